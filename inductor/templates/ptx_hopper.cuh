@@ -1,0 +1,351 @@
+// Thin wrappers over the PTX instructions of sm_90a: transaction barriers, the tensor copy engine
+// (TMA), clusters and warpgroup matrix products. Barriers and tiles are shared addresses.
+#ifndef REEL_PTX_HOPPER_CUH
+#define REEL_PTX_HOPPER_CUH
+
+#include "ptx.cuh"
+
+namespace ptx
+{
+
+__device__ __forceinline__ void mbarrier_init(unsigned barrier, int arrivals)
+{
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals)
+                 : "memory");
+}
+
+// Makes initialised barriers visible to the copy engine and the cluster; synchronise after it.
+__device__ __forceinline__ void fence_mbarrier_init()
+{
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+
+__device__ __forceinline__ void mbarrier_arrive(unsigned barrier)
+{
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+// Arrives at the barrier with this address in block `rank` of the cluster.
+__device__ __forceinline__ void mbarrier_arrive_cluster(unsigned barrier, unsigned rank)
+{
+    asm volatile("{.reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1;"
+                 "mbarrier.arrive.shared::cluster.b64 _, [remote];}"
+                 :
+                 : "r"(barrier), "r"(rank)
+                 : "memory");
+}
+
+// Arrives, and holds the phase open until copies have delivered `bytes` more.
+__device__ __forceinline__ void mbarrier_arrive_expect(unsigned barrier, unsigned bytes)
+{
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+                 :
+                 : "r"(barrier), "r"(bytes)
+                 : "memory");
+}
+
+// Waits for the end of the phase with this parity. On a fresh barrier parity 1 passes at once.
+__device__ __forceinline__ void mbarrier_wait(unsigned barrier, unsigned parity)
+{
+    asm volatile("{.reg .pred done; again:"
+                 "mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
+                 "@!done bra again;}"
+                 :
+                 : "r"(barrier), "r"(parity)
+                 : "memory");
+}
+
+// Orders this thread's ordinary shared-memory accesses before those of TMA and wgmma.
+__device__ __forceinline__ void fence_proxy_async()
+{
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+__device__ __forceinline__ void tma_prefetch_map(const void *map)
+{
+    asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
+}
+
+// Copies the map's box to shared memory. Coordinates go innermost first, one for each axis of the
+// map; elements outside the tensor arrive as zeros and count towards the barrier's bytes.
+__device__ __forceinline__ void tma_load(unsigned tile, const void *map, unsigned barrier, int x,
+                                         int y)
+{
+    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes "
+                 "[%0], [%1, {%3, %4}], [%2];"
+                 :
+                 : "r"(tile), "l"(map), "r"(barrier), "r"(x), "r"(y)
+                 : "memory");
+}
+
+__device__ __forceinline__ void tma_load(unsigned tile, const void *map, unsigned barrier, int x,
+                                         int y, int z)
+{
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes "
+                 "[%0], [%1, {%3, %4, %5}], [%2];"
+                 :
+                 : "r"(tile), "l"(map), "r"(barrier), "r"(x), "r"(y), "r"(z)
+                 : "memory");
+}
+
+__device__ __forceinline__ void tma_load(unsigned tile, const void *map, unsigned barrier, int x,
+                                         int y, int z, int w)
+{
+    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
+                 "[%0], [%1, {%3, %4, %5, %6}], [%2];"
+                 :
+                 : "r"(tile), "l"(map), "r"(barrier), "r"(x), "r"(y), "r"(z), "r"(w)
+                 : "memory");
+}
+
+// Delivers the box, and its bytes to the barrier, in each block whose bit is set in `blocks`.
+__device__ __forceinline__ void tma_load_multicast(unsigned tile, const void *map, unsigned barrier,
+                                                   unsigned short blocks, int x, int y, int z)
+{
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 ".multicast::cluster [%0], [%1, {%4, %5, %6}], [%2], %3;"
+                 :
+                 : "r"(tile), "l"(map), "r"(barrier), "h"(blocks), "r"(x), "r"(y), "r"(z)
+                 : "memory");
+}
+
+__device__ __forceinline__ void tma_load_multicast(unsigned tile, const void *map, unsigned barrier,
+                                                   unsigned short blocks, int x, int y, int z,
+                                                   int w)
+{
+    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 ".multicast::cluster [%0], [%1, {%4, %5, %6, %7}], [%2], %3;"
+                 :
+                 : "r"(tile), "l"(map), "r"(barrier), "h"(blocks), "r"(x), "r"(y), "r"(z), "r"(w)
+                 : "memory");
+}
+
+// Copies a box to global memory, leaving out the elements outside the tensor.
+__device__ __forceinline__ void tma_store(const void *map, unsigned tile, int x, int y, int z)
+{
+    asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group "
+                 "[%0, {%2, %3, %4}], [%1];"
+                 :
+                 : "l"(map), "r"(tile), "r"(x), "r"(y), "r"(z)
+                 : "memory");
+}
+
+__device__ __forceinline__ void tma_store(const void *map, unsigned tile, int x, int y, int z,
+                                          int w)
+{
+    asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group "
+                 "[%0, {%2, %3, %4, %5}], [%1];"
+                 :
+                 : "l"(map), "r"(tile), "r"(x), "r"(y), "r"(z), "r"(w)
+                 : "memory");
+}
+
+// Like tma_store, but adds to the tensor atomically.
+__device__ __forceinline__ void tma_reduce_add(const void *map, unsigned tile, int x, int y, int z)
+{
+    asm volatile("cp.reduce.async.bulk.tensor.3d.global.shared::cta.add.bulk_group "
+                 "[%0, {%2, %3, %4}], [%1];"
+                 :
+                 : "l"(map), "r"(tile), "r"(x), "r"(y), "r"(z)
+                 : "memory");
+}
+
+__device__ __forceinline__ void tma_reduce_add(const void *map, unsigned tile, int x, int y, int z,
+                                               int w)
+{
+    asm volatile("cp.reduce.async.bulk.tensor.4d.global.shared::cta.add.bulk_group "
+                 "[%0, {%2, %3, %4, %5}], [%1];"
+                 :
+                 : "l"(map), "r"(tile), "r"(x), "r"(y), "r"(z), "r"(w)
+                 : "memory");
+}
+
+// Copies contiguous bytes without a map. Both addresses and the size are multiples of 16.
+__device__ __forceinline__ void bulk_load(unsigned tile, const void *source, unsigned barrier,
+                                          unsigned bytes)
+{
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes "
+                 "[%0], [%1], %2, [%3];"
+                 :
+                 : "r"(tile), "l"(source), "r"(bytes), "r"(barrier)
+                 : "memory");
+}
+
+// Adds contiguous floats to global memory atomically.
+__device__ __forceinline__ void bulk_reduce_add(float *target, unsigned tile, unsigned bytes)
+{
+    asm volatile("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;"
+                 :
+                 : "l"(target), "r"(tile), "r"(bytes)
+                 : "memory");
+}
+
+// Closes this thread's group of stores and reductions.
+__device__ __forceinline__ void tma_commit()
+{
+    asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+}
+
+// Waits until at most Pending groups are still reading their shared memory.
+template <int Pending>
+__device__ __forceinline__ void tma_wait_read()
+{
+    asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
+}
+
+// Waits until at most Pending groups have yet to reach global memory.
+template <int Pending>
+__device__ __forceinline__ void tma_wait()
+{
+    asm volatile("cp.async.bulk.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+__device__ __forceinline__ unsigned cluster_rank()
+{
+    unsigned rank;
+    asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
+    return rank;
+}
+
+// Joins every thread of the cluster that has not exited.
+__device__ __forceinline__ void cluster_sync()
+{
+    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
+// True in one lane of a converged warp.
+__device__ __forceinline__ bool elect_one()
+{
+    unsigned elected;
+    asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p;}"
+                 : "=r"(elected));
+    return elected;
+}
+
+// A whole warpgroup trades registers with the block's pool. Count is a multiple of 8.
+template <int Count>
+__device__ __forceinline__ void registers_increase()
+{
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
+}
+
+template <int Count>
+__device__ __forceinline__ void registers_decrease()
+{
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
+}
+
+// Describes a wgmma operand whose rows are Swizzle bytes long, swizzled as TMA writes them.
+// K-major: `stride` bytes separate groups of 8 rows, and `leading` is unused. MN-major: `stride`
+// separates groups of 8 values of k, and `leading` separates slabs of Swizzle bytes along M or N.
+// Adding n to a descriptor moves it on by 16n bytes.
+template <int Swizzle = 128>
+__device__ __forceinline__ unsigned long long wgmma_descriptor(unsigned tile, unsigned leading,
+                                                               unsigned stride)
+{
+    static_assert(Swizzle == 128 || Swizzle == 64 || Swizzle == 32);
+    constexpr unsigned long long mode = Swizzle == 128 ? 1 : Swizzle == 64 ? 2 : 3;
+    const unsigned low = (tile & 0x3ffff) >> 4 | (leading >> 4) << 16;
+    return low | static_cast<unsigned long long>(stride >> 4) << 32 | mode << 62;
+}
+
+// Comes before the first wgmma, and after ordinary code has touched registers that one uses.
+__device__ __forceinline__ void wgmma_fence()
+{
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+
+__device__ __forceinline__ void wgmma_commit()
+{
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+template <int Pending>
+__device__ __forceinline__ void wgmma_wait()
+{
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+}
+
+// Keeps the compiler from moving uses of these registers across a wgmma_fence or wgmma_wait.
+template <int Count>
+__device__ __forceinline__ void pin_registers(float (&r)[Count])
+{
+#pragma unroll
+    for (int i = 0; i < Count; i++)
+        asm volatile("" : "+f"(r[i])::"memory");
+}
+
+// An instruction names each accumulator, so these macros list them for every width N.
+// clang-format off
+#define PTX_8(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), \
+                 "+f"(d[i + 4]), "+f"(d[i + 5]), "+f"(d[i + 6]), "+f"(d[i + 7])
+#define PTX_16(i) PTX_8(i), PTX_8(i + 8)
+#define PTX_VALUES_32 PTX_16(0)
+#define PTX_VALUES_64 PTX_VALUES_32, PTX_16(16)
+#define PTX_VALUES_96 PTX_VALUES_64, PTX_16(32)
+#define PTX_VALUES_128 PTX_VALUES_96, PTX_16(48)
+#define PTX_VALUES_192 PTX_VALUES_128, PTX_16(64), PTX_16(80)
+#define PTX_VALUES_256 PTX_VALUES_192, PTX_16(96), PTX_16(112)
+#define PTX_NAMES_32 \
+    "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
+#define PTX_NAMES_64 PTX_NAMES_32 \
+    ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define PTX_NAMES_96 PTX_NAMES_64 \
+    ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
+#define PTX_NAMES_128 PTX_NAMES_96 \
+    ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define PTX_NAMES_192 PTX_NAMES_128 \
+    ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79" \
+    ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
+#define PTX_NAMES_256 PTX_NAMES_192 \
+    ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111" \
+    ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
+#define PTX_WGMMA(n, type, accumulate, operands, ...) \
+    asm volatile("{.reg .pred p; setp.ne.b32 p, %" #accumulate ", 0;" \
+                 "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type \
+                 " {" PTX_NAMES_##n "}, " operands ";}" : PTX_VALUES_##n : __VA_ARGS__)
+#define PTX_WIDTH(n, ...) \
+    if constexpr (2 * Count == n && is_bf16<T>) PTX_WGMMA(n, "bf16", __VA_ARGS__); \
+    else if constexpr (2 * Count == n) PTX_WGMMA(n, "f16", __VA_ARGS__)
+#define PTX_SS(n, i0, i1, i2, i3, i4) \
+    PTX_WIDTH(n, i0, "%" #i1 ", %" #i2 ", p, 1, 1, %" #i3 ", %" #i4, "r"(int(accumulate)), \
+              "l"(a), "l"(b), "n"(int(TransposeA)), "n"(int(TransposeB)))
+#define PTX_RS(n, i0, i1, i2, i3, i4, i5, i6) \
+    PTX_WIDTH(n, i0, "{%" #i1 ", %" #i2 ", %" #i3 ", %" #i4 "}, %" #i5 ", p, 1, 1, %" #i6, \
+              "r"(int(accumulate)), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), \
+              "n"(int(TransposeB)))
+// clang-format on
+
+// Starts d[64xN] = a[64x16] b[16xN], plus d if `accumulate`, with N = 2 Count. An operand is
+// K-major unless transposed. Thread t holds d[4j + 2h + e] at row 16(t/32) + (t%32)/4 + 8h and
+// column 8j + 2(t%4) + e.
+template <typename T, bool TransposeA, bool TransposeB, int Count>
+__device__ __forceinline__ void wgmma_ss(float (&d)[Count], unsigned long long a,
+                                         unsigned long long b, bool accumulate)
+{
+    static_assert(Count == 16 || Count == 48 || (Count % 32 == 0 && Count <= 128));
+    PTX_SS(32, 16, 17, 18, 19, 20);
+    PTX_SS(64, 32, 33, 34, 35, 36);
+    PTX_SS(96, 48, 49, 50, 51, 52);
+    PTX_SS(128, 64, 65, 66, 67, 68);
+    PTX_SS(192, 96, 97, 98, 99, 100);
+    PTX_SS(256, 128, 129, 130, 131, 132);
+}
+
+// The same with `a` in registers, each warp's 16 rows laid out as for mma_m16n8k16.
+template <typename T, bool TransposeB, int Count>
+__device__ __forceinline__ void wgmma_rs(float (&d)[Count], const unsigned (&a)[4],
+                                         unsigned long long b, bool accumulate)
+{
+    static_assert(Count == 16 || Count == 48 || (Count % 32 == 0 && Count <= 128));
+    PTX_RS(32, 16, 17, 18, 19, 20, 21, 22);
+    PTX_RS(64, 32, 33, 34, 35, 36, 37, 38);
+    PTX_RS(96, 48, 49, 50, 51, 52, 53, 54);
+    PTX_RS(128, 64, 65, 66, 67, 68, 69, 70);
+    PTX_RS(192, 96, 97, 98, 99, 100, 101, 102);
+    PTX_RS(256, 128, 129, 130, 131, 132, 133, 134);
+}
+
+} // namespace ptx
+
+#endif
