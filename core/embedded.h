@@ -1,0 +1,17 @@
+/* The kernel sources that the build embeds: all of inductor/templates/, and core/random.h. */
+#ifndef REEL_CORE_EMBEDDED_H
+#define REEL_CORE_EMBEDDED_H
+
+#include "core/text.h"
+
+typedef struct {
+    const char *name; /* without its folder */
+    const char *source;
+} embedded_file;
+extern const embedded_file embedded_files[]; /* ends with a NULL name */
+
+/* Appends `source` with every `#include "name"` of an embedded file replaced by that file, each
+ * file once, so that a compiler needs no include path and a cache key covers everything. */
+void embedded_expand(const char *source, text *out);
+
+#endif

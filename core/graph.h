@@ -1,0 +1,189 @@
+/* The one graph type that every pass reads and writes. It is pure, and a pass makes a new graph
+ * instead of changing the old one.
+ *
+ * Pointwise operands share one dtype (the builder adds the casts) and broadcast implicitly. A
+ * 16-bit pointwise op computes in f32 and rounds its result; a 16-bit reduction accumulates in f32.
+ * Integer division rounds down, and division by zero gives 0. */
+#ifndef REEL_CORE_GRAPH_H
+#define REEL_CORE_GRAPH_H
+
+#include "core/dtype.h"
+#include "core/size.h"
+#include "core/variable.h"
+
+typedef enum {
+#define OP(id, ...) OP_##id,
+#include "core/ops.def"
+#undef OP
+    OP_COUNT
+} op_kind;
+
+typedef enum {
+    CLASS_SOURCE,    /* already in memory */
+    CLASS_GENERATOR, /* computed from its position */
+    CLASS_POINTWISE,
+    CLASS_REDUCTION,  /* keeps the reduced axes, with size 1 */
+    CLASS_VIEW,       /* another index map over the same elements */
+    CLASS_MOVE,       /* copies elements, and fuses like a pointwise op */
+    CLASS_OPAQUE,     /* has kernels of its own */
+    CLASS_PROJECTION, /* one result of an op that has several */
+    CLASS_COLLECTIVE,
+    CLASS_TAPE, /* gone after aot/ */
+} op_class;
+
+typedef struct {
+    const char *name;
+    op_class class;
+    int inputs;
+    const char *real_code, *integer_code; /* NULL for NONE */
+} op_info;
+extern const op_info op_table[OP_COUNT];
+
+typedef enum { PHASE_FORWARD, PHASE_BACKWARD, PHASE_UPDATE, PHASE_COUNT } phase;
+
+typedef struct graph graph;
+typedef struct node node;
+
+/* The numbers of OP_ARGUMENT in an attention's callback graphs. Every node there has the shape [1],
+ * except the captured tensors, which are flat and are read only by OP_GATHER. */
+enum {
+    ARGUMENT_SCORE, /* after scaling; f32, or f64 in an f64 attention */
+    ARGUMENT_BATCH, /* the four positions are i64 */
+    ARGUMENT_HEAD,
+    ARGUMENT_QUERY,
+    ARGUMENT_KEY,
+    ARGUMENT_GRADIENT, /* of the score callback's result */
+    ARGUMENT_FIRST_CAPTURE,
+};
+
+/* OP_ATTENTION(q, k, v, random key, captures...) has the results (output, log-sum-exp), and
+ * OP_ATTENTION_BACKWARD(q, k, v, random key, output, log-sum-exp, output's gradient, captures...)
+ * has (dq, dk, dv, then one gradient for each of `learned`). Operands are [batch, heads, length,
+ * head size]; k and v may have a divisor of the heads. The log-sum-exp is [batch, heads, length, 1]
+ * in f32 (f64 for f64), and -infinity for a row that sees nothing. */
+typedef struct {
+    double scale, dropout;
+    bool causal;
+    uint64_t stream;              /* of its dropout; see core/random.h */
+    const graph *score, *visible; /* one output each; NULL if there is no such callback */
+    /* In backward: the score's gradient, then a flat index and an addend for each of `learned`. */
+    const graph *score_backward;
+    const int *learned; /* numbers of captures; one that is read twice is listed twice */
+    int learned_count;
+} attention_attributes;
+
+/* OP_CONVOLUTION(input, weight), _TO_INPUT(output's gradient, weight) and _TO_WEIGHT(output's
+ * gradient, input), with images as [batch, channels, height, width]. */
+typedef struct {
+    int64_t stride[2], padding[2], dilation[2], groups;
+} convolution_attributes;
+
+/* A user's own kernel: its operands and results are dense. */
+typedef struct {
+    const char *name, *cuda_source, *c_source;
+    size blocks;
+    int threads;
+} kernel_attributes;
+
+typedef union {
+    const char *name;   /* INPUT */
+    variable *variable; /* VARIABLE: its value at the start of the run */
+    const void *data;   /* DATA: dense elements in the graph's arena */
+    int number;         /* ARGUMENT, RESULT; BROADCAST: the rank that sends */
+    struct {
+        scalar value;
+        /* Promotes as a Python number does, and in a 16-bit op keeps the precision of f32. */
+        bool weak;
+    } constant;      /* CONSTANT: every element */
+    size size;       /* SIZE: a weak i64 scalar */
+    uint64_t stream; /* RANDOM(i64 scalar key): f32 in [0, 1); see core/random.h */
+    /* CHECK(i64 index): the index if 0 <= index < limit; otherwise 0, and the run reports it. */
+    struct {
+        size limit;
+        const char *what; /* the public op, for the message */
+    } check;
+    unsigned axes; /* reductions: one bit an axis */
+    /* IOTA (i64), CAT, CUMSUM, ARGSORT (stable, ascending with NaN last, i64), and as in PyTorch,
+     * with indices that are known to be in range and whose other axes match the base's:
+     * GATHER(base, index), SCATTER(base, index, source), SCATTER_ADD(base, index, source). */
+    int axis;
+    int8_t order[REEL_MAX_RANK]; /* PERMUTE: result axis i is the input's axis order[i] */
+    /* SLICE: result[i] = input[start + i * stride], where the stride may be negative.
+     * PAD: result[start + i * stride] = input[i], stride >= 1, and `fill` elsewhere. */
+    struct {
+        int axis;
+        size start;
+        int64_t stride;
+        scalar fill;
+    } window;
+    const attention_attributes *attention;
+    const convolution_attributes *convolution;
+    const kernel_attributes *kernel;
+    op_kind combine; /* ALL_REDUCE, REDUCE_SCATTER: OP_SUM, OP_MAX or OP_MIN */
+    /* MICRO_STEP: a bool scalar that the host knows before each run, so aot/ folds it. It says
+     * whether this run is the first (or the last) of one of the graph's cycles. */
+    struct {
+        int cycle;
+        bool last;
+    } micro_step;
+} attributes;
+
+/* The ops without attributes:
+ * MATMUL(a, b) or (a, b, addend): [..., M, K] x [..., K, N] with equal leading axes. The result of
+ *   16-bit operands may be f32. The addend has the result's shape and dtype.
+ * GRAD(y, upstream, x): the gradient of sum(y * upstream) by x, in x's dtype.
+ * CAST_LIKE(x, other): x in the dtype that `other` has after autocast.
+ * CUSTOM_GRAD(y, placeholder, x0, dx0, x1, dx1, ...): y, with the derivative by each x replaced by
+ *   its dx, in which the OP_ARGUMENT `placeholder` stands for y's gradient. */
+struct node {
+    op_kind op;
+    int id; /* its place in graph->nodes; inputs come earlier */
+    reel_dtype dtype;
+    shape shape; /* an op with several results has the dtype and shape of the first */
+    node **in;
+    int in_count;
+    attributes is;
+    phase phase;
+    bool recomputed;   /* a clone made by the partitioner: never merged or hoisted */
+    const char *scope; /* "block3/mlp", or "" */
+    graph *graph;
+};
+
+/* A named result, or the value that `variable` holds after the run. */
+typedef struct {
+    node *value;
+    const char *name;
+    variable *variable;
+} graph_output;
+
+/* Runs that accumulate one update. */
+typedef struct {
+    const char *name;
+    int length;
+    variable *position; /* an i64 scalar: the micro-steps done so far, which a checkpoint keeps */
+} graph_cycle;
+
+struct graph {
+    arena *memory;
+    size_table *sizes;
+    LIST(node *) nodes;
+    LIST(graph_output) outputs;
+    LIST(graph_cycle) cycles;
+    /* What the builder stamps on the next node. */
+    const char *scope;
+    phase phase;
+    bool recomputed;
+};
+
+graph *graph_new(arena *memory, size_table *sizes);
+graph *graph_like(const graph *old); /* no nodes or outputs, but the same arena, sizes and cycles */
+graph *graph_prune(const graph *old);        /* a copy without the nodes that no output needs */
+void graph_dump(const graph *of, text *out); /* one line a node, without addresses */
+bool graph_verify(const graph *of);          /* order, arity, dtypes and shapes; sets the error */
+
+static inline op_class node_class(const node *of)
+{
+    return op_table[of->op].class;
+}
+
+#endif

@@ -1,0 +1,24 @@
+/* Text that grows in an arena. */
+#ifndef REEL_CORE_TEXT_H
+#define REEL_CORE_TEXT_H
+
+#include "core/arena.h"
+
+/* Start one as `text out = {.memory = memory};`. A failed append leaves the arena's error set. */
+typedef struct {
+    arena *memory;
+    char *data;
+    size_t length, capacity;
+    int depth; /* of the braces that text_line has left open */
+} text;
+
+void text_append(text *out, const char *data, size_t length);
+void text_printf(text *out, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* One indented line of code. A line that starts with `}` closes a level; one that ends with `{`
+ * opens one. */
+void text_line(text *out, const char *format, ...) PRINTF_LIKE(2, 3);
+
+const char *text_string(const text *out); /* terminated, never NULL */
+
+#endif

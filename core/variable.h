@@ -1,0 +1,38 @@
+/* The declarations of a context's variables. runtime/ gives them storage. */
+#ifndef REEL_CORE_VARIABLE_H
+#define REEL_CORE_VARIABLE_H
+
+#include "core/map.h"
+
+typedef enum { INIT_CONSTANT, INIT_NORMAL, INIT_UNIFORM } init_kind; /* reel_init's `kind` */
+
+typedef enum {
+    VARIABLE_PARAMETER,
+    VARIABLE_STATE,
+    VARIABLE_TRANSIENT, /* state that checkpoints leave out */
+    VARIABLE_COPY,      /* the 16-bit cache of `original`; never listed or saved */
+} variable_kind;
+
+typedef struct variable {
+    const char *name;
+    variable_kind kind;
+    reel_dtype dtype;
+    reel_shape shape; /* never symbolic */
+    reel_init init;
+    struct variable *original;
+    struct variable_storage *storage; /* runtime/'s; NULL until first needed */
+} variable;
+
+typedef struct {
+    arena memory;
+    map by_name;
+    LIST(variable *) all; /* in order of declaration */
+} variable_table;
+
+void variable_table_init(variable_table *table, error_slot *error);
+variable *variable_find(const variable_table *table, const char *name);
+
+/* Finds or adds the variable. NULL, with the error set, if the name has another dtype or shape. */
+variable *variable_declare(variable_table *table, const variable *wanted);
+
+#endif

@@ -1,0 +1,20 @@
+/* The code generator: a partitioned graph in, a program out. */
+#ifndef REEL_INDUCTOR_INDUCTOR_H
+#define REEL_INDUCTOR_INDUCTOR_H
+
+#include "inductor/program.h"
+
+typedef struct {
+    target target;
+    bool eager;           /* one kernel an op, and no storage is reused */
+    bool separate_phases; /* nothing fuses across phases, and launches are sorted by phase */
+    bool deterministic;
+    bool tf32;           /* f32 matmuls and convolutions may round their operands to TF32 */
+    bool check_bounds;   /* generated kernels test every access */
+    struct tuner *tuner; /* times candidates on the device; NULL to choose by rules */
+} inductor_options;
+
+/* Runs under error_guard. The program lives in the graph's arena, and points into the graph. */
+program *inductor_compile(const graph *partitioned, const inductor_options *options);
+
+#endif

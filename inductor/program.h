@@ -1,0 +1,122 @@
+/* A program: what the code generator makes of a graph. It names no device memory and holds no
+ * compiled code, so it can be planned for a target that is not there. */
+#ifndef REEL_INDUCTOR_PROGRAM_H
+#define REEL_INDUCTOR_PROGRAM_H
+
+#include "core/graph.h"
+#include "device/target.h"
+
+/* Every buffer must start on this boundary, and be readable up to the next multiple of 16 bytes. */
+enum { BUFFER_ALIGNMENT = 256 };
+
+typedef enum {
+    BUFFER_TEMPORARY, /* at `offset` in one block of program->temporary_bytes */
+    BUFFER_INPUT,     /* never written */
+    BUFFER_OUTPUT,
+    BUFFER_VARIABLE,
+    BUFFER_DATA,
+    BUFFER_FAULTS, /* a fault_record for each of program->checks, zero before the first run */
+} buffer_kind;
+
+typedef struct {
+    int id; /* its place in program->buffers */
+    buffer_kind kind;
+    size_t bytes; /* at the bounds of the dims */
+    size_t offset;
+    const char *name; /* of the input or output; for a temporary, the op and scope that make it */
+    variable *variable;
+    const void *data;
+    /* Inputs, outputs, variables and data are dense in this shape, at the dims' current values. */
+    reel_dtype dtype;
+    shape shape;
+    int first_launch, last_launch; /* that touch it */
+} buffer;
+
+/* Element [i, j, ...] lies at offset + i * strides[0] + j * strides[1] + ..., in elements. */
+typedef struct {
+    buffer *buffer;
+    reel_dtype dtype;
+    shape shape;
+    size offset;
+    size strides[REEL_MAX_RANK];
+} view;
+
+/* A kernel takes one struct, made of its launch's arguments in order: 8 bytes each, except that a
+ * tensor map takes 128 at the next multiple of 64.
+ *
+ *     CUDA: extern "C" __global__ void name(const __grid_constant__ arguments), on a 1-D grid
+ *     C:    void name(const void *arguments, int64_t block, void *scratch), for each block, in
+ *           any order and in parallel; `scratch` has shared_bytes, aligned to 64
+ *
+ * `source` may include embedded files. Everything that it defines starts with `name`, so any
+ * sources can be joined into one translation unit. A CUDA kernel begins with wait_for_producers(),
+ * so it may be launched as a dependent launch. */
+typedef struct {
+    int id; /* its place in program->kernels */
+    const char *name;
+    const char *source;
+    int threads;
+    size_t shared_bytes; /* dynamic */
+    int cluster;         /* blocks; 0 for none */
+    bool alone;          /* slow to compile, or a user's: gets a translation unit to itself */
+} kernel;
+
+/* A TMA descriptor over `of`, whose last axis is contiguous. `box` is in the order of its axes. */
+typedef struct {
+    view of;
+    int box[5];
+    int swizzle_bytes; /* 0, 32, 64 or 128 */
+} tensor_map;
+
+typedef struct {
+    enum { PASS_POINTER, PASS_SIZE, PASS_TENSOR_MAP } kind;
+    buffer *buffer;
+    size value; /* for a pointer, its offset in bytes */
+    const tensor_map *map;
+} argument;
+
+typedef struct {
+    buffer *buffer;
+    bool writes;
+} buffer_use;
+
+typedef struct launch {
+    int id; /* its place in program->launches, which is a valid order */
+    phase phase;
+    const char *origin; /* the scope and ops that it came from */
+    LIST(buffer_use) uses;
+    LIST(struct launch *) after; /* what must finish first, reuse of storage included */
+    double bytes, flops;         /* the least that it moves and computes, at the bounds */
+
+    /* Either a kernel, skipped when `blocks` is 0, */
+    const kernel *kernel;
+    size blocks;
+    LIST(argument) arguments;
+
+    /* or a call into a vendor library, with the op's inputs and then its results as operands. */
+    const node *call;
+    LIST(view) operands;
+    int algorithm; /* which of the library's ranked choices; 0 is its own */
+} launch;
+
+/* An index that a kernel found out of range. */
+typedef struct {
+    int64_t failed, index;
+} fault_record;
+
+typedef struct {
+    target target;
+    size_table *sizes;
+    LIST(buffer *) buffers;
+    LIST(kernel *) kernels; /* no two alike */
+    LIST(launch *) launches;
+    LIST(const node *) checks; /* the OP_CHECK of each fault_record */
+    size_t temporary_bytes;
+} program;
+
+void program_dump(const program *of, text *out); /* buffers and launches, without sources */
+
+/* Fails if two launches that touch the same bytes, one of them writing, are not ordered. */
+bool program_verify(const program *of, arena *memory);
+
+#endif

@@ -1,0 +1,107 @@
+/* What every CUDA kernel starts with: element types, vector accesses and scalar math. It needs no
+ * header of the toolkit. Kernels are compiled without contraction, so that a value has the same
+ * bits wherever it is computed; where a fused multiply-add is wanted, it is written out. */
+#ifndef REEL_PRELUDE_CUH
+#define REEL_PRELUDE_CUH
+
+#define INLINE static __device__ __forceinline__
+
+#include "common.h"
+#include "ptx_scalar.cuh"
+
+struct bf16 {
+    u16 bits;
+};
+struct f16 {
+    u16 bits;
+};
+
+#define F32_INFINITY __int_as_float(0x7f800000)
+#define F32_NAN __int_as_float(0x7fffffff)
+
+INLINE f32 from_bf16(bf16 x)
+{
+    return __uint_as_float((u32)x.bits << 16);
+}
+
+INLINE f32 from_f16(f16 x)
+{
+    return widen_f16(x.bits);
+}
+
+INLINE bf16 to_bf16(f32 x)
+{
+    return {(u16)pack_bf16(x, 0)};
+}
+
+INLINE f16 to_f16(f32 x)
+{
+    return {(u16)pack_f16(x, 0)};
+}
+
+INLINE f32 round_bf16(f32 x)
+{
+    return __uint_as_float(pack_bf16(0, x));
+}
+
+INLINE f32 round_f16(f32 x)
+{
+    return from_f16(to_f16(x));
+}
+
+/* N neighbouring elements, moved in accesses of up to 16 bytes. */
+template <typename T, int N>
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) vec {
+    T at[N];
+};
+
+#define UNARY(name, single, double_)                                                               \
+    INLINE f32 name(f32 a)                                                                         \
+    {                                                                                              \
+        return single;                                                                             \
+    }                                                                                              \
+    INLINE f64 name(f64 a)                                                                         \
+    {                                                                                              \
+        return double_;                                                                            \
+    }
+#define BINARY(name, single, double_)                                                              \
+    INLINE f32 name(f32 a, f32 b)                                                                  \
+    {                                                                                              \
+        return single;                                                                             \
+    }                                                                                              \
+    INLINE f64 name(f64 a, f64 b)                                                                  \
+    {                                                                                              \
+        return double_;                                                                            \
+    }
+
+/* The remainder takes the sign of the divisor, as in Python. */
+template <typename T>
+INLINE T signed_like(T rest, T divisor)
+{
+    return rest != 0 && (rest < 0) != (divisor < 0) ? rest + divisor : rest;
+}
+
+UNARY(real_abs, fabsf(a), fabs(a))
+UNARY(real_floor, floorf(a), floor(a))
+UNARY(real_round, rintf(a), rint(a))
+/* Two instructions, with a relative error of about (2 + |a|) / 2^23, and 0 below 2^-126. */
+UNARY(real_exp, fast_exp2(a * 1.4426950408889634F), exp(a))
+UNARY(real_expm1, expm1f(a), expm1(a))
+UNARY(real_log, logf(a), log(a))
+UNARY(real_log1p, log1pf(a), log1p(a))
+UNARY(real_sqrt, sqrtf(a), sqrt(a))
+UNARY(real_rsqrt, rsqrtf(a), rsqrt(a))
+UNARY(real_sin, sinf(a), sin(a))
+UNARY(real_cos, cosf(a), cos(a))
+UNARY(real_tanh, tanhf(a), tanh(a))
+UNARY(real_erf, erff(a), erf(a))
+BINARY(real_mod, signed_like(fmodf(a, b), b), signed_like(fmod(a, b), b))
+BINARY(real_pow, powf(a, b), pow(a, b))
+BINARY(real_atan2, atan2f(a, b), atan2(a, b))
+BINARY(real_maximum, maximum_or_nan(a, b), a > b || a != a ? a : b)
+BINARY(real_minimum, minimum_or_nan(a, b), a < b || a != a ? a : b)
+
+#undef UNARY
+#undef BINARY
+
+#endif

@@ -1,0 +1,91 @@
+/* The single instructions that the prelude builds on, with stand-ins for older cards. */
+#ifndef REEL_PTX_SCALAR_CUH
+#define REEL_PTX_SCALAR_CUH
+
+/* Under dependent launch a kernel starts early, and must wait here before it touches memory. */
+INLINE void wait_for_producers()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+INLINE f32 fast_exp2(f32 x)
+{
+    f32 result;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+    return result;
+}
+
+INLINE f32 widen_f16(u16 bits)
+{
+    f32 result;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(bits));
+    return result;
+}
+
+#if __CUDA_ARCH__ >= 800
+
+/* Two values rounded to nearest even; `low` is the one at the lower address. */
+INLINE u32 pack_bf16(f32 low, f32 high)
+{
+    u32 pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+INLINE u32 pack_f16(f32 low, f32 high)
+{
+    u32 pair;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+INLINE f32 maximum_or_nan(f32 a, f32 b)
+{
+    f32 result;
+    asm("max.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+    return result;
+}
+
+INLINE f32 minimum_or_nan(f32 a, f32 b)
+{
+    f32 result;
+    asm("min.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+    return result;
+}
+
+#else
+
+INLINE u32 narrow_bf16(f32 x)
+{
+    u32 bits = __float_as_uint(x);
+    return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+INLINE u32 pack_bf16(f32 low, f32 high)
+{
+    return narrow_bf16(low) | narrow_bf16(high) << 16;
+}
+
+INLINE u32 pack_f16(f32 low, f32 high)
+{
+    u16 first, second;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(first) : "f"(low));
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(second) : "f"(high));
+    return first | (u32)second << 16;
+}
+
+INLINE f32 maximum_or_nan(f32 a, f32 b)
+{
+    return a > b || a != a ? a : b;
+}
+
+INLINE f32 minimum_or_nan(f32 a, f32 b)
+{
+    return a < b || a != a ? a : b;
+}
+
+#endif
+
+#endif
