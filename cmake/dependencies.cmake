@@ -1,0 +1,37 @@
+# What the library needs from the system, gathered in the target reel_dependencies.
+# NVRTC, cuBLASLt, cuDNN, NCCL and MPI are opened at run time, so only their headers are used here.
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+
+add_library(reel_dependencies INTERFACE)
+target_link_libraries(reel_dependencies INTERFACE
+    PkgConfig::JANSSON Threads::Threads ${CMAKE_DL_LIBS} m)
+
+pkg_check_modules(OPENBLAS IMPORTED_TARGET openblas)
+if(OPENBLAS_FOUND)
+    target_link_libraries(reel_dependencies INTERFACE PkgConfig::OPENBLAS)
+    target_compile_definitions(reel_dependencies INTERFACE REEL_WITH_BLAS)
+endif()
+
+if(REEL_CUDA)
+    find_package(CUDAToolkit 12.8 QUIET)
+endif()
+if(REEL_CUDA AND CUDAToolkit_FOUND)
+    set(REEL_WITH_CUDA ON)
+    target_link_libraries(reel_dependencies INTERFACE CUDA::cudart_static)
+    target_compile_definitions(reel_dependencies INTERFACE REEL_WITH_CUDA)
+    message(STATUS "reel: building for GPUs and CPUs, with CUDA ${CUDAToolkit_VERSION}")
+else()
+    message(STATUS "reel: building for CPUs only; GPUs need the CUDA toolkit, 12.8 or later")
+endif()
+
+if(REEL_MPI)
+    find_package(MPI QUIET COMPONENTS C)
+endif()
+if(REEL_MPI AND MPI_C_FOUND)
+    set(REEL_WITH_MPI ON)
+    target_include_directories(reel_dependencies SYSTEM INTERFACE ${MPI_C_INCLUDE_DIRS})
+    target_compile_definitions(reel_dependencies INTERFACE REEL_WITH_MPI)
+endif()

@@ -1,0 +1,42 @@
+# One set of objects makes both libreel.so (reel::reel) and libreel.a (reel::static).
+
+set(rooms core interpreter autograd optim aot dist partition inductor cudagraphs device runtime)
+list(TRANSFORM rooms PREPEND ${PROJECT_SOURCE_DIR}/)
+list(TRANSFORM rooms APPEND /*.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${rooms})
+list(FILTER sources EXCLUDE REGEX "^inductor/templates/")
+if(NOT REEL_WITH_CUDA)
+    list(FILTER sources EXCLUDE REGEX "^device/cuda/")
+endif()
+
+file(GLOB embedded CONFIGURE_DEPENDS
+     ${PROJECT_SOURCE_DIR}/inductor/templates/* ${PROJECT_SOURCE_DIR}/core/random.h)
+set(embedded_source ${PROJECT_BINARY_DIR}/generated/embedded_files.c)
+add_custom_command(
+    OUTPUT ${embedded_source}
+    COMMAND ${CMAKE_COMMAND} "-DFILES=${embedded}" -DOUTPUT=${embedded_source}
+            -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+    DEPENDS ${embedded} ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+    COMMENT "Embedding the kernel templates"
+    VERBATIM)
+
+add_library(reel_objects OBJECT ${sources} ${embedded_source})
+target_include_directories(reel_objects PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(reel_objects PRIVATE reel_dependencies)
+set_target_properties(reel_objects PROPERTIES
+    POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
+
+add_library(reel_shared SHARED $<TARGET_OBJECTS:reel_objects>)
+target_link_libraries(reel_shared PRIVATE reel_dependencies)
+target_include_directories(reel_shared PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_options(reel_shared PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(reel_shared PROPERTIES
+    OUTPUT_NAME reel EXPORT_NAME reel
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+add_library(reel::reel ALIAS reel_shared)
+
+add_library(reel_static STATIC $<TARGET_OBJECTS:reel_objects>)
+target_link_libraries(reel_static PUBLIC reel_dependencies)
+target_include_directories(reel_static PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+set_target_properties(reel_static PROPERTIES OUTPUT_NAME reel)
+add_library(reel::static ALIAS reel_static)
