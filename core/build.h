@@ -1,6 +1,6 @@
 /* The graph builder. It checks shapes, adds promotion casts and stamps the graph's current scope
  * and phase. A failure sets the error and gives NULL, and NULL passes through every call. Axes are
- * never negative here. */
+ * never negative here. A call adds its node even where that changes nothing, unless it says so. */
 #ifndef REEL_CORE_BUILD_H
 #define REEL_CORE_BUILD_H
 
@@ -15,18 +15,31 @@ node *graph_copy(graph *into, const node *old, node *const *inputs);
 /* Sets the error "scope: op(operands): reason", and returns false. */
 bool op_fail(const node *op, const char *format, ...) PRINTF_LIKE(2, 3);
 
+/* Names and elements are copied into the graph's arena. */
+node *node_input(graph *into, const char *name, reel_dtype dtype, const shape *of);
+node *node_variable(graph *into, variable *of);
+node *node_data(graph *into, reel_dtype dtype, const shape *of, const void *elements);
+node *node_argument(graph *into, int number, reel_dtype dtype, const shape *of);
+
+node *node_full(graph *into, reel_dtype dtype, const shape *of, double value);
 node *node_constant(graph *into, reel_dtype dtype, const shape *of, scalar value);
 node *node_real(graph *into, double value);     /* a weak scalar */
 node *node_integer(graph *into, int64_t value); /* a weak scalar */
 node *node_size(graph *into, size value);
 node *node_iota(graph *into, const shape *of, int axis);
+node *node_random(node *key, uint64_t stream, const shape *of);
 
+/* Promotion is PyTorch's. An op that takes only reals turns integers into f32, but OP_DIV of two
+ * integers rounds down. Arithmetic on weak constants alone gives a weak constant. */
 node *node_unary(op_kind op, node *a);
 node *node_binary(op_kind op, node *a, node *b);
 node *node_where(node *condition, node *a, node *b);
-node *node_cast(node *x, reel_dtype dtype);
+node *node_cast(node *x, reel_dtype dtype);    /* asked for, so autocast keeps it */
+node *node_convert(node *x, reel_dtype dtype); /* a promotion; x itself if it has that dtype */
 node *node_check(node *index, size limit, const char *what);
-node *node_reduce(op_kind op, node *x, unsigned axes);
+node *node_reduce(op_kind op, node *x, unsigned axes); /* integers sum and multiply in i64 */
+node *node_cumsum(node *x, int axis);                  /* likewise */
+node *node_argsort(node *x, int axis);
 
 node *node_reshape(node *x, const shape *to);
 node *node_permute(node *x, const int8_t *order);
@@ -40,5 +53,32 @@ node *node_scatter(op_kind op, node *base, int axis, node *index, node *source);
 
 node *node_matmul(node *a, node *b);
 node *node_result(node *op, int number, reel_dtype dtype, const shape *of);
+
+/* These copy their attributes, but not the callback graphs, which must live in the same arena.
+ * Attention and kernels give the op itself: read it through node_result_of. `inputs` of an
+ * attention are q, k, v, the random key (any i64 scalar if there is no dropout) and the captures.
+ */
+node *node_attention(node *const *inputs, int count, const attention_attributes *is);
+node *node_convolution(node *input, node *weight, const convolution_attributes *is);
+node *node_kernel(graph *into, node *const *inputs, int count, const kernel_attributes *is);
+node *node_result_of(node *op, int number);
+
+node *node_all_reduce(node *x, op_kind combine);
+node *node_reduce_scatter(node *x, op_kind combine, int ranks); /* divides axis 0 by `ranks` */
+node *node_all_gather(node *x, int ranks);                      /* multiplies it */
+node *node_broadcast(node *x, int sender);
+
+/* Gradients share one backward if they have the same y, and the same or equal constant upstreams.
+ */
+node *node_grad(node *y, node *upstream, node *x);
+node *node_detach(node *x);
+node *node_cast_like(node *x, node *other);
+/* Record y, then the placeholder (node_argument, with y's dtype and shape), then each dx. `pairs`
+ * holds x0, dx0, x1, dx1, ...; a dx may be broadcast from its x, and have another real dtype. */
+node *node_custom_grad(node *y, node *placeholder, node *const *pairs, int pair_count);
+node *node_micro_step(graph *into, int cycle, bool last);
+
+/* Like graph_add, but the op's rule checks the description and completes its dtype and shape. */
+node *node_make(graph *into, node description);
 
 #endif

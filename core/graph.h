@@ -60,7 +60,8 @@ enum {
  * OP_ATTENTION_BACKWARD(q, k, v, random key, output, log-sum-exp, output's gradient, captures...)
  * has (dq, dk, dv, then one gradient for each of `learned`). Operands are [batch, heads, length,
  * head size]; k and v may have a divisor of the heads. The log-sum-exp is [batch, heads, length, 1]
- * in f32 (f64 for f64), and -infinity for a row that sees nothing. */
+ * in f32 (f64 for f64), and -infinity for a row that sees nothing. The gradients of captures, and
+ * their addends, have its dtype too. */
 typedef struct {
     double scale, dropout;
     bool causal;
@@ -78,12 +79,25 @@ typedef struct {
     int64_t stride[2], padding[2], dilation[2], groups;
 } convolution_attributes;
 
+typedef struct {
+    reel_dtype dtype;
+    shape shape;
+} tensor_type;
+
 /* A user's own kernel: its operands and results are dense. */
 typedef struct {
     const char *name, *cuda_source, *c_source;
     size blocks;
     int threads;
+    const tensor_type *results;
+    int result_count;
 } kernel_attributes;
+
+typedef enum {
+    CAST_ASKED,     /* by the user, so it always rounds */
+    CAST_PROMOTION, /* by the builder, so autocast infers it again */
+    CAST_AUTOCAST,
+} cast_origin;
 
 typedef union {
     const char *name;   /* INPUT */
@@ -102,6 +116,7 @@ typedef union {
         size limit;
         const char *what; /* the public op, for the message */
     } check;
+    cast_origin cast;
     unsigned axes; /* reductions: one bit an axis */
     /* IOTA (i64), CAT, CUMSUM, ARGSORT (stable, ascending with NaN last, i64), and as in PyTorch,
      * with indices that are known to be in range and whose other axes match the base's:
@@ -180,6 +195,11 @@ graph *graph_like(const graph *old); /* no nodes or outputs, but the same arena,
 graph *graph_prune(const graph *old);        /* a copy without the nodes that no output needs */
 void graph_dump(const graph *of, text *out); /* one line a node, without addresses */
 bool graph_verify(const graph *of);          /* order, arity, dtypes and shapes; sets the error */
+
+/* Whether the op is read through OP_RESULT, and what its results are. Any other op has one. */
+bool node_is_tuple(const node *op);
+int node_result_count(const node *op);
+tensor_type node_result_type(const node *op, int number);
 
 static inline op_class node_class(const node *of)
 {

@@ -1,0 +1,32 @@
+/* From a tape's graph to one pure graph with the backward in it. Each pass makes a new graph in the
+ * old one's arena and runs under error_guard, which a failure ends. They run in the order below. */
+#ifndef REEL_AOT_AOT_H
+#define REEL_AOT_AOT_H
+
+#include "core/graph.h"
+
+typedef struct {
+    bool first, last;
+} cycle_place;
+
+/* Fixes each OP_MICRO_STEP for a run at `places[cycle]`; NULL means first and last of every cycle.
+ * aot_simplify then drops the work, and the variable writes, that this leaves idle. */
+graph *aot_fold_micro_steps(const graph *tape, const cycle_place *places);
+
+/* Gives f32 matmuls, convolutions and attentions operands of `precision`, infers all other dtypes
+ * again and resolves OP_CAST_LIKE, which is all that it does for REEL_F32. */
+graph *aot_autocast(const graph *tape, reel_dtype precision);
+
+/* Expands each OP_GRAD, removes the other tape ops, and sorts the nodes into phases. From here on
+ * no node has an earlier phase than its inputs. */
+graph *aot_differentiate(const graph *tape);
+
+/* Merges equal nodes, folds constants and exact identities, and drops dead nodes and the variable
+ * writes that change nothing. */
+graph *aot_simplify(const graph *joint);
+
+/* Reads a VARIABLE_COPY, declared in `variables`, in place of autocast's cast of a weight, and
+ * writes the copy wherever the graph writes the weight. */
+graph *aot_copy_weights(const graph *joint, variable_table *variables);
+
+#endif

@@ -1,0 +1,26 @@
+/* Which forward values are saved for backward, and which are computed again. The result is one
+ * graph, with the recomputed nodes cloned into the backward phase. All runs under error_guard. */
+#ifndef REEL_PARTITION_PARTITION_H
+#define REEL_PARTITION_PARTITION_H
+
+#include "core/graph.h"
+
+/* The cut that moves the fewest bytes. */
+graph *partition_graph(const graph *joint);
+
+typedef struct {
+    size_t bytes;
+    /* The bytes that a candidate would take. If `largest` is not NULL, it also lists the largest
+     * tensors there. Whatever it allocates in the candidate's arena is freed with the candidate. */
+    size_t (*measure)(const graph *candidate, text *largest, void *user);
+    void *user;
+} memory_budget;
+
+/* For when partition_graph's result takes too much: the fastest cut found that fits. If there is
+ * none, it fails with REEL_OUT_OF_MEMORY and says what is needed, and by which tensors. */
+graph *partition_within(const graph *joint, const memory_budget *budget);
+
+/* One line for each saved value and each clone, in graph order. */
+void partition_dump(const graph *partitioned, text *out);
+
+#endif
