@@ -4,7 +4,9 @@
 
 #include "core/map.h"
 
-typedef enum { INIT_CONSTANT, INIT_NORMAL, INIT_UNIFORM } init_kind; /* reel_init's `kind` */
+/* reel_init's `kind`. Its a and b are (value), (mean, deviation) and (low, high). The default is
+ * zeros, where a layer does not put its own start in its place. */
+typedef enum { INIT_DEFAULT, INIT_CONSTANT, INIT_NORMAL, INIT_UNIFORM } init_kind;
 
 typedef enum {
     VARIABLE_PARAMETER,

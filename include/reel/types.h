@@ -29,11 +29,41 @@ typedef struct {
     int rank;
     int64_t sizes[REEL_MAX_RANK];
 } reel_shape;
+
+/* Some axes of a tensor. Negative ones count from the last. */
+typedef struct {
+    int count;
+    int axes[REEL_MAX_RANK];
+} reel_axes;
+
+/* REEL_SHAPE(8, 768), REEL_SCALAR for the shape with no axes, and REEL_AXES(0, -1). */
+#ifdef __cplusplus
+extern "C++" {
+template <typename List, typename Item, typename... Items>
+inline List reel_list_of(Items... items)
+{
+    return List{static_cast<int>(sizeof...(items)), {static_cast<Item>(items)...}};
+}
+}
+#define REEL_SHAPE(...) reel_list_of<reel_shape, int64_t>(__VA_ARGS__)
+#define REEL_SCALAR reel_shape()
+#define REEL_AXES(...) reel_list_of<reel_axes, int>(__VA_ARGS__)
+#else
 #define REEL_SHAPE(...)                                                                            \
     ((reel_shape){(int)(sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)), {__VA_ARGS__}})
 #define REEL_SCALAR ((reel_shape){0, {0}})
+#define REEL_AXES(...)                                                                             \
+    ((reel_axes){(int)(sizeof((int[]){__VA_ARGS__}) / sizeof(int)), {__VA_ARGS__}})
+#endif
 
-/* How a variable starts. Make one with a reel_init_* function. */
+/* Options go in a struct, where zero means the default; a NULL pointer means all defaults. Leave
+ * the `reserved` room zero. Where a number's default is not zero, REEL_ZERO asks for a true zero,
+ * and REEL_EXACTLY passes on a value that may be zero. */
+#define REEL_ZERO 2.2250738585072014e-308
+#define REEL_EXACTLY(value) ((value) == 0 ? REEL_ZERO : (value))
+
+/* How a variable starts. Make one with a reel_init_* function. In options, all zero means the
+ * layer's usual start. */
 typedef struct {
     int kind;
     double a, b;

@@ -1,0 +1,28 @@
+/* What the runtime needs of a tape: making one, and taking its finished graph. */
+#ifndef REEL_AUTOGRAD_TAPE_H
+#define REEL_AUTOGRAD_TAPE_H
+
+#include "core/graph.h"
+
+/* The context's parts, which must outlive the tape. */
+typedef struct {
+    reel_context *context; /* only handed back */
+    error_slot *error;
+    variable_table *variables;
+    uint64_t seed;
+    int rank, rank_count;
+} tape_setup;
+
+reel_tape *tape_new(const tape_setup *setup); /* NULL, with the error set, if memory is out */
+void tape_free(reel_tape *tape);
+reel_context *tape_context(const reel_tape *tape);
+
+/* All that was recorded, unused inputs too, with the named outputs, the variable writes and the
+ * cycles. The graph lives wholly in `memory`, but for the variables and the tape's size table,
+ * which the caller must retain. NULL, with the error set, if recording ever failed. The tape can
+ * go on recording, and be finished again.
+ *
+ * The runtime keeps each cycle's position variable; the graph only reads it. */
+graph *tape_finish(reel_tape *tape, arena *memory);
+
+#endif
