@@ -1,19 +1,14 @@
 # What the library needs from the system, gathered in the target reel_dependencies.
-# NVRTC, cuBLASLt, cuDNN, NCCL and MPI are opened at run time, so only their headers are used here.
+# OpenBLAS, NVRTC, cuBLASLt, cuDNN, NCCL and MPI are opened at run time, so none is linked.
 
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS C)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 
 add_library(reel_dependencies INTERFACE)
 target_link_libraries(reel_dependencies INTERFACE
-    PkgConfig::JANSSON Threads::Threads ${CMAKE_DL_LIBS} m)
-
-pkg_check_modules(OPENBLAS IMPORTED_TARGET openblas)
-if(OPENBLAS_FOUND)
-    target_link_libraries(reel_dependencies INTERFACE PkgConfig::OPENBLAS)
-    target_compile_definitions(reel_dependencies INTERFACE REEL_WITH_BLAS)
-endif()
+    PkgConfig::JANSSON OpenMP::OpenMP_C Threads::Threads ${CMAKE_DL_LIBS} m)
 
 if(REEL_CUDA)
     find_package(CUDAToolkit 12.8 QUIET)

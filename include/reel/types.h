@@ -6,6 +6,17 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* Around each header's declarations: the library exports these and nothing else. */
+/* clang-format off */
+#ifdef __cplusplus
+#define REEL_BEGIN_API _Pragma("GCC visibility push(default)") extern "C" {
+#define REEL_END_API } _Pragma("GCC visibility pop")
+#else
+#define REEL_BEGIN_API _Pragma("GCC visibility push(default)")
+#define REEL_END_API _Pragma("GCC visibility pop")
+#endif
+/* clang-format on */
+
 typedef struct reel_context reel_context; /* a device, its named variables and the first error */
 typedef struct reel_tape reel_tape;       /* one recorded computation */
 typedef struct reel_tensor reel_tensor;   /* a value on a tape; recording computes nothing */
@@ -45,6 +56,15 @@ inline List reel_list_of(Items... items)
     return List{static_cast<int>(sizeof...(items)), {static_cast<Item>(items)...}};
 }
 }
+#ifdef __cplusplus
+template <class... Sizes>
+constexpr reel_shape reel_shape_from(Sizes... sizes)
+{
+    return {static_cast<int>(sizeof...(sizes)), {static_cast<int64_t>(sizes)...}};
+}
+#define REEL_SHAPE(...) reel_shape_from(__VA_ARGS__)
+#define REEL_SCALAR reel_shape_from()
+#else
 #define REEL_SHAPE(...) reel_list_of<reel_shape, int64_t>(__VA_ARGS__)
 #define REEL_SCALAR reel_shape()
 #define REEL_AXES(...) reel_list_of<reel_axes, int>(__VA_ARGS__)
@@ -61,6 +81,7 @@ inline List reel_list_of(Items... items)
  * and REEL_EXACTLY passes on a value that may be zero. */
 #define REEL_ZERO 2.2250738585072014e-308
 #define REEL_EXACTLY(value) ((value) == 0 ? REEL_ZERO : (value))
+#endif
 
 /* How a variable starts. Make one with a reel_init_* function. In options, all zero means the
  * layer's usual start. */
