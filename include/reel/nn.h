@@ -9,10 +9,7 @@
 
 #include <reel/ops.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-#pragma GCC visibility push(default)
+REEL_BEGIN_API
 
 /* x W^T + b over the last axis, with W as [features, inputs]. */
 typedef struct {
@@ -136,9 +133,6 @@ reel_tensor *reel_cross_entropy_with(reel_tensor *logits, reel_tensor *targets,
                                      int64_t ignore_index,
                                      const reel_cross_entropy_options *options);
 
-#pragma GCC visibility pop
-#ifdef __cplusplus
-}
-#endif
+REEL_END_API
 
 #endif

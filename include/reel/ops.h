@@ -8,10 +8,7 @@
 
 #include <reel/tape.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-#pragma GCC visibility push(default)
+REEL_BEGIN_API
 
 /* Numbers, which promote as a Python float and a Python int do. reel_int takes a size token. */
 reel_tensor *reel_scalar(reel_tape *tape, double value);
@@ -239,9 +236,6 @@ typedef enum { REEL_SUM, REEL_MEAN, REEL_MAX, REEL_MIN } reel_combine;
 reel_tensor *reel_all_reduce(reel_tensor *x, reel_combine combine);
 reel_tensor *reel_broadcast(reel_tensor *x, int from_rank);
 
-#pragma GCC visibility pop
-#ifdef __cplusplus
-}
-#endif
+REEL_END_API
 
 #endif

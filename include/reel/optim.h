@@ -9,10 +9,7 @@
 
 #include <reel/tape.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-#pragma GCC visibility push(default)
+REEL_BEGIN_API
 
 typedef struct reel_optimizer reel_optimizer;
 
@@ -114,9 +111,6 @@ reel_tensor *reel_schedule_step(reel_tensor *count, double peak, int64_t period,
  * averaged teacher does; freeze it with "PREFIX.*", or detach what it gives. */
 reel_status reel_average_params(reel_tape *tape, const char *prefix, reel_tensor *decay);
 
-#pragma GCC visibility pop
-#ifdef __cplusplus
-}
-#endif
+REEL_END_API
 
 #endif

@@ -5,7 +5,7 @@
 #ifndef REEL_RANKS_H
 #define REEL_RANKS_H
 
-#include <reel/types.h>
+#include <reel/ops.h>
 
 REEL_BEGIN_API
 
@@ -13,13 +13,12 @@ REEL_BEGIN_API
 int reel_rank(const reel_context *ctx);
 int reel_rank_count(const reel_context *ctx);
 
-typedef enum { REEL_SUM, REEL_MEAN, REEL_MAX, REEL_MIN } reel_reduction;
-
-/* Replaces each of `values`, in host memory, by its reduction over all ranks. It waits. */
-reel_status reel_all_reduce(reel_context *ctx, double *values, int count, reel_reduction how);
+/* Replaces each of `values`, in host memory, by its reduction over all ranks. It waits; inside a
+ * step, use reel_all_reduce. */
+reel_status reel_all_reduce_host(reel_context *ctx, double *values, int count, reel_combine how);
 
 /* Gives every rank the host bytes that rank `from` has in `data`. It waits. */
-reel_status reel_broadcast(reel_context *ctx, void *data, size_t bytes, int from);
+reel_status reel_broadcast_host(reel_context *ctx, void *data, size_t bytes, int from);
 
 /* Returns when every rank has called it. */
 reel_status reel_barrier(reel_context *ctx);

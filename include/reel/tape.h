@@ -11,10 +11,7 @@
 
 #include <reel/types.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-#pragma GCC visibility push(default)
+REEL_BEGIN_API
 
 #define REEL_MAX_NODES 4000000               /* primitive ops on one tape */
 #define REEL_MAX_ELEMENTS (INT64_C(1) << 48) /* in one tensor */
@@ -111,9 +108,6 @@ typedef struct {
 reel_status reel_kernel(reel_tensor *const *inputs, int input_count, reel_tensor **results,
                         int result_count, const reel_kernel_options *options);
 
-#pragma GCC visibility pop
-#ifdef __cplusplus
-}
-#endif
+REEL_END_API
 
 #endif

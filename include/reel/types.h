@@ -56,15 +56,6 @@ inline List reel_list_of(Items... items)
     return List{static_cast<int>(sizeof...(items)), {static_cast<Item>(items)...}};
 }
 }
-#ifdef __cplusplus
-template <class... Sizes>
-constexpr reel_shape reel_shape_from(Sizes... sizes)
-{
-    return {static_cast<int>(sizeof...(sizes)), {static_cast<int64_t>(sizes)...}};
-}
-#define REEL_SHAPE(...) reel_shape_from(__VA_ARGS__)
-#define REEL_SCALAR reel_shape_from()
-#else
 #define REEL_SHAPE(...) reel_list_of<reel_shape, int64_t>(__VA_ARGS__)
 #define REEL_SCALAR reel_shape()
 #define REEL_AXES(...) reel_list_of<reel_axes, int>(__VA_ARGS__)
@@ -81,7 +72,6 @@ constexpr reel_shape reel_shape_from(Sizes... sizes)
  * and REEL_EXACTLY passes on a value that may be zero. */
 #define REEL_ZERO 2.2250738585072014e-308
 #define REEL_EXACTLY(value) ((value) == 0 ? REEL_ZERO : (value))
-#endif
 
 /* How a variable starts. Make one with a reel_init_* function. In options, all zero means the
  * layer's usual start. */
