@@ -40,17 +40,24 @@ INLINE float random_uniform(unsigned long long seed, unsigned long long index)
     return (float)(int)(random_bits(seed, index) >> 8) * 0x1p-24F;
 }
 
-/* Attention's dropout, where the draws would cost as much as the softmax: two neighbouring keys
- * share one draw, 16 bits each. `row` counts (batch, head, query) in that order. */
-INLINE unsigned long long random_row_seed(unsigned long long seed, unsigned long long row)
+/* Attention's dropout, where a full draw for each score would cost more than the softmax. Each
+ * query and each key draws one odd word, and a score's draw is their product: uniform, and
+ * independent of the others in its row and in its column. `head` counts (batch, query head) in that
+ * order. */
+INLINE unsigned random_attention_word(unsigned long long seed, unsigned long long head,
+                                      unsigned index, int is_key)
 {
-    return random_scramble(seed + row * 0x9e3779b97f4a7c15ULL);
+    return random_bits(seed, head << 32 | (2 * index + (unsigned)is_key)) | 1;
 }
 
-INLINE int random_keeps(unsigned long long row_seed, unsigned key, float dropout)
+INLINE unsigned random_attention_threshold(double dropout)
 {
-    unsigned draw = (random_bits(row_seed, key / 2) >> (key % 2 * 16)) & 0xffffU;
-    return draw >= (unsigned)(dropout * 65536.0F + 0.5F);
+    return dropout < 1 ? (unsigned)(dropout * 4294967296.0) : 0xffffffffU;
+}
+
+INLINE int random_attention_keeps(unsigned query_word, unsigned key_word, unsigned threshold)
+{
+    return query_word * key_word > threshold;
 }
 
 #endif
