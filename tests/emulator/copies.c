@@ -1,0 +1,244 @@
+/* Asynchronous work: cp.async, the tensor copy engine and its transaction barriers, and the groups
+ * in which threads wait for them. A bulk load arrives only when no thread can run without it. */
+#include "tests/emulator/machine.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+pending *backlog_push(backlog *to)
+{
+    if (to->count == to->capacity) {
+        to->capacity = 2 * to->capacity + 4;
+        to->items = must_have(realloc(to->items, (size_t)to->capacity * sizeof *to->items));
+    }
+    to->items[to->count].group = to->open_group;
+    return &to->items[to->count++];
+}
+
+void backlog_drop(backlog *from, int count)
+{
+    from->count -= count;
+    if (count)
+        memmove(from->items, from->items + count, (size_t)from->count * sizeof *from->items);
+}
+
+void emulator_cp_async(unsigned address, const void *source, int bytes, int source_bytes)
+{
+    if ((uintptr_t)source % (unsigned)bytes || source_bytes < 0 || source_bytes > bytes)
+        emulator_fail("cp.async of %d in %d bytes from %p", source_bytes, bytes, source);
+    memset(emulator_shared_pointer(address, (size_t)bytes, (size_t)bytes), POISON, (size_t)bytes);
+    backlog_push(&thread_current()->queues[EMULATOR_COPIES])->copy =
+        (pending_copy){address, source, bytes, source_bytes};
+}
+
+static void finish_copy(const block *own, const pending_copy *copy)
+{
+    memset(own->shared + copy->address, 0, (size_t)copy->bytes);
+    if (copy->source_bytes)
+        memcpy(own->shared + copy->address, copy->source, (size_t)copy->source_bytes);
+}
+
+typedef struct {
+    int32_t bytes;
+    uint16_t missing;
+    uint16_t arrivals : 15, parity : 1;
+} mbarrier;
+
+static mbarrier *mbarrier_at(const block *of, unsigned address)
+{
+    mbarrier *found = (mbarrier *)shared_at(of, address, sizeof(mbarrier), 8);
+    if (found->missing > found->arrivals)
+        emulator_fail("the mbarrier at %#x of block %u is not initialised", address, of->index);
+    return found;
+}
+
+static void try_next_phase(block *of, unsigned address)
+{
+    mbarrier *barrier = (mbarrier *)(of->shared + address);
+    if (barrier->missing || barrier->bytes)
+        return;
+    barrier->parity ^= 1;
+    barrier->missing = barrier->arrivals;
+    block_wake(of, AT_MBARRIER, address);
+}
+
+void emulator_mbarrier_init(unsigned barrier, int arrivals)
+{
+    *(mbarrier *)emulator_shared_pointer(barrier, sizeof(mbarrier), 8) =
+        (mbarrier){.missing = (uint16_t)arrivals, .arrivals = (unsigned)arrivals & 0x7fff};
+}
+
+void emulator_mbarrier_arrive(unsigned barrier, unsigned cluster_rank, unsigned expected_bytes)
+{
+    block *of = block_of_cluster(cluster_rank);
+    mbarrier *state = mbarrier_at(of, barrier);
+    if (!state->missing)
+        emulator_fail("one arrival too many at the mbarrier %#x of block %u", barrier, of->index);
+    state->bytes += (int32_t)expected_bytes;
+    state->missing--;
+    try_next_phase(of, barrier);
+}
+
+void emulator_mbarrier_wait(unsigned barrier, unsigned parity)
+{
+    if (mbarrier_at(thread_current()->block, barrier)->parity == (parity & 1))
+        thread_suspend(AT_MBARRIER, barrier);
+}
+
+static int element_bytes(const emulator_tensor_map *map)
+{
+    return map->element == EMULATOR_F32 ? 4 : 2;
+}
+
+const char *emulator_check_tensor_map(const emulator_tensor_map *map)
+{
+    if (map->rank < 1 || map->rank > 5 || (uintptr_t)map->base % 16)
+        return "a tensor map needs 1 to 5 axes and a base that is a multiple of 16";
+    for (int axis = 0; axis < map->rank; axis++) {
+        if (map->sizes[axis] < 1 || map->sizes[axis] > 1LL << 32)
+            return "a tensor map's sizes must be 1 to 2^32";
+        if (map->box[axis] < 1 || map->box[axis] > 256)
+            return "a tensor map's box must be 1 to 256 along each axis";
+        if (axis && (map->strides[axis] % 16 || (uint64_t)map->strides[axis] >> 40))
+            return "a tensor map's strides must be multiples of 16 bytes, below 2^40";
+    }
+    int row_bytes = map->box[0] * element_bytes(map);
+    if (row_bytes % 16 || (map->swizzle_bytes && row_bytes != map->swizzle_bytes))
+        return "a box's rows must be multiples of 16 bytes, and as long as their swizzle";
+    return NULL;
+}
+
+/* A copy without a map becomes one row of floats. */
+static pending_transfer check_transfer(const emulator_transfer *transfer)
+{
+    pending_transfer checked = {.transfer = *transfer};
+    if (!transfer->rank) {
+        if ((uintptr_t)transfer->global % 16 || transfer->bytes % 16)
+            emulator_fail("a bulk copy of %u bytes at %p", transfer->bytes, transfer->global);
+        int count = (int)transfer->bytes / 4;
+        checked.map = (emulator_tensor_map){.base = transfer->global,
+                                            .sizes = {count},
+                                            .box = {count},
+                                            .rank = 1,
+                                            .element = EMULATOR_F32};
+    } else {
+        memcpy(&checked.map, transfer->map, sizeof checked.map);
+        const char *wrong = emulator_check_tensor_map(&checked.map);
+        if (wrong || checked.map.rank != transfer->rank || (uintptr_t)transfer->map % 64)
+            emulator_fail("%s", wrong ? wrong : "the tensor map is misaligned or of another rank");
+        if (transfer->corner[0] * element_bytes(&checked.map) % 16)
+            emulator_fail("a box must start at a multiple of 16 bytes in its rows");
+        checked.transfer.bytes = (unsigned)element_bytes(&checked.map);
+        for (int axis = 0; axis < transfer->rank; axis++)
+            checked.transfer.bytes *= (unsigned)checked.map.box[axis];
+    }
+    emulator_shared_pointer(transfer->tile, checked.transfer.bytes, transfer->rank ? 128 : 16);
+    return checked;
+}
+
+/* Where row `row` of the box would have column 0, or NULL if the row lies outside the tensor. */
+static char *global_row(const pending_transfer *job, int row)
+{
+    char *start = job->map.base;
+    for (int axis = 1; axis < job->map.rank; axis++) {
+        int64_t at = (int64_t)job->transfer.corner[axis] + row % job->map.box[axis];
+        if (at < 0 || at >= job->map.sizes[axis])
+            return NULL;
+        start += at * job->map.strides[axis];
+        row /= job->map.box[axis];
+    }
+    return start;
+}
+
+static void add_element(void *sum, const void *addend, emulator_element element)
+{
+    if (element == EMULATOR_F32)
+        *(float *)sum += *(const float *)addend;
+    else
+        *(uint16_t *)sum = emulator_narrow(emulator_widen(*(uint16_t *)sum, element) +
+                                               emulator_widen(*(const uint16_t *)addend, element),
+                                           element);
+}
+
+static void move_box(const block *of, const pending_transfer *job, bool loads)
+{
+    size_t bytes = (size_t)element_bytes(&job->map);
+    unsigned address = job->transfer.tile, end = address + job->transfer.bytes;
+    for (int row = 0; address < end; row++) {
+        char *start = global_row(job, row);
+        for (int i = 0; i < job->map.box[0]; i++, address += (unsigned)bytes) {
+            char *shared = of->shared + shared_swizzle(address, job->map.swizzle_bytes);
+            int64_t column = (int64_t)job->transfer.corner[0] + i;
+            if (!start || column < 0 || column >= job->map.sizes[0]) {
+                if (loads)
+                    memset(shared, 0, bytes);
+                continue;
+            }
+            char *global = start + (size_t)column * bytes;
+            if (job->transfer.adds)
+                add_element(global, shared, job->map.element);
+            else
+                memcpy(loads ? shared : global, loads ? global : shared, bytes);
+        }
+    }
+}
+
+void emulator_tma_load(const emulator_transfer *transfer, unsigned barrier, unsigned cluster_mask)
+{
+    pending_transfer job = check_transfer(transfer);
+    job.barrier = barrier;
+    for (unsigned rank = 0; cluster_mask >> rank; rank++) {
+        if (!(cluster_mask >> rank & 1))
+            continue;
+        block *to = block_of_cluster(rank);
+        mbarrier_at(to, barrier);
+        memset(to->shared + transfer->tile, POISON, job.transfer.bytes);
+        backlog_push(&to->loads)->transfer = job;
+    }
+}
+
+bool copies_deliver_one(block *to)
+{
+    if (!to->loads.count)
+        return false;
+    const pending_transfer *job = &to->loads.items[0].transfer;
+    move_box(to, job, true);
+    ((mbarrier *)(to->shared + job->barrier))->bytes -= (int32_t)job->transfer.bytes;
+    try_next_phase(to, job->barrier);
+    backlog_drop(&to->loads, 1);
+    return true;
+}
+
+void emulator_tma_store(const emulator_transfer *transfer)
+{
+    for (int axis = 0; axis < transfer->rank; axis++)
+        if (transfer->corner[axis] < 0)
+            emulator_fail("a bulk store cannot start at a negative coordinate");
+    pending_transfer job = check_transfer(transfer);
+    backlog_push(&thread_current()->queues[EMULATOR_STORES])->transfer = job;
+}
+
+void emulator_commit(emulator_queue queue)
+{
+    thread_current()->queues[queue].open_group++;
+}
+
+void emulator_wait(emulator_queue queue, int pending_groups)
+{
+    thread *self = thread_current();
+    backlog *work = &self->queues[queue];
+    int due = 0;
+    while (due < work->count && work->items[due].group < work->open_group - pending_groups)
+        due++;
+    if (queue == EMULATOR_PRODUCTS) {
+        due_products mine = {work, due};
+        warpgroup_meet(&mine, products_finish);
+    }
+    for (int i = 0; i < due; i++) {
+        if (queue == EMULATOR_COPIES)
+            finish_copy(self->block, &work->items[i].copy);
+        else if (queue == EMULATOR_STORES)
+            move_box(self->block, &work->items[i].transfer, false);
+    }
+    backlog_drop(work, due);
+}
