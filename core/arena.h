@@ -34,8 +34,8 @@ void arena_release(arena *memory); /* frees everything; the arena can be used ag
                 ((list).items[(list).count] = (__VA_ARGS__), ++(list).count))
 /* `item` points at each element in turn. The list must not grow meanwhile. */
 #define FOR_EACH(item, list)                                                                       \
-    for (__typeof__((list).items) item = (list).items; item && item < (list).items + (list).count; \
-         item++)
+    for (__typeof__(&*(list).items) item = (list).items;                                           \
+         item && item < (list).items + (list).count; item++)
 
 bool list_reserve(arena *memory, void *items_field, int count, int *capacity, size_t element_bytes);
 

@@ -12,7 +12,12 @@ node *graph_add(graph *into, const node *description);
 /* Adds `old` over new inputs of the same shapes, keeping its dtype, scope, phase and clone mark. */
 node *graph_copy(graph *into, const node *old, node *const *inputs);
 
-/* Sets the error "scope: op(operands): reason", and returns false. */
+/* For a pass, where `renamed[id]` is what each earlier node of the old graph became. */
+node **graph_renamed_inputs(graph *into, const node *old, node *const *renamed);
+node *graph_copy_renamed(graph *into, const node *old, node *const *renamed);
+void graph_copy_outputs(graph *into, const graph *old, node *const *renamed);
+
+/* Sets the error "scope: op(operands): reason". It returns false, or ends guarded work. */
 bool op_fail(const node *op, const char *format, ...) PRINTF_LIKE(2, 3);
 
 /* Names and elements are copied into the graph's arena. */
@@ -22,6 +27,7 @@ node *node_data(graph *into, reel_dtype dtype, const shape *of, const void *elem
 node *node_argument(graph *into, int number, reel_dtype dtype, const shape *of);
 
 node *node_full(graph *into, reel_dtype dtype, const shape *of, double value);
+node *node_zeros_like(const node *x);
 node *node_constant(graph *into, reel_dtype dtype, const shape *of, scalar value);
 node *node_real(graph *into, double value);     /* a weak scalar */
 node *node_integer(graph *into, int64_t value); /* a weak scalar */

@@ -4,10 +4,12 @@
 
 #include <reel/types.h>
 
+bool dtype_is_valid(reel_dtype dtype);    /* whether it is one of the enum's values */
 const char *dtype_name(reel_dtype dtype); /* "f32", "bf16", "i64", "bool" */
 size_t dtype_bytes(reel_dtype dtype);     /* a bool is one byte, 0 or 1 */
 bool dtype_is_real(reel_dtype dtype);
-bool dtype_is_half(reel_dtype dtype); /* bf16 or f16 */
+bool dtype_is_half(reel_dtype dtype);        /* bf16 or f16 */
+reel_dtype dtype_computed(reel_dtype dtype); /* f32 for those two, else itself */
 reel_dtype dtype_promote(reel_dtype a, reel_dtype b);
 
 /* One element: `real` for the floating dtypes, `integer` for the others. */

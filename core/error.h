@@ -27,6 +27,9 @@ static inline bool error_ok(const error_slot *error)
  * in arenas. Guards nest. Returns whether the slot is free of errors afterwards. */
 bool error_guard(error_slot *error, void (*work)(void *data), void *data);
 
+/* Ends the guarded work, whose error is already set. Returns if no guard is running. */
+void error_unwind(error_slot *error);
+
 /* Under a guard: sets the error and ends the guarded work. */
 _Noreturn void error_escape(error_slot *error, reel_status status, const char *format, ...)
     PRINTF_LIKE(3, 4);

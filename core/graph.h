@@ -56,6 +56,8 @@ enum {
     ARGUMENT_FIRST_CAPTURE,
 };
 
+enum { ATTENTION_CAPTURES = 4, ATTENTION_BACKWARD_CAPTURES = 7 }; /* the inputs before them */
+
 /* OP_ATTENTION(q, k, v, random key, captures...) has the results (output, log-sum-exp), and
  * OP_ATTENTION_BACKWARD(q, k, v, random key, output, log-sum-exp, output's gradient, captures...)
  * has (dq, dk, dv, then one gradient for each of `learned`). Operands are [batch, heads, length,
@@ -195,6 +197,17 @@ graph *graph_like(const graph *old); /* no nodes or outputs, but the same arena,
 graph *graph_prune(const graph *old);        /* a copy without the nodes that no output needs */
 void graph_dump(const graph *of, text *out); /* one line a node, without addresses */
 bool graph_verify(const graph *of);          /* order, arity, dtypes and shapes; sets the error */
+
+/* A copy with `first` in that order, each after those of its ancestors that are not placed yet, and
+ * then whatever else the outputs need. */
+graph *graph_reorder(const graph *old, node *const *first, int count);
+
+/* Extends `marked`, which is indexed by id, to all ancestors of the marked nodes. */
+void graph_mark_ancestors(const graph *of, bool *marked);
+bool *graph_live_nodes(const graph *of); /* by id: whether an output needs it */
+
+void node_describe(const node *op, text *out);  /* block3/mlp: matmul(f32[8,4], f32[4,2]) */
+void node_dump_type(const node *of, text *out); /* f32[8,2] */
 
 /* Whether the op is read through OP_RESULT, and what its results are. Any other op has one. */
 bool node_is_tuple(const node *op);

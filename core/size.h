@@ -82,6 +82,9 @@ typedef struct {
 
 size shape_product(const shape *of, int first, int end); /* of the axes first <= axis < end */
 size shape_elements(const shape *of);
+/* The shape that `a` and `b` broadcast to. False if there is none; `out` may be either. */
+bool shape_broadcast(const shape *a, const shape *b, shape *out);
+shape shape_of_constants(const reel_shape *of);
 bool shape_equal(const shape *a, const shape *b);
 void shape_dump(const shape *of, text *out); /* [8,length,768] */
 

@@ -4,6 +4,8 @@
 
 #include "core/arena.h"
 
+#include <stdarg.h>
+
 /* Start one as `text out = {.memory = memory};`. A failed append leaves the arena's error set. */
 typedef struct {
     arena *memory;
@@ -14,6 +16,7 @@ typedef struct {
 
 void text_append(text *out, const char *data, size_t length);
 void text_printf(text *out, const char *format, ...) PRINTF_LIKE(2, 3);
+void text_vprintf(text *out, const char *format, va_list values) PRINTF_LIKE(2, 0);
 
 /* One indented line of code. A line that starts with `}` closes a level; one that ends with `{`
  * opens one. */

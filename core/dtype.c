@@ -1,0 +1,201 @@
+/* Element types: their facts, promotion, and the 16-bit formats in portable C. */
+#include "core/dtype.h"
+
+#include <math.h>
+#include <string.h>
+
+static const struct {
+    const char *name;
+    size_t bytes;
+    int order; /* promotion picks the later one */
+} facts[] = {
+    [REEL_BOOL] = {"bool", 1, 0}, [REEL_I32] = {"i32", 4, 1},   [REEL_I64] = {"i64", 8, 2},
+    [REEL_F16] = {"f16", 2, 3},   [REEL_BF16] = {"bf16", 2, 3}, [REEL_F32] = {"f32", 4, 4},
+    [REEL_F64] = {"f64", 8, 5},
+};
+
+bool dtype_is_valid(reel_dtype dtype)
+{
+    return (unsigned)dtype < sizeof facts / sizeof *facts;
+}
+
+const char *dtype_name(reel_dtype dtype)
+{
+    return dtype_is_valid(dtype) ? facts[dtype].name : "invalid";
+}
+
+size_t dtype_bytes(reel_dtype dtype)
+{
+    return facts[dtype].bytes;
+}
+
+bool dtype_is_real(reel_dtype dtype)
+{
+    return dtype == REEL_F32 || dtype == REEL_F64 || dtype_is_half(dtype);
+}
+
+bool dtype_is_half(reel_dtype dtype)
+{
+    return dtype == REEL_BF16 || dtype == REEL_F16;
+}
+
+reel_dtype dtype_computed(reel_dtype dtype)
+{
+    return dtype_is_half(dtype) ? REEL_F32 : dtype;
+}
+
+reel_dtype dtype_promote(reel_dtype a, reel_dtype b)
+{
+    if (a != b && facts[a].order == facts[b].order)
+        return REEL_F32;
+    return facts[a].order > facts[b].order ? a : b;
+}
+
+static uint32_t bits_of(float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+static float from_bits(uint32_t bits)
+{
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+/* Drops the low `count` bits, rounding to nearest even. */
+static uint32_t shift_rounding(uint32_t bits, int count)
+{
+    return (bits + (1U << (count - 1)) - 1 + (bits >> count & 1)) >> count;
+}
+
+static uint16_t to_bf16(float value)
+{
+    return isnan(value) ? 0x7fc0 : (uint16_t)shift_rounding(bits_of(value), 16);
+}
+
+static float from_bf16(uint16_t bits)
+{
+    return from_bits((uint32_t)bits << 16);
+}
+
+enum { F16_SIGN = 0x8000, F16_INFINITY = 0x7c00, F16_NAN = 0x7e00, F16_LEAST_NORMAL = 0x400 };
+enum { F16_REBIAS = (127 - 15) << 23, F16_DROPPED_BITS = 13 };
+
+static uint16_t to_f16(float value)
+{
+    uint32_t sign = bits_of(value) >> 16 & F16_SIGN;
+    float magnitude = fabsf(value);
+    if (isnan(value))
+        return F16_NAN;
+    if (magnitude >= 65520.0F)
+        return (uint16_t)(sign | F16_INFINITY);
+    if (magnitude < 0x1p-14F)
+        return (uint16_t)(sign | (uint32_t)rintf(magnitude * 0x1p24F));
+    return (uint16_t)(sign | shift_rounding(bits_of(magnitude) - F16_REBIAS, F16_DROPPED_BITS));
+}
+
+static float from_f16(uint16_t bits)
+{
+    uint32_t rest = bits & (F16_SIGN - 1);
+    float magnitude = from_bits((rest << F16_DROPPED_BITS) + F16_REBIAS);
+    if (rest < F16_LEAST_NORMAL)
+        magnitude = (float)rest * 0x1p-24F;
+    else if (rest >= F16_INFINITY)
+        magnitude = rest == F16_INFINITY ? INFINITY : NAN;
+    return bits & F16_SIGN ? -magnitude : magnitude;
+}
+
+static double round_to(double value, reel_dtype to)
+{
+    switch (to) {
+    case REEL_F32:
+        return (float)value;
+    case REEL_BF16:
+        return from_bf16(to_bf16((float)value));
+    case REEL_F16:
+        return from_f16(to_f16((float)value));
+    default:
+        return value;
+    }
+}
+
+static int64_t truncate_to(double value, int64_t most)
+{
+    if (isnan(value))
+        return 0;
+    if (value >= (double)most)
+        return most;
+    return value <= (double)(-most - 1) ? -most - 1 : (int64_t)value;
+}
+
+scalar scalar_cast(scalar value, reel_dtype from, reel_dtype to)
+{
+    if (dtype_is_real(from)) {
+        if (dtype_is_real(to))
+            return (scalar){.real = round_to(value.real, to)};
+        if (to == REEL_BOOL)
+            return (scalar){.integer = value.real != 0};
+        return (scalar){.integer = truncate_to(value.real, to == REEL_I32 ? INT32_MAX : INT64_MAX)};
+    }
+    switch (to) {
+    case REEL_BOOL:
+        return (scalar){.integer = value.integer != 0};
+    case REEL_I32:
+        return (scalar){.integer = (int32_t)value.integer};
+    case REEL_I64:
+        return value;
+    case REEL_F64:
+        return (scalar){.real = (double)value.integer};
+    default:
+        return (scalar){.real = round_to((float)value.integer, to)};
+    }
+}
+
+scalar scalar_load(const void *elements, reel_dtype dtype, int64_t at)
+{
+    switch (dtype) {
+    case REEL_F32:
+        return (scalar){.real = ((const float *)elements)[at]};
+    case REEL_F64:
+        return (scalar){.real = ((const double *)elements)[at]};
+    case REEL_BF16:
+        return (scalar){.real = from_bf16(((const uint16_t *)elements)[at])};
+    case REEL_F16:
+        return (scalar){.real = from_f16(((const uint16_t *)elements)[at])};
+    case REEL_I32:
+        return (scalar){.integer = ((const int32_t *)elements)[at]};
+    case REEL_I64:
+        return (scalar){.integer = ((const int64_t *)elements)[at]};
+    default:
+        return (scalar){.integer = ((const uint8_t *)elements)[at] != 0};
+    }
+}
+
+void scalar_store(void *elements, reel_dtype dtype, int64_t at, scalar value)
+{
+    switch (dtype) {
+    case REEL_F32:
+        ((float *)elements)[at] = (float)value.real;
+        break;
+    case REEL_F64:
+        ((double *)elements)[at] = value.real;
+        break;
+    case REEL_BF16:
+        ((uint16_t *)elements)[at] = to_bf16((float)value.real);
+        break;
+    case REEL_F16:
+        ((uint16_t *)elements)[at] = to_f16((float)value.real);
+        break;
+    case REEL_I32:
+        ((int32_t *)elements)[at] = (int32_t)value.integer;
+        break;
+    case REEL_I64:
+        ((int64_t *)elements)[at] = value.integer;
+        break;
+    default:
+        ((uint8_t *)elements)[at] = value.integer != 0;
+    }
+}

@@ -1,0 +1,196 @@
+/* The op table, and making, copying and reordering graphs. */
+#include "core/build.h"
+
+/* A code column as a string, or NULL where it says NONE: only that word expands to two arguments.
+ */
+#define NONE , NULL
+#define SECOND(first, second, ...) second
+#define CODE(string, ...) SECOND(__VA_ARGS__, string, )
+
+const op_info op_table[OP_COUNT] = {
+#define OP(id, name, class, inputs, rule, real_code, integer_code)                                 \
+    [OP_##id] = {name, CLASS_##class, inputs, CODE(#real_code, real_code),                         \
+                 CODE(#integer_code, integer_code)},
+#include "core/ops.def"
+#undef OP
+};
+
+graph *graph_new(arena *memory, size_table *sizes)
+{
+    graph empty = {.memory = memory, .sizes = sizes, .scope = ""};
+    return arena_copy(memory, &empty, sizeof empty);
+}
+
+graph *graph_like(const graph *old)
+{
+    graph *made = graph_new(old->memory, old->sizes);
+    for (int i = 0; made && i < old->cycles.count; i++)
+        if (!LIST_PUSH(made->memory, made->cycles, old->cycles.items[i]))
+            return NULL;
+    return made;
+}
+
+node *graph_add(graph *into, const node *description)
+{
+    node *added = arena_copy(into->memory, description, sizeof *description);
+    node **inputs = (node **)arena_copy(into->memory, (const void *)description->in,
+                                        (size_t)description->in_count * sizeof(node *));
+    if (!added || !inputs)
+        return NULL;
+    added->id = into->nodes.count;
+    added->in = inputs;
+    added->phase = into->phase;
+    added->recomputed = into->recomputed;
+    added->scope = into->scope;
+    added->graph = into;
+    return LIST_PUSH(into->memory, into->nodes, added) ? added : NULL;
+}
+
+node *graph_copy(graph *into, const node *old, node *const *inputs)
+{
+    node description = *old;
+    description.in = (node **)inputs;
+    node *copy = graph_add(into, &description);
+    if (copy) {
+        copy->phase = old->phase;
+        copy->recomputed = old->recomputed;
+        copy->scope = old->scope;
+    }
+    return copy;
+}
+
+node **graph_renamed_inputs(graph *into, const node *old, node *const *renamed)
+{
+    node **inputs = NEW_ARRAY(into->memory, node *, old->in_count);
+    for (int i = 0; inputs && i < old->in_count; i++)
+        inputs[i] = renamed[old->in[i]->id];
+    return inputs;
+}
+
+node *graph_copy_renamed(graph *into, const node *old, node *const *renamed)
+{
+    node *copy = graph_copy(into, old, old->in);
+    for (int i = 0; copy && i < old->in_count; i++)
+        copy->in[i] = renamed[old->in[i]->id];
+    return copy;
+}
+
+void graph_copy_outputs(graph *into, const graph *old, node *const *renamed)
+{
+    FOR_EACH (output, old->outputs)
+        LIST_PUSH(into->memory, into->outputs,
+                  (graph_output){renamed[output->value->id], output->name, output->variable});
+}
+
+void graph_mark_ancestors(const graph *of, bool *marked)
+{
+    for (int id = of->nodes.count - 1; id >= 0; id--)
+        for (int i = 0; marked[id] && i < of->nodes.items[id]->in_count; i++)
+            marked[of->nodes.items[id]->in[i]->id] = true;
+}
+
+bool *graph_live_nodes(const graph *of)
+{
+    bool *live = NEW_ARRAY(of->memory, bool, of->nodes.count);
+    if (!live)
+        return NULL;
+    FOR_EACH (output, of->outputs)
+        live[output->value->id] = true;
+    graph_mark_ancestors(of, live);
+    return live;
+}
+
+graph *graph_prune(const graph *old)
+{
+    graph *pruned = graph_like(old);
+    const bool *live = graph_live_nodes(old);
+    node **renamed = NEW_ARRAY(old->memory, node *, old->nodes.count);
+    if (!pruned || !live || !renamed)
+        return NULL;
+    for (int id = 0; id < old->nodes.count; id++) {
+        renamed[id] = live[id] ? graph_copy_renamed(pruned, old->nodes.items[id], renamed) : NULL;
+        if (live[id] && !renamed[id])
+            return NULL;
+    }
+    graph_copy_outputs(pruned, old, renamed);
+    return pruned->outputs.count == old->outputs.count ? pruned : NULL;
+}
+
+typedef struct {
+    const node *op;
+    int next_input;
+} visit;
+
+/* Depth first, on a stack of its own because graphs are deep. */
+static bool place(graph *into, const node *root, node **renamed, visit *stack)
+{
+    int depth = 0;
+    if (!renamed[root->id])
+        stack[depth++] = (visit){root, 0};
+    while (depth) {
+        visit *top = &stack[depth - 1];
+        if (top->next_input < top->op->in_count) {
+            const node *input = top->op->in[top->next_input++];
+            if (!renamed[input->id])
+                stack[depth++] = (visit){input, 0};
+            continue;
+        }
+        renamed[top->op->id] = graph_copy_renamed(into, top->op, renamed);
+        if (!renamed[top->op->id])
+            return false;
+        depth--;
+    }
+    return true;
+}
+
+graph *graph_reorder(const graph *old, node *const *first, int count)
+{
+    graph *sorted = graph_like(old);
+    node **renamed = NEW_ARRAY(old->memory, node *, old->nodes.count);
+    visit *stack = NEW_ARRAY(old->memory, visit, old->nodes.count);
+    if (!sorted || !renamed || !stack)
+        return NULL;
+    for (int i = 0; i < count + old->outputs.count; i++)
+        if (!place(sorted, i < count ? first[i] : old->outputs.items[i - count].value, renamed,
+                   stack))
+            return NULL;
+    graph_copy_outputs(sorted, old, renamed);
+    return sorted->outputs.count == old->outputs.count ? sorted : NULL;
+}
+
+bool node_is_tuple(const node *op)
+{
+    return op->op == OP_ATTENTION || op->op == OP_ATTENTION_BACKWARD || op->op == OP_KERNEL;
+}
+
+int node_result_count(const node *op)
+{
+    switch (op->op) {
+    case OP_ATTENTION:
+        return 2;
+    case OP_ATTENTION_BACKWARD:
+        return 3 + op->is.attention->learned_count;
+    case OP_KERNEL:
+        return op->is.kernel->result_count;
+    default:
+        return 1;
+    }
+}
+
+tensor_type node_result_type(const node *op, int number)
+{
+    tensor_type type = {op->dtype, op->shape};
+    if (op->op == OP_KERNEL)
+        return op->is.kernel->results[number];
+    if (op->op == OP_ATTENTION && number == 1) {
+        type.dtype = dtype_computed(op->dtype);
+        type.shape.sizes[3] = size_of(1);
+    } else if (op->op == OP_ATTENTION_BACKWARD && number < 3) {
+        type.shape = op->in[number]->shape;
+    } else if (op->op == OP_ATTENTION_BACKWARD) {
+        type.dtype = dtype_computed(op->dtype);
+        type.shape =
+            op->in[ATTENTION_BACKWARD_CAPTURES + op->is.attention->learned[number - 3]]->shape;
+    }
+    return type;
+}

@@ -1,0 +1,447 @@
+/* The shape rules that ops.def names. A rule checks a node and sets the dtype and shape that follow
+ * from its inputs; the builder runs it on each new node, and the verifier runs it again. */
+#include "core/build.h"
+#include "core/evaluate.h"
+
+#include <inttypes.h>
+
+/* Far beyond any device, and small enough that byte counts and their sums fit in 64 bits. */
+#define MOST_ELEMENTS ((int64_t)1 << 52)
+
+static const char *shape_text(const node *op, const shape *of)
+{
+    text out = {.memory = op->graph->memory};
+    shape_dump(of, &out);
+    return text_string(&out);
+}
+
+static bool check_axis(const node *op, int axis, int rank)
+{
+    return (axis >= 0 && axis < rank) || op_fail(op, "axis %d is out of range", axis);
+}
+
+static bool check_dtypes(const node *op, int first, int end)
+{
+    for (int i = first + 1; i < end; i++)
+        if (op->in[i]->dtype != op->in[first]->dtype)
+            return op_fail(op, "the dtypes differ");
+    return true;
+}
+
+static bool check_index(const node *op, const node *index)
+{
+    return index->dtype == REEL_I64 || op_fail(op, "the index must be i64");
+}
+
+static bool equal_but_for(const shape *a, const shape *b, int axis)
+{
+    shape patched = *b;
+    patched.sizes[axis] = a->sizes[axis];
+    return shape_equal(a, &patched);
+}
+
+static bool rule_given(node *op)
+{
+    if (op->op == OP_RANDOM)
+        return (op->in[0]->dtype == REEL_I64 && op->in[0]->shape.rank == 0) ||
+               op_fail(op, "the key must be an i64 scalar");
+    if (op->op == OP_RESULT)
+        return (op->is.number >= 0 && op->is.number < node_result_count(op->in[0])) ||
+               op_fail(op, "there is no result %d", op->is.number);
+    return op->op != OP_IOTA || check_axis(op, op->is.axis, op->shape.rank);
+}
+
+static bool rule_tuple(node *op)
+{
+    tensor_type first = op->op == OP_KERNEL ? op->is.kernel->results[0]
+                                            : (tensor_type){op->in[0]->dtype, op->in[0]->shape};
+    op->dtype = first.dtype;
+    op->shape = first.shape;
+    return true;
+}
+
+static bool rule_same(node *op)
+{
+    op->dtype = op->in[0]->dtype;
+    op->shape = op->in[0]->shape;
+    return true;
+}
+
+static bool check_element_kind(const node *op, reel_dtype dtype)
+{
+    const op_info *info = &op_table[op->op];
+    return (dtype_is_real(dtype) ? info->real_code : info->integer_code) ||
+           op_fail(op, "it takes only %s", info->real_code ? "reals" : "integers and bools");
+}
+
+static bool broadcast_inputs(node *op)
+{
+    op->shape = op->in[0]->shape;
+    for (int i = 1; i < op->in_count; i++)
+        if (!shape_broadcast(&op->shape, &op->in[i]->shape, &op->shape))
+            return op_fail(op, "the shapes do not broadcast");
+    return true;
+}
+
+static bool rule_broadcast(node *op)
+{
+    op->dtype = op->in[0]->dtype;
+    return check_dtypes(op, 0, op->in_count) && check_element_kind(op, op->dtype) &&
+           broadcast_inputs(op);
+}
+
+static bool rule_compare(node *op)
+{
+    op->dtype = REEL_BOOL;
+    return check_dtypes(op, 0, 2) && broadcast_inputs(op);
+}
+
+static bool rule_where(node *op)
+{
+    op->dtype = op->in[1]->dtype;
+    if (op->in[0]->dtype != REEL_BOOL)
+        return op_fail(op, "the condition must be bool");
+    return check_dtypes(op, 1, 3) && broadcast_inputs(op);
+}
+
+static bool rule_cast(node *op)
+{
+    op->shape = op->in[0]->shape;
+    return true;
+}
+
+static bool rule_check(node *op)
+{
+    return check_index(op, op->in[0]) && rule_same(op);
+}
+
+static bool rule_reduce(node *op)
+{
+    rule_same(op);
+    if (op->is.axes >> op->shape.rank)
+        return op_fail(op, "an axis is out of range");
+    for (int axis = 0; axis < op->shape.rank; axis++)
+        if (op->is.axes >> axis & 1)
+            op->shape.sizes[axis] = size_of(1);
+    return true;
+}
+
+static bool rule_reshape(node *op)
+{
+    op->dtype = op->in[0]->dtype;
+    return size_equal(shape_elements(&op->shape), shape_elements(&op->in[0]->shape)) ||
+           op_fail(op, "%s has another number of elements", shape_text(op, &op->shape));
+}
+
+static bool rule_permute(node *op)
+{
+    rule_same(op);
+    unsigned seen = 0;
+    for (int axis = 0; axis < op->shape.rank; axis++) {
+        int from = (int)op->is.order[axis];
+        if (!check_axis(op, from, op->shape.rank))
+            return false;
+        if (seen >> from & 1)
+            return op_fail(op, "axis %d is named twice", from);
+        seen |= 1U << from;
+        op->shape.sizes[axis] = op->in[0]->shape.sizes[from];
+    }
+    return true;
+}
+
+static bool rule_expand(node *op)
+{
+    shape both;
+    op->dtype = op->in[0]->dtype;
+    return (shape_broadcast(&op->in[0]->shape, &op->shape, &both) &&
+            shape_equal(&both, &op->shape)) ||
+           op_fail(op, "it does not broadcast to %s", shape_text(op, &op->shape));
+}
+
+/* With run-time sizes it refuses only what is outside for every value of the dims. */
+static bool check_window(const node *op, const shape *part, const shape *whole)
+{
+    int axis = op->is.window.axis;
+    if (!check_axis(op, axis, op->in[0]->shape.rank))
+        return false;
+    if (!equal_but_for(part, whole, axis))
+        return op_fail(op, "the other axes must stay as they are");
+    if (size_least(part->sizes[axis]) <= 0)
+        return true;
+    size steps = size_sub(part->sizes[axis], size_of(1));
+    size ends[] = {op->is.window.start,
+                   size_add(op->is.window.start, size_mul(steps, size_of(op->is.window.stride)))};
+    for (int i = 0; i < 2; i++)
+        if (size_most(ends[i]) < 0 || size_at_most(whole->sizes[axis], ends[i]))
+            return op_fail(op, "the window does not lie within axis %d", axis);
+    return true;
+}
+
+static bool rule_slice(node *op)
+{
+    op->dtype = op->in[0]->dtype;
+    if (op->is.window.stride == 0)
+        return op_fail(op, "the stride must not be 0");
+    return check_window(op, &op->shape, &op->in[0]->shape);
+}
+
+static bool rule_pad(node *op)
+{
+    op->dtype = op->in[0]->dtype;
+    if (op->is.window.stride < 1)
+        return op_fail(op, "the stride must be positive");
+    return check_window(op, &op->in[0]->shape, &op->shape);
+}
+
+static bool rule_cat(node *op)
+{
+    int axis = op->is.axis;
+    rule_same(op);
+    if (!check_axis(op, axis, op->shape.rank) || !check_dtypes(op, 0, op->in_count))
+        return false;
+    for (int i = 1; i < op->in_count; i++) {
+        if (!equal_but_for(&op->shape, &op->in[i]->shape, axis))
+            return op_fail(op, "the shapes may differ only on axis %d", axis);
+        op->shape.sizes[axis] = size_add(op->shape.sizes[axis], op->in[i]->shape.sizes[axis]);
+    }
+    return true;
+}
+
+static bool check_indexing(const node *op)
+{
+    const shape *base = &op->in[0]->shape;
+    const shape *index = &op->in[1]->shape;
+    int axis = op->is.axis;
+    if (!check_axis(op, axis, base->rank) || !check_index(op, op->in[1]))
+        return false;
+    if (!equal_but_for(base, index, axis))
+        return op_fail(op, "the index may differ from the base only on axis %d", axis);
+    return !size_is(base->sizes[axis], 0) || size_least(shape_elements(index)) <= 0 ||
+           op_fail(op, "axis %d is empty, so every index is out of range", axis);
+}
+
+static bool rule_gather(node *op)
+{
+    op->dtype = op->in[0]->dtype;
+    op->shape = op->in[1]->shape;
+    return check_indexing(op);
+}
+
+static bool rule_scatter(node *op)
+{
+    if (op->in[2]->dtype != op->in[0]->dtype || !shape_equal(&op->in[1]->shape, &op->in[2]->shape))
+        return op_fail(op, "the source must have the base's dtype and the index's shape");
+    return check_indexing(op) && rule_same(op);
+}
+
+static bool rule_scan(node *op)
+{
+    return check_axis(op, op->is.axis, op->in[0]->shape.rank) && rule_same(op);
+}
+
+static bool rule_argsort(node *op)
+{
+    bool valid = rule_scan(op);
+    op->dtype = REEL_I64;
+    return valid;
+}
+
+/* A product of 16-bit operands keeps an f32 that its description asks for. */
+static bool infer_product_dtype(node *op)
+{
+    if (op->dtype != dtype_computed(op->in[0]->dtype))
+        op->dtype = op->in[0]->dtype;
+    return check_dtypes(op, 0, 2);
+}
+
+static bool rule_matmul(node *op)
+{
+    const shape *a = &op->in[0]->shape;
+    const shape *b = &op->in[1]->shape;
+    int rank = a->rank;
+    if (rank < 2 || b->rank != rank)
+        return op_fail(op, "the operands need one rank, of 2 or more");
+    if (!size_equal(a->sizes[rank - 1], b->sizes[rank - 2]))
+        return op_fail(op, "inner sizes differ");
+    op->shape = *a;
+    op->shape.sizes[rank - 1] = b->sizes[rank - 1];
+    if (!equal_but_for(&op->shape, b, rank - 2))
+        return op_fail(op, "leading sizes differ");
+    if (!infer_product_dtype(op))
+        return false;
+    return op->in_count == 2 ||
+           (op->in[2]->dtype == op->dtype && shape_equal(&op->in[2]->shape, &op->shape)) ||
+           op_fail(op, "the addend must have the result's dtype and shape");
+}
+
+static bool rule_attention(node *op)
+{
+    const shape *q = &op->in[0]->shape;
+    const shape *k = &op->in[1]->shape;
+    const shape *v = &op->in[2]->shape;
+    if (q->rank != 4 || k->rank != 4 || v->rank != 4)
+        return op_fail(op, "q, k and v must be [batch, heads, length, head size]");
+    if (!dtype_is_real(op->in[0]->dtype))
+        return op_fail(op, "it takes only reals");
+    if (!size_equal(q->sizes[0], k->sizes[0]) || !size_equal(q->sizes[3], k->sizes[3]))
+        return op_fail(op, "q and k differ in batch or head size");
+    if (!equal_but_for(k, v, 3))
+        return op_fail(op, "k and v differ in batch, heads or length");
+    if (!size_divides(k->sizes[1], q->sizes[1], NULL))
+        return op_fail(op, "the heads of k and v must divide those of q");
+    rule_same(op);
+    op->shape.sizes[3] = v->sizes[3];
+    return check_dtypes(op, 0, 3);
+}
+
+static bool infer_image_size(node *op, int i)
+{
+    const convolution_attributes *is = op->is.convolution;
+    if (is->stride[i] < 1 || is->dilation[i] < 1 || is->padding[i] < 0)
+        return op_fail(op, "stride and dilation must be positive, and padding not negative");
+    size taps = op->in[1]->shape.sizes[2 + i];
+    size span =
+        size_add(size_mul(size_sub(taps, size_of(1)), size_of(is->dilation[i])), size_of(1));
+    size padded = size_add(op->shape.sizes[2 + i], size_mul(size_of(2), size_of(is->padding[i])));
+    size room = size_sub(padded, span);
+    if (size_most(room) < 0 || size_most(taps) < 1)
+        return op_fail(op, "the kernel is empty, or larger than the padded image");
+    size steps = size_floor_div(room, size_of(is->stride[i]));
+    op->shape.sizes[2 + i] = size_max(size_add(steps, size_of(1)), size_of(0));
+    return true;
+}
+
+static bool rule_convolution(node *op)
+{
+    const shape *weight = &op->in[1]->shape;
+    size groups = size_of(op->is.convolution->groups);
+    op->shape = op->in[0]->shape;
+    if (op->shape.rank != 4 || weight->rank != 4 || !dtype_is_real(op->in[0]->dtype))
+        return op_fail(op, "the image and the weight must be real, and have 4 axes");
+    if (groups.constant < 1 || !size_divides(groups, weight->sizes[0], NULL) ||
+        !size_equal(op->shape.sizes[1], size_mul(weight->sizes[1], groups)))
+        return op_fail(op, "the channels do not fit the weight with %" PRId64 " groups",
+                       groups.constant);
+    op->shape.sizes[1] = weight->sizes[0];
+    return infer_image_size(op, 0) && infer_image_size(op, 1) && infer_product_dtype(op);
+}
+
+static bool rule_grad(node *op)
+{
+    shape both;
+    op->dtype = op->in[2]->dtype;
+    op->shape = op->in[2]->shape;
+    if (!dtype_is_real(op->in[0]->dtype) || !dtype_is_real(op->dtype))
+        return op_fail(op, "only reals have gradients");
+    return (shape_broadcast(&op->in[0]->shape, &op->in[1]->shape, &both) &&
+            shape_equal(&both, &op->in[0]->shape)) ||
+           op_fail(op, "the upstream gradient must have the shape of the value");
+}
+
+static bool rule_cast_like(node *op)
+{
+    op->dtype = op->in[1]->dtype;
+    return rule_cast(op);
+}
+
+static bool (*const rules[OP_COUNT])(node *) = {
+#define OP(id, name, class, inputs, rule, ...) [OP_##id] = rule_##rule,
+#include "core/ops.def"
+#undef OP
+};
+
+static bool check_arity(const node *op)
+{
+    int count = op->in_count;
+    switch (op->op) {
+    case OP_CAT:
+        return count >= 1;
+    case OP_MATMUL:
+        return count == 2 || count == 3;
+    case OP_KERNEL:
+        return op->is.kernel->result_count >= 1;
+    case OP_ATTENTION:
+        return count >= ATTENTION_CAPTURES;
+    case OP_ATTENTION_BACKWARD:
+        return count >= ATTENTION_BACKWARD_CAPTURES;
+    case OP_CUSTOM_GRAD:
+        return count >= 2 && count % 2 == 0;
+    default:
+        return count == op_table[op->op].inputs;
+    }
+}
+
+static bool check_type(const node *op)
+{
+    if (!dtype_is_valid(op->dtype))
+        return op_fail(op, "%d is not a dtype", (int)op->dtype);
+    if (op->shape.rank < 0 || op->shape.rank > REEL_MAX_RANK)
+        return op_fail(op, "the rank must be from 0 to %d", REEL_MAX_RANK);
+    /* Empty axes count as 1, because the other axes still make strides. */
+    size most = size_of(1);
+    for (int axis = 0; axis < op->shape.rank; axis++) {
+        int64_t length = size_most(op->shape.sizes[axis]);
+        if (length < 0)
+            return op_fail(op, "%s has a negative size", shape_text(op, &op->shape));
+        most = size_mul(most, size_of(length ? length : 1));
+    }
+    return most.constant <= MOST_ELEMENTS ||
+           op_fail(op, "%s has more than 2^52 elements", shape_text(op, &op->shape));
+}
+
+static bool infer(node *op)
+{
+    if (!check_arity(op))
+        return op_fail(op, "wrong number of operands or results");
+    for (int i = 0; i < op->in_count; i++)
+        if (op->in[i]->graph != op->graph)
+            return op_fail(op, "the operands come from different tapes");
+    return check_type(op) && rules[op->op](op) && check_type(op);
+}
+
+node *node_make(graph *into, node description)
+{
+    for (int i = 0; i < description.in_count; i++)
+        if (!description.in[i])
+            return NULL;
+    if (!into)
+        return NULL;
+    description.graph = into;
+    description.scope = into->scope;
+    return infer(&description) ? graph_add(into, &description) : NULL;
+}
+
+static bool verify_node(const graph *of, const node *op, int id)
+{
+    if (op->id != id || op->graph != of)
+        return op_fail(op, "node %d is out of place", id);
+    for (int i = 0; i < op->in_count; i++) {
+        if (op->in[i]->id >= id || op->in[i]->phase > op->phase)
+            return op_fail(op, "input %d of node %d comes after it", i, id);
+        if (node_is_tuple(op->in[i]) && op->op != OP_RESULT)
+            return op_fail(op, "node %d reads several results as one", id);
+    }
+    node again = *op;
+    if (!infer(&again))
+        return false;
+    return (again.dtype == op->dtype && shape_equal(&again.shape, &op->shape)) ||
+           op_fail(op, "node %d has the wrong dtype or shape", id);
+}
+
+bool graph_verify(const graph *of)
+{
+    for (int id = 0; id < of->nodes.count; id++)
+        if (!verify_node(of, of->nodes.items[id], id))
+            return false;
+    FOR_EACH (output, of->outputs) {
+        const node *value = output->value;
+        const variable *written = output->variable;
+        if (value->graph != of)
+            return op_fail(value, "an output belongs to another graph");
+        if (written &&
+            (written->dtype != value->dtype ||
+             !shape_equal((shape[]){shape_of_constants(&written->shape)}, &value->shape)))
+            return op_fail(value, "it does not fit the variable \"%s\"", written->name);
+    }
+    return true;
+}

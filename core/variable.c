@@ -1,0 +1,56 @@
+/* The table of variables by name. */
+#include "core/variable.h"
+
+#include "core/dtype.h"
+#include "core/size.h"
+
+#include <string.h>
+
+void variable_table_init(variable_table *table, error_slot *error)
+{
+    *table = (variable_table){.memory = {.error = error}, .by_name = {.memory = &table->memory}};
+}
+
+variable *variable_find(const variable_table *table, const char *name)
+{
+    return map_find(&table->by_name, name, strlen(name));
+}
+
+static const char *type_of(const variable *of, arena *memory)
+{
+    text out = {.memory = memory};
+    shape sizes = shape_of_constants(&of->shape);
+    text_printf(&out, "%s", dtype_name(of->dtype));
+    shape_dump(&sizes, &out);
+    return text_string(&out);
+}
+
+static bool same_type(const variable *a, const variable *b)
+{
+    return a->dtype == b->dtype && a->shape.rank == b->shape.rank &&
+           memcmp(a->shape.sizes, b->shape.sizes, (size_t)a->shape.rank * sizeof(int64_t)) == 0;
+}
+
+variable *variable_declare(variable_table *table, const variable *wanted)
+{
+    arena *memory = &table->memory;
+    variable *found = variable_find(table, wanted->name);
+    if (found && !same_type(found, wanted)) {
+        error_set(memory->error, REEL_INVALID, "variable \"%s\" is %s, but is asked for as %s",
+                  wanted->name, type_of(found, memory), type_of(wanted, memory));
+        return NULL;
+    }
+    if (found)
+        return found;
+    variable *added = arena_copy(memory, wanted, sizeof *wanted);
+    const char *name = arena_string(memory, wanted->name);
+    /* The list gets its room first, so that a failure leaves it in step with the map. */
+    if (!added || !name ||
+        !list_reserve(memory, (void *)&table->all.items, table->all.count, &table->all.capacity,
+                      sizeof(variable *)) ||
+        !map_set(&table->by_name, name, strlen(name), added))
+        return NULL;
+    added->name = name;
+    table->all.items[table->all.count++] = added;
+    return added;
+}
