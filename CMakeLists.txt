@@ -19,7 +19,7 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 # Contraction would let one value round in two ways, and the interpreter is everyone's oracle.
-add_compile_options(-Wall -Wextra -ffp-contract=off $<$<BOOL:${REEL_WERROR}>:-Werror>)
+add_compile_options(-Wall -Wextra -ffp-contract=off -fno-math-errno $<$<BOOL:${REEL_WERROR}>:-Werror>)
 add_compile_definitions(_GNU_SOURCE)
 if(REEL_SANITIZE)
     add_compile_options(-fsanitize=${REEL_SANITIZE} -fno-sanitize-recover=all
@@ -39,6 +39,7 @@ function(reel_add_folder folder)
 endfunction()
 
 if(REEL_BUILD_APPS)
+    reel_add_folder(apps/common)
     reel_add_folder(apps/nanogpt)
     reel_add_folder(apps/reel)
 endif()

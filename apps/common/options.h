@@ -1,0 +1,18 @@
+/* Reading the option values that both programs take. Each parser is false for a wrong text. */
+#ifndef REEL_APPS_COMMON_OPTIONS_H
+#define REEL_APPS_COMMON_OPTIONS_H
+
+#include <reel/reel.h>
+
+#define MODE_NAMES "eager, no-graph, default (or reduce-overhead) or max-autotune"
+bool parse_mode(const char *text, reel_mode *mode);
+const char *mode_name(reel_mode mode);
+
+#define PRECISION_NAMES "f32, bf16 or f16 (or float32, bfloat16 or float16)"
+bool parse_precision(const char *text, reel_dtype *precision);
+const char *precision_name(reel_dtype precision);
+
+/* "1048576", "512MiB", "2.5GiB", "3GB": a number, with an optional binary or decimal unit. */
+bool parse_bytes(const char *text, size_t *bytes);
+
+#endif
