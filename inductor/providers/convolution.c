@@ -1,0 +1,221 @@
+/* The three convolutions: calls to cuDNN, or else matmuls.
+ *
+ * As matmuls, with channels last and a batch for each group, an image becomes its patches
+ * [group, image x output pixel, tap x channel], and the weight [group, filter, tap x channel]. */
+#include "inductor/providers/convolution.h"
+
+#include "core/build.h"
+#include "inductor/providers/instance.h"
+
+#include <string.h>
+
+enum { IMAGES, CHANNELS, HEIGHT, WIDTH };
+
+typedef struct {
+    const convolution_attributes *is;
+    shape image, weight, output;
+    size groups, padded[2];
+} geometry;
+
+static node *reshape(node *x, int rank, const size *sizes)
+{
+    shape to = {.rank = rank};
+    memcpy(to.sizes, sizes, (size_t)rank * sizeof *sizes);
+    return node_reshape(x, &to);
+}
+
+static size in_group(const geometry *g, size count)
+{
+    return size_floor_div(count, g->groups);
+}
+
+/* [image, channel, height, width] as [group, image, height, width, channel], and back. */
+static node *split_groups(const geometry *g, node *x)
+{
+    const size *n = x->shape.sizes;
+    x = reshape(x, 5,
+                (size[]){n[IMAGES], g->groups, in_group(g, n[CHANNELS]), n[HEIGHT], n[WIDTH]});
+    return node_permute(x, (const int8_t[REEL_MAX_RANK]){1, 0, 3, 4, 2});
+}
+
+static node *join_groups(const geometry *g, node *x, const shape *to)
+{
+    const size *n = to->sizes;
+    x = reshape(x, 5,
+                (size[]){g->groups, n[IMAGES], n[HEIGHT], n[WIDTH], in_group(g, n[CHANNELS])});
+    return node_reshape(node_permute(x, (const int8_t[REEL_MAX_RANK]){1, 0, 4, 2, 3}), to);
+}
+
+static size output_pixels(const geometry *g)
+{
+    return size_mul(g->output.sizes[IMAGES], shape_product(&g->output, HEIGHT, WIDTH + 1));
+}
+
+static size patch_length(const geometry *g)
+{
+    return shape_product(&g->weight, CHANNELS, WIDTH + 1);
+}
+
+/* [group, image, padded pixel, channel] */
+static shape flat_images(const geometry *g)
+{
+    return (shape){4,
+                   {g->groups, g->image.sizes[IMAGES], size_mul(g->padded[0], g->padded[1]),
+                    g->weight.sizes[CHANNELS]}};
+}
+
+/* For each output pixel and tap, the padded pixel that it reads: an index into flat_images. */
+static node *tap_places(const geometry *g, graph *into)
+{
+    const size *out = g->output.sizes, *taps = g->weight.sizes;
+    shape grid = {4, {out[HEIGHT], out[WIDTH], taps[HEIGHT], taps[WIDTH]}}, all = flat_images(g);
+    node *along[2];
+    for (int i = 0; i < 2; i++) {
+        node *stride = node_integer(into, g->is->stride[i]);
+        node *dilation = node_integer(into, g->is->dilation[i]);
+        node *corner = node_binary(OP_MUL, node_iota(into, &grid, i), stride);
+        along[i] = node_binary(OP_ADD, corner,
+                               node_binary(OP_MUL, node_iota(into, &grid, 2 + i), dilation));
+    }
+    node *row = node_binary(OP_MUL, along[0], node_size(into, g->padded[1]));
+    all.sizes[2] = shape_elements(&grid);
+    node *places =
+        reshape(node_binary(OP_ADD, row, along[1]), 2, (size[]){all.sizes[2], size_of(1)});
+    return node_expand(places, &all);
+}
+
+static node *patches_of(const geometry *g, node *image)
+{
+    node *x = split_groups(g, image);
+    for (int i = 0; i < 2; i++)
+        if (g->is->padding[i])
+            x = node_pad(x, 2 + i, size_of(g->is->padding[i]), g->padded[i], 1, (scalar){0});
+    shape flat = flat_images(g);
+    x = node_reshape(x, &flat);
+    x = node_gather(x, 2, tap_places(g, image->graph));
+    return reshape(x, 3, (size[]){g->groups, output_pixels(g), patch_length(g)});
+}
+
+static node *image_of_patches(const geometry *g, node *patches)
+{
+    node *places = tap_places(g, patches->graph);
+    shape flat = flat_images(g);
+    node *zeros = node_full(patches->graph, patches->dtype, &flat, 0);
+    node *x = node_scatter(OP_SCATTER_ADD, zeros, 2, places, node_reshape(patches, &places->shape));
+    x = reshape(x, 5,
+                (size[]){g->groups, flat.sizes[1], g->padded[0], g->padded[1], flat.sizes[3]});
+    for (int i = 0; i < 2; i++)
+        x = node_slice(x, 2 + i, size_of(g->is->padding[i]), g->image.sizes[HEIGHT + i], 1);
+    return join_groups(g, x, &g->image);
+}
+
+static node *filters_of(const geometry *g, node *weight)
+{
+    node *x = node_permute(weight, (const int8_t[REEL_MAX_RANK]){0, 2, 3, 1});
+    return reshape(x, 3, (size[]){g->groups, in_group(g, g->weight.sizes[0]), patch_length(g)});
+}
+
+static node *weight_of_filters(const geometry *g, node *filters)
+{
+    const size *n = g->weight.sizes;
+    node *x = reshape(filters, 4, (size[]){n[0], n[HEIGHT], n[WIDTH], n[CHANNELS]});
+    return node_permute(x, (const int8_t[REEL_MAX_RANK]){0, 3, 1, 2});
+}
+
+/* [group, image x output pixel, filter] */
+static node *rows_of_output(const geometry *g, node *output)
+{
+    return reshape(split_groups(g, output), 3,
+                   (size[]){g->groups, output_pixels(g), in_group(g, g->output.sizes[CHANNELS])});
+}
+
+static node *product(node *a, node *b, reel_dtype dtype)
+{
+    node *operands[] = {a, b};
+    return node_make(a->graph,
+                     (node){.op = OP_MATMUL, .dtype = dtype, .in = operands, .in_count = 2});
+}
+
+static node *as_matmul(const node *op, node *const *in)
+{
+    geometry g = {.is = op->is.convolution, .groups = size_of(op->is.convolution->groups)};
+    bool forward = op->op == OP_CONVOLUTION, to_input = op->op == OP_CONVOLUTION_TO_INPUT;
+    g.image = forward ? in[0]->shape : to_input ? op->shape : in[1]->shape;
+    g.weight = forward || to_input ? in[1]->shape : op->shape;
+    g.output = forward ? op->shape : in[0]->shape;
+    for (int i = 0; i < 2; i++)
+        g.padded[i] = size_add(g.image.sizes[HEIGHT + i], size_of(2 * g.is->padding[i]));
+
+    node *left = forward ? patches_of(&g, in[0]) : rows_of_output(&g, in[0]);
+    if (forward) {
+        node *filters = node_transpose(filters_of(&g, in[1]), 1, 2);
+        return join_groups(&g, product(left, filters, op->dtype), &g.output);
+    }
+    if (to_input) {
+        node *patches = product(left, filters_of(&g, in[1]), dtype_computed(op->dtype));
+        return node_convert(image_of_patches(&g, patches), op->dtype);
+    }
+    node *patches = patches_of(&g, in[1]);
+    return weight_of_filters(&g, product(node_transpose(left, 1, 2), patches, op->dtype));
+}
+
+static bool is_convolution(const node *of)
+{
+    return of->op == OP_CONVOLUTION || of->op == OP_CONVOLUTION_TO_INPUT ||
+           of->op == OP_CONVOLUTION_TO_WEIGHT;
+}
+
+static bool needs_expanding(const node *of, const target *on)
+{
+    return is_convolution(of) && !(on->cuda && on->has_cudnn);
+}
+
+const graph *expand_convolutions(const graph *old, const target *on)
+{
+    bool any = false;
+    FOR_EACH (each, old->nodes)
+        any |= needs_expanding(*each, on);
+    if (!any)
+        return old;
+    graph *into = graph_like(old);
+    node **renamed = NEW_ARRAY(old->memory, node *, old->nodes.count);
+    FOR_EACH (each, old->nodes) {
+        const node *op = *each;
+        into->scope = op->scope;
+        into->phase = op->phase;
+        into->recomputed = op->recomputed;
+        renamed[op->id] = needs_expanding(op, on)
+                              ? as_matmul(op, graph_renamed_inputs(into, op, renamed))
+                              : graph_copy_renamed(into, op, renamed);
+    }
+    graph_copy_outputs(into, old, renamed);
+    return into;
+}
+
+static bool is_channels_last(const inductor_options *options, const node *op, int number,
+                             const view *layout)
+{
+    (void)options, (void)op, (void)number;
+    static const int order[] = {IMAGES, HEIGHT, WIDTH, CHANNELS};
+    view stored = *layout;
+    for (int i = 0; i < COUNT_OF(order); i++) {
+        stored.shape.sizes[i] = layout->shape.sizes[order[i]];
+        stored.strides[i] = layout->strides[order[i]];
+    }
+    return view_is_dense(&stored);
+}
+
+static void lower_convolution(site *at)
+{
+    const node *op = at->op;
+    const view operands[] = {at->inputs[0], at->inputs[1], at->results[0]};
+    const shape *output = op->op == OP_CONVOLUTION ? &op->shape : &op->in[0]->shape;
+    const shape *weight = op->op == OP_CONVOLUTION_TO_WEIGHT ? &op->shape : &op->in[1]->shape;
+    launch *call = site_call(at, operands, COUNT_OF(operands), 1);
+    call->flops = 2 * (double)size_most(shape_elements(output)) *
+                  (double)size_most(shape_product(weight, CHANNELS, WIDTH + 1));
+    for (int i = 0; i < COUNT_OF(operands); i++)
+        call->bytes += view_bytes(&operands[i]);
+}
+
+const provider provider_convolution = {is_channels_last, is_channels_last, NULL, lower_convolution};

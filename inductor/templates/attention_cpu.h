@@ -1,0 +1,180 @@
+/* What the CPU's attention kernels share.
+ *
+ * A tile of scores is held as [key][query], with the queries along the vectors. So a softmax needs
+ * no sums across lanes, and each product multiplies vectors of one operand by single elements of
+ * the other. Operands are copied into padded tiles first, whatever their strides and dtype. */
+
+typedef real lanes __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(real)), may_alias));
+enum {
+    LANES = VECTOR_BYTES / sizeof(real),
+    ROWS =
+        VECTOR_BYTES == 64 ? 8 : 4, /* of a product, that fit the registers at two vectors each */
+};
+
+#define MINUS_INFINITY ((real)-F32_INFINITY)
+#define KEPT_SCALE ((real)(DROPOUT < 1 ? 1 / (1 - DROPOUT) : 0))
+#define AT(name, batch, head, row)                                                                 \
+    (a->name + (batch)*name##_STRIDE_0 + (head)*name##_STRIDE_1 + (row)*name##_STRIDE_2)
+#define EACH_QUERY(q) _Pragma("omp simd") for (int q = 0; q < QUERY_TILE; q++)
+
+/* Element [row][i] lies at row * row_step + i * depth_step. */
+typedef struct {
+    const real *first;
+    i64 row_step, depth_step;
+} matrix;
+
+INLINE void multiply_patch(real *c, matrix a, const real *b, int depth, i64 width, int adds,
+                           const int vectors)
+{
+#pragma STDC FP_CONTRACT ON
+    lanes sums[ROWS][2];
+#pragma GCC unroll 8
+    for (int row = 0; row < ROWS; row++)
+        for (int n = 0; n < vectors; n++)
+            sums[row][n] = adds ? ((lanes *)(c + row * width))[n] : (lanes){0};
+    for (int i = 0; i < depth; i++, a.first += a.depth_step, b += width)
+#pragma GCC unroll 8
+        for (int row = 0; row < ROWS; row++)
+            for (int n = 0; n < vectors; n++)
+                sums[row][n] += a.first[row * a.row_step] * ((const lanes *)b)[n];
+#pragma GCC unroll 8
+    for (int row = 0; row < ROWS; row++)
+        for (int n = 0; n < vectors; n++)
+            ((lanes *)(c + row * width))[n] = sums[row][n];
+}
+
+/* c = a b, plus c if it `adds`, for `rows` rounded up to ROWS. The rows of b and c are `width`
+ * long. Only here may a product and its sum round once. */
+#ifndef __clang__
+__attribute__((optimize("fp-contract=fast")))
+#endif
+static __attribute__((noinline)) void
+multiply(real *c, matrix a, const real *b, int rows, int depth, int width, int adds)
+{
+    for (int row = 0; row < rows; row += ROWS, c += ROWS * width, a.first += ROWS * a.row_step) {
+        int column = 0;
+        for (; column + 2 * LANES <= width; column += 2 * LANES)
+            multiply_patch(c + column, a, b + column, depth, width, adds, 2);
+        if (column < width)
+            multiply_patch(c + column, a, b + column, depth, width, adds, 1);
+    }
+}
+
+/* Between some rows of an operand and a tile, in which [row][i] is at row * pitch + i * step. */
+#define LOAD(tile, pitch, step, name, head, first, rows, size)                                     \
+    for (i64 row = 0; row < (rows); row++)                                                         \
+    _Pragma("omp simd") for (i64 i = 0; i < (size); i++)(tile)[row * (pitch) + i * (step)] =       \
+        element_load(AT(name, t->batch, head, (first) + row)[i * name##_STRIDE_3])
+#define STORE(tile, pitch, step, name, head, first, rows, size)                                    \
+    for (i64 row = 0; row < (rows); row++)                                                         \
+    _Pragma("omp simd") for (i64 i = 0; i < (size); i++)                                           \
+        AT(name, t->batch, head, (first) + row)[i * name##_STRIDE_3] =                             \
+            element_store((tile)[row * (pitch) + i * (step)])
+#define CLEAR(array) __builtin_memset(array, 0, sizeof(array))
+
+typedef struct {
+    i64 batch, head, key_head, first_query, first_key;
+    int queries, keys; /* that the tile has */
+    int whole;         /* all of them are visible, and `visible` is not filled in */
+    real scores[KEY_TILE][QUERY_TILE] __attribute__((aligned(64)));
+    i32 visible[KEY_TILE][QUERY_TILE];
+    u64 seed;
+    u32 query_words[QUERY_TILE];
+} tile;
+
+/* Products read past the last key and feature, and nothing reads what they make of that. It is
+ * cleared all the same, since stray subnormals are slow. */
+typedef struct {
+    real keys[KEY_TILE][KEY_PITCH], values[KEY_TILE][VALUE_PITCH];
+} key_tiles;
+
+INLINE void begin_queries(const arguments *a, tile *t, i64 head, i64 first_query)
+{
+    t->head = head;
+    t->key_head = head / (HEADS / KEY_HEADS);
+    t->first_query = first_query;
+    t->queries = (int)minimum_integer(QUERIES - first_query, QUERY_TILE);
+#if DROPS
+    t->seed = random_seed((u64)*a->random_key, STREAM);
+    EACH_QUERY (q)
+        t->query_words[q] =
+            random_attention_word(t->seed, t->batch * HEADS + head, first_query + q, 0);
+#endif
+}
+
+INLINE i64 keys_in_reach(const arguments *a, const tile *t)
+{
+    return CAUSAL ? minimum_integer(KEYS, t->first_query + t->queries) : KEYS;
+}
+
+INLINE u32 key_word(const arguments *a, const tile *t, int k)
+{
+    return DROPS ? random_attention_word(t->seed, t->batch * HEADS + t->head, t->first_key + k, 1)
+                 : 0;
+}
+
+INLINE real dropped(const tile *t, int q, u32 word, real x)
+{
+    if (!DROPS)
+        return x;
+    int keeps =
+        random_attention_keeps(t->query_words[q], word, random_attention_threshold(DROPOUT));
+    return keeps ? x * KEPT_SCALE : 0;
+}
+
+/* Returns whether any query sees any key. Callbacks never meet a position outside the tensors. */
+static int find_visible(const arguments *a, tile *t)
+{
+    const i64 batch = t->batch, head = t->head, first_query = t->first_query;
+    const int queries = t->queries;
+    t->whole = !HAS_VISIBLE && queries == QUERY_TILE &&
+               (!CAUSAL || t->first_key + t->keys - 1 <= first_query);
+    int any = t->whole;
+    for (int k = 0; k < t->keys && !t->whole; k++) {
+        const i64 key = t->first_key + k;
+        const int from = CAUSAL ? (int)maximum_integer(key - first_query, 0) : 0;
+        i32 *visible = t->visible[k];
+        EACH_QUERY (q)
+            visible[q] = (q >= from) & (q < queries);
+#if HAS_VISIBLE
+        for (int q = from; q < queries; q++)
+            visible[q] = is_visible(a, 0, 0, batch, head, first_query + q, key, 0) != 0;
+#endif
+        for (int q = 0; q < QUERY_TILE; q++)
+            any |= visible[q];
+    }
+    return any;
+}
+
+/* Moves on to the keys from `first_key`, and leaves their raw scores in the tile. False if the
+ * tile can be skipped. */
+static int begin_keys(const arguments *a, tile *t, i64 first_key, key_tiles *packed,
+                      const real *queries_across)
+{
+    t->first_key = first_key;
+    t->keys = (int)minimum_integer(keys_in_reach(a, t) - first_key, KEY_TILE);
+    if (!find_visible(a, t))
+        return 0;
+    LOAD(packed->keys[0], KEY_PITCH, 1, k, t->key_head, first_key, t->keys, KEY_SIZE);
+    LOAD(packed->values[0], VALUE_PITCH, 1, v, t->key_head, first_key, t->keys, VALUE_SIZE);
+    multiply(t->scores[0], (matrix){packed->keys[0], KEY_PITCH, 1}, queries_across, t->keys,
+             KEY_SIZE, QUERY_TILE, 0);
+    return 1;
+}
+
+/* The scores of key k as the softmax takes them. `scores` may be the tile's own. */
+INLINE void finish_scores(const arguments *a, const tile *t, int k, real *scores)
+{
+    const int whole = t->whole;
+    EACH_QUERY (q) {
+        real scaled = t->scores[k][q] * SCALE;
+        scores[q] = whole | t->visible[k][q] ? scaled : MINUS_INFINITY;
+    }
+#if HAS_SCORE
+    const i64 batch = t->batch, head = t->head, first_query = t->first_query;
+    const i64 key = t->first_key + k;
+    for (int q = 0; q < QUERY_TILE; q++)
+        if (whole | t->visible[k][q])
+            scores[q] = modify_score(a, scores[q], 0, batch, head, first_query + q, key, 0);
+#endif
+}
