@@ -97,7 +97,7 @@ typedef struct {
 
 typedef enum {
     CAST_ASKED,     /* by the user, so it always rounds */
-    CAST_PROMOTION, /* by the builder, so autocast infers it again */
+    CAST_PROMOTION, /* by the builder */
     CAST_AUTOCAST,
 } cast_origin;
 

@@ -1,0 +1,209 @@
+/* The backward sweep: from a value to its targets, in the reverse of the order of recording. */
+#include "aot/backward.h"
+
+typedef struct {
+    bool target, varies; /* it is, or depends on, a target */
+    gradient_sum gradient;
+} sweep_entry;
+
+/* Only the nodes from the first target to the value can matter. */
+typedef struct {
+    graph *graph;
+    int first, last;
+    sweep_entry *entries;
+} sweep;
+
+static sweep_entry *entry_of(const sweep *state, const node *x)
+{
+    return x->id >= state->first && x->id <= state->last ? &state->entries[x->id - state->first]
+                                                         : NULL;
+}
+
+static bool is_wanted(const sweep *state, const node *op, int input)
+{
+    const sweep_entry *entry = entry_of(state, op->in[input]);
+    if (op->op == OP_DETACH || (op->op == OP_CUSTOM_GRAD && (input == 0 || input % 2)))
+        return false;
+    return entry && entry->varies;
+}
+
+static void mark_varying(const sweep *state)
+{
+    for (int id = state->first; id <= state->last; id++) {
+        const node *op = state->graph->nodes.items[id];
+        for (int i = 0; i < op->in_count && (dtype_is_real(op->dtype) || node_is_tuple(op)); i++)
+            entry_of(state, op)->varies |= is_wanted(state, op, i);
+    }
+}
+
+/* Undoes broadcasting. */
+static node *fit_shape(node *gradient, const shape *to)
+{
+    shape both = *to;
+    if (shape_equal(&gradient->shape, to))
+        return gradient;
+    if (!shape_broadcast(&gradient->shape, to, &both) || !shape_equal(&both, &gradient->shape))
+        gradient = node_expand(gradient, &both);
+    unsigned axes = 0;
+    for (int axis = 0, extra = both.rank - to->rank; axis < both.rank; axis++)
+        if (!size_is(both.sizes[axis], 1) && (axis < extra || size_is(to->sizes[axis - extra], 1)))
+            axes |= 1U << axis;
+    return node_reshape(node_reduce(OP_SUM, gradient, axes), to);
+}
+
+static bool is_autocast(const node *x)
+{
+    return x->op == OP_CAST && x->is.cast == CAST_AUTOCAST && x->in[0]->dtype == REEL_F32;
+}
+
+static bool is_weight(const node *x)
+{
+    while (node_class(x) == CLASS_VIEW)
+        x = x->in[0];
+    return x->op == OP_VARIABLE;
+}
+
+static bool is_transpose(const node *x)
+{
+    int last = x->shape.rank - 1;
+    bool swaps = x->op == OP_PERMUTE && last > 0 && x->is.order[last] == last - 1;
+    for (int axis = 0; swaps && axis < last - 1; axis++)
+        swaps = x->is.order[axis] == axis;
+    return swaps;
+}
+
+/* Carries a new product up through its operand's transpose and a weight's cast by changing the
+ * product itself, so that it comes out in the weight's own layout and dtype. Returns the node that
+ * it is then the gradient of. */
+static node *fit_product(const sweep *state, node *x, node **product)
+{
+    for (; !entry_of(state, x)->target; x = x->in[0]) {
+        node changed = **product;
+        node *swapped[2];
+        if (is_autocast(x) && changed.op != OP_CONVOLUTION_TO_INPUT && is_weight(x->in[0])) {
+            changed.dtype = REEL_F32;
+        } else if (is_transpose(x) && changed.op == OP_MATMUL) {
+            swapped[0] = node_permute(changed.in[1], x->is.order);
+            swapped[1] = node_permute(changed.in[0], x->is.order);
+            changed.in = swapped;
+        } else {
+            break;
+        }
+        *product = node_make(state->graph, changed);
+    }
+    return x;
+}
+
+static void contribute(const sweep *state, node *x, node *gradient)
+{
+    /* A bias that autocast narrowed gets its sum in f32, with no rounding on the way. */
+    if (is_autocast(x) && !entry_of(state, x)->target &&
+        !shape_equal(&gradient->shape, &x->shape)) {
+        x = x->in[0];
+        gradient = node_convert(gradient, REEL_F32);
+    }
+    gradient = node_convert(fit_shape(gradient, &x->shape), x->dtype);
+    gradient_sum_add(&entry_of(state, x)->gradient, gradient);
+}
+
+/* Copies the recorded derivative, with the real gradient in its placeholder's place. The parts that
+ * do not read the gradient are copied too, so that they are computed in backward. */
+static void custom_derivative(node *op, node *gradient, node **contributions)
+{
+    graph *into = op->graph;
+    const node *y = op->in[0];
+    int first = op->in[1]->id;
+    node **copies = NEW_ARRAY(into->memory, node *, op->id - first);
+    copies[0] = node_convert(gradient, op->in[1]->dtype);
+    for (int id = first + 1; id < op->id; id++) {
+        const node *old = into->nodes.items[id];
+        node description = *old;
+        description.in = NEW_ARRAY(into->memory, node *, old->in_count);
+        bool copied = id > y->id && (node_class(old) != CLASS_SOURCE || old->op == OP_ARGUMENT);
+        for (int i = 0; i < old->in_count; i++) {
+            node *input = old->in[i];
+            node *copy = input->id >= first ? copies[input->id - first] : NULL;
+            copied |= copy != NULL;
+            /* Reading y through `op` lets a second derivative use the custom rule as well. */
+            description.in[i] = copy ? copy : input == y ? op : input;
+        }
+        copies[id - first] = copied ? graph_add(into, &description) : NULL;
+    }
+    for (int i = 2; i < op->in_count; i += 2) {
+        node *dx = op->in[i + 1];
+        contributions[i] = dx->id >= first && copies[dx->id - first] ? copies[dx->id - first] : dx;
+    }
+}
+
+static void cat_derivative(const node *op, node *gradient, node **contributions)
+{
+    size start = size_of(0);
+    for (int i = 0; i < op->in_count; i++) {
+        size length = op->in[i]->shape.sizes[op->is.axis];
+        contributions[i] = node_slice(gradient, op->is.axis, start, length, 1);
+        start = size_add(start, length);
+    }
+}
+
+static void propagate(const sweep *state, node *op, node *gradient)
+{
+    if (op->op == OP_RESULT) {
+        if (!is_wanted(state, op, 0))
+            return;
+        if (op->is.number > 0 && op->in[0]->op == OP_ATTENTION)
+            op_fail(op->in[0], "its log-sum-exp has no derivative");
+        op = op->in[0];
+    }
+    bool *wanted = NEW_ARRAY(state->graph->memory, bool, op->in_count);
+    node **contributions = NEW_ARRAY(state->graph->memory, node *, op->in_count);
+    bool any = false;
+    for (int i = 0; i < op->in_count; i++) {
+        wanted[i] = is_wanted(state, op, i);
+        any |= wanted[i];
+    }
+    bool at_once = op->op == OP_ATTENTION || op->op == OP_CUSTOM_GRAD || op->op == OP_CAT;
+    if (any && op->op == OP_ATTENTION)
+        attention_derivative(op, gradient, wanted, contributions);
+    else if (any && op->op == OP_CUSTOM_GRAD)
+        custom_derivative(op, gradient, contributions);
+    else if (any && op->op == OP_CAT)
+        cat_derivative(op, gradient, contributions);
+    for (int i = 0; i < op->in_count; i++) {
+        if (!wanted[i])
+            continue;
+        node *x = op->in[i];
+        node *part = at_once ? contributions[i] : derivative(op, i, gradient);
+        if ((op->op == OP_MATMUL || op->op == OP_CONVOLUTION) && i < 2)
+            x = fit_product(state, x, &part);
+        if (part)
+            contribute(state, x, part);
+    }
+}
+
+node **backward_sweep(node *y, node *upstream, node *const *targets, int count)
+{
+    sweep state = {.graph = y->graph, .first = y->id, .last = y->id};
+    arena *memory = state.graph->memory;
+    for (int i = 0; i < count; i++)
+        state.first = targets[i]->id < state.first ? targets[i]->id : state.first;
+    state.entries = NEW_ARRAY(memory, sweep_entry, state.last - state.first + 1);
+    for (int i = 0; i < count; i++)
+        if (entry_of(&state, targets[i]))
+            *entry_of(&state, targets[i]) = (sweep_entry){.target = true, .varies = true};
+    mark_varying(&state);
+
+    state.graph->scope = y->scope;
+    entry_of(&state, y)->gradient.dense = node_expand(node_convert(upstream, y->dtype), &y->shape);
+    for (int id = state.last; id >= state.first; id--) {
+        node *op = state.graph->nodes.items[id];
+        state.graph->scope = op->scope;
+        node *gradient = gradient_sum_total(&entry_of(&state, op)->gradient);
+        if (gradient)
+            propagate(&state, op, gradient);
+    }
+    node **gradients = NEW_ARRAY(memory, node *, count);
+    for (int i = 0; i < count; i++)
+        gradients[i] =
+            entry_of(&state, targets[i]) ? entry_of(&state, targets[i])->gradient.dense : NULL;
+    return gradients;
+}

@@ -1,0 +1,156 @@
+/* Rebuilds a graph through the rewrites, keeping one node of each kind over the same inputs. */
+#include "aot/simplify.h"
+
+#include "aot/aot.h"
+#include "core/evaluate.h"
+
+static void put(simplifier *state, int64_t word)
+{
+    LIST_PUSH(state->into->memory, state->key, word);
+}
+
+static void put_size(simplifier *state, size value)
+{
+    put(state, value.constant);
+    put(state, (intptr_t)value.terms);
+}
+
+/* False for an op that is never merged with another. */
+static bool put_attributes(simplifier *state, const node *op)
+{
+    const attributes *is = &op->is;
+    switch (op->op) {
+    case OP_INPUT:
+    case OP_VARIABLE:
+    case OP_DATA:
+    case OP_ATTENTION:
+    case OP_ATTENTION_BACKWARD:
+    case OP_CONVOLUTION:
+    case OP_CONVOLUTION_TO_INPUT:
+    case OP_CONVOLUTION_TO_WEIGHT:
+        put(state, (intptr_t)is->data); /* each is a pointer */
+        return true;
+    case OP_CONSTANT:
+        put(state, is->constant.value.integer);
+        return true;
+    case OP_SIZE:
+        put_size(state, is->size);
+        return true;
+    case OP_CHECK:
+        put_size(state, is->check.limit);
+        return true;
+    case OP_RANDOM:
+        put(state, (int64_t)is->stream);
+        return true;
+    case OP_ARGUMENT:
+    case OP_RESULT:
+        put(state, is->number);
+        return true;
+    case OP_IOTA:
+    case OP_CAT:
+    case OP_GATHER:
+    case OP_SCATTER:
+    case OP_SCATTER_ADD:
+    case OP_CUMSUM:
+    case OP_ARGSORT:
+        put(state, is->axis);
+        return true;
+    case OP_PERMUTE:
+        for (int axis = 0; axis < op->shape.rank; axis++)
+            put(state, is->order[axis]);
+        return true;
+    case OP_SLICE:
+    case OP_PAD:
+        put(state, is->window.axis);
+        put_size(state, is->window.start);
+        put(state, is->window.stride);
+        put(state, is->window.fill.integer);
+        return true;
+    default:
+        if (node_class(op) == CLASS_REDUCTION)
+            put(state, is->axes);
+        return node_class(op) <= CLASS_VIEW || op->op == OP_MATMUL;
+    }
+}
+
+static node *intern(simplifier *state, const node *description)
+{
+    state->key.count = 0;
+    put(state, description->op);
+    put(state, description->dtype);
+    put(state, description->shape.rank);
+    for (int axis = 0; axis < description->shape.rank; axis++)
+        put_size(state, description->shape.sizes[axis]);
+    for (int i = 0; i < description->in_count; i++)
+        put(state, description->in[i]->id);
+    if (!put_attributes(state, description))
+        return graph_add(state->into, description);
+    size_t bytes = (size_t)state->key.count * sizeof(int64_t);
+    node *found = map_find(&state->known, state->key.items, bytes);
+    if (!found) {
+        found = graph_add(state->into, description);
+        map_set(&state->known, state->key.items, bytes, found);
+    }
+    if (found->phase > state->into->phase)
+        found->phase = state->into->phase;
+    return found;
+}
+
+/* Promotion is over, so a constant stays weak only where that keeps more of its digits. */
+static node *intern_constant(simplifier *state, node constant)
+{
+    scalar value = constant_operand(&constant);
+    constant.is.constant.weak = value.integer != constant_element(&constant).integer;
+    constant.is.constant.value = value;
+    return intern(state, &constant);
+}
+
+node *simplified(simplifier *state, node description)
+{
+    if (description.op == OP_CONSTANT)
+        return intern_constant(state, description);
+    op_class class = node_class(&description);
+    if (class != CLASS_SOURCE && class != CLASS_COLLECTIVE && !node_is_tuple(&description) &&
+        size_is(shape_elements(&description.shape), 0))
+        return simplified_constant(state, description.dtype, &description.shape, (scalar){0});
+    node *simpler = class == CLASS_POINTWISE ? rewrite_pointwise(state, &description)
+                                             : rewrite_layout(state, &description);
+    return simpler ? simpler : intern(state, &description);
+}
+
+node *simplified_constant(simplifier *state, reel_dtype dtype, const shape *of, scalar value)
+{
+    return simplified(
+        state, (node){.op = OP_CONSTANT, .dtype = dtype, .shape = *of, .is.constant.value = value});
+}
+
+node *simplified_expand(simplifier *state, node *x, const shape *to)
+{
+    return simplified(
+        state, (node){.op = OP_EXPAND, .dtype = x->dtype, .shape = *to, .in = &x, .in_count = 1});
+}
+
+graph *aot_simplify(const graph *joint)
+{
+    simplifier state = {.into = graph_like(joint), .known = {.memory = joint->memory}};
+    const bool *live = graph_live_nodes(joint);
+    node **renamed = NEW_ARRAY(joint->memory, node *, joint->nodes.count);
+    FOR_EACH (item, joint->nodes) {
+        if (!live[(*item)->id])
+            continue;
+        node description = **item;
+        description.in = graph_renamed_inputs(state.into, *item, renamed);
+        state.into->scope = description.scope;
+        state.into->phase = description.phase;
+        renamed[description.id] = description.recomputed
+                                      ? graph_copy(state.into, *item, description.in)
+                                      : simplified(&state, description);
+    }
+    FOR_EACH (output, joint->outputs) {
+        graph_output kept = *output;
+        kept.value = renamed[output->value->id];
+        if (kept.value->op != OP_VARIABLE || kept.value->is.variable != kept.variable)
+            LIST_PUSH(joint->memory, state.into->outputs, kept);
+    }
+    return graph_prune(state.into);
+}
