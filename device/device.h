@@ -38,7 +38,7 @@ typedef struct {
     const node *op;
     operand operands[MAX_OPERANDS];
     int count;
-    int algorithm; /* among the library's ranked choices; past the last, planning fails */
+    int algorithm; /* among the library's ranked choices; past the last, one that works */
     bool tf32, deterministic;
 } vendor_call;
 

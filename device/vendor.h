@@ -19,4 +19,18 @@
 
 int64_t operand_elements(const operand *of);
 
+/* A device's plan, shared by all calls that differ only in their addresses. */
+typedef struct vendor_plan vendor_plan;
+
+/* Finds a plan for each call, making the new ones on several threads. Release each, also after a
+ * failure. With device_share done, this may run beside kernels_load. */
+bool vendor_plan_calls(device *on, const vendor_call *calls, int count, vendor_plan **plans,
+                       error_slot *error);
+void vendor_release(vendor_plan *plan); /* takes NULL */
+size_t vendor_workspace_bytes(const vendor_plan *plan);
+void vendor_drop_idle_plans(device *on, int keep);
+
+bool vendor_run(device *on, const vendor_plan *plan, const vendor_call *call, void *workspace,
+                device_stream *stream);
+
 #endif

@@ -1,0 +1,292 @@
+/* Evaluates a program's sizes and addresses once, so that a run has nothing left to work out. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "cudagraphs/state.h"
+#include "device/shared.h"
+
+enum { MOST_INSTANCES = 64, WORD = 8, WORKSPACE_ALIGNMENT = 256 };
+
+static size_t round_up(size_t value, size_t unit)
+{
+    return (value + unit - 1) / unit * unit;
+}
+
+/* Without `addresses` it is good only for planning. */
+static operand evaluate_view(const view *of, const int64_t *dims, void *const *addresses)
+{
+    int64_t offset = size_evaluate(of->offset, dims) * (int64_t)dtype_bytes(of->dtype);
+    uint64_t low_bits = (uint64_t)offset | BUFFER_ALIGNMENT;
+    operand out = {
+        .alignment = (int)(low_bits & -low_bits), .dtype = of->dtype, .rank = of->shape.rank};
+    if (addresses && of->buffer)
+        out.data = (char *)addresses[of->buffer->id] + offset;
+    for (int axis = 0; axis < out.rank; axis++) {
+        out.sizes[axis] = size_evaluate(of->shape.sizes[axis], dims);
+        out.strides[axis] = size_evaluate(of->strides[axis], dims);
+    }
+    return out;
+}
+
+/* In the order of their launches. */
+static vendor_call *evaluate_calls(const executor *owner, const int64_t *dims,
+                                   void *const *addresses, arena *memory, int *count)
+{
+    *count = 0;
+    FOR_EACH (each, owner->code->launches)
+        *count += (*each)->call != NULL;
+    vendor_call *calls = NEW_ARRAY(memory, vendor_call, *count), *next = calls;
+    FOR_EACH (each, owner->code->launches) {
+        if (!calls || !(*each)->call)
+            continue;
+        *next = (vendor_call){.op = (*each)->call,
+                              .algorithm = (*each)->algorithm,
+                              .tf32 = owner->options.tf32,
+                              .deterministic = owner->options.deterministic};
+        FOR_EACH (given, (*each)->operands)
+            next->operands[next->count++] = evaluate_view(given, dims, addresses);
+        next++;
+    }
+    return calls;
+}
+
+bool instance_plan_ahead(const executor *owner, const int64_t *dims, error_slot *error)
+{
+    arena memory = {.error = error};
+    int count;
+    vendor_call *calls = evaluate_calls(owner, dims, NULL, &memory, &count);
+    vendor_plan **plans = calls ? NEW_ARRAY(&memory, vendor_plan *, count) : NULL;
+    bool planned = plans && vendor_plan_calls(owner->on, calls, count, plans, error);
+    for (int i = 0; plans && i < count; i++)
+        vendor_release(plans[i]);
+    arena_release(&memory);
+    return planned;
+}
+
+/* As a compiler lays the kernel's struct out, padding at the end included. */
+static size_t argument_bytes(const launch *of)
+{
+    size_t bytes = 0, alignment = WORD;
+    FOR_EACH (each, of->arguments) {
+        if (each->kind == PASS_TENSOR_MAP) {
+            alignment = TENSOR_MAP_ALIGNMENT;
+            bytes = round_up(bytes, alignment) + TENSOR_MAP_BYTES;
+        } else {
+            bytes += WORD;
+        }
+    }
+    return bytes ? round_up(bytes, alignment) : WORD;
+}
+
+static bool write_tensor_map(device *on, const instance *self, const tensor_map *given, void *to)
+{
+    if (!on->does->encode_tensor_map)
+        return error_set(on->error, REEL_UNSUPPORTED, "%s has no tensor maps", on->name);
+    operand of = evaluate_view(&given->of, self->dims, self->addresses);
+    /* An empty tensor cannot be described, and no kernel has a reason to touch it. */
+    return operand_elements(&of) == 0 ||
+           on->does->encode_tensor_map(on, &of, given->box, given->swizzle_bytes, to);
+}
+
+static bool write_arguments(device *on, const instance *self, const launch *of, char *to)
+{
+    size_t at = 0;
+    FOR_EACH (each, of->arguments) {
+        if (each->kind == PASS_TENSOR_MAP) {
+            at = round_up(at, TENSOR_MAP_ALIGNMENT);
+            if (!write_tensor_map(on, self, each->map, to + at))
+                return false;
+            at += TENSOR_MAP_BYTES;
+            continue;
+        }
+        uint64_t word = (uint64_t)size_evaluate(each->value, self->dims);
+        if (each->kind == PASS_POINTER)
+            word = each->buffer ? word + (uintptr_t)self->addresses[each->buffer->id] : 0;
+        memcpy(to + at, &word, WORD);
+        at += WORD;
+    }
+    return true;
+}
+
+static bool prepare_kernel(executor *owner, instance *self, const launch *of)
+{
+    kernel_call *call = &self->launches[of->id].kernel;
+    *call = (kernel_call){.function = owner->functions[of->kernel->id],
+                          .blocks = size_evaluate(of->blocks, self->dims),
+                          .threads = of->kernel->threads,
+                          .cluster = of->kernel->cluster,
+                          .shared_bytes = of->kernel->shared_bytes,
+                          .argument_bytes = argument_bytes(of)};
+    if (call->blocks <= 0)
+        return true;
+    char *arguments = NEW_ARRAY(&self->memory, char, call->argument_bytes + TENSOR_MAP_ALIGNMENT);
+    if (!arguments)
+        return false;
+    arguments += -(uintptr_t)arguments % TENSOR_MAP_ALIGNMENT;
+    call->arguments = arguments;
+    return write_arguments(owner->on, self, of, arguments);
+}
+
+static bool prepare_calls(executor *owner, instance *self)
+{
+    int count;
+    vendor_call *calls = evaluate_calls(owner, self->dims, self->addresses, &self->memory, &count);
+    self->plans = calls ? NEW_ARRAY(&self->memory, vendor_plan *, count) : NULL;
+    if (!self->plans)
+        return false;
+    self->plan_count = count;
+    if (!vendor_plan_calls(owner->on, calls, count, self->plans, owner->on->error))
+        return false;
+
+    size_t needed[MOST_LANES] = {0};
+    int next = 0;
+    FOR_EACH (each, owner->code->launches) {
+        if (!(*each)->call)
+            continue;
+        ready_launch *ready = &self->launches[(*each)->id];
+        ready->call = &calls[next];
+        ready->plan = self->plans[next++];
+        size_t *most = &needed[owner->lanes[(*each)->id]];
+        if (vendor_workspace_bytes(ready->plan) > *most)
+            *most = vendor_workspace_bytes(ready->plan);
+    }
+    for (int lane = 0; lane < MOST_LANES; lane++)
+        self->workspace_offsets[lane + 1] =
+            self->workspace_offsets[lane] + round_up(needed[lane], WORKSPACE_ALIGNMENT);
+    return true;
+}
+
+static bool check_addresses(const executor *owner)
+{
+    FOR_EACH (each, owner->code->buffers) {
+        const buffer *of = *each;
+        uintptr_t address = (uintptr_t)owner->addresses[of->id];
+        if ((!address && of->bytes > 0) || address % BUFFER_ALIGNMENT != 0)
+            return error_set(owner->on->error, REEL_INVALID,
+                             "the memory of \"%s\" is missing, or not aligned to %d bytes",
+                             of->variable ? of->variable->name
+                             : of->name   ? of->name
+                                          : "",
+                             BUFFER_ALIGNMENT);
+    }
+    return true;
+}
+
+static size_t address_bytes(const executor *owner)
+{
+    return (size_t)owner->code->buffers.count * sizeof(void *);
+}
+
+static bool prepare(executor *owner, instance *self, const int64_t *dims)
+{
+    self->dims = NEW_ARRAY(&self->memory, int64_t, owner->dim_count);
+    self->addresses = arena_copy(&self->memory, owner->addresses, address_bytes(owner));
+    self->launches = NEW_ARRAY(&self->memory, ready_launch, owner->code->launches.count);
+    if (!self->dims || !self->addresses || !self->launches || !check_addresses(owner))
+        return false;
+    for (int i = 0; i < owner->dim_count; i++)
+        self->dims[i] = dims[i];
+    FOR_EACH (each, owner->code->launches) {
+        if ((*each)->kernel && !prepare_kernel(owner, self, *each))
+            return false;
+    }
+    return prepare_calls(owner, self);
+}
+
+void instance_drop_graphs(executor *owner, instance *self)
+{
+    for (int i = 0; i < COUNT_OF(self->graphs); i++) {
+        if (self->graphs[i])
+            owner->on->does->graph_free(owner->on, self->graphs[i]);
+        self->graphs[i] = NULL;
+    }
+}
+
+static void drop_from(executor *owner, instance **link)
+{
+    while (*link) {
+        instance *self = *link;
+        *link = self->next;
+        instance_drop_graphs(owner, self);
+        for (int i = 0; i < self->plan_count; i++)
+            vendor_release(self->plans[i]);
+        arena_release(&self->memory);
+        free(self);
+    }
+}
+
+void instance_drop_all(executor *owner)
+{
+    drop_from(owner, &owner->instances);
+}
+
+static instance *instance_new(executor *owner, const int64_t *dims)
+{
+    instance *self = calloc(1, sizeof *self);
+    if (!self) {
+        error_out_of_memory(owner->on->error);
+        return NULL;
+    }
+    self->memory.error = owner->on->error;
+    if (!prepare(owner, self, dims))
+        drop_from(owner, &self);
+    return self;
+}
+
+static bool matches(const executor *owner, const instance *self, const int64_t *dims)
+{
+    for (int i = 0; i < owner->dim_count; i++) {
+        if (self->dims[i] != dims[i])
+            return false;
+    }
+    return memcmp((void *)self->addresses, (void *)owner->addresses, address_bytes(owner)) == 0;
+}
+
+/* Takes the match out of the list, or without one makes room for it. */
+static instance *take_known(executor *owner, const int64_t *dims)
+{
+    instance **link = &owner->instances;
+    for (int count = 1; *link; link = &(*link)->next, count++) {
+        instance *self = *link;
+        if (matches(owner, self, dims)) {
+            *link = self->next;
+            return self;
+        }
+        if (count == MOST_INSTANCES) {
+            drop_from(owner, link);
+            break;
+        }
+    }
+    return NULL;
+}
+
+instance *instance_get(executor *owner, const int64_t *dims)
+{
+    instance *self = take_known(owner, dims);
+    if (!self && !(self = instance_new(owner, dims)))
+        return NULL;
+    self->next = owner->instances;
+    owner->instances = self;
+    if (!device_reserve_workspace(owner->on, self->workspace_offsets[MOST_LANES]))
+        return NULL;
+    if (self->captured_workspace != owner->on->shared->workspace &&
+        self->workspace_offsets[MOST_LANES] > 0)
+        instance_drop_graphs(owner, self);
+    self->captured_workspace = owner->on->shared->workspace;
+    return self;
+}
+
+bool instance_queue(executor *owner, const instance *self, const launch *which, bool dependent,
+                    device_stream *on)
+{
+    const ready_launch *ready = &self->launches[which->id];
+    if (ready->call) {
+        char *workspace = owner->on->shared->workspace;
+        if (workspace)
+            workspace += self->workspace_offsets[owner->lanes[which->id]];
+        return vendor_run(owner->on, ready->plan, ready->call, workspace, on);
+    }
+    kernel_call call = ready->kernel;
+    call.dependent = dependent && owner->code->target.dependent_launch;
+    return call.blocks <= 0 || owner->on->does->launch(owner->on, &call, on);
+}

@@ -1,0 +1,67 @@
+/* What the files of cudagraphs/ share. */
+#ifndef REEL_CUDAGRAPHS_STATE_H
+#define REEL_CUDAGRAPHS_STATE_H
+
+#include "cudagraphs/executor.h"
+#include "cudagraphs/lanes.h"
+#include "device/kernels.h"
+#include "device/vendor.h"
+
+/* One launch with every size and address filled in. */
+typedef struct {
+    kernel_call kernel;
+    const vendor_call *call;
+    const vendor_plan *plan;
+} ready_launch;
+
+/* A program at one set of dims and addresses. */
+typedef struct instance {
+    struct instance *next;
+    arena memory;
+    int64_t *dims;
+    void **addresses;
+    ready_launch *launches;
+    vendor_plan **plans;
+    int plan_count;
+    size_t workspace_offsets[MOST_LANES + 1]; /* of each lane's part, and then the end */
+    device_graph *graphs[ALL_PHASES + 1];     /* by their phases */
+    void *captured_workspace;
+} instance;
+
+struct executor {
+    device *on;
+    const program *code;
+    executor_options options;
+    arena memory;
+    int dim_count;
+    void **addresses; /* by buffer */
+    kernel_set *kernels;
+    device_function **functions; /* by kernel */
+    int *lanes;                  /* by launch */
+    fault_record *faults;        /* pinned, so the host reads them without a copy */
+    size_t fault_bytes;
+    instance *instances; /* the most recently used first */
+};
+
+/* Finds or makes the instance for these dims and the present addresses, with room for its
+ * workspace. */
+instance *instance_get(executor *owner, const int64_t *dims);
+void instance_drop_graphs(executor *owner, instance *self);
+void instance_drop_all(executor *owner);
+
+/* Leaves the vendor plans for these dims in the device's cache. It needs no addresses. */
+bool instance_plan_ahead(const executor *owner, const int64_t *dims, error_slot *error);
+
+/* Queues one launch, unless it is empty. `dependent` lets a kernel start early. */
+bool instance_queue(executor *owner, const instance *self, const launch *which, bool dependent,
+                    device_stream *on);
+
+/* The launches of some phases as one graph, with each lane as a branch. */
+device_graph *capture_phases(executor *owner, const instance *of, unsigned phases);
+
+static inline bool in_phases(const launch *which, unsigned phases)
+{
+    return phases >> which->phase & 1;
+}
+
+#endif

@@ -1,0 +1,273 @@
+/* The cache holds two kinds of entry: a translation unit's binary, and for each kernel the key of a
+ * unit that has it. So a program finds a kernel whichever program first compiled it. */
+#include "device/kernels.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/embedded.h"
+#include "device/parallel.h"
+#include "device/shared.h"
+
+/* A compiler call costs about as much as a few small kernels, and its time can grow faster than its
+ * input. */
+enum { MOST_COMPILERS = 16, FEWEST_IN_UNIT = 2, MOST_IN_UNIT = 48 };
+
+/* Each has its own arena and error slot, because units are built on several threads. */
+typedef struct {
+    error_slot error;
+    arena memory;
+    LIST(int) kernels; /* to compile; none if it came from the cache */
+    size_t source_bytes;
+    device_module *module;
+    bool stored;
+} unit;
+
+struct kernel_set {
+    device *on;
+    error_slot error;
+    arena memory;
+    LIST(unit *) units;
+
+    /* Only while loading. */
+    const kernel_source *sources;
+    int count;
+    bool loads;
+    cache_key *keys;
+    unit **unit_of;
+    int first_to_build;
+};
+
+static unit *add_unit(kernel_set *set)
+{
+    unit *added = NEW(&set->memory, unit);
+    if (!added || !LIST_PUSH(&set->memory, set->units, added))
+        return NULL;
+    added->memory.error = &added->error;
+    return added;
+}
+
+static cache_key key_of(kernel_set *set, const char *source)
+{
+    arena memory = {.error = &set->error};
+    text expanded = {.memory = &memory};
+    embedded_expand(source, &expanded);
+    cache_key key = cache_key_add((cache_key){0}, set->on->toolchain, strlen(set->on->toolchain));
+    key = cache_key_add(key, text_string(&expanded), expanded.length);
+    arena_release(&memory);
+    return key;
+}
+
+/* A binary that does not load is a miss like any other. */
+static unit *load_cached_unit(kernel_set *set, cache_key key)
+{
+    error_slot ignored = {0};
+    arena memory = {.error = &ignored};
+    text binary = {.memory = &memory};
+    unit *found = cache_load(&set->on->shared->cache, key, &binary) ? add_unit(set) : NULL;
+    if (found && set->loads) {
+        found->module = set->on->does->load(set->on, binary.data, binary.length, &ignored);
+        found = found->module ? found : NULL;
+    }
+    arena_release(&memory);
+    return found;
+}
+
+static void find_cached(kernel_set *set)
+{
+    map seen = {.memory = &set->memory};
+    for (int i = 0; i < set->count && error_ok(&set->error); i++) {
+        set->keys[i] = key_of(set, set->sources[i].source);
+        text pointer = {.memory = &set->memory};
+        cache_key key;
+        if (!cache_load(&set->on->shared->cache, set->keys[i], &pointer) ||
+            pointer.length != sizeof key)
+            continue;
+        memcpy(&key, pointer.data, sizeof key);
+        set->unit_of[i] = map_find(&seen, &key, sizeof key);
+        if (!set->unit_of[i] && (set->unit_of[i] = load_cached_unit(set, key)))
+            map_set(&seen, &key, sizeof key, set->unit_of[i]);
+    }
+}
+
+static void assign(kernel_set *set, int kernel, unit *to)
+{
+    if (!to || !LIST_PUSH(&set->memory, to->kernels, kernel))
+        return;
+    to->source_bytes += strlen(set->sources[kernel].source);
+    set->unit_of[kernel] = to;
+}
+
+static int compiler_count(void)
+{
+    return processor_count() < MOST_COMPILERS ? processor_count() : MOST_COMPILERS;
+}
+
+static int shared_unit_count(int kernels)
+{
+    int most = (kernels + FEWEST_IN_UNIT - 1) / FEWEST_IN_UNIT;
+    int fewest = (kernels + MOST_IN_UNIT - 1) / MOST_IN_UNIT;
+    int wanted = compiler_count() < most ? compiler_count() : most;
+    return wanted > fewest ? wanted : fewest;
+}
+
+/* The slow kernels come first, so that they start first. The rest go to the lightest unit. */
+static void divide_missing(kernel_set *set)
+{
+    int sharing = 0;
+    for (int i = 0; i < set->count; i++) {
+        if (!set->unit_of[i] && set->sources[i].alone)
+            assign(set, i, add_unit(set));
+        sharing += !set->unit_of[i];
+    }
+    int first = set->units.count;
+    for (int i = shared_unit_count(sharing); i > 0; i--)
+        add_unit(set);
+    for (int i = 0; i < set->count && error_ok(&set->error); i++) {
+        if (set->unit_of[i])
+            continue;
+        unit *lightest = set->units.items[first];
+        for (int j = first + 1; j < set->units.count; j++) {
+            if (set->units.items[j]->source_bytes < lightest->source_bytes)
+                lightest = set->units.items[j];
+        }
+        assign(set, i, lightest);
+    }
+}
+
+static bool store_unit(const kernel_set *set, const unit *built, const text *binary)
+{
+    const disk_cache *cache = &set->on->shared->cache;
+    cache_key key = {0};
+    FOR_EACH (kernel, built->kernels)
+        key = cache_key_add(key, &set->keys[*kernel], sizeof key);
+    bool stored = cache_store(cache, key, binary->data, binary->length);
+    FOR_EACH (kernel, built->kernels)
+        stored = stored && cache_store(cache, set->keys[*kernel], &key, sizeof key);
+    return stored;
+}
+
+static void build_unit(void *data, int index)
+{
+    const kernel_set *set = data;
+    device *on = set->on;
+    unit *self = set->units.items[set->first_to_build + index];
+    text joined = {.memory = &self->memory}, source = joined, binary = joined;
+    FOR_EACH (kernel, self->kernels)
+        text_printf(&joined, "%s\n", set->sources[*kernel].source);
+    embedded_expand(text_string(&joined), &source);
+    if (error_ok(&self->error) && on->does->build(on, text_string(&source), &binary)) {
+        self->stored = store_unit(set, self, &binary);
+        if (set->loads)
+            self->module = on->does->load(on, binary.data, binary.length, &self->error);
+    }
+    arena_release(&self->memory);
+}
+
+static void warn_of_cache(device *on)
+{
+    const disk_cache *cache = &on->shared->cache;
+    if (on->shared->warned_of_cache || cache->limit_bytes == 0)
+        return;
+    on->shared->warned_of_cache = true;
+    device_warn(on,
+                "the kernel cache %s %s, so kernels will be compiled again next time; set "
+                "REEL_CACHE_DIR to a folder of your own",
+                cache->path, cache->problem ? cache->problem : "is read-only or full");
+}
+
+static bool build_missing(kernel_set *set)
+{
+    device_shared *shared = set->on->shared;
+    int count = set->units.count - set->first_to_build;
+    parallel_for(count, compiler_count(), build_unit, set);
+    int compiled = 0;
+    for (int i = 0; i < count; i++) {
+        const unit *built = set->units.items[set->first_to_build + i];
+        if (!error_ok(&built->error) && built->kernels.count == 1)
+            return error_set(&set->error, built->error.status, "kernel %s: %s",
+                             set->sources[built->kernels.items[0]].name, built->error.message);
+        if (!error_adopt(&set->error, &built->error))
+            return false;
+        if (!built->stored)
+            warn_of_cache(set->on);
+        compiled += built->kernels.count;
+    }
+    shared->kernels_compiled += compiled;
+    shared->kernels_from_cache += set->count - compiled;
+    return true;
+}
+
+static kernel_set *gather(device *on, const kernel_source *sources, int count, bool loads)
+{
+    kernel_set *set = device_share(on) ? malloc(sizeof *set) : NULL;
+    if (!set) {
+        error_out_of_memory(on->error);
+        return NULL;
+    }
+    *set = (kernel_set){.on = on, .sources = sources, .count = count, .loads = loads};
+    set->memory.error = &set->error;
+    set->keys = NEW_ARRAY(&set->memory, cache_key, count);
+    set->unit_of = NEW_ARRAY(&set->memory, unit *, count);
+    find_cached(set);
+    set->first_to_build = set->units.count;
+    if (error_ok(&set->error))
+        divide_missing(set);
+    if (error_ok(&set->error) && build_missing(set))
+        return set;
+    error_adopt(on->error, &set->error);
+    kernels_free(set);
+    return NULL;
+}
+
+kernel_set *kernels_load(device *on, const kernel_source *sources, int count,
+                         device_function **functions)
+{
+    kernel_set *set = gather(on, sources, count, true);
+    for (int i = 0; set && i < count; i++) {
+        functions[i] =
+            on->does->find(on, set->unit_of[i]->module, sources[i].name, sources[i].shared_bytes);
+        if (!functions[i]) {
+            kernels_free(set);
+            return NULL;
+        }
+    }
+    return set;
+}
+
+bool kernels_compile(device *on, const kernel_source *sources, int count)
+{
+    kernel_set *set = gather(on, sources, count, false);
+    bool compiled = set != NULL;
+    kernels_free(set);
+    return compiled;
+}
+
+void kernels_free(kernel_set *set)
+{
+    if (!set)
+        return;
+    FOR_EACH (loaded, set->units) {
+        if ((*loaded)->module)
+            set->on->does->unload(set->on, (*loaded)->module);
+    }
+    arena_release(&set->memory);
+    free(set);
+}
+
+bool kernels_refused(error_slot *error, const char *compiler, const char *log)
+{
+    enum { MOST_LINES = 3, MOST_BYTES = 800 };
+    const char *start = strstr(log, "error");
+    start = start ? start : log;
+    while (start > log && start[-1] != '\n')
+        start--;
+    int length = 0;
+    for (int lines = 0; start[length] && length < MOST_BYTES; length++) {
+        if (start[length] == '\n' && (++lines == MOST_LINES || !start[length + 1]))
+            break;
+    }
+    return error_set(error, REEL_UNSUPPORTED, "%s could not compile a kernel: %.*s", compiler,
+                     length, length ? start : "it gave no reason");
+}

@@ -1,0 +1,28 @@
+/* From kernel sources to functions that can be launched: from the disk cache where possible, and
+ * otherwise many to a compiler call, on several threads. */
+#ifndef REEL_DEVICE_KERNELS_H
+#define REEL_DEVICE_KERNELS_H
+
+#include "device/device.h"
+
+typedef struct {
+    const char *name;
+    const char *source; /* may include embedded files */
+    size_t shared_bytes;
+    bool alone; /* gets a translation unit to itself */
+} kernel_source;
+
+typedef struct kernel_set kernel_set;
+
+/* Gives each source's function, which lasts as long as the set. Safe under error_guard. */
+kernel_set *kernels_load(device *on, const kernel_source *sources, int count,
+                         device_function **functions);
+void kernels_free(kernel_set *set); /* takes NULL; the kernels must have finished */
+
+/* Only fills the cache, so the device may be one from gpu_open_compiler. */
+bool kernels_compile(device *on, const kernel_source *sources, int count);
+
+/* For a device's `build`: sets the error from the first lines of a compiler's log that matter. */
+bool kernels_refused(error_slot *error, const char *compiler, const char *log);
+
+#endif
