@@ -128,14 +128,19 @@ static void dump_attributes(const node *op, text *out)
     }
 }
 
+const char *phase_name(phase which)
+{
+    static const char *const names[] = {"forward", "backward", "update"};
+    return names[which];
+}
+
 void graph_dump(const graph *of, text *out)
 {
-    static const char *const phase_names[] = {"forward", "backward", "update"};
     phase shown = PHASE_FORWARD;
     FOR_EACH (item, of->nodes) {
         const node *op = *item;
         if (op->phase != shown)
-            text_printf(out, "%s:\n", phase_names[op->phase]);
+            text_printf(out, "%s:\n", phase_name(op->phase));
         shown = op->phase;
         text_printf(out, "%%%d = ", op->id);
         node_dump_type(op, out);

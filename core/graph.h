@@ -40,6 +40,7 @@ typedef struct {
 extern const op_info op_table[OP_COUNT];
 
 typedef enum { PHASE_FORWARD, PHASE_BACKWARD, PHASE_UPDATE, PHASE_COUNT } phase;
+const char *phase_name(phase which);
 
 typedef struct graph graph;
 typedef struct node node;

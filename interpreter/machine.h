@@ -1,0 +1,55 @@
+/* What the interpreter's files share: dense host tensors, and one op about to run on them. */
+#ifndef REEL_INTERPRETER_MACHINE_H
+#define REEL_INTERPRETER_MACHINE_H
+
+#include "core/build.h"
+#include "core/evaluate.h"
+
+typedef struct {
+    reel_dtype dtype; /* as held: f64 for every real in a wide run */
+    int rank;
+    int64_t sizes[REEL_MAX_RANK];
+    int64_t count;
+    void *elements;
+} tensor;
+
+typedef struct {
+    const node *op;
+    const tensor **in;
+    tensor *out; /* one for each result, zeroed */
+    const int64_t *dims;
+    bool wide;
+    arena *scratch; /* freed after the op; an error_guard is running */
+} operation;
+
+static inline reel_dtype held_dtype(reel_dtype dtype, bool wide)
+{
+    return wide && dtype_is_real(dtype) ? REEL_F64 : dtype;
+}
+
+static inline scalar tensor_get(const tensor *from, int64_t at)
+{
+    return scalar_load(from->elements, from->dtype, at);
+}
+
+static inline void tensor_set(const tensor *to, int64_t at, scalar value)
+{
+    scalar_store(to->elements, to->dtype, at, value);
+}
+
+/* Sums and products of reals are taken on f64 copies, and rounded once. */
+double *tensor_widened(const operation *at, const tensor *from);
+void tensor_narrow(const tensor *to, const double *from);
+
+/* One element of a constant, size or pointwise op. A bad index ends the run. */
+scalar compute_element(const operation *at, const node *op, scalar *operands);
+
+void run_elementwise(const operation *at); /* generators and pointwise ops */
+void run_reduction(const operation *at);
+void run_view(const operation *at);       /* and pad */
+void run_along_axis(const operation *at); /* cat, gather, scatter, cumsum and argsort */
+void run_matmul(const operation *at);
+void run_convolution(const operation *at);
+void run_attention(const operation *at);
+
+#endif
