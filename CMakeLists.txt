@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
-project(reel VERSION 1.0.0 DESCRIPTION "A compiling training runtime in C" LANGUAGES C)
+file(STRINGS include/reel/context.h version REGEX "define REEL_VERSION ")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(reel VERSION ${version} DESCRIPTION "A compiling training runtime in C" LANGUAGES C)
 
 option(REEL_CUDA "Build the GPU device if a CUDA toolkit is found" ON)
 option(REEL_MPI "Let CPU ranks meet through MPI if it is found" ON)
@@ -19,7 +21,8 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 # Contraction would let one value round in two ways, and the interpreter is everyone's oracle.
-add_compile_options(-Wall -Wextra -ffp-contract=off -fno-math-errno $<$<BOOL:${REEL_WERROR}>:-Werror>)
+add_compile_options(-Wall -Wextra -ffp-contract=off -fno-math-errno -fopenmp-simd
+                    $<$<BOOL:${REEL_WERROR}>:-Werror>)
 add_compile_definitions(_GNU_SOURCE)
 if(REEL_SANITIZE)
     add_compile_options(-fsanitize=${REEL_SANITIZE} -fno-sanitize-recover=all

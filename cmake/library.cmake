@@ -10,7 +10,8 @@ if(NOT REEL_WITH_CUDA)
 endif()
 
 file(GLOB embedded CONFIGURE_DEPENDS
-     ${PROJECT_SOURCE_DIR}/inductor/templates/* ${PROJECT_SOURCE_DIR}/core/random.h)
+     ${PROJECT_SOURCE_DIR}/inductor/templates/* ${PROJECT_SOURCE_DIR}/core/random.h
+     ${PROJECT_SOURCE_DIR}/runtime/explain.html)
 set(embedded_source ${PROJECT_BINARY_DIR}/generated/embedded_files.c)
 add_custom_command(
     OUTPUT ${embedded_source}

@@ -1,4 +1,4 @@
-/* The kernel sources that the build embeds: all of inductor/templates/, and core/random.h. */
+/* The files that the build embeds: inductor/templates/, core/random.h and runtime/explain.html. */
 #ifndef REEL_CORE_EMBEDDED_H
 #define REEL_CORE_EMBEDDED_H
 

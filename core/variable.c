@@ -36,9 +36,15 @@ variable *variable_declare(variable_table *table, const variable *wanted)
     arena *memory = &table->memory;
     variable *found = variable_find(table, wanted->name);
     if (found && !same_type(found, wanted)) {
-        error_set(memory->error, REEL_INVALID, "variable \"%s\" is %s, but is asked for as %s",
-                  wanted->name, type_of(found, memory), type_of(wanted, memory));
+        error_set(memory->error, REEL_INVALID, "variable \"%s\" %s %s, but is asked for as %s",
+                  wanted->name, found->provisional ? "was loaded as" : "is", type_of(found, memory),
+                  type_of(wanted, memory));
         return NULL;
+    }
+    if (found && found->provisional) {
+        found->kind = wanted->kind;
+        found->init = wanted->init;
+        found->provisional = wanted->provisional;
     }
     if (found)
         return found;

@@ -21,6 +21,7 @@ typedef struct variable {
     reel_dtype dtype;
     reel_shape shape; /* never symbolic */
     reel_init init;
+    bool provisional; /* known only from a file, until a tape declares it */
     struct variable *original;
     struct variable_storage *storage; /* runtime/'s; NULL until first needed */
 } variable;

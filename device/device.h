@@ -118,6 +118,11 @@ typedef struct {
     void *user;
 } warning_log;
 
+/* What the hardware could do in a second at its highest clock; 0 where that is not known. */
+typedef struct {
+    double half_flops, single_flops, bytes;
+} device_peaks;
+
 struct device {
     const device_functions *does;
     error_slot *error;
@@ -129,6 +134,8 @@ struct device {
     char toolchain[512];
     device_stream *stream; /* on which programs run, in order; the owner may put its own here */
     device_peers peers;
+    device_peaks peaks;
+    size_t total_bytes;
     size_t allocated_bytes, peak_bytes; /* of MEMORY_DEVICE, vendor workspaces included */
     struct device_shared *shared;       /* what all programs on it share; made on first use */
 };

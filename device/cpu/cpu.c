@@ -20,7 +20,6 @@ typedef struct {
     c_compiler compiler;
     thread_pool *pool;
     blas_library blas;
-    size_t total_bytes;
 } cpu_device;
 
 struct device_event {
@@ -50,7 +49,7 @@ static void *cpu_allocate(device *self, memory_kind kind, size_t bytes)
     (void)kind;
     bool is_huge = bytes >= HUGE_PAGE;
     void *memory = NULL;
-    if (self->allocated_bytes + bytes > cpu_of(self)->total_bytes ||
+    if (self->allocated_bytes + bytes > self->total_bytes ||
         posix_memalign(&memory, is_huge ? HUGE_PAGE : ALIGNMENT, bytes) != 0) {
         error_set(self->error, REEL_OUT_OF_MEMORY,
                   "out of memory on cpu: %zu MiB more are needed, with %zu MiB in use and %zu MiB "
@@ -251,7 +250,7 @@ device *cpu_open(error_slot *error, warning_log log)
     *self = (device){.does = &cpu_functions, .error = error, .log = log, .name = "cpu"};
     self->stream = cpu_stream_new(self);
     memcpy(self->model, facts.model, sizeof self->model);
-    cpu->total_bytes = host_total_bytes();
+    self->total_bytes = host_total_bytes();
 
     error_slot ignored = {0};
     target_named("cpu", &self->target);

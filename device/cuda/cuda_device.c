@@ -216,6 +216,40 @@ static bool read_held_target(target *held, error_slot *error)
                      name);
 }
 
+/* Of one multiprocessor in one cycle: dense, in 16 bits, and adding in f32, which the consumer
+ * cards do at half the rate. */
+static int tensor_flops(const struct cudaDeviceProp *card)
+{
+    switch (card->major * 10 + card->minor) {
+    case 75:
+    case 86:
+    case 89:
+    case 120:
+        return strstr(card->name, "GeForce") ? 512 : 1024;
+    case 80:
+        return 2048;
+    case 90:
+        return 4096;
+    case 100:
+    case 103:
+        return 8192;
+    default:
+        return 0;
+    }
+}
+
+static device_peaks find_peaks(const struct cudaDeviceProp *card, int ordinal)
+{
+    int kilohertz = 0, memory_kilohertz = 0;
+    cudaDeviceGetAttribute(&kilohertz, cudaDevAttrClockRate, ordinal);
+    cudaDeviceGetAttribute(&memory_kilohertz, cudaDevAttrMemoryClockRate, ordinal);
+    double cycles = 1e3 * kilohertz * card->multiProcessorCount;
+    int lanes = card->major * 10 + card->minor <= 80 ? 64 : 128;
+    return (device_peaks){.half_flops = cycles * tensor_flops(card),
+                          .single_flops = cycles * lanes * 2,
+                          .bytes = 2e3 * memory_kilohertz * card->memoryBusWidth / 8};
+}
+
 static bool choose_target(cuda_device *gpu, const opening *work, const target *held)
 {
     device *self = &gpu->base;
@@ -225,6 +259,8 @@ static bool choose_target(cuda_device *gpu, const opening *work, const target *h
     if (!architecture_choose(sm, held->sm, work->driver_version, &gpu->compiler.facts,
                              &gpu->built_as, self->error))
         return false;
+    self->total_bytes = card->totalGlobalMem;
+    self->peaks = find_peaks(card, gpu->ordinal);
     self->target = (target){.cuda = true,
                             .sm = as->sm,
                             .wgmma = as->wgmma,

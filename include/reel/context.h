@@ -17,7 +17,8 @@
 
 REEL_BEGIN_API
 
-/* The library's version, as "major.minor.patch". */
+/* The version of these headers, and that of the library in use, as "major.minor.patch". */
+#define REEL_VERSION "1.0.0"
 const char *reel_version(void);
 
 typedef enum { REEL_LOG_WARNING, REEL_LOG_PROGRESS } reel_log_level;
@@ -29,7 +30,6 @@ typedef struct {
     void (*log)(reel_log_level level, const char *message, void *user);
     void *log_user;
     void *stream; /* a cudaStream_t of yours, in whose order all work runs; default: its own */
-    int threads;  /* on the CPU; default: one for each core that the process may use */
     bool alone;   /* stay a single rank, even under torchrun, mpirun or srun */
     double rank_timeout_seconds; /* how long to wait for another rank before failing */
     uint64_t reserved[8];

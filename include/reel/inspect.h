@@ -30,7 +30,7 @@ typedef struct {
 } reel_timing;
 
 /* Times `repeats` runs of any step on its fed inputs, after warming up, and leaves every variable
- * as it was. It needs host memory for a copy of those that the step writes. */
+ * as it was. It copies those that the step writes, on the device if there is room. */
 reel_status reel_time(reel_step *step, int repeats, reel_timing *timing);
 
 typedef struct {

@@ -73,12 +73,13 @@ typedef enum { REEL_FORWARD, REEL_BACKWARD, REEL_UPDATE } reel_phase;
 reel_status reel_run_phase(reel_step *step, reel_phase phase);
 
 /* Waits, and copies an output of the latest run. It has its recorded dtype, whatever the
- * precision. An output that has not been computed yet is an error. */
+ * precision, and the shape that it had in that run. An output that has not been computed yet is an
+ * error. */
 reel_status reel_fetch(reel_step *step, const char *output, void *data, size_t bytes);
 
 /* Fetching without stalling the device, in three parts. `start` queues a copy of the latest run's
  * output, and later runs do not disturb it. `finish` gives the oldest copy of that output, to host
- * memory, and waits for that copy only; `ready` says whether it would return at once. At most
+ * memory, and waits for that copy only; `ready` says whether there is one that has arrived. At most
  * REEL_MAX_FETCHES copies of one output may be unfinished. */
 #define REEL_MAX_FETCHES 1024
 reel_status reel_fetch_start(reel_step *step, const char *output);
@@ -97,7 +98,7 @@ const void *reel_output_pointer(reel_step *step, const char *output);
 reel_status reel_bind_input(reel_step *step, const char *input, const void *memory, size_t bytes);
 reel_status reel_bind_output(reel_step *step, const char *output, void *memory, size_t bytes);
 
-/* Fill `info`, with the shape at the dims' current sizes. */
+/* Fill `info` with what reel_feed and reel_fetch would take now. */
 reel_status reel_describe_input(reel_step *step, const char *input, reel_tensor_info *info);
 reel_status reel_describe_output(reel_step *step, const char *output, reel_tensor_info *info);
 

@@ -1,0 +1,12 @@
+/* The slow runs of REEL_CHECK, which look at what every launch wrote. */
+#ifndef REEL_RUNTIME_CHECK_H
+#define REEL_RUNTIME_CHECK_H
+
+#include "runtime/step.h"
+
+bool add_checks_from_environment(unsigned *checks, error_slot *error);
+
+/* As variant_run, with the step's checks. */
+bool run_checked(variant *self, unsigned phases);
+
+#endif

@@ -1,0 +1,21 @@
+/* Showing what the compiler did. */
+#ifndef REEL_RUNTIME_EXPLAIN_H
+#define REEL_RUNTIME_EXPLAIN_H
+
+#include "runtime/step.h"
+
+const char *launch_name(const launch *of); /* its kernel's, or the op that a library runs */
+
+/* All of these run under error_guard. */
+void explain_summary(const reel_step *step, text *out);
+void explain_kernel(const program *code, const kernel *of, text *out);
+void explain_as_text(const reel_step *step, text *out);
+void explain_as_json(const reel_step *step, text *out);
+void explain_as_html(const reel_step *step, text *out);
+
+/* Follows REEL_DUMP. A failure is only a warning. */
+void dump_if_asked(reel_step *step);
+
+reel_step_info step_facts(const reel_step *step);
+
+#endif

@@ -1,0 +1,109 @@
+/* The compiler's passes, in order. */
+#include "runtime/passes.h"
+
+#include "core/build.h"
+#include "inductor/inductor.h"
+#include "partition/partition.h"
+#include "runtime/budget.h"
+#include "runtime/variant.h"
+
+/* Keeps what a pass made, for reel_explain, once it is known to be sound. */
+static const graph *after(variant *self, const char *pass, const graph *made)
+{
+    error_slot *error = self->step->memory.error;
+    if (!made || !error_ok(error) || !graph_verify(made))
+        error_escape(error, REEL_INTERNAL, "the pass \"%s\" failed", pass);
+    LIST_PUSH(&self->step->memory, self->stages, (stage){pass, made});
+    self->graph = made;
+    return made;
+}
+
+static bool has_user_kernel(const graph *of)
+{
+    FOR_EACH (each, of->nodes)
+        if ((*each)->op == OP_KERNEL)
+            return true;
+    return false;
+}
+
+static bool is_interpreted(const reel_step *step, const graph *of)
+{
+    if (step->target.cuda || step->planned_only)
+        return false;
+    return !step->context->device->toolchain[0] ||
+           (step->options.mode == REEL_EAGER && !has_user_kernel(of));
+}
+
+static program *generate(const reel_step *step, const graph *partitioned)
+{
+    return inductor_compile(partitioned,
+                            &(inductor_options){
+                                .target = step->target,
+                                .eager = step->options.mode == REEL_EAGER,
+                                .separate_phases = step->options.separate_phases,
+                                .deterministic = step->options.deterministic,
+                                .tf32 = step->options.tf32,
+                                .check_bounds = step->options.checks & REEL_CHECK_BOUNDS,
+                            });
+}
+
+static size_t measure(const graph *candidate, text *largest, void *step)
+{
+    const program *planned = generate(step, candidate);
+    if (largest)
+        list_largest_temporaries(planned, largest);
+    return planned->temporary_bytes;
+}
+
+/* Cuts again, with more recomputed, if the temporaries do not fit. */
+static void fit(variant *self, const graph *joint)
+{
+    memory_budget budget = {temporary_budget(self->step), measure, self->step};
+    if (self->program->temporary_bytes <= budget.bytes)
+        return;
+    self->stages.count--;
+    self->program =
+        generate(self->step, after(self, "partition", partition_within(joint, &budget)));
+}
+
+variant *compile_variant(reel_step *step, const cycle_place *places)
+{
+    variant *self = NEW(&step->memory, variant);
+    self->step = step;
+    self->places = arena_copy(&step->memory, places, step->recorded->cycles.count * sizeof *places);
+    bool optimise = step->options.mode != REEL_EAGER && !is_interpreted(step, step->recorded);
+
+    const graph *joint = after(self, "tape", step->recorded);
+    joint = after(self, "micro-step", aot_fold_micro_steps(joint, places));
+    joint = after(self, "autocast", aot_autocast(joint, step->options.precision));
+    joint = after(self, "differentiate", aot_differentiate(joint));
+    joint = after(self, "simplify", aot_simplify(joint));
+    if (optimise) {
+        joint = after(self, "copy-weights", aot_copy_weights(joint, &step->context->variables));
+        after(self, "partition", partition_graph(joint));
+    }
+    variant_survey(self);
+    if (!is_interpreted(step, self->graph))
+        self->program = generate(step, self->graph);
+    if (optimise)
+        fit(self, joint);
+    return self;
+}
+
+variant *compile_refresh(reel_step *step)
+{
+    graph *casts = graph_new(&step->memory, step->sizes);
+    FOR_EACH (each, step->copies) {
+        variable *original = (*each)->original;
+        node read = {.op = OP_VARIABLE, .dtype = original->dtype, .is.variable = original};
+        for (; read.shape.rank < original->shape.rank; read.shape.rank++)
+            read.shape.sizes[read.shape.rank] = size_of(original->shape.sizes[read.shape.rank]);
+        node *narrow = node_cast(graph_add(casts, &read), (*each)->dtype);
+        LIST_PUSH(&step->memory, casts->outputs,
+                  (graph_output){.value = narrow, .variable = *each});
+    }
+    variant *self = NEW(&step->memory, variant);
+    self->step = step;
+    self->program = generate(step, after(self, "refresh", casts));
+    return self;
+}
