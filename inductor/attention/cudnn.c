@@ -1,0 +1,113 @@
+/* What cuDNN's fused attention can take, and the launches that call it. */
+#include "inductor/attention/cudnn.h"
+
+#include "inductor/providers/instance.h"
+
+enum { BATCH, HEAD, LENGTH, FEATURE };
+enum { Q, K, V, RANDOM_KEY, OUTPUT, LOG_SUM_EXP, OUTPUT_GRADIENT, MOST_OPERANDS = 10 };
+enum { ROW_ALIGNMENT = 16, SEED_WORDS = 4, MOST_GRID_ROWS = 65535 };
+
+/* cuDNN has no backward for one query or one key, so the lengths must be known. */
+static bool lengths_fit(const shape *q, const shape *k)
+{
+    return size_least(q->sizes[LENGTH]) > 1 && size_least(k->sizes[LENGTH]) > 1 &&
+           size_most(q->sizes[BATCH]) <= MOST_GRID_ROWS &&
+           size_most(q->sizes[HEAD]) <= MOST_GRID_ROWS &&
+           size_most(shape_elements(q)) <= INT32_MAX / 4 &&
+           size_most(shape_elements(k)) <= INT32_MAX / 4;
+}
+
+bool attention_fits_cudnn(const inductor_options *options, const node *op)
+{
+    const target *on = &options->target;
+    const attention_attributes *is = op->is.attention;
+    size width = op->in[Q]->shape.sizes[FEATURE];
+    if (!on->cuda || !on->has_cudnn || on->sm < 80 || !dtype_is_half(op->in[Q]->dtype))
+        return false;
+    if (is->score || is->visible || is->dropout >= 1 || !(is->scale > 0) ||
+        (options->deterministic && on->sm >= 100))
+        return false;
+    return size_is_constant(width) && size_equal(width, op->in[V]->shape.sizes[FEATURE]) &&
+           width.constant > 0 && width.constant % 8 == 0 && width.constant <= 128 &&
+           lengths_fit(&op->in[Q]->shape, &op->in[K]->shape);
+}
+
+static bool has_aligned_rows(const view *layout)
+{
+    for (int axis = BATCH; axis < FEATURE; axis++) {
+        if (!size_is(layout->shape.sizes[axis], 1) &&
+            !size_at_most(layout->shape.sizes[FEATURE], layout->strides[axis]))
+            return false;
+    }
+    return view_is_aligned(layout, FEATURE, ROW_ALIGNMENT);
+}
+
+static bool is_dense_and_aligned(const view *layout)
+{
+    return view_is_dense(layout) && size_divides(size_of(4), layout->offset, NULL);
+}
+
+static bool reads_layout(const inductor_options *options, const node *op, int input,
+                         const view *layout)
+{
+    (void)options, (void)op;
+    return input == RANDOM_KEY ||
+           (input == LOG_SUM_EXP ? is_dense_and_aligned(layout) : has_aligned_rows(layout));
+}
+
+static bool writes_layout(const inductor_options *options, const node *op, int result,
+                          const view *layout)
+{
+    (void)options;
+    return op->op == OP_ATTENTION && result == 1 ? is_dense_and_aligned(layout)
+                                                 : has_aligned_rows(layout);
+}
+
+static view seed_of(site *at)
+{
+    if (!(at->op->is.attention->dropout > 0))
+        return at->inputs[Q]; /* unread, and no new dependency */
+    view seed = site_scratch(at, REEL_I64, &(shape){1, {size_of(SEED_WORDS)}});
+    kernel code = {.name = "attention_seed",
+                   .source = "#include \"prelude.cuh\"\n#include \"attention_seed.cuh\"\n"
+                             "ATTENTION_SEED_KERNEL($)\n",
+                   .threads = SEED_WORDS};
+    launch *made = site_kernel(at, &code, size_of(1));
+    site_pass_view(at, made, &seed, true);
+    site_pass_view(at, made, &at->inputs[RANDOM_KEY], false);
+    site_pass_size(at, made, size_of((int64_t)at->op->is.attention->stream));
+    return seed;
+}
+
+/* cuDNN writes every result, read or not. */
+static view result_or_scratch(site *at, int number, reel_dtype dtype, shape of)
+{
+    return at->results[number].buffer ? at->results[number] : site_scratch(at, dtype, &of);
+}
+
+static void lower_attention(site *at)
+{
+    const view *in = at->inputs;
+    bool forward = at->op->op == OP_ATTENTION;
+    view operands[MOST_OPERANDS] = {in[Q], in[K], in[V], seed_of(at)};
+    int count = OUTPUT;
+    if (forward) {
+        shape rows = in[Q].shape;
+        rows.sizes[FEATURE] = size_of(1);
+        operands[count++] = result_or_scratch(at, 0, in[Q].dtype, in[Q].shape);
+        operands[count++] = result_or_scratch(at, 1, REEL_F32, rows);
+    } else {
+        for (; count <= OUTPUT_GRADIENT; count++)
+            operands[count] = in[count];
+        for (int i = Q; i <= V; i++)
+            operands[count++] = result_or_scratch(at, i, in[i].dtype, in[i].shape);
+    }
+    launch *call = site_call(at, operands, count, forward ? 2 : 3);
+    call->flops = (forward ? 4 : 10) * (double)size_most(shape_elements(&in[Q].shape)) *
+                  (double)size_most(in[K].shape.sizes[LENGTH]) /
+                  (at->op->is.attention->causal ? 2 : 1);
+    for (int i = 0; i < count; i++)
+        call->bytes += i == RANDOM_KEY ? 0 : view_bytes(&operands[i]);
+}
+
+const provider provider_attention_cudnn = {reads_layout, writes_layout, NULL, lower_attention};
