@@ -1,0 +1,209 @@
+/* The command line of `reel bench` and `reel explain`. */
+#include "apps/reel/request.h"
+
+#include "apps/common/options.h"
+
+#include <stdarg.h>
+#include <string.h>
+
+typedef enum {
+    MODE,
+    DEVICE,
+    TARGET,
+    PRECISION,
+    MEMORY_BUDGET,
+    DETERMINISTIC,
+    TF32,
+    STEPS,
+    PROFILE,
+    IN_ORDER,
+    DUMP,
+    JSON,
+    HELP,
+    OPTION_COUNT
+} option_id;
+
+enum { FOR_BOTH = FOR_BENCH | FOR_EXPLAIN, MOST_STEPS = 1000000 };
+
+static const struct {
+    const char *name, *value; /* NULL for a switch */
+    int commands;
+    const char *help;
+} options[OPTION_COUNT] = {
+    [MODE] = {"mode", "MODE", FOR_BOTH, MODE_NAMES},
+    [DEVICE] = {"device", "DEVICE", FOR_BOTH, "cpu, cuda or cuda:N; default: a GPU if one works"},
+    [TARGET] = {"target", "TARGET", FOR_EXPLAIN, "plan for cpu, sm_75, sm_90, ..., with no GPU"},
+    [PRECISION] = {"precision", "TYPE", FOR_BOTH,
+                   "f32, bf16 or f16; default: 16 bits on a GPU, f32 on the CPU"},
+    [MEMORY_BUDGET] = {"memory_budget", "SIZE", FOR_BOTH, "for the temporaries, such as 3GiB"},
+    [DETERMINISTIC] = {"deterministic", NULL, FOR_BOTH, "the same bits on every run"},
+    [TF32] = {"tf32", NULL, FOR_BOTH, "let f32 matmuls round to TF32"},
+    [STEPS] = {"steps", "COUNT", FOR_BENCH, "in each of the 7 timed rounds; default 20"},
+    [PROFILE] = {"profile", NULL, FOR_BENCH, "list the kernels, the slowest first"},
+    [IN_ORDER] = {"profile-launches", NULL, FOR_BENCH, "list every launch, in order"},
+    [DUMP] = {"dump", "FOLDER", FOR_EXPLAIN, "write files and a web page there instead"},
+    [JSON] = {"json", NULL, FOR_BOTH, "print one line of JSON for each workload"},
+    [HELP] = {"help", NULL, FOR_BOTH, "print this"},
+};
+
+bool complain(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    fputs("reel: ", stderr);
+    vfprintf(stderr, format, arguments);
+    fputs("\n", stderr);
+    va_end(arguments);
+    return false;
+}
+
+static void print_help(command_kind command, const char *name)
+{
+    printf("usage: reel %s WORKLOAD%s [OPTION...]\n\n", name, command == FOR_BENCH ? "..." : "");
+    for (const workload *const *each = workloads; *each; each++)
+        printf("  %-22s %s\n", (*each)->name, (*each)->summary);
+    printf("\n");
+    for (int i = 0; i < OPTION_COUNT; i++)
+        if (options[i].commands & command)
+            printf("  --%s %-*s %s\n", options[i].name, 19 - (int)strlen(options[i].name),
+                   options[i].value ? options[i].value : "", options[i].help);
+}
+
+/* A dash and an underscore are alike in a name, which ends at any `=`. */
+static bool is_named(const char *given, const char *name)
+{
+    for (; *name; given++, name++)
+        if (*given != *name && !(*given && strchr("-_", *given) && strchr("-_", *name)))
+            return false;
+    return !*given || *given == '=';
+}
+
+static option_id find_option(command_kind command, const char *argument)
+{
+    if (strcmp(argument, "-h") == 0)
+        return HELP;
+    for (int i = 0; argument[1] == '-' && i < OPTION_COUNT; i++)
+        if (options[i].commands & command && is_named(argument + 2, options[i].name))
+            return (option_id)i;
+    return OPTION_COUNT;
+}
+
+static bool parse_steps(const char *text, int *steps)
+{
+    char *end = NULL;
+    long count = strtol(text, &end, 10);
+    *steps = (int)count;
+    return !*end && count >= 1 && count <= MOST_STEPS;
+}
+
+static bool set_value(request *out, option_id option, const char *value)
+{
+    switch (option) {
+    case MODE:
+        return parse_mode(value, &out->compile.mode) ||
+               complain("--mode is \"%s\"; it must be " MODE_NAMES, value);
+    case PRECISION:
+        out->precision_given = true;
+        return parse_precision(value, &out->compile.precision) ||
+               complain("--precision is \"%s\"; it must be " PRECISION_NAMES, value);
+    case MEMORY_BUDGET:
+        return parse_bytes(value, &out->compile.memory_budget) ||
+               complain("--memory_budget is \"%s\"; write a size such as 3GiB or 512MiB", value);
+    case STEPS:
+        return parse_steps(value, &out->steps) ||
+               complain("--steps is \"%s\"; it must be from 1 to %d", value, MOST_STEPS);
+    case DEVICE:
+        out->device = value;
+        return true;
+    case TARGET:
+        out->compile.target = value;
+        return true;
+    default:
+        out->dump = value;
+        return true;
+    }
+}
+
+static void set_switch(request *out, option_id option)
+{
+    out->compile.deterministic |= option == DETERMINISTIC;
+    out->compile.tf32 |= option == TF32;
+    out->profile |= option == PROFILE || option == IN_ORDER;
+    out->in_order |= option == IN_ORDER;
+    out->json |= option == JSON;
+    out->help |= option == HELP;
+}
+
+static bool check_names(const request *asked, command_kind command, const char *name)
+{
+    if (asked->name_count == 0 || (command == FOR_EXPLAIN && asked->name_count > 1))
+        return complain("name %s workload; `reel %s --help` lists them",
+                        command == FOR_EXPLAIN ? "one" : "a", name);
+    for (int i = 0; i < asked->name_count; i++)
+        if (!workload_named(asked->names[i]))
+            return complain("there is no workload \"%s\"; `reel %s --help` lists them",
+                            asked->names[i], name);
+    return true;
+}
+
+bool read_request(command_kind command, int argc, char **argv, request *out)
+{
+    *out = (request){.names = argv + 1, .steps = 20};
+    for (int at = 1; at < argc; at++) {
+        if (argv[at][0] != '-') {
+            out->names[out->name_count++] = argv[at];
+            continue;
+        }
+        option_id option = find_option(command, argv[at]);
+        const char *equals = strchr(argv[at], '=');
+        if (option == OPTION_COUNT)
+            return complain("there is no option %s; `reel %s --help` lists them", argv[at],
+                            argv[0]);
+        if (!options[option].value && equals)
+            return complain("--%s takes no value", options[option].name);
+        if (!options[option].value)
+            set_switch(out, option);
+        else if (!equals && at + 1 == argc)
+            return complain("--%s needs a value", options[option].name);
+        else if (!set_value(out, option, equals ? equals + 1 : argv[++at]))
+            return false;
+    }
+    if (out->help)
+        print_help(command, argv[0]);
+    return out->help || check_names(out, command, argv[0]);
+}
+
+static void log_line(reel_log_level level, const char *message, void *user)
+{
+    (void)user;
+    complain("%s%s", level == REEL_LOG_WARNING ? "warning: " : "", message);
+}
+
+reel_context *open_for(const request *asked)
+{
+    const char *device = asked->compile.target && !asked->device ? "cpu" : asked->device;
+    return reel_open(&(reel_options){.device = device, .log = log_line});
+}
+
+static reel_dtype usual_precision(reel_context *ctx, const char *target)
+{
+    if (target && strcmp(target, "cpu") == 0)
+        return REEL_F32;
+    if (target)
+        return strcmp(target, "sm_75") == 0 ? REEL_F16 : REEL_BF16;
+    reel_device_info device;
+    reel_describe_device(ctx, &device);
+    if (!device.cuda)
+        return REEL_F32;
+    return device.has_bf16 ? REEL_BF16 : REEL_F16;
+}
+
+reel_step *compile_for(reel_context *ctx, request *asked, const workload *chosen, recording *out)
+{
+    if (!asked->precision_given)
+        asked->compile.precision = usual_precision(ctx, asked->compile.target);
+    *out = (recording){.tape = reel_tape_new(ctx)};
+    if (out->tape)
+        chosen->record(out, chosen->settings);
+    return reel_compile(out->tape, &asked->compile);
+}

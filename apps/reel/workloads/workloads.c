@@ -1,0 +1,70 @@
+/* The table of workloads, and what they share. */
+#include "apps/reel/workloads/workloads.h"
+
+#include <string.h>
+
+const workload *const workloads[] = {
+    &gpt2_workload, &gpt2_xl_workload, &char_workload, &tiny_workload,
+    &mlp_workload,  &mha_workload,     NULL, /* the end */
+};
+
+const workload *workload_named(const char *name)
+{
+    const workload *const *each = workloads;
+    while (*each && strcmp((*each)->name, name) != 0)
+        each++;
+    return *each;
+}
+
+static void add_input(recording *into, const char *name, fill_kind fill, int64_t limit)
+{
+    /* One too many goes unfed, and the first run says so. */
+    if (into->input_count == MAX_WORKLOAD_INPUTS)
+        return;
+    into->inputs[into->input_count].name = name;
+    into->inputs[into->input_count].fill = fill;
+    into->inputs[into->input_count++].limit = limit;
+}
+
+reel_tensor *normal_input(recording *into, const char *name, reel_dtype dtype, reel_shape shape)
+{
+    add_input(into, name, FILL_NORMAL, 0);
+    return reel_input(into->tape, name, dtype, shape);
+}
+
+reel_tensor *uniform_input(recording *into, const char *name, reel_shape shape)
+{
+    add_input(into, name, FILL_UNIFORM, 0);
+    return reel_input(into->tape, name, REEL_F32, shape);
+}
+
+reel_tensor *index_input(recording *into, const char *name, reel_shape shape, int64_t limit)
+{
+    add_input(into, name, FILL_INDICES, limit);
+    return reel_input(into->tape, name, REEL_I64, shape);
+}
+
+void train_with_adamw(reel_tensor *loss)
+{
+    reel_output(loss, "loss");
+    reel_optimizer *adamw = reel_adamw(reel_scalar(reel_tape_of(loss), 6e-4),
+                                       &(reel_adamw_options){.beta2 = 0.95, .weight_decay = 0.1});
+    reel_minimize(loss, adamw, &(reel_minimize_options){.clip_norm = 1});
+}
+
+static void output_gradient(reel_tensor *loss, reel_tensor *x)
+{
+    char name[REEL_MAX_NAME + sizeof ".grad"];
+    snprintf(name, sizeof name, "%s.grad", x ? reel_name_of(x) : "");
+    reel_output(reel_grad(loss, x), name);
+}
+
+void output_gradients(reel_tensor *loss, reel_tensor *const *inputs, int count)
+{
+    reel_tape *tape = reel_tape_of(loss);
+    reel_output(loss, "loss");
+    for (int i = 0; i < count; i++)
+        output_gradient(loss, inputs[i]);
+    for (int i = 0; i < reel_param_count(tape); i++)
+        output_gradient(loss, reel_param_at(tape, i));
+}

@@ -1,0 +1,46 @@
+/* The reference workloads. bench/torch_peer.py defines the same ones for PyTorch. */
+#ifndef REEL_APPS_REEL_WORKLOADS_H
+#define REEL_APPS_REEL_WORKLOADS_H
+
+#include <reel/reel.h>
+
+enum { MAX_WORKLOAD_INPUTS = 8 };
+
+typedef enum { FILL_NORMAL, FILL_UNIFORM, FILL_INDICES } fill_kind;
+
+/* A tape, and how to make up data for its inputs. */
+typedef struct {
+    reel_tape *tape;
+    int input_count;
+    struct {
+        const char *name;
+        fill_kind fill;
+        int64_t limit; /* of indices */
+    } inputs[MAX_WORKLOAD_INPUTS];
+} recording;
+
+typedef struct {
+    const char *name, *summary;
+    /* Records a whole step, with the output "loss". */
+    void (*record)(recording *into, const void *settings);
+    const void *settings;
+} workload;
+
+extern const workload *const workloads[]; /* ends with NULL */
+const workload *workload_named(const char *name);
+
+/* Feeds every input with seeded random data. False if memory ran out or reel failed. */
+bool feed_random(const recording *of, reel_step *step);
+
+/* For writing a workload. Real inputs may be f32 or bf16, and indices are i64. */
+reel_tensor *normal_input(recording *into, const char *name, reel_dtype dtype, reel_shape shape);
+reel_tensor *uniform_input(recording *into, const char *name, reel_shape shape); /* in [0, 1) */
+reel_tensor *index_input(recording *into, const char *name, reel_shape shape, int64_t limit);
+void train_with_adamw(reel_tensor *loss); /* with clipping, as every training workload does */
+/* For a step with no update: outputs the gradient by each of `inputs` and by every parameter. */
+void output_gradients(reel_tensor *loss, reel_tensor *const *inputs, int count);
+
+extern const workload gpt2_workload, gpt2_xl_workload, char_workload, tiny_workload;
+extern const workload mha_workload, mlp_workload;
+
+#endif
