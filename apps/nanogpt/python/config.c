@@ -1,0 +1,463 @@
+/* A recursive-descent reader that computes each value as it goes. Every function leaves `at` on
+ * the next token, and returns NULL once a problem is set. */
+#include "python/config.h"
+
+#include "base/unicode.h"
+#include "python/operators.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_DEPTH = 100, MAX_NAMES = 4096, MAX_STRING_BYTES = 64 << 20 };
+
+typedef struct {
+    config_names *names;
+    pool *memory;
+    const char *at;
+    int brackets; /* inside them a line end is only space */
+    int depth;
+    size_t string_bytes; /* all that were built: joins can double a string on every line */
+} reader;
+
+static py_value *expression(reader *in);
+
+config_binding *config_find(const config_names *names, const char *name)
+{
+    for (size_t i = 0; i < names->count; i++)
+        if (strcmp(names->bindings[i].name, name) == 0)
+            return &names->bindings[i];
+    return NULL;
+}
+
+void config_set(config_names *names, const char *name, py_value *value, const char *origin)
+{
+    config_binding *binding = config_find(names, name);
+    if (!binding) {
+        names->bindings = pool_reserve(names->memory, names->bindings, &names->capacity,
+                                       names->count + 1, sizeof *binding);
+        binding = &names->bindings[names->count++];
+        binding->name = name;
+    }
+    binding->value = value;
+    binding->origin = origin;
+}
+
+/* Tokens. */
+
+static bool in_name(char character)
+{
+    unsigned char byte = (unsigned char)character;
+    return isalnum(byte) || byte == '_' || byte >= 0x80;
+}
+
+static void skip_space(reader *in)
+{
+    for (;;) {
+        if (*in->at == '#')
+            in->at += strcspn(in->at, "\n");
+        else if (in->at[0] == '\\' && in->at[1] == '\n')
+            in->at += 2;
+        else if (*in->at && strchr(in->brackets ? " \t\f\n" : " \t\f", *in->at))
+            in->at++;
+        else
+            return;
+    }
+}
+
+static bool take(reader *in, const char *token)
+{
+    size_t length = strlen(token);
+    if (strncmp(in->at, token, length) != 0 || (in_name(token[0]) && in_name(in->at[length])))
+        return false;
+    in->at += length;
+    skip_space(in);
+    return true;
+}
+
+static py_value *unexpected(const reader *in, const char *wanted)
+{
+    size_t length = strcspn(in->at, "\n");
+    if (length == 0)
+        problem_set("expected %s before the end of the line", wanted);
+    else
+        problem_set("expected %s, found: %.*s", wanted, length < 80 ? (int)length : 80, in->at);
+    return NULL;
+}
+
+/* A name such as `batch_size` or `time.time`; NULL, with no problem set, if none stands here. */
+static const char *take_name(reader *in)
+{
+    const char *start = in->at;
+    if (!in_name(*start) || isdigit((unsigned char)*start))
+        return NULL;
+    while (in_name(*in->at) || *in->at == '.')
+        in->at++;
+    const char *name = pool_string(in->memory, start, (size_t)(in->at - start));
+    skip_space(in);
+    return name;
+}
+
+static bool within_budget(reader *in, size_t string_bytes)
+{
+    in->string_bytes += string_bytes;
+    return in->string_bytes <= MAX_STRING_BYTES ||
+           refuse("the strings built so far exceed the limit of %d MiB", MAX_STRING_BYTES >> 20);
+}
+
+static py_value *counted(reader *in, py_value *value)
+{
+    return value && within_budget(in, value->length) ? value : NULL;
+}
+
+/* Literals. */
+
+static py_value *number(reader *in)
+{
+    buffer digits = {.memory = in->memory};
+    buffer_add(&digits, "", 0);
+    bool hexadecimal = in->at[0] == '0' && tolower((unsigned char)in->at[1]) == 'x';
+    for (bool signable = false;
+         in_name(*in->at) || *in->at == '.' || (signable && (*in->at == '-' || *in->at == '+'));
+         in->at++) {
+        signable = !hexadecimal && tolower((unsigned char)*in->at) == 'e';
+        buffer_add(&digits, in->at, *in->at != '_');
+    }
+    skip_space(in);
+    char *end;
+    errno = 0;
+    py_value *value = !hexadecimal && strpbrk(digits.bytes, ".eE")
+                          ? py_float(in->memory, strtod(digits.bytes, &end))
+                          : py_int(in->memory, strtoll(digits.bytes, &end, hexadecimal ? 16 : 10));
+    if (*end == '\0' && (errno == 0 || value->kind == PY_FLOAT))
+        return value;
+    problem_set("%s %s", digits.bytes, *end ? "is not a number" : "does not fit in 64 bits");
+    return NULL;
+}
+
+static bool numbered_character(reader *in, int base, int most_digits, buffer *out)
+{
+    char digits[9] = "";
+    int count = 0;
+    while (count < most_digits && *in->at &&
+           strchr(base == 8 ? "01234567" : "0123456789abcdefABCDEF", *in->at))
+        digits[count++] = *in->at++;
+    unsigned long character = strtoul(digits, NULL, base);
+    bool surrogate = character >= 0xd800 && character < 0xe000;
+    if ((base == 16 && count < most_digits) || !character || character >= UNICODE_LIMIT ||
+        surrogate)
+        return refuse("a backslash in a string starts no valid escape; write \\\\ for a backslash");
+    utf8_append(out, (uint32_t)character);
+    return true;
+}
+
+/* `at` follows the backslash. */
+static bool escape(reader *in, buffer *out)
+{
+    static const char letters[] = "abfnrtv\\'\"";
+    static const char meanings[] = "\a\b\f\n\r\t\v\\'\"";
+    char letter = *in->at;
+    if (letter >= '0' && letter <= '7')
+        return numbered_character(in, 8, 3, out);
+    in->at++;
+    if (letter == 'x' || letter == 'u' || letter == 'U')
+        return numbered_character(in, 16, letter == 'x' ? 2 : 4 << (letter == 'U'), out);
+    const char *known = strchr(letters, letter);
+    if (known)
+        buffer_add(out, &meanings[known - letters], 1);
+    else if (letter != '\n')
+        buffer_add(out, in->at - 2, 2);
+    return true;
+}
+
+/* `at` follows the opening brace of an f-string's field. */
+static bool field(reader *in, buffer *out)
+{
+    skip_space(in);
+    const py_value *value = expression(in);
+    if (!value)
+        return false;
+    bool specified = *in->at == ':';
+    size_t length = specified ? strcspn(in->at, "}\n") : 0;
+    if (in->at[length] != '}')
+        return unexpected(in, "}");
+    const char *text = py_format(in->memory, value,
+                                 pool_string(in->memory, in->at + specified, length - specified));
+    in->at += length + 1;
+    if (!text || !within_budget(in, strlen(text)))
+        return false;
+    buffer_add(out, text, strlen(text));
+    return true;
+}
+
+static bool at_string(const reader *in)
+{
+    size_t prefix = strspn(in->at, "rRfFuU");
+    return prefix <= 2 && (in->at[prefix] == '"' || in->at[prefix] == '\'');
+}
+
+static bool string_piece(reader *in, buffer *out)
+{
+    bool raw = false;
+    bool formatted = false;
+    for (; in_name(*in->at); in->at++) {
+        raw |= tolower((unsigned char)*in->at) == 'r';
+        formatted |= tolower((unsigned char)*in->at) == 'f';
+    }
+    const char *quote = in->at;
+    size_t quotes = quote[1] == quote[0] && quote[2] == quote[0] ? 3 : 1;
+    for (in->at += quotes; strncmp(in->at, quote, quotes) != 0;) {
+        char character = *in->at;
+        if (character == '\0' || (character == '\n' && quotes == 1)) {
+            in->at = quote;
+            return refuse("the string is never closed");
+        }
+        bool escaped = character == '\\' && in->at[1];
+        bool doubled =
+            formatted && (character == '{' || character == '}') && in->at[1] == character;
+        bool opens_field = formatted && character == '{' && !doubled;
+        in->at++;
+        if (opens_field || (escaped && !raw)) {
+            if (!(opens_field ? field(in, out) : escape(in, out)))
+                return false;
+        } else {
+            buffer_add(out, in->at - 1, 1U + escaped);
+            in->at += escaped || doubled;
+        }
+    }
+    in->at += quotes;
+    skip_space(in);
+    return true;
+}
+
+static py_value *string(reader *in)
+{
+    buffer joined = {.memory = in->memory};
+    while (at_string(in))
+        if (!string_piece(in, &joined))
+            return NULL;
+    return py_string(in->memory, joined.bytes, joined.length);
+}
+
+/* What stands between brackets, as a list; `at` is on the opening one. A dictionary is
+ * read only to be passed over, since no key takes one. */
+static py_value *bracketed(reader *in, bool *has_comma)
+{
+    const char *opening = in->at++;
+    const char closing[] = {(char)(*opening == '(' ? ')' : *opening + 2), '\0'};
+    py_value *list = py_new(in->memory, PY_LIST);
+    in->brackets++;
+    skip_space(in);
+    while (*in->at && *in->at != *closing) {
+        py_value *item = expression(in);
+        if (!item)
+            return NULL;
+        py_append(in->memory, list, item);
+        if (take(in, ",") || (*opening == '{' && take(in, ":")))
+            *has_comma = true;
+        else if (*in->at && *in->at != *closing)
+            return unexpected(in, closing);
+    }
+    in->brackets--;
+    if (take(in, closing))
+        return list;
+    in->at = opening;
+    problem_set("this %c is never closed", *opening);
+    return NULL;
+}
+
+/* Expressions, from the tightest binding to the loosest. */
+
+static py_value *named(reader *in, const char *name)
+{
+    bool has_comma = false;
+    if (*in->at == '(')
+        return counted(in, py_call(in->memory, name, bracketed(in, &has_comma)));
+    config_binding *binding = config_find(in->names, name);
+    if (!binding) {
+        problem_set("%s is not defined (a string needs quotes; True and False need capitals)",
+                    name);
+        return NULL;
+    }
+    binding->was_read = true;
+    return binding->value;
+}
+
+static py_value *atom(reader *in)
+{
+    if (at_string(in))
+        return string(in);
+    if (isdigit((unsigned char)in->at[*in->at == '.']))
+        return number(in);
+    if (*in->at && strchr("([{", *in->at)) {
+        bool groups = *in->at == '(';
+        bool has_comma = false;
+        py_value *list = bracketed(in, &has_comma);
+        return list && groups && list->count == 1 && !has_comma ? list->items[0] : list;
+    }
+    if (take(in, "None"))
+        return py_new(in->memory, PY_NONE);
+    bool truth = take(in, "True");
+    if (truth || take(in, "False"))
+        return py_bool(in->memory, truth);
+    const char *name = take_name(in);
+    return name ? named(in, name) : unexpected(in, "a value");
+}
+
+static py_value *nested(reader *in, py_value *(*rule)(reader *))
+{
+    if (in->depth == MAX_DEPTH) {
+        problem_set("the expression is nested more than %d deep", MAX_DEPTH);
+        return NULL;
+    }
+    in->depth++;
+    py_value *value = rule(in);
+    in->depth--;
+    return value;
+}
+
+static py_value *factor(reader *in)
+{
+    bool negated = take(in, "-");
+    if (negated || take(in, "+"))
+        return py_binary(in->memory, "*", py_int(in->memory, negated ? -1 : 1), nested(in, factor));
+    py_value *base = atom(in);
+    return base && take(in, "**") ? py_binary(in->memory, "**", base, nested(in, factor)) : base;
+}
+
+enum { COMPARISON_LEVEL = 2, LEVEL_COUNT = 6 };
+static const char *const levels[LEVEL_COUNT][7] = {
+    {"or"}, {"and"}, {"==", "!=", "<=", ">=", "<", ">"}, {"<<"}, {"+", "-"}, {"*", "//", "/", "%"},
+};
+
+static const char *take_operator(reader *in, int level)
+{
+    for (const char *const *symbol = levels[level]; *symbol; symbol++)
+        if (take(in, *symbol))
+            return *symbol;
+    return NULL;
+}
+
+static py_value *binary(reader *in, int level)
+{
+    if (level == LEVEL_COUNT)
+        return factor(in);
+    int negations = 0;
+    while (level == COMPARISON_LEVEL && take(in, "not"))
+        negations++;
+    py_value *left = binary(in, level + 1);
+    for (const char *symbol; left && (symbol = take_operator(in, level));) {
+        left = counted(in, py_binary(in->memory, symbol, left, binary(in, level + 1)));
+        if (level == COMPARISON_LEVEL) /* a chain means something else in Python */
+            break;
+    }
+    return left && negations ? py_bool(in->memory, py_truth(left) != negations % 2) : left;
+}
+
+static py_value *conditional(reader *in)
+{
+    py_value *value = binary(in, 0);
+    if (!value || !take(in, "if"))
+        return value;
+    const py_value *condition = binary(in, 0);
+    if (!condition)
+        return NULL;
+    py_value *otherwise = take(in, "else") ? expression(in) : unexpected(in, "else");
+    return otherwise && py_truth(condition) ? value : otherwise;
+}
+
+static py_value *expression(reader *in)
+{
+    return nested(in, conditional);
+}
+
+/* Statements. */
+
+/* Takes `name =`, `name: type =` or `name *=`, and gives the operator of the last. */
+static const char *take_target(reader *in, const char **symbol)
+{
+    static const char *const updates[] = {"+", "-", "**", "*", "//", "/", "%"};
+    const char *start = in->at;
+    const char *name = take_name(in);
+    if (name && take(in, ":"))
+        take_name(in);
+    *symbol = NULL;
+    for (size_t i = 0; name && !*symbol && i < COUNT_OF(updates); i++)
+        *symbol = take(in, updates[i]) ? updates[i] : NULL;
+    if (name && !strchr(name, '.') && strncmp(in->at, "==", 2) != 0 && take(in, "="))
+        return name;
+    in->at = start;
+    return NULL;
+}
+
+static bool assignment(reader *in, const char *origin)
+{
+    py_value *targets = py_new(in->memory, PY_LIST);
+    py_value *previous = NULL;
+    const char *symbol = NULL;
+    for (const char *name; !previous && (name = take_target(in, &symbol));) {
+        const config_binding *updated = symbol ? config_find(in->names, name) : NULL;
+        if (symbol && !updated)
+            return refuse("%s is not defined", name);
+        previous = updated ? updated->value : NULL;
+        py_append(in->memory, targets, py_string(in->memory, name, strlen(name)));
+    }
+    bool has_effect = targets->count || at_string(in) || strncmp(in->at, "print(", 6) == 0;
+    py_value *value = has_effect ? expression(in) : unexpected(in, "key = value");
+    if (previous)
+        value = counted(in, py_binary(in->memory, symbol, previous, value));
+    if (in->names->count + targets->count > MAX_NAMES)
+        return refuse("more than %d names are set", MAX_NAMES);
+    for (size_t i = 0; value && i < targets->count; i++)
+        config_set(in->names, targets->items[i]->string, value, origin);
+    return value != NULL;
+}
+
+static bool statement(reader *in, const char *origin)
+{
+    if (take(in, "from")) {
+        const char *module = take_name(in);
+        if (!module || !take(in, "import"))
+            return unexpected(in, "import");
+        if (*in->at == '*') /* passing over it would silently drop that file's settings */
+            return refuse(
+                "cannot import * from %s; name that file before this one on the command line",
+                module);
+        in->at += strcspn(in->at, ";\n");
+    } else if (take(in, "import")) {
+        in->at += strcspn(in->at, "#;\n");
+    } else if (!assignment(in, origin)) {
+        return false;
+    }
+    skip_space(in);
+    return take(in, ";") || *in->at == '\n' || *in->at == '\0' ||
+           unexpected(in, "the end of the line");
+}
+
+bool config_read(config_names *names, const char *path, const char *source)
+{
+    reader in = {.names = names, .memory = names->memory, .at = source};
+    int line = 1;
+    for (bool well = true; well;) {
+        skip_space(&in);
+        if (*in.at == '\0')
+            return true;
+        for (; source < in.at; source++)
+            line += *source == '\n';
+        well = take(&in, "\n") || statement(&in, pool_format(in.memory, "%s:%d", path, line));
+    }
+    for (; source < in.at; source++)
+        line += *source == '\n';
+    return refuse_within("%s:%d", path, line);
+}
+
+py_value *config_literal(pool *memory, const char *source)
+{
+    config_names none = {.memory = memory};
+    reader in = {.names = &none, .memory = memory, .at = source};
+    skip_space(&in);
+    py_value *value = expression(&in);
+    problem_clear();
+    return *in.at == '\0' ? value : NULL;
+}

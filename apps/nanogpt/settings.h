@@ -1,0 +1,41 @@
+/* A command's settings: defaults, then config files, then flags. settings.def lists the keys. */
+#ifndef NANOGPT_SETTINGS_H
+#define NANOGPT_SETTINGS_H
+
+#include "python/config.h"
+
+#include <jansson.h>
+#include <stdio.h>
+
+typedef enum { PREPARE = 1, TRAIN = 2, SAMPLE = 4, EXPORT = 8 } command_kind;
+
+typedef bool setting_BOOL;
+typedef int64_t setting_INT;
+typedef double setting_FLOAT;
+typedef const char *setting_STRING;
+
+typedef struct { /* NOLINT(clang-analyzer-optin.performance.Padding): in the order of --help */
+#define KEY(commands, type, name, ...) setting_##type name;
+#define ALSO(...)
+#include "settings.def"
+#undef KEY
+#undef ALSO
+    command_kind command;
+    const char *operand;       /* prepare's text file, or export's folder */
+    const char *overrides;     /* nanoGPT's lines about what was overridden */
+    char *const *command_line; /* all of it, to start more ranks with */
+    config_names names;
+} settings;
+
+/* `arguments` are those after the command's name. */
+bool settings_read(pool *memory, command_kind command, int count, char *const *arguments,
+                   settings *result);
+/* Whether a file or a flag set the key. */
+bool settings_given(const settings *from, const char *key);
+json_t *settings_json(const settings *from);
+void settings_print_keys(command_kind command, FILE *stream);
+
+/* The edits that turn one word into the other, ignoring case; long words count as far apart. */
+size_t edit_distance(const char *a, const char *b);
+
+#endif

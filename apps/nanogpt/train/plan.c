@@ -1,0 +1,182 @@
+/* Decides a run's model and data, and refuses those that do not fit each other. */
+#include "train/plan.h"
+
+#include "context.h"
+#include "data/prepare.h"
+#include "weights/hub.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+enum { PADDED_GPT2_VOCABULARY = 50304, LLAMA_VOCABULARY = 128256 };
+
+static bool check_settings(const settings *given)
+{
+    const struct {
+        const char *name;
+        double value;
+    } fractions[] = {{"dropout", given->dropout}, {"beta1", given->beta1}, {"beta2", given->beta2}};
+    for (size_t i = 0; i < COUNT_OF(fractions); i++)
+        if (fractions[i].value >= 1)
+            return refuse("%s is 1, but must be less than 1", fractions[i].name);
+    if (given->gradient_accumulation_steps % given->gpus)
+        return refuse("gradient_accumulation_steps is %" PRId64
+                      ", but must be a multiple of gpus, %" PRId64,
+                      given->gradient_accumulation_steps, given->gpus);
+    return context_check_settings(given);
+}
+
+static void remark(pool *memory, training_plan *plan, const char *line)
+{
+    plan->remarks = pool_format(memory, "%s%s\n", plan->remarks, line);
+}
+
+static bool open_origin(pool *memory, const settings *given, training_plan *plan)
+{
+    if (strcmp(given->init_from, "scratch") == 0) {
+        remark(memory, plan, "Initializing a new model from scratch");
+        return true;
+    }
+    plan->resumes = strcmp(given->init_from, "resume") == 0;
+    plan->origin = plan->resumes ? saved_open_checkpoint(memory, given->out_dir, true)
+                                 : saved_open_pretrained(memory, given->init_from);
+    if (!plan->origin)
+        return false;
+    if (plan->resumes)
+        remark(memory, plan, pool_format(memory, "Resuming training from %s", given->out_dir));
+    else
+        remark(memory, plan,
+               pool_format(memory, "Initializing from %s: %s",
+                           hub_is_gpt2(given->init_from) ? "OpenAI GPT-2 weights" : "saved weights",
+                           given->init_from));
+    return true;
+}
+
+/* A text is prepared into out_dir/data, with the vocabulary of the model that will read it. */
+static const char *prepare_on_the_way(pool *memory, const settings *given, training_plan *plan,
+                                      const char *path)
+{
+    const tokenizer *chosen = NULL;
+    if (plan->origin && !settings_given(given, "tokenizer"))
+        chosen = saved_tokenizer(memory, plan->origin);
+    else
+        prepare_tokenizer(memory, given->tokenizer, &chosen);
+    plan->facts.tokenizer = chosen;
+    const char *folder = path_join(memory, given->out_dir, "data");
+    return !problem_message() && prepare_text(path, chosen, folder, NULL) ? folder : NULL;
+}
+
+static bool open_data(pool *memory, const settings *given, training_plan *plan)
+{
+    const char *folder = dataset_folder(memory, given->dataset);
+    const char *under_data = path_join(memory, "data", given->dataset);
+    const char *text = path_exists(given->dataset) ? given->dataset : under_data;
+    if (!folder && (!given->dataset[0] || !path_exists(text)))
+        return refuse(
+            "dataset is '%s', but there is no such folder or text file, here or under data/",
+            given->dataset);
+    if (!folder)
+        folder = prepare_on_the_way(memory, given, plan, text);
+    if (!folder || !dataset_open(memory, folder, &plan->data))
+        return false;
+    const dataset_meta *meta = &plan->data.meta;
+    if (meta->tokenizer)
+        plan->facts.tokenizer = meta->tokenizer;
+    if (meta->path)
+        remark(memory, plan,
+               pool_format(memory, "found vocab_size = %" PRId64 " (inside %s)", meta->vocab_size,
+                           meta->path));
+    return true;
+}
+
+static void choose_new_model(pool *memory, const settings *given, training_plan *plan)
+{
+    int64_t vocab_size = plan->data.meta.vocab_size;
+    if (!vocab_size && plan->data.train.shards[0].width > 2) {
+        vocab_size = LLAMA_VOCABULARY;
+        remark(memory, plan,
+               "defaulting to vocab_size of Llama 3, 128256, as the shards' header says");
+    } else if (!vocab_size) {
+        vocab_size = PADDED_GPT2_VOCABULARY;
+        remark(memory, plan,
+               "defaulting to vocab_size of GPT-2 to 50304 (50257 rounded up for efficiency)");
+    }
+    plan->facts.config = (gpt_config){given->block_size, vocab_size,    given->n_layer,
+                                      given->n_head,     given->n_embd, .bias = given->bias};
+    plan->length = given->block_size;
+}
+
+static bool check_vocabulary(const settings *given, const training_plan *plan)
+{
+    const char *path = plan->origin->path;
+    const model_facts *model = &plan->origin->facts;
+    const dataset_meta *meta = &plan->data.meta;
+    int64_t size = model->config.vocab_size;
+    bool same_size = meta->vocab_size == size ||
+                     (model->tokenizer && model->tokenizer->count == meta->vocab_size);
+    if (meta->path && !same_size)
+        return refuse("%s has a vocabulary of %" PRId64 " tokens, but %s has %" PRId64, path, size,
+                      meta->path, meta->vocab_size);
+    if (!meta->path && (size < GPT2_VOCABULARY || (model->tokenizer && !model->tokenizer->rules)))
+        return refuse("%s has a vocabulary of its own, of %" PRId64
+                      " tokens, but the dataset %s has no meta.pkl and so has GPT-2's",
+                      path, size, given->dataset);
+    int64_t id = model->tokenizer && plan->facts.tokenizer
+                     ? tokenizer_difference(model->tokenizer, plan->facts.tokenizer)
+                     : -1;
+    if (id >= 0)
+        return refuse(
+            "%s has another vocabulary than the dataset %s: they differ at token %" PRId64, path,
+            given->dataset, id);
+    return true;
+}
+
+/* As in nanoGPT the saved model's shape wins over the settings', and a shorter block crops it. */
+static bool adopt_saved_model(const settings *given, training_plan *plan)
+{
+    const model_facts *saved = &plan->origin->facts;
+    if (!check_vocabulary(given, plan))
+        return false;
+    plan->length =
+        settings_given(given, "block_size") || given->block_size < saved->config.block_size
+            ? given->block_size
+            : saved->config.block_size;
+    if (plan->length > saved->config.block_size)
+        return refuse("block_size is %" PRId64 ", but the model in %s takes at most %" PRId64,
+                      plan->length, plan->origin->path, saved->config.block_size);
+    plan->facts.config = saved->config;
+    if (saved->tokenizer)
+        plan->facts.tokenizer = saved->tokenizer;
+    if (!plan->resumes) {
+        plan->facts.config.block_size = plan->length;
+        return true;
+    }
+    plan->facts.iter_num = saved->iter_num;
+    plan->facts.best_val_loss = saved->best_val_loss;
+    const json_t *seed = json_object_get(saved->settings, "seed");
+    if (json_is_integer(seed) && !settings_given(given, "seed"))
+        plan->seed = (uint64_t)json_integer_value(seed);
+    return true;
+}
+
+bool plan_training(pool *memory, const settings *given, training_plan *plan)
+{
+    *plan = (training_plan){
+        .facts.best_val_loss = INFINITY, .seed = (uint64_t)given->seed, .remarks = ""};
+    if (!check_settings(given) || !open_origin(memory, given, plan) ||
+        !open_data(memory, given, plan))
+        return false;
+    if (!plan->origin)
+        choose_new_model(memory, given, plan);
+    else if (!adopt_saved_model(given, plan))
+        return false;
+    gpt_config *config = &plan->facts.config;
+    config->dropout = given->dropout;
+    plan->facts.settings = pool_own_json(memory, settings_json(given));
+    json_object_set_new(plan->facts.settings, "seed", json_integer((json_int_t)plan->seed));
+    return gpt_config_check(config) &&
+           split_check(&plan->data.train, plan->length, config->vocab_size) &&
+           split_check(&plan->data.val, plan->length, config->vocab_size) &&
+           (given->eval_only || folder_make(given->out_dir));
+}

@@ -1,0 +1,21 @@
+/* All that a training run needs from files, read and checked before any device is opened. */
+#ifndef NANOGPT_PLAN_H
+#define NANOGPT_PLAN_H
+
+#include "data/dataset.h"
+#include "settings.h"
+#include "weights/saved.h"
+
+typedef struct {
+    dataset data;
+    const saved_model *origin; /* NULL from scratch */
+    bool resumes;
+    model_facts facts; /* as the run starts */
+    int64_t length;    /* of a sequence; a resumed model's block size may be larger */
+    uint64_t seed;
+    const char *remarks; /* nanoGPT's lines about all this */
+} training_plan;
+
+bool plan_training(pool *memory, const settings *given, training_plan *plan);
+
+#endif

@@ -1,0 +1,17 @@
+/* Signals, and the ranks that --gpus starts. */
+#ifndef NANOGPT_PROCESSES_H
+#define NANOGPT_PROCESSES_H
+
+#include "base/pool.h"
+
+/* From here on SIGINT and SIGTERM only ask the run to stop. A second Ctrl-C ends it at once. */
+void catch_interrupts(void);
+bool is_interrupted(void);
+
+/* Whether torchrun, mpirun, srun or launch_ranks started this process. */
+bool is_launched(void);
+/* Runs this same command as `count` ranks, with torchrun's variables, and waits for them. When one
+ * fails the others are ended. */
+bool launch_ranks(pool *memory, char *const *command_line, int count);
+
+#endif
