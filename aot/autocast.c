@@ -92,6 +92,8 @@ static node *replay_node(const replay *state, const node *old)
     const node *value = state->stands_for[old->id];
     if (value && value->id < old->id)
         return node_argument(into, old->is.number, state->renamed[value->id]->dtype, &old->shape);
+    if (old->op == OP_IF_F16)
+        return in[state->precision == REEL_F16 ? 0 : 1];
     if (old->op == OP_CAST_LIKE) {
         node *cast = node_cast(in[0], in[1]->dtype);
         if (cast->op == OP_CAST && cast->dtype != old->dtype)

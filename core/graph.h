@@ -151,6 +151,7 @@ typedef union {
  *   16-bit operands may be f32. The addend has the result's shape and dtype.
  * GRAD(y, upstream, x): the gradient of sum(y * upstream) by x, in x's dtype.
  * CAST_LIKE(x, other): x in the dtype that `other` has after autocast.
+ * IF_F16(a, b): a if the step is compiled for f16, and otherwise b.
  * CUSTOM_GRAD(y, placeholder, x0, dx0, x1, dx1, ...): y, with the derivative by each x replaced by
  *   its dx, in which the OP_ARGUMENT `placeholder` stands for y's gradient. */
 struct node {

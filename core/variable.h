@@ -22,6 +22,7 @@ typedef struct variable {
     reel_shape shape; /* never symbolic */
     reel_init init;
     bool provisional; /* known only from a file, until a tape declares it */
+    int holders;      /* the steps that read it, and the tape whose random counter it is */
     struct variable *original;
     struct variable_storage *storage; /* runtime/'s; NULL until first needed */
 } variable;

@@ -150,6 +150,14 @@ void step_bind(reel_step *step)
     variant_bind(step->refresh);
 }
 
+/* A random counter stays a step's own after its tape is freed. */
+static void hold_variables(const graph *recorded, int change)
+{
+    FOR_EACH (each, recorded->nodes)
+        if ((*each)->op == OP_VARIABLE)
+            (*each)->is.variable->holders += change;
+}
+
 static bool build_step(reel_step *step, reel_tape *tape, const reel_compile_options *options)
 {
     double began = clock_seconds();
@@ -159,6 +167,7 @@ static bool build_step(reel_step *step, reel_tape *tape, const reel_compile_opti
     if (!step->recorded)
         return false;
     step->sizes = size_table_retain(step->recorded->sizes);
+    hold_variables(step->recorded, 1);
     step->dim_count = size_dim_count(step->sizes);
     if (!step_dims(step) || !error_guard(step->memory.error, plan_step, step))
         return false;
@@ -204,8 +213,10 @@ void reel_step_free(reel_step *step)
     ports_release(step);
     device_release(step->context->device, MEMORY_DEVICE, step->temporaries.memory,
                    step->temporaries.bytes);
-    if (step->sizes)
+    if (step->sizes) {
+        hold_variables(step->recorded, -1);
         size_table_release(step->sizes);
+    }
     free(step->profile);
     arena_release(&step->explanation);
     arena_release(&step->memory);

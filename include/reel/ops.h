@@ -179,7 +179,8 @@ reel_tensor *reel_permute(reel_tensor *x, reel_axes order);
 /* Repeats axes of size 1 and adds leading ones; -1 keeps a size. Repeats cannot be written. */
 reel_tensor *reel_expand(reel_tensor *x, reel_shape shape);
 reel_tensor *reel_select(reel_tensor *x, int axis, int64_t index); /* drops the axis */
-/* x[start:stop:stride], wrapped and clamped as Python does. The stride is positive. */
+/* x[start:stop:stride], wrapped and clamped as Python does. The stride is positive. A token
+ * counts from the end only if it can never be positive. */
 #define REEL_END INT64_MAX
 reel_tensor *reel_slice(reel_tensor *x, int axis, int64_t start, int64_t stop, int64_t stride);
 /* x[start:start + length] at an offset that only the device knows, as a KV cache needs. `start`

@@ -3,8 +3,8 @@
  * A tape means what its calls would do if each ran at once, in the order recorded. It owns its
  * tensors and the strings that they return, and copies every name and array that it is given.
  *
- * A failed call sets the context's error and returns NULL, a status, or a size that fails wherever
- * it is used. NULL passes through every call, so build the whole model and check reel_error once.
+ * A failed call sets the context's error and returns NULL, a status, or -1 for a size.
+ * NULL passes through every call, so build the whole model and check reel_error once.
  * A tape on which recording failed never compiles. */
 #ifndef REEL_TAPE_H
 #define REEL_TAPE_H
@@ -13,7 +13,7 @@
 
 REEL_BEGIN_API
 
-#define REEL_MAX_NODES 4000000               /* primitive ops on one tape */
+#define REEL_MAX_NODES 1000000               /* primitive ops on one tape */
 #define REEL_MAX_ELEMENTS (INT64_C(1) << 48) /* in one tensor */
 #define REEL_MAX_NAME 1024                   /* bytes in a name, with its scopes */
 

@@ -1,0 +1,134 @@
+/* Activations. Each computes in f32 at least, and rounds once. */
+#include "autograd/record.h"
+
+#include <math.h>
+
+static reel_tensor *is_positive(reel_tensor *x)
+{
+    return reel_gt(x, tensor_number(x, 0));
+}
+
+static reel_tensor *zero_unless_positive(reel_tensor *x, reel_tensor *test)
+{
+    return reel_masked_fill(x, reel_le(test, tensor_number(test, 0)), 0);
+}
+
+/* The derivative reads the result, which the next layer keeps anyway. */
+reel_tensor *reel_relu(reel_tensor *x)
+{
+    reel_tensor *y = zero_unless_positive(x, x);
+    if (!tensor_is_real(x))
+        return y;
+    reel_tensor *upstream = tensor_upstream(y);
+    return tensor_derive(y, upstream, x, zero_unless_positive(upstream, y));
+}
+
+reel_tensor *reel_leaky_relu(reel_tensor *x, double negative_slope)
+{
+    return reel_where(is_positive(x), x, reel_mul_scalar(x, negative_slope));
+}
+
+reel_tensor *reel_elu(reel_tensor *x, double alpha)
+{
+    reel_tensor *wide = tensor_widen(x);
+    reel_tensor *positive = is_positive(wide);
+    /* The branch not taken must not overflow, or its gradient would be NaN. */
+    reel_tensor *below = reel_mul_scalar(reel_expm1(reel_masked_fill(wide, positive, 0)), alpha);
+    return tensor_narrow(reel_where(positive, wide, below), x);
+}
+
+/* Differentiating the formula would give infinity times zero far to the left. */
+static reel_tensor *sigmoid(reel_tensor *wide)
+{
+    reel_tensor *y = reel_reciprocal(reel_add_scalar(reel_exp(reel_neg(wide)), 1));
+    reel_tensor *upstream = tensor_upstream(y);
+    reel_tensor *slope = reel_mul(y, reel_sub(tensor_number(y, 1), y));
+    return tensor_derive(y, upstream, wide, reel_mul(upstream, slope));
+}
+
+static reel_tensor *softplus(reel_tensor *wide)
+{
+    reel_tensor *excess = reel_log1p(reel_exp(reel_neg(reel_abs(wide))));
+    reel_tensor *y = reel_add(reel_maximum(wide, tensor_number(wide, 0)), excess);
+    reel_tensor *slope = sigmoid(wide);
+    reel_tensor *upstream = tensor_upstream(y);
+    return tensor_derive(y, upstream, wide, reel_mul(upstream, slope));
+}
+
+reel_tensor *reel_sigmoid(reel_tensor *x)
+{
+    return tensor_narrow(sigmoid(tensor_widen(x)), x);
+}
+
+reel_tensor *reel_log_sigmoid(reel_tensor *x)
+{
+    return tensor_narrow(reel_neg(softplus(reel_neg(tensor_widen(x)))), x);
+}
+
+reel_tensor *reel_softplus(reel_tensor *x)
+{
+    return tensor_restore(softplus(tensor_widen(x)), x);
+}
+
+reel_tensor *reel_silu(reel_tensor *x)
+{
+    reel_tensor *wide = tensor_widen(x);
+    return tensor_narrow(reel_mul(wide, sigmoid(wide)), x);
+}
+
+reel_tensor *reel_gelu(reel_tensor *x)
+{
+    reel_tensor *wide = tensor_widen(x);
+    reel_tensor *gate = reel_add_scalar(reel_erf(reel_mul_scalar(wide, M_SQRT1_2)), 1);
+    return tensor_narrow(reel_mul(reel_mul_scalar(wide, 0.5), gate), x);
+}
+
+reel_tensor *reel_gelu_tanh(reel_tensor *x)
+{
+    reel_tensor *wide = tensor_widen(x);
+    reel_tensor *cubic = reel_add(wide, reel_mul_scalar(reel_pow_scalar(wide, 3), 0.044715));
+    reel_tensor *gate = reel_add_scalar(reel_tanh(reel_mul_scalar(cubic, sqrt(M_2_PI))), 1);
+    return tensor_narrow(reel_mul(reel_mul_scalar(wide, 0.5), gate), x);
+}
+
+reel_tensor *reel_mish(reel_tensor *x)
+{
+    reel_tensor *wide = tensor_widen(x);
+    return tensor_narrow(reel_mul(wide, reel_tanh(softplus(wide))), x);
+}
+
+reel_tensor *reel_hardswish(reel_tensor *x)
+{
+    reel_tensor *wide = tensor_widen(x);
+    reel_tensor *gate = reel_div_scalar(reel_add_scalar(wide, 3), 6);
+    gate = reel_masked_fill(gate, reel_le(wide, tensor_number(wide, -3)), 0);
+    gate = reel_masked_fill(gate, reel_ge(wide, tensor_number(wide, 3)), 1);
+    return tensor_narrow(reel_mul(wide, gate), x);
+}
+
+/* x less its largest value, which changes neither a softmax nor its gradient. */
+static reel_tensor *shifted(const char *name, reel_tensor *x, int axis)
+{
+    call op = CALL(name, x);
+    if (!call_real(&op, x) || !call_axis(&op, &axis, tensor_rank(x)))
+        return NULL;
+    reel_tensor *wide = tensor_widen(x);
+    return reel_sub(
+        wide, call_result(&op, node_detach(node_reduce(OP_MAX, tensor_read(wide), 1U << axis))));
+}
+
+reel_tensor *reel_softmax(reel_tensor *x, int axis)
+{
+    reel_tensor *logits = shifted("softmax", x, axis);
+    reel_tensor *weights = reel_exp(logits);
+    reel_tensor *y = reel_div(weights, reel_sum(weights, axis));
+    reel_tensor *upstream = tensor_upstream(y);
+    reel_tensor *dx = reel_mul(y, reel_sub(upstream, reel_sum(reel_mul(upstream, y), axis)));
+    return tensor_restore(tensor_derive(y, upstream, logits, dx), x);
+}
+
+reel_tensor *reel_log_softmax(reel_tensor *x, int axis)
+{
+    reel_tensor *logits = shifted("log_softmax", x, axis);
+    return tensor_restore(reel_sub(logits, reel_log(reel_sum(reel_exp(logits), axis))), x);
+}

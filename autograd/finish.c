@@ -1,0 +1,138 @@
+/* Copying what a tape's results need out of the tape, so that a step can outlive it. */
+#include "autograd/record.h"
+
+typedef struct {
+    reel_tape *tape;
+    arena *memory;
+    map scopes; /* the copy of each scope's path, by its address */
+    graph *result;
+} finishing;
+
+static const char *copy_string(arena *memory, const char *string)
+{
+    return string ? arena_string(memory, string) : NULL;
+}
+
+static const char *copy_scope(finishing *work, const char *path)
+{
+    char *copy = map_find(&work->scopes, (const void *)&path, sizeof path);
+    if (!copy) {
+        copy = arena_string(work->memory, path);
+        map_set(&work->scopes, (const void *)&path, sizeof path, copy);
+    }
+    return copy;
+}
+
+static graph *copy_graph(finishing *work, const graph *old);
+
+static const attention_attributes *copy_attention(finishing *work, const attention_attributes *old)
+{
+    attention_attributes *copy = arena_copy(work->memory, old, sizeof *old);
+    copy->score = old->score ? copy_graph(work, old->score) : NULL;
+    copy->visible = old->visible ? copy_graph(work, old->visible) : NULL;
+    return copy;
+}
+
+static const kernel_attributes *copy_kernel(arena *memory, const kernel_attributes *old)
+{
+    kernel_attributes *copy = arena_copy(memory, old, sizeof *old);
+    copy->name = copy_string(memory, old->name);
+    copy->cuda_source = copy_string(memory, old->cuda_source);
+    copy->c_source = copy_string(memory, old->c_source);
+    copy->results =
+        arena_copy(memory, old->results, (size_t)old->result_count * sizeof *old->results);
+    return copy;
+}
+
+static attributes copy_attributes(finishing *work, const node *old)
+{
+    arena *memory = work->memory;
+    attributes is = old->is;
+    if (old->op == OP_INPUT)
+        is.name = arena_string(memory, is.name);
+    else if (old->op == OP_DATA)
+        is.data =
+            arena_copy(memory, is.data,
+                       (size_t)size_most(shape_elements(&old->shape)) * dtype_bytes(old->dtype));
+    else if (old->op == OP_CHECK)
+        is.check.what = arena_string(memory, is.check.what);
+    else if (old->op == OP_ATTENTION)
+        is.attention = copy_attention(work, is.attention);
+    else if (old->op == OP_CONVOLUTION)
+        is.convolution = arena_copy(memory, is.convolution, sizeof *is.convolution);
+    else if (old->op == OP_KERNEL)
+        is.kernel = copy_kernel(memory, is.kernel);
+    return is;
+}
+
+/* The nodes that the outputs need, and every input. */
+static const bool *find_needed(arena *memory, const graph *of)
+{
+    bool *needed = NEW_ARRAY(memory, bool, of->nodes.count);
+    FOR_EACH (output, of->outputs)
+        needed[output->value->id] = true;
+    FOR_EACH (each, of->nodes)
+        needed[(*each)->id] |= (*each)->op == OP_INPUT;
+    graph_mark_ancestors(of, needed);
+    return needed;
+}
+
+static graph *copy_graph(finishing *work, const graph *old)
+{
+    arena *memory = work->memory;
+    graph *copy = graph_new(memory, old->sizes);
+    const bool *needed = find_needed(memory, old);
+    node **copies = NEW_ARRAY(memory, node *, old->nodes.count);
+    for (int id = 0; id < old->nodes.count; id++) {
+        if (!needed[id])
+            continue;
+        node description = *old->nodes.items[id];
+        node **inputs = NEW_ARRAY(memory, node *, description.in_count);
+        for (int i = 0; i < description.in_count; i++)
+            inputs[i] = copies[description.in[i]->id];
+        description.is = copy_attributes(work, &description);
+        description.scope = copy_scope(work, description.scope);
+        copies[id] = graph_copy(copy, &description, inputs);
+    }
+    FOR_EACH (output, old->outputs)
+        LIST_PUSH(memory, copy->outputs,
+                  (graph_output){copies[output->value->id], copy_string(memory, output->name),
+                                 output->variable});
+    FOR_EACH (cycle, old->cycles)
+        LIST_PUSH(memory, copy->cycles,
+                  (graph_cycle){arena_string(memory, cycle->name), cycle->length, cycle->position});
+    return copy;
+}
+
+static void finish(void *data)
+{
+    finishing *work = data;
+    const reel_tape *tape = work->tape;
+    graph whole = *tape->graph;
+    whole.outputs.items = NULL;
+    whole.outputs.count = whole.outputs.capacity = 0;
+    FOR_EACH (output, tape->graph->outputs)
+        LIST_PUSH(work->memory, whole.outputs, *output);
+    FOR_EACH (each, tape->variables) {
+        const reel_tensor *x = *each;
+        if (x->latest->value != x->source)
+            LIST_PUSH(
+                work->memory, whole.outputs,
+                (graph_output){.value = x->latest->value, .variable = x->source->is.variable});
+    }
+    work->result = copy_graph(work, &whole);
+    FOR_EACH (each, work->result->nodes)
+        if ((*each)->op == OP_ARGUMENT && (*each)->is.number != ARGUMENT_UPSTREAM)
+            error_escape(tape->setup.error, REEL_INVALID,
+                         "compile: a tensor from inside an attention callback is used outside it");
+}
+
+graph *tape_finish(reel_tape *tape, arena *memory)
+{
+    error_slot *error = tape->setup.error;
+    if (tape->failed)
+        error_set(error, REEL_INVALID,
+                  "compile: recording failed on this tape, so it is incomplete; record a new one");
+    finishing work = {.tape = tape, .memory = memory, .scopes = {.memory = memory}};
+    return error_ok(error) && error_guard(error, finish, &work) ? work.result : NULL;
+}

@@ -1,0 +1,172 @@
+/* Mathematical functions of one element. */
+#include "autograd/record.h"
+
+#include <math.h>
+
+static reel_tensor *unary(op_kind kind, reel_tensor *x)
+{
+    call op = CALL(op_table[kind].name, x);
+    return op.tape ? call_result(&op, node_unary(kind, tensor_read(x))) : NULL;
+}
+
+reel_tensor *reel_neg(reel_tensor *x)
+{
+    return unary(OP_NEG, x);
+}
+
+reel_tensor *reel_abs(reel_tensor *x)
+{
+    return unary(OP_ABS, x);
+}
+
+reel_tensor *reel_floor(reel_tensor *x)
+{
+    return unary(OP_FLOOR, x);
+}
+
+reel_tensor *reel_round(reel_tensor *x)
+{
+    return unary(OP_ROUND, x);
+}
+
+reel_tensor *reel_sqrt(reel_tensor *x)
+{
+    return unary(OP_SQRT, x);
+}
+
+reel_tensor *reel_sin(reel_tensor *x)
+{
+    return unary(OP_SIN, x);
+}
+
+reel_tensor *reel_cos(reel_tensor *x)
+{
+    return unary(OP_COS, x);
+}
+
+reel_tensor *reel_tanh(reel_tensor *x)
+{
+    return unary(OP_TANH, x);
+}
+
+reel_tensor *reel_erf(reel_tensor *x)
+{
+    return unary(OP_ERF, x);
+}
+
+reel_tensor *reel_rsqrt(reel_tensor *x)
+{
+    return unary(OP_RSQRT, x);
+}
+
+reel_tensor *reel_exp(reel_tensor *x)
+{
+    return unary(OP_EXP, x);
+}
+
+reel_tensor *reel_expm1(reel_tensor *x)
+{
+    return unary(OP_EXPM1, x);
+}
+
+reel_tensor *reel_log(reel_tensor *x)
+{
+    return unary(OP_LOG, x);
+}
+
+reel_tensor *reel_log1p(reel_tensor *x)
+{
+    return unary(OP_LOG1P, x);
+}
+
+reel_tensor *reel_sign(reel_tensor *x)
+{
+    reel_tensor *zero = tensor_number(x, 0);
+    reel_tensor *above = reel_cast(reel_gt(x, zero), REEL_I32);
+    return reel_cast_like(reel_sub(above, reel_cast(reel_lt(x, zero), REEL_I32)), x);
+}
+
+reel_tensor *reel_square(reel_tensor *x)
+{
+    return reel_mul(x, x);
+}
+
+reel_tensor *reel_ceil(reel_tensor *x)
+{
+    return tensor_is_real(x) ? reel_neg(reel_floor(reel_neg(x))) : reel_clone(x);
+}
+
+reel_tensor *reel_trunc(reel_tensor *x)
+{
+    return reel_where(reel_lt(x, tensor_number(x, 0)), reel_ceil(x), reel_floor(x));
+}
+
+reel_tensor *reel_reciprocal(reel_tensor *x)
+{
+    return reel_div(reel_scalar(reel_tape_of(x), 1), tensor_pin(x));
+}
+
+reel_tensor *reel_exp2(reel_tensor *x)
+{
+    return reel_pow(reel_scalar(reel_tape_of(x), 2), x);
+}
+
+/* Through f64, so that powers of the base give whole numbers. */
+static reel_tensor *log_in_base(reel_tensor *x, double base)
+{
+    reel_tensor *exact = reel_div_scalar(reel_log(reel_cast(x, REEL_F64)), log(base));
+    return reel_cast(exact, tensor_is_real(x) ? reel_dtype_of(x) : REEL_F32);
+}
+
+reel_tensor *reel_log2(reel_tensor *x)
+{
+    return log_in_base(x, 2);
+}
+
+reel_tensor *reel_log10(reel_tensor *x)
+{
+    return log_in_base(x, 10);
+}
+
+reel_tensor *reel_tan(reel_tensor *x)
+{
+    reel_tensor *wide = tensor_widen(x);
+    return tensor_restore(reel_div(reel_sin(wide), reel_cos(wide)), x);
+}
+
+/* sqrt(1 - x^2), factored so that it stays exact near the ends. */
+static reel_tensor *other_leg(reel_tensor *x)
+{
+    return reel_sqrt(reel_mul(reel_sub(tensor_number(x, 1), x), reel_add_scalar(x, 1)));
+}
+
+reel_tensor *reel_asin(reel_tensor *x)
+{
+    reel_tensor *wide = tensor_widen(x);
+    return tensor_restore(reel_atan2(wide, other_leg(wide)), x);
+}
+
+reel_tensor *reel_acos(reel_tensor *x)
+{
+    reel_tensor *wide = tensor_widen(x);
+    return tensor_restore(reel_atan2(other_leg(wide), wide), x);
+}
+
+reel_tensor *reel_atan(reel_tensor *x)
+{
+    return reel_atan2(x, reel_scalar(reel_tape_of(x), 1));
+}
+
+reel_tensor *reel_sinh(reel_tensor *x)
+{
+    reel_tensor *wide = tensor_widen(x);
+    reel_tensor *twice = reel_sub(reel_expm1(wide), reel_expm1(reel_neg(wide)));
+    return tensor_restore(reel_mul_scalar(twice, 0.5), x);
+}
+
+reel_tensor *reel_cosh(reel_tensor *x)
+{
+    reel_tensor *wide = tensor_widen(x);
+    reel_tensor *twice = reel_add(reel_exp(wide), reel_exp(reel_neg(wide)));
+    return tensor_restore(reel_mul_scalar(twice, 0.5), x);
+}

@@ -1,0 +1,198 @@
+/* Normalisation. Statistics are taken in f32 at least, since 16 bits lose a variance. */
+#include "autograd/layers.h"
+
+#include <math.h>
+
+static const double usual_eps = 1e-5;
+static const double usual_momentum = 0.1;
+
+static reel_tensor *over_root_mean_square(reel_tensor *x, double eps)
+{
+    return reel_mul(x, reel_rsqrt(reel_add_scalar(reel_mean(reel_square(x), -1), eps)));
+}
+
+/* Over the last axis, and still wide. */
+static reel_tensor *normalise(const call *op, reel_tensor *x, bool centre, double eps)
+{
+    if (!call_real(op, x) || !call_require(op, tensor_rank(x) > 0, "it takes no scalars") ||
+        !call_require(op, eps >= 0, "eps is %g, and must not be negative", eps))
+        return NULL;
+    reel_tensor *wide = tensor_widen(x);
+    return over_root_mean_square(centre ? reel_sub(wide, reel_mean(wide, -1)) : wide, eps);
+}
+
+reel_tensor *reel_layer_norm(reel_tensor *x, double eps)
+{
+    call op = CALL("layer_norm", x);
+    return tensor_restore(normalise(&op, x, true, eps), x);
+}
+
+reel_tensor *reel_rms_norm(reel_tensor *x, double eps)
+{
+    call op = CALL("rms_norm", x);
+    return tensor_restore(normalise(&op, x, false, eps), x);
+}
+
+/* A vector, shaped to broadcast along one axis of x. */
+static reel_tensor *along(reel_tensor *vector, const reel_tensor *x, int axis)
+{
+    for (int later = axis + 1; later < tensor_rank(x); later++)
+        vector = reel_unsqueeze(vector, -1);
+    return vector;
+}
+
+static reel_tensor *scale_and_shift(const call *op, reel_tensor *x, int axis,
+                                    const reel_norm_options *options)
+{
+    if (!x)
+        return NULL;
+    reel_shape channels = REEL_SHAPE(reel_size(x, axis));
+    reel_init ones = layer_init(options->weight_init, reel_init_constant(1));
+    if (!options->no_weight)
+        x = reel_mul(x, along(layer_param(op, "weight", channels, ones), x, axis));
+    if (!options->no_bias)
+        x = reel_add(x, along(layer_param(op, "bias", channels, options->bias_init), x, axis));
+    return x;
+}
+
+static reel_tensor *last_axis_norm(const char *kind, reel_tensor *x, const char *name, bool centre,
+                                   reel_norm_options options)
+{
+    call op = layer_begin(kind, name, &x);
+    options.no_bias |= !centre;
+    reel_tensor *y = normalise(&op, x, centre, option_or(options.eps, usual_eps));
+    return layer_end(&op, tensor_restore(scale_and_shift(&op, y, tensor_rank(x) - 1, &options), x));
+}
+
+reel_tensor *reel_nn_layer_norm(reel_tensor *x, const char *name, const reel_norm_options *options)
+{
+    return last_axis_norm("layer_norm", x, name, true, OPTIONS(reel_norm_options, options));
+}
+
+reel_tensor *reel_nn_rms_norm(reel_tensor *x, const char *name, const reel_norm_options *options)
+{
+    return last_axis_norm("rms_norm", x, name, false, OPTIONS(reel_norm_options, options));
+}
+
+static bool has_channels(const call *op, const reel_tensor *x)
+{
+    return call_real(op, x) &&
+           call_require(op, tensor_rank(x) >= 2, "it needs [batch, channels, ...]");
+}
+
+static reel_tensor *group_norm(const call *op, reel_tensor *x, int64_t groups,
+                               reel_norm_options options)
+{
+    if (!has_channels(op, x) ||
+        !call_require(op,
+                      groups > 0 && size_divides(size_of(groups), tensor_shape(x)->sizes[1], NULL),
+                      "the channels do not divide into %lld groups", (long long)groups))
+        return NULL;
+    reel_tensor *grouped = reel_unflatten(reel_flatten(x, 1, -1), 1, REEL_SHAPE(groups, -1));
+    reel_tensor *y = normalise(op, grouped, true, option_or(options.eps, usual_eps));
+    return tensor_own(
+        tensor_restore(scale_and_shift(op, reel_reshape(y, reel_shape_of(x)), 1, &options), x));
+}
+
+reel_tensor *reel_nn_group_norm(reel_tensor *x, const char *name, int64_t groups,
+                                const reel_norm_options *options)
+{
+    call op = layer_begin("group_norm", name, &x);
+    return layer_end(&op, group_norm(&op, x, groups, OPTIONS(reel_norm_options, options)));
+}
+
+typedef struct {
+    reel_axes axes; /* all but the channels */
+    size count;     /* of the elements in one channel */
+    reel_tensor *mean, *variance;
+} batch_statistics;
+
+/* A channel is too large to stay on chip, so each dependent reduction is another pass over memory.
+ * Measuring from any value near the mean makes the mean and the variance independent without the
+ * cancellation of E[x^2] - E[x]^2; the first few elements give one. */
+static reel_tensor *rough_mean(reel_tensor *x, reel_axes axes)
+{
+    const int64_t enough = 8;
+    for (int i = 0; i < axes.count; i++)
+        x = reel_slice(x, axes.axes[i], 0, i == 0 ? enough : 1, 1);
+    return reel_detach(reel_mean_over(x, axes));
+}
+
+static batch_statistics measure_batch(reel_tensor *x)
+{
+    batch_statistics found = {.count = size_of(1)};
+    for (int axis = 0; axis < tensor_rank(x); axis++) {
+        if (axis == 1)
+            continue;
+        found.axes.axes[found.axes.count++] = axis;
+        found.count = size_mul(found.count, tensor_shape(x)->sizes[axis]);
+    }
+    reel_tensor *origin = rough_mean(x, found.axes);
+    reel_tensor *offsets = reel_sub(x, origin);
+    reel_tensor *mean_offset = reel_mean_over(offsets, found.axes);
+    reel_tensor *mean_square = reel_mean_over(reel_square(offsets), found.axes);
+    found.mean = reel_add(origin, mean_offset);
+    found.variance = reel_clamp(reel_sub(mean_square, reel_square(mean_offset)), 0, INFINITY);
+    return found;
+}
+
+/* Two independent sums, where the derived backward would have three in a chain. */
+static reel_tensor *standardise(reel_tensor *x, const batch_statistics *batch, double eps)
+{
+    reel_tensor *scale = reel_rsqrt(reel_add_scalar(batch->variance, eps));
+    reel_tensor *y = reel_mul(reel_sub(x, batch->mean), scale);
+    reel_tensor *upstream = tensor_upstream(y);
+    reel_tensor *level = reel_mean_over(upstream, batch->axes);
+    reel_tensor *slope = reel_mean_over(reel_mul(upstream, y), batch->axes);
+    reel_tensor *residual = reel_sub(reel_sub(upstream, level), reel_mul(y, slope));
+    return tensor_derive(y, upstream, x, reel_mul(residual, scale));
+}
+
+/* A run-time batch of fewer than two values has no variance, and leaves the statistics alone. */
+static void follow(reel_tensor *running, reel_tensor *seen, reel_tensor *count, double momentum)
+{
+    reel_tensor *moved =
+        reel_lerp(running, reel_flatten(seen, 0, -1), tensor_number(running, momentum));
+    reel_copy_(running,
+               reel_detach(reel_where(reel_gt(count, tensor_number(count, 1)), moved, running)));
+}
+
+static reel_tensor *batch_norm(const call *op, reel_tensor *x, reel_norm_options options)
+{
+    double eps = option_or(options.eps, usual_eps);
+    double momentum = option_or(options.momentum, usual_momentum);
+    if (!has_channels(op, x) ||
+        !call_require(op, eps >= 0, "eps is %g, and must not be negative", eps) ||
+        !call_require(op, momentum >= 0 && momentum <= 1, "the momentum %g is not between 0 and 1",
+                      momentum))
+        return NULL;
+    reel_shape channels = REEL_SHAPE(reel_size(x, 1));
+    reel_tensor *mean =
+        reel_state(op->tape, "running_mean", layer_dtype(op), channels, reel_init_constant(0));
+    reel_tensor *variance =
+        reel_state(op->tape, "running_var", layer_dtype(op), channels, reel_init_constant(1));
+    reel_tensor *wide = tensor_widen(x);
+    reel_tensor *y;
+    if (op->tape->training) {
+        batch_statistics batch = measure_batch(wide);
+        if (!call_require(op, size_most(batch.count) != 1,
+                          "training needs more than one value in each channel"))
+            return NULL;
+        y = standardise(wide, &batch, eps);
+        reel_tensor *count = reel_int(op->tape, tape_token(op->tape, batch.count));
+        reel_tensor *unbiased =
+            reel_div(reel_mul(batch.variance, count), reel_sub(count, reel_int(op->tape, 1)));
+        follow(mean, batch.mean, count, momentum);
+        follow(variance, unbiased, count, momentum);
+    } else {
+        reel_tensor *scale = along(reel_rsqrt(reel_add_scalar(variance, eps)), x, 1);
+        y = reel_mul(reel_sub(wide, along(mean, x, 1)), scale);
+    }
+    return tensor_narrow(scale_and_shift(op, y, 1, &options), x);
+}
+
+reel_tensor *reel_nn_batch_norm(reel_tensor *x, const char *name, const reel_norm_options *options)
+{
+    call op = layer_begin("batch_norm", name, &x);
+    return layer_end(&op, batch_norm(&op, x, OPTIONS(reel_norm_options, options)));
+}

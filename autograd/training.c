@@ -1,0 +1,73 @@
+/* The tape's side of an optimizer step: cycles of micro-steps, gated writes and collectives. */
+#include "autograd/record.h"
+
+#include <string.h>
+
+micro_step_flags tape_add_cycle(reel_tensor *position, int length)
+{
+    call op = CALL("minimize", position);
+    if (!op.tape)
+        return (micro_step_flags){0};
+    graph *into = op.tape->graph;
+    variable *kept = position->source->is.variable;
+    int cycle = into->cycles.count;
+    if (!LIST_PUSH(into->memory, into->cycles, (graph_cycle){kept->name, length, kept}))
+        return (micro_step_flags){0};
+    reel_tensor *first = call_result(&op, node_micro_step(into, cycle, false));
+    return (micro_step_flags){first, call_result(&op, node_micro_step(into, cycle, true))};
+}
+
+reel_tensor *tape_if_f16(reel_tensor *in_f16, reel_tensor *otherwise)
+{
+    call op = CALL("minimize", in_f16, otherwise);
+    if (!op.tape)
+        return NULL;
+    node *choices[] = {tensor_read(in_f16), tensor_read(otherwise)};
+    return call_result(
+        &op, node_make(op.tape->graph, (node){.op = OP_IF_F16, .in = choices, .in_count = 2}));
+}
+
+void *tape_claim_update(reel_tape *tape, const char *name, void *owner)
+{
+    void *before = map_find(&tape->update_owners, name, strlen(name));
+    map_set(&tape->update_owners, name, strlen(name), owner);
+    return before;
+}
+
+void tape_begin_update(reel_tensor *gate)
+{
+    if (gate)
+        gate->tape->update_gate = tensor_read(gate);
+}
+
+void tape_end_update(reel_tape *tape)
+{
+    if (tape)
+        tape->update_gate = NULL;
+}
+
+reel_tensor *reel_all_reduce(reel_tensor *x, reel_combine combine)
+{
+    static const op_kind kinds[] = {
+        [REEL_SUM] = OP_SUM, [REEL_MEAN] = OP_SUM, [REEL_MAX] = OP_MAX, [REEL_MIN] = OP_MIN};
+    call op = CALL("all_reduce", x);
+    if (!call_require(&op, (unsigned)combine < COUNT_OF(kinds), "%d is not a reel_combine",
+                      (int)combine) ||
+        (combine == REEL_MEAN && !call_real(&op, x)))
+        return NULL;
+    int ranks = tape_rank_count(op.tape);
+    if (ranks == 1)
+        return reel_clone(x);
+    reel_tensor *combined = call_result(&op, node_all_reduce(tensor_read(x), kinds[combine]));
+    return combine == REEL_MEAN ? reel_div_scalar(combined, ranks) : combined;
+}
+
+reel_tensor *reel_broadcast(reel_tensor *x, int from_rank)
+{
+    call op = CALL("broadcast", x);
+    int ranks = tape_rank_count(op.tape);
+    if (!call_require(&op, from_rank >= 0 && from_rank < ranks, "there is no rank %d among %d",
+                      from_rank, ranks))
+        return NULL;
+    return ranks == 1 ? reel_clone(x) : call_result(&op, node_broadcast(tensor_read(x), from_rank));
+}

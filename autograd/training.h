@@ -1,0 +1,55 @@
+/* What optim/ needs of a tape beyond the public ops. NULL passes through, as it does there. */
+#ifndef REEL_AUTOGRAD_TRAINING_H
+#define REEL_AUTOGRAD_TRAINING_H
+
+#include "core/arena.h"
+
+/* The number of the OP_ARGUMENT that stands for the upstream of a custom derivative. */
+enum { ARGUMENT_UPSTREAM = -1 };
+
+arena *tape_memory(reel_tape *tape);
+int tape_rank_count(const reel_tape *tape);
+
+/* Whether recording can go on. If not, the tape is marked so that it never compiles. */
+bool tape_ready(reel_tape *tape);
+reel_status tape_status(reel_tape *tape);
+/* Unless the condition holds, fails with "scope: op: reason". False if the tape is not ready. */
+bool tape_require(reel_tape *tape, bool condition, const char *op, const char *format, ...)
+    PRINTF_LIKE(4, 5);
+
+/* A copy of the caller's options, or all defaults for NULL. */
+#define OPTIONS(type, given) ((given) ? *(given) : (type){0})
+
+/* An option's value: `usual` for zero, and zero for REEL_ZERO. */
+static inline double option_or(double given, double usual)
+{
+    if (given == REEL_ZERO)
+        return 0;
+    return given == 0 ? usual : given;
+}
+
+bool tensor_has_one_element(const reel_tensor *x);
+reel_tensor *tensor_widen(reel_tensor *x); /* to f32, unless it is f64 */
+
+/* One flag for each of reel_param_at's parameters: whether a gradient of y can reach it. */
+const bool *tape_params_used_by(reel_tensor *y);
+/* As reel_grad_with, but this rank's own. */
+reel_tensor *tape_local_grad(reel_tensor *y, reel_tensor *upstream, reel_tensor *x);
+
+/* Bool scalars that are known when the step is compiled, and so cost nothing. */
+typedef struct {
+    reel_tensor *first, *last;
+} micro_step_flags;
+micro_step_flags tape_add_cycle(reel_tensor *position, int length);
+/* One of two tensors of one dtype and shape, by the precision that the step is compiled with. */
+reel_tensor *tape_if_f16(reel_tensor *in_f16, reel_tensor *otherwise);
+
+/* Gives the state under `name` to `owner`, and returns who had it before, if anyone. */
+void *tape_claim_update(reel_tape *tape, const char *name, void *owner);
+
+/* Until tape_end_update, a write to a variable takes effect only in runs where `gate` holds, and
+ * later gradients do not look into it: they treat the new value as the variable itself. */
+void tape_begin_update(reel_tensor *gate);
+void tape_end_update(reel_tape *tape);
+
+#endif

@@ -1,0 +1,184 @@
+/* What a tape reads and gives by name: inputs, outputs and variables. */
+#include "autograd/record.h"
+
+#include <math.h>
+#include <string.h>
+
+reel_init reel_init_constant(double value)
+{
+    return (reel_init){.kind = INIT_CONSTANT, .a = value};
+}
+
+reel_init reel_init_normal(double mean, double deviation)
+{
+    return (reel_init){.kind = INIT_NORMAL, .a = mean, .b = deviation};
+}
+
+reel_init reel_init_uniform(double low, double high)
+{
+    return (reel_init){.kind = INIT_UNIFORM, .a = low, .b = high};
+}
+
+static bool claim_name(const call *op, map *taken, const char *name)
+{
+    return call_name(op, name) &&
+           call_require(op, !map_find(taken, name, strlen(name)),
+                        "the tape already has an %s named \"%s\"", op->name, name) &&
+           (map_set(taken, name, strlen(name), taken), tape_ready(op->tape));
+}
+
+static reel_tensor *source_tensor(const call *op, node *source)
+{
+    reel_tensor *x = call_result(op, source);
+    if (x)
+        x->source = source;
+    return x;
+}
+
+reel_tensor *reel_input(reel_tape *tape, const char *name, reel_dtype dtype, reel_shape shape_given)
+{
+    call op = call_on(tape, "input");
+    shape of;
+    if (!call_dtype(&op, dtype) || !call_shape(&op, shape_given, &of) ||
+        !claim_name(&op, &tape->input_names, name))
+        return NULL;
+    return source_tensor(&op, node_input(tape->graph, name, dtype, &of));
+}
+
+reel_status reel_output(reel_tensor *x, const char *name)
+{
+    call op = CALL("output", x);
+    if (op.tape && claim_name(&op, &op.tape->output_names, name)) {
+        arena *memory = &op.tape->memory;
+        LIST_PUSH(memory, op.tape->graph->outputs,
+                  (graph_output){.value = tensor_read(x), .name = arena_string(memory, name)});
+    }
+    return call_status(&op);
+}
+
+static reel_tensor *variable_tensor(const call *op, variable *of)
+{
+    reel_tape *tape = op->tape;
+    if (!tape_ready(tape) || !of)
+        return NULL;
+    reel_tensor *x = map_find(&tape->tensor_by_variable, (const void *)&of, sizeof(variable *));
+    if (!x) {
+        x = source_tensor(op, node_variable(tape->graph, of));
+        if (!x)
+            return NULL;
+        map_set(&tape->tensor_by_variable, (const void *)&of, sizeof(variable *), x);
+        LIST_PUSH(&tape->memory, tape->variables, x);
+    }
+    /* One that came from a file becomes a parameter only when it is declared as one. */
+    if (of->kind == VARIABLE_PARAMETER && !x->trained)
+        x->trained = LIST_PUSH(&tape->memory, tape->parameters, x);
+    return tape_ready(tape) ? x : NULL;
+}
+
+static const char *full_name(const call *op, const char *name)
+{
+    if (!call_name(op, name))
+        return NULL;
+    const char *full = name[0] == '/'
+                           ? name + 1
+                           : arena_printf(&op->tape->memory, "%s%s", op->tape->scope->prefix, name);
+    return call_name(op, full) ? full : NULL;
+}
+
+static bool init_is_valid(reel_init init)
+{
+    switch (init.kind) {
+    case INIT_DEFAULT:
+    case INIT_CONSTANT:
+        return true;
+    case INIT_NORMAL:
+        return isfinite(init.a) && isfinite(init.b) && init.b >= 0;
+    case INIT_UNIFORM:
+        return isfinite(init.a) && isfinite(init.b) && init.a <= init.b;
+    default:
+        return false;
+    }
+}
+
+static reel_tensor *declare(call op, variable wanted)
+{
+    wanted.name = full_name(&op, wanted.name);
+    shape of;
+    if (!wanted.name || !call_dtype(&op, wanted.dtype) || !call_shape(&op, wanted.shape, &of))
+        return NULL;
+    double elements = 1;
+    for (int axis = 0; axis < of.rank; axis++) {
+        if (!size_is_constant(of.sizes[axis]))
+            return call_fail(&op, "the shape of \"%s\" depends on a dim, which a variable's cannot",
+                             wanted.name);
+        wanted.shape.sizes[axis] = of.sizes[axis].constant;
+        elements *= fmax(1, (double)of.sizes[axis].constant);
+    }
+    if (elements > (double)REEL_MAX_ELEMENTS)
+        return call_fail(&op, "\"%s\" has %.3g elements, and the limit is %.3g", wanted.name,
+                         elements, (double)REEL_MAX_ELEMENTS);
+    if (!init_is_valid(wanted.init))
+        return call_fail(&op,
+                         "\"%s\" has no valid start; make one with a reel_init_* function, from "
+                         "finite numbers in order",
+                         wanted.name);
+    if (wanted.kind == VARIABLE_PARAMETER && !dtype_is_real(wanted.dtype))
+        return call_fail(&op, "\"%s\" is %s, which cannot be trained; use reel_state", wanted.name,
+                         dtype_name(wanted.dtype));
+    return variable_tensor(&op, variable_declare(op.tape->setup.variables, &wanted));
+}
+
+reel_tensor *reel_param(reel_tape *tape, const char *name, reel_dtype dtype, reel_shape shape,
+                        reel_init init)
+{
+    return declare(call_on(tape, "param"), (variable){.name = name,
+                                                      .kind = VARIABLE_PARAMETER,
+                                                      .dtype = dtype,
+                                                      .shape = shape,
+                                                      .init = init});
+}
+
+reel_tensor *reel_state(reel_tape *tape, const char *name, reel_dtype dtype, reel_shape shape,
+                        reel_init init)
+{
+    return declare(
+        call_on(tape, "state"),
+        (variable){
+            .name = name, .kind = VARIABLE_STATE, .dtype = dtype, .shape = shape, .init = init});
+}
+
+reel_tensor *reel_transient(reel_tape *tape, const char *name, reel_dtype dtype, reel_shape shape,
+                            reel_init init)
+{
+    return declare(call_on(tape, "transient"), (variable){.name = name,
+                                                          .kind = VARIABLE_TRANSIENT,
+                                                          .dtype = dtype,
+                                                          .shape = shape,
+                                                          .init = init});
+}
+
+reel_tensor *reel_variable(reel_tape *tape, const char *name)
+{
+    call op = call_on(tape, "variable");
+    const char *full = full_name(&op, name);
+    if (!full)
+        return NULL;
+    variable *found = variable_find(tape->setup.variables, full);
+    if (!found || found->kind == VARIABLE_COPY)
+        return call_fail(&op, "no variable is named \"%s\"", full);
+    return variable_tensor(&op, found);
+}
+
+int reel_param_count(const reel_tape *tape)
+{
+    return tape ? tape->parameters.count : 0;
+}
+
+reel_tensor *reel_param_at(reel_tape *tape, int index)
+{
+    int count = reel_param_count(tape);
+    if (!tape_require(tape, index >= 0 && index < count, "param_at",
+                      "index %d is out of range for %d parameters", index, count))
+        return NULL;
+    return tape->parameters.items[index];
+}

@@ -1,0 +1,203 @@
+/* One optimizer step: gradients, accumulation, the mean over ranks, clipping, and the rules.
+ *
+ * It is recorded once for all micro-steps, as choices on flags that the compiler knows. So the
+ * first micro-step only writes its gradients, and only the last one reduces and updates. */
+#include "optim/optimizer.h"
+
+#include <math.h>
+
+static const char usual_name[] = "optimizer";
+
+typedef struct {
+    reel_tensor *param;
+    const parameter_group *group;
+    reel_tensor *sum; /* of the scaled gradients, over micro-steps and ranks */
+} trainee;
+
+typedef struct {
+    reel_tape *tape;
+    reel_minimize_options options;
+    LIST(trainee) trainees;
+    micro_step_flags flags;
+    reel_tensor *micro_steps; /* done so far, this one included */
+} step;
+
+static bool group_takes(const parameter_group *group, const reel_tensor *param)
+{
+    return glob_matches(&group->params, reel_name_of(param)) &&
+           reel_shape_of(param).rank >= group->least_rank;
+}
+
+static bool any_matches(reel_tape *tape, const bool *used, const parameter_group *group)
+{
+    for (int i = 0; i < reel_param_count(tape); i++)
+        if ((!used || used[i]) && group_takes(group, reel_param_at(tape, i)))
+            return true;
+    return false;
+}
+
+static bool choose_trainees(step *work, reel_tensor *y, const reel_optimizer *optimizer)
+{
+    reel_tape *tape = work->tape;
+    const bool *used = tape_params_used_by(y);
+    parameter_group frozen = {.pattern = work->options.frozen};
+    if (!used || !glob_parse(tape_memory(tape), frozen.pattern, &frozen.params))
+        return tape_ready(tape);
+    const parameter_group *end = optimizer->groups + optimizer->group_count;
+    for (const parameter_group *group = optimizer->groups; group < end; group++)
+        tape_require(tape, !group->pattern || any_matches(tape, used, group), group->kind,
+                     "\"%s\" matches no %s that the loss uses", group->pattern,
+                     group->least_rank ? "matrix" : "parameter");
+    tape_require(tape, !frozen.pattern || any_matches(tape, NULL, &frozen), "minimize",
+                 "frozen: \"%s\" matches no parameter", frozen.pattern);
+
+    for (int i = 0; i < reel_param_count(tape); i++) {
+        reel_tensor *param = reel_param_at(tape, i);
+        const parameter_group *group = optimizer->groups;
+        while (group < end && !group_takes(group, param))
+            group++;
+        if (used[i] && group < end && !(frozen.pattern && group_takes(&frozen, param)))
+            LIST_PUSH(tape_memory(tape), work->trainees, (trainee){.param = param, .group = group});
+    }
+    return tape_require(tape, work->trainees.count > 0, "minimize",
+                        "the loss depends on no parameter that the optimizer takes");
+}
+
+static reel_tensor *counter(reel_tape *tape, const char *name)
+{
+    return reel_state(tape, name, REEL_I64, REEL_SCALAR, reel_init_constant(0));
+}
+
+static void begin_cycle(step *work)
+{
+    reel_tape *tape = work->tape;
+    work->micro_steps = reel_int(tape, 1);
+    if (work->options.accumulate <= 1) {
+        work->flags.first = work->flags.last = reel_full(tape, REEL_BOOL, REEL_SCALAR, 1);
+        return;
+    }
+    reel_tensor *position = counter(tape, "micro_step");
+    work->flags = tape_add_cycle(position, work->options.accumulate);
+    work->micro_steps = reel_add(position, work->micro_steps);
+}
+
+static reel_tensor *accumulate(const step *work, const trainee *one, reel_tensor *grad)
+{
+    if (work->options.accumulate <= 1)
+        return grad;
+    reel_scope_begin(work->tape, "%s", reel_name_of(one->param));
+    reel_tensor *kept = reel_state(work->tape, "grad_sum", reel_dtype_of(grad), reel_shape_of(grad),
+                                   reel_init_constant(0));
+    reel_tensor *sum = reel_where(work->flags.first, grad, reel_add(kept, grad));
+    reel_copy_(kept, reel_where(work->flags.last, kept, sum));
+    reel_scope_end(work->tape);
+    return sum;
+}
+
+/* Fills in each trainee's sum, and returns the norm of them all. */
+static reel_tensor *sum_gradients(step *work, reel_tensor *y, reel_tensor *upstream)
+{
+    reel_tensor **squares = NEW_ARRAY(tape_memory(work->tape), reel_tensor *, work->trainees.count);
+    for (int i = 0; squares && i < work->trainees.count; i++) {
+        trainee *one = &work->trainees.items[i];
+        one->sum = accumulate(work, one, tensor_widen(tape_local_grad(y, upstream, one->param)));
+        if (tape_rank_count(work->tape) > 1)
+            one->sum = reel_all_reduce(one->sum, REEL_SUM);
+        squares[i] = reel_sum_all(reel_square(one->sum));
+    }
+    return reel_sqrt(reel_sum_all(reel_stack(squares, work->trainees.count, 0)));
+}
+
+static void apply_rules(const step *work, reel_tensor *factor, reel_tensor *gate)
+{
+    reel_tape *tape = work->tape;
+    reel_tensor *count = counter(tape, "count");
+    reel_tensor *next = reel_add(count, reel_int(tape, 1));
+    tape_begin_update(gate);
+    FOR_EACH (one, work->trainees) {
+        if (reel_scope_begin(tape, "%s", reel_name_of(one->param)) != REEL_OK)
+            break;
+        reel_update update = {.param = one->param, .count = reel_clone(next)};
+        update.grad = reel_mul(one->sum, reel_cast_like(factor, one->sum));
+        one->group->rule(&update, one->group->user);
+        reel_scope_end(tape);
+    }
+    reel_copy_(count, next);
+    tape_end_update(tape);
+}
+
+static reel_tensor *record_step(step *work, reel_tensor *y, reel_tensor *upstream,
+                                reel_optimizer *optimizer)
+{
+    reel_tape *tape = work->tape;
+    begin_cycle(work);
+    loss_scaler scaler = loss_scaler_declare(tape);
+    reel_tensor *scaled = reel_cast_like(reel_mul(upstream, scaler.scale), upstream);
+    reel_tensor *sum_norm = sum_gradients(work, y, tape_if_f16(scaled, upstream));
+
+    /* One factor undoes the loss scale, takes the mean and clips. */
+    reel_tensor *batches = reel_cast_like(
+        reel_mul(work->micro_steps, reel_int(tape, tape_rank_count(tape))), sum_norm);
+    reel_tensor *factor = reel_reciprocal(reel_mul(batches, scaler.scale));
+    reel_tensor *norm = reel_mul(sum_norm, factor);
+    double most = option_or(work->options.clip_norm, 0);
+    if (most > 0) {
+        reel_tensor *room = reel_div(reel_scalar(tape, most), reel_add_scalar(norm, 1e-6));
+        factor = reel_mul(factor, reel_clamp(room, -INFINITY, 1));
+    }
+    optimizer->grad_norm = reel_where(work->flags.last, norm, reel_scalar(tape, 0));
+    reel_tensor *updates = loss_scaler_update(&scaler, sum_norm, work->flags.last);
+    apply_rules(work, factor, updates);
+    return updates;
+}
+
+static bool options_are_valid(const step *work, reel_optimizer *optimizer)
+{
+    reel_tape *tape = work->tape;
+    const reel_minimize_options *options = &work->options;
+    if (!tape_require(tape, optimizer && optimizer->tape == tape, "minimize",
+                      "the optimizer is NULL or of another tape") ||
+        !tape_require(tape, options->accumulate >= 0, "minimize",
+                      "accumulate is %d, and must not be negative", options->accumulate) ||
+        !tape_require(tape, options->clip_norm >= 0, "minimize",
+                      "clip_norm is %g, and must not be negative", options->clip_norm))
+        return false;
+    const void *before = tape_claim_update(tape, options->name, optimizer);
+    return tape_require(
+        tape, !before || (before == optimizer && options->accumulate <= 1), "minimize",
+        "this tape already has an update named \"%s\"; give each its own name", options->name);
+}
+
+reel_tensor *reel_minimize_with(reel_tensor *y, reel_tensor *upstream, reel_optimizer *optimizer,
+                                const reel_minimize_options *options)
+{
+    step work = {.tape = reel_tape_of(y), .options = OPTIONS(reel_minimize_options, options)};
+    work.options.name = work.options.name ? work.options.name : usual_name;
+    if (!tape_require(work.tape, upstream != NULL, "minimize", "the upstream gradient is NULL") ||
+        !options_are_valid(&work, optimizer) || !choose_trainees(&work, y, optimizer) ||
+        reel_scope_begin(work.tape, "/%s", work.options.name) != REEL_OK)
+        return NULL;
+    reel_tensor *updates = record_step(&work, y, upstream, optimizer);
+    return reel_scope_end(work.tape) == REEL_OK ? updates : NULL;
+}
+
+reel_tensor *reel_minimize(reel_tensor *loss, reel_optimizer *optimizer,
+                           const reel_minimize_options *options)
+{
+    reel_tape *tape = reel_tape_of(loss);
+    if (!tape_require(
+            tape, tensor_has_one_element(loss), "minimize",
+            "the loss is %s, and must have one element; reduce it, or use reel_minimize_with",
+            reel_describe(loss)))
+        return NULL;
+    return reel_minimize_with(loss, reel_scalar(tape, 1), optimizer, options);
+}
+
+reel_tensor *reel_update_count(reel_tape *tape, const char *name)
+{
+    if (reel_scope_begin(tape, "/%s", name ? name : usual_name) != REEL_OK)
+        return NULL;
+    reel_tensor *count = reel_clone(counter(tape, "count"));
+    reel_scope_end(tape);
+    return count;
+}

@@ -1,0 +1,203 @@
+/* The built-in update rules, written as a user would write one. What a rule computes from scalars
+ * alone is the same for every parameter, so the compiler keeps one copy. */
+#include "optim/optimizer.h"
+
+#include <math.h>
+
+typedef struct {
+    reel_tensor *learning_rate;
+    double weight_decay;
+    bool decay_matrices_only, decay_in_gradient, nesterov;
+    double momentum, beta2, eps;
+    int steps;
+} settings;
+
+static reel_tensor *moment(const reel_update *update, const char *name)
+{
+    return reel_state(reel_tape_of(update->grad), name, reel_dtype_of(update->grad),
+                      reel_shape_of(update->grad), reel_init_constant(0));
+}
+
+static reel_tensor *number(const reel_update *update, double value)
+{
+    return reel_scalar(reel_tape_of(update->grad), value);
+}
+
+static double decay_of(const reel_update *update, const settings *with)
+{
+    return with->decay_matrices_only && reel_shape_of(update->param).rank < 2 ? 0
+                                                                              : with->weight_decay;
+}
+
+static reel_tensor *gradient_of(const reel_update *update, const settings *with)
+{
+    double decay = with->decay_in_gradient ? decay_of(update, with) : 0;
+    return decay ? reel_add(update->grad, reel_mul_scalar(tensor_widen(update->param), decay))
+                 : update->grad;
+}
+
+/* One write, so that a 16-bit parameter is rounded once. */
+static void descend(const reel_update *update, const settings *with, reel_tensor *direction,
+                    reel_tensor *step_size)
+{
+    double decay = with->decay_in_gradient ? 0 : decay_of(update, with);
+    reel_tensor *kept = tensor_widen(update->param);
+    if (decay)
+        kept = reel_mul(kept,
+                        reel_sub(number(update, 1), reel_mul_scalar(with->learning_rate, decay)));
+    reel_copy_(update->param, reel_sub(kept, reel_mul(direction, step_size)));
+}
+
+static void sgd(const reel_update *update, void *user)
+{
+    const settings *with = user;
+    reel_tensor *direction = gradient_of(update, with);
+    if (with->momentum) {
+        reel_tensor *velocity = moment(update, "momentum_buffer");
+        reel_copy_(velocity, reel_add(reel_mul_scalar(velocity, with->momentum), direction));
+        direction = with->nesterov ? reel_add(direction, reel_mul_scalar(velocity, with->momentum))
+                                   : velocity;
+    }
+    descend(update, with, direction, with->learning_rate);
+}
+
+/* 1 - beta^count, without the cancellation that would cost f32 three digits at beta = 0.999. */
+static reel_tensor *bias_correction(const reel_update *update, double beta)
+{
+    return reel_neg(reel_expm1(
+        reel_mul_scalar(reel_cast(update->count, reel_dtype_of(update->grad)), log(beta))));
+}
+
+static void adam(const reel_update *update, void *user)
+{
+    const settings *with = user;
+    reel_tensor *grad = gradient_of(update, with);
+    reel_tensor *mean =
+        reel_lerp_(moment(update, "exp_avg"), grad, number(update, 1 - with->momentum));
+    reel_tensor *square = moment(update, "exp_avg_sq");
+    reel_tensor *kept = reel_mul_scalar(square, with->beta2);
+    reel_copy_(square, reel_add(kept, reel_mul_scalar(reel_square(grad), 1 - with->beta2)));
+    reel_tensor *correction = reel_rsqrt(bias_correction(update, with->beta2));
+    reel_tensor *spread = reel_add_scalar(reel_mul(reel_sqrt(square), correction), with->eps);
+    reel_tensor *step_size = reel_div(with->learning_rate, bias_correction(update, with->momentum));
+    descend(update, with, reel_div(mean, spread), step_size);
+}
+
+/* a x + b y, rounded to bf16 once. */
+static reel_tensor *mix(double a, reel_tensor *x, double b, reel_tensor *y)
+{
+    reel_tensor *first = reel_mul_scalar(tensor_widen(x), a);
+    return reel_cast(reel_add(first, reel_mul_scalar(tensor_widen(y), b)), REEL_BF16);
+}
+
+/* Newton-Schulz steps with the quintic of Muon's authors, which brings every singular value near 1.
+ * The matrix has no more rows than columns, so that its Gram matrix is the smaller one. */
+static reel_tensor *orthogonalise(reel_tensor *matrix, int steps)
+{
+    reel_tensor *norm = reel_clamp(reel_sqrt(reel_sum_all(reel_square(matrix))), 1e-7, INFINITY);
+    reel_tensor *x = reel_cast(reel_div(matrix, norm), REEL_BF16);
+    for (int step = 0; x && step < steps; step++) {
+        reel_tensor *gram = reel_linear(x, x);
+        reel_tensor *polynomial = mix(-4.7750, gram, 2.0315, reel_matmul(gram, gram));
+        x = mix(3.4445, x, 1, reel_matmul(polynomial, x));
+    }
+    return x;
+}
+
+static void muon(const reel_update *update, void *user)
+{
+    const settings *with = user;
+    reel_tensor *mean = reel_lerp_(moment(update, "momentum_buffer"), update->grad,
+                                   number(update, 1 - with->momentum));
+    reel_tensor *matrix = reel_flatten(
+        with->nesterov ? reel_lerp(update->grad, mean, number(update, with->momentum)) : mean, 1,
+        -1);
+    double aspect = (double)reel_size(matrix, 0) / fmax(1, (double)reel_size(matrix, 1));
+    if (aspect > 1)
+        matrix = reel_transpose(orthogonalise(reel_transpose(matrix, 0, 1), with->steps), 0, 1);
+    else
+        matrix = orthogonalise(matrix, with->steps);
+    reel_tensor *direction =
+        reel_cast_like(reel_reshape(matrix, reel_shape_of(update->grad)), update->grad);
+    descend(update, with, direction, reel_mul_scalar(with->learning_rate, sqrt(fmax(1, aspect))));
+}
+
+static bool below(reel_tape *tape, const char *kind, const char *option, double value, double limit)
+{
+    return tape_require(tape, value >= 0 && value < limit, kind,
+                        "%s is %g, and must be at least 0 and below %g", option, value, limit);
+}
+
+static reel_optimizer *built_in(parameter_group group, settings with)
+{
+    reel_tape *tape = reel_tape_of(with.learning_rate);
+    tape_require(tape, tensor_has_one_element(with.learning_rate), group.kind,
+                 "the learning rate is %s, and must have one element",
+                 reel_describe(with.learning_rate));
+    if (!below(tape, group.kind, "weight_decay", with.weight_decay, INFINITY) ||
+        !below(tape, group.kind, "eps", with.eps, INFINITY) ||
+        !below(tape, group.kind, group.rule == adam ? "beta1" : "momentum", with.momentum,
+               group.rule == sgd ? INFINITY : 1) ||
+        !below(tape, group.kind, "beta2", with.beta2, 1))
+        return NULL;
+    if (reel_shape_of(with.learning_rate).rank > 0)
+        with.learning_rate = reel_reshape(with.learning_rate, REEL_SCALAR);
+    group.user = arena_copy(tape_memory(tape), &with, sizeof with);
+    return optimizer_new(tape, group);
+}
+
+reel_optimizer *reel_sgd(reel_tensor *learning_rate, const reel_sgd_options *options)
+{
+    reel_sgd_options chosen = OPTIONS(reel_sgd_options, options);
+    settings with = {
+        .learning_rate = learning_rate,
+        .weight_decay = option_or(chosen.weight_decay, 0),
+        .decay_in_gradient = true,
+        .momentum = option_or(chosen.momentum, 0),
+        .nesterov = chosen.nesterov,
+    };
+    tape_require(reel_tape_of(learning_rate), !with.nesterov || with.momentum > 0, "sgd",
+                 "nesterov needs a momentum");
+    return built_in((parameter_group){.kind = "sgd", .pattern = chosen.params, .rule = sgd}, with);
+}
+
+static reel_optimizer *any_adam(const char *kind, bool decay_in_gradient,
+                                reel_tensor *learning_rate, reel_adamw_options options)
+{
+    settings with = {
+        .learning_rate = learning_rate,
+        .weight_decay = option_or(options.weight_decay, 0),
+        .decay_matrices_only = options.decay_matrices_only,
+        .decay_in_gradient = decay_in_gradient,
+        .momentum = option_or(options.beta1, 0.9),
+        .beta2 = option_or(options.beta2, 0.999),
+        .eps = option_or(options.eps, 1e-8),
+    };
+    return built_in((parameter_group){.kind = kind, .pattern = options.params, .rule = adam}, with);
+}
+
+reel_optimizer *reel_adamw(reel_tensor *learning_rate, const reel_adamw_options *options)
+{
+    return any_adam("adamw", false, learning_rate, OPTIONS(reel_adamw_options, options));
+}
+
+reel_optimizer *reel_adam(reel_tensor *learning_rate, const reel_adam_options *options)
+{
+    return any_adam("adam", true, learning_rate, OPTIONS(reel_adam_options, options));
+}
+
+reel_optimizer *reel_muon(reel_tensor *learning_rate, const reel_muon_options *options)
+{
+    reel_muon_options chosen = OPTIONS(reel_muon_options, options);
+    settings with = {
+        .learning_rate = learning_rate,
+        .weight_decay = option_or(chosen.weight_decay, 0),
+        .momentum = option_or(chosen.momentum, 0.95),
+        .nesterov = !chosen.no_nesterov,
+        .steps = chosen.steps ? chosen.steps : 5,
+    };
+    below(reel_tape_of(learning_rate), "muon", "steps", with.steps, 100);
+    return built_in(
+        (parameter_group){.kind = "muon", .pattern = chosen.params, .least_rank = 2, .rule = muon},
+        with);
+}
