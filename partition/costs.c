@@ -1,0 +1,181 @@
+/* What it costs to save each forward value, and to compute it again.
+ *
+ * Fusion never stores most values, so saving one costs a write and a read, and recomputing it only
+ * arithmetic. But opaque ops read and write memory: what they touch in forward is written anyway,
+ * and what they read in backward must be written again if it is recomputed. */
+#include "partition/cut.h"
+
+#include <math.h>
+
+/* Roughly a current GPU's: only the order of the choices depends on them. */
+static const double tensor_flops_per_byte = 200;
+static const double simple_op_cost = 0.04; /* for one element */
+static const double costly_op_cost = 0.4;
+static const double random_cost = 1;
+
+typedef struct {
+    bool stored;         /* forward writes it to memory anyway */
+    bool read_whole;     /* by an opaque op of backward */
+    bool outlives_stage; /* a fused op reads it after a later opaque op, as in a residual stream */
+    int stage;           /* the opaque ops on the longest path to it */
+    int run;             /* the same, counted from the last values that must be saved */
+} usage;
+
+static double elements_of(const shape *of)
+{
+    return (double)size_most(shape_elements(of));
+}
+
+double node_bytes(const node *x)
+{
+    return elements_of(&x->shape) * (double)dtype_bytes(x->dtype);
+}
+
+static bool is_opaque(const node *op)
+{
+    return node_class(op) == CLASS_OPAQUE || node_class(op) == CLASS_COLLECTIVE;
+}
+
+static bool is_free(const node *op)
+{
+    return node_class(op) == CLASS_VIEW ||
+           (node_class(op) == CLASS_GENERATOR && op->op != OP_RANDOM);
+}
+
+static usage *find_stages(const graph *of)
+{
+    usage *uses = NEW_ARRAY(of->memory, usage, of->nodes.count);
+    FOR_EACH (item, of->nodes) {
+        const node *op = *item;
+        int before = 0;
+        for (int i = 0; i < op->in_count; i++)
+            before = uses[op->in[i]->id].stage > before ? uses[op->in[i]->id].stage : before;
+        uses[op->id].stage = before + (is_opaque(op) && op->phase == PHASE_FORWARD);
+    }
+    return uses;
+}
+
+int graph_depth(const graph *of)
+{
+    const usage *uses = find_stages(of);
+    int depth = 0;
+    for (int id = 0; id < of->nodes.count; id++)
+        depth = uses[id].stage > depth ? uses[id].stage : depth;
+    return depth;
+}
+
+static void note_use(const node *user, const usage *by, usage *used)
+{
+    if (node_class(user) == CLASS_VIEW) {
+        used->stored |= by->stored;
+        used->read_whole |= by->read_whole;
+        used->outlives_stage |= by->outlives_stage;
+    } else if (user->phase == PHASE_BACKWARD) {
+        used->read_whole |= is_opaque(user);
+    } else if (user->phase == PHASE_UPDATE || is_opaque(user)) {
+        used->stored = true;
+    } else if (used->stage > 0 && by->stage > used->stage) {
+        used->stored = used->outlives_stage = true;
+    }
+}
+
+static usage *find_usage(const graph *of)
+{
+    usage *uses = find_stages(of);
+    FOR_EACH (output, of->outputs)
+        uses[output->value->id].stored = true;
+    for (int id = of->nodes.count - 1; id >= 0; id--) {
+        const node *op = of->nodes.items[id];
+        uses[id].stored |= is_opaque(op) || node_class(op) == CLASS_SOURCE || op->op == OP_RESULT;
+        for (int i = 0; i < op->in_count; i++)
+            note_use(op, &uses[id], &uses[op->in[i]->id]);
+    }
+    return uses;
+}
+
+static double flops_of(const node *op)
+{
+    double results = elements_of(&op->shape);
+    const shape *second = &op->in[1]->shape;
+    if (op->op == OP_MATMUL)
+        return 2 * results * (double)size_most(second->sizes[second->rank - 2]);
+    if (op->op == OP_CONVOLUTION)
+        return 2 * results * (double)size_most(shape_product(second, 1, 4));
+    /* Two products, at about half a matmul's rate. */
+    return (op->is.attention->causal ? 4 : 8) * results * (double)size_most(second->sizes[2]);
+}
+
+static double heavy_cost(const node *op)
+{
+    double traffic = node_bytes(op);
+    for (int i = 0; i < op->in_count; i++)
+        traffic += node_bytes(op->in[i]);
+    if (node_class(op) == CLASS_REDUCTION)
+        return traffic;
+    if (op->op != OP_MATMUL && op->op != OP_CONVOLUTION && op->op != OP_ATTENTION)
+        return INFINITY;
+    return fmax(traffic,
+                flops_of(op) / tensor_flops_per_byte * (dtype_is_half(op->in[0]->dtype) ? 1 : 8));
+}
+
+static double element_cost(op_kind op)
+{
+    if (op == OP_RANDOM)
+        return random_cost;
+    bool costly = op_table[op].real_code && !op_table[op].integer_code;
+    return costly || op == OP_POW || op == OP_GATHER ? costly_op_cost : simple_op_cost;
+}
+
+static double recompute_cost(const node *op, const usage *use, const cut_policy *policy)
+{
+    if (is_free(op) || op->op == OP_RESULT)
+        return 0;
+    if (node_class(op) == CLASS_SOURCE || (policy->pinned && op->id >= policy->pinned))
+        return INFINITY;
+    if (is_opaque(op) || node_class(op) == CLASS_REDUCTION)
+        return policy->heavy ? heavy_cost(op) : INFINITY;
+    double arithmetic = elements_of(&op->shape) * element_cost(op->op);
+    return arithmetic + (use->read_whole || use->outlives_stage ? 2 * node_bytes(op) : 0);
+}
+
+static double save_cost(const node *op, const usage *use, double price)
+{
+    if (is_free(op) || node_is_tuple(op))
+        return INFINITY;
+    double passes = !use->stored + !use->read_whole;
+    return node_bytes(op) * (passes + (node_class(op) == CLASS_SOURCE ? 0 : price));
+}
+
+/* A recomputed chain is in memory all at once, which a cut cannot see. So chains are broken: at the
+ * residual stream if there is one, and otherwise every so many layers. */
+static bool breaks_chain(const node *op, usage *uses, const cut_policy *policy, int longest)
+{
+    usage *use = &uses[op->id];
+    for (int i = 0; i < op->in_count; i++)
+        use->run = uses[op->in[i]->id].run > use->run ? uses[op->in[i]->id].run : use->run;
+    use->run += is_opaque(op);
+    bool breaks = !is_free(op) && ((use->outlives_stage && use->run >= policy->segment) ||
+                                   (is_opaque(op) && use->run >= longest));
+    use->run = breaks ? 0 : use->run;
+    return breaks;
+}
+
+choice_costs *price_choices(const graph *joint, const cut_policy *policy)
+{
+    usage *uses = find_usage(joint);
+    choice_costs *costs = NEW_ARRAY(joint->memory, choice_costs, joint->nodes.count);
+    int depth = graph_depth(joint);
+    int longest = (int)fmax(4 + (2 * policy->segment), sqrt(depth));
+    FOR_EACH (item, joint->nodes) {
+        const node *op = *item;
+        if (op->phase != PHASE_FORWARD)
+            continue;
+        /* Early values are held longest. This also lets equal layers give way one at a time. */
+        double earliness = 1 - ((double)uses[op->id].stage / (depth + 1));
+        costs[op->id].save = save_cost(op, &uses[op->id], policy->price * (1 + (earliness / 2)));
+        costs[op->id].recompute = breaks_chain(op, uses, policy, longest)
+                                      ? INFINITY
+                                      : recompute_cost(op, &uses[op->id], policy);
+    }
+    return costs;
+}

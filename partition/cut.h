@@ -1,0 +1,39 @@
+/* What the partitioner's files share. Every cost is a time, counted in the bytes that the device
+ * could move meanwhile. */
+#ifndef REEL_PARTITION_CUT_H
+#define REEL_PARTITION_CUT_H
+
+#include "core/build.h"
+
+#define LEAST_PRICE 0.25 /* with memory to spare, enough to break ties */
+
+typedef struct {
+    double price; /* of holding one byte from forward until backward */
+    bool heavy;   /* reductions, matmuls, convolutions and attention may be recomputed */
+    int segment;  /* how many of those lie between saved values of a residual stream, at least */
+    int pinned;   /* forward nodes from this id on are not recomputed; 0 for none */
+} cut_policy;
+
+/* For a forward value that backward needs. Infinite where it cannot be done. */
+typedef struct {
+    double save, recompute;
+} choice_costs;
+
+choice_costs *price_choices(const graph *joint, const cut_policy *policy); /* by id */
+
+double node_bytes(const node *x); /* at the bounds of the dims */
+int graph_depth(const graph *of); /* the most opaque ops along one path of forward */
+
+/* The cheapest cut under `policy`. Adds the cost of what it recomputes to `*extra`. */
+graph *partition_by(const graph *joint, const cut_policy *policy, double *extra);
+
+typedef struct {
+    graph *graph; /* NULL if there is nothing worth chunking */
+    int pinned;
+    double extra;
+} chunked_graph;
+
+/* Runs the widest layer, with its loss and their backward, over a few rows at a time. */
+chunked_graph chunk_widest_layer(const graph *joint, double chunk_bytes);
+
+#endif
