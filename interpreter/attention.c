@@ -178,7 +178,7 @@ void run_attention(const operation *at)
         .scores = NEW_ARRAY(at->scratch, double, v[2]),
     };
     for (int i = 0; i < fixed_inputs; i++)
-        job.in[i] = i == KEY ? NULL : tensor_widened(at, at->in[i]);
+        job.in[i] = i == KEY ? NULL : load_wide(at, at->in[i]);
     for (int i = 0; i < results; i++)
         job.out[i] = NEW_ARRAY(at->scratch, double, at->out[i].count);
     for (job.row = 0; job.row < q[0] * q[1] * q[2]; job.row++) {
@@ -191,5 +191,5 @@ void run_attention(const operation *at)
         (backward ? backward_row : forward_row)(&job);
     }
     for (int i = 0; i < results; i++)
-        tensor_narrow(&at->out[i], job.out[i]);
+        store_rounded(&at->out[i], job.out[i]);
 }

@@ -34,14 +34,14 @@ static void convert(void *to, reel_dtype to_dtype, const void *from, reel_dtype 
         scalar_store(to, to_dtype, i, scalar_load(from, from_dtype, i));
 }
 
-double *tensor_widened(const operation *at, const tensor *from)
+double *load_wide(const operation *at, const tensor *from)
 {
     double *copy = NEW_ARRAY(at->scratch, double, from->count);
     convert(copy, REEL_F64, from->elements, from->dtype, from->count);
     return copy;
 }
 
-void tensor_narrow(const tensor *to, const double *from)
+void store_rounded(const tensor *to, const double *from)
 {
     convert(to->elements, to->dtype, from, REEL_F64, to->count);
 }

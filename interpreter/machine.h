@@ -38,8 +38,8 @@ static inline void tensor_set(const tensor *to, int64_t at, scalar value)
 }
 
 /* Sums and products of reals are taken on f64 copies, and rounded once. */
-double *tensor_widened(const operation *at, const tensor *from);
-void tensor_narrow(const tensor *to, const double *from);
+double *load_wide(const operation *at, const tensor *from);
+void store_rounded(const tensor *to, const double *from);
 
 /* One element of a constant, size or pointwise op. A bad index ends the run. */
 scalar compute_element(const operation *at, const node *op, scalar *operands);

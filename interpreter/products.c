@@ -58,13 +58,13 @@ void run_matmul(const operation *at)
         multiply_integers(at, n);
         return;
     }
-    const double *a = tensor_widened(at, at->in[0]);
-    const double *b = tensor_widened(at, at->in[1]);
-    double *c = tensor_widened(at, at->op->in_count == 3 ? at->in[2] : out);
+    const double *a = load_wide(at, at->in[0]);
+    const double *b = load_wide(at, at->in[1]);
+    double *c = load_wide(at, at->op->in_count == 3 ? at->in[2] : out);
     for (int64_t batch = 0; batch < out->count / (n.rows * n.columns); batch++)
         multiply_reals(c + (batch * n.rows * n.columns), a + (batch * n.rows * n.depth),
                        b + (batch * n.depth * n.columns), n);
-    tensor_narrow(out, c);
+    store_rounded(out, c);
 }
 
 /* The three convolution ops visit the same triples of elements, and differ in which they add to. */
@@ -111,7 +111,7 @@ void run_convolution(const operation *at)
     if (at->op->op == OP_CONVOLUTION_TO_WEIGHT)
         job = (convolution){is, {at->in[1], at->out, at->in[0]}, .result = WEIGHT};
     for (int role = 0; role < ROLES; role++)
-        job.values[role] = tensor_widened(at, job.tensors[role]);
+        job.values[role] = load_wide(at, job.tensors[role]);
 
     const int64_t *input = job.tensors[INPUT]->sizes;
     const int64_t *weight = job.tensors[WEIGHT]->sizes;
@@ -123,5 +123,5 @@ void run_convolution(const operation *at)
             convolve_tap(&job, tap, (image * input[1]) + (group * weight[1]) + (plane % weight[1]),
                          (image * weight[0]) + filter);
         }
-    tensor_narrow(at->out, job.values[job.result]);
+    store_rounded(at->out, job.values[job.result]);
 }
