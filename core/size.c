@@ -278,13 +278,18 @@ static size size_of_factor(size_table *table, factor wanted)
     return finish(&sum);
 }
 
+size size_of_dim(size_table *table, int dim)
+{
+    return size_of_factor(
+        table, (factor){.kind = FACTOR_DIM, .dim = dim, .range = {0, table->dims.items[dim].most}});
+}
+
 size size_new_dim(size_table *table, const char *name, int64_t most)
 {
     size_dim dim = {arena_string(&table->memory, name), most};
     if (!dim.name || !LIST_PUSH(&table->memory, table->dims, dim))
         return size_of(0);
-    return size_of_factor(
-        table, (factor){.kind = FACTOR_DIM, .dim = table->dims.count - 1, .range = {0, most}});
+    return size_of_dim(table, table->dims.count - 1);
 }
 
 /* a + times * b */

@@ -27,6 +27,7 @@ void size_table_release(size_table *table);
 
 /* Dims are numbered in order of creation, and range from 0 to `most`. */
 size size_new_dim(size_table *table, const char *name, int64_t most);
+size size_of_dim(size_table *table, int dim);
 int size_dim_count(const size_table *table);
 size_dim size_dim_at(const size_table *table, int dim);
 

@@ -38,6 +38,10 @@ const provider *provider_of(const node *op);
 /* A dense temporary that lives for this site's launches. Its contents start undefined. */
 view site_scratch(site *at, reel_dtype dtype, const shape *of);
 
+/* Storage that is zero before the first run and that nothing else uses. The site's launches must
+ * leave it zero again. */
+view site_counters(site *at, reel_dtype dtype, const shape *of);
+
 /* Appends a launch of `code`, which is copied, and compiled once however often it is given. Write
  * `$` in the source wherever the kernel's name belongs; `code->name` is a readable stem for it. */
 launch *site_kernel(site *at, const kernel *code, size blocks);

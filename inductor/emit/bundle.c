@@ -1,0 +1,188 @@
+/* Joins independent parts into one kernel, which deals its blocks out to them. Parts with the same
+ * code, such as the updates of equally shaped weights, share one function. */
+#include "inductor/emit/bundle.h"
+
+#include <string.h>
+
+/* Older cards take 4 KB of arguments, and compile time grows faster than a kernel does. */
+enum { MOST_WORDS = 480, MOST_FUNCTIONS = 24, OPS_IN_A_NAME = 4 };
+
+typedef struct {
+    LIST(const kernel_part *) parts; /* all with the same code */
+} function;
+
+typedef struct {
+    LIST(function) functions;
+    const kernel_part *first;
+    const group *first_group;
+    int words, part_count;
+    size_t shared_bytes;
+    phase phase;
+} bundle;
+
+static function *function_for(const bundle *in, const kernel_part *part)
+{
+    FOR_EACH (each, in->functions)
+        if (size_equal(each->parts.items[0]->blocks, part->blocks) &&
+            !strcmp(each->parts.items[0]->source, part->source))
+            return each;
+    return NULL;
+}
+
+static bool has_room(const site *at, const bundle *in, const kernel_part *part)
+{
+    if (in->first->threads != part->threads || in->first->alone || part->alone)
+        return false;
+    return in->words + part->body->parameters.count + site_dim_words(at) <= MOST_WORDS &&
+           (in->functions.count < MOST_FUNCTIONS || function_for(in, part));
+}
+
+static void add_part(arena *memory, bundle *to, const kernel_part *part, phase of)
+{
+    function *same = function_for(to, part);
+    if (!same) {
+        LIST_PUSH(memory, to->functions, (function){0});
+        same = &to->functions.items[to->functions.count - 1];
+    }
+    LIST_PUSH(memory, same->parts, part);
+    to->words += part->body->parameters.count;
+    to->part_count++;
+    to->shared_bytes =
+        part->shared_bytes > to->shared_bytes ? part->shared_bytes : to->shared_bytes;
+    to->phase = of > to->phase ? of : to->phase;
+}
+
+static void print_call(const function *of, int number, int first_word, bool last, text *out)
+{
+    const kernel_part *part = of->parts.items[0];
+    const char *blocks = code_for_size(out->memory, part->blocks);
+    const char *all = code_for_size(out->memory, size_mul(part->blocks, size_of(of->parts.count)));
+    text_line(out, last ? "{" : "if (block < %s) {", all);
+    if (of->parts.count == 1) {
+        text_line(out, "void *const *w = a->words + %d;", first_word);
+    } else {
+        text_line(out, "void *const *w = a->words + %d + block / %s * %d;", first_word, blocks,
+                  part->body->parameters.count);
+        text_line(out, "block %%= %s;", blocks);
+    }
+    text arguments = {.memory = out->memory};
+    for (int i = 0; i < part->body->parameters.count; i++)
+        text_printf(&arguments, "(%s)w[%d], ",
+                    print_parameter_type(out->memory, &part->body->parameters.items[i]), i);
+    text_line(out, "$_part%d(%sa->dims, block, (char *)scratch);", number, text_string(&arguments));
+    text_line(out, "return;");
+    text_line(out, "}");
+    if (!last)
+        text_line(out, "block -= %s;", all);
+}
+
+static const char *print_kernel(const site *at, const bundle *of)
+{
+    bool cuda = at->options->target.cuda;
+    text out = {.memory = at->memory};
+    text_printf(&out, "#include \"%s\"\n\n", cuda ? "loops.cuh" : "loops.h");
+    text_printf(&out, "struct $_arguments {\n    i64 dims[%d];\n    void *words[%d];\n};\n\n",
+                site_dim_words(at), of->words);
+    for (int i = 0; i < of->functions.count; i++)
+        text_printf(&out, "%s void $_part%d%s\n", cuda ? "INLINE" : "static", i,
+                    of->functions.items[i].parts.items[0]->source);
+    if (cuda) {
+        int resident = of->first->blocks_per_processor;
+        text_line(&out, "extern \"C\" __global__ void __launch_bounds__(%d%s)", of->first->threads,
+                  resident ? arena_printf(at->memory, ", %d", resident) : "");
+        text_line(&out, "$(const __grid_constant__ $_arguments arguments)");
+        text_line(&out, "{");
+        text_line(&out, "extern __shared__ __align__(16) char scratch[];");
+        text_line(&out, "u32 block = blockIdx.x;");
+        text_line(&out, "const $_arguments *a = &arguments;");
+        text_line(&out, "wait_for_producers();");
+    } else {
+        text_line(&out, "void $(const void *arguments, i64 block, void *scratch)");
+        text_line(&out, "{");
+        text_line(&out, "const struct $_arguments *a = arguments;");
+    }
+    text_line(&out, "const i64 *dims = a->dims;");
+    for (int i = 0, word = 0; i < of->functions.count; i++) {
+        const function *each = &of->functions.items[i];
+        print_call(each, i, word, i == of->functions.count - 1, &out);
+        word += each->parts.count * each->parts.items[0]->body->parameters.count;
+    }
+    text_line(&out, "}");
+    return text_string(&out);
+}
+
+/* The most telling ops first, then the table backwards, so that plain arithmetic comes last. */
+static const char *list_ops(arena *memory, const bundle *of, const char *separator, int most)
+{
+    static const op_kind telling[] = {OP_GATHER, OP_RANDOM, OP_ERF,   OP_TANH,
+                                      OP_EXP,    OP_LOG,    OP_RSQRT, OP_SQRT};
+    bool listed[OP_COUNT] = {[OP_CONSTANT] = true};
+    text out = {.memory = memory};
+    for (int turn = -COUNT_OF(telling); turn < OP_COUNT && most > 0; turn++) {
+        op_kind op = turn < 0 ? telling[COUNT_OF(telling) + turn] : (op_kind)(OP_COUNT - 1 - turn);
+        bool used = false;
+        FOR_EACH (each, of->functions)
+            used |= each->parts.items[0]->body->uses_op[op];
+        if (!used || listed[op])
+            continue;
+        text_printf(&out, "%s%s", out.length ? separator : "", op_table[op].name);
+        listed[op] = true;
+        most--;
+    }
+    return out.length ? text_string(&out) : "fill";
+}
+
+static void pass_parameters(site *at, launch *to, const loop *body)
+{
+    FOR_EACH (each, body->parameters) {
+        view memory = {
+            .buffer = each->buffer, .dtype = each->dtype, .offset = size_of(each->number)};
+        if (each->kind == PARAMETER_FAULT)
+            memory = site_fault_record(at, each->check);
+        if (each->kind == PARAMETER_NUMBER)
+            site_pass_size(at, to, size_of(each->number));
+        else
+            site_pass_view(at, to, &memory, each->written);
+        to->bytes += each->bytes;
+    }
+}
+
+static void launch_bundle(site *at, const bundle *of)
+{
+    const char *scope = of->first_group->members.items[of->first_group->members.count - 1]->scope;
+    const char *others =
+        of->part_count > 1 ? arena_printf(at->memory, " (%d parts)", of->part_count) : "";
+    at->phase = of->phase;
+    at->origin = arena_printf(at->memory, "%s%s%s%s", scope, *scope ? ": " : "",
+                              list_ops(at->memory, of, ", ", OP_COUNT), others);
+    kernel code = {.name = list_ops(at->memory, of, "_", OPS_IN_A_NAME),
+                   .source = print_kernel(at, of),
+                   .threads = of->first->threads,
+                   .shared_bytes = of->shared_bytes};
+    size blocks = size_of(0);
+    FOR_EACH (each, of->functions)
+        blocks =
+            size_add(blocks, size_mul(each->parts.items[0]->blocks, size_of(each->parts.count)));
+    launch *made = site_kernel(at, &code, blocks);
+    site_pass_dims(at, made);
+    FOR_EACH (each, of->functions)
+        FOR_EACH (part, each->parts)
+            pass_parameters(at, made, (*part)->body);
+}
+
+void launch_parts(site *at, const kernel_part *parts, const group *const *groups, int count)
+{
+    LIST(bundle) bundles = {0};
+    int first_open = 0; /* only the newest few are tried, which keeps this linear */
+    for (int i = 0; i < count; i++) {
+        int chosen = first_open;
+        while (chosen < bundles.count && !has_room(at, &bundles.items[chosen], &parts[i]))
+            chosen++;
+        if (chosen == bundles.count)
+            LIST_PUSH(at->memory, bundles, (bundle){.first = &parts[i], .first_group = groups[i]});
+        add_part(at->memory, &bundles.items[chosen], &parts[i], groups[i]->phase);
+        first_open = bundles.count > 4 ? bundles.count - 4 : 0;
+    }
+    FOR_EACH (each, bundles)
+        launch_bundle(at, each);
+}

@@ -1,0 +1,9 @@
+/* Launches the groups of a wave, as many to a kernel as can share one. */
+#ifndef REEL_INDUCTOR_EMIT_BUNDLE_H
+#define REEL_INDUCTOR_EMIT_BUNDLE_H
+
+#include "inductor/emit/printer.h"
+
+void launch_parts(site *at, const kernel_part *parts, const group *const *groups, int count);
+
+#endif

@@ -1,0 +1,352 @@
+/* Prints a loop as CUDA. Each value is one statement over a thread's chunks and lanes.
+ *
+ * A row that fits stays in registers through all its passes. A longer one is walked once a pass,
+ * from a copy in shared memory if there is room for it, and otherwise from the caches. */
+#include "inductor/emit/geometry.h"
+#include "inductor/emit/printer.h"
+
+typedef struct {
+    printer to;
+    geometry grid;
+    int threads;
+    size_t shared_bytes;
+    size_t *stash; /* by value id: where a load's copy starts in shared memory, or 0 */
+    bool *defined; /* by value id */
+} emitter;
+
+static bool is_wide_load(const loop *body, const loop_value *value)
+{
+    return value->kind == VALUE_LOAD &&
+           is_wide_access(body, value->parameter, value->at, value->in[0]);
+}
+
+static void name_values(printer *to)
+{
+    FOR_EACH (each, to->body->values) {
+        const loop_value *value = *each;
+        const char *name = value->kind == VALUE_ROW ? "row"
+                           : value->kind == VALUE_COLUMN
+                               ? "column[k]"
+                               : FORMAT(to, "v%d%s", value->id, value->by_column ? "[k]" : "");
+        if (value->lanes == LANES_COUNTING)
+            name = FORMAT(to, "(%s + l)", name);
+        else if (value->lanes == LANES_VARY)
+            name = FORMAT(to, "%s[l]", name);
+        else if (value->kind == VALUE_REDUCE)
+            name = FORMAT(to, "%s[0]", name);
+        if (value->kind != VALUE_CONSTANT)
+            to->names[value->id] = name;
+    }
+}
+
+/* Whether the thread's current element exists. */
+static const char *element_guard(const loop *body, bool per_lane)
+{
+    return per_lane && has_ragged_end(body) ? "inside[k] && column[k] + l < columns" : "inside[k]";
+}
+
+static const char *guard_of(const loop *body, const loop_value *value, bool per_lane)
+{
+    return value->by_column ? element_guard(body, per_lane) : value->by_row ? "live" : NULL;
+}
+
+static void define_wide_load(emitter *self, const loop_value *load, bool from_stash)
+{
+    printer *to = &self->to;
+    const char *type = stored_type(to->body->parameters.items[load->parameter].dtype);
+    const char *each = load->by_column ? "EACH_CHUNK " : "", *chunk = load->by_column ? "[k]" : "";
+    const char *stash =
+        FORMAT(to, "(%s *)(scratch + %zu) + column[k]", type, self->stash[load->id]);
+    const char *from =
+        from_stash ? stash : FORMAT(to, "p%d + (%s)", load->parameter, print_index(to, load->at));
+    const char *guard = print_condition(to, guard_of(to->body, load, false), load->in[0]);
+    text_line(&to->out, "packed<%s, LANES> v%d%s;", type, load->id,
+              load->by_column ? "[CHUNKS]" : "");
+    text_line(&to->out, "%sv%d%s = load_wide<LANES>(%s, %s);", each, load->id, chunk, from, guard);
+    if (self->stash[load->id] && !from_stash)
+        text_line(&to->out, "EACH_CHUNK if (inside[k]) store_wide(%s, v%d[k]);", stash, load->id);
+}
+
+static void define(emitter *self, const loop_value *value)
+{
+    printer *to = &self->to;
+    bool again = self->defined[value->id], varies = value->lanes == LANES_VARY;
+    self->defined[value->id] = true;
+    if (value->kind == VALUE_ROW || value->kind == VALUE_COLUMN || value->kind == VALUE_CONSTANT ||
+        value->kind == VALUE_REDUCE)
+        return;
+    if (is_wide_load(to->body, value)) {
+        define_wide_load(self, value, again && self->stash[value->id]);
+        return;
+    }
+    const char *code = print_value(to, value, guard_of(to->body, value, varies));
+    if (!value->by_column && !varies) {
+        text_line(&to->out, "const %s v%d = %s;", print_type(value), value->id, code);
+        return;
+    }
+    text_line(&to->out, "%s v%d%s%s; %s%sv%d%s%s = %s;", print_type(value), value->id,
+              value->by_column ? "[CHUNKS]" : "", varies ? "[LANES]" : "",
+              value->by_column ? "EACH_CHUNK " : "", varies ? "EACH_LANE " : "", value->id,
+              value->by_column ? "[k]" : "", varies ? "[l]" : "", code);
+}
+
+static void define_row_values(emitter *self, int pass)
+{
+    FOR_EACH (value, self->to.body->values)
+        if (self->to.live[(*value)->id] && (*value)->by_row && !(*value)->by_column &&
+            (*value)->pass == pass)
+            define(self, *value);
+}
+
+static void define_columns(emitter *self, const char *start)
+{
+    printer *to = &self->to;
+    const loop *body = to->body;
+    int lanes = body->lanes_on_rows ? 1 : body->lanes;
+    bool exact = size_divides(size_of(tile_columns(&self->grid, body)), body->columns, NULL) &&
+                 size_least(body->columns) > 0;
+    text_line(&to->out, "ix column[CHUNKS]; EACH_CHUNK column[k] = %s + (k * %d + across) * %d;",
+              start, self->grid.across, lanes);
+    text_line(&to->out, "bool within[CHUNKS]; EACH_CHUNK within[k] = %s;",
+              exact ? "true" : "column[k] < columns");
+}
+
+static void emit_store(emitter *self, const loop_store *store, const char *value, const char *at,
+                       const char *guard, bool wide)
+{
+    printer *to = &self->to;
+    const loop *body = to->body;
+    const char *single = FORMAT(to, "p%d[%s] = %s;", store->parameter, at,
+                                code_for_narrowing(to->memory, value, store->member->dtype));
+    const char *each_lane = FORMAT(
+        to, "EACH_LANE %s%s", has_ragged_end(body) ? "if (column[k] + l < columns) " : "", single);
+    text_line(&to->out, "%sif (%s) {", store->kind == STORE_ROW ? "" : "EACH_CHUNK ", guard);
+    if (wide) {
+        text_line(&to->out, "%s lanes[LANES]; EACH_LANE lanes[l] = %s;",
+                  computed_type(store->member->dtype), value);
+        text_line(&to->out, "%sstore_wide(p%d + (%s), lanes);",
+                  has_ragged_end(body) ? "if (column[k] + LANES <= columns) " : "",
+                  store->parameter, at);
+        if (has_ragged_end(body))
+            text_line(&to->out, "else %s", each_lane);
+    } else {
+        text_line(&to->out, "%s",
+                  store->kind == STORE_ROW && !body->lanes_on_rows ? single : each_lane);
+    }
+    text_line(&to->out, "}");
+}
+
+static void emit_plain_store(emitter *self, const loop_store *store, const char *guard)
+{
+    printer *to = &self->to;
+    emit_store(self, store, to->names[store->of->id], print_index(to, store->at), guard,
+               is_wide_access(to->body, store->parameter, store->at, NULL));
+}
+
+static void accumulate(emitter *self, op_kind op, const char *sum, const loop_value *addend)
+{
+    printer *to = &self->to;
+    text_line(&to->out, "EACH_CHUNK EACH_LANE if (%s) %s = %s;", element_guard(to->body, true), sum,
+              print_combined(to, op, addend->dtype, sum, to->names[addend->id]));
+}
+
+static bool ends_pass(const loop_value *value, int pass)
+{
+    return value->kind == VALUE_REDUCE && value->pass == pass + 1;
+}
+
+/* Held rows load all that they ever need at once, so that the loads overlap. */
+static void define_element_values(emitter *self, int pass)
+{
+    const loop *body = self->to.body;
+    bool *needed = values_for_pass(&self->to, pass);
+    FOR_EACH (value, body->values)
+        if (!self->grid.streams && (*value)->kind == VALUE_LOAD && (*value)->by_row &&
+            (*value)->pass == pass)
+            needed[(*value)->id] |= self->to.live[(*value)->id];
+    loop_mark_operands(body, needed);
+    FOR_EACH (value, body->values)
+        if (needed[(*value)->id] && (*value)->by_column &&
+            (self->grid.streams || !self->defined[(*value)->id]))
+            define(self, *value);
+}
+
+static void emit_reduce(emitter *self, const char *values, int count, op_kind op, reel_dtype dtype,
+                        bool over_rows)
+{
+    printer *to = &self->to;
+    const geometry *grid = &self->grid;
+    int threads = over_rows ? grid->down : grid->across;
+    int stride = over_rows ? grid->across : to->body->lanes_on_rows ? grid->down : 1;
+    const char *type = computed_type(dtype);
+    text_line(&to->out, "%sreduce<%d, %d, %d>(%s, scratch, [](%s a, %s b) -> %s { return %s; });",
+              over_rows ? "EACH_CHUNK " : "", threads, stride, self->threads, values, type, type,
+              type, print_combined(to, op, dtype, "a", "b"));
+    size_t bytes = threads > 1 && threads * stride > 32
+                       ? (size_t)count * (size_t)self->threads * (dtype_bytes(dtype) > 4 ? 8 : 4)
+                       : 0;
+    self->shared_bytes = bytes > self->shared_bytes ? bytes : self->shared_bytes;
+}
+
+static void emit_pass(emitter *self, int pass)
+{
+    printer *to = &self->to;
+    const loop *body = to->body;
+    int sums = body->lanes_on_rows ? body->lanes : 1;
+    FOR_EACH (value, body->values)
+        if (ends_pass(*value, pass))
+            text_line(&to->out, "%s v%d[%d]; EACH_LANE %s = %s;", print_type(*value), (*value)->id,
+                      sums, to->names[(*value)->id],
+                      print_identity(to, (*value)->op, (*value)->dtype));
+    if (self->grid.streams) {
+        text_line(&to->out, "for (ix start = 0; start < columns; start += %d) {",
+                  tile_columns(&self->grid, body));
+        define_columns(self, "start");
+    }
+    if (self->grid.streams || pass == 0)
+        text_line(&to->out, "bool inside[CHUNKS]; EACH_CHUNK inside[k] = live && within[k];");
+    define_element_values(self, pass);
+    FOR_EACH (value, body->values)
+        if (ends_pass(*value, pass))
+            accumulate(self, (*value)->op, to->names[(*value)->id], (*value)->in[0]);
+    FOR_EACH (store, body->stores) {
+        if (store->kind == STORE_ELEMENT && loop_store_pass(body, store) == pass)
+            emit_plain_store(self, store, "inside[k]");
+        else if (store->kind == STORE_PARTIAL && loop_store_pass(body, store) == pass)
+            accumulate(self, store->member->op, FORMAT(to, "sums%d[k][l]", store->parameter),
+                       store->of);
+    }
+    if (self->grid.streams)
+        text_line(&to->out, "}");
+    FOR_EACH (value, body->values)
+        if (ends_pass(*value, pass))
+            emit_reduce(self, FORMAT(to, "v%d", (*value)->id), sums, (*value)->op, (*value)->dtype,
+                        false);
+}
+
+static void emit_rows(emitter *self)
+{
+    printer *to = &self->to;
+    const loop *body = to->body;
+    int lanes = body->lanes_on_rows ? body->lanes : 1, height = self->grid.down * lanes;
+    if (body->partial_blocks) {
+        text_line(&to->out, "#pragma unroll %d", self->grid.reduces ? 1 : 4);
+        text_line(&to->out, "for (ix top = part * %d; top < rows; top += %d) {", height,
+                  height * body->partial_blocks);
+    } else {
+        text_line(&to->out, "const ix top = part * %d;", height);
+    }
+    text_line(&to->out, "const ix row = top + down * %d;", lanes);
+    text_line(&to->out, "const bool live = %s;",
+              size_divides(size_of(height), body->rows, NULL) ? "true" : "row < rows");
+    for (int pass = 0; pass <= body->passes; pass++) {
+        define_row_values(self, pass);
+        if (pass < body->passes)
+            emit_pass(self, pass);
+    }
+    FOR_EACH (store, body->stores)
+        if (store->kind == STORE_ROW)
+            emit_plain_store(self, store, "live && across == 0");
+    if (body->partial_blocks)
+        text_line(&to->out, "}");
+}
+
+static void emit_partial_results(emitter *self, const loop_store *store)
+{
+    printer *to = &self->to;
+    const loop *body = to->body;
+    emit_reduce(self, FORMAT(to, "sums%d[k]", store->parameter), body->lanes, store->member->op,
+                store->member->dtype, true);
+    emit_store(self, store, FORMAT(to, "sums%d[k][l]", store->parameter),
+               "part * columns + column[k] + l", "within[k] && down == 0",
+               body->lanes > 1 && !has_ragged_end(body));
+}
+
+/* Keeps the loads that several passes need, while two blocks still fit on a multiprocessor. */
+static void plan_stash(emitter *self, const target *on)
+{
+    const loop *body = self->to.body;
+    if (!self->grid.streams || self->grid.down > 1)
+        return;
+    int *passes = NEW_ARRAY(body->memory, int, body->values.count);
+    for (int pass = 0; pass < body->passes; pass++) {
+        const bool *needed = values_for_pass(&self->to, pass);
+        for (int id = 0; id < body->values.count; id++)
+            passes[id] += needed[id];
+    }
+    size_t end = (size_t)self->threads * sizeof(int64_t), room = on->shared_bytes / 2 - 1024;
+    FOR_EACH (each, body->values) {
+        const loop_value *load = *each;
+        if (passes[load->id] < 2 || !load->by_column || !is_wide_load(body, load))
+            continue;
+        size_t bytes = ((size_t)size_most(body->columns) *
+                            dtype_bytes(body->parameters.items[load->parameter].dtype) +
+                        63) /
+                       64 * 64;
+        if (end + bytes > room)
+            continue;
+        self->stash[load->id] = end;
+        self->shared_bytes = end += bytes;
+    }
+}
+
+static void emit_positions(emitter *self)
+{
+    printer *to = &self->to;
+    const loop *body = to->body;
+    const geometry *grid = &self->grid;
+    text_line(&to->out, loop_is_small(body) ? "typedef i32 ix; typedef u32 ux;"
+                                            : "typedef i64 ix; typedef u64 ux;");
+    text_line(&to->out, "constexpr int CHUNKS = %d, LANES = %d, l = 0;", grid->chunks, body->lanes);
+    text_line(&to->out, "const ix rows = %s, columns = %s;", print_size(to, body->rows),
+              print_size(to, body->columns));
+    if (body->lanes_on_rows)
+        text_line(&to->out, "const int across = threadIdx.x / %d, down = threadIdx.x %% %d;",
+                  grid->down, grid->down);
+    else
+        text_line(&to->out, "const int across = threadIdx.x %% %d, down = threadIdx.x / %d;",
+                  grid->across, grid->across);
+    text_line(&to->out, "const ix part = block / (u32)%s;", print_size(to, grid->tiles));
+    if (!grid->streams)
+        define_columns(self, FORMAT(to, "(ix)(block %% (u32)%s) * %d", print_size(to, grid->tiles),
+                                    tile_columns(grid, body)));
+}
+
+kernel_part emit_cuda_part(loop *body, const target *on)
+{
+    geometry grid = choose_geometry(body, on);
+    emitter self = {.to = start_printer(body, "u32"),
+                    .grid = grid,
+                    .threads = grid.across * grid.down,
+                    .stash = NEW_ARRAY(body->memory, size_t, body->values.count),
+                    .defined = NEW_ARRAY(body->memory, bool, body->values.count)};
+    printer *to = &self.to;
+    name_values(to);
+    plan_stash(&self, on);
+    bool stashes = self.shared_bytes > 0;
+    emit_positions(&self);
+    FOR_EACH (value, body->values)
+        if (to->live[(*value)->id] && !(*value)->by_row && !(*value)->by_column)
+            define(&self, *value);
+    FOR_EACH (store, body->stores)
+        if (store->kind == STORE_PARTIAL)
+            text_line(&to->out, "%s sums%d[CHUNKS][LANES]; EACH_CHUNK EACH_LANE sums%d[k][l] = %s;",
+                      computed_type(store->member->dtype), store->parameter, store->parameter,
+                      print_identity(to, store->member->op, store->member->dtype));
+    emit_rows(&self);
+    FOR_EACH (store, body->stores)
+        if (store->kind == STORE_PARTIAL)
+            emit_partial_results(&self, store);
+    text_line(&to->out, "}");
+    bool two_blocks = self.threads < 1024 &&
+                      (stashes || (body->partial_blocks && grid.reduces && self.threads == 256));
+    return (kernel_part){
+        .body = body,
+        .source = text_string(&to->out),
+        .blocks = size_mul(grid.tiles, grid.row_blocks),
+        .threads = self.threads,
+        .blocks_per_processor = two_blocks ? 2 : 0,
+        .shared_bytes = self.shared_bytes,
+        .alone = two_blocks ||
+                 (body->passes > 1 && size_most(size_mul(body->rows, body->columns)) > 1 << 20)};
+}

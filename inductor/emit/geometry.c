@@ -1,0 +1,100 @@
+/* How a CUDA kernel's threads and blocks cover its rows and columns.
+ *
+ * Large kernels are bound by memory, and want many loads in flight in each thread. Small ones are
+ * bound by latency, and want many threads with little to do. */
+#include "inductor/emit/geometry.h"
+
+enum {
+    THREADS = 256, /* unless a row needs more; kernels share a launch only if they agree in this */
+    MOST_THREADS = 1024,
+    HELD_ELEMENTS = 32, /* of a row, in one thread's registers */
+    STREAMED_CHUNKS = 4,
+};
+
+static int64_t divide_up(int64_t a, int64_t b)
+{
+    return (a + b - 1) / b;
+}
+
+static int power_of_two_for(int64_t wanted, int least, int most)
+{
+    int power = least;
+    while (power < wanted && power < most)
+        power *= 2;
+    return power;
+}
+
+static int count_element_loads(const loop *body)
+{
+    int loads = 0;
+    FOR_EACH (value, body->values)
+        loads += (*value)->kind == VALUE_LOAD && (*value)->by_column;
+    return loads;
+}
+
+static void cover_tiles(geometry *made, const loop *body, const target *on)
+{
+    int64_t runs = divide_up(size_most(body->columns), body->lanes);
+    made->across = power_of_two_for(runs, 1, body->partial_blocks ? 32 : THREADS);
+    made->chunks = 1;
+    double waves = (double)runs * (double)size_most(body->rows) / (on->processors * 2048.0);
+    int lane_bytes = body->lanes * count_element_loads(body);
+    while (!body->partial_blocks && made->chunks < 4 && made->chunks * 2 <= waves &&
+           made->chunks * 2 * made->across <= runs && made->chunks * lane_bytes < 16)
+        made->chunks *= 2;
+}
+
+static void cover_rows(geometry *made, const loop *body, const target *on)
+{
+    int64_t runs = divide_up(size_most(body->columns), body->lanes), rows = size_most(body->rows);
+    bool few_rows = rows < on->processors;
+    int most = body->passes == 1 && !few_rows ? THREADS
+               : few_rows && body->passes > 1 ? MOST_THREADS
+                                              : 512;
+    if (body->passes == 1 && runs <= THREADS * 8)
+        most = THREADS;
+    made->across = power_of_two_for(divide_up(runs * body->lanes, HELD_ELEMENTS),
+                                    power_of_two_for(runs, 1, 32), most);
+    while (made->across < runs && made->across < THREADS &&
+           rows * made->across < on->processors * THREADS)
+        made->across *= 2;
+    int64_t chunks = divide_up(runs, made->across);
+    made->streams = chunks * body->lanes > HELD_ELEMENTS;
+    made->chunks = made->streams ? STREAMED_CHUNKS : (int)chunks;
+}
+
+/* Threads that are neighbours take neighbouring rows, so that their accesses form runs. */
+static void cover_strided_rows(geometry *made, loop *body, const target *on)
+{
+    int64_t rows = size_most(body->rows), columns = size_most(body->columns);
+    while (body->lanes > 2 && rows / body->lanes < on->processors * 8)
+        set_lanes(body, body->lanes / 2);
+    int64_t runs = rows / body->lanes;
+    made->down = power_of_two_for(divide_up(runs, on->processors), body->lanes == 1 ? 8 : 4, 32);
+    int held = runs >= on->processors * THREADS ? HELD_ELEMENTS / 2 : 8;
+    made->across = power_of_two_for(divide_up(columns, held), 1, MOST_THREADS / made->down);
+    int64_t chunks = divide_up(columns, made->across);
+    made->streams = chunks * body->lanes > (body->passes > 1 ? HELD_ELEMENTS : 2 * HELD_ELEMENTS);
+    made->chunks = made->streams ? STREAMED_CHUNKS : (int)chunks;
+}
+
+geometry choose_geometry(loop *body, const target *on)
+{
+    geometry made = {.down = 1, .tiles = size_of(1)};
+    FOR_EACH (value, body->values)
+        made.reduces |= (*value)->kind == VALUE_REDUCE;
+    if (!made.reduces)
+        cover_tiles(&made, body, on);
+    else if (body->lanes_on_rows)
+        cover_strided_rows(&made, body, on);
+    else
+        cover_rows(&made, body, on);
+    if (made.across * made.down < THREADS)
+        made.down = THREADS / made.across;
+    if (!made.reduces)
+        made.tiles = size_ceil_div(body->columns, size_of(tile_columns(&made, body)));
+    size height = size_of(made.down * (body->lanes_on_rows ? body->lanes : 1));
+    made.row_blocks =
+        body->partial_blocks ? size_of(body->partial_blocks) : size_ceil_div(body->rows, height);
+    return made;
+}

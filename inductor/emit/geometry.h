@@ -1,0 +1,25 @@
+/* How a CUDA kernel's threads and blocks cover its rows and columns. */
+#ifndef REEL_INDUCTOR_EMIT_GEOMETRY_H
+#define REEL_INDUCTOR_EMIT_GEOMETRY_H
+
+#include "inductor/loops/lanes.h"
+
+typedef struct {
+    int across, down; /* a block's threads along the columns and along the rows; powers of two */
+    int chunks;       /* of lanes that a thread holds at once */
+    bool reduces;
+    /* A row is too long for registers, so every pass walks it again. Without reductions nothing
+     * streams: long rows are cut into tiles, one for each block. */
+    bool streams;
+    size tiles, row_blocks;
+} geometry;
+
+/* May lower the loop's lanes, to have more threads. */
+geometry choose_geometry(loop *body, const target *on);
+
+static inline int tile_columns(const geometry *of, const loop *body)
+{
+    return of->across * of->chunks * (body->lanes_on_rows ? 1 : body->lanes);
+}
+
+#endif

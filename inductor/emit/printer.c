@@ -1,0 +1,190 @@
+/* What the two emitters share: the text of a loop's values, indices and parameters. */
+#include "inductor/emit/printer.h"
+
+#include "core/evaluate.h"
+
+static void mark_store(const loop_store *store, bool *needed)
+{
+    needed[store->of->id] = true;
+    for (int i = 0; i < store->at->count; i++)
+        needed[store->at->terms[i].atom->id] = true;
+}
+
+static bool *find_live_values(const loop *body)
+{
+    bool *live = NEW_ARRAY(body->memory, bool, body->values.count);
+    FOR_EACH (store, body->stores)
+        mark_store(store, live);
+    FOR_EACH (value, body->values) {
+        live[(*value)->id] |= (*value)->kind == VALUE_CHECK || (*value)->kind == VALUE_REDUCE;
+        if ((*value)->kind == VALUE_REDUCE)
+            live[(*value)->in[0]->id] = true;
+    }
+    loop_mark_operands(body, live);
+    return live;
+}
+
+bool *values_for_pass(const printer *to, int pass)
+{
+    const loop *body = to->body;
+    bool *needed = NEW_ARRAY(to->memory, bool, body->values.count);
+    FOR_EACH (store, body->stores)
+        if (store->kind != STORE_ROW && loop_store_pass(body, store) == pass)
+            mark_store(store, needed);
+    FOR_EACH (value, body->values) {
+        if ((*value)->kind == VALUE_REDUCE && (*value)->pass == pass + 1)
+            needed[(*value)->in[0]->id] = true;
+        needed[(*value)->id] |= (*value)->kind == VALUE_CHECK && (*value)->pass == pass;
+    }
+    loop_mark_operands(body, needed);
+    return needed;
+}
+
+const char *print_parameter_type(arena *memory, const loop_parameter *of)
+{
+    if (of->kind != PARAMETER_MEMORY)
+        return of->kind == PARAMETER_NUMBER ? "u64" : "i64 *";
+    return arena_printf(memory, "%s%s *", of->written ? "" : "const ", stored_type(of->dtype));
+}
+
+printer start_printer(const loop *body, const char *block_type)
+{
+    printer to = {.memory = body->memory,
+                  .body = body,
+                  .names = NEW_ARRAY(body->memory, const char *, body->values.count),
+                  .live = find_live_values(body),
+                  .out = {.memory = body->memory}};
+    text_printf(&to.out, "(");
+    for (int i = 0; i < body->parameters.count; i++) {
+        const loop_parameter *each = &body->parameters.items[i];
+        bool exclusive = each->kind == PARAMETER_MEMORY && !loop_is_aliased(body, i);
+        text_printf(&to.out, "\n    %s%s p%d,", print_parameter_type(to.memory, each),
+                    exclusive ? "__restrict__" : "", i);
+    }
+    text_printf(&to.out, "\n    const i64 *dims, %s block, char *scratch)\n", block_type);
+    text_line(&to.out, "{");
+    FOR_EACH (value, body->values)
+        if ((*value)->kind == VALUE_CONSTANT)
+            to.names[(*value)->id] =
+                code_for_constant(to.memory, (*value)->dtype, (*value)->constant);
+    return to;
+}
+
+const char *print_size(const printer *to, size value)
+{
+    const char *code = code_for_size(to->memory, value);
+    return size_is_constant(value) ? code : FORMAT(to, "(ix)%s", code);
+}
+
+const char *print_index(const printer *to, const loop_index *at)
+{
+    text sum = {.memory = to->memory};
+    for (int i = 0; i < at->count; i++) {
+        text_printf(&sum, "%s%s", i ? " + " : "", to->names[at->terms[i].atom->id]);
+        if (!size_is(at->terms[i].factor, 1))
+            text_printf(&sum, " * %s", print_size(to, at->terms[i].factor));
+    }
+    if (!at->count || !size_is(at->constant, 0))
+        text_printf(&sum, "%s%s", at->count ? " + " : "", print_size(to, at->constant));
+    return text_string(&sum);
+}
+
+const char *print_type(const loop_value *of)
+{
+    return of->kind <= VALUE_OFFSET ? "ix"
+           : of->kind == VALUE_SEED ? "u64"
+                                    : computed_type(of->dtype);
+}
+
+const char *print_condition(const printer *to, const char *guard, const loop_value *mask)
+{
+    if (!mask)
+        return guard;
+    return guard ? FORMAT(to, "%s && %s", guard, to->names[mask->id]) : to->names[mask->id];
+}
+
+/* A size that is 0 leaves nothing to compute, but the division may still be reached. */
+static const char *print_divisor(const printer *to, size divisor)
+{
+    return print_size(to, size_max(divisor, size_of(1)));
+}
+
+static const char *print_digit(const printer *to, const loop_value *digit)
+{
+    const char *code = print_index(to, digit->at);
+    if (size_is(digit->divisor, 1) && !digit->wraps)
+        return code;
+    code = FORMAT(to, "(ux)(%s)", code);
+    if (!size_is(digit->divisor, 1))
+        code = FORMAT(to, "%s / (ux)%s", code, print_divisor(to, digit->divisor));
+    if (digit->wraps)
+        code = FORMAT(to, "%s %% (ux)%s", code, print_divisor(to, digit->extent));
+    return FORMAT(to, "(ix)(%s)", code);
+}
+
+static const char *guarded(const printer *to, const char *code, const char *guard,
+                           const loop_value *mask)
+{
+    const char *condition = print_condition(to, guard, mask);
+    return condition ? FORMAT(to, "%s ? %s : 0", condition, code) : code;
+}
+
+static const char *print_load(const printer *to, const loop_value *load)
+{
+    const char *element = FORMAT(to, "p%d[%s]", load->parameter, print_index(to, load->at));
+    return code_for_widening(to->memory, element,
+                             to->body->parameters.items[load->parameter].dtype);
+}
+
+const char *print_value(const printer *to, const loop_value *of, const char *guard)
+{
+    const char *in[3] = {NULL};
+    const loop_value *last = of;
+    for (int i = 0; i < COUNT_OF(in) && of->in[i]; i++) {
+        in[i] = to->names[of->in[i]->id];
+        last = of->in[i];
+    }
+    switch (of->kind) {
+    case VALUE_DIGIT:
+        return print_digit(to, of);
+    case VALUE_OFFSET:
+        return FORMAT(to, "(ix)%s", in[0]);
+    case VALUE_POSITION:
+        return print_index(to, of->at);
+    case VALUE_WITHIN:
+        return FORMAT(to, "(ux)(%s) < (ux)%s", print_index(to, of->at), print_size(to, of->extent));
+    case VALUE_LOAD:
+        return guarded(to, print_load(to, of), guard, of->in[0]);
+    case VALUE_CAST:
+    case VALUE_ROUND:
+        return code_for_cast(to->memory, in[0], last->dtype, of->fits);
+    case VALUE_SEED:
+        return FORMAT(to, "random_seed(%s, p%d)", in[0], of->parameter);
+    case VALUE_RANDOM:
+        return FORMAT(to, "random_uniform(%s, (ux)(%s))", in[0], print_index(to, of->at));
+    case VALUE_CHECK:
+        return guarded(to,
+                       FORMAT(to, "checked_index(%s, %s, p%d)", in[0], print_size(to, of->extent),
+                              of->parameter),
+                       guard, of->in[1]);
+    default:
+        return code_for_op(to->memory, of->op, last->dtype, in);
+    }
+}
+
+const char *print_store(const printer *to, const loop_store *store)
+{
+    return FORMAT(to, "p%d[%s] = %s;", store->parameter, print_index(to, store->at),
+                  code_for_narrowing(to->memory, to->names[store->of->id], store->member->dtype));
+}
+
+const char *print_combined(const printer *to, op_kind op, reel_dtype dtype, const char *a,
+                           const char *b)
+{
+    return code_for_op(to->memory, op, dtype, (const char *[]){a, b});
+}
+
+const char *print_identity(const printer *to, op_kind op, reel_dtype dtype)
+{
+    return code_for_constant(to->memory, dtype, op_identity(op, dtype));
+}

@@ -1,0 +1,21 @@
+/* Scalar expressions as source text that both preludes understand. Operands must be plain names, or
+ * in parentheses. */
+#ifndef REEL_INDUCTOR_EMIT_SCALAR_H
+#define REEL_INDUCTOR_EMIT_SCALAR_H
+
+#include "inductor/provider.h"
+
+/* The code of ops.def, for operands of `dtype`. A 16-bit result is not rounded yet. */
+const char *code_for_op(arena *memory, op_kind op, reel_dtype dtype, const char *const *operands);
+
+const char *code_for_constant(arena *memory, reel_dtype dtype, scalar value);
+const char *code_for_size(arena *memory, size value);
+
+/* From one computed type to another, and on to the nearest 16-bit value if `to` has 16 bits. */
+const char *code_for_cast(arena *memory, const char *x, reel_dtype from, reel_dtype to);
+
+/* Between an element in memory and its computed type. */
+const char *code_for_widening(arena *memory, const char *element, reel_dtype dtype);
+const char *code_for_narrowing(arena *memory, const char *x, reel_dtype dtype);
+
+#endif

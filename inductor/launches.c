@@ -1,0 +1,127 @@
+/* Turns a finished plan into launches, wave by wave. */
+#include "inductor/launches.h"
+
+#include "inductor/assembly.h"
+#include "inductor/emit/bundle.h"
+
+typedef struct {
+    plan *plan;
+    assembly assembly;
+    int *readers_left; /* by buffer id: the groups that have yet to read it */
+    const group **last_counted;
+} launching;
+
+static site site_for(launching *work, const group *of)
+{
+    return (site){.memory = work->plan->memory,
+                  .options = work->plan->options,
+                  .assembly = &work->assembly,
+                  .phase = of->phase};
+}
+
+/* Adds `change` once for each buffer that the group reads from outside. */
+static void count_reads(launching *work, const group *of, int change)
+{
+    const value_plan *values = work->plan->of;
+    for (int round = 0; round < 2; round++) {
+        FOR_EACH (member, of->members) {
+            FOR_EACH (read, values[(*member)->id].reads) {
+                int id = values[read->from->id].storage.buffer->id;
+                if (round == 0 && values[read->from->id].group != of &&
+                    work->last_counted[id] != of) {
+                    work->readers_left[id] += change;
+                    work->last_counted[id] = of;
+                } else if (round == 1) {
+                    work->last_counted[id] = NULL;
+                }
+            }
+        }
+    }
+}
+
+static void launch_opaque(launching *work, const group *of)
+{
+    const plan *self = work->plan;
+    const node *op = of->members.items[0];
+    view *inputs = NEW_ARRAY(self->memory, view, op->in_count);
+    for (int i = 0; i < op->in_count; i++) {
+        inputs[i] = self->of[view_base(op->in[i])->id].storage;
+        view_from_base(&inputs[i], op->in[i]);
+    }
+    view *results = NEW_ARRAY(self->memory, view, node_result_count(op));
+    for (int number = 0; number < node_result_count(op); number++) {
+        tensor_type type = node_result_type(op, number);
+        results[number] = view_dense(NULL, type.dtype, &type.shape);
+    }
+    FOR_EACH (member, of->members)
+        if (!node_is_tuple(*member))
+            results[*member == op ? 0 : (*member)->is.number] = self->of[(*member)->id].storage;
+    site at = site_for(work, of);
+    at.origin = arena_printf(self->memory, "%s%s%s", op->scope, *op->scope ? ": " : "",
+                             op_table[op->op].name);
+    at.op = op;
+    at.inputs = inputs;
+    at.results = results;
+    provider_of(op)->lower(&at);
+}
+
+/* A result that moves into a dying buffer brings its readers along. */
+static void reuse_buffers(launching *work, loop *body)
+{
+    const buffer **before = NEW_ARRAY(work->plan->memory, const buffer *, body->parameters.count);
+    for (int i = 0; i < body->parameters.count; i++)
+        before[i] = body->parameters.items[i].buffer;
+    reuse_dying_buffers(work->plan, body, work->readers_left);
+    for (int i = 0; i < body->parameters.count; i++)
+        if (before[i] != body->parameters.items[i].buffer)
+            work->readers_left[body->parameters.items[i].buffer->id] +=
+                work->readers_left[before[i]->id];
+}
+
+static void launch_generated(launching *work, const wave *of)
+{
+    plan *self = work->plan;
+    kernel_part *parts = NEW_ARRAY(self->memory, kernel_part, of->groups.count);
+    const group **groups = NEW_ARRAY(self->memory, const group *, of->groups.count);
+    int count = 0;
+    FOR_EACH (each, of->groups) {
+        if (size_most((*each)->space.elements) == 0)
+            continue;
+        loop *body = build_loop(self, *each);
+        if (!body->stores.count)
+            continue;
+        if (!self->options->eager)
+            reuse_buffers(work, body);
+        const target *on = &self->options->target;
+        groups[count] = *each;
+        parts[count++] = on->cuda ? emit_cuda_part(body, on) : emit_c_part(body);
+    }
+    site at = site_for(work, of->groups.items[0]);
+    launch_parts(&at, parts, groups, count);
+}
+
+program *make_launches(plan *of)
+{
+    program *made = NEW(of->memory, program);
+    *made = (program){.target = of->options->target, .sizes = of->graph->sizes};
+    FOR_EACH (each, of->buffers)
+        LIST_PUSH(of->memory, made->buffers, *each);
+    launching work = {.plan = of,
+                      .assembly = {.program = made,
+                                   .kernels = {.memory = of->memory},
+                                   .checks = {.memory = of->memory}},
+                      .readers_left = NEW_ARRAY(of->memory, int, of->buffers.count),
+                      .last_counted = NEW_ARRAY(of->memory, const group *, of->buffers.count)};
+    FOR_EACH (each, of->groups)
+        count_reads(&work, *each, 1);
+    FOR_EACH (each, of->waves) {
+        const group *first = each->groups.items[0];
+        if (first->generated)
+            launch_generated(&work, each);
+        else if (is_opaque(first->members.items[0]))
+            launch_opaque(&work, first);
+        FOR_EACH (finished, each->groups)
+            count_reads(&work, *finished, -1);
+    }
+    return made;
+}

@@ -1,0 +1,175 @@
+/* Builds the loop description of a group. */
+#include "inductor/loops/lanes.h"
+#include "inductor/loops/lower.h"
+#include "inductor/rewrite/rewrite.h"
+
+/* Offsets move into the pointers, so that the slices of one tensor share a kernel; in whole steps
+ * of this many elements, so that alignment is kept. */
+enum { POINTER_STEP = 16 };
+
+typedef struct {
+    const group *group;
+    map members; /* node to value */
+} building;
+
+typedef struct {
+    int parameter;
+    const loop_index *at;
+} address;
+
+static const loop_index *bounds_checked(lowering *self, const node *stored, const loop_index *at,
+                                        const loop_value *mask)
+{
+    const view *storage = &self->plan->of[stored->id].storage;
+    node *check = NEW(self->plan->memory, node);
+    *check = (node){.op = OP_CHECK, .dtype = REEL_I64, .scope = stored->scope};
+    check->is.check.limit =
+        size_of((int64_t)(storage->buffer->bytes / dtype_bytes(storage->dtype)));
+    check->is.check.what =
+        arena_printf(self->plan->memory, "a kernel's access to %s", storage->buffer->name);
+    loop *in = self->body;
+    return lower_offset(in, lower_check(in, check, lower_position(in, at), mask),
+                        size_add(check->is.check.limit, size_of(1)));
+}
+
+static address address_of(lowering *self, const node *stored, const loop_index *flat,
+                          const loop_value *mask, bool written)
+{
+    loop *in = self->body;
+    const view *storage = &self->plan->of[stored->id].storage;
+    const loop_index *at = index_through(in, flat, storage);
+    if (self->plan->options->check_bounds)
+        at = bounds_checked(self, stored, at, mask);
+    int64_t offset = 0;
+    if (size_is_constant(at->constant) && at->constant.constant > 0 && !mask)
+        offset = at->constant.constant / POINTER_STEP * POINTER_STEP;
+    double most =
+        (double)size_most(size_mul(in->rows, in->columns)) * (double)dtype_bytes(stored->dtype);
+    loop_parameter memory = {.buffer = storage->buffer,
+                             .dtype = storage->dtype,
+                             .number = offset,
+                             .written = written,
+                             .bytes = most < most_bytes(stored) ? most : most_bytes(stored)};
+    return (address){add_parameter(in, memory),
+                     index_add(in, at, index_constant(in, size_of(offset)), size_of(-1))};
+}
+
+/* Fusion has shown that a member is only ever read where it is being computed. */
+static const loop_value *read_stored(lowering *self, const node *stored, const loop_index *at,
+                                     const loop_value *mask)
+{
+    const building *work = self->user;
+    if (self->plan->of[stored->id].group == work->group)
+        return map_find(&work->members, (const void *)&stored, sizeof(node *));
+    address from = address_of(self, stored, at, mask, false);
+    return loop_add(self->body, &(loop_value){.kind = VALUE_LOAD,
+                                              .dtype = computed_dtype(stored->dtype),
+                                              .fits = stored->dtype,
+                                              .in = {mask},
+                                              .at = from.at,
+                                              .parameter = from.parameter});
+}
+
+static bool is_needed_outside(const plan *of, const node *member)
+{
+    const value_plan *its = &of->of[member->id];
+    FOR_EACH (reader, its->readers)
+        if (of->of[(*reader)->id].group != its->group)
+            return true;
+    return its->shares_storage;
+}
+
+static const loop_index *flat_position(loop *in, size step)
+{
+    const loop_index *row = index_of(in, in->row);
+    const loop_index *flat =
+        index_add(in, index_modulo(in, row, step), index_of(in, in->column), step);
+    return index_add(in, flat, index_divide(in, row, step), size_mul(step, in->columns));
+}
+
+static void add_partial(lowering *self, const node *member, const loop_index *flat)
+{
+    loop *in = self->body;
+    const loop_value *addend = lower_element(self, member->in[0], flat, NULL);
+    loop_parameter memory = {.buffer = self->plan->of[member->id].storage.buffer,
+                             .dtype = member->dtype,
+                             .written = true,
+                             .bytes = most_bytes(member)};
+    loop_store store = {STORE_PARTIAL, addend, member, add_parameter(in, memory),
+                        index_of(in, in->column)};
+    LIST_PUSH(in->memory, in->stores, store);
+    in->partial_blocks = (int)member->shape.sizes[0].constant;
+}
+
+static void add_member(lowering *self, const node *member, const loop_index *flat)
+{
+    loop *in = self->body;
+    building *work = self->user;
+    in->uses_op[member->op] = true;
+    if (is_partial_reduction(member)) {
+        add_partial(self, member, flat);
+        return;
+    }
+    bool per_row = !size_equal(shape_elements(&member->shape), work->group->space.elements);
+    const loop_index *at = per_row ? index_of(in, in->row) : flat;
+    const loop_value *value;
+    if (node_class(member) == CLASS_REDUCTION) {
+        const loop_value *input = lower_element(self, member->in[0], flat, NULL);
+        value = loop_add(in, &(loop_value){.kind = VALUE_REDUCE,
+                                           .op = member->op,
+                                           .dtype = member->dtype,
+                                           .fits = member->dtype,
+                                           .in = {input}});
+        in->passes = value->pass > in->passes ? value->pass : in->passes;
+    } else {
+        value = lower_definition(self, member, at);
+    }
+    map_set(&work->members, (const void *)&member, sizeof(node *), (void *)value);
+    if (!is_needed_outside(self->plan, member))
+        return;
+    address to = address_of(self, member, at, NULL, true);
+    /* Storing rounds anyway. */
+    value = value->kind == VALUE_ROUND && value->fits == member->dtype ? value->in[0] : value;
+    LIST_PUSH(
+        in->memory, in->stores,
+        (loop_store){per_row ? STORE_ROW : STORE_ELEMENT, value, member, to.parameter, to.at});
+}
+
+static loop *build_with_width(const plan *of, const group *members, size rows, size width,
+                              size step)
+{
+    building work = {members, {.memory = of->memory}};
+    lowering self = start_lowering(of, of->memory, rows, width);
+    self.read = read_stored;
+    self.user = &work;
+    loop *in = self.body;
+    in->lanes_on_rows = !size_is(step, 1);
+    in->row_run = step;
+    const loop_index *flat = flat_position(in, step);
+    FOR_EACH (member, members->members)
+        add_member(&self, *member, flat);
+    FOR_EACH (store, in->stores)
+        if (store->kind != STORE_ROW && store->of->pass >= in->passes)
+            in->passes = store->of->pass + 1;
+    return in;
+}
+
+loop *build_loop(const plan *of, const group *members)
+{
+    const domain *space = &members->space;
+    const target *on = &of->options->target;
+    if (space->reduces_rows || space->sums_columns) {
+        loop *by_rows = build_with_width(of, members, space->rows, space->width, space->step);
+        choose_lanes(by_rows, on);
+        return by_rows;
+    }
+    /* Pointwise work is one long row, unless its last axis lets more accesses be wide. */
+    loop *flat = build_with_width(of, members, size_of(1), space->elements, size_of(1));
+    double flat_cost = choose_lanes(flat, on);
+    const shape *last = &members->members.items[members->members.count - 1]->shape;
+    if (flat_cost == 0 || last->rank < 2 || size_most(last->sizes[last->rank - 1]) < 8)
+        return flat;
+    loop *by_rows = build_with_width(of, members, shape_product(last, 0, last->rank - 1),
+                                     last->sizes[last->rank - 1], size_of(1));
+    return choose_lanes(by_rows, on) < flat_cost ? by_rows : flat;
+}

@@ -1,0 +1,18 @@
+/* How many neighbouring elements a kernel computes together, and which accesses can then be wide.
+ */
+#ifndef REEL_INDUCTOR_LOOPS_LANES_H
+#define REEL_INDUCTOR_LOOPS_LANES_H
+
+#include "inductor/loops/loop.h"
+
+/* Sets the number of lanes and every value's pattern. Returns the bytes that still move singly. */
+double choose_lanes(loop *body, const target *on);
+void set_lanes(loop *body, int lanes);
+
+/* Whether the last lanes of a row may lie past its end. */
+bool has_ragged_end(const loop *body);
+
+/* Whether one aligned access serves all lanes. */
+bool is_wide_access(const loop *body, int parameter, const loop_index *at, const loop_value *mask);
+
+#endif

@@ -1,0 +1,129 @@
+/* The description of one kernel's loops, from which both emitters print.
+ *
+ * A kernel visits `rows` x `columns` elements. Its values are in single-assignment form, and each
+ * knows which of the two positions it depends on and how many reductions must finish before it. */
+#ifndef REEL_INDUCTOR_LOOPS_LOOP_H
+#define REEL_INDUCTOR_LOOPS_LOOP_H
+
+#include "inductor/plan/plan.h"
+
+typedef struct loop_value loop_value;
+
+typedef struct {
+    const loop_value *atom;
+    size factor;
+} index_term;
+
+/* constant + the sum of factor * atom. Interned, so equal forms are equal pointers. */
+typedef struct {
+    size constant;
+    int64_t count;
+    index_term terms[];
+} loop_index;
+
+typedef enum {
+    /* The atoms of indices. Each lies in [0, extent) wherever it counts. */
+    VALUE_ROW,
+    VALUE_COLUMN,
+    VALUE_DIGIT,  /* at / divisor, modulo extent if it `wraps` */
+    VALUE_OFFSET, /* in[0], an integer from memory */
+
+    VALUE_POSITION, /* `at`, as an i64 */
+    VALUE_WITHIN,   /* whether 0 <= at < extent */
+    VALUE_CONSTANT,
+    VALUE_LOAD,   /* parameter[at], or 0 where the mask in[0] is false */
+    VALUE_OP,     /* a pointwise op of ops.def */
+    VALUE_CAST,   /* between computed types */
+    VALUE_ROUND,  /* an f32, rounded to `fits` */
+    VALUE_SEED,   /* of the key in[0] and the stream in `parameter` */
+    VALUE_RANDOM, /* from the seed in[0], at `at` */
+    VALUE_CHECK,  /* in[0] against extent, where the mask in[1] is true; reports to `parameter` */
+    VALUE_REDUCE, /* in[0] over the columns */
+} value_kind;
+
+/* How a value differs between the neighbouring elements, or lanes, that are computed together. */
+typedef enum {
+    LANES_SAME,
+    LANES_COUNTING, /* a multiple of their number, plus the lane */
+    LANES_VARY,
+} lane_pattern;
+
+struct loop_value {
+    /* What it is. Values that agree in all of these are one. */
+    value_kind kind;
+    op_kind op;
+    reel_dtype dtype; /* never of 16 bits */
+    reel_dtype fits;  /* the 16-bit dtype that holds it exactly, or else `dtype` */
+    const loop_value *in[3];
+    const loop_index *at;
+    size divisor, extent;
+    scalar constant;
+    int parameter;
+    int wraps;
+
+    int id; /* its place in loop->values; operands come earlier */
+    int pass;
+    bool by_row, by_column;
+    lane_pattern lanes;
+};
+
+typedef struct {
+    enum { PARAMETER_MEMORY, PARAMETER_NUMBER, PARAMETER_FAULT } kind;
+    buffer *buffer;
+    reel_dtype dtype;
+    int64_t number; /* for memory, the offset in elements */
+    const node *check;
+    bool written;
+    double bytes; /* that move through it */
+} loop_parameter;
+
+typedef struct {
+    enum {
+        STORE_ELEMENT,
+        STORE_ROW,
+        /* `of` combined over the rows of a block, at block * columns + column */
+        STORE_PARTIAL,
+    } kind;
+    const loop_value *of;
+    const node *member;
+    int parameter;
+    const loop_index *at;
+} loop_store;
+
+typedef struct {
+    arena *memory;
+    size rows, columns;
+    bool lanes_on_rows; /* neighbouring rows are neighbours in memory, not neighbouring columns */
+    size row_run;       /* how many such rows follow each other */
+    int partial_blocks; /* 0 without STORE_PARTIAL */
+    int passes;         /* over the columns */
+    int lanes;
+    const loop_value *row, *column;
+    LIST(loop_value *) values;
+    LIST(loop_parameter) parameters;
+    LIST(loop_store) stores;
+    bool uses_op[OP_COUNT];
+    map interned_values, interned_indices;
+} loop;
+
+/* The loops of a group, with the lanes that suit the target. */
+loop *build_loop(const plan *of, const group *members);
+
+/* Lets results overwrite the temporaries that this kernel is the last to read.
+ * `readers_left[buffer id]` counts the groups that have yet to finish with each. */
+void reuse_dying_buffers(plan *of, loop *body, const int *readers_left);
+
+/* Finds or adds a value. `wanted` must be zero wherever it says nothing. */
+const loop_value *loop_add(loop *to, const loop_value *wanted);
+
+/* The pass in which a store happens: the last one if its memory is also read. */
+int loop_store_pass(const loop *of, const loop_store *store);
+bool loop_is_aliased(const loop *of, int parameter);
+
+/* Sets `needed[id]` for everything that the values already marked depend on. */
+void loop_mark_operands(const loop *of, bool *needed);
+
+/* Whether 32 bits hold every index, with room to spare for those past the last element. */
+bool loop_is_small(const loop *of);
+
+#endif

@@ -1,0 +1,276 @@
+/* Lowers graph nodes to loop values. */
+#include "inductor/loops/lower.h"
+
+#include "core/evaluate.h"
+
+lowering start_lowering(const plan *of, arena *memory, size rows, size columns)
+{
+    loop *body = NEW(memory, loop);
+    *body = (loop){.memory = memory,
+                   .rows = rows,
+                   .columns = columns,
+                   .passes = 1,
+                   .lanes = 1,
+                   .interned_values = {.memory = memory},
+                   .interned_indices = {.memory = memory}};
+    body->row = loop_add(body, &(loop_value){.kind = VALUE_ROW, .dtype = REEL_I64, .extent = rows});
+    body->column =
+        loop_add(body, &(loop_value){.kind = VALUE_COLUMN, .dtype = REEL_I64, .extent = columns});
+    return (lowering){.plan = of, .body = body, .known = {.memory = memory}};
+}
+
+int add_parameter(loop *to, loop_parameter wanted)
+{
+    FOR_EACH (known, to->parameters)
+        if (known->kind == wanted.kind && known->buffer == wanted.buffer &&
+            known->number == wanted.number && known->check == wanted.check &&
+            known->written == wanted.written)
+            return (int)(known - to->parameters.items);
+    LIST_PUSH(to->memory, to->parameters, wanted);
+    return to->parameters.count - 1;
+}
+
+static const loop_value *typed(loop *in, loop_value wanted, reel_dtype dtype)
+{
+    wanted.dtype = computed_dtype(dtype);
+    wanted.fits = dtype;
+    return loop_add(in, &wanted);
+}
+
+/* A weak constant of 16 bits may be more precise than its dtype. */
+static const loop_value *constant(loop *in, reel_dtype dtype, scalar value)
+{
+    bool exact = !dtype_is_half(dtype) || scalar_cast(value, REEL_F64, dtype).real == value.real;
+    return typed(in, (loop_value){.kind = VALUE_CONSTANT, .constant = value},
+                 exact ? dtype : REEL_F32);
+}
+
+static const loop_value *converted(loop *in, const loop_value *x, reel_dtype to)
+{
+    if (x->dtype != computed_dtype(to))
+        x = typed(in, (loop_value){.kind = VALUE_CAST, .in = {x}}, computed_dtype(to));
+    if (!dtype_is_half(to) || x->fits == to)
+        return x;
+    return typed(in, (loop_value){.kind = VALUE_ROUND, .in = {x}}, to);
+}
+
+/* Whether the op's result is, up to sign, one of its operands, so that it needs no rounding. */
+static bool only_selects(op_kind op)
+{
+    return op == OP_WHERE || op == OP_NEG || op == OP_ABS || op == OP_MAXIMUM || op == OP_MINIMUM;
+}
+
+static const loop_value *apply(loop *in, op_kind op, reel_dtype dtype, const loop_value *a,
+                               const loop_value *b, const loop_value *c)
+{
+    loop_value wanted = {.kind = VALUE_OP, .op = op, .in = {a, b, c}};
+    bool exact = only_selects(op);
+    for (int i = op == OP_WHERE; i < 3; i++)
+        exact &= !wanted.in[i] || wanted.in[i]->fits == dtype;
+    return converted(in, typed(in, wanted, exact ? dtype : computed_dtype(dtype)), dtype);
+}
+
+/* Masks are NULL where they always hold. */
+static const loop_value *both(loop *in, const loop_value *a, const loop_value *b)
+{
+    return a && b ? apply(in, OP_AND, REEL_BOOL, a, b, NULL) : a ? a : b;
+}
+
+static const loop_value *within(loop *in, const loop_index *at, size extent)
+{
+    if (index_is_within(at, extent))
+        return NULL;
+    return typed(in, (loop_value){.kind = VALUE_WITHIN, .at = at, .extent = extent}, REEL_BOOL);
+}
+
+const loop_value *lower_position(loop *in, const loop_index *at)
+{
+    return typed(in, (loop_value){.kind = VALUE_POSITION, .at = at}, REEL_I64);
+}
+
+const loop_value *lower_check(loop *in, const node *check, const loop_value *index,
+                              const loop_value *mask)
+{
+    int record = add_parameter(in, (loop_parameter){.kind = PARAMETER_FAULT, .check = check});
+    loop_value wanted = {.kind = VALUE_CHECK,
+                         .in = {index, mask},
+                         .extent = check->is.check.limit,
+                         .parameter = record};
+    return typed(in, wanted, REEL_I64);
+}
+
+const loop_index *lower_offset(loop *in, const loop_value *index, size extent)
+{
+    return index_of(
+        in,
+        typed(in, (loop_value){.kind = VALUE_OFFSET, .in = {index}, .extent = extent}, REEL_I64));
+}
+
+static const loop_index *coordinate(loop *in, const loop_index *at, const shape *of, int axis)
+{
+    view along = {.shape = *of};
+    along.strides[axis] = size_of(1);
+    return index_through(in, at, &along);
+}
+
+/* The position in `source` that has the coordinates of `at` in `of`, but for `along` on one axis.
+ */
+static const loop_index *moved(loop *in, const loop_index *at, const shape *of, const node *source,
+                               int axis, const loop_index *along)
+{
+    view others = view_dense(NULL, source->dtype, &source->shape);
+    size stride = others.strides[axis];
+    others.shape = *of;
+    others.strides[axis] = size_of(0);
+    return index_add(in, index_through(in, at, &others), along, stride);
+}
+
+/* The element of `source` placed at start, start + stride, ... of the axis, else `otherwise`. */
+static const loop_value *placed(lowering *self, const node *of, const loop_index *at,
+                                const loop_value *mask, const node *source, int axis, size start,
+                                int64_t stride, const loop_value *otherwise)
+{
+    loop *in = self->body;
+    size span = size_mul(source->shape.sizes[axis], size_of(stride));
+    if (size_most(span) == 0)
+        return otherwise;
+    const loop_index *shifted =
+        index_add(in, coordinate(in, at, &of->shape, axis), index_constant(in, start), size_of(-1));
+    const loop_value *inside = within(in, shifted, span);
+    shifted = index_assume(in, shifted, span);
+    inside = both(in, inside, within(in, index_modulo(in, shifted, size_of(stride)), size_of(1)));
+    const loop_index *from =
+        moved(in, at, &of->shape, source, axis, index_divide(in, shifted, size_of(stride)));
+    const loop_value *element = lower_element(self, source, from, both(in, mask, inside));
+    element = converted(in, element, of->dtype);
+    return inside && otherwise ? apply(in, OP_WHERE, of->dtype, inside, element, otherwise)
+                               : element;
+}
+
+static const loop_value *lower_cat(lowering *self, const node *cat, const loop_index *at,
+                                   const loop_value *mask)
+{
+    const loop_value *result = NULL;
+    size start = size_of(0);
+    for (int i = 0; i < cat->in_count; i++) {
+        result = placed(self, cat, at, mask, cat->in[i], cat->is.axis, start, 1, result);
+        start = size_add(start, cat->in[i]->shape.sizes[cat->is.axis]);
+    }
+    return result;
+}
+
+static const loop_value *lower_gather(lowering *self, const node *gather, const loop_index *at,
+                                      const loop_value *mask)
+{
+    loop *in = self->body;
+    const node *base = gather->in[0];
+    size length = base->shape.sizes[gather->is.axis];
+    const loop_value *index = lower_element(self, gather->in[1], at, mask);
+    const loop_index *along = lower_offset(in, index, length);
+    if (!along->count &&
+        index->kind == VALUE_CHECK) /* the only index is 0, but it is still checked */
+        mask = both(in, mask, apply(in, OP_EQUAL, REEL_BOOL, index, index, NULL));
+    if (size_most(length) == 0)
+        return converted(in, index, gather->dtype);
+    const loop_index *from = moved(in, at, &gather->shape, base, gather->is.axis, along);
+    return converted(in, lower_element(self, base, from, mask), gather->dtype);
+}
+
+static const loop_value *lower_random(lowering *self, const node *random, const loop_index *at)
+{
+    loop *in = self->body;
+    /* As an argument, the stream does not keep the layers of a model from sharing a kernel. */
+    int stream = add_parameter(
+        in, (loop_parameter){.kind = PARAMETER_NUMBER, .number = (int64_t)random->is.stream});
+    const loop_value *key =
+        lower_element(self, random->in[0], index_constant(in, size_of(0)), NULL);
+    const loop_value *seed =
+        typed(in, (loop_value){.kind = VALUE_SEED, .in = {key}, .parameter = stream}, REEL_I64);
+    return typed(in, (loop_value){.kind = VALUE_RANDOM, .in = {seed}, .at = at}, REEL_F32);
+}
+
+static const loop_value *lower_pointwise(lowering *self, const node *of, const loop_index *at,
+                                         const loop_value *mask)
+{
+    loop *in = self->body;
+    const loop_value *operands[3] = {NULL};
+    for (int i = 0; i < of->in_count; i++) {
+        const node *input = of->in[i];
+        view spread = view_dense(NULL, input->dtype, &input->shape);
+        view_expand(&spread, &of->shape);
+        operands[i] = input->op == OP_CONSTANT && of->op != OP_CAST
+                          ? constant(in, input->dtype, constant_operand(input))
+                          : lower_element(self, input, index_through(in, at, &spread), mask);
+    }
+    if (of->op == OP_CAST)
+        return converted(in, operands[0], of->dtype);
+    if (of->op == OP_CHECK)
+        return lower_check(in, of, operands[0], mask);
+    return apply(in, of->op, of->dtype, operands[0], operands[1], operands[2]);
+}
+
+static const loop_value *compute(lowering *self, const node *of, const loop_index *at,
+                                 const loop_value *mask)
+{
+    loop *in = self->body;
+    in->uses_op[of->op] = true;
+    switch (of->op) {
+    case OP_CONSTANT:
+        return constant(in, of->dtype, constant_element(of));
+    case OP_SIZE:
+        return converted(in, lower_position(in, index_constant(in, of->is.size)), of->dtype);
+    case OP_IOTA:
+        return lower_position(in, coordinate(in, at, &of->shape, of->is.axis));
+    case OP_RANDOM:
+        return lower_random(self, of, at);
+    case OP_PAD:
+        return placed(self, of, at, mask, of->in[0], of->is.window.axis, of->is.window.start,
+                      of->is.window.stride, constant(in, of->dtype, of->is.window.fill));
+    case OP_CAT:
+        return lower_cat(self, of, at, mask);
+    case OP_GATHER:
+        return lower_gather(self, of, at, mask);
+    default:
+        return lower_pointwise(self, of, at, mask);
+    }
+}
+
+const loop_value *lower_definition(lowering *self, const node *of, const loop_index *at)
+{
+    return compute(self, of, at, NULL);
+}
+
+/* Follows as many views as one set of strides can express, and returns the node that they lead to.
+ */
+static const node *follow_views(const node *of, view *layout)
+{
+    if (node_class(of) == CLASS_VIEW) {
+        const node *base = follow_views(of->in[0], layout);
+        if (view_apply(layout, of))
+            return base;
+    }
+    /* Here `of` is no view, or a reshape, which keeps each element's flat position. */
+    *layout = view_dense(NULL, of->dtype, &of->shape);
+    return node_class(of) == CLASS_VIEW ? of->in[0] : of;
+}
+
+const loop_value *lower_element(lowering *self, const node *of, const loop_index *at,
+                                const loop_value *mask)
+{
+    while (node_class(of) == CLASS_VIEW) {
+        view layout;
+        const node *base = follow_views(of, &layout);
+        at = index_through(self->body, at, &layout);
+        of = base;
+    }
+    bool free = node_class(of) == CLASS_GENERATOR && of->op != OP_RANDOM;
+    if (self->plan->of[of->id].stored && !free)
+        return self->read(self, of, at, mask);
+    const void *key[] = {of, at, mask};
+    const loop_value *value = map_find(&self->known, (const void *)key, sizeof key);
+    if (!value) {
+        value = compute(self, of, at, mask);
+        map_set(&self->known, (const void *)key, sizeof key, (void *)value);
+    }
+    return value;
+}

@@ -1,0 +1,242 @@
+/* Merges groups into kernels: a reader with its producer, and readers of the same value with each
+ * other. Larger domains go first, as they save the most bytes, and so that no merge of small
+ * values stands in their way. */
+#include "inductor/plan/order.h"
+#include "inductor/rewrite/rewrite.h"
+
+#include <stdlib.h>
+
+enum {
+    MOST_OPS = 400,
+    MOST_REDUCTIONS = 16,
+    MOST_LARGE_READS = 12,    /* all of which must be in memory at once */
+    WIDEST_SUMMED_ROW = 8192, /* whose column sums fit in a block's registers */
+    SIBLINGS_TRIED = 3,
+    SWEEPS = 4,
+};
+
+typedef struct {
+    const node *first, *second;
+    bool siblings, retired;
+} candidate;
+
+typedef struct {
+    plan *plan;
+    ordering order;
+    LIST(candidate) candidates;
+    bool last_round;
+} fusion;
+
+static group *group_at(const fusion *work, const node *of)
+{
+    return work->plan->of[of->id].group;
+}
+
+static bool has_rows(const domain *space)
+{
+    return space->reduces_rows || space->sums_columns;
+}
+
+/* Whether `small` is pointwise work on one value for each row of `large`. */
+static bool fits_rows(const domain *small, const domain *large)
+{
+    return !has_rows(small) && large->reduces_rows && size_equal(small->elements, large->rows);
+}
+
+static bool join_domains(const domain *a, const domain *b, domain *both)
+{
+    if (fits_rows(a, b) || fits_rows(b, a)) {
+        *both = has_rows(a) ? *a : *b;
+        return true;
+    }
+    if (!size_equal(a->elements, b->elements) ||
+        (has_rows(a) && has_rows(b) &&
+         !(size_equal(a->width, b->width) && size_equal(a->step, b->step))))
+        return false;
+    *both = has_rows(a) ? *a : *b;
+    both->reduces_rows = a->reduces_rows || b->reduces_rows;
+    both->sums_columns = a->sums_columns || b->sums_columns;
+    return !both->reduces_rows || !both->sums_columns ||
+           size_most(both->width) <= WIDEST_SUMMED_ROW;
+}
+
+/* Whether the thread that makes one end of the dependency also makes the other. */
+static bool stays_in_thread(const dependency *edge, const domain *space)
+{
+    const reading *how = &edge->how;
+    if (how->from == edge->before ? is_partial_reduction(edge->before)
+                                  : is_partial_reduction(edge->after))
+        return false;
+    return how->kind == READ_SAME ||
+           (how->kind == READ_ROW && space->reduces_rows && size_equal(how->width, space->width) &&
+            size_equal(how->step, space->step) &&
+            size_equal(shape_elements(&how->from->shape), space->rows));
+}
+
+static bool dependencies_allow(const fusion *work, const group *earlier, const group *later,
+                               const domain *space)
+{
+    bool outputs_fewer = earlier->outputs.count < later->inputs.count;
+    const dependency *const *edges = outputs_fewer ? earlier->outputs.items : later->inputs.items;
+    for (int i = 0; i < (outputs_fewer ? earlier->outputs.count : later->inputs.count); i++)
+        if (group_at(work, edges[i]->before) == earlier &&
+            group_at(work, edges[i]->after) == later && !stays_in_thread(edges[i], space))
+            return false;
+    return true;
+}
+
+/* A gradient may be made along with forward work, but a clone that is stored would be saved after
+ * all, against the partitioner's choice. */
+static bool phases_allow(const fusion *work, const group *a, const group *b)
+{
+    if (a->phase == b->phase)
+        return true;
+    const group *backward = a->phase == PHASE_BACKWARD ? a : b;
+    if (work->plan->options->separate_phases || a->phase == PHASE_UPDATE ||
+        b->phase == PHASE_UPDATE)
+        return false;
+    FOR_EACH (edge, backward->outputs)
+        if ((*edge)->before->recomputed && group_at(work, (*edge)->after) != backward)
+            return false;
+    return true;
+}
+
+static bool small_enough(const group *a, const group *b)
+{
+    return a->ops + b->ops <= MOST_OPS && a->reductions + b->reductions <= MOST_REDUCTIONS &&
+           a->large_reads + b->large_reads <= MOST_LARGE_READS;
+}
+
+static void merge(fusion *work, group *kept, group *gone, const domain *space)
+{
+    arena *memory = work->plan->memory;
+    FOR_EACH (member, gone->members) {
+        work->plan->of[(*member)->id].group = kept;
+        LIST_PUSH(memory, kept->members, *member);
+    }
+    FOR_EACH (edge, gone->inputs)
+        if (group_at(work, (*edge)->before) != kept)
+            LIST_PUSH(memory, kept->inputs, *edge);
+    FOR_EACH (edge, gone->outputs)
+        if (group_at(work, (*edge)->after) != kept)
+            LIST_PUSH(memory, kept->outputs, *edge);
+    kept->space = *space;
+    kept->phase = kept->phase > gone->phase ? kept->phase : gone->phase;
+    kept->ops += gone->ops;
+    kept->reductions += gone->reductions;
+    kept->large_reads += gone->large_reads;
+    gone->members.count = 0;
+}
+
+static bool try_merge(fusion *work, candidate *pair)
+{
+    group *first = group_at(work, pair->first), *second = group_at(work, pair->second);
+    domain space;
+    pair->retired = first == second || !small_enough(first, second);
+    if (pair->retired || !join_domains(&first->space, &second->space, &space))
+        return false;
+    /* Pulling a small producer into a large kernel delays its other readers, so that waits. */
+    if ((pair->siblings || !work->last_round) && fits_rows(&first->space, &second->space))
+        return false;
+    group *earlier = first->position < second->position ? first : second;
+    group *later = earlier == first ? second : first;
+    if (!phases_allow(work, earlier, later) || !dependencies_allow(work, earlier, later, &space))
+        return false;
+    adjacency found = make_adjacent(&work->order, earlier, later);
+    pair->retired = found != PATH_BETWEEN;
+    if (found != MADE_ADJACENT)
+        return false;
+    bool first_larger =
+        first->inputs.count + first->outputs.count >= second->inputs.count + second->outputs.count;
+    merge(work, first_larger ? first : second, first_larger ? second : first, &space);
+    return true;
+}
+
+static bool reads_in_step(const plan *self, const node *reader, const node *value)
+{
+    if (!is_generated(self, reader))
+        return false;
+    FOR_EACH (read, self->of[reader->id].reads)
+        if (read->from == value)
+            return read->kind == READ_SAME;
+    return false;
+}
+
+static void find_siblings(fusion *work, const node *value)
+{
+    const node *recent[SIBLINGS_TRIED];
+    int seen = 0;
+    FOR_EACH (reader, work->plan->of[value->id].readers) {
+        if (!reads_in_step(work->plan, *reader, value))
+            continue;
+        for (int back = 1; back <= seen && back <= SIBLINGS_TRIED; back++)
+            LIST_PUSH(work->plan->memory, work->candidates,
+                      (candidate){recent[(seen - back) % SIBLINGS_TRIED], *reader, true, false});
+        recent[seen++ % SIBLINGS_TRIED] = *reader;
+    }
+}
+
+static void find_candidates(fusion *work)
+{
+    FOR_EACH (each, work->plan->groups)
+        FOR_EACH (edge, (*each)->inputs)
+            if ((*each)->generated && group_at(work, (*edge)->before)->generated &&
+                (*edge)->how.kind != READ_OTHER)
+                LIST_PUSH(work->plan->memory, work->candidates,
+                          (candidate){(*edge)->before, (*edge)->after, false, false});
+    FOR_EACH (value, work->plan->graph->nodes)
+        find_siblings(work, *value);
+}
+
+static int64_t scale_of(const fusion *work, const candidate *pair)
+{
+    int64_t first = size_most(group_at(work, pair->first)->space.elements);
+    int64_t second = size_most(group_at(work, pair->second)->space.elements);
+    return first > second ? first : second;
+}
+
+/* Tries the candidates whose scale lies in (least, most], and returns the largest one below. One
+ * merge can clear the way for another, hence the sweeps. */
+static int64_t fuse_tier(fusion *work, int64_t least, int64_t most)
+{
+    int64_t next = 0;
+    bool merged = true;
+    for (int sweep = 0; sweep < SWEEPS && merged; sweep++) {
+        merged = false;
+        FOR_EACH (pair, work->candidates) {
+            int64_t scale = pair->retired ? 0 : scale_of(work, pair);
+            if (scale > least && scale <= most)
+                merged |= try_merge(work, pair);
+            else if (scale <= least && scale > next)
+                next = scale;
+        }
+    }
+    return next;
+}
+
+static int by_id(const void *a, const void *b)
+{
+    return (*(const node *const *)a)->id - (*(const node *const *)b)->id;
+}
+
+void fuse_groups(plan *self)
+{
+    fusion *work = NEW(self->memory, fusion);
+    work->plan = self;
+    work->order.plan = self;
+    find_candidates(work);
+    for (int64_t most = INT64_MAX; most > 0;)
+        most = fuse_tier(work, most / 4, most);
+    work->last_round = true;
+    fuse_tier(work, 0, INT64_MAX);
+
+    int kept = 0;
+    FOR_EACH (each, self->groups) {
+        if (!(*each)->members.count)
+            continue;
+        qsort((void *)(*each)->members.items, (size_t)(*each)->members.count, sizeof(node *),
+              by_id);
+        self->groups.items[kept++] = *each;
+    }
+    self->groups.count = kept;
+}

@@ -1,0 +1,69 @@
+/* Makes one group for each stored value, and the dependencies between them. */
+#include "inductor/plan/plan.h"
+
+enum { LARGE_BYTES = 4 << 20 };
+
+static void depend(plan *self, const node *before, const node *after, reading how)
+{
+    group *earlier = self->of[before->id].group, *later = self->of[after->id].group;
+    if (!earlier || earlier == later)
+        return;
+    dependency *edge = NEW(self->memory, dependency);
+    *edge = (dependency){before, after, how};
+    LIST_PUSH(self->memory, earlier->outputs, edge);
+    LIST_PUSH(self->memory, later->inputs, edge);
+}
+
+static group *group_of(plan *self, const node *value)
+{
+    const value_plan *its = &self->of[value->id];
+    group *made = NEW(self->memory, group);
+    *made = (group){.generated = is_generated(self, value),
+                    .space = domain_of(value),
+                    .phase = value->phase,
+                    .position = self->groups.count,
+                    .ops = its->ops + its->reads.count,
+                    .reductions = node_class(value) == CLASS_REDUCTION};
+    FOR_EACH (read, its->reads)
+        made->large_reads +=
+            is_opaque(maker_of(read->from)) && most_bytes(read->from) > LARGE_BYTES;
+    LIST_PUSH(self->memory, self->groups, made);
+    return made;
+}
+
+/* All that read a value come before whatever takes over its storage. */
+static void protect_readers(plan *self, const node *value, const node *overwriter)
+{
+    FOR_EACH (reader, self->of[value->id].readers) {
+        reading how = {.from = value, .kind = READ_OTHER};
+        if (is_generated(self, *reader) && view_is_dense(&self->of[overwriter->id].storage))
+            FOR_EACH (read, self->of[(*reader)->id].reads)
+                how = read->from == value ? *read : how;
+        depend(self, *reader, overwriter, how);
+    }
+}
+
+void make_groups(plan *self)
+{
+    const node *collective = NULL;
+    FOR_EACH (at, self->graph->nodes) {
+        const node *value = *at;
+        value_plan *its = &self->of[value->id];
+        if (!its->stored || node_class(value) == CLASS_SOURCE)
+            continue;
+        its->group =
+            value->op == OP_RESULT ? self->of[value->in[0]->id].group : group_of(self, value);
+        LIST_PUSH(self->memory, its->group->members, value);
+        FOR_EACH (read, its->reads)
+            depend(self, read->from, value, *read);
+        /* Every rank must meet its collectives in the same order. */
+        if (node_class(value) == CLASS_COLLECTIVE) {
+            if (collective)
+                depend(self, collective, value, (reading){.from = collective, .kind = READ_OTHER});
+            collective = value;
+        }
+    }
+    FOR_EACH (at, self->graph->nodes)
+        if (self->of[(*at)->id].overwriter)
+            protect_readers(self, *at, self->of[(*at)->id].overwriter);
+}

@@ -1,0 +1,113 @@
+/* The plan for a graph: which values get storage and where, which of them share a kernel, and in
+ * what order the kernels run. The steps fill it in the order in which they are declared. */
+#ifndef REEL_INDUCTOR_PLAN_PLAN_H
+#define REEL_INDUCTOR_PLAN_PLAN_H
+
+#include "inductor/view.h"
+
+/* The elements that a kernel visits. With reductions, they form `rows` of `width` elements that lie
+ * `step` apart. */
+typedef struct {
+    size elements;
+    size rows, width, step;
+    bool reduces_rows, sums_columns; /* it has row reductions; it has partial reductions */
+} domain;
+
+/* How one stored value reads another while it visits its elements. */
+typedef struct {
+    const node *from;
+    enum {
+        READ_SAME, /* element i reads element i */
+        READ_ROW,  /* each element reads the one of its row, for this width and step */
+        READ_OTHER,
+    } kind;
+    size width, step;
+} reading;
+
+/* `after` reads `before`, or overwrites what `before` reads. They may share a kernel only if `how`,
+ * that reading, lets one thread do both. */
+typedef struct {
+    const node *before, *after;
+    reading how;
+} dependency;
+
+/* Stored values that one kernel computes, or an opaque op and its results. */
+typedef struct group {
+    LIST(const node *) members; /* in graph order, once fusion is done */
+    bool generated;             /* its kernel comes from the emitters */
+    domain space;
+    phase phase;
+    LIST(const dependency *) inputs, outputs;
+    int position; /* in an order that respects all dependencies */
+    int ops, reductions, large_reads;
+    int visit; /* scratch for searches */
+} group;
+
+typedef struct {
+    LIST(const node *) users;
+    /* Stored values have storage, though fusion may leave it unused. All other nodes are computed
+     * again inside each reader. */
+    bool stored;
+    bool assembled; /* a cat whose parts are written straight into it, so it has no kernel */
+    int ops;        /* in its expression */
+    LIST(reading) reads;
+    LIST(const node *) readers; /* in graph order */
+    view storage;
+    bool shares_storage; /* with an output, a variable or another value; so it is always written */
+    const node *overwriter; /* the value that takes over its storage */
+    group *group;
+} value_plan;
+
+/* Independent groups that may share launches. */
+typedef struct {
+    LIST(group *) groups;
+} wave;
+
+typedef struct {
+    arena *memory;
+    const inductor_options *options;
+    const graph *graph;
+    value_plan *of; /* by node id */
+    LIST(buffer *) buffers;
+    LIST(group *) groups;
+    LIST(wave) waves;
+} plan;
+
+void choose_stored_values(plan *self);
+void find_reads(plan *self);
+
+/* Gives every stored value its storage and returns NULL; or, if an operand or an output cannot lie
+ * where it must, returns a graph with copies added, for which planning has to start again. */
+graph *assign_storage(plan *self);
+
+void make_groups(plan *self); /* one for each stored value */
+void fuse_groups(plan *self);
+void schedule_groups(plan *self);
+
+/* Whether the emitters compute this stored value. */
+bool is_generated(const plan *self, const node *of);
+
+/* The op that writes a value: itself, unless it is one result of several. */
+static inline const node *maker_of(const node *value)
+{
+    return value->op == OP_RESULT ? value->in[0] : value;
+}
+
+static inline bool is_opaque(const node *of)
+{
+    return node_class(of) == CLASS_OPAQUE || node_class(of) == CLASS_COLLECTIVE;
+}
+
+static inline int64_t most_elements(const node *of)
+{
+    return size_most(shape_elements(&of->shape));
+}
+
+static inline double most_bytes(const node *of)
+{
+    return (double)most_elements(of) * (double)dtype_bytes(of->dtype);
+}
+
+domain domain_of(const node *stored);
+
+#endif

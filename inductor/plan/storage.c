@@ -1,0 +1,372 @@
+/* Gives each stored value a place: an output or a variable, its slice of a cat, the storage of the
+ * in-place op that consumes it, or a temporary of its own.
+ *
+ * Places are handed from readers to producers, last node first. Where that cannot be done, a copy
+ * is asked for; a copy can read and write any layout, so the next attempt succeeds there. */
+#include "core/build.h"
+#include "inductor/plan/plan.h"
+#include "inductor/rewrite/rewrite.h"
+
+enum { ROW_ALIGNMENT = 16 }; /* bytes, for matrix units */
+
+typedef enum {
+    DIRECT,
+    COPIED,
+    COPIED_LAST, /* the variable's old value is still needed when the new one is made */
+} route;
+
+typedef struct {
+    plan *plan;
+    map variables;        /* to the node of their old value */
+    int *output_of;       /* by buffer id: the output's number, plus one */
+    route *routes;        /* by output */
+    bool **copied_inputs; /* by node id, then by input; NULL if none */
+    bool needs_copies;
+} placing;
+
+static value_plan *facts(const placing *work, const node *of)
+{
+    return &work->plan->of[of->id];
+}
+
+static buffer *new_buffer(plan *self, buffer_kind kind, const view *layout, const char *name)
+{
+    buffer *made = NEW(self->memory, buffer);
+    *made = (buffer){.id = self->buffers.count,
+                     .kind = kind,
+                     .bytes = view_extent_bytes(layout),
+                     .name = name,
+                     .dtype = layout->dtype,
+                     .shape = layout->shape};
+    LIST_PUSH(self->memory, self->buffers, made);
+    return made;
+}
+
+static view dense_in_new_buffer(plan *self, buffer_kind kind, const node *of, const char *name)
+{
+    view layout = view_dense(NULL, of->dtype, &of->shape);
+    layout.buffer = new_buffer(self, kind, &layout, name);
+    return layout;
+}
+
+static int last_reader(const placing *work, const node *of)
+{
+    const value_plan *its = facts(work, of);
+    return its->readers.count ? its->readers.items[its->readers.count - 1]->id : -1;
+}
+
+static int overwritten_input(const node *op)
+{
+    return is_opaque(op) && provider_of(op)->overwrites ? provider_of(op)->overwrites(op) : -1;
+}
+
+static bool op_reads(const placing *work, const node *op, int input, const view *layout)
+{
+    const provider *by = provider_of(op);
+    if (view_is_dense(layout) && size_is(layout->offset, 0))
+        return true;
+    return by->reads && by->reads(work->plan->options, op, input, layout);
+}
+
+static bool maker_writes(const placing *work, const node *value, const view *layout)
+{
+    const node *op = maker_of(value);
+    if (!is_opaque(op) || (view_is_dense(layout) && size_is(layout->offset, 0)))
+        return true;
+    const provider *by = provider_of(op);
+    return by->writes &&
+           by->writes(work->plan->options, op, op == value ? 0 : value->is.number, layout);
+}
+
+/* Whether every opaque op that reads the value, through any views, could read it so. */
+static bool readers_take(const placing *work, const node *value, const view *layout)
+{
+    FOR_EACH (reader, facts(work, value)->readers) {
+        for (int i = 0; is_opaque(*reader) && i < (*reader)->in_count; i++) {
+            view seen = *layout;
+            if (view_base((*reader)->in[i]) != value || i == overwritten_input(*reader))
+                continue;
+            if (!view_from_base(&seen, (*reader)->in[i]) || !op_reads(work, *reader, i, &seen))
+                return false;
+        }
+    }
+    return true;
+}
+
+static bool suits_all(const placing *work, const node *value, const view *layout)
+{
+    return maker_writes(work, value, layout) && readers_take(work, value, layout);
+}
+
+/* An opaque op that is followed by a permutation writes so that the permuted value is dense. */
+static bool permuted_layout(const placing *work, const node *value, view *layout)
+{
+    FOR_EACH (user, facts(work, value)->users) {
+        if (is_opaque(maker_of(value)) && value->op != OP_MATMUL && (*user)->op == OP_PERMUTE) {
+            *layout = view_dense(NULL, value->dtype, &(*user)->shape);
+            return view_to_base(layout, *user);
+        }
+    }
+    return false;
+}
+
+/* A GPU's fast matmuls need every row to start on an aligned address. */
+static bool padded_layout(const placing *work, const node *value, view *layout)
+{
+    bool meets_matmul = value->op == OP_MATMUL;
+    FOR_EACH (reader, facts(work, value)->readers)
+        meets_matmul |= (*reader)->op == OP_MATMUL;
+    int last = value->shape.rank - 1;
+    if (!meets_matmul || !work->plan->options->target.cuda || last < 1)
+        return false;
+    size width = value->shape.sizes[last];
+    size unit = size_of(ROW_ALIGNMENT / (int)dtype_bytes(value->dtype));
+    if (size_most(width) < unit.constant || size_divides(unit, width, NULL))
+        return false;
+    shape padded = value->shape;
+    padded.sizes[last] = size_mul(size_ceil_div(width, unit), unit);
+    *layout = view_dense(NULL, value->dtype, &padded);
+    layout->shape = value->shape;
+    return true;
+}
+
+static void give_temporary(placing *work, const node *value)
+{
+    plan *self = work->plan;
+    view layout;
+    bool free_to_choose = overwritten_input(value) < 0;
+    if (!(free_to_choose && permuted_layout(work, value, &layout) &&
+          suits_all(work, value, &layout)) &&
+        !(free_to_choose && padded_layout(work, value, &layout) && suits_all(work, value, &layout)))
+        layout = view_dense(NULL, value->dtype, &value->shape);
+    const char *name = arena_printf(self->memory, "%s%s%s", value->scope, *value->scope ? ": " : "",
+                                    op_table[maker_of(value)->op].name);
+    layout.buffer = new_buffer(self, BUFFER_TEMPORARY, &layout, name);
+    facts(work, value)->storage = layout;
+}
+
+/* Tries to have the value behind `through` written to `place`, where `overwriter` will replace it.
+ */
+static bool hand_down(placing *work, const node *through, view place, const node *overwriter)
+{
+    const node *value = view_base(through);
+    value_plan *its = facts(work, value);
+    if (its->storage.buffer || !view_to_base(&place, through) || !suits_all(work, value, &place))
+        return false;
+    if (overwriter && last_reader(work, value) > overwriter->id)
+        return false;
+    for (int i = 0; overwriter && i < overwriter->in_count; i++)
+        if (view_base(overwriter->in[i]) == value && i != overwritten_input(overwriter))
+            return false;
+    its->storage = place;
+    its->shares_storage = true;
+    its->overwriter = overwriter;
+    return true;
+}
+
+static void copy_input(placing *work, const node *op, int input)
+{
+    if (!work->copied_inputs[op->id])
+        work->copied_inputs[op->id] = NEW_ARRAY(work->plan->memory, bool, op->in_count);
+    work->copied_inputs[op->id][input] = work->needs_copies = true;
+}
+
+static void place_parts(placing *work, const node *cat)
+{
+    const value_plan *whole = facts(work, cat);
+    view slice = whole->storage;
+    for (int i = 0; i < cat->in_count; i++) {
+        slice.shape = cat->in[i]->shape;
+        if (!hand_down(work, cat->in[i], slice, whole->overwriter))
+            copy_input(work, cat, i);
+        size length = slice.shape.sizes[cat->is.axis];
+        slice.offset = size_add(slice.offset, size_mul(length, slice.strides[cat->is.axis]));
+    }
+}
+
+/* Whether `writer` can be the first to write over a variable's old value. */
+static bool can_replace(const placing *work, const node *old, const node *writer)
+{
+    const value_plan *its = facts(work, writer);
+    if (its->assembled || last_reader(work, old) > maker_of(writer)->id)
+        return false;
+    FOR_EACH (read, facts(work, maker_of(writer))->reads)
+        if (read->from == old && (read->kind != READ_SAME || !view_is_dense(&its->storage)))
+            return false;
+    return true;
+}
+
+/* Whether `op` is an in-place op straight on the variable whose new value it makes. */
+static bool updates_in_place(const placing *work, const node *op, int input)
+{
+    const node *old = view_base(op->in[input]);
+    view place = facts(work, old)->storage;
+    if (old->op != OP_VARIABLE || last_reader(work, old) > op->id)
+        return false;
+    for (int i = 0; i < op->in_count; i++)
+        if (i != input && view_base(op->in[i]) == old)
+            return false;
+    return view_from_base(&place, op->in[input]) && view_equal(&place, &facts(work, op)->storage);
+}
+
+static void place_operand(placing *work, const node *op, int input)
+{
+    if (updates_in_place(work, op, input))
+        facts(work, view_base(op->in[input]))->overwriter = op;
+    else if (!hand_down(work, op->in[input], facts(work, op)->storage, op))
+        copy_input(work, op, input);
+}
+
+static void check_first_write(placing *work, const node *writer)
+{
+    const buffer *into = facts(work, writer)->storage.buffer;
+    const node *old = into->kind == BUFFER_VARIABLE
+                          ? map_find(&work->variables, &into->variable, sizeof(variable *))
+                          : NULL;
+    if (!old)
+        return;
+    if (can_replace(work, old, writer)) {
+        facts(work, old)->overwriter = writer;
+    } else {
+        work->routes[work->output_of[into->id] - 1] = COPIED_LAST;
+        work->needs_copies = true;
+    }
+}
+
+static void place_value(placing *work, const node *value)
+{
+    value_plan *its = facts(work, value);
+    if (!its->storage.buffer)
+        give_temporary(work, value);
+    int overwritten = overwritten_input(value);
+    if (overwritten >= 0)
+        place_operand(work, value, overwritten);
+    else
+        check_first_write(work, value);
+    if (its->assembled)
+        place_parts(work, value);
+}
+
+static void check_operands(placing *work, const node *op)
+{
+    for (int i = 0; i < op->in_count; i++) {
+        view seen = facts(work, view_base(op->in[i]))->storage;
+        if (i != overwritten_input(op) &&
+            !(view_from_base(&seen, op->in[i]) && op_reads(work, op, i, &seen)))
+            copy_input(work, op, i);
+    }
+}
+
+static void place_source(placing *work, const node *source)
+{
+    value_plan *its = facts(work, source);
+    if (source->op == OP_INPUT) {
+        its->storage = dense_in_new_buffer(work->plan, BUFFER_INPUT, source, source->is.name);
+    } else if (source->op == OP_DATA) {
+        its->storage = dense_in_new_buffer(work->plan, BUFFER_DATA, source, "data");
+        its->storage.buffer->data = source->is.data;
+    } else {
+        variable *declared = source->is.variable;
+        its->storage = dense_in_new_buffer(work->plan, BUFFER_VARIABLE, source, declared->name);
+        its->storage.buffer->variable = declared;
+        map_set(&work->variables, &declared, sizeof(variable *), (void *)source);
+    }
+}
+
+static view destination_of(placing *work, const graph_output *output)
+{
+    if (!output->variable)
+        return dense_in_new_buffer(work->plan, BUFFER_OUTPUT, output->value, output->name);
+    const node *old = map_find(&work->variables, &output->variable, sizeof(variable *));
+    if (old)
+        return facts(work, old)->storage;
+    view place =
+        dense_in_new_buffer(work->plan, BUFFER_VARIABLE, output->value, output->variable->name);
+    place.buffer->variable = output->variable;
+    return place;
+}
+
+static void place_outputs(placing *work)
+{
+    const graph *of = work->plan->graph;
+    work->output_of =
+        NEW_ARRAY(work->plan->memory, int, work->plan->buffers.count + of->outputs.count);
+    for (int i = 0; i < of->outputs.count; i++) {
+        view place = destination_of(work, &of->outputs.items[i]);
+        work->output_of[place.buffer->id] = i + 1;
+        if (!hand_down(work, of->outputs.items[i].value, place, NULL)) {
+            work->routes[i] = COPIED;
+            work->needs_copies = true;
+        }
+    }
+}
+
+static node *copy_beside(node *x, const node *neighbour)
+{
+    x->graph->scope = neighbour->scope;
+    x->graph->phase = neighbour->phase;
+    x->graph->recomputed = neighbour->recomputed;
+    return copy_of(x);
+}
+
+/* An output's copy follows its value at once, before any variable that it reads is written. */
+static void copy_outputs(const placing *work, const int *next, int first, node *value, graph *into)
+{
+    for (int i = first - 1; i >= 0; i = next[i] - 1) {
+        bool in_memory = work->routes[i] == COPIED_LAST && is_opaque(maker_of(view_base(value)));
+        into->outputs.items[i].value =
+            work->routes[i] == DIRECT || in_memory ? value : copy_beside(value, value);
+    }
+}
+
+static graph *with_copies(const placing *work)
+{
+    const graph *old = work->plan->graph;
+    graph *into = graph_like(old);
+    int *first_output = NEW_ARRAY(old->memory, int, old->nodes.count);
+    int *next_output = NEW_ARRAY(old->memory, int, old->outputs.count);
+    FOR_EACH (output, old->outputs) {
+        next_output[into->outputs.count] = first_output[output->value->id];
+        LIST_PUSH(old->memory, into->outputs, *output);
+        first_output[output->value->id] = into->outputs.count;
+    }
+    node **now = NEW_ARRAY(old->memory, node *, old->nodes.count);
+    FOR_EACH (at, old->nodes) {
+        node **inputs = graph_renamed_inputs(into, *at, now);
+        const bool *copied = work->copied_inputs[(*at)->id];
+        for (int i = 0; copied && i < (*at)->in_count; i++)
+            inputs[i] = copied[i] ? copy_beside(inputs[i], *at) : inputs[i];
+        now[(*at)->id] = graph_copy(into, *at, inputs);
+        copy_outputs(work, next_output, first_output[(*at)->id], now[(*at)->id], into);
+    }
+    for (int i = 0; i < old->outputs.count; i++) {
+        if (work->routes[i] == COPIED_LAST) {
+            node *last = copy_beside(into->outputs.items[i].value, into->outputs.items[i].value);
+            last->phase = PHASE_UPDATE;
+            into->outputs.items[i].value = last;
+        }
+    }
+    return into;
+}
+
+graph *assign_storage(plan *self)
+{
+    const graph *of = self->graph;
+    placing work = {.plan = self,
+                    .variables = {.memory = self->memory},
+                    .routes = NEW_ARRAY(self->memory, route, of->outputs.count),
+                    .copied_inputs = NEW_ARRAY(self->memory, bool *, of->nodes.count)};
+    FOR_EACH (at, of->nodes)
+        if (node_class(*at) == CLASS_SOURCE)
+            place_source(&work, *at);
+    place_outputs(&work);
+    for (int id = of->nodes.count - 1; id >= 0; id--) {
+        const node *value = of->nodes.items[id];
+        if (self->of[id].stored && node_class(value) != CLASS_SOURCE && !node_is_tuple(value))
+            place_value(&work, value);
+    }
+    FOR_EACH (at, of->nodes)
+        if (is_opaque(*at))
+            check_operands(&work, *at);
+    return work.needs_copies ? with_copies(&work) : NULL;
+}

@@ -1,0 +1,199 @@
+/* Chooses the values that get storage. Every other node is inlined into each of its readers, so the
+ * rules here also bound the size of an expression. */
+#include "inductor/plan/plan.h"
+#include "inductor/rewrite/rewrite.h"
+
+enum {
+    MOST_LEAVES = 12,
+    MOST_OPS = 96,
+    MOST_SHARED_OPS = 24,   /* that several readers may each compute */
+    MOST_BROADCAST_OPS = 4, /* that may be computed again for each element of a larger reader */
+    MOST_INLINED_PARTS = 8,
+};
+
+/* How a node is read, looking through views. */
+typedef struct {
+    int readers;
+    phase last_phase;
+    bool broadcast, reduced, needs_memory;
+} usage;
+
+typedef struct {
+    int ops, leaf_count;
+    const node *leaves[MOST_LEAVES]; /* the stored values that it reads */
+    bool too_wide, gathers;
+} expression;
+
+bool is_generated(const plan *self, const node *of)
+{
+    return !is_opaque(of) && node_class(of) != CLASS_SOURCE && of->op != OP_RESULT &&
+           !self->of[of->id].assembled;
+}
+
+domain domain_of(const node *stored)
+{
+    if (node_class(stored) != CLASS_REDUCTION)
+        return (domain){.elements = shape_elements(&stored->shape)};
+    const shape *input = &stored->in[0]->shape;
+    bool partial = is_partial_reduction(stored);
+    return (domain){.elements = shape_elements(input),
+                    .rows = partial ? input->sizes[0] : shape_elements(&stored->shape),
+                    .width = input->sizes[1],
+                    .step = partial ? size_of(1) : input->sizes[2],
+                    .reduces_rows = !partial,
+                    .sums_columns = partial};
+}
+
+static void find_users(plan *self)
+{
+    FOR_EACH (at, self->graph->nodes) {
+        for (int i = 0; i < (*at)->in_count; i++) {
+            value_plan *input = &self->of[(*at)->in[i]->id];
+            if (!input->users.count || input->users.items[input->users.count - 1] != *at)
+                LIST_PUSH(self->memory, input->users, *at);
+        }
+    }
+}
+
+/* Masked loads are the better way for a few pointwise parts with a pointwise reader. */
+static bool is_assembled(const node *cat, const usage *use)
+{
+    bool assembled = use->needs_memory || cat->in_count > MOST_INLINED_PARTS;
+    for (int i = 0; i < cat->in_count; i++)
+        assembled |= is_opaque(maker_of(view_base(cat->in[i])));
+    return assembled;
+}
+
+static usage use_by(const plan *self, const node *user, const node *of, const usage *all)
+{
+    bool view = node_class(user) == CLASS_VIEW;
+    usage use = view ? all[user->id] : (usage){.readers = 1, .last_phase = user->phase};
+    use.broadcast |= most_elements(user) > most_elements(of) && node_class(user) != CLASS_MOVE;
+    use.reduced |= node_class(user) == CLASS_REDUCTION;
+    use.needs_memory |= is_opaque(user) || self->of[user->id].assembled;
+    return use;
+}
+
+static usage *find_usage(plan *self)
+{
+    usage *all = NEW_ARRAY(self->memory, usage, self->graph->nodes.count);
+    FOR_EACH (output, self->graph->outputs)
+        all[view_base(output->value)->id].needs_memory = true;
+    for (int id = self->graph->nodes.count - 1; id >= 0; id--) {
+        const node *of = self->graph->nodes.items[id];
+        usage *sum = &all[id];
+        FOR_EACH (user, self->of[id].users) {
+            usage use = use_by(self, *user, of, all);
+            sum->readers += use.readers;
+            sum->last_phase = use.last_phase > sum->last_phase ? use.last_phase : sum->last_phase;
+            sum->broadcast |= use.broadcast;
+            sum->reduced |= use.reduced;
+            sum->needs_memory |= use.needs_memory;
+        }
+        self->of[id].assembled = of->op == OP_CAT && is_assembled(of, sum);
+    }
+    return all;
+}
+
+static void add_leaf(expression *to, const node *leaf)
+{
+    for (int i = 0; i < to->leaf_count; i++)
+        if (to->leaves[i] == leaf)
+            return;
+    if (to->leaf_count == MOST_LEAVES)
+        to->too_wide = true;
+    else
+        to->leaves[to->leaf_count++] = leaf;
+}
+
+static int cost_of(const node *of)
+{
+    switch (of->op) {
+    case OP_CONSTANT:
+    case OP_SIZE:
+    case OP_IOTA:
+        return 0;
+    case OP_RANDOM:
+    case OP_EXPM1:
+    case OP_LOG:
+    case OP_LOG1P:
+    case OP_SQRT:
+    case OP_SIN:
+    case OP_COS:
+    case OP_TANH:
+    case OP_ERF:
+    case OP_DIV:
+    case OP_REMAINDER:
+    case OP_POW:
+    case OP_ATAN2:
+        return MOST_BROADCAST_OPS + 1;
+    default:
+        return 1;
+    }
+}
+
+static expression expression_of(const plan *self, const node *of, const expression *all)
+{
+    expression whole = {.ops = cost_of(of), .gathers = of->op == OP_GATHER};
+    for (int i = 0; i < of->in_count; i++) {
+        const node *input = view_base(of->in[i]);
+        if (self->of[input->id].stored && cost_of(input) > 0) {
+            add_leaf(&whole, input);
+            continue;
+        }
+        const expression *part = &all[input->id];
+        whole.ops += part->ops;
+        whole.gathers |= part->gathers;
+        for (int leaf = 0; leaf < part->leaf_count; leaf++)
+            add_leaf(&whole, part->leaves[leaf]);
+    }
+    return whole;
+}
+
+static double bytes_read(const expression *by, const node *of)
+{
+    double bytes = 0;
+    for (int i = 0; i < by->leaf_count; i++) {
+        int64_t elements = most_elements(by->leaves[i]);
+        elements = elements < most_elements(of) ? elements : most_elements(of);
+        bytes += (double)elements * (double)dtype_bytes(by->leaves[i]->dtype);
+    }
+    return bytes;
+}
+
+static bool is_worth_storing(const node *of, const usage *use, const expression *work)
+{
+    if (work->too_wide || work->ops > MOST_OPS)
+        return true;
+    if (work->leaf_count > 0 && of->phase == PHASE_FORWARD && use->last_phase > PHASE_FORWARD)
+        return true; /* the partitioner chose to save it */
+    if (use->broadcast && work->ops > MOST_BROADCAST_OPS)
+        return true;
+    /* Picked from a larger tensor: done beside that tensor's other readers, it lets it die early.
+     */
+    if (use->reduced && work->gathers)
+        return true;
+    return use->readers > 1 &&
+           (work->ops > MOST_SHARED_OPS || bytes_read(work, of) > 1.25 * most_bytes(of));
+}
+
+void choose_stored_values(plan *self)
+{
+    find_users(self);
+    const usage *uses = find_usage(self);
+    expression *work = NEW_ARRAY(self->memory, expression, self->graph->nodes.count);
+    FOR_EACH (at, self->graph->nodes) {
+        const node *of = *at;
+        value_plan *its = &self->of[of->id];
+        if (node_class(of) == CLASS_VIEW)
+            continue;
+        its->stored = !is_generated(self, of);
+        if (its->stored)
+            continue;
+        work[of->id] = expression_of(self, of, work);
+        its->ops = work[of->id].ops;
+        its->stored = uses[of->id].needs_memory || node_class(of) == CLASS_REDUCTION ||
+                      is_copy(of) || (self->options->eager && cost_of(of) > 0) ||
+                      is_worth_storing(of, &uses[of->id], &work[of->id]);
+    }
+}

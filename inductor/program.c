@@ -1,0 +1,99 @@
+/* The text dump of a program, and its verifier. */
+#include "inductor/program.h"
+
+static void dump_buffer(const buffer *of, text *out)
+{
+    static const char *const kinds[] = {"temporary", "input", "output",
+                                        "variable",  "data",  "faults"};
+    text_printf(out, "b%d %s %s", of->id, kinds[of->kind], dtype_name(of->dtype));
+    shape_dump(&of->shape, out);
+    text_printf(out, ", %zu bytes", of->bytes);
+    if (of->kind == BUFFER_TEMPORARY)
+        text_printf(out, " at %zu, launches %d to %d", of->offset, of->first_launch,
+                    of->last_launch);
+    text_printf(out, "  # %s\n", of->name);
+}
+
+static void dump_uses(const launch *of, bool writes, text *out)
+{
+    FOR_EACH (use, of->uses)
+        if (use->writes == writes)
+            text_printf(out, " b%d", use->buffer->id);
+}
+
+static void dump_launch(const launch *of, text *out)
+{
+    static const char *const phases[] = {"forward", "backward", "update"};
+    text_printf(out, "%d %s %s", of->id, phases[of->phase],
+                of->kernel ? of->kernel->name : op_table[of->call->op].name);
+    if (of->kernel) {
+        text_printf(out, " <");
+        size_dump(of->blocks, out);
+        text_printf(out, " x %d>", of->kernel->threads);
+    }
+    dump_uses(of, false, out);
+    text_printf(out, " ->");
+    dump_uses(of, true, out);
+    for (int i = 0; i < of->after.count; i++)
+        text_printf(out, "%s %d", i ? "" : ", after", of->after.items[i]->id);
+    text_printf(out, "  # %s\n", of->origin);
+}
+
+void program_dump(const program *of, text *out)
+{
+    text_printf(out, "%d launches of %d kernels and vendor calls, %zu bytes of temporaries\n",
+                of->launches.count, of->kernels.count, of->temporary_bytes);
+    FOR_EACH (each, of->buffers)
+        dump_buffer(*each, out);
+    FOR_EACH (each, of->launches)
+        dump_launch(*each, out);
+}
+
+static bool overlap(const buffer *a, const buffer *b)
+{
+    return a == b || (a->kind == BUFFER_TEMPORARY && b->kind == BUFFER_TEMPORARY &&
+                      a->offset < b->offset + b->bytes && b->offset < a->offset + a->bytes);
+}
+
+static bool conflict(const launch *a, const launch *b)
+{
+    FOR_EACH (first, a->uses)
+        FOR_EACH (second, b->uses)
+            if ((first->writes || second->writes) && overlap(first->buffer, second->buffer))
+                return true;
+    return false;
+}
+
+static bool verify_lifetimes(const program *of, error_slot *error)
+{
+    FOR_EACH (a, of->buffers)
+        for (buffer *const *b = of->buffers.items; b < a; b++)
+            if (overlap(*a, *b) && (*a)->first_launch <= (*b)->last_launch &&
+                (*b)->first_launch <= (*a)->last_launch)
+                return error_set(error, REEL_INTERNAL,
+                                 "buffers %d and %d overlap while both are alive", (*b)->id,
+                                 (*a)->id);
+    return true;
+}
+
+bool program_verify(const program *of, arena *memory)
+{
+    bool *precedes = NEW_ARRAY(memory, bool, of->launches.count);
+    if (!precedes)
+        return false;
+    FOR_EACH (each, of->launches) {
+        const launch *later = *each;
+        for (int id = 0; id <= later->id; id++)
+            precedes[id] = id == later->id;
+        for (int id = later->id; id >= 0; id--) {
+            const launch *earlier = of->launches.items[id];
+            if (!precedes[id] && conflict(earlier, later))
+                return error_set(memory->error, REEL_INTERNAL,
+                                 "launches %d and %d touch the same memory in no fixed order", id,
+                                 later->id);
+            for (int i = 0; precedes[id] && i < earlier->after.count; i++)
+                precedes[earlier->after.items[i]->id] = true;
+        }
+    }
+    return verify_lifetimes(of, memory->error);
+}

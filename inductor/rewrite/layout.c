@@ -1,0 +1,330 @@
+/* Chooses the order in which each value's axes lie in memory.
+ *
+ * A permutation is not applied but carried along: pointwise ops, reductions and slices work on the
+ * stored order of their operands. It reappears, as a view, only where an op needs logical axes. */
+#include "core/build.h"
+#include "inductor/rewrite/rewrite.h"
+#include "inductor/view.h"
+
+#include <string.h>
+
+/* Everything that follows a chain of views recurses along it. */
+enum { LONGEST_VIEW_CHAIN = 32 };
+
+typedef struct {
+    int8_t of[REEL_MAX_RANK];
+} axis_order;
+
+static const axis_order NATURAL = {{0, 1, 2, 3, 4, 5, 6, 7}};
+static const axis_order CHANNELS_LAST = {{0, 3, 1, 2, 4, 5, 6, 7}};
+
+/* Axis i of the old node is axis order.of[i] of `stored`. */
+typedef struct {
+    node *stored;
+    axis_order order;
+    bool indifferent;    /* no memory lies behind it, so any order suits it */
+    node *channels_last; /* made once for all the convolutions that read it */
+} arranged;
+
+typedef struct {
+    graph *into;
+    arranged *now;
+    map sources;
+} layout_pass;
+
+static bool same_order(const axis_order *a, const axis_order *b)
+{
+    return !memcmp(a, b, sizeof *a);
+}
+
+node *copy_of(node *x)
+{
+    return graph_add(
+        x->graph,
+        &(node){.op = OP_CAST, .dtype = x->dtype, .shape = x->shape, .in = &x, .in_count = 1});
+}
+
+static node *permuted(node *x, axis_order by)
+{
+    if (x->op == OP_PERMUTE) {
+        for (int axis = 0; axis < x->shape.rank; axis++)
+            by.of[axis] = x->is.order[by.of[axis]];
+        x = x->in[0];
+    }
+    return same_order(&by, &NATURAL) ? x : node_permute(x, by.of);
+}
+
+/* The value with its axes as they would be stored under `order`. */
+static node *in_order(const arranged *value, const axis_order *order)
+{
+    axis_order by = NATURAL;
+    for (int axis = 0; axis < value->stored->shape.rank; axis++)
+        by.of[order->of[axis]] = value->order.of[axis];
+    return permuted(value->stored, by);
+}
+
+static node *logical(const layout_pass *pass, const node *old)
+{
+    return in_order(&pass->now[old->id], &NATURAL);
+}
+
+static shape stored_shape(const shape *of, const axis_order *order)
+{
+    shape stored = {.rank = of->rank};
+    for (int axis = 0; axis < of->rank; axis++)
+        stored.sizes[order->of[axis]] = of->sizes[axis];
+    return stored;
+}
+
+/* An order that moves only axes of size 1 is the natural one. */
+static arranged arrange(node *stored, const axis_order *order, const shape *of)
+{
+    int previous = -1;
+    for (int axis = 0; axis < of->rank; axis++) {
+        if (size_is(of->sizes[axis], 1))
+            continue;
+        if (order->of[axis] < previous)
+            return (arranged){.stored = stored, .order = *order};
+        previous = (unsigned char)order->of[axis];
+    }
+    bool same = shape_equal(&stored->shape, of);
+    return (arranged){.stored = same ? stored : node_reshape(stored, of), .order = NATURAL};
+}
+
+/* The operands that are as large as the result decide; if they disagree, the natural order wins.
+ * NULL if none of them cares. */
+static const axis_order *shared_order(const layout_pass *pass, const node *old)
+{
+    const axis_order *order = NULL;
+    for (int i = 0; i < old->in_count; i++) {
+        const arranged *operand = &pass->now[old->in[i]->id];
+        bool smaller =
+            node_class(old) == CLASS_POINTWISE && !shape_equal(&old->in[i]->shape, &old->shape);
+        if (operand->indifferent || smaller)
+            continue;
+        if (!order || same_order(&operand->order, &NATURAL))
+            order = &operand->order;
+    }
+    return order;
+}
+
+static node *operand_in_order(const layout_pass *pass, const node *old, int rank,
+                              const axis_order *order)
+{
+    if (old->shape.rank == rank)
+        return in_order(&pass->now[old->id], order);
+    if (same_order(order, &NATURAL) || size_is(shape_elements(&old->shape), 1))
+        return logical(pass, old);
+    shape raised = {.rank = rank};
+    int added = rank - old->shape.rank;
+    for (int axis = 0; axis < rank; axis++)
+        raised.sizes[axis] = axis < added ? size_of(1) : old->shape.sizes[axis - added];
+    arranged value = {.stored = node_reshape(logical(pass, old), &raised), .order = NATURAL};
+    return in_order(&value, order);
+}
+
+static void renumber_axes(node *description, const axis_order *order)
+{
+    attributes *is = &description->is;
+    if (node_class(description) == CLASS_REDUCTION) {
+        unsigned axes = 0;
+        for (int axis = 0; axis < description->shape.rank; axis++)
+            axes |= (is->axes >> axis & 1U) << order->of[axis];
+        is->axes = axes;
+    } else if (description->op == OP_SLICE || description->op == OP_PAD) {
+        is->window.axis = (unsigned char)order->of[is->window.axis];
+    } else if (description->op == OP_CAT) {
+        is->axis = (unsigned char)order->of[is->axis];
+    }
+}
+
+/* For the ops that work in any order of axes. */
+static arranged follow_operands(layout_pass *pass, const node *old)
+{
+    const axis_order *shared = shared_order(pass, old), *order = shared ? shared : &NATURAL;
+    node description = *old;
+    description.in = NEW_ARRAY(pass->into->memory, node *, old->in_count);
+    for (int i = 0; i < old->in_count; i++)
+        description.in[i] = operand_in_order(pass, old->in[i], old->shape.rank, order);
+    description.shape = stored_shape(&old->shape, order);
+    renumber_axes(&description, order);
+    arranged result = arrange(graph_add(pass->into, &description), order, &old->shape);
+    result.indifferent = !shared && node_class(old) != CLASS_REDUCTION;
+    return result;
+}
+
+/* A reshape keeps the stored order if strides could express it. */
+static arranged follow_reshape(layout_pass *pass, const node *old)
+{
+    const arranged *operand = &pass->now[old->in[0]->id];
+    view layout = view_dense(NULL, old->dtype, &operand->stored->shape);
+    view_permute(&layout, operand->order.of);
+    if (same_order(&operand->order, &NATURAL) || !view_reshape(&layout, &old->shape))
+        return (arranged){.stored = node_reshape(logical(pass, old->in[0]), &old->shape),
+                          .order = NATURAL,
+                          .indifferent = operand->indifferent};
+    axis_order order = NATURAL;
+    for (int axis = 0; axis < old->shape.rank; axis++) {
+        order.of[axis] = 0;
+        for (int other = 0; other < old->shape.rank; other++) {
+            int64_t mine = size_most(layout.strides[axis]), its = size_most(layout.strides[other]);
+            order.of[axis] =
+                (int8_t)(order.of[axis] + (its > mine || (its == mine && other < axis)));
+        }
+    }
+    shape stored = stored_shape(&old->shape, &order);
+    return arrange(node_reshape(operand->stored, &stored), &order, &old->shape);
+}
+
+static arranged follow_permute(layout_pass *pass, const node *old)
+{
+    const arranged *operand = &pass->now[old->in[0]->id];
+    axis_order order = NATURAL;
+    for (int axis = 0; axis < old->shape.rank; axis++)
+        order.of[axis] = operand->order.of[old->is.order[axis]];
+    arranged result = arrange(operand->stored, &order, &old->shape);
+    result.indifferent = operand->indifferent;
+    return result;
+}
+
+static bool is_convolution(const node *of)
+{
+    return of->op == OP_CONVOLUTION || of->op == OP_CONVOLUTION_TO_INPUT ||
+           of->op == OP_CONVOLUTION_TO_WEIGHT;
+}
+
+static node *channels_last(layout_pass *pass, const node *old)
+{
+    arranged *value = &pass->now[old->id];
+    if (!value->channels_last) {
+        node *stored = in_order(value, &CHANNELS_LAST);
+        bool moves =
+            !size_is(old->shape.sizes[1], 1) && !size_is(shape_product(&old->shape, 2, 4), 1);
+        view layout = view_dense(NULL, old->dtype, &view_base(stored)->shape);
+        bool dense =
+            view_from_base(&layout, stored) && view_is_dense(&layout) && size_is(layout.offset, 0);
+        if (!dense || (moves && !same_order(&value->order, &CHANNELS_LAST)))
+            stored = copy_of(stored);
+        value->channels_last = permuted(stored, CHANNELS_LAST);
+    }
+    return value->channels_last;
+}
+
+/* The order in which an opaque op should write. The storage plan reads it off the permutation that
+ * follows the op. */
+static const axis_order *result_order(const layout_pass *pass, const node *old)
+{
+    if (is_convolution(old))
+        return &CHANNELS_LAST;
+    if (old->op != OP_RESULT)
+        return &NATURAL;
+    const node *op = old->in[0];
+    int like_operands = op->op == OP_ATTENTION ? 1 : op->op == OP_ATTENTION_BACKWARD ? 3 : 0;
+    if (old->is.number >= like_operands)
+        return &NATURAL;
+    const axis_order *order = &pass->now[op->in[old->is.number]->id].order;
+    return order->of[3] == 3 ? order : &NATURAL;
+}
+
+static node *opaque_operand(layout_pass *pass, const node *op, const node *old)
+{
+    if (is_convolution(op))
+        return channels_last(pass, old);
+    if (old->op != OP_CONSTANT || !size_is(shape_elements(&old->shape), 1))
+        return logical(pass, old);
+    scalar element = {0}; /* as data it needs no launch */
+    scalar_store(&element, old->dtype, 0, old->is.constant.value);
+    return node_data(pass->into, old->dtype, &old->shape, &element);
+}
+
+/* For the ops whose axes have fixed meanings. */
+static arranged keep_logical(layout_pass *pass, const node *old)
+{
+    node **inputs = NEW_ARRAY(pass->into->memory, node *, old->in_count);
+    bool opaque = node_class(old) == CLASS_OPAQUE;
+    for (int i = 0; i < old->in_count; i++)
+        inputs[i] = opaque ? opaque_operand(pass, old, old->in[i]) : logical(pass, old->in[i]);
+    arranged result = {.stored = graph_copy(pass->into, old, inputs), .order = NATURAL};
+    result.indifferent = node_class(old) == CLASS_GENERATOR || old->op == OP_EXPAND;
+    const axis_order *order = result_order(pass, old);
+    if (same_order(order, &NATURAL))
+        return result;
+    return arrange(in_order(&result, order), order, &old->shape);
+}
+
+/* Two nodes for one variable, input or result would be two names for the same storage. */
+static arranged once(layout_pass *pass, const node *old, const void *key, size_t key_bytes)
+{
+    const arranged *earlier = map_find(&pass->sources, key, key_bytes);
+    if (earlier)
+        return *earlier;
+    map_set(&pass->sources, key, key_bytes, &pass->now[old->id]);
+    return keep_logical(pass, old);
+}
+
+static arranged arrange_node(layout_pass *pass, const node *old)
+{
+    if (size_most(shape_elements(&old->shape)) == 0 && !node_is_tuple(old))
+        return (arranged){.stored = node_constant(pass->into, old->dtype, &old->shape, (scalar){0}),
+                          .order = NATURAL,
+                          .indifferent = true};
+    switch (old->op) {
+    case OP_VARIABLE:
+        return once(pass, old, &old->is.variable, sizeof(variable *));
+    case OP_INPUT:
+        return once(pass, old, old->is.name, strlen(old->is.name) + 1);
+    case OP_RESULT:
+        return once(pass, old, (int[]){old->in[0]->id, old->is.number, 0}, 3 * sizeof(int));
+    case OP_PERMUTE:
+        return follow_permute(pass, old);
+    case OP_RESHAPE:
+        return follow_reshape(pass, old);
+    case OP_SLICE:
+    case OP_PAD:
+    case OP_CAT:
+        return follow_operands(pass, old);
+    default:
+        if (is_copy(old))
+            return pass->now[old->in[0]->id];
+        if (node_class(old) == CLASS_POINTWISE || node_class(old) == CLASS_REDUCTION)
+            return follow_operands(pass, old);
+        return keep_logical(pass, old);
+    }
+}
+
+static void visit(layout_pass *pass, const node *old)
+{
+    pass->into->scope = old->scope;
+    pass->into->phase = old->phase;
+    pass->into->recomputed = old->recomputed;
+    arranged result = arrange_node(pass, old);
+    if (node_class(old) == CLASS_SOURCE)
+        result.stored->phase = PHASE_FORWARD;
+    int chain = 0;
+    for (const node *at = result.stored; node_class(at) == CLASS_VIEW; at = at->in[0])
+        chain++;
+    if (chain > LONGEST_VIEW_CHAIN)
+        result.stored = copy_of(result.stored);
+    pass->now[old->id] = result;
+}
+
+graph *choose_layouts(const graph *old, const inductor_options *options)
+{
+    layout_pass pass = {.into = graph_like(old),
+                        .now = NEW_ARRAY(old->memory, arranged, old->nodes.count),
+                        .sources = {.memory = old->memory}};
+    FOR_EACH (at, old->nodes)
+        if (node_class(*at) == CLASS_SOURCE)
+            visit(&pass, *at);
+    for (phase last = options->separate_phases ? 0 : PHASE_COUNT - 1; last < PHASE_COUNT; last++)
+        FOR_EACH (at, old->nodes)
+            if ((*at)->phase <= last && !pass.now[(*at)->id].stored)
+                visit(&pass, *at);
+    FOR_EACH (output, old->outputs) {
+        pass.into->phase = output->value->phase;
+        graph_output moved = *output;
+        moved.value = logical(&pass, output->value);
+        LIST_PUSH(old->memory, pass.into->outputs, moved);
+    }
+    return graph_prune(pass.into);
+}

@@ -1,0 +1,153 @@
+/* Brings reductions into the forms that kernels can run, and splits those too long for one block.
+ *
+ * The splits depend on shapes and on the kind of device alone, so sums keep a fixed order. */
+#include "core/build.h"
+#include "core/evaluate.h"
+#include "inductor/rewrite/rewrite.h"
+
+enum {
+    PIECE = 8192,               /* what one block reduces of a row that is split */
+    LONGEST_ROW = 1 << 17,      /* that stays whole when its kernel goes on to use the result */
+    SHORT_STRIDED_ROW = 128,    /* short enough to walk whatever comes before or after it */
+    LONGEST_STRIDED_ROW = 4096, /* on a GPU; a CPU's caches take strided walks badly */
+};
+
+typedef struct {
+    const target *on;
+    op_kind op;
+    bool feeds_back; /* the result is broadcast over the input's shape again */
+} request;
+
+static node *reduced(op_kind op, node *x, shape from, shape to)
+{
+    node *input = node_reshape(x, &from);
+    return graph_add(x->graph, &(node){.op = op,
+                                       .dtype = x->dtype,
+                                       .shape = to,
+                                       .in = &input,
+                                       .in_count = 1,
+                                       .is.axes = from.rank == 3 ? 2 : 1});
+}
+
+static node *reduced_rows(op_kind op, node *x, size outer, size length, size inner)
+{
+    return reduced(op, x, (shape){3, {outer, length, inner}},
+                   (shape){3, {outer, size_of(1), inner}});
+}
+
+/* Enough blocks to fill the device, and few enough that their results cost little to add up. */
+static int64_t partial_blocks(const target *on, int64_t rows, int64_t columns)
+{
+    int64_t wanted = on->cuda ? on->processors * (columns < 512 ? 4 : 2) : 64;
+    int64_t possible = (rows - 1) / (on->cuda ? 8 : 48) + 1;
+    return possible < wanted ? possible : wanted;
+}
+
+/* A divisor of the length spares the padding, and a multiple of 8 keeps accesses wide. */
+static size piece_of(size length, int64_t longest)
+{
+    for (int64_t step = 8; step > 0; step /= 8)
+        for (int64_t piece = longest; piece >= longest / 16; piece -= step)
+            if (size_divides(size_of(piece), length, NULL))
+                return size_of(piece);
+    return size_of(longest);
+}
+
+static node *reduce_run(const request *how, node *x, size outer, size length, size inner);
+
+static node *reduce_in_pieces(const request *how, node *x, size outer, size length, size inner)
+{
+    size piece = piece_of(length, size_is(inner, 1) ? PIECE : SHORT_STRIDED_ROW);
+    size pieces = size_ceil_div(length, piece), padded = size_mul(pieces, piece);
+    if (!size_equal(padded, length))
+        x = node_pad(node_reshape(x, &(shape){3, {outer, length, inner}}), 1, size_of(0), padded, 1,
+                     op_identity(how->op, x->dtype));
+    x = reduced_rows(how->op, x, size_mul(outer, pieces), piece, inner);
+    return reduce_run(how, x, outer, pieces, inner);
+}
+
+/* Reduces the middle axis of x, seen as [outer, length, inner]. */
+static node *reduce_run(const request *how, node *x, size outer, size length, size inner)
+{
+    const target *on = how->on;
+    int64_t longest = size_most(length), rows = size_most(size_mul(outer, inner));
+    bool whole;
+    if (size_is(length, 1))
+        return x;
+    if (size_is(inner, 1))
+        whole = longest <= (how->feeds_back ? LONGEST_ROW : PIECE) ||
+                (rows >= 256 && (how->feeds_back || longest <= LONGEST_ROW));
+    else
+        whole = longest <= SHORT_STRIDED_ROW || (on->cuda && longest <= LONGEST_STRIDED_ROW &&
+                                                 (how->feeds_back || !size_is(outer, 1)));
+    if (whole)
+        return reduced_rows(how->op, x, outer, length, inner);
+    if (size_is(inner, 1) || !size_is(outer, 1))
+        return reduce_in_pieces(how, x, outer, length, inner);
+    size blocks = size_of(partial_blocks(on, longest, size_most(inner)));
+    x = reduced(how->op, x, (shape){2, {length, inner}}, (shape){2, {blocks, inner}});
+    return reduced_rows(how->op, x, outer, blocks, inner);
+}
+
+/* One step for each run of neighbouring axes, the innermost first. */
+static node *reduce_runs(const request *how, node *x, unsigned axes)
+{
+    shape left = x->shape;
+    for (int end = left.rank; end > 0; end--) {
+        int first = end;
+        while (first > 0 && (axes >> (first - 1) & 1 || size_is(left.sizes[first - 1], 1)))
+            first--;
+        x = reduce_run(how, x, shape_product(&left, 0, first), shape_product(&left, first, end),
+                       shape_product(&left, end, left.rank));
+        while (end > first)
+            left.sizes[--end] = size_of(1);
+    }
+    return x;
+}
+
+/* For each node, the largest value that pointwise work makes of it within its phase. */
+static int64_t *find_widest_uses(const graph *old)
+{
+    int64_t *widest = NEW_ARRAY(old->memory, int64_t, old->nodes.count);
+    for (int id = old->nodes.count - 1; id >= 0; id--) {
+        const node *user = old->nodes.items[id];
+        if (node_class(user) != CLASS_POINTWISE && node_class(user) != CLASS_VIEW)
+            continue;
+        int64_t own = size_most(shape_elements(&user->shape));
+        int64_t reach = own > widest[id] ? own : widest[id];
+        for (int i = 0; i < user->in_count; i++)
+            if (user->in[i]->phase == user->phase && widest[user->in[i]->id] < reach)
+                widest[user->in[i]->id] = reach;
+    }
+    return widest;
+}
+
+static node *shape_reduction(const node *old, node *x, const target *on, int64_t widest_use)
+{
+    graph *into = x->graph;
+    into->scope = old->scope;
+    into->phase = old->phase;
+    into->recomputed = old->recomputed;
+    int64_t elements = size_most(shape_elements(&x->shape));
+    if (elements == 0)
+        return node_constant(into, old->dtype, &old->shape, op_identity(old->op, old->dtype));
+    /* An update reduces many tensors side by side, and there short, equal blocks serve best. */
+    request how = {on, old->op, widest_use >= elements && old->phase != PHASE_UPDATE};
+    x = node_convert(x, dtype_is_half(old->dtype) ? REEL_F32 : old->dtype);
+    return node_convert(node_reshape(reduce_runs(&how, x, old->is.axes), &old->shape), old->dtype);
+}
+
+graph *shape_reductions(const graph *old, const target *on)
+{
+    const int64_t *widest = find_widest_uses(old);
+    graph *into = graph_like(old);
+    node **now = NEW_ARRAY(old->memory, node *, old->nodes.count);
+    FOR_EACH (at, old->nodes) {
+        const node *each = *at;
+        now[each->id] = node_class(each) == CLASS_REDUCTION
+                            ? shape_reduction(each, now[each->in[0]->id], on, widest[each->id])
+                            : graph_copy_renamed(into, each, now);
+    }
+    graph_copy_outputs(into, old, now);
+    return graph_prune(into);
+}

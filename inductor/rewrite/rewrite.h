@@ -1,0 +1,34 @@
+/* The graph rewrites that prepare for fusion, in the order in which they run. */
+#ifndef REEL_INDUCTOR_REWRITE_REWRITE_H
+#define REEL_INDUCTOR_REWRITE_REWRITE_H
+
+#include "inductor/inductor.h"
+
+/* Pushes permutations past pointwise ops and reductions, so that every kernel can run through its
+ * elements in the order in which they lie in memory, and gives convolutions channels-last operands.
+ * The result starts with its sources, each once, and has no long chain of views. */
+graph *choose_layouts(const graph *old, const inductor_options *options);
+
+/* x + a @ b becomes a matmul that adds to x where it lies. */
+graph *fold_addends(const graph *old);
+
+/* Leaves two forms of reduction, neither of 16 bits:
+ *     [A, K, B] to [A, 1, B], a row reduction: its A * B rows have K elements, B apart;
+ *     [R, C] to [P, C], a partial reduction: the rows are dealt out to P blocks in a fixed way.
+ * One that is too long for a block is done in two such steps. */
+graph *shape_reductions(const graph *old, const target *on);
+
+static inline bool is_partial_reduction(const node *of)
+{
+    return node_class(of) == CLASS_REDUCTION && of->shape.rank == 2;
+}
+
+/* After choose_layouts, a cast that changes nothing is a copy: a value with storage of its own. */
+node *copy_of(node *x);
+
+static inline bool is_copy(const node *of)
+{
+    return of->op == OP_CAST && of->dtype == of->in[0]->dtype;
+}
+
+#endif

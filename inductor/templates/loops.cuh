@@ -1,0 +1,138 @@
+/* The parts of generated CUDA kernels. A thread works on CHUNKS runs of LANES neighbours; all its
+ * loops are unrolled, so its arrays are registers. */
+#ifndef REEL_LOOPS_CUH
+#define REEL_LOOPS_CUH
+
+#include "prelude.cuh"
+
+#define EACH_CHUNK _Pragma("unroll") for (int k = 0; k < CHUNKS; k++)
+#define EACH_LANE _Pragma("unroll") for (int l = 0; l < LANES; l++)
+
+/* N elements as they lie in memory. They are widened only where they are used. */
+template <typename T, int N>
+struct packed {
+    vec<T, N> elements;
+    __device__ T operator[](int i) const
+    {
+        return elements.at[i];
+    }
+    __device__ void fill(const T (&values)[N])
+    {
+#pragma unroll
+        for (int i = 0; i < N; i++)
+            elements.at[i] = values[i];
+    }
+};
+
+template <int N>
+struct packed<u8, N> {
+    vec<u8, N> elements;
+    __device__ i32 operator[](int i) const
+    {
+        return elements.at[i] != 0;
+    }
+    __device__ void fill(const i32 (&values)[N])
+    {
+#pragma unroll
+        for (int i = 0; i < N; i++)
+            elements.at[i] = (u8)values[i];
+    }
+};
+
+template <int N>
+struct packed<bf16, N> {
+    vec<u32, N / 2> pairs;
+    __device__ f32 operator[](int i) const
+    {
+        return __uint_as_float(i % 2 ? pairs.at[i / 2] & 0xffff0000 : pairs.at[i / 2] << 16);
+    }
+    __device__ void fill(const f32 (&values)[N])
+    {
+#pragma unroll
+        for (int i = 0; i < N / 2; i++)
+            pairs.at[i] = pack_bf16(values[2 * i], values[2 * i + 1]);
+    }
+};
+
+template <int N>
+struct packed<f16, N> {
+    vec<u32, N / 2> pairs;
+    __device__ f32 operator[](int i) const
+    {
+        return widen_f16((u16)(pairs.at[i / 2] >> (i % 2 * 16)));
+    }
+    __device__ void fill(const f32 (&values)[N])
+    {
+#pragma unroll
+        for (int i = 0; i < N / 2; i++)
+            pairs.at[i] = pack_f16(values[2 * i], values[2 * i + 1]);
+    }
+};
+
+template <int N, typename T>
+INLINE packed<T, N> load_wide(const T *from, bool wanted)
+{
+    packed<T, N> loaded = {};
+    if (wanted)
+        loaded = *reinterpret_cast<const packed<T, N> *>(from);
+    return loaded;
+}
+
+template <int N, typename T>
+INLINE void store_wide(T *to, const packed<T, N> &elements)
+{
+    *reinterpret_cast<packed<T, N> *>(to) = elements;
+}
+
+template <int N, typename T, typename Computed>
+INLINE void store_wide(T *to, const Computed (&values)[N])
+{
+    packed<T, N> elements;
+    elements.fill(values);
+    store_wide(to, elements);
+}
+
+template <int FIRST, int END, typename T, int N, typename Combine>
+INLINE void combine_in_warp(T (&values)[N], Combine combine)
+{
+#pragma unroll
+    for (int distance = FIRST; distance < END; distance *= 2)
+#pragma unroll
+        for (int i = 0; i < N; i++)
+            values[i] = combine(values[i], __shfl_xor_sync(0xffffffff, values[i], distance));
+}
+
+/* Combines the values of COUNT threads that are STRIDE apart, in a fixed order, and leaves the same
+ * bits in all of them. Every thread of the block must come here. `scratch` holds N values a thread.
+ */
+template <int COUNT, int STRIDE, int THREADS, typename T, int N, typename Combine>
+INLINE void reduce(T (&values)[N], char *scratch, Combine combine)
+{
+    constexpr int SPAN = COUNT * STRIDE;
+    combine_in_warp<STRIDE, (SPAN < 32 ? SPAN : 32)>(values, combine);
+    if constexpr (SPAN > 32 && COUNT > 1) {
+        /* The lanes that now agree share the reading of the other warps' results. */
+        constexpr int STEP = STRIDE < 32 ? 32 : STRIDE, PARTS = SPAN / STEP;
+        constexpr int READERS = STEP / STRIDE < PARTS ? STEP / STRIDE : PARTS;
+        const int thread = threadIdx.x, reader = thread / STRIDE % READERS;
+        T *shared = reinterpret_cast<T *>(scratch);
+        __syncthreads();
+#pragma unroll
+        for (int i = 0; i < N; i++)
+            shared[i * THREADS + thread] = values[i];
+        __syncthreads();
+        const T *first = shared + thread / SPAN * SPAN + thread % STEP + reader * STEP;
+#pragma unroll
+        for (int i = 0; i < N; i++) {
+            values[i] = first[i * THREADS];
+#pragma unroll
+            for (int part = READERS; part < PARTS; part += READERS)
+                values[i] = combine(values[i], first[i * THREADS + part * STEP]);
+        }
+        combine_in_warp<STRIDE, STRIDE * READERS>(values, combine);
+    } else {
+        __syncwarp(); /* a row's loads come before any store over them */
+    }
+}
+
+#endif
