@@ -122,6 +122,10 @@ bool textfile_refuse(const char *path, span contents, size_t offset)
     size_t line = 1;
     for (size_t i = 0; i < offset; i++)
         line += contents.bytes[i] == '\n';
+    if (contents.bytes[offset] == 0)
+        return refuse("%s:%zu: a zero byte is not text; the file is binary, or UTF-16 without a "
+                      "byte-order mark",
+                      path, line);
     return refuse(
         "%s:%zu: byte 0x%02x is not UTF-8 text; save the file as UTF-8 (from Windows text: "
         "iconv -f cp1252 -t utf-8)",

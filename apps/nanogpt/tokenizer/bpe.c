@@ -112,8 +112,7 @@ static bool read_vocabulary(pool *memory, bpe *rules, json_t *vocabulary, span *
     memset(rules->byte_ids, GONE, sizeof rules->byte_ids);
     const char *token;
     json_t *id;
-    json_object_foreach(vocabulary, token, id)
-    {
+    json_object_foreach (vocabulary, token, id) {
         span piece = token_bytes(memory, spellings, token);
         pieces[json_integer_value(id)] = piece;
         if (piece.size == 1 && piece.bytes != (const unsigned char *)token)

@@ -32,8 +32,7 @@ static int64_t count_ids(json_t *vocabulary)
     int64_t count = 0;
     const char *token;
     json_t *id;
-    json_object_foreach(vocabulary, token, id)
-    {
+    json_object_foreach (vocabulary, token, id) {
         json_int_t number = json_integer_value(id);
         if (!json_is_integer(id) || number < 0 || number >= MAX_VOCABULARY)
             return refuse("the id of '%s' is not an integer from 0 to %d", token,
@@ -74,7 +73,7 @@ static json_t *table_of_vocabulary(pool *memory, json_t *vocabulary)
         return NULL;
     const char *token;
     json_t *id;
-    json_object_foreach(vocabulary, token, id)
+    json_object_foreach (vocabulary, token, id)
         json_array_set_new(table, (size_t)json_integer_value(id), json_string(token));
     return table;
 }

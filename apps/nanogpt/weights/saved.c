@@ -248,8 +248,7 @@ static bool check_variant(const json_t *from, const gpt_config *config)
                            (json_int_t)4 * config->n_embd));
     const char *key;
     json_t *value;
-    json_object_foreach(expected, key, value)
-    {
+    json_object_foreach (expected, key, value) {
         const json_t *found = json_object_get(from, key);
         if (!found || json_is_null(found) || json_equal(found, value))
             continue;
@@ -266,9 +265,10 @@ static bool check_variant(const json_t *from, const gpt_config *config)
 static bool read_hugging_face_config(const json_t *from, gpt_config *config)
 {
     const char *activation = json_string_value(json_object_get(from, "activation_function"));
+    activation = activation ? activation : "gelu_new";
     config->bias = true;
-    config->tanh_gelu = !activation || strcmp(activation, "gelu_new") == 0 ||
-                        strcmp(activation, "gelu_pytorch_tanh") == 0;
+    config->tanh_gelu =
+        strcmp(activation, "gelu_new") == 0 || strcmp(activation, "gelu_pytorch_tanh") == 0;
     if (!read_sizes(from, true, config) || !check_variant(from, config))
         return false;
     return config->tanh_gelu || strcmp(activation, "gelu") == 0 ||
@@ -282,8 +282,7 @@ static bool open_shards(pool *memory, saved_model *saved, const char *model)
     const char **paths = POOL_NEW(memory, const char *, json_object_size(by_tensor));
     const char *tensor;
     json_t *file;
-    json_object_foreach(by_tensor, tensor, file)
-    {
+    json_object_foreach (by_tensor, tensor, file) {
         const char *name = json_string_value(file);
         if (!name || strchr(name, '/'))
             return refuse("%s: %s is not in a file beside it", saved->path, tensor);
