@@ -98,6 +98,23 @@ static void postpone(const sorter *state)
     }
 }
 
+/* A result exists as soon as its op has run, whoever asked for it. Returns for each op with several
+ * results the first that is read, and for each result the next. */
+static node **attach_results(const sorter *state)
+{
+    const graph *joint = state->graph;
+    node **next = NEW_ARRAY(joint->memory, node *, joint->nodes.count);
+    for (int id = joint->nodes.count - 1; id >= 0; id--) {
+        node *result = joint->nodes.items[id];
+        if (result->op == OP_RESULT && state->live[id]) {
+            result->phase = result->in[0]->phase;
+            next[id] = next[result->in[0]->id];
+            next[result->in[0]->id] = result;
+        }
+    }
+    return next;
+}
+
 graph *sort_into_phases(graph *own, node *const *losses, int loss_count)
 {
     sorter state = {own, graph_live_nodes(own), new_marks(own), new_marks(own)};
@@ -107,11 +124,14 @@ graph *sort_into_phases(graph *own, node *const *losses, int loss_count)
     mark_update(&state);
     mark_optimizer_state(&state);
     postpone(&state);
+    node *const *next = attach_results(&state);
 
     LIST(node *) order = {0};
     for (phase now = PHASE_FORWARD; now < PHASE_COUNT; now++)
         FOR_EACH (item, own->nodes)
-            if ((*item)->phase == now && state.live[(*item)->id] && !state.waits[(*item)->id])
-                LIST_PUSH(own->memory, order, *item);
+            if ((*item)->phase == now && state.live[(*item)->id] && !state.waits[(*item)->id] &&
+                (*item)->op != OP_RESULT)
+                for (node *op = *item; op; op = next[op->id])
+                    LIST_PUSH(own->memory, order, op);
     return graph_reorder(own, order.items, order.count);
 }

@@ -198,8 +198,9 @@ static void move_into_forward(graph *of, const node_list *moved)
         of->nodes.items[id]->phase = early[id] ? PHASE_FORWARD : of->nodes.items[id]->phase;
 }
 
-static graph *schedule(const chunker *state, const graph *joint, bool early)
+static void schedule(const chunker *state, const graph *joint, chunked_graph *result)
 {
+    bool early = can_run_early(joint, &state->region);
     const chunk_role *roles = state->region.roles;
     const bool *live = graph_live_nodes(state->into);
     node_list order = {0};
@@ -211,6 +212,8 @@ static graph *schedule(const chunker *state, const graph *joint, bool early)
     bool backward_placed = early;
     FOR_EACH (item, joint->nodes) {
         const node *old = *item;
+        if (old == state->region.seed && early)
+            result->pinned = order.count;
         if (old == state->region.seed)
             order_chunks(state, joint, early ? PHASE_BACKWARD : PHASE_FORWARD, &order);
         if (!backward_placed && roles[old->id] != ROLE_OUTSIDE && old->phase == PHASE_BACKWARD) {
@@ -220,7 +223,7 @@ static graph *schedule(const chunker *state, const graph *joint, bool early)
         if (live[state->whole[old->id]->id])
             LIST_PUSH(joint->memory, order, state->whole[old->id]);
     }
-    return graph_prune(graph_reorder(state->into, order.items, order.count));
+    result->graph = graph_prune(graph_reorder(state->into, order.items, order.count));
 }
 
 static void choose_chunks(chunker *state, double chunk_bytes)
@@ -230,17 +233,6 @@ static void choose_chunks(chunker *state, double chunk_bytes)
     double each = ceil(rows / fmax(wanted, 1));
     state->rows_each = (int64_t)(each > TILE_ROWS ? ceil(each / TILE_ROWS) * TILE_ROWS : each);
     state->count = (int)ceil(rows / (double)state->rows_each);
-}
-
-/* The first node that comes from the layer: from there on, forward holds backward's work too. */
-static int first_chunk_id(const graph *chunked, const chunker *state)
-{
-    const node *first = chunks_of(state, state->region.seed)[0];
-    FOR_EACH (item, chunked->nodes)
-        if ((*item)->op == OP_MATMUL && (*item)->scope == first->scope &&
-            shape_equal(&(*item)->shape, &first->shape))
-            return (*item)->id;
-    return 0;
 }
 
 chunked_graph chunk_widest_layer(const graph *joint, double chunk_bytes)
@@ -269,8 +261,6 @@ chunked_graph chunk_widest_layer(const graph *joint, double chunk_bytes)
             result.extra += (state.count - 1) * node_bytes(old);
     }
     graph_copy_outputs(state.into, joint, state.whole);
-    bool early = can_run_early(joint, &state.region);
-    result.graph = schedule(&state, joint, early);
-    result.pinned = early ? first_chunk_id(result.graph, &state) : 0;
+    schedule(&state, joint, &result);
     return result;
 }

@@ -29,7 +29,7 @@ graph *partition_by(const graph *joint, const cut_policy *policy, double *extra)
 
 typedef struct {
     graph *graph; /* NULL if there is nothing worth chunking */
-    int pinned;
+    int pinned; /* for its cut_policy: the chunks, if their backward has moved into forward */
     double extra;
 } chunked_graph;
 
