@@ -1,0 +1,176 @@
+/* Matmuls on the CPU: instances of the template matmul_cpu.h, and the size of their tiles. */
+#include <math.h>
+
+#include "inductor/matmul/vendor.h"
+#include "inductor/providers/instance.h"
+
+/* A tile's packed operands and partial sums stay within a core's L2. */
+enum { PATCH_ROWS = 6, SLAB_BYTES = 1024, MOST_TILE_ROWS = 504, MOST_TILE_BYTES = 1024 };
+enum { SINGLE_ROW_SLAB = 1024, TILES_WORTH_TRYING = 64 };
+
+/* result[m, n] = left[m, k] x right[k, n], where the result's rows are contiguous. */
+typedef struct {
+    view left, right, result;
+    int rows, columns; /* the numbers of those axes */
+    size m, n, k;
+    bool left_by_rows, right_by_rows;
+    int real_bytes, panel;
+    int64_t tile_rows, tile_columns;
+} product;
+
+static view transposed(view of)
+{
+    int last = of.shape.rank - 1;
+    view out = of;
+    for (int i = 0; i < 2; i++) {
+        out.shape.sizes[last - i] = of.shape.sizes[last - 1 + i];
+        out.strides[last - i] = of.strides[last - 1 + i];
+    }
+    return out;
+}
+
+static bool is_contiguous_along(const view *of, int axis)
+{
+    return size_is(of->strides[axis], 1) || size_most(of->shape.sizes[axis]) <= 1;
+}
+
+/* A single column would fill one lane of each vector, so it becomes a single row. */
+static product orient(const site *at)
+{
+    product p = {at->inputs[0], at->inputs[1], at->results[0], .rows = at->op->shape.rank - 2};
+    p.columns = p.rows + 1;
+    if (!is_contiguous_along(&p.result, p.columns) ||
+        (is_contiguous_along(&p.result, p.rows) && size_most(p.result.shape.sizes[p.columns]) <= 1)) {
+        p.left = transposed(at->inputs[1]);
+        p.right = transposed(at->inputs[0]);
+        p.result = transposed(at->results[0]);
+    }
+    p.m = p.result.shape.sizes[p.rows];
+    p.n = p.result.shape.sizes[p.columns];
+    p.k = p.left.shape.sizes[p.columns];
+    p.left_by_rows = is_contiguous_along(&p.left, p.columns);
+    p.right_by_rows = is_contiguous_along(&p.right, p.columns);
+    p.real_bytes = dtype_is_real(p.left.dtype) && p.left.dtype != REEL_F64 ? 4 : 8;
+    int vector_bytes = at->options->target.vector_bytes;
+    /* AVX-512 has registers for four vectors a row, and the others for two. */
+    p.panel = (vector_bytes == 64 ? 4 : 2) * vector_bytes / p.real_bytes;
+    return p;
+}
+
+static int64_t parts_of(int64_t whole, int64_t part)
+{
+    return whole > 0 ? (whole - 1) / part + 1 : 1;
+}
+
+/* In multiply-adds for each step of the depth. Packing an element costs as much as about 16. */
+static double time_with_tiles(const product *p, int64_t rows, int64_t columns, int threads)
+{
+    double tiles = (double)size_most(shape_product(&p->result.shape, 0, p->rows)) *
+                   (double)parts_of(size_most(p->m), rows) *
+                   (double)parts_of(size_most(p->n), columns);
+    double each = (double)(rows * columns + 16 * columns + (p->left_by_rows ? 4 : 24) * rows);
+    return ceil(tiles / threads) * each;
+}
+
+static void choose_tiles(product *p, int threads)
+{
+    int64_t m = size_most(p->m), n = size_most(p->n);
+    int64_t fewest_down = parts_of(m, MOST_TILE_ROWS);
+    int64_t fewest_across = parts_of(n, MOST_TILE_BYTES / p->real_bytes);
+    int64_t extra = threads < TILES_WORTH_TRYING ? threads : TILES_WORTH_TRYING;
+    double best = INFINITY;
+    for (int64_t across = fewest_across; across < fewest_across + extra; across++) {
+        for (int64_t down = fewest_down; down < fewest_down + extra; down++) {
+            int64_t rows = parts_of(parts_of(m, down), PATCH_ROWS) * PATCH_ROWS;
+            int64_t columns = parts_of(parts_of(n, across), p->panel) * p->panel;
+            double time = time_with_tiles(p, rows, columns, threads);
+            if (time < best) {
+                best = time;
+                p->tile_rows = rows;
+                p->tile_columns = columns;
+            }
+        }
+    }
+}
+
+static kernel instantiate(site *at, const product *p)
+{
+    instance made = instance_begin(at);
+    reel_dtype dtype = p->left.dtype;
+    int vector_bytes = at->options->target.vector_bytes;
+    bool is_real = dtype_is_real(dtype), single_row = size_most(p->m) <= 1;
+    int slab = single_row ? SINGLE_ROW_SLAB : SLAB_BYTES / p->real_bytes;
+    int most_rows = single_row ? 1 : MOST_TILE_ROWS, most_columns = MOST_TILE_BYTES / p->real_bytes;
+    instance_type(&made, "element", dtype);
+    instance_type(&made, "result", p->result.dtype);
+    text_line(&made.source, "typedef %s real;", is_real ? "element_value" : "u64"); /* which wraps */
+    text_line(&made.source, "#define ZIP ZIP_%d", vector_bytes / p->real_bytes);
+    instance_flag(&made, "ELEMENT_CONVERTS", !is_real || dtype_is_half(dtype));
+    instance_flag(&made, "RESULT_CONVERTS", !is_real || dtype_is_half(p->result.dtype));
+    instance_flag(&made, "ADDS", at->op->in_count > 2);
+    instance_flag(&made, "LEFT_BY_ROWS", p->left_by_rows);
+    instance_flag(&made, "RIGHT_BY_ROWS", p->right_by_rows);
+    instance_flag(&made, "BATCH_RANK", p->rows);
+    instance_flag(&made, "VECTOR_BYTES", vector_bytes);
+    instance_flag(&made, "PATCH_ROWS", single_row ? 1 : PATCH_ROWS);
+    instance_flag(&made, "PATCH_VECTORS", p->panel * p->real_bytes / vector_bytes);
+    instance_flag(&made, "SLAB", slab);
+    instance_flag(&made, "MOST_TILE_ROWS", most_rows);
+    instance_flag(&made, "MOST_TILE_COLUMNS", most_columns);
+    text_line(&made.source, "#include \"matmul_cpu.h\"");
+    int scratch = slab * most_rows + most_rows * most_columns + (single_row ? 0 : slab * most_columns);
+    return (kernel){.name = "matmul",
+                    .source = text_string(&made.source),
+                    .shared_bytes = (size_t)scratch * (size_t)p->real_bytes,
+                    .alone = true};
+}
+
+static void pass_arguments(site *at, launch *to, const product *p)
+{
+    const view *matrices[] = {&p->left, &p->right, &p->result};
+    const size sizes[] = {p->m,
+                          p->n,
+                          p->k,
+                          p->left.strides[p->left_by_rows ? p->rows : p->columns],
+                          p->right.strides[p->right_by_rows ? p->rows : p->columns],
+                          p->result.strides[p->rows],
+                          size_of(p->tile_rows),
+                          size_of(p->tile_columns)};
+    for (int i = 0; i < COUNT_OF(matrices); i++) {
+        site_pass_view(at, to, matrices[i], matrices[i] == &p->result);
+        to->bytes += view_bytes(matrices[i]);
+    }
+    for (int i = 0; i < COUNT_OF(sizes); i++)
+        site_pass_size(at, to, sizes[i]);
+    for (int axis = 0; axis < p->rows; axis++) {
+        site_pass_size(at, to, p->result.shape.sizes[axis]);
+        for (int i = 0; i < COUNT_OF(matrices); i++)
+            site_pass_size(at, to, matrices[i]->strides[axis]);
+    }
+}
+
+static void lower_matmul(site *at)
+{
+    product p = orient(at);
+    choose_tiles(&p, at->options->target.processors);
+    size tiles = size_mul(size_ceil_div(p.m, size_of(p.tile_rows)),
+                          size_ceil_div(p.n, size_of(p.tile_columns)));
+    kernel code = instantiate(at, &p);
+    launch *made = site_kernel(at, &code, size_mul(shape_product(&p.result.shape, 0, p.rows), tiles));
+    pass_arguments(at, made, &p);
+    made->flops = 2 * (double)size_most(shape_elements(&p.result.shape)) * (double)size_most(p.k);
+}
+
+static bool takes_layout(const inductor_options *options, const node *op, int number,
+                         const view *layout)
+{
+    (void)options, (void)op, (void)number;
+    return matmul_vendor_takes(layout);
+}
+
+static int overwritten_addend(const node *op)
+{
+    return op->in_count > 2 ? 2 : -1;
+}
+
+const provider provider_matmul_cpu = {takes_layout, takes_layout, overwritten_addend, lower_matmul};
