@@ -12,7 +12,6 @@
 #define __device__
 #define __host__
 #define __constant__
-#define __grid_constant__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 #define __maxnreg__(...)
@@ -50,12 +49,6 @@ template <typename Body>
 {
     return emulator_launch(
         &grid, [](const void *closure) { (*static_cast<const Body *>(closure))(); }, &body);
-}
-
-template <typename Arguments>
-void call(void (*kernel)(Arguments), const void *arguments)
-{
-    kernel(*static_cast<const Arguments *>(arguments));
 }
 
 template <typename To, typename From>

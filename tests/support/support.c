@@ -1,11 +1,15 @@
 /* Contexts for tests. */
 #include "tests/support/support.h"
 
+#include "runtime/context.h"
+#include "tests/emulator/device.h"
+
 #include <math.h>
 
 reel_context *test_open(uint64_t seed)
 {
-    reel_context *ctx = reel_open(&(reel_options){.device = test_device(), .seed = seed});
+    reel_context *ctx =
+        context_open_with(emulated_open, &(reel_options){.device = test_device(), .seed = seed});
     assert_ok(ctx);
     return ctx;
 }

@@ -1,6 +1,7 @@
 /* What most tests need: cmocka, the API, and a context on the device under test.
  *
- * REEL_TEST_DEVICE names that device; the default is "cpu". */
+ * REEL_TEST_DEVICE names that device; the default is "cpu". With "emulated" or
+ * "emulated:sm_75", CUDA kernels run on the CPU, through tests/emulator/. */
 #ifndef REEL_TESTS_SUPPORT_SUPPORT_H
 #define REEL_TESTS_SUPPORT_SUPPORT_H
 

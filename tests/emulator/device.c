@@ -1,0 +1,202 @@
+/* The emulated GPU is the CPU device with other kernels: memory, streams and events stay as they
+ * are. It has few multiprocessors, matmuls in plain C for its BLAS, and no cuDNN or graphs. */
+#include "tests/emulator/device.h"
+
+#include "device/files.h"
+#include "device/gemm.h"
+#include "device/kernels.h"
+#include "device/vendor.h"
+#include "tests/emulator/emulator.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#ifndef __has_feature
+#define __has_feature(feature) 0
+#endif
+/* Kernels must use the same sanitizer runtime as the program that loads them. */
+#if __has_feature(address_sanitizer)
+#define COMPILE "CXX=clang++ '" EMULATOR_FOLDER "/compile' %d %s %s -shared -fsanitize=address"
+#elif defined(__SANITIZE_ADDRESS__)
+#define COMPILE "CXX=g++ '" EMULATOR_FOLDER "/compile' %d %s %s -shared -fsanitize=address"
+#else
+#define COMPILE "CXX=g++ '" EMULATOR_FOLDER "/compile' %d %s %s -shared"
+#endif
+
+enum { PROCESSORS = 4 };
+
+static const device_functions *host_functions;
+
+static void *allocate_spoilt(device *self, memory_kind kind, size_t bytes)
+{
+    void *memory = host_functions->allocate(self, kind, bytes);
+    return memory ? memset(memory, 0xff, bytes) : NULL;
+}
+
+static bool build(device *self, const char *source, text *binary)
+{
+    scratch_folder folder;
+    if (!scratch_open(&folder, binary->memory->error))
+        return false;
+    text command = {.memory = binary->memory}, log = {.memory = binary->memory};
+    text_printf(&command, "cd '%s' && " COMPILE " -fPIC -g1 2>log", folder.path, self->target.sm,
+                "kernels.cu", "kernels.so");
+    bool built = file_create(folder.descriptor, "kernels.cu", source, strlen(source)) &&
+                 system(text_string(&command)) == 0 && // NOLINT(cert-env33-c): runs our script
+                 file_read(folder.descriptor, "kernels.so", binary);
+    file_read(folder.descriptor, "log", &log);
+    scratch_remove(&folder);
+    return built || kernels_refused(binary->memory->error, "g++", text_string(&log));
+}
+
+static device_function *find(device *self, device_module *module, const char *name,
+                             size_t shared_bytes)
+{
+    if (shared_bytes <= self->target.shared_bytes)
+        return host_functions->find(self, module, name, 0);
+    error_set(self->error, REEL_DEVICE_ERROR, "kernel %s: sm_%d has no %zu bytes of shared memory",
+              name, self->target.sm, shared_bytes);
+    return NULL;
+}
+
+static bool launch(device *self, const kernel_call *call, device_stream *on)
+{
+    (void)on;
+    void *arguments = NULL;
+    if (posix_memalign(&arguments, TENSOR_MAP_ALIGNMENT, call->argument_bytes))
+        return error_out_of_memory(self->error);
+    memcpy(arguments, call->arguments, call->argument_bytes);
+    emulator_grid grid = {call->blocks, call->threads, call->shared_bytes, call->cluster};
+    const char *failure = emulator_launch(&grid, (void (*)(const void *))call->function, arguments);
+    free(arguments);
+    Dl_info found = {.dli_sname = ""};
+    if (failure)
+        dladdr(call->function, &found);
+    return !failure ||
+           error_set(self->error, REEL_DEVICE_ERROR, "kernel %s: %s", found.dli_sname, failure);
+}
+
+static bool encode_tensor_map(device *self, const operand *of, const int *box, int swizzle_bytes,
+                              void *map)
+{
+    emulator_tensor_map made = {.base = of->data, .rank = of->rank, .swizzle_bytes = swizzle_bytes};
+    _Static_assert(sizeof made <= TENSOR_MAP_BYTES, "it stands in for a CUtensorMap");
+    made.element = of->dtype == REEL_BF16  ? EMULATOR_BF16
+                   : of->dtype == REEL_F16 ? EMULATOR_F16
+                                           : EMULATOR_F32;
+    for (int i = 0; i < of->rank && i < COUNT_OF(made.box); i++) {
+        int axis = of->rank - 1 - i;
+        made.sizes[i] = of->sizes[axis] ? of->sizes[axis] : 1;
+        made.strides[i] = of->strides[axis] * (int64_t)dtype_bytes(of->dtype);
+        made.box[i] = box[axis];
+    }
+    memcpy(map, &made, sizeof made);
+    const char *wrong = emulator_check_tensor_map(&made);
+    return !wrong || error_set(self->error, REEL_DEVICE_ERROR, "%s", wrong);
+}
+
+/* A plan holds nothing, but making one refuses the layouts that cuBLASLt would. */
+static device_plan *plan(device *self, const vendor_call *call, size_t *workspace_bytes,
+                         error_slot *error)
+{
+    (void)self;
+    gemm described;
+    *workspace_bytes = 0;
+    if (call->op->op != OP_MATMUL)
+        error_set(error, REEL_UNSUPPORTED, "the emulator has no %s", op_table[call->op->op].name);
+    else if (gemm_describe(call, &described, error))
+        return malloc(1);
+    return NULL;
+}
+
+static void plan_free(device *self, device_plan *made)
+{
+    (void)self;
+    free(made);
+}
+
+/* Where element `at` of the result lies in `of`, leaving out the axis `skipped`. */
+static int64_t offset_in(const operand *of, const operand *result, int64_t at, int skipped)
+{
+    int64_t offset = 0;
+    for (int axis = result->rank - 1; axis >= 0; at /= result->sizes[axis--])
+        offset += axis == skipped ? 0 : at % result->sizes[axis] * of->strides[axis];
+    return offset;
+}
+
+static bool multiply(device *self, device_plan *made, const vendor_call *call, void *workspace,
+                     device_stream *on)
+{
+    (void)self, (void)made, (void)workspace, (void)on;
+    const operand *a = &call->operands[0], *b = a + 1, *addend = a + 2, *c = a + call->count - 1;
+    int last = c->rank - 1;
+    for (int64_t at = 0; at < operand_elements(c); at++) {
+        int64_t row = offset_in(a, c, at, last), column = offset_in(b, c, at, last - 1);
+        int64_t place = offset_in(c, c, at, -1);
+        scalar sum = addend == c ? (scalar){0} : scalar_load(addend->data, c->dtype, place);
+        for (int64_t k = 0; k < a->sizes[last]; k++)
+            sum.real += scalar_load(a->data, a->dtype, row + k * a->strides[last]).real *
+                        scalar_load(b->data, b->dtype, column + k * b->strides[last - 1]).real;
+        scalar_store(c->data, c->dtype, place, scalar_cast(sum, REEL_F64, c->dtype));
+    }
+    return true;
+}
+
+static const device_functions *emulated_functions(void)
+{
+    static device_functions table;
+    table = *host_functions;
+    table.allocate = allocate_spoilt;
+    table.build = build;
+    table.find = find;
+    table.launch = launch;
+    table.encode_tensor_map = encode_tensor_map;
+    table.plan = plan;
+    table.plan_free = plan_free;
+    table.call = multiply;
+    return &table;
+}
+
+/* Cached kernels must not outlive a change to the emulator. */
+static uint64_t hash_of_sources(error_slot *error)
+{
+    arena memory = {.error = error};
+    text all = {.memory = &memory};
+    file_read(AT_FDCWD, EMULATOR_FOLDER "/compile", &all);
+    file_read(AT_FDCWD, EMULATOR_FOLDER "/emulator.h", &all);
+    file_read(AT_FDCWD, EMULATOR_FOLDER "/cuda.hh", &all);
+    file_read(AT_FDCWD, EMULATOR_FOLDER "/ptx.hh", &all);
+    text_printf(&all, "%s", COMPILE);
+    uint64_t hash = hash_bytes(0, text_string(&all), all.length);
+    arena_release(&memory);
+    return hash;
+}
+
+device *emulated_open(const char *name, error_slot *error, warning_log log)
+{
+    if (!name || strncmp(name, "emulated", strlen("emulated")) != 0)
+        return device_open(name, error, log);
+    const char *colon = strchr(name, ':');
+    target card;
+    if (!target_named(colon ? colon + 1 : "sm_90", &card) || !card.cuda) {
+        error_set(error, REEL_INVALID, "%s names no GPU; try emulated:sm_75", name);
+        return NULL;
+    }
+    device *self = device_open("cpu", error, log);
+    if (!self)
+        return NULL;
+    host_functions = self->does;
+    self->does = emulated_functions();
+    self->target = card;
+    self->target.processors = PROCESSORS;
+    self->target.has_cudnn = false;
+    (void)snprintf(self->name, sizeof self->name, "emulated");
+    (void)snprintf(self->model, sizeof self->model, "emulated sm_%d", card.sm);
+    (void)snprintf(self->toolchain, sizeof self->toolchain, "%s %" PRIx64, self->model,
+                   hash_of_sources(error));
+    return self;
+}
