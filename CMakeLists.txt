@@ -4,7 +4,6 @@ string(REGEX MATCH "[0-9.]+" version "${version}")
 project(reel VERSION ${version} DESCRIPTION "A compiling training runtime in C" LANGUAGES C)
 
 option(REEL_CUDA "Build the GPU device if a CUDA toolkit is found" ON)
-option(REEL_MPI "Let CPU ranks meet through MPI if it is found" ON)
 option(REEL_BUILD_APPS "Build nanogpt and reel" ${PROJECT_IS_TOP_LEVEL})
 option(REEL_BUILD_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
 option(REEL_WERROR "Treat warnings as errors" ${PROJECT_IS_TOP_LEVEL})

@@ -27,7 +27,8 @@ reel_tensor *reel_grad_with(reel_tensor *y, reel_tensor *upstream, reel_tensor *
     reel_tensor *grad = tape_local_grad(y, upstream, x);
     bool shared = grad && x->source && x->source->op == OP_VARIABLE &&
                   x->source->is.variable->kind == VARIABLE_PARAMETER;
-    return shared && tape_rank_count(x->tape) > 1 ? reel_all_reduce(grad, REEL_MEAN) : grad;
+    int ranks = shared ? tape_rank_count(x->tape) : 1;
+    return ranks > 1 ? reel_div_scalar(tape_sum_over_ranks(grad), ranks) : grad;
 }
 
 reel_tensor *reel_grad(reel_tensor *loss, reel_tensor *x)

@@ -46,6 +46,17 @@ void tape_end_update(reel_tape *tape)
         tape->update_gate = NULL;
 }
 
+reel_tensor *tape_sum_over_ranks(reel_tensor *grad)
+{
+    call op = CALL("all_reduce", grad);
+    if (tape_rank_count(op.tape) == 1)
+        return grad;
+    node *sum = node_all_reduce(tensor_read(grad), OP_SUM);
+    if (sum)
+        sum->is.purpose = FOR_GRADIENT;
+    return call_result(&op, sum);
+}
+
 reel_tensor *reel_all_reduce(reel_tensor *x, reel_combine combine)
 {
     static const op_kind kinds[] = {

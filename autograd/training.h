@@ -35,6 +35,8 @@ reel_tensor *tensor_widen(reel_tensor *x); /* to f32, unless it is f64 */
 const bool *tape_params_used_by(reel_tensor *y);
 /* As reel_grad_with, but this rank's own. */
 reel_tensor *tape_local_grad(reel_tensor *y, reel_tensor *upstream, reel_tensor *x);
+/* The sum of a parameter's gradient over all ranks, which dist/ will bucket with the others. */
+reel_tensor *tape_sum_over_ranks(reel_tensor *grad);
 
 /* Bool scalars that are known when the step is compiled, and so cost nothing. */
 typedef struct {

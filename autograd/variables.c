@@ -164,7 +164,7 @@ reel_tensor *reel_variable(reel_tape *tape, const char *name)
     if (!full)
         return NULL;
     variable *found = variable_find(tape->setup.variables, full);
-    if (!found || found->kind == VARIABLE_COPY)
+    if (!found || found->original)
         return call_fail(&op, "no variable is named \"%s\"", full);
     return variable_tensor(&op, found);
 }

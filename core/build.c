@@ -303,7 +303,7 @@ node *node_all_gather(node *x, int ranks)
 
 node *node_broadcast(node *x, int sender)
 {
-    return apply(OP_BROADCAST, &x, 1, NULL, (attributes){.number = sender});
+    return apply(OP_BROADCAST, &x, 1, NULL, (attributes){.sender = sender});
 }
 
 node *node_grad(node *y, node *upstream, node *x)

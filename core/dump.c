@@ -80,8 +80,10 @@ static void dump_attributes(const node *op, text *out)
         break;
     case OP_ARGUMENT:
     case OP_RESULT:
-    case OP_BROADCAST:
         text_printf(out, " #%d", op->is.number);
+        break;
+    case OP_BROADCAST:
+        text_printf(out, " from %d", op->is.sender);
         break;
     case OP_CONSTANT:
         dump_scalar(op->is.constant.value, op->dtype, out);

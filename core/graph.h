@@ -102,11 +102,14 @@ typedef enum {
     CAST_AUTOCAST,
 } cast_origin;
 
+/* dist/ may join, move and shard all but a user's collectives. */
+typedef enum { FOR_USER, FOR_GRADIENT, FOR_UPDATE } collective_purpose;
+
 typedef union {
     const char *name;   /* INPUT */
     variable *variable; /* VARIABLE: its value at the start of the run */
     const void *data;   /* DATA: dense elements in the graph's arena */
-    int number;         /* ARGUMENT, RESULT; BROADCAST: the rank that sends */
+    int number;         /* ARGUMENT, RESULT */
     struct {
         scalar value;
         /* Promotes as a Python number does, and in a 16-bit op keeps the precision of f32. */
@@ -137,7 +140,11 @@ typedef union {
     const attention_attributes *attention;
     const convolution_attributes *convolution;
     const kernel_attributes *kernel;
-    op_kind combine; /* ALL_REDUCE, REDUCE_SCATTER: OP_SUM, OP_MAX or OP_MIN */
+    struct {
+        op_kind combine; /* ALL_REDUCE, REDUCE_SCATTER: OP_SUM, OP_MAX or OP_MIN */
+        int sender;      /* BROADCAST */
+        collective_purpose purpose;
+    };
     /* MICRO_STEP: a bool scalar that the host knows before each run, so aot/ folds it. It says
      * whether this run is the first (or the last) of one of the graph's cycles. */
     struct {

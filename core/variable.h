@@ -13,6 +13,7 @@ typedef enum {
     VARIABLE_STATE,
     VARIABLE_TRANSIENT, /* state that checkpoints leave out */
     VARIABLE_COPY,      /* the 16-bit cache of `original`; never listed or saved */
+    VARIABLE_SHARD,     /* this rank's elements of `original`, from `first` on; likewise */
 } variable_kind;
 
 typedef struct variable {
@@ -24,6 +25,7 @@ typedef struct variable {
     bool provisional; /* known only from a file, until a tape declares it */
     int holders;      /* the steps that read it, and the tape whose random counter it is */
     struct variable *original;
+    int64_t first;
     struct variable_storage *storage; /* runtime/'s; NULL until first needed */
 } variable;
 

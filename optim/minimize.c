@@ -101,8 +101,7 @@ static reel_tensor *sum_gradients(step *work, reel_tensor *y, reel_tensor *upstr
     for (int i = 0; squares && i < work->trainees.count; i++) {
         trainee *one = &work->trainees.items[i];
         one->sum = accumulate(work, one, tensor_widen(tape_local_grad(y, upstream, one->param)));
-        if (tape_rank_count(work->tape) > 1)
-            one->sum = reel_all_reduce(one->sum, REEL_SUM);
+        one->sum = tape_sum_over_ranks(one->sum);
         squares[i] = reel_sum_all(reel_square(one->sum));
     }
     return reel_sqrt(reel_sum_all(reel_stack(squares, work->trainees.count, 0)));

@@ -4,9 +4,8 @@
 #include "device/shared.h"
 #include "runtime/ports.h"
 #include "runtime/print.h"
+#include "runtime/ranks.h"
 #include "runtime/storage.h"
-
-#include <reel/ranks.h>
 
 enum { LARGEST_LISTED = 5 };
 
@@ -51,14 +50,6 @@ footprint step_footprint(const reel_step *step)
     return total;
 }
 
-static size_t least_over_ranks(reel_context *ctx, size_t bytes)
-{
-    double least = (double)bytes;
-    if (reel_all_reduce_host(ctx, &least, 1, REEL_MIN) != REEL_OK)
-        error_escape(&ctx->error, REEL_RANK_ERROR, "the ranks could not compare their memory");
-    return (size_t)least;
-}
-
 static const variable *largest_variable(const reel_step *step)
 {
     const variable *largest = NULL;
@@ -91,13 +82,14 @@ size_t temporary_budget(reel_step *step)
     footprint needed = step_footprint(step);
     bool allocated = step->temporaries.memory != NULL;
     size_t fixed = add_bytes(needed.new_variables, allocated ? 0 : needed.ports);
-    size_t free_bytes =
-        least_over_ranks(step->context, on->does->free_bytes(on) + step->temporaries.bytes);
+    size_t free_bytes = on->does->free_bytes(on) + step->temporaries.bytes;
     if (fixed > free_bytes)
         refuse(step, &needed, free_bytes);
     size_t left = free_bytes - fixed;
     if (on->target.cuda)
         left -= left / 2 < gpu_headroom ? left / 2 : gpu_headroom;
+    if (step->with_ranks && !ranks_agree_on(step->context, "reel_compile", 0, &left))
+        error_escape(step->memory.error, REEL_RANK_ERROR, "the ranks could not compare memory");
     return asked < left ? asked : left;
 }
 

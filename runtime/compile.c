@@ -7,6 +7,7 @@
 #include "runtime/explain.h"
 #include "runtime/passes.h"
 #include "runtime/ports.h"
+#include "runtime/ranks.h"
 #include "runtime/storage.h"
 #include "runtime/variant.h"
 
@@ -80,9 +81,26 @@ static void plan_run(reel_step *step, int run)
     plan_variant(step, step->places);
 }
 
+static void plan_ranks(reel_step *step)
+{
+    reel_context *ctx = step->context;
+    step->dist = (dist_plan){.rank = ctx->rank,
+                             .rank_count = ctx->rank_count,
+                             .bucket_bytes = step->options.bucket_bytes,
+                             .reduce_in_bf16 = step->options.reduce_in_bf16,
+                             .shard_optimizer = step->options.shard_optimizer,
+                             .keep_phases = step->options.separate_phases,
+                             .variables = &ctx->variables};
+    step->with_ranks = ctx->ranks && !step->planned_only && dist_has_collectives(step->recorded);
+    if (step->with_ranks &&
+        !ranks_agree_on(ctx, "reel_compile", dist_fingerprint(step->recorded, &step->dist), NULL))
+        error_escape(&ctx->error, REEL_RANK_ERROR, "the ranks could not compare their models");
+}
+
 static void plan_step(void *data)
 {
     reel_step *step = data;
+    plan_ranks(step);
     ports_declare(step);
     step->places = NEW_ARRAY(&step->memory, cycle_place, step->recorded->cycles.count);
     step->output_dims = NEW_ARRAY(&step->memory, int64_t, step->dim_count);
@@ -178,6 +196,15 @@ static bool build_step(reel_step *step, reel_tape *tape, const reel_compile_opti
     return step_ok(step);
 }
 
+/* Ranks succeed or fail together, and then start from the same parameters. */
+static bool settle_with_ranks(reel_step *step)
+{
+    reel_context *ctx = step->context;
+    if (!step->with_ranks || !ranks_agree(ctx, "reel_compile"))
+        return context_ok(ctx);
+    return ranks_share_parameters(ctx, step->variables.items, step->variables.count);
+}
+
 reel_step *reel_compile(reel_tape *tape, const reel_compile_options *options)
 {
     reel_context *ctx = tape ? tape_context(tape) : NULL;
@@ -192,8 +219,8 @@ reel_step *reel_compile(reel_tape *tape, const reel_compile_options *options)
     step->memory = step->explanation = (arena){.error = &ctx->error};
     step->known_variables = step->inputs.by_name = step->outputs.by_name =
         (map){.memory = &step->memory};
-    if (build_step(step, tape, options ? options : &(const reel_compile_options){0}) &&
-        context_adopt(ctx, OWNED_STEP, step))
+    bool built = build_step(step, tape, options ? options : &(const reel_compile_options){0});
+    if (settle_with_ranks(step) && built && context_adopt(ctx, OWNED_STEP, step))
         return step;
     reel_step_free(step);
     return NULL;

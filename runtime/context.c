@@ -57,14 +57,16 @@ bool check_buffer(error_slot *error, const char *call, const reel_tensor_info *i
     return true;
 }
 
-static bool open_device(reel_context *ctx, device_opener *open, const reel_options *options)
+static bool open_device(reel_context *ctx, device_opener *open, const reel_options *options,
+                        const launcher *started)
 {
     if (!CHECK_RESERVED(&ctx->error, "reel_open", options))
         return false;
     if (!(options->rank_timeout_seconds >= 0))
         return error_set(&ctx->error, REEL_INVALID,
                          "reel_open: rank_timeout_seconds cannot be negative");
-    ctx->device = open(options->device, &ctx->error, (warning_log){log_warning, ctx});
+    const char *name = ranks_choose_device(started, options->device, &(device_name){{0}});
+    ctx->device = open(name, &ctx->error, (warning_log){log_warning, ctx});
     if (!ctx->device)
         return false;
     ctx->own_stream = ctx->device->stream;
@@ -97,7 +99,9 @@ reel_context *context_open_with(device_opener *open, const reel_options *options
     ctx->options.device = NULL;
     ctx->rank_count = 1;
     variable_table_init(&ctx->variables, &ctx->error);
-    if (!open_device(ctx, open, options) || !ranks_join(ctx))
+    launcher started = {.rank_count = 1};
+    if (!(options->alone || launcher_read(&started, &ctx->error)) ||
+        !open_device(ctx, open, options, &started) || !ranks_join(ctx, &started))
         close_device(ctx);
     return ctx;
 }

@@ -169,7 +169,7 @@ static void commit(loading *job)
 {
     FOR_EACH (each, job->arrivals) {
         variable_storage *storage = each->into->storage;
-        if (storage->memory) {
+        if (storage->memory || storage->shard) {
             storage_write(job->context, each->into, each->values);
         } else {
             free(storage->loaded);

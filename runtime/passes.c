@@ -78,6 +78,12 @@ variant *compile_variant(reel_step *step, const cycle_place *places)
     joint = after(self, "autocast", aot_autocast(joint, step->options.precision));
     joint = after(self, "differentiate", aot_differentiate(joint));
     joint = after(self, "simplify", aot_simplify(joint));
+    if (dist_has_collectives(step->recorded)) {
+        joint = after(self, "shard-elements", dist_shard_elements(joint, &step->dist));
+        joint = after(self, "shard-tensors", dist_shard_tensors(joint, &step->dist));
+        joint = after(self, "bucket", dist_bucket(joint, &step->dist));
+        joint = after(self, "own-share", dist_keep_own_share(joint, &step->dist));
+    }
     if (optimise) {
         joint = after(self, "copy-weights", aot_copy_weights(joint, &step->context->variables));
         after(self, "partition", partition_graph(joint));

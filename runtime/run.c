@@ -1,6 +1,7 @@
 /* Running a step: choosing its variant, and keeping the books of what each run wrote. */
 #include "runtime/check.h"
 #include "runtime/ports.h"
+#include "runtime/ranks.h"
 #include "runtime/storage.h"
 #include "runtime/variant.h"
 
@@ -176,6 +177,8 @@ static bool run_phases(reel_step *step, variant *chosen, unsigned phases, const 
     step->under_way = NULL;
     step->has_run = true;
     if (!(step->options.checks ? run_checked(chosen, phases) : variant_run(chosen, phases)))
+        return false;
+    if (step->with_ranks && !communicator_pace(step->context->ranks))
         return false;
     for (int done = 0; done < PHASE_COUNT; done++)
         if (phases & (1U << done))

@@ -186,6 +186,32 @@ static bool write_file(saving *job)
     return atomic_file_end(&file);
 }
 
+/* Rank 0 takes in the sharded variables first, so that its writing can fail without the others. */
+static bool gather_shards(const saving *job)
+{
+    reel_context *ctx = job->context;
+    FOR_EACH (each, job->chosen) {
+        if (!variable_shard(*each))
+            continue;
+        void **whole = &(*each)->storage->loaded;
+        if (ctx->rank == 0 && !(*whole = malloc(variable_bytes(*each))))
+            error_out_of_memory(&ctx->error);
+        if (!storage_read(ctx, *each, *whole))
+            return false;
+    }
+    return true;
+}
+
+static void forget_gathered(const saving *job)
+{
+    FOR_EACH (each, job->chosen) {
+        if (variable_shard(*each)) {
+            free((*each)->storage->loaded);
+            (*each)->storage->loaded = NULL;
+        }
+    }
+}
+
 reel_status reel_save(reel_context *ctx, const char *path, const reel_file_options *options)
 {
     if (!context_wait(ctx))
@@ -196,11 +222,13 @@ reel_status reel_save(reel_context *ctx, const char *path, const reel_file_optio
                   .memory = {.error = &ctx->error}};
     if (!path)
         error_set(&ctx->error, REEL_INVALID, "reel_save: the path is NULL");
-    else if (CHECK_RESERVED(&ctx->error, "reel_save", job.options) && choose_variables(&job)) {
+    else if (CHECK_RESERVED(&ctx->error, "reel_save", job.options) && choose_variables(&job) &&
+             gather_shards(&job)) {
         if (ctx->rank == 0)
             write_file(&job);
         ranks_agree(ctx, "reel_save");
     }
+    forget_gathered(&job);
     json_decref(job.header);
     arena_release(&job.memory);
     return reel_error_status(ctx);

@@ -7,6 +7,7 @@
 
 #include "aot/aot.h"
 #include "cudagraphs/executor.h"
+#include "dist/dist.h"
 #include "interpreter/interpreter.h"
 #include "runtime/context.h"
 
@@ -59,6 +60,8 @@ struct reel_step {
     bool planned_only;
     size_table *sizes;
     const graph *recorded;
+    bool with_ranks; /* it has collectives, so all ranks compile and run it together */
+    dist_plan dist;
     port_table inputs, outputs;
     LIST(variable *) variables; /* all that any variant touches, with the 16-bit copies */
     LIST(variable *) copies;

@@ -3,6 +3,7 @@
 
 #include "inductor/program.h"
 #include "runtime/initial.h"
+#include "runtime/shards.h"
 
 #include <stdlib.h>
 
@@ -54,6 +55,9 @@ static bool move_in(reel_context *ctx, variable *of, void *memory)
             return false;
         free(storage->loaded);
         storage->loaded = NULL;
+    } else if (of->kind == VARIABLE_SHARD) {
+        if (!shard_move_in(ctx, of, memory))
+            return false;
     } else if (of->kind != VARIABLE_COPY &&
                !write_initial_values(on, ctx->options.seed, of, memory)) {
         return false;
@@ -71,6 +75,8 @@ static bool provide_together(reel_context *ctx, variable *const *variables, int 
     for (int i = 0; i < count; i++) {
         if (!storage_of(ctx, variables[i]))
             return false;
+        if (variable_shard(variables[i]))
+            return shard_refuse(ctx, variables[i]);
         if (!variable_has_memory(variables[i])) {
             bytes += room_for(variables[i]);
             missing++;
@@ -107,6 +113,8 @@ static bool copy_and_finish(device *on, void *to, const void *from, size_t bytes
 
 bool storage_read(reel_context *ctx, variable *from, void *data)
 {
+    if (variable_shard(from))
+        return shard_gather(ctx, variable_shard(from), data);
     if (!from->storage || !from->storage->loaded)
         if (!storage_provide(ctx, &from, 1))
             return false;
@@ -116,6 +124,8 @@ bool storage_read(reel_context *ctx, variable *from, void *data)
 
 bool storage_write(reel_context *ctx, variable *to, const void *data)
 {
+    if (variable_shard(to))
+        return shard_write(ctx, variable_shard(to), data);
     if (!storage_provide(ctx, &to, 1))
         return false;
     to->storage->version++;

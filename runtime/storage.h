@@ -5,8 +5,9 @@
 #include "runtime/context.h"
 
 typedef struct variable_storage {
-    void *memory; /* NULL until first needed */
-    void *loaded; /* from malloc: a file's values, which wait here until then */
+    void *memory;    /* NULL until first needed */
+    void *loaded;    /* from malloc: a file's values, which wait here until then */
+    variable *shard; /* that holds the values instead */
     /* Counts writes. A 16-bit copy holds instead the count of its original when it was made, so
      * it is fresh while the two are equal. */
     uint64_t version;
@@ -26,7 +27,12 @@ static inline bool variable_has_memory(const variable *of)
 /* Whether it was ever given values, on the device or from a file. */
 static inline bool variable_has_values(const variable *of)
 {
-    return of->storage && (of->storage->memory || of->storage->loaded);
+    return of->storage && (of->storage->memory || of->storage->loaded || of->storage->shard);
+}
+
+static inline const variable *variable_shard(const variable *of)
+{
+    return of->storage ? of->storage->shard : NULL;
 }
 
 /* Makes sure of the record, without device memory. */

@@ -4,7 +4,7 @@
 
 static bool is_listed(const variable *of)
 {
-    return of->kind != VARIABLE_COPY && (!of->provisional || variable_has_values(of));
+    return !of->original && (!of->provisional || variable_has_values(of));
 }
 
 int reel_variable_count(const reel_context *ctx)

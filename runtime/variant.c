@@ -33,6 +33,9 @@ void variant_survey(variant *self)
 {
     arena *memory = &self->step->memory;
     unsigned *readers = NEW_ARRAY(memory, unsigned, self->graph->nodes.count);
+    /* Also those that are empty here: their originals have left this rank all the same. */
+    FOR_EACH (shard, self->step->dist.shards)
+        note_variable(self->step, *shard);
     FOR_EACH (each, self->graph->nodes)
         for (int i = 0; i < (*each)->in_count; i++)
             note_read(self, (*each)->in[i], (*each)->phase, readers);

@@ -1,0 +1,159 @@
+/* Turns a program's collectives and the host's into exchanges, and remembers a failure. */
+#include "dist/communicator.h"
+
+#include "device/vendor.h"
+#include "dist/transport.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { RUNS_AHEAD = 2, HOST_PIECE_BYTES = 1 << 20 };
+
+struct communicator {
+    device *on;
+    launcher started;
+    graph_holder graphs;
+    transport *transport; /* NULL once it has been given up */
+    error_slot failure;
+    const char *awaited; /* by the wait for the device that is under way */
+    void *piece;         /* device memory through which the host's exchanges pass */
+    device_event *runs[RUNS_AHEAD];
+    int next_run;
+};
+
+static bool report_failure(communicator *self)
+{
+    return error_set(self->on->error, self->failure.status, "%s", self->failure.message);
+}
+
+static void close_transport(communicator *self)
+{
+    if (!self->transport)
+        return;
+    error_slot ignored = {0};
+    deadline wait = deadline_begin(&self->started, &ignored, "the others to leave");
+    self->graphs.drop(self->graphs.user);
+    self->transport->close(self->transport, !error_ok(&self->failure), &wait);
+    self->transport = NULL;
+}
+
+/* A broken transport is given up here and nowhere earlier: a wait is never inside a capture. */
+static bool is_healthy(void *state, double seconds_waited)
+{
+    communicator *self = state;
+    deadline wait = deadline_begin(&self->started, &self->failure, self->awaited);
+    if (error_ok(&self->failure) && self->transport->healthy(self->transport, &wait) &&
+        deadline_allows(&wait, seconds_waited))
+        return true;
+    close_transport(self);
+    return report_failure(self);
+}
+
+static bool start(communicator *self, const exchange *what, device_stream *on)
+{
+    deadline wait = deadline_begin(&self->started, &self->failure, what->purpose);
+    if (error_ok(&self->failure) &&
+        (what->count == 0 || self->transport->start(self->transport, what, on, &wait)))
+        return true;
+    return report_failure(self);
+}
+
+static bool run_collective(void *state, const vendor_call *call, device_stream *on)
+{
+    const node *op = call->op;
+    const operand *from = &call->operands[0], *to = &call->operands[1];
+    int64_t count = operand_elements(op->op == OP_ALL_GATHER ? from : to);
+    char purpose[256];
+    (void)snprintf(purpose, sizeof purpose, "the step's %s of %s[%lld]%s%s", op_table[op->op].name,
+                   dtype_name(op->dtype), (long long)count, op->scope[0] ? " in " : "", op->scope);
+    exchange what = {op->op, op->is.combine, op->is.sender, op->dtype,
+                     count,  from->data,     to->data,      purpose};
+    return start(state, &what, on);
+}
+
+static const char *const AWAITING_RUN = "the collectives of a step";
+
+bool communicator_exchange(communicator *self, exchange what)
+{
+    device *on = self->on;
+    what.from = what.to;
+    self->awaited = what.purpose;
+    bool done = start(self, &what, on->stream) && on->does->finish(on, on->stream);
+    self->awaited = AWAITING_RUN;
+    return done;
+}
+
+bool communicator_exchange_host(communicator *self, exchange what)
+{
+    device *on = self->on;
+    size_t element = dtype_bytes(what.dtype), bytes = (size_t)what.count * element;
+    if (!on->does->finish(on, on->stream))
+        return false;
+    for (size_t done = 0; done < bytes; done += HOST_PIECE_BYTES) {
+        size_t length = bytes - done < HOST_PIECE_BYTES ? bytes - done : HOST_PIECE_BYTES;
+        char *host = (char *)what.to + done;
+        exchange piece = what;
+        piece.to = self->piece;
+        piece.count = (int64_t)(length / element);
+        if (!on->does->copy(on, self->piece, host, length, on->stream) ||
+            !communicator_exchange(self, piece) ||
+            !on->does->copy(on, host, self->piece, length, on->stream) ||
+            !on->does->finish(on, on->stream))
+            return false;
+    }
+    return true;
+}
+
+bool communicator_pace(communicator *self)
+{
+    device *on = self->on;
+    if (!error_ok(&self->failure))
+        return report_failure(self);
+    device_event *this_run = self->runs[self->next_run];
+    self->next_run = (self->next_run + 1) % RUNS_AHEAD;
+    return on->does->record(on, this_run, on->stream) &&
+           on->does->reached(on, self->runs[self->next_run], true);
+}
+
+static bool connect_ranks(communicator *self)
+{
+    device *on = self->on;
+    self->piece = device_allocate(on, MEMORY_DEVICE, HOST_PIECE_BYTES);
+    for (int i = 0; self->piece && i < RUNS_AHEAD; i++)
+        self->runs[i] = on->does->event_new(on, false);
+    if (!error_ok(on->error))
+        return false;
+    deadline wait = deadline_begin(&self->started, on->error, "all ranks to start");
+    self->transport = on->target.cuda ? nccl_open(&wait) : mpi_open(&wait);
+    return self->transport != NULL;
+}
+
+communicator *communicator_open(device *on, const launcher *started, graph_holder graphs)
+{
+    communicator *self = malloc(sizeof *self);
+    if (!self) {
+        error_out_of_memory(on->error);
+        return NULL;
+    }
+    *self =
+        (communicator){.on = on, .started = *started, .graphs = graphs, .awaited = AWAITING_RUN};
+    if (!connect_ranks(self)) {
+        communicator_close(self);
+        return NULL;
+    }
+    on->peers = (device_peers){self, run_collective, self->transport->healthy ? is_healthy : NULL};
+    return self;
+}
+
+void communicator_close(communicator *self)
+{
+    if (!self)
+        return;
+    device *on = self->on;
+    close_transport(self);
+    on->peers = (device_peers){0};
+    for (int i = 0; i < RUNS_AHEAD; i++)
+        on->does->event_free(on, self->runs[i]);
+    device_release(on, MEMORY_DEVICE, self->piece, HOST_PIECE_BYTES);
+    free(self);
+}

@@ -1,0 +1,42 @@
+/* The ranks of one job: NCCL between GPUs, MPI between CPUs.
+ *
+ * Every wait for another rank has a deadline. After one has failed the communicator is broken, and
+ * every later call fails at once with the same message. Failures set the device's error. */
+#ifndef REEL_DIST_COMMUNICATOR_H
+#define REEL_DIST_COMMUNICATOR_H
+
+#include "device/device.h"
+#include "dist/launcher.h"
+
+typedef struct communicator communicator;
+
+/* NCCL cannot give up while a captured graph holds its kernels. */
+typedef struct {
+    void (*drop)(void *user);
+    void *user;
+} graph_holder;
+
+/* Meets the other ranks, and becomes the device's peers. */
+communicator *communicator_open(device *on, const launcher *started, graph_holder graphs);
+void communicator_close(communicator *self); /* takes NULL */
+
+/* Dense elements. `count` is that of the smaller of the two sides, which may be the same memory. */
+typedef struct {
+    op_kind op, combine;
+    int sender;
+    reel_dtype dtype;
+    int64_t count;
+    const void *from;
+    void *to;
+    const char *purpose; /* for the message if it fails */
+} exchange;
+
+/* An all-reduce or a broadcast in place, on `what.to` in device or in host memory. Both wait. */
+bool communicator_exchange(communicator *self, exchange what);
+bool communicator_exchange_host(communicator *self, exchange what);
+
+/* Call after queueing a run. It keeps the host from getting so far ahead that it would block inside
+ * the driver, where a dead rank goes unseen. */
+bool communicator_pace(communicator *self);
+
+#endif

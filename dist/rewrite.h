@@ -1,0 +1,49 @@
+/* What the passes of dist/ share. */
+#ifndef REEL_DIST_REWRITE_H
+#define REEL_DIST_REWRITE_H
+
+#include "core/build.h"
+#include "dist/dist.h"
+
+static inline int64_t element_count(const node *of)
+{
+    return size_most(shape_elements(&of->shape));
+}
+
+static inline node *flattened(node *x)
+{
+    return node_reshape(x, &(shape){1, {shape_elements(&x->shape)}});
+}
+
+/* Whether it is a collective of the compiler's, which may therefore be moved and joined. */
+static inline bool is_implied(const node *of)
+{
+    return node_class(of) == CLASS_COLLECTIVE && of->is.purpose != FOR_USER;
+}
+
+static inline bool averages_gradient(const node *of)
+{
+    return node_class(of) == CLASS_COLLECTIVE && of->is.purpose == FOR_GRADIENT;
+}
+
+static inline node *marked_as(node *collective, collective_purpose purpose)
+{
+    collective->is.purpose = purpose;
+    return collective;
+}
+
+/* The next nodes get the scope and phase of `old`. */
+static inline void stamp_like(graph *into, const node *old)
+{
+    into->scope = old->scope;
+    into->phase = old->phase;
+}
+
+/* The variable that holds `length` elements of `whole`, from `first` on; it joins plan->shards. */
+variable *declare_shard(dist_plan *plan, const graph *in, variable *whole, int64_t first,
+                        int64_t length);
+
+/* Whether one rank has all of its original, and the others nothing. */
+bool is_kept_whole(const variable *shard);
+
+#endif

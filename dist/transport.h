@@ -1,0 +1,32 @@
+/* What the communicator asks of MPI and of NCCL. */
+#ifndef REEL_DIST_TRANSPORT_H
+#define REEL_DIST_TRANSPORT_H
+
+#include "dist/communicator.h"
+
+/* A wait that must end. */
+typedef struct {
+    const launcher *started;
+    error_slot *error;
+    const char *purpose;
+    double since;
+} deadline;
+
+deadline deadline_begin(const launcher *started, error_slot *error, const char *purpose);
+bool deadline_allows(const deadline *wait, double seconds_waited); /* or else sets the error */
+bool deadline_pause(const deadline *wait);                         /* between two polls */
+/* Sets the error "rank R of N, while waiting for PURPOSE: ...", and returns false. */
+bool deadline_fail(const deadline *wait, const char *format, ...) PRINTF_LIKE(2, 3);
+
+typedef struct transport transport;
+struct transport {
+    /* Queues the exchange on a GPU; finishes it on a CPU. */
+    bool (*start)(transport *self, const exchange *what, device_stream *on, const deadline *wait);
+    bool (*healthy)(transport *self, const deadline *wait); /* NULL where nothing is queued */
+    void (*close)(transport *self, bool broken, const deadline *wait);
+};
+
+transport *mpi_open(const deadline *wait);
+transport *nccl_open(const deadline *wait); /* on the calling thread's current GPU */
+
+#endif
