@@ -173,6 +173,14 @@ __device__ __forceinline__ void prefetch_l2(const void *pointer)
     asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer));
 }
 
+// Lets the next kernel's blocks start, and wait for this one, once every block has said so.
+__device__ __forceinline__ void launch_dependents()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 } // namespace ptx
 
 #endif

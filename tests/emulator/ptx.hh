@@ -34,6 +34,7 @@ template <typename T> unsigned pack(float low, float high)
 inline float exp2_approximate(float x) { return fast_exp2(x); }
 inline float reciprocal_approximate(float x) { return 1 / x; }
 inline float tanh_approximate(float x) { return tanhf(x); }
+inline void launch_dependents() {}
 inline void prefetch_l2(const void *) {}
 
 inline void barrier_sync(int barrier, int threads) { emulator_barrier(barrier, threads, true, false); }
