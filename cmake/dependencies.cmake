@@ -1,5 +1,5 @@
 # What the library needs from the system, gathered in the target reel_dependencies.
-# OpenBLAS, NVRTC, cuBLASLt, cuDNN, NCCL and MPI are opened at run time, so none is linked.
+# NVRTC, cuBLASLt, cuDNN, NCCL and MPI are opened at run time, so none is linked.
 
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)

@@ -120,7 +120,7 @@ static bool try_everywhere(search *state, const library_description *wanted)
     for (int i = 0; i < COUNT_OF(wanted->files) && wanted->files[i]; i++) {
         if (try_file(state, wanted->files[i]))
             return true;
-        for (int j = 0; wanted->package && j < COUNT_OF(places); j++) {
+        for (int j = 0; j < COUNT_OF(places); j++) {
             if (try_place(state, &places[j], wanted->package, wanted->files[i]))
                 return true;
         }

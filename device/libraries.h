@@ -10,7 +10,7 @@ typedef struct {
     const char *title;    /* "cuDNN" */
     const char *variable; /* names a file or a folder to use and no other, or says "none" */
     const char *files[4]; /* versioned names, the preferred first */
-    const char *package;  /* its folder among pip's nvidia packages, or NULL */
+    const char *package;  /* its folder among pip's nvidia packages */
     const char *remedy;
 } library_description;
 

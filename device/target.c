@@ -23,11 +23,8 @@ static const struct {
 bool target_named(const char *name, target *out)
 {
     if (strcmp(name, "cpu") == 0) {
-        *out = (target){.processors = 8,
-                        .shared_bytes = 1 << 20,
-                        .cache_bytes = 1 << 20,
-                        .vector_bytes = 64,
-                        .has_blas = true};
+        *out = (target){
+            .processors = 8, .shared_bytes = 1 << 20, .cache_bytes = 1 << 20, .vector_bytes = 64};
         return true;
     }
     for (int i = 0; i < COUNT_OF(cards); i++) {

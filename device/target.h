@@ -13,7 +13,7 @@ typedef struct {
     size_t shared_bytes; /* the most that one block may have */
     size_t cache_bytes;  /* L2 */
     int vector_bytes;    /* of the widest load */
-    bool has_blas;       /* cuBLASLt, or a CPU BLAS */
+    bool has_blas;       /* cuBLASLt */
     bool has_cudnn;
 } target;
 

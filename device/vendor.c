@@ -128,7 +128,7 @@ bool vendor_plan_calls(device *on, const vendor_call *calls, int count, vendor_p
             LIST_PUSH(&memory, jobs, (planning){on, &calls[i], plans[i], NEW(&memory, error_slot)});
     }
     if (error_ok(&own))
-        parallel_for(jobs.count, on->target.cuda ? MOST_PLANNERS : 1, make_plan, jobs.items);
+        parallel_for(jobs.count, MOST_PLANNERS, make_plan, jobs.items);
     FOR_EACH (job, jobs) {
         if (job->error)
             error_adopt(&own, job->error);

@@ -33,10 +33,10 @@ static const char *const options[] = {
     "-fno-strict-aliasing",
     "-fno-semantic-interposition",
     "-fopenmp-simd",
-    "-Werror=implicit-function-declaration",
     "-fPIC",
     "-shared",
     "-pipe",
+    "-w",
 };
 
 static bool try_program(c_compiler *out, int folder_length, const char *folder, const char *name)
@@ -114,7 +114,7 @@ static bool build_in(const scratch_folder *folder, const c_compiler *compiler, c
                          strerror(errno));
     scratch_path input = scratch_file(folder, "kernels.c");
     scratch_path output = scratch_file(folder, "kernels.so");
-    const char *const files[] = {input.text, "-o", output.text, "-lm", NULL};
+    const char *const files[] = {input.text, "-o", output.text, "-lm", "-Wl,-z,defs", NULL};
     const char *arguments[1 + COUNT_OF(options) + COUNT_OF(files)] = {compiler->path};
     memcpy((void *)(arguments + 1), (const void *)options, sizeof options);
     memcpy((void *)(arguments + 1 + COUNT_OF(options)), (const void *)files, sizeof files);

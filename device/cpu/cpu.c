@@ -7,10 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <time.h>
 
-#include "device/cpu/blas.h"
+#include "core/clock.h"
 #include "device/cpu/compiler.h"
+#include "device/cpu/pool.h"
 #include "device/cpu/processor.h"
 
 enum { ALIGNMENT = 256, HUGE_PAGE = 2 << 20 };
@@ -19,11 +19,10 @@ typedef struct {
     device base;
     c_compiler compiler;
     thread_pool *pool;
-    blas_library blas;
 } cpu_device;
 
 struct device_event {
-    struct timespec time;
+    double seconds;
 };
 
 static cpu_device *cpu_of(device *self)
@@ -125,7 +124,7 @@ static void cpu_event_free(device *self, device_event *event)
 static bool cpu_record(device *self, device_event *event, device_stream *on)
 {
     (void)self, (void)on;
-    clock_gettime(CLOCK_MONOTONIC, &event->time);
+    event->seconds = clock_seconds();
     return true;
 }
 
@@ -144,8 +143,7 @@ static bool cpu_reached(device *self, device_event *event, bool wait)
 static double cpu_elapsed_ms(device *self, device_event *start, device_event *end)
 {
     (void)self;
-    return (double)(end->time.tv_sec - start->time.tv_sec) * 1e3 +
-           (double)(end->time.tv_nsec - start->time.tv_nsec) / 1e6;
+    return (end->seconds - start->seconds) * 1e3;
 }
 
 static bool cpu_build(device *self, const char *source, text *binary)
@@ -186,26 +184,14 @@ static bool cpu_launch(device *self, const kernel_call *call, device_stream *on)
     return true;
 }
 
+/* Matmuls, convolutions and attention are all generated code here. */
 static device_plan *cpu_plan(device *self, const vendor_call *call, size_t *workspace_bytes,
                              error_slot *error)
 {
-    blas_library *blas = &cpu_of(self)->blas;
     *workspace_bytes = 0;
-    return blas->file.handle || blas_open(blas, error) ? blas_plan(call, error) : NULL;
-}
-
-static void cpu_plan_free(device *self, device_plan *plan)
-{
-    (void)self;
-    free(plan);
-}
-
-static bool cpu_call(device *self, device_plan *plan, const vendor_call *call, void *workspace,
-                     device_stream *on)
-{
-    (void)workspace, (void)on;
-    blas_run(&cpu_of(self)->blas, cpu_of(self)->pool, plan, call);
-    return true;
+    error_set(error, REEL_UNSUPPORTED, "%s has no library for %s", self->name,
+              op_table[call->op->op].name);
+    return NULL;
 }
 
 static const device_functions cpu_functions = {
@@ -231,8 +217,6 @@ static const device_functions cpu_functions = {
     .find = cpu_find,
     .launch = cpu_launch,
     .plan = cpu_plan,
-    .plan_free = cpu_plan_free,
-    .call = cpu_call,
 };
 
 device *cpu_open(error_slot *error, warning_log log)
@@ -252,12 +236,10 @@ device *cpu_open(error_slot *error, warning_log log)
     memcpy(self->model, facts.model, sizeof self->model);
     self->total_bytes = host_total_bytes();
 
-    error_slot ignored = {0};
     target_named("cpu", &self->target);
     self->target.processors = facts.threads;
     self->target.cache_bytes = facts.cache_bytes;
     self->target.vector_bytes = facts.vector_bytes;
-    self->target.has_blas = blas_open(&cpu->blas, &ignored);
 
     c_compiler_find(&cpu->compiler);
     if (cpu->compiler.path[0])

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "core/clock.h"
 #include "device/cuda/cuda_device.h"
 
 struct device_event {
@@ -31,22 +32,15 @@ void cuda_stream_free(device *self, device_stream *stream)
         cudaStreamDestroy((cudaStream_t)stream);
 }
 
-static double seconds_now(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
-}
-
 /* With other ranks the work may never end, so the host polls, and asks after them meanwhile. */
 static bool poll_until_done(device *self, cudaStream_t stream, cudaEvent_t event)
 {
-    double start = seconds_now();
+    double start = clock_seconds();
     for (;;) {
         cudaError_t status = event ? cudaEventQuery(event) : cudaStreamQuery(stream);
         if (status != cudaErrorNotReady)
             return check(self, status, "running");
-        double waited = seconds_now() - start;
+        double waited = clock_seconds() - start;
         if (!self->peers.healthy(self->peers.state, waited))
             return false;
         if (waited < 1)

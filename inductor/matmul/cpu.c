@@ -1,7 +1,8 @@
 /* Matmuls on the CPU: instances of the template matmul_cpu.h, and the size of their tiles. */
+#include "inductor/matmul/cpu.h"
+
 #include <math.h>
 
-#include "inductor/matmul/vendor.h"
 #include "inductor/providers/instance.h"
 
 /* A tile's packed operands and partial sums stay within a core's L2. */
@@ -40,7 +41,8 @@ static product orient(const site *at)
     product p = {at->inputs[0], at->inputs[1], at->results[0], .rows = at->op->shape.rank - 2};
     p.columns = p.rows + 1;
     if (!is_contiguous_along(&p.result, p.columns) ||
-        (is_contiguous_along(&p.result, p.rows) && size_most(p.result.shape.sizes[p.columns]) <= 1)) {
+        (is_contiguous_along(&p.result, p.rows) &&
+         size_most(p.result.shape.sizes[p.columns]) <= 1)) {
         p.left = transposed(at->inputs[1]);
         p.right = transposed(at->inputs[0]);
         p.result = transposed(at->results[0]);
@@ -103,7 +105,8 @@ static kernel instantiate(site *at, const product *p)
     int most_rows = single_row ? 1 : MOST_TILE_ROWS, most_columns = MOST_TILE_BYTES / p->real_bytes;
     instance_type(&made, "element", dtype);
     instance_type(&made, "result", p->result.dtype);
-    text_line(&made.source, "typedef %s real;", is_real ? "element_value" : "u64"); /* which wraps */
+    text_line(&made.source, "typedef %s real;",
+              is_real ? "element_value" : "u64"); /* which wraps */
     text_line(&made.source, "#define ZIP ZIP_%d", vector_bytes / p->real_bytes);
     instance_flag(&made, "ELEMENT_CONVERTS", !is_real || dtype_is_half(dtype));
     instance_flag(&made, "RESULT_CONVERTS", !is_real || dtype_is_half(p->result.dtype));
@@ -118,7 +121,8 @@ static kernel instantiate(site *at, const product *p)
     instance_flag(&made, "MOST_TILE_ROWS", most_rows);
     instance_flag(&made, "MOST_TILE_COLUMNS", most_columns);
     text_line(&made.source, "#include \"matmul_cpu.h\"");
-    int scratch = slab * most_rows + most_rows * most_columns + (single_row ? 0 : slab * most_columns);
+    int scratch =
+        slab * most_rows + most_rows * most_columns + (single_row ? 0 : slab * most_columns);
     return (kernel){.name = "matmul",
                     .source = text_string(&made.source),
                     .shared_bytes = (size_t)scratch * (size_t)p->real_bytes,
@@ -149,28 +153,15 @@ static void pass_arguments(site *at, launch *to, const product *p)
     }
 }
 
-static void lower_matmul(site *at)
+void matmul_generate_for_cpu(site *at)
 {
     product p = orient(at);
     choose_tiles(&p, at->options->target.processors);
     size tiles = size_mul(size_ceil_div(p.m, size_of(p.tile_rows)),
                           size_ceil_div(p.n, size_of(p.tile_columns)));
     kernel code = instantiate(at, &p);
-    launch *made = site_kernel(at, &code, size_mul(shape_product(&p.result.shape, 0, p.rows), tiles));
+    launch *made =
+        site_kernel(at, &code, size_mul(shape_product(&p.result.shape, 0, p.rows), tiles));
     pass_arguments(at, made, &p);
     made->flops = 2 * (double)size_most(shape_elements(&p.result.shape)) * (double)size_most(p.k);
 }
-
-static bool takes_layout(const inductor_options *options, const node *op, int number,
-                         const view *layout)
-{
-    (void)options, (void)op, (void)number;
-    return matmul_vendor_takes(layout);
-}
-
-static int overwritten_addend(const node *op)
-{
-    return op->in_count > 2 ? 2 : -1;
-}
-
-const provider provider_matmul_cpu = {takes_layout, takes_layout, overwritten_addend, lower_matmul};

@@ -1,4 +1,5 @@
 /* Chooses how a matmul runs. */
+#include "inductor/matmul/cpu.h"
 #include "inductor/matmul/vendor.h"
 
 static bool takes_layout(const inductor_options *options, const node *op, int number,
@@ -15,7 +16,10 @@ static int overwritten_addend(const node *op)
 
 static void lower_matmul(site *at)
 {
-    matmul_call_vendor(at);
+    if (at->options->target.cuda)
+        matmul_call_vendor(at);
+    else
+        matmul_generate_for_cpu(at);
 }
 
 const provider provider_matmul = {takes_layout, takes_layout, overwritten_addend, lower_matmul};

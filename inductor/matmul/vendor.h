@@ -1,4 +1,4 @@
-/* Matmuls as calls to cuBLASLt, or to the CPU's BLAS. */
+/* Matmuls as calls to cuBLASLt. */
 #ifndef REEL_INDUCTOR_MATMUL_VENDOR_H
 #define REEL_INDUCTOR_MATMUL_VENDOR_H
 

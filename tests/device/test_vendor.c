@@ -65,7 +65,7 @@ static void matmuls_agree(void **state)
     workbench *self = *state;
     if (!self->on->target.has_blas)
         skip();
-    for (int i = 0; i < (self->on->target.cuda ? COUNT_OF(dtypes) : 2); i++) {
+    for (int i = 0; i < COUNT_OF(dtypes); i++) {
         for (int at = 0; at < COUNT_OF(sizes) * 32; at++)
             check_matmul(self, sizes[at / 32], dtypes[i][0], dtypes[i][1], at % 32);
     }
