@@ -4,7 +4,7 @@ endif()
 
 # These tests link the shared library, as the program does: its names may equal internal ones.
 add_library(nanogpt_fixture STATIC
-    fixture.c ../support/compare.c ../support/environment.c ../support/support.c)
+    fixture.c ../support/compare.c ../support/environment.c)
 target_link_libraries(nanogpt_fixture PUBLIC nanogpt_parts reel::reel PkgConfig::CMOCKA)
 set_target_properties(tests_nanogpt PROPERTIES INTERFACE_LINK_LIBRARIES nanogpt_fixture)
 foreach(name train sample ranks)

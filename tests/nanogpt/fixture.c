@@ -2,7 +2,6 @@
 #include "tests/nanogpt/fixture.h"
 
 #include "base/unicode.h"
-#include "context.h"
 
 #include <stdlib.h>
 #include <sys/wait.h>

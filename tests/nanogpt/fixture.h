@@ -3,7 +3,9 @@
 #define REEL_TESTS_NANOGPT_FIXTURE_H
 
 #include "base/files.h"
-#include "tests/support/support.h"
+#include "context.h"
+#include "tests/support/compare.h"
+#include "tests/support/environment.h"
 
 #include <string.h>
 #include <sys/types.h>
@@ -25,6 +27,7 @@ bool same_files(pool *memory, const char *path, const char *other_path);
 void check_refused(bool outcome, const char *part, const char *file, int line);
 /* Fails with the problem unless `outcome` is true. */
 #define assert_done(outcome) check_done(outcome, __FILE__, __LINE__)
+#define assert_ok(ctx) assert_done(context_is_well(ctx))
 void check_done(bool outcome, const char *file, int line);
 
 /* Writes "bpe", a folder with a small byte-level tokenizer. A byte's id is its value, and then come

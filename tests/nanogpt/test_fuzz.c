@@ -2,7 +2,6 @@
  * sanitizers catch the rest. REEL_FUZZ_ROUNDS asks for a longer run. */
 #include "tests/nanogpt/fixture.h"
 
-#include "context.h"
 #include "data/dataset.h"
 #include "data/prepare.h"
 #include "weights/saved.h"

@@ -60,7 +60,7 @@ static int32_t likeliest_without_cache(reel_step *plain, const int32_t *tokens, 
 
 static void the_cache_changes_nothing_even_past_the_block(void **state)
 {
-    reel_context *ctx = test_open(1);
+    reel_context *ctx = reel_open(&(reel_options){.device = test_device(), .seed = 1});
     reel_tape *tape = reel_tape_new(ctx);
     reel_tensor *tokens = reel_input(tape, "tokens", REEL_I32, REEL_SHAPE(1, BLOCK));
     reel_output(reel_argmax(gpt_logits(&config, tokens, NULL), -1), "best");
@@ -92,7 +92,7 @@ static void assert_draws(pool *memory, sampling_rule rule, const double expected
     float table[VOCABULARY][WIDTH] = {0};
     for (int id = 0; id < VOCABULARY; id++)
         table[id][0] = logf(chances[id]);
-    reel_context *ctx = test_open(2);
+    reel_context *ctx = reel_open(&(reel_options){.device = test_device(), .seed = 2});
     generator steps = generator_compile(ctx, &constant, &rule, &(reel_compile_options){0});
     reel_write(ctx, "transformer.wte.weight", table, sizeof table);
     reel_write(ctx, "transformer.ln_f.weight", (float[WIDTH]){0}, WIDTH * sizeof(float));
