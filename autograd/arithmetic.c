@@ -69,9 +69,11 @@ reel_tensor *reel_floor_divide(reel_tensor *a, reel_tensor *b)
     /* Rounding can carry a / b up to a whole number; taking the remainder off first cannot. */
     reel_tensor *top = tensor_widen(a);
     reel_tensor *bottom = tensor_widen(b);
-    reel_tensor *exact = reel_round(reel_div(reel_sub(top, reel_remainder(top, bottom)), bottom));
-    return reel_detach(
-        reel_cast_like(reel_where(reel_isfinite(exact), exact, reel_floor(quotient)), quotient));
+    reel_tensor *rest = reel_remainder(top, bottom);
+    reel_tensor *exact = reel_round(reel_div(reel_sub(top, rest), bottom));
+    /* The remainder is infinite where a finite a and an infinite b differ in sign. */
+    reel_tensor *beyond = reel_masked_fill(reel_floor(quotient), reel_isinf(rest), -1);
+    return reel_detach(reel_cast_like(reel_where(reel_isfinite(exact), exact, beyond), quotient));
 }
 
 reel_tensor *reel_pow(reel_tensor *a, reel_tensor *b)

@@ -70,8 +70,8 @@ reel_optimizer *reel_optimizer_join(reel_optimizer *first, reel_optimizer *rest)
  * Returns a bool scalar: whether this run updated (not on other micro-steps, nor after an f16
  * overflow). */
 typedef struct {
-    const char
-        *name; /* prefix of its state, so two losses can train side by side; default "optimizer" */
+    /* The prefix of its state, so that two losses can train side by side; default "optimizer". */
+    const char *name;
     int accumulate;
     double clip_norm;   /* the most that the norm of all gradients together may be */
     const char *frozen; /* a glob over parameters to leave alone */
