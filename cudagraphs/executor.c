@@ -136,11 +136,6 @@ void *executor_address(const executor *self, const buffer *which)
     return self->addresses[which->id];
 }
 
-static const char *launch_name(const launch *of)
-{
-    return of->kernel ? of->kernel->name : op_table[of->call->op].name;
-}
-
 static bool blame(error_slot *error, const launch *culprit)
 {
     /* The device could only say how to find the kernel, after a semicolon. */

@@ -100,6 +100,29 @@ static void launch_generated(launching *work, const wave *of)
     launch_parts(&at, parts, groups, count);
 }
 
+static bool writes_to(const launch *of, const buffer *written)
+{
+    FOR_EACH (use, of->uses)
+        if (use->buffer == written && use->writes)
+            return true;
+    return false;
+}
+
+/* A value is complete after the last launch of its wave that writes its buffer. One that fusion
+ * kept in registers has no such launch. */
+static void note_completed(launching *work, const group *of, int first_launch)
+{
+    const program *made = work->assembly.program;
+    FOR_EACH (member, of->members) {
+        stored_value stored = {*member, work->plan->of[(*member)->id].storage};
+        int id = node_is_tuple(*member) ? -1 : made->launches.count - 1;
+        while (id >= first_launch && !writes_to(made->launches.items[id], stored.at.buffer))
+            id--;
+        if (id >= first_launch)
+            LIST_PUSH(work->plan->memory, made->launches.items[id]->completes, stored);
+    }
+}
+
 program *make_launches(plan *of)
 {
     program *made = NEW(of->memory, program);
@@ -116,12 +139,16 @@ program *make_launches(plan *of)
         count_reads(&work, *each, 1);
     FOR_EACH (each, of->waves) {
         const group *first = each->groups.items[0];
+        int first_launch = made->launches.count;
         if (first->generated)
             launch_generated(&work, each);
         else if (is_opaque(first->members.items[0]))
             launch_opaque(&work, first);
-        FOR_EACH (finished, each->groups)
+        FOR_EACH (finished, each->groups) {
             count_reads(&work, *finished, -1);
+            if (of->options->inspected)
+                note_completed(&work, *finished, first_launch);
+        }
     }
     return made;
 }

@@ -80,13 +80,19 @@ typedef struct {
     bool writes;
 } buffer_use;
 
+typedef struct {
+    const node *value; /* in the code generator's own last graph */
+    view at;
+} stored_value;
+
 typedef struct launch {
     int id; /* its place in program->launches, which is a valid order */
     phase phase;
     const char *origin; /* the scope and ops that it came from */
     LIST(buffer_use) uses;
-    LIST(struct launch *) after; /* what must finish first, reuse of storage included */
-    double bytes, flops;         /* the least that it moves and computes, at the bounds */
+    LIST(struct launch *) after;  /* what must finish first, reuse of storage included */
+    double bytes, flops;          /* the least that it moves and computes, at the bounds */
+    LIST(stored_value) completes; /* what can be read once it has run, for checks */
 
     /* Either a kernel, skipped when `blocks` is 0, */
     const kernel *kernel;
@@ -98,6 +104,12 @@ typedef struct launch {
     LIST(view) operands;
     int algorithm; /* which of the library's ranked choices; 0 is its own */
 } launch;
+
+/* Its kernel's name, or that of the op which a library runs. */
+static inline const char *launch_name(const launch *of)
+{
+    return of->kernel ? of->kernel->name : op_table[of->call->op].name;
+}
 
 /* An index that a kernel found out of range. */
 typedef struct {

@@ -220,17 +220,22 @@ static void dispatch(interpreter *machine, const operation *at)
 static void watch_for_nan(interpreter *machine, const node *op)
 {
     value *made = &machine->values[op->id];
+    int64_t element = 0;
     for (int i = 0; i < node_result_count(op); i++) {
         const tensor *result = &made->results[i];
-        for (int64_t at = 0; at < result->count && dtype_is_real(result->dtype); at++)
-            made->has_nan |= isnan(tensor_get(result, at).real) != 0;
+        for (int64_t at = 0; at < result->count && dtype_is_real(result->dtype) && !made->has_nan;
+             at++) {
+            made->has_nan = isnan(tensor_get(result, at).real) != 0;
+            element = at;
+        }
     }
     bool inherited = op->op == OP_CONSTANT;
     for (int i = 0; i < op->in_count; i++)
         inherited |= machine->values[op->in[i]->id].has_nan;
     if (made->has_nan && !inherited)
-        error_escape(machine->error, REEL_INVALID, "%s: the first NaN appears here, in %s",
-                     describe(machine, op), phase_name(op->phase));
+        error_escape(machine->error, REEL_INVALID,
+                     "%s: the first NaN appears here, in %s, at element %lld",
+                     describe(machine, op), phase_name(op->phase), (long long)element);
 }
 
 static void drop_use(interpreter *machine, const node *op)

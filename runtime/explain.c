@@ -5,11 +5,6 @@
 #include "runtime/budget.h"
 #include "runtime/print.h"
 
-const char *launch_name(const launch *of)
-{
-    return of->kernel ? of->kernel->name : op_table[of->call->op].name;
-}
-
 static int count_ops(const graph *of)
 {
     int count = 0;

@@ -4,8 +4,6 @@
 
 #include "runtime/step.h"
 
-const char *launch_name(const launch *of); /* its kernel's, or the op that a library runs */
-
 /* All of these run under error_guard. */
 void explain_summary(const reel_step *step, text *out);
 void explain_kernel(const program *code, const kernel *of, text *out);

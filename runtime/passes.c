@@ -43,6 +43,7 @@ static program *generate(const reel_step *step, const graph *partitioned)
                                 .separate_phases = step->options.separate_phases,
                                 .deterministic = step->options.deterministic,
                                 .tf32 = step->options.tf32,
+                                .inspected = step->options.checks != 0,
                                 .check_bounds = step->options.checks & REEL_CHECK_BOUNDS,
                             });
 }
@@ -100,11 +101,7 @@ variant *compile_refresh(reel_step *step)
 {
     graph *casts = graph_new(&step->memory, step->sizes);
     FOR_EACH (each, step->copies) {
-        variable *original = (*each)->original;
-        node read = {.op = OP_VARIABLE, .dtype = original->dtype, .is.variable = original};
-        for (; read.shape.rank < original->shape.rank; read.shape.rank++)
-            read.shape.sizes[read.shape.rank] = size_of(original->shape.sizes[read.shape.rank]);
-        node *narrow = node_cast(graph_add(casts, &read), (*each)->dtype);
+        node *narrow = node_cast(node_variable(casts, (*each)->original), (*each)->dtype);
         LIST_PUSH(&step->memory, casts->outputs,
                   (graph_output){.value = narrow, .variable = *each});
     }

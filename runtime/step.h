@@ -49,6 +49,7 @@ typedef struct {
     program *program;   /* NULL if it is interpreted */
     executor *executor;
     interpreter *interpreter;
+    struct inspection *inspection; /* for REEL_CHECK; made on first use */
     phase_effects effects[PHASE_COUNT];
 } variant;
 

@@ -1,6 +1,5 @@
 /* Timing a step without changing what it has learned. */
 #include "core/clock.h"
-#include "runtime/explain.h"
 #include "runtime/ports.h"
 #include "runtime/storage.h"
 #include "runtime/variant.h"

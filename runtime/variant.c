@@ -1,6 +1,7 @@
 /* Making a compiled graph runnable. */
 #include "runtime/variant.h"
 
+#include "runtime/check.h"
 #include "runtime/ports.h"
 #include "runtime/storage.h"
 
@@ -51,7 +52,7 @@ void variant_survey(variant *self)
     }
 }
 
-static const void *source_memory(void *user, const node *op)
+const void *step_source_memory(void *user, const node *op)
 {
     const reel_step *step = user;
     return op->op == OP_INPUT ? port_named(&step->inputs, op->is.name)->memory
@@ -99,7 +100,7 @@ bool variant_start(variant *self)
             self->graph,
             &(interpreter_options){.stop_at_nan = options->checks & REEL_CHECK_NAN,
                                    .user = step,
-                                   .source = source_memory,
+                                   .source = step_source_memory,
                                    .destination = destination_memory,
                                    .foreign = step->context->ranks ? run_foreign : NULL});
         return self->interpreter != NULL;
@@ -149,6 +150,7 @@ void variant_stop(variant *self)
 {
     if (!self)
         return;
+    inspection_clear(self->inspection);
     executor_free(self->executor);
     if (self->interpreter)
         interpreter_free(self->interpreter);

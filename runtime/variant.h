@@ -10,6 +10,9 @@ void variant_survey(variant *self);
 /* Compiles its kernels. The step's memory need not be there yet. */
 bool variant_start(variant *self);
 
+/* Where an OP_INPUT or OP_VARIABLE lies on the device; `user` is the step. */
+const void *step_source_memory(void *user, const node *op);
+
 /* Points it at the step's memory, as that is now. */
 void variant_bind(variant *self);
 
