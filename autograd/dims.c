@@ -62,7 +62,7 @@ static bool comes_from_token(const reel_tape *tape, double value)
     const double most_factor = 1024;
     const double most_shift = 65536;
     value = fabs(value);
-    if (!(value >= (double)TOKEN_BASE / most_factor))
+    if (!isfinite(value) || value < (double)TOKEN_BASE / most_factor)
         return false;
     FOR_EACH (each, tape->tokens) {
         double token = (double)*each;

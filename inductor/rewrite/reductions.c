@@ -6,7 +6,8 @@
 #include "inductor/rewrite/rewrite.h"
 
 enum {
-    PIECE = 8192,               /* what one block reduces of a row that is split */
+    UNROLLED = 8, /* elements or fewer are combined by pointwise ops, which fuse more freely */
+    PIECE = 8192, /* what one block reduces of a row that is split */
     LONGEST_ROW = 1 << 17,      /* that stays whole when its kernel goes on to use the result */
     SHORT_STRIDED_ROW = 128,    /* short enough to walk whatever comes before or after it */
     LONGEST_STRIDED_ROW = 4096, /* on a GPU; a CPU's caches take strided walks badly */
@@ -66,6 +67,19 @@ static node *reduce_in_pieces(const request *how, node *x, size outer, size leng
     return reduce_run(how, x, outer, pieces, inner);
 }
 
+static node *unrolled(op_kind op, node *x, size outer, int64_t length, size inner)
+{
+    op_kind pointwise = op == OP_SUM       ? OP_ADD
+                        : op == OP_PRODUCT ? OP_MUL
+                        : op == OP_MAX     ? OP_MAXIMUM
+                                           : OP_MINIMUM;
+    x = node_reshape(x, &(shape){3, {outer, size_of(length), inner}});
+    node *result = node_slice(x, 1, size_of(0), size_of(1), 1);
+    for (int64_t i = 1; i < length; i++)
+        result = node_binary(pointwise, result, node_slice(x, 1, size_of(i), size_of(1), 1));
+    return result;
+}
+
 /* Reduces the middle axis of x, seen as [outer, length, inner]. */
 static node *reduce_run(const request *how, node *x, size outer, size length, size inner)
 {
@@ -74,6 +88,9 @@ static node *reduce_run(const request *how, node *x, size outer, size length, si
     bool whole;
     if (size_is(length, 1))
         return x;
+    if (size_is_constant(length) && longest <= UNROLLED && !how->feeds_back &&
+        !size_is(size_mul(outer, inner), 1))
+        return unrolled(how->op, x, outer, longest, inner);
     if (size_is(inner, 1))
         whole = longest <= (how->feeds_back ? LONGEST_ROW : PIECE) ||
                 (rows >= 256 && (how->feeds_back || longest <= LONGEST_ROW));
@@ -122,32 +139,90 @@ static int64_t *find_widest_uses(const graph *old)
     return widest;
 }
 
-static node *shape_reduction(const node *old, node *x, const target *on, int64_t widest_use)
+typedef struct {
+    const target *on;
+    node **now;
+    map fed_back; /* the kinds of reduction of which one feeds back */
+} reduction_pass;
+
+typedef struct {
+    int64_t elements, results, axes, phase;
+} reduction_kind;
+
+static reduction_kind kind_of(const node *reduction)
 {
+    return (reduction_kind){size_most(shape_elements(&reduction->in[0]->shape)),
+                            size_most(shape_elements(&reduction->shape)), reduction->is.axes,
+                            reduction->phase};
+}
+
+/* Reductions of one kind take one form, so that they can share a kernel. An update is left out: it
+ * reduces many tensors side by side, and there short, equal blocks serve best. */
+static void find_feedback(reduction_pass *pass, const graph *old)
+{
+    const int64_t *widest = find_widest_uses(old);
+    FOR_EACH (at, old->nodes) {
+        if (node_class(*at) != CLASS_REDUCTION || (*at)->phase == PHASE_UPDATE)
+            continue;
+        reduction_kind kind = kind_of(*at);
+        if (widest[(*at)->id] == kind.elements)
+            map_set(&pass->fed_back, &kind, sizeof kind, *at);
+    }
+}
+
+static node *without_reshapes(node *x)
+{
+    while (x->op == OP_RESHAPE)
+        x = x->in[0];
+    return x;
+}
+
+/* A total of totals, such as the norm of all gradients, needs no last step for each of them: their
+ * pieces go straight into the one cat. NULL for anything else. */
+static node *pieces_of_totals(op_kind op, node *x)
+{
+    const node *cat = without_reshapes(x);
+    if (cat->op != OP_CAT)
+        return NULL;
+    node **parts = NEW_ARRAY(x->graph->memory, node *, cat->in_count);
+    for (int i = 0; i < cat->in_count; i++) {
+        node *part = without_reshapes(cat->in[i]);
+        if (part->op != op || !size_is(shape_elements(&part->shape), 1))
+            return NULL;
+        node *pieces = without_reshapes(part->in[0]);
+        part = pieces->op == op ? pieces : part;
+        parts[i] = node_reshape(part, &(shape){1, {shape_elements(&part->shape)}});
+    }
+    return node_cat(parts, cat->in_count, 0);
+}
+
+static node *shape_reduction(const reduction_pass *pass, const node *old)
+{
+    node *x = pass->now[old->in[0]->id];
     graph *into = x->graph;
     into->scope = old->scope;
     into->phase = old->phase;
     into->recomputed = old->recomputed;
-    int64_t elements = size_most(shape_elements(&x->shape));
-    if (elements == 0)
+    reduction_kind kind = kind_of(old);
+    if (kind.elements == 0)
         return node_constant(into, old->dtype, &old->shape, op_identity(old->op, old->dtype));
-    /* An update reduces many tensors side by side, and there short, equal blocks serve best. */
-    request how = {on, old->op, widest_use >= elements && old->phase != PHASE_UPDATE};
-    x = node_convert(x, dtype_is_half(old->dtype) ? REEL_F32 : old->dtype);
-    return node_convert(node_reshape(reduce_runs(&how, x, old->is.axes), &old->shape), old->dtype);
+    node *pieces = size_is(shape_elements(&old->shape), 1) ? pieces_of_totals(old->op, x) : NULL;
+    request how = {pass->on, old->op, pieces || map_find(&pass->fed_back, &kind, sizeof kind)};
+    x = node_convert(pieces ? pieces : x, dtype_is_half(old->dtype) ? REEL_F32 : old->dtype);
+    x = reduce_runs(&how, x, pieces ? 1 : old->is.axes);
+    return node_convert(node_reshape(x, &old->shape), old->dtype);
 }
 
 graph *shape_reductions(const graph *old, const target *on)
 {
-    const int64_t *widest = find_widest_uses(old);
     graph *into = graph_like(old);
-    node **now = NEW_ARRAY(old->memory, node *, old->nodes.count);
-    FOR_EACH (at, old->nodes) {
-        const node *each = *at;
-        now[each->id] = node_class(each) == CLASS_REDUCTION
-                            ? shape_reduction(each, now[each->in[0]->id], on, widest[each->id])
-                            : graph_copy_renamed(into, each, now);
-    }
-    graph_copy_outputs(into, old, now);
+    reduction_pass pass = {
+        on, NEW_ARRAY(old->memory, node *, old->nodes.count), {.memory = old->memory}};
+    find_feedback(&pass, old);
+    FOR_EACH (at, old->nodes)
+        pass.now[(*at)->id] = node_class(*at) == CLASS_REDUCTION
+                                  ? shape_reduction(&pass, *at)
+                                  : graph_copy_renamed(into, *at, pass.now);
+    graph_copy_outputs(into, old, pass.now);
     return graph_prune(into);
 }
