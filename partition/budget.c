@@ -6,7 +6,7 @@
 #include <math.h>
 
 #define MOST_PRICE 4096.0
-enum { PRICE_STEP = 4, HALVINGS = 7, CHUNKS_IN_BUDGET = 12, LAYER_DEPTH = 5 };
+enum { PRICE_STEP = 4, HALVINGS = 7, CHUNKS_IN_BUDGET = 12 };
 
 typedef struct {
     const graph *joint;
@@ -86,12 +86,10 @@ graph *partition_within(const graph *joint, const memory_budget *budget)
 {
     search state = {.budget = budget, .scratch.error = joint->memory->error};
     chunked_graph chunked = chunk_widest_layer(joint, (double)budget->bytes / CHUNKS_IN_BUDGET);
-    /* Longer segments save less of the residual stream, and recompute all that lies between. */
-    int segments[] = {0, LAYER_DEPTH, (int)sqrt(LAYER_DEPTH * graph_depth(joint) / 4.0)};
-    for (int i = 0; i < COUNT_OF(segments) && !state.fastest.joint; i++) {
-        if (i > 0 && segments[i] <= segments[i - 1])
-            break;
-        cut_policy policy = {.heavy = true, .segment = segments[i], .pinned = chunked.pinned};
+    /* Skipping more of the residual stream pays until a recomputed stretch outweighs the rest. */
+    double most_skips = fmax(1, sqrt(graph_depth(joint)));
+    for (int skips = 1; skips <= most_skips && !state.fastest.joint; skips = (2 * skips) + 1) {
+        cut_policy policy = {.heavy = true, .skips = skips, .pinned = chunked.pinned};
         if (chunked.graph)
             search_prices(&state, (candidate){chunked.graph, policy, .extra = chunked.extra});
         policy.pinned = 0;

@@ -18,8 +18,14 @@ typedef struct {
     bool read_whole;     /* by an opaque op of backward */
     bool outlives_stage; /* a fused op reads it after a later opaque op, as in a residual stream */
     int stage;           /* the opaque ops on the longest path to it */
-    int run;             /* the same, counted from the last values that must be saved */
+    /* Since the last values that must be saved: the opaque ops, and the values that outlive one. */
+    int run, skipped;
 } usage;
+
+static int larger(int a, int b)
+{
+    return a > b ? a : b;
+}
 
 static double elements_of(const shape *of)
 {
@@ -49,7 +55,7 @@ static usage *find_stages(const graph *of)
         const node *op = *item;
         int before = 0;
         for (int i = 0; i < op->in_count; i++)
-            before = uses[op->in[i]->id].stage > before ? uses[op->in[i]->id].stage : before;
+            before = larger(before, uses[op->in[i]->id].stage);
         uses[op->id].stage = before + (is_opaque(op) && op->phase == PHASE_FORWARD);
     }
     return uses;
@@ -60,7 +66,7 @@ int graph_depth(const graph *of)
     const usage *uses = find_stages(of);
     int depth = 0;
     for (int id = 0; id < of->nodes.count; id++)
-        depth = uses[id].stage > depth ? uses[id].stage : depth;
+        depth = larger(depth, uses[id].stage);
     return depth;
 }
 
@@ -135,7 +141,7 @@ static double recompute_cost(const node *op, const usage *use, const cut_policy 
     if (is_opaque(op) || node_class(op) == CLASS_REDUCTION)
         return policy->heavy ? heavy_cost(op) : INFINITY;
     double arithmetic = elements_of(&op->shape) * element_cost(op->op);
-    return arithmetic + (use->read_whole || use->outlives_stage ? 2 * node_bytes(op) : 0);
+    return arithmetic + (use->read_whole ? 2 * node_bytes(op) : 0);
 }
 
 static double save_cost(const node *op, const usage *use, double price)
@@ -151,13 +157,16 @@ static double save_cost(const node *op, const usage *use, double price)
 static bool breaks_chain(const node *op, usage *uses, const cut_policy *policy, int longest)
 {
     usage *use = &uses[op->id];
-    for (int i = 0; i < op->in_count; i++)
-        use->run = uses[op->in[i]->id].run > use->run ? uses[op->in[i]->id].run : use->run;
+    for (int i = 0; i < op->in_count; i++) {
+        use->run = larger(use->run, uses[op->in[i]->id].run);
+        use->skipped = larger(use->skipped, uses[op->in[i]->id].skipped);
+    }
     use->run += is_opaque(op);
-    bool breaks = !is_free(op) && ((use->outlives_stage && use->run >= policy->segment) ||
-                                   (is_opaque(op) && use->run >= longest));
-    use->run = breaks ? 0 : use->run;
-    return breaks;
+    use->skipped += use->outlives_stage && !is_free(op);
+    if (use->skipped <= policy->skips && use->run < longest)
+        return false;
+    use->run = use->skipped = 0;
+    return true;
 }
 
 choice_costs *price_choices(const graph *joint, const cut_policy *policy)
@@ -165,7 +174,7 @@ choice_costs *price_choices(const graph *joint, const cut_policy *policy)
     usage *uses = find_usage(joint);
     choice_costs *costs = NEW_ARRAY(joint->memory, choice_costs, joint->nodes.count);
     int depth = graph_depth(joint);
-    int longest = (int)fmax(4 + (2 * policy->segment), sqrt(depth));
+    int longest = larger(BRANCH_DEPTH * (policy->skips + 1), (int)sqrt(depth));
     FOR_EACH (item, joint->nodes) {
         const node *op = *item;
         if (op->phase != PHASE_FORWARD)

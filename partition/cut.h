@@ -7,10 +7,12 @@
 
 #define LEAST_PRICE 0.25 /* with memory to spare, enough to break ties */
 
+enum { BRANCH_DEPTH = 4 }; /* the opaque ops that a residual branch is expected to have at most */
+
 typedef struct {
     double price; /* of holding one byte from forward until backward */
     bool heavy;   /* reductions, matmuls, convolutions and attention may be recomputed */
-    int segment;  /* how many of those lie between saved values of a residual stream, at least */
+    int skips;    /* how many values of a residual stream in a row may go unsaved */
     int pinned;   /* forward nodes from this id on are not recomputed; 0 for none */
 } cut_policy;
 
@@ -29,7 +31,7 @@ graph *partition_by(const graph *joint, const cut_policy *policy, double *extra)
 
 typedef struct {
     graph *graph; /* NULL if there is nothing worth chunking */
-    int pinned; /* for its cut_policy: the chunks, if their backward has moved into forward */
+    int pinned;   /* for its cut_policy: the chunks, if their backward has moved into forward */
     double extra;
 } chunked_graph;
 

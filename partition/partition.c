@@ -75,10 +75,12 @@ graph *partition_by(const graph *joint, const cut_policy *policy, double *extra)
     return graph_reorder(cloned, order.items, order.count);
 }
 
+/* Every second value of a residual stream may be rebuilt from the one before and its 16-bit branch,
+ * which is half the size. */
 graph *partition_graph(const graph *joint)
 {
     double extra = 0;
-    return partition_by(joint, &(cut_policy){.price = LEAST_PRICE}, &extra);
+    return partition_by(joint, &(cut_policy){.price = LEAST_PRICE, .skips = 1}, &extra);
 }
 
 void partition_dump(const graph *partitioned, text *out)
