@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).resolve().parent
-GPU_WORKLOADS = ["gpt2", "char", "tiny", "mlp", "mha"]
+GPU_WORKLOADS = ["gpt2", "char", "tiny", "mlp", "mha", "llama", "cnn"]
 CPU_WORKLOADS = ["tiny", "mlp"]
 
 Result = dict[str, Any]

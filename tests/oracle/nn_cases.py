@@ -29,11 +29,12 @@ def image_cases(r):
             order=1,
         )
     for name in ["max_pool2d", "avg_pool2d"]:
+        ours, theirs = getattr(r, name), getattr(F, name)
         for size, options in [(2, {}), (3, {"stride": (2, 1), "padding": (1, 1)})]:
             yield Case(
                 f"{name} {options}",
-                lambda x, f=getattr(r, name), n=size, o=options: f(x, n, **o),
-                lambda x, f=getattr(F, name), n=size, o=options: f(x, n, **o),
+                lambda x, f=ours, n=size, o=options: f(x, n, **o),
+                lambda x, f=theirs, n=size, o=options: f(x, n, **o),
                 (x.round(),),
             )
     yield Case(

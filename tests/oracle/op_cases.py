@@ -208,7 +208,7 @@ def reduction_cases(r):
             yield with_arguments(
                 r,
                 name,
-                lambda x, axis, c, f=twin(name): f(x, axis, correction=c, keepdim=True),
+                lambda x, axis, c, n=name: twin(n)(x, axis, correction=c, keepdim=True),
                 (x + 3,),
                 1,
                 correction,

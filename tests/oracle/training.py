@@ -98,7 +98,7 @@ class SignDescent(torch.optim.Optimizer):
 
 
 def optimizers(r):
-    """(name, ours from a rate, PyTorch's from the weights and the biases, reel_minimize's options)."""
+    """(name, ours from a rate, PyTorch's from weights and biases, reel_minimize's options)."""
     optim, rule = torch.optim, sign_descent(r)
     yield "sgd", r.sgd, lambda w, b: [optim.SGD(w + b, 0.05)], {}
     for options in [{"momentum": 0.9, "weight_decay": 0.1}, {"momentum": 0.8, "nesterov": True}]:

@@ -41,6 +41,6 @@ void train_with_adamw(reel_tensor *loss); /* with clipping, as every training wo
 void output_gradients(reel_tensor *loss, reel_tensor *const *inputs, int count);
 
 extern const workload gpt2_workload, gpt2_xl_workload, char_workload, tiny_workload;
-extern const workload mha_workload, mlp_workload;
+extern const workload mha_workload, mlp_workload, llama_workload, cnn_workload;
 
 #endif
