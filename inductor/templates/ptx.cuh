@@ -181,6 +181,24 @@ __device__ __forceinline__ void launch_dependents()
 #endif
 }
 
+// Hides these registers' values from the compiler, so that it cannot move their uses out of a loop,
+// or across a wgmma_fence or wgmma_wait.
+template <int Count>
+__device__ __forceinline__ void pin_registers(float (&r)[Count])
+{
+#pragma unroll
+    for (int i = 0; i < Count; i++)
+        asm volatile("" : "+f"(r[i])::"memory");
+}
+
+template <int Count>
+__device__ __forceinline__ void pin_registers(unsigned (&r)[Count])
+{
+#pragma unroll
+    for (int i = 0; i < Count; i++)
+        asm volatile("" : "+r"(r[i])::"memory");
+}
+
 } // namespace ptx
 
 #endif

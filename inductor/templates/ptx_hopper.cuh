@@ -266,23 +266,6 @@ __device__ __forceinline__ void wgmma_wait()
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
 }
 
-// Keeps the compiler from moving uses of these registers across a wgmma_fence or wgmma_wait.
-template <int Count>
-__device__ __forceinline__ void pin_registers(float (&r)[Count])
-{
-#pragma unroll
-    for (int i = 0; i < Count; i++)
-        asm volatile("" : "+f"(r[i])::"memory");
-}
-
-template <int Count>
-__device__ __forceinline__ void pin_registers(unsigned (&r)[Count])
-{
-#pragma unroll
-    for (int i = 0; i < Count; i++)
-        asm volatile("" : "+r"(r[i])::"memory");
-}
-
 // An instruction names each accumulator, so these macros list them for every width N.
 // clang-format off
 #define PTX_8(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), \

@@ -1,0 +1,439 @@
+/* Attention on sm_90a. A block stays on its multiprocessor and takes work by ticket. One warp, the
+ * producer, decides what comes next and has the copy engine fetch it; Job::groups warpgroups each
+ * own 64 rows and multiply with wgmma, so that one's softmax overlaps another's products. */
+#ifndef REEL_ATTENTION_HOPPER_CUH
+#define REEL_ATTENTION_HOPPER_CUH
+
+#include "attention_passes.cuh"
+#include "ptx_hopper.cuh"
+
+namespace attention
+{
+
+/* Over [batch, head, row, head size], with boxes of BOX x BOX and a 128-byte swizzle. A kernel
+ * takes those of its two streamed operands, and then those of its resident ones, of which the
+ * queries' gradient has the output as a third. */
+struct alignas(64) tensor_map {
+    u8 opaque[128];
+};
+
+constexpr int BOX = 64, ROW_BYTES = 2 * BOX, ATOM_BYTES = 8 * ROW_BYTES;
+
+/* Slots in shared memory that the producer fills and the consumers empty, in turn. */
+template <int Slots>
+struct ring {
+    u64 full[Slots], empty[Slots];
+
+    METHOD void initialize(int consumer_warps)
+    {
+        for (int i = 0; i < Slots; i++) {
+            ptx::mbarrier_init(ptx::shared_address(full + i), 1);
+            ptx::mbarrier_init(ptx::shared_address(empty + i), consumer_warps);
+        }
+    }
+};
+
+/* A warp's place in a ring. */
+template <int Slots>
+struct turn {
+    ring<Slots> &in;
+    int slot = 0;
+    u32 lap = 0;
+
+    METHOD u32 full() const
+    {
+        return ptx::shared_address(in.full + slot);
+    }
+
+    METHOD void await_empty() const
+    {
+        ptx::mbarrier_wait(ptx::shared_address(in.empty + slot), lap ^ 1);
+    }
+
+    METHOD void await_full() const
+    {
+        ptx::mbarrier_wait(full(), lap);
+    }
+
+    METHOD void release() const
+    {
+        __syncwarp();
+        if (lane_index() == 0)
+            ptx::mbarrier_arrive(ptx::shared_address(in.empty + slot));
+    }
+
+    METHOD void advance()
+    {
+        lap ^= slot == Slots - 1;
+        slot = slot == Slots - 1 ? 0 : slot + 1;
+    }
+};
+
+/* Set in a tile's sights if another of the same work follows. */
+constexpr u32 MORE_TILES = 1U << 31;
+constexpr u32 NEVER_SET = 1U << 30;
+
+/* An operand lies in slabs of BOX columns, each with all its rows. */
+template <typename Pass, typename Job>
+struct hopper_memory {
+    static constexpr bool measures = Pass::residents == 2 && !Pass::rows_are_keys;
+    static constexpr int residents = Pass::residents + measures;
+    static constexpr int resident_width = Job::key_width + (residents - 1) * Job::value_width;
+
+    struct alignas(16) work_note {
+        work item;
+        bool exists, has_tiles;
+    };
+    struct alignas(16) tile_note {
+        tile in;
+    };
+
+    u16 resident[Job::slots][Job::groups][BOX * resident_width];
+    u16 streamed[Job::stages][Job::columns * (Job::key_width + Job::value_width)];
+    f32 statistics[Job::stages][STATISTICS][Job::columns];
+    u32 words[Job::stages][Job::columns];
+    f32 logsumexp[Job::slots][Job::groups * BOX];
+    work_note works[Job::slots];
+    tile_note tiles[Job::stages];
+    ring<Job::slots> work_ring;
+    ring<Job::stages> tile_ring;
+
+    INLINE constexpr int width(int operand)
+    {
+        return operand ? Job::value_width : Job::key_width;
+    }
+
+    /* In bytes from operand 0, where operands have `rows` rows. */
+    INLINE constexpr int offset(int operand, int rows)
+    {
+        return operand ? 2 * rows * (Job::key_width + (operand - 1) * Job::value_width) : 0;
+    }
+};
+
+template <typename Pass, typename Job>
+struct producer {
+    static constexpr bool keyed = Pass::rows_are_keys;
+    using layout = hopper_memory<Pass, Job>;
+    using shape = frame<Job, keyed>;
+
+    const Job &job;
+    const tensor_map *maps;
+    layout &memory;
+    turn<Job::slots> slot = {memory.work_ring};
+    turn<Job::stages> stage = {memory.tile_ring};
+
+    METHOD void run()
+    {
+        const u32 count = shape::work_count(job);
+        for (u32 index = blockIdx.x; index < count; index = next_ticket(count)) {
+            const work item = shape::work_at(job, index);
+            tile_cursor<Job, keyed> cursor(job, item);
+            tile in = cursor.next(job, item);
+            send_rows(item, in.sights);
+            while (in.sights) {
+                const tile next = cursor.next(job, item);
+                in.sights |= next.sights ? MORE_TILES : 0;
+                send_tile(item.batch, in);
+                in = next;
+            }
+        }
+        slot.await_empty();
+        if (lane_index() == 0) {
+            memory.works[slot.slot].exists = false;
+            ptx::mbarrier_arrive(slot.full());
+        }
+    }
+
+    /* Every block's last ticket is refused, so `count` are drawn and the counter ends at 0. */
+    METHOD u32 next_ticket(u32 count) const
+    {
+        const u32 ticket = lane_index() == 0 ? atomicInc(job.tickets, count - 1) : 0;
+        return gridDim.x + __shfl_sync(ALL_LANES, ticket, 0);
+    }
+
+    template <int Rows>
+    INLINE void fetch(u32 to, const void *map, u32 barrier, int width, int batch, int head, int row)
+    {
+        UNROLL
+        for (int column = 0; column < width; column += BOX) {
+            UNROLL
+            for (int done = 0; done < Rows; done += BOX)
+                ptx::tma_load(to + 2 * column * Rows + done * ROW_BYTES, map, barrier, column,
+                              row + done, head, batch);
+        }
+    }
+
+    METHOD void send_rows(const work &item, bool has_tiles)
+    {
+        f32 logsumexp[2 * Job::groups];
+        if constexpr (layout::measures) {
+            UNROLL
+            for (int i = 0; i < 2 * Job::groups; i++) {
+                const u32 row = item.row + 32 * i + lane_index();
+                logsumexp[i] = row < (u32)job.queries
+                                   ? logsumexp_of(job, item.batch, item.head)[row]
+                                   : -F32_INFINITY;
+            }
+        }
+        slot.await_empty();
+        if (ptx::elect_one()) {
+            UNROLL
+            for (int group = 0; group < Job::groups; group++) {
+                const u32 to = ptx::shared_address(memory.resident[slot.slot][group]);
+                UNROLL
+                for (int n = 0; n < layout::residents; n++)
+                    fetch<BOX>(to + layout::offset(n, BOX), maps + 2 + n, slot.full(),
+                               layout::width(n), item.batch, item.head, item.row + group * BOX);
+            }
+            memory.works[slot.slot] = {item, true, has_tiles};
+        }
+        if constexpr (layout::measures) {
+            UNROLL
+            for (int i = 0; i < 2 * Job::groups; i++)
+                memory.logsumexp[slot.slot][32 * i + lane_index()] = logsumexp[i];
+        }
+        publish(slot, sizeof memory.resident[0]);
+    }
+
+    METHOD void send_tile(int batch, const tile &in)
+    {
+        constexpr u32 statistics_bytes = keyed ? sizeof memory.statistics[0] : 0;
+        const int head = keyed ? in.head : in.head / (job.heads / job.key_heads);
+        stage.await_empty();
+        if (ptx::elect_one()) {
+            const u32 to = ptx::shared_address(memory.streamed[stage.slot]);
+            UNROLL
+            for (int n = 0; n < 2; n++)
+                fetch<Job::columns>(to + layout::offset(n, Job::columns), maps + n, stage.full(),
+                                    layout::width(n), batch, head, in.column);
+            for (int which = 0; keyed && which < STATISTICS; which++)
+                ptx::bulk_load(ptx::shared_address(memory.statistics[stage.slot][which]),
+                               statistics_of(job, batch, head, which) + in.column, stage.full(),
+                               statistics_bytes / STATISTICS);
+            memory.tiles[stage.slot].in = in;
+        }
+        if constexpr (Job::has_dropout) {
+            UNROLL
+            for (int done = 0; done < Job::columns; done += 32)
+                memory.words[stage.slot][done + lane_index()] =
+                    dropout_word<!keyed>(job, batch, in.head, in.column + done + lane_index());
+        }
+        publish(stage, sizeof memory.streamed[0] + statistics_bytes);
+    }
+
+    /* Bytes may arrive before they are expected: the phase cannot end without this arrival. */
+    template <int Slots>
+    INLINE void publish(turn<Slots> &filled, u32 bytes)
+    {
+        __syncwarp();
+        if (lane_index() == 0)
+            ptx::mbarrier_arrive_expect(filled.full(), bytes);
+        filled.advance();
+    }
+};
+
+/* The `Tiles` of attention_passes.cuh. The first Job::in_registers resident operands are read only
+ * once, which spares shared memory's bandwidth. */
+template <typename Pass, typename Job>
+struct hopper_tiles {
+    using element = typename Job::element;
+    using layout = hopper_memory<Pass, Job>;
+    static constexpr int count = Job::columns / 2;
+
+    struct packed {
+        u32 at[Job::columns / 16][4];
+    };
+
+    u32 resident, streamed, zero;
+    const f32 *logsumexp;
+    const f32 (*statistics)[Job::columns];
+    const u32 *words;
+    u32 held[Pass::residents]
+            [(Job::key_width > Job::value_width ? Job::key_width : Job::value_width) / 16][4];
+
+    /* This warp's rows of a resident operand, from column k to k + 16. */
+    METHOD void read_resident(u32 (&to)[4], int operand, int k) const
+    {
+        const int lane = lane_index(), row = threadIdx.x / 32 % 4 * 16 + lane % 16;
+        const int chunk = (k % BOX / 8 + lane / 16) ^ row % 8;
+        ptx::ldmatrix(to, resident + layout::offset(operand, BOX) + k / BOX * BOX * ROW_BYTES +
+                              row * ROW_BYTES + 16 * chunk);
+    }
+
+    METHOD void hold_residents()
+    {
+        UNROLL
+        for (int n = 0; n < Job::in_registers; n++) {
+            UNROLL
+            for (int k = 0; k < layout::width(n); k += 16)
+                read_resident(held[n][k / 16], n, k);
+        }
+    }
+
+    METHOD void measure_rows(const Job &, const work &, f32 (&of)[2][STATISTICS]) const
+    {
+        f32 dot[2] = {};
+        UNROLL
+        for (int k = 0; k < Job::value_width; k += 16) {
+            u32 gradient[4], out[4];
+            read_resident(gradient, 1, k);
+            read_resident(out, 2, k);
+            UNROLL
+            for (int i = 0; i < 8; i++)
+                dot[half_of(i)] =
+                    fma(widen(element{(u16)(gradient[i / 2] >> i % 2 * 16)}),
+                        widen(element{(u16)(out[i / 2] >> i % 2 * 16)}), dot[half_of(i)]);
+        }
+        UNROLL
+        for (int half = 0; half < 2; half++) {
+            of[half][SHIFT] = shift_of<Job>(logsumexp[8 * half]);
+            of[half][DELTA] = quad_sum(dot[half]);
+        }
+    }
+
+    /* ptxas 13.0 reuses the registers of a wgmma's left operand even if the loop's next round
+     * needs them, unless that round also writes them. So it does, with a zero it cannot see. */
+    template <int Operand>
+    METHOD void renew()
+    {
+        UNROLL
+        for (int k = 0; k < layout::width(Operand); k += 16) {
+            for (u32 &word : held[Operand][k / 16])
+                word ^= zero;
+            ptx::pin_registers(held[Operand][k / 16]);
+        }
+    }
+
+    template <int Operand>
+    METHOD void multiply(f32 (&s)[count])
+    {
+        if constexpr (Operand < Job::in_registers)
+            renew<Operand>();
+        const u64 left = ptx::wgmma_descriptor(resident, 16, ATOM_BYTES);
+        const u64 right = ptx::wgmma_descriptor(streamed, 16, ATOM_BYTES);
+        ptx::wgmma_fence();
+        UNROLL
+        for (int k = 0; k < layout::width(Operand); k += 16) {
+            const u64 b = right + slab_offset(Operand, Job::columns, k) / 16;
+            if constexpr (Operand < Job::in_registers)
+                ptx::wgmma_rs<element, false>(s, held[Operand][k / 16], b, k > 0);
+            else
+                ptx::wgmma_ss<element, false, false>(s, left + slab_offset(Operand, BOX, k) / 16, b,
+                                                     k > 0);
+        }
+        ptx::wgmma_commit();
+    }
+
+    INLINE constexpr int slab_offset(int operand, int rows, int column)
+    {
+        return layout::offset(operand, rows) + column / BOX * rows * ROW_BYTES + column % BOX * 2;
+    }
+
+    METHOD packed weights(const f32 (&s)[count]) const
+    {
+        packed words;
+        UNROLL
+        for (int i = 0; i < count; i += 2)
+            words.at[i / 8][i / 2 % 4] = pack<element>(s[i], s[i + 1]);
+        return words;
+    }
+
+    template <int Operand, int Count>
+    METHOD void accumulate(f32 (&sum)[Count], packed &weights) const
+    {
+        const u64 right = ptx::wgmma_descriptor(streamed, Job::columns * ROW_BYTES, ATOM_BYTES);
+        ptx::pin_registers(sum);
+        UNROLL
+        for (int k = 0; k < Job::columns; k += 16)
+            ptx::pin_registers(weights.at[k / 16]);
+        ptx::wgmma_fence();
+        UNROLL
+        for (int k = 0; k < Job::columns; k += 16)
+            ptx::wgmma_rs<element, true>(
+                sum, weights.at[k / 16],
+                right + (layout::offset(Operand, Job::columns) + k * ROW_BYTES) / 16, true);
+        ptx::wgmma_commit();
+    }
+
+    template <int Pending, typename... Results>
+    METHOD void wait(Results &...results) const
+    {
+        ptx::wgmma_wait<Pending>();
+        (ptx::pin_registers(results), ...);
+    }
+};
+
+template <typename Pass, typename Job>
+INLINE void consume(const Job &job, hopper_memory<Pass, Job> &memory, int group)
+{
+    turn<Job::slots> slot = {memory.work_ring};
+    turn<Job::stages> stage = {memory.tile_ring};
+    const int row = group * BOX + threadIdx.x / 32 % 4 * 16 + lane_index() / 4;
+    for (;; slot.advance()) {
+        slot.await_full();
+        auto note = memory.works[slot.slot];
+        if (!note.exists)
+            return;
+        hopper_tiles<Pass, Job> tiles;
+        tiles.resident = ptx::shared_address(memory.resident[slot.slot][group]);
+        tiles.logsumexp = &memory.logsumexp[slot.slot][row];
+        note.item.row += row;
+        note.item.slice = 0;
+        Pass pass(job, note.item, tiles);
+        tiles.hold_residents();
+        if constexpr (Job::in_registers == Pass::residents)
+            slot.release();
+        for (bool more = note.has_tiles; more; stage.advance()) {
+            stage.await_full();
+            tile in = memory.tiles[stage.slot].in;
+            more = in.sights & MORE_TILES;
+            tiles.zero = in.sights & NEVER_SET;
+            in.sights >>= 2 * group;
+            tiles.streamed = ptx::shared_address(memory.streamed[stage.slot]);
+            tiles.statistics = memory.statistics[stage.slot];
+            tiles.words = memory.words[stage.slot];
+            if (in.sights & SOME_SHOWN)
+                pass.step(tiles, in);
+            stage.release();
+        }
+        if constexpr (Job::in_registers < Pass::residents)
+            slot.release();
+        pass.finish();
+    }
+}
+
+/* A block has Job::groups + 1 warpgroups, and `shared` has room to be aligned to 1024 bytes. */
+template <typename Pass, typename Job>
+INLINE void run_hopper(const Job &job, const tensor_map *maps, void *shared)
+{
+    static_assert(Job::group_rows == BOX && Job::slices == 1 && Job::groups <= 4);
+    static_assert(!Pass::rows_are_keys || Job::columns == CELL, "statistics come in whole cells");
+    using layout = hopper_memory<Pass, Job>;
+    static_assert(sizeof(layout) + ATOM_BYTES <= Job::shared_bytes);
+    auto &memory = *(layout *)((char *)shared + (-ptx::shared_address(shared) & (ATOM_BYTES - 1)));
+    if (threadIdx.x == 0) {
+        memory.work_ring.initialize(4 * Job::groups);
+        memory.tile_ring.initialize(4 * Job::groups);
+        ptx::fence_mbarrier_init();
+    }
+    __syncthreads();
+
+    /* What a block starts with, the producer's warpgroup gives up to the others. */
+    constexpr int warpgroups = Job::groups + 1, pool = 512 / warpgroups / 8 * 8 * warpgroups;
+    constexpr int kept = Job::groups == 2 ? 40 : 32, taken = (pool - kept) / Job::groups / 8 * 8;
+    const int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0);
+    if (warp < 4) {
+        if constexpr (Job::groups > 1)
+            ptx::registers_decrease<kept>();
+        if (warp == 0)
+            producer<Pass, Job>{job, maps, memory}.run();
+    } else {
+        if constexpr (Job::groups > 1)
+            ptx::registers_increase<taken>();
+        consume<Pass>(job, memory, warp / 4 - 1);
+    }
+}
+
+} // namespace attention
+
+#endif

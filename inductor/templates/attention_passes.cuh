@@ -1,0 +1,405 @@
+/* The three passes of flash attention, written once for every kind of matrix unit.
+ *
+ * The backward pass is two, so that every gradient has one writer: it repeats bit for bit, and
+ * needs no wider copy of the queries' gradient to add into. Operand 0 is as wide as the keys, and
+ * operand 1 as the values:
+ *
+ *     pass             resident 0, 1   streamed 0, 1
+ *     forward          Q               K, V
+ *     query_gradient   Q, dO           K, V
+ *     key_gradient     K, V            Q, dO
+ *
+ * A `Tiles` object holds them, and offers products that may run on until `wait`:
+ *
+ *     multiply<n>(s)              s = resident n times the transpose of streamed n
+ *     accumulate<n>(sum, w)       sum += w times this slice of streamed n; w comes from weights(s)
+ *     wait<pending>(results...)   for all but the last `pending` products */
+#ifndef REEL_ATTENTION_PASSES_CUH
+#define REEL_ATTENTION_PASSES_CUH
+
+#include "attention_fragment.cuh"
+#include "attention_learned.cuh"
+
+namespace attention
+{
+
+constexpr f64 LOG2_E = 1.4426950408889634;
+
+/* With 16-bit operands and no score callback, scaling and shifting a score is one instruction, and
+ * shifts are in base 2. Otherwise the shift is subtracted first, which keeps huge scores exact. */
+template <typename Job>
+constexpr bool folds_scale = sizeof(typename Job::element) == 2 && !Job::has_score
+                             && Job::positive_scale;
+
+/* A row that sees nothing, or does not exist, gets a shift that makes all its weights 0. */
+template <typename Job, typename Real>
+INLINE Real shift_of(Real logsumexp)
+{
+    if (logsumexp == -F32_INFINITY)
+        return F32_INFINITY;
+    return folds_scale<Job> ? logsumexp * (Real)LOG2_E : logsumexp;
+}
+
+/* This thread's two rows, and the rules that apply to their scores. */
+template <typename Job, bool RowsAreKeys>
+struct row_pair {
+    using real = typename Job::real;
+    using shape = frame<Job, RowsAreKeys>;
+    static constexpr bool rows_are_keys = RowsAreKeys;
+    static constexpr int count = Job::columns / 2;
+
+    const Job &job;
+    const work item; /* its row is this thread's first */
+    u32 words[2];
+    int origin; /* this thread's first column in the tile */
+
+    METHOD row_pair(const Job &job, const work &item) : job(job), item(item)
+    {
+        if (!RowsAreKeys)
+            draw_words(item.head);
+    }
+
+    METHOD int row(int half) const
+    {
+        return item.row + 8 * half;
+    }
+
+    METHOD bool exists(int half) const
+    {
+        return (u32)row(half) < (u32)shape::rows(job);
+    }
+
+    /* If the compiler saw how the origin is made, it would keep a sum for every column of a tile in
+     * registers between tiles. */
+    METHOD void enter(const tile &in)
+    {
+        u32 column[1] = {(u32)(in.column + quad_column())};
+        ptx::pin_registers(column);
+        origin = column[0];
+    }
+
+    METHOD void draw_words(int head)
+    {
+        if constexpr (Job::has_dropout)
+            for (int half = 0; half < 2; half++)
+                words[half] = dropout_word<RowsAreKeys>(job, item.batch, head, row(half));
+    }
+
+    /* Callbacks only ever see positions that exist: one past the end repeats the last. */
+    template <bool Masked>
+    METHOD position at(const tile &in, int i) const
+    {
+        const int index = min(row(half_of(i)), shape::rows(job) - 1);
+        int column = origin + offset_of(i);
+        if (Masked && !Job::whole_tiles)
+            column = min(column, shape::columns(job) - 1);
+        __builtin_assume(index >= 0 && column >= 0);
+        return shape::position_at(item.batch, RowsAreKeys ? in.head : item.head, index, column);
+    }
+
+    /* Without branches, so that a callback's loads are shared between the scores. */
+    METHOD bool shows(const tile &in, int i) const
+    {
+        const int index = min(row(half_of(i)), shape::rows(job) - 1);
+        const int last = shape::columns(job) - 1;
+        bool shown = Job::whole_tiles || offset_of(i) <= last - origin;
+        if (Job::causal && RowsAreKeys)
+            shown &= offset_of(i) >= index - origin;
+        else if (Job::causal)
+            shown = offset_of(i) <= min(last, index) - origin;
+        if constexpr (Job::has_visible)
+            shown &= job.visible(at<true>(in, i), shown);
+        return shown;
+    }
+
+    template <typename Tiles>
+    METHOD bool keeps(const Tiles &tiles, int i) const
+    {
+        if constexpr (Job::has_dropout)
+            return random_attention_keeps(words[half_of(i)], of_column(tiles.words, i),
+                                          job.drop_threshold);
+        return true;
+    }
+
+    template <bool Masked>
+    METHOD real score(const tile &in, int i, real product, bool shown) const
+    {
+        real value = folds_scale<Job> ? product : product * job.scale;
+        if constexpr (Job::has_score)
+            value = job.score(value, at<Masked>(in, i), shown);
+        return shown ? value : -F32_INFINITY;
+    }
+
+    /* Turns products into scores, which are -infinity where hidden. */
+    METHOD void apply_rules(const tile &in, real (&s)[count]) const
+    {
+        if (in.sights & SOME_HIDDEN) {
+            UNROLL
+            for (int i = 0; i < count; i++)
+                s[i] = score<true>(in, i, s[i], shows(in, i));
+        } else {
+            UNROLL
+            for (int i = 0; i < count; i++)
+                s[i] = score<false>(in, i, s[i], true);
+        }
+    }
+
+    METHOD real weight(real score, real shift) const
+    {
+        if constexpr (folds_scale<Job>)
+            return power_of_two(fma(score, job.scale * (real)LOG2_E, -shift));
+        return power_of_two((score - shift) * (real)LOG2_E);
+    }
+
+    /* Writes this slice of both rows, where they have `size` columns in all. */
+    template <int Count>
+    METHOD void store(const tensor<typename Job::element> &to, int size,
+                      const real (&values)[Count], real first_factor, real second_factor) const
+    {
+        const int column = item.slice * 2 * Count;
+        UNROLL
+        for (int half = 0; half < 2; half++)
+            store_row<Job::aligned>(to.row(item.batch, item.head, row(half)) + column,
+                                    exists(half) ? size - column : 0, values, half,
+                                    half ? second_factor : first_factor);
+    }
+};
+
+/* The softmax runs along with the tiles: sums are kept relative to the largest score so far. */
+template <typename Job>
+struct forward : row_pair<Job, false> {
+    using real = typename Job::real;
+    using rows = row_pair<Job, false>;
+    using rows::count, rows::item, rows::job;
+    static constexpr int residents = 1;
+
+    real out[Job::value_slice / 2] = {};
+    real peak[2] = {-F32_INFINITY, -F32_INFINITY}, total[2] = {};
+
+    template <typename Tiles>
+    METHOD forward(const Job &job, const work &item, const Tiles &) : rows(job, item)
+    {
+    }
+
+    template <typename Tiles>
+    METHOD void step(Tiles &tiles, const tile &in)
+    {
+        real s[count], shift[2];
+        tiles.template multiply<0>(s);
+        this->enter(in);
+        tiles.template wait<0>(s);
+        this->apply_rules(in, s);
+        raise_peaks(s, shift);
+        UNROLL
+        for (int i = 0; i < count; i++) {
+            s[i] = this->weight(s[i], shift[half_of(i)]);
+            total[half_of(i)] += s[i];
+            s[i] = this->keeps(tiles, i) ? s[i] : 0;
+        }
+        auto weights = tiles.weights(s);
+        tiles.template accumulate<1>(out, weights);
+        tiles.template wait<0>(out);
+    }
+
+    METHOD void raise_peaks(const real (&s)[count], real (&shift)[2])
+    {
+        real most[4] = {s[0], s[1], s[2], s[3]}, shrink[2];
+        UNROLL
+        for (int i = 4; i < count; i++)
+            most[i % 4] = fmax(most[i % 4], s[i]);
+        UNROLL
+        for (int half = 0; half < 2; half++) {
+            real top = quad_max(fmax(most[2 * half], most[2 * half + 1]));
+            top = fmax(peak[half], folds_scale<Job> ? top * (job.scale * (real)LOG2_E) : top);
+            shift[half] = top == -F32_INFINITY ? 0 : top;
+            const real drop = peak[half] - shift[half];
+            shrink[half] = power_of_two(folds_scale<Job> ? drop : drop * (real)LOG2_E);
+            total[half] *= shrink[half];
+            peak[half] = top;
+        }
+        UNROLL
+        for (int i = 0; i < Job::value_slice / 2; i++)
+            out[i] *= shrink[half_of(i)];
+    }
+
+    METHOD void finish()
+    {
+        real factor[2];
+        UNROLL
+        for (int half = 0; half < 2; half++) {
+            const real sum = quad_sum(total[half]);
+            factor[half] = sum == 0 ? 0 : job.keep_scale * reciprocal(sum);
+            if (job.logsumexp && this->exists(half) && quad_column() == 0 && item.slice == 0)
+                logsumexp_of(job, item.batch, item.head)[this->row(half)] =
+                    (folds_scale<Job> ? peak[half] * (real)(1 / LOG2_E) : peak[half]) + log(sum);
+        }
+        if (job.out.data)
+            this->store(job.out, job.value_size, out, factor[0], factor[1]);
+    }
+
+    INLINE real reciprocal(real x)
+    {
+        if constexpr (sizeof(typename Job::element) == 2)
+            return ptx::reciprocal_approximate(x);
+        return 1 / x;
+    }
+};
+
+/* What the two halves of the backward pass share: a tile's weights and its scores' gradients. */
+template <typename Job, bool RowsAreKeys>
+struct backward : row_pair<Job, RowsAreKeys> {
+    using real = typename Job::real;
+    using rows = row_pair<Job, RowsAreKeys>;
+    using rows::count, rows::job, rows::rows;
+
+    real own[2][STATISTICS]; /* where rows are queries */
+
+    template <typename Tiles>
+    METHOD real statistic_at(const Tiles &tiles, statistic which, int i) const
+    {
+        if constexpr (RowsAreKeys)
+            return of_column(tiles.statistics[which], i);
+        return own[half_of(i)][which];
+    }
+
+    /* Leaves in `p` the weights after dropout, and in `ds` the gradients of the scaled products. */
+    template <typename Tiles>
+    METHOD void differentiate(Tiles &tiles, const tile &in, real (&p)[count], real (&ds)[count])
+    {
+        tiles.template multiply<0>(p);
+        tiles.template multiply<1>(ds);
+        this->enter(in);
+        if constexpr (Job::has_score) {
+            tiles.template wait<0>(p, ds);
+            if (in.sights & SOME_HIDDEN)
+                through_score<true>(tiles, in, p, ds);
+            else
+                through_score<false>(tiles, in, p, ds);
+        } else {
+            tiles.template wait<1>(p);
+            this->apply_rules(in, p);
+            UNROLL
+            for (int i = 0; i < count; i++)
+                p[i] = this->weight(p[i], statistic_at(tiles, SHIFT, i));
+            tiles.template wait<0>(ds);
+            UNROLL
+            for (int i = 0; i < count; i++)
+                through_softmax(tiles, i, p[i], ds[i]);
+        }
+    }
+
+    template <typename Tiles>
+    METHOD void through_softmax(const Tiles &tiles, int i, real &weight, real &gradient) const
+    {
+        const real delta = statistic_at(tiles, DELTA, i);
+        const bool kept = this->keeps(tiles, i);
+        gradient = weight * (kept ? fma(gradient, job.keep_scale, -delta) : -delta);
+        weight = kept ? weight : 0;
+    }
+
+    template <bool Masked, typename Tiles>
+    METHOD void through_score(const Tiles &tiles, const tile &in, real (&p)[count],
+                              real (&ds)[count]) const
+    {
+        UNROLL
+        for (int i = 0; i < count; i++) {
+            const bool shown = !Masked || this->shows(in, i);
+            const bool counts = shown && this->exists(half_of(i)) && this->item.slice == 0;
+            const auto learn = [&](learned_sum to, i64 index, real addend) {
+                if (counts && RowsAreKeys)
+                    add_scaled(to, index, addend, Job::learned_bits);
+                else if (counts)
+                    note_exponent(to, index, addend);
+            };
+            const real product = p[i];
+            p[i] = this->weight(this->template score<Masked>(in, i, product, shown),
+                                statistic_at(tiles, SHIFT, i));
+            through_softmax(tiles, i, p[i], ds[i]);
+            ds[i] = job.score_backward(product * job.scale, ds[i], this->template at<Masked>(in, i),
+                                       learn);
+            ds[i] = shown ? ds[i] : 0;
+        }
+    }
+};
+
+/* Runs first, and leaves each query's statistic for key_gradient. */
+template <typename Job>
+struct query_gradient : backward<Job, false> {
+    using real = typename Job::real;
+    using rows = backward<Job, false>;
+    using rows::count, rows::item, rows::job, rows::own;
+    static constexpr int residents = 2;
+
+    real dq[Job::key_slice / 2] = {};
+
+    template <typename Tiles>
+    METHOD query_gradient(const Job &job, const work &item, const Tiles &tiles) : rows(job, item)
+    {
+        tiles.measure_rows(job, item, own);
+        const int half = threadIdx.x % 2, which = threadIdx.x / 2 % 2;
+        const real value = half ? own[1][0] : own[0][0], other = half ? own[1][1] : own[0][1];
+        if (job.statistics && item.slice == 0 &&
+            (u32)this->row(half) < (u32)ceil_div(job.queries, CELL) * CELL)
+            statistics_of(job, item.batch, item.head, which)[this->row(half)] =
+                which ? other : value;
+    }
+
+    template <typename Tiles>
+    METHOD void step(Tiles &tiles, const tile &in)
+    {
+        real p[count], ds[count];
+        this->differentiate(tiles, in, p, ds);
+        auto gradients = tiles.weights(ds);
+        tiles.template accumulate<0>(dq, gradients);
+        tiles.template wait<0>(dq);
+    }
+
+    METHOD void finish()
+    {
+        if (job.dq.data)
+            this->store(job.dq, job.key_size, dq, job.scale, job.scale);
+    }
+};
+
+template <typename Job>
+struct key_gradient : backward<Job, true> {
+    using real = typename Job::real;
+    using rows = backward<Job, true>;
+    using rows::count, rows::job;
+    static constexpr int residents = 2;
+
+    real dk[Job::key_slice / 2] = {}, dv[Job::value_slice / 2] = {};
+
+    template <typename Tiles>
+    METHOD key_gradient(const Job &job, const work &item, const Tiles &) : rows(job, item)
+    {
+        if (job.heads == job.key_heads)
+            this->draw_words(item.head);
+    }
+
+    template <typename Tiles>
+    METHOD void step(Tiles &tiles, const tile &in)
+    {
+        real p[count], ds[count];
+        if (job.heads != job.key_heads)
+            this->draw_words(in.head);
+        this->differentiate(tiles, in, p, ds);
+        auto weights = tiles.weights(p);
+        tiles.template accumulate<1>(dv, weights);
+        auto gradients = tiles.weights(ds);
+        tiles.template accumulate<0>(dk, gradients);
+        tiles.template wait<0>(dk, dv);
+    }
+
+    METHOD void finish()
+    {
+        if (job.dk.data)
+            this->store(job.dk, job.key_size, dk, job.scale, job.scale);
+        if (job.dv.data)
+            this->store(job.dv, job.value_size, dv, job.keep_scale, job.keep_scale);
+    }
+};
+
+} // namespace attention
+
+#endif
