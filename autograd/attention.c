@@ -63,12 +63,16 @@ static bool read_options(const call *op, const reel_attention_options *options,
                       "the head size cannot depend on a dim") ||
         !call_require(op, dropout >= 0 && dropout <= 1, "the dropout %g is not between 0 and 1",
                       dropout) ||
+        !call_require(op, (unsigned)options->backend <= REEL_ATTENTION_CUDNN,
+                      "there is no backend %d", options->backend) ||
         !call_require(op, isfinite(options->scale), "the scale is %g", options->scale))
         return false;
     *is = (attention_attributes){
         .scale = option_or(options->scale, 1 / sqrt(fmax(1, (double)reel_size(q, 3)))),
         .dropout = op->tape->training ? dropout : 0,
         .causal = options->causal,
+        .asks_generated = options->backend == REEL_ATTENTION_GENERATED,
+        .asks_cudnn = options->backend == REEL_ATTENTION_CUDNN,
     };
     return true;
 }

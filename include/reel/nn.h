@@ -102,6 +102,11 @@ reel_tensor *reel_rotary(reel_tensor *x, reel_tensor *positions,
 typedef struct {
     reel_tensor *batch, *head, *query, *key;
 } reel_position;
+typedef enum {
+    REEL_ATTENTION_BEST,
+    REEL_ATTENTION_GENERATED, /* reel's own kernels */
+    REEL_ATTENTION_CUDNN,     /* compiling for a GPU fails if cuDNN cannot run it */
+} reel_attention_backend;
 typedef struct {
     bool causal;    /* aligned top left; for a KV cache, add an offset tensor in `visible` */
     double scale;   /* default: 1 / sqrt(head size) */
@@ -109,6 +114,7 @@ typedef struct {
     reel_tensor *(*score)(reel_tensor *score, const reel_position *at, void *user);
     reel_tensor *(*visible)(const reel_position *at, void *user);
     void *user;
+    reel_attention_backend backend; /* on a GPU */
     uint64_t reserved[8];
 } reel_attention_options;
 reel_tensor *reel_attention(reel_tensor *q, reel_tensor *k, reel_tensor *v,

@@ -1,32 +1,72 @@
-/* Chooses how attention runs. */
+/* Chooses how attention runs: on the CPU, in cuDNN, or in generated GPU kernels. */
 #include "core/build.h"
 #include "inductor/attention/cudnn.h"
+#include "inductor/attention/problem.h"
 
 extern const provider provider_attention_cpu;
 
-static const provider *chosen(const inductor_options *options)
+enum { LONG_ENOUGH_FOR_CUDNN = 512 };
+
+/* On sm_90 the generated kernels are the faster. On other cards cuDNN has kernels made for each,
+ * but its own dropout, more launches, and a deterministic backward whose memory is quadratic. */
+static bool uses_cudnn(const inductor_options *options, const node *op)
 {
-    return options->target.cuda ? &provider_attention_cudnn : &provider_attention_cpu;
+    const attention_attributes *is = op->is.attention;
+    if (is->asks_generated || !attention_fits_cudnn(options, op))
+        return false;
+    return is->asks_cudnn ||
+           (!options->target.wgmma && !options->deterministic && is->dropout == 0 &&
+            size_least(op->in[Q]->shape.sizes[2]) >= LONG_ENOUGH_FOR_CUDNN);
+}
+
+/* NULL for the generated GPU kernels. */
+static const provider *delegate(const inductor_options *options, const node *op)
+{
+    if (!options->target.cuda)
+        return &provider_attention_cpu;
+    return uses_cudnn(options, op) ? &provider_attention_cudnn : NULL;
+}
+
+/* A copy that aligns the rows costs less than reading them element by element. */
+static bool has_usable_rows(const view *layout)
+{
+    size chunk = size_of(16 / (int64_t)dtype_bytes(layout->dtype));
+    return view_is_aligned(layout, 3, size_divides(chunk, layout->shape.sizes[3], NULL) ? 16 : 1);
 }
 
 static bool reads_layout(const inductor_options *options, const node *op, int input,
                          const view *layout)
 {
-    return chosen(options)->reads(options, op, input, layout);
+    const provider *other = delegate(options, op);
+    if (other)
+        return other->reads(options, op, input, layout);
+    bool is_rows = input <= V || (op->op == OP_ATTENTION_BACKWARD && (input == 4 || input == 6));
+    return is_rows ? has_usable_rows(layout) : view_is_dense(layout);
 }
 
 static bool writes_layout(const inductor_options *options, const node *op, int result,
                           const view *layout)
 {
-    return chosen(options)->writes(options, op, result, layout);
+    const provider *other = delegate(options, op);
+    if (other)
+        return other->writes(options, op, result, layout);
+    bool is_rows = result < (op->op == OP_ATTENTION ? 1 : 3);
+    return is_rows ? has_usable_rows(layout) : view_is_dense(layout);
 }
 
 static void lower_attention(site *at)
 {
-    if (!at->options->target.cuda || attention_fits_cudnn(at->options, at->op))
-        chosen(at->options)->lower(at);
+    const provider *other = delegate(at->options, at->op);
+    if (other)
+        other->lower(at);
+    else if (at->op->is.attention->asks_cudnn)
+        op_fail(at->op, "cuDNN was asked for, but %s",
+                at->options->target.has_cudnn
+                    ? "it takes only bf16 or f16 on sm_80 or later, with no callbacks, fixed "
+                      "lengths above 1 and a head size that is a multiple of 8 up to 128"
+                    : "it is not installed");
     else
-        op_fail(at->op, "cuDNN cannot run it");
+        attention_generate(at);
 }
 
 const provider provider_attention = {reads_layout, writes_layout, NULL, lower_attention};

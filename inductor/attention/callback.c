@@ -1,0 +1,204 @@
+/* Range analysis of attention callbacks. On a GPU, 64-bit arithmetic and index checks for every
+ * score would cost more than the attention itself. */
+#include "inductor/attention/callback.h"
+
+#include "core/build.h"
+
+#include <math.h>
+
+/* In doubles, so that products cannot overflow. Only ranges within 32 bits are relied on. */
+typedef struct {
+    double least, most;
+} range;
+
+static const range any_i32 = {INT32_MIN, INT32_MAX};
+static const range unbounded = {-INFINITY, INFINITY};
+
+static bool within(range inner, range outer)
+{
+    return inner.least >= outer.least && inner.most <= outer.most;
+}
+
+static range hull(range a, range b)
+{
+    return (range){fmin(a.least, b.least), fmax(a.most, b.most)};
+}
+
+static range times(range a, double factor)
+{
+    return (range){fmin(a.least * factor, a.most * factor),
+                   fmax(a.least * factor, a.most * factor)};
+}
+
+static range below(size limit)
+{
+    return (range){0, fmax((double)size_most(limit) - 1, 0)};
+}
+
+static range argument_range(const node *attention, int number)
+{
+    if (number == ARGUMENT_KEY)
+        return below(attention->in[1]->shape.sizes[2]);
+    if (number >= ARGUMENT_BATCH && number <= ARGUMENT_QUERY)
+        return below(attention->in[0]->shape.sizes[number - ARGUMENT_BATCH]);
+    return unbounded;
+}
+
+static range arithmetic_range(op_kind op, range a, range b)
+{
+    if (!within(a, any_i32) || !within(b, any_i32))
+        return unbounded;
+    switch (op) {
+    case OP_NEG:
+        return times(a, -1);
+    case OP_ABS:
+        return (range){0, fmax(-a.least, a.most)};
+    case OP_ADD:
+        return (range){a.least + b.least, a.most + b.most};
+    case OP_SUB:
+        return (range){a.least - b.most, a.most - b.least};
+    case OP_MUL:
+        return hull(times(a, b.least), times(a, b.most));
+    case OP_DIV:
+        if (b.least < 1)
+            return unbounded;
+        return hull((range){floor(a.least / b.least), floor(a.most / b.least)},
+                    (range){floor(a.least / b.most), floor(a.most / b.most)});
+    case OP_REMAINDER:
+        return b.least < 1 ? unbounded : (range){0, b.most - 1};
+    default:
+        return unbounded;
+    }
+}
+
+/* `known` has the ranges of the earlier nodes, by id. */
+static range range_of(const node *of, const range *known, const node *attention)
+{
+    range a = of->in_count > 0 ? known[of->in[0]->id] : unbounded;
+    range b = of->in_count > 1 ? known[of->in[1]->id] : a;
+    switch (of->op) {
+    case OP_ARGUMENT:
+        return argument_range(attention, of->is.number);
+    case OP_CONSTANT:
+        return (range){(double)of->is.constant.value.integer,
+                       (double)of->is.constant.value.integer};
+    case OP_SIZE:
+        return (range){(double)size_least(of->is.size), (double)size_most(of->is.size)};
+    case OP_CHECK:
+        return below(of->is.check.limit);
+    case OP_CAST:
+    case OP_GATHER:
+        return a;
+    case OP_WHERE:
+        return hull(b, known[of->in[2]->id]);
+    case OP_MAXIMUM:
+        return (range){fmax(a.least, b.least), fmax(a.most, b.most)};
+    case OP_MINIMUM:
+        return (range){fmin(a.least, b.least), fmin(a.most, b.most)};
+    default:
+        return arithmetic_range(of->op, a, b);
+    }
+}
+
+/* A result that may leave its dtype wraps, and could be anything in it. */
+static range typed_range(const node *of, const range *known, const node *attention)
+{
+    if (dtype_is_real(of->dtype))
+        return unbounded;
+    if (of->dtype == REEL_BOOL)
+        return (range){0, 1};
+    range found = range_of(of, known, attention);
+    return of->dtype == REEL_I32 && !within(found, any_i32) ? any_i32 : found;
+}
+
+/* The emitter prints C, where operands of mixed widths need no casts; so none are added. */
+static node *add_like(const node *old, op_kind op, reel_dtype dtype, node **inputs, int count)
+{
+    node description = {.op = op, .dtype = dtype, .shape = old->shape, .in = inputs};
+    description.in_count = count;
+    return graph_add(inputs[0]->graph, &description);
+}
+
+static node *guard_index(const node *check, node *index, reel_dtype dtype, node **in_range)
+{
+    graph *into = index->graph;
+    node *zero = node_constant(into, REEL_I32, &check->shape, (scalar){.integer = 0});
+    node *limit = node_size(into, check->is.check.limit);
+    if (size_most(check->is.check.limit) <= INT32_MAX)
+        limit->dtype = REEL_I32;
+    node *sides[] = {add_like(check, OP_LESS_EQUAL, REEL_BOOL, (node *[]){zero, index}, 2),
+                     add_like(check, OP_LESS, REEL_BOOL, (node *[]){index, limit}, 2)};
+    *in_range = add_like(check, OP_AND, REEL_BOOL, sides, 2);
+    return add_like(check, OP_WHERE, dtype, (node *[]){*in_range, index, zero}, 3);
+}
+
+/* The difference is one rounding of an f32 on its way to 16 bits, and a division is ten times the
+ * work. */
+static bool may_use_reciprocal(const node *of, const node *attention)
+{
+    if (of->op != OP_DIV || of->dtype != REEL_F32 || !dtype_is_half(attention->in[0]->dtype) ||
+        of->in[1]->op != OP_CONSTANT)
+        return false;
+    double divisor = fabs(of->in[1]->is.constant.value.real);
+    return divisor > 1e-30 && divisor < 1e30;
+}
+
+static node *times_reciprocal(const node *division, node *dividend)
+{
+    scalar factor = {.real = 1 / division->in[1]->is.constant.value.real};
+    node *inputs[] = {dividend, node_constant(dividend->graph, REEL_F32, &division->shape, factor)};
+    return add_like(division, OP_MUL, REEL_F32, inputs, 2);
+}
+
+callback callback_prepare(const graph *recorded, const node *attention)
+{
+    graph *body = graph_like(recorded);
+    callback prepared = {.body = body};
+    range *known = NEW_ARRAY(body->memory, range, recorded->nodes.count);
+    node **renamed = NEW_ARRAY(body->memory, node *, recorded->nodes.count);
+    LIST(node *) reported = {0};
+    for (int id = 0; id < recorded->nodes.count; id++) {
+        const node *old = recorded->nodes.items[id];
+        known[id] = typed_range(old, known, attention);
+        bool in_memory = old->op == OP_GATHER ||
+                         (old->op == OP_ARGUMENT && old->is.number >= ARGUMENT_FIRST_CAPTURE);
+        bool narrows = old->dtype == REEL_I64 && !in_memory && within(known[id], any_i32);
+        reel_dtype dtype = narrows ? REEL_I32 : old->dtype;
+        node *first = old->in_count ? renamed[old->in[0]->id] : NULL;
+        if (old->op == OP_CHECK) {
+            range valid = {0, (double)size_least(old->is.check.limit) - 1};
+            renamed[id] = first;
+            if (within(known[old->in[0]->id], valid))
+                continue;
+            node *in_range;
+            renamed[id] = guard_index(old, first, dtype, &in_range);
+            LIST_PUSH(body->memory, prepared.checks, old);
+            LIST_PUSH(body->memory, reported, first);
+            LIST_PUSH(body->memory, reported, in_range);
+        } else if (may_use_reciprocal(old, attention)) {
+            renamed[id] = times_reciprocal(old, first);
+        } else {
+            renamed[id] = graph_copy_renamed(body, old, renamed);
+            renamed[id]->dtype = dtype;
+        }
+    }
+    graph_copy_outputs(body, recorded, renamed);
+    FOR_EACH (value, reported)
+        LIST_PUSH(body->memory, body->outputs, (graph_output){.value = *value});
+    return prepared;
+}
+
+bool callback_reads(const graph *body, int argument)
+{
+    bool *needed = NEW_ARRAY(body->memory, bool, body->nodes.count);
+    FOR_EACH (output, body->outputs)
+        needed[output->value->id] = true;
+    for (int id = body->nodes.count - 1; id >= 0; id--) {
+        const node *of = body->nodes.items[id];
+        if (needed[id] && of->op == OP_ARGUMENT && of->is.number == argument)
+            return true;
+        for (int i = 0; needed[id] && i < of->in_count; i++)
+            needed[of->in[i]->id] = true;
+    }
+    return false;
+}

@@ -1,0 +1,62 @@
+/* One attention op as the generated GPU kernels see it, and how each of its passes is tiled. */
+#ifndef REEL_INDUCTOR_ATTENTION_PROBLEM_H
+#define REEL_INDUCTOR_ATTENTION_PROBLEM_H
+
+#include "inductor/attention/callback.h"
+#include "inductor/provider.h"
+
+enum {
+    CELL = 64, /* as in attention.cuh */
+    MAX_HEAD_SIZE = 256,
+};
+
+typedef enum { Q, K, V, OUT, DOUT, DQ, DK, DV, TENSOR_COUNT } tensor_name;
+
+/* The gradient of a captured tensor, and the scratch in which it is summed. */
+typedef struct {
+    view result, sums, exponents;
+} learned_gradient;
+
+/* A view without a buffer is one that the op does not have, or that nothing reads. */
+typedef struct {
+    site *at;
+    const attention_attributes *is;
+    bool backward;
+    reel_dtype dtype, real; /* of the operands, and of the scores */
+    size batches, heads, key_heads, queries, keys, key_size, value_size;
+    view tensors[TENSOR_COUNT];
+    view key, logsumexp, statistics, cells;
+    const view *captures;
+    int capture_count;
+    learned_gradient *learned;
+    callback score, visible, score_backward;
+} attention_problem;
+
+typedef enum {
+    PASS_FORWARD,
+    PASS_QUERY_GRADIENT,
+    PASS_KEY_GRADIENT,
+    PASS_BOTH_GRADIENTS,
+} attention_pass;
+
+/* The constants of the templates' `Job`. */
+typedef struct {
+    bool hopper, tensor_cores, aligned;
+    int groups, group_rows, columns, stages, slots, in_registers;
+    int slices, key_width, value_width;
+    int threads;
+    size_t shared_bytes;
+} attention_tiling;
+
+/* Whether the backward pass is small enough to be better off as one launch. */
+bool attention_joins_gradients(const attention_problem *problem);
+attention_tiling attention_tile(const attention_problem *problem, attention_pass pass);
+
+/* Each appends launches. */
+void attention_launch_pass(const attention_problem *problem, attention_pass pass);
+void attention_launch_survey(const attention_problem *problem);
+void attention_launch_clear(const attention_problem *problem, const learned_gradient *of);
+void attention_launch_finish(const attention_problem *problem, const learned_gradient *of);
+void attention_generate(site *at); /* the whole op */
+
+#endif

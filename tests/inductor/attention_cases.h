@@ -1,0 +1,40 @@
+/* Attention problems for tests, and their comparison with the interpreter in f64. */
+#ifndef REEL_TESTS_INDUCTOR_ATTENTION_CASES_H
+#define REEL_TESTS_INDUCTOR_ATTENTION_CASES_H
+
+#include "tests/support/support.h"
+
+typedef enum {
+    RULE_NONE,
+    RULE_CAUSAL,
+    RULE_WINDOW,
+    RULE_DOCUMENTS, /* which differ by batch entry and from run to run; some queries see nothing */
+    RULE_PREFIX,
+    RULE_ALIBI,
+    RULE_SOFT_CAP,
+    RULE_LEARNED_BIAS, /* by distance, which is in range only where the causal mask shows it */
+} attention_rule;
+
+enum { MOST_LENGTHS = 6 };
+
+/* Zero means a batch of one, one head, keys for every head, as many keys as queries, and values as
+ * wide as keys. */
+typedef struct {
+    attention_rule rule;
+    reel_dtype dtype;
+    int batch, heads, key_heads, queries, keys, size, value_size;
+    double dropout, scale;
+    bool packed; /* q, k and v are views of one [batch, length, heads, size] tensor */
+    reel_attention_backend backend;
+    /* If any is given, `queries` bounds a dim that both lengths follow, set to each in turn. */
+    int lengths[MOST_LENGTHS];
+} attention_case;
+
+/* The tape has f32 inputs, rounded to the case's dtype and then cast to `computed`. */
+reel_tape *record_attention_case(reel_context *ctx, const attention_case *given,
+                                 reel_dtype computed);
+
+/* Compares the output and every gradient, and requires a second run to repeat the bits. */
+void check_attention_case(const char *device, const attention_case *given);
+
+#endif
