@@ -2,6 +2,7 @@
  * steps that end with a wait for the device. */
 #include "apps/common/options.h"
 #include "apps/reel/commands.h"
+#include "apps/reel/compare_attention.h"
 #include "apps/reel/profile.h"
 #include "apps/reel/request.h"
 
@@ -175,7 +176,8 @@ int bench_main(int argc, char **argv)
     if (!read_request(FOR_BENCH, argc, argv, &asked))
         return EXIT_USAGE;
     for (int i = 0; !asked.help && i < asked.name_count; i++)
-        if (!bench(&asked, asked.names[i]))
+        if (!(workload_named(asked.names[i]) ? bench(&asked, asked.names[i])
+                                             : compare_attention(&asked)))
             return EXIT_FAILURE;
     return EXIT_SUCCESS;
 }

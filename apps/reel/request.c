@@ -2,6 +2,7 @@
 #include "apps/reel/request.h"
 
 #include "apps/common/options.h"
+#include "apps/reel/compare_attention.h"
 
 #include <stdarg.h>
 #include <string.h>
@@ -17,6 +18,7 @@ typedef enum {
     STEPS,
     PROFILE,
     IN_ORDER,
+    SVG,
     DUMP,
     JSON,
     HELP,
@@ -41,6 +43,7 @@ static const struct {
     [STEPS] = {"steps", "COUNT", FOR_BENCH, "in each of the 7 timed rounds; default 20"},
     [PROFILE] = {"profile", NULL, FOR_BENCH, "list the kernels, the slowest first"},
     [IN_ORDER] = {"profile-launches", NULL, FOR_BENCH, "list every launch, in order"},
+    [SVG] = {"svg", "FILE", FOR_BENCH, "draw the table of `attention` there"},
     [DUMP] = {"dump", "FOLDER", FOR_EXPLAIN, "write files and a web page there instead"},
     [JSON] = {"json", NULL, FOR_BOTH, "print one line of JSON for each workload"},
     [HELP] = {"help", NULL, FOR_BOTH, "print this"},
@@ -62,6 +65,8 @@ static void print_help(command_kind command, const char *name)
     printf("usage: reel %s WORKLOAD%s [OPTION...]\n\n", name, command == FOR_BENCH ? "..." : "");
     for (const workload *const *each = workloads; *each; each++)
         printf("  %-22s %s\n", (*each)->name, (*each)->summary);
+    if (command == FOR_BENCH)
+        printf("  %-22s %s\n", ATTENTION_COMPARISON, "a table of mha written in several ways");
     printf("\n");
     for (int i = 0; i < OPTION_COUNT; i++)
         if (options[i].commands & command)
@@ -115,6 +120,9 @@ static bool set_value(request *out, option_id option, const char *value)
     case DEVICE:
         out->device = value;
         return true;
+    case SVG:
+        out->svg = value;
+        return true;
     case TARGET:
         out->compile.target = value;
         return true;
@@ -139,11 +147,15 @@ static bool check_names(const request *asked, command_kind command, const char *
     if (asked->name_count == 0 || (command == FOR_EXPLAIN && asked->name_count > 1))
         return complain("name %s workload; `reel %s --help` lists them",
                         command == FOR_EXPLAIN ? "one" : "a", name);
-    for (int i = 0; i < asked->name_count; i++)
-        if (!workload_named(asked->names[i]))
+    bool compares = false;
+    for (int i = 0; i < asked->name_count; i++) {
+        if (command == FOR_BENCH && strcmp(asked->names[i], ATTENTION_COMPARISON) == 0)
+            compares = true;
+        else if (!workload_named(asked->names[i]))
             return complain("there is no workload \"%s\"; `reel %s --help` lists them",
                             asked->names[i], name);
-    return true;
+    }
+    return compares || !asked->svg || complain("--svg draws only `reel bench attention`");
 }
 
 bool read_request(command_kind command, int argc, char **argv, request *out)

@@ -18,7 +18,7 @@ typedef struct {
     bool precision_given;
     int steps; /* in a round */
     bool json, profile, in_order;
-    const char *dump;
+    const char *dump, *svg;
     bool help; /* which has been printed */
 } request;
 
