@@ -1,14 +1,6 @@
 /* OP_KERNEL: a user's own function, called with a pointer for each operand and then their sizes. */
 #include "inductor/providers/instance.h"
 
-#include <string.h>
-
-static bool is_identifier(const char *name)
-{
-    static const char letters[] = "0123456789_abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
-    return name[0] > '9' && !name[strspn(name, letters)];
-}
-
 static const char *wrap(site *at, const char *source, int operands, int sizes)
 {
     bool cuda = at->options->target.cuda;
@@ -46,9 +38,6 @@ static void lower_user_kernel(site *at)
     const kernel_attributes *is = at->op->is.kernel;
     bool cuda = at->options->target.cuda;
     const char *source = cuda ? is->cuda_source : is->c_source;
-    if (!is_identifier(is->name))
-        error_escape(at->memory->error, REEL_INVALID,
-                     "the kernel name \"%s\" is not the name of a function", is->name);
     if (!source)
         error_escape(at->memory->error, REEL_UNSUPPORTED, "the kernel %s has no %s to run on %s",
                      is->name, cuda ? "cuda_source" : "c_source", cuda ? "a GPU" : "the CPU");

@@ -60,16 +60,17 @@ multiply(real *c, matrix a, const real *b, int rows, int depth, int width, int a
     }
 }
 
-/* Between some rows of an operand and a tile, in which [row][i] is at row * pitch + i * step. */
-#define LOAD(tile, pitch, step, name, head, first, rows, size)                                     \
-    for (i64 row = 0; row < (rows); row++)                                                         \
-    _Pragma("omp simd") for (i64 i = 0; i < (size); i++)(tile)[row * (pitch) + i * (step)] =       \
+/* Between some rows of an operand and an array, in which [row][i] is at row * pitch + i * step. */
+/* clang-format off */
+#define EACH_ELEMENT(rows, size) \
+    for (i64 row = 0; row < (rows); row++) _Pragma("omp simd") for (i64 i = 0; i < (size); i++)
+#define LOAD(array, pitch, step, name, head, first, rows, size) \
+    EACH_ELEMENT(rows, size) ((real *)&(array))[row * (pitch) + i * (step)] = \
         element_load(AT(name, t->batch, head, (first) + row)[i * name##_STRIDE_3])
-#define STORE(tile, pitch, step, name, head, first, rows, size)                                    \
-    for (i64 row = 0; row < (rows); row++)                                                         \
-    _Pragma("omp simd") for (i64 i = 0; i < (size); i++)                                           \
-        AT(name, t->batch, head, (first) + row)[i * name##_STRIDE_3] =                             \
-            element_store((tile)[row * (pitch) + i * (step)])
+#define STORE(array, pitch, step, name, head, first, rows, size) \
+    EACH_ELEMENT(rows, size) AT(name, t->batch, head, (first) + row)[i * name##_STRIDE_3] = \
+        element_store(((real *)&(array))[row * (pitch) + i * (step)])
+/* clang-format on */
 #define CLEAR(array) __builtin_memset(array, 0, sizeof(array))
 
 typedef struct {
@@ -155,8 +156,8 @@ static int begin_keys(const arguments *a, tile *t, i64 first_key, key_tiles *pac
     t->keys = (int)minimum_integer(keys_in_reach(a, t) - first_key, KEY_TILE);
     if (!find_visible(a, t))
         return 0;
-    LOAD(packed->keys[0], KEY_PITCH, 1, k, t->key_head, first_key, t->keys, KEY_SIZE);
-    LOAD(packed->values[0], VALUE_PITCH, 1, v, t->key_head, first_key, t->keys, VALUE_SIZE);
+    LOAD(packed->keys, KEY_PITCH, 1, k, t->key_head, first_key, t->keys, KEY_SIZE);
+    LOAD(packed->values, VALUE_PITCH, 1, v, t->key_head, first_key, t->keys, VALUE_SIZE);
     multiply(t->scores[0], (matrix){packed->keys[0], KEY_PITCH, 1}, queries_across, t->keys,
              KEY_SIZE, QUERY_TILE, 0);
     return 1;

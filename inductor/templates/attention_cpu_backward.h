@@ -43,10 +43,10 @@ static void differentiate(const arguments *a, tile *t, real (*restrict gradients
 static void backward_of_queries(const arguments *a, tile *t, workspace *w, i64 copy)
 {
     const i64 head = t->head, first = t->first_query;
-    LOAD(w->queries[0], KEY_PITCH, 1, q, head, first, t->queries, KEY_SIZE);
-    LOAD(w->queries_across[0], 1, QUERY_TILE, q, head, first, t->queries, KEY_SIZE);
-    LOAD(w->upstream[0], VALUE_PITCH, 1, upstream, head, first, t->queries, VALUE_SIZE);
-    LOAD(w->upstream_across[0], 1, QUERY_TILE, upstream, head, first, t->queries, VALUE_SIZE);
+    LOAD(w->queries, KEY_PITCH, 1, q, head, first, t->queries, KEY_SIZE);
+    LOAD(w->queries_across, 1, QUERY_TILE, q, head, first, t->queries, KEY_SIZE);
+    LOAD(w->upstream, VALUE_PITCH, 1, upstream, head, first, t->queries, VALUE_SIZE);
+    LOAD(w->upstream_across, 1, QUERY_TILE, upstream, head, first, t->queries, VALUE_SIZE);
     CLEAR(w->dq_across);
     /* The gradient of a query's weights, averaged by those weights. */
     real expected[QUERY_TILE] = {0}, shift[QUERY_TILE] = {0};
@@ -83,7 +83,7 @@ static void backward_of_queries(const arguments *a, tile *t, workspace *w, i64 c
                      KEY_SIZE, t->keys, QUERY_TILE, 1);
     }
 #if dq_WANTED
-    STORE(w->dq_across[0], 1, QUERY_TILE, dq, head, first, t->queries, KEY_SIZE);
+    STORE(w->dq_across, 1, QUERY_TILE, dq, head, first, t->queries, KEY_SIZE);
 #endif
 }
 
@@ -108,10 +108,10 @@ void KERNEL(const void *given, i64 block, void *scratch)
             }
         }
 #if dk_WANTED
-        STORE(w->dk[0], KEY_PITCH, 1, dk, key_head, 0, KEYS, KEY_SIZE);
+        STORE(w->dk, KEY_PITCH, 1, dk, key_head, 0, KEYS, KEY_SIZE);
 #endif
 #if dv_WANTED
-        STORE(w->dv[0], VALUE_PITCH, 1, dv, key_head, 0, KEYS, VALUE_SIZE);
+        STORE(w->dv, VALUE_PITCH, 1, dv, key_head, 0, KEYS, VALUE_SIZE);
 #endif
     }
 }

@@ -46,7 +46,7 @@ void KERNEL(const void *given, i64 block, void *scratch)
     t->batch = block / tiles / HEADS;
     begin_queries(a, t, block / tiles % HEADS, block % tiles * QUERY_TILE);
     __builtin_memset(w, 0, sizeof *w);
-    LOAD(w->queries_across[0], 1, QUERY_TILE, q, t->head, t->first_query, t->queries, KEY_SIZE);
+    LOAD(w->queries_across, 1, QUERY_TILE, q, t->head, t->first_query, t->queries, KEY_SIZE);
 
     real peak[QUERY_TILE], total[QUERY_TILE] = {0};
     EACH_QUERY (q)
@@ -65,7 +65,7 @@ void KERNEL(const void *given, i64 block, void *scratch)
     for (int i = 0; i < VALUE_SIZE; i++)
         EACH_QUERY (q)
             w->outputs_across[i][q] = total[q] == 0 ? 0 : w->outputs_across[i][q] * share[q];
-    STORE(w->outputs_across[0], 1, QUERY_TILE, output, t->head, t->first_query, t->queries,
+    STORE(w->outputs_across, 1, QUERY_TILE, output, t->head, t->first_query, t->queries,
           VALUE_SIZE);
 #endif
 #if log_sum_exp_WANTED

@@ -1,0 +1,68 @@
+/* The CPU's attention, on either side of its tile sizes. */
+#include "tests/providers/cases.h"
+
+#include <string.h>
+
+static void record_packed_causal(recording *on, const void *data)
+{
+    (void)data;
+    reel_tensor *packed = some_reals(on, REEL_F32, REEL_SHAPE(2, on->length, 4, 33)), *qkv[3];
+    reel_split(reel_transpose(packed, 1, 2), 1, (int64_t[]){2, 1, 1}, 3, qkv);
+    reel_attention_options options = {.causal = true, .dropout = 0.25};
+    compare_with_gradients(on, reel_attention(qkv[0], qkv[1], qkv[2], &options), &packed, 1);
+}
+
+static void grouped_heads_drop_alike(void **state)
+{
+    (void)state;
+    check_case(&(test_case){record_packed_causal, .tolerance = 2e-5, .lengths = {129, 64, 37, 1}});
+}
+
+static reel_tensor *add_bias(reel_tensor *score, const reel_position *at, void *table)
+{
+    reel_tensor *place[] = {at->head, reel_sub(at->query, at->key)};
+    return reel_add(reel_tanh(score), reel_index(table, place, 2));
+}
+
+/* Query 0 sees nothing, and the bias table has no entry for a pair that is not seen. */
+static reel_tensor *is_recent(const reel_position *at, void *table)
+{
+    reel_tape *tape = reel_tape_of(table);
+    reel_tensor *distance = reel_sub(at->query, at->key);
+    return reel_logical_and(reel_gt(distance, reel_int(tape, 0)),
+                            reel_lt(distance, reel_int(tape, 9)));
+}
+
+static void record_learned_bias(recording *on, const void *data)
+{
+    reel_dtype dtype = *(const reel_dtype *)data;
+    reel_tensor *all[] = {some_reals(on, dtype, REEL_SHAPE(9, 2, 140, 8)),
+                          some_reals(on, dtype, REEL_SHAPE(9, 2, 135, 8)),
+                          some_reals(on, dtype, REEL_SHAPE(9, 2, 135, 8)),
+                          some_reals(on, dtype, REEL_SHAPE(2, 9))};
+    reel_attention_options options = {.score = add_bias, .visible = is_recent, .user = all[3]};
+    compare_with_gradients(on, reel_attention(all[0], all[1], all[2], &options), all, 4);
+}
+
+static void callbacks_see_only_visible_pairs(void **state)
+{
+    (void)state;
+    check_case(&(test_case){record_learned_bias, &(reel_dtype){REEL_F64}, .tolerance = 1e-11});
+}
+
+static void halves_are_computed_wide(void **state)
+{
+    (void)state;
+    check_case(&(test_case){record_learned_bias, &(reel_dtype){REEL_F16}, .tolerance = 4e-3});
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(grouped_heads_drop_alike),
+        cmocka_unit_test(callbacks_see_only_visible_pairs),
+        cmocka_unit_test(halves_are_computed_wide),
+    };
+    return strcmp(test_device(), "cpu") == 0 ? cmocka_run_group_tests(tests, NULL, NULL)
+                                             : TEST_SKIPPED;
+}

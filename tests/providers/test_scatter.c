@@ -1,0 +1,66 @@
+/* Scatters: atomic, sorted and serial, by rows and by elements. */
+#include "tests/providers/cases.h"
+
+static void compare_rows(recording *on, reel_dtype dtype, int64_t entries, int64_t columns)
+{
+    reel_tensor *base = some_reals(on, dtype, REEL_SHAPE(9, columns));
+    reel_tensor *index = some_indices(on, 9, REEL_SHAPE(entries));
+    compare(on,
+            reel_index_add(base, 0, index, some_reals(on, dtype, REEL_SHAPE(entries, columns))));
+}
+
+static void record_rows(recording *on, const void *data)
+{
+    (void)data;
+    compare_rows(on, REEL_F32, on->length, 24);
+    compare_rows(on, REEL_F32, 5, 301);
+}
+
+static void rows_are_added(void **state)
+{
+    (void)state;
+    check_case(&(test_case){record_rows, .tolerance = 1e-5, .lengths = {200, 33, 1}});
+    check_case(
+        &(test_case){record_rows, .tolerance = 1e-5, .lengths = {1100}, .deterministic = true});
+}
+
+/* Rounded after every term, the sum would stop at 256. */
+static void record_many_ones(recording *on, const void *data)
+{
+    (void)data;
+    reel_tensor *ones = reel_full(on->tape, REEL_BF16, REEL_SHAPE(1200, 8), 1);
+    reel_tensor *zeros = reel_zeros(on->tape, REEL_BF16, REEL_SHAPE(2, 8));
+    compare(on, reel_index_add(zeros, 0, some_indices(on, 2, REEL_SHAPE(1200)), ones));
+}
+
+static void halves_round_once(void **state)
+{
+    (void)state;
+    check_case(&(test_case){.record = record_many_ones});
+}
+
+static void record_elements(recording *on, const void *data)
+{
+    (void)data;
+    reel_tensor *index = some_indices(on, 7, REEL_SHAPE(3, 40, 5));
+    reel_tensor *source = reel_transpose(some_reals(on, REEL_F64, REEL_SHAPE(5, 40, 3)), 0, 2);
+    compare(on, reel_scatter(some_reals(on, REEL_F64, REEL_SHAPE(3, 7, 5)), 1, index, source));
+    reel_tensor *counts = reel_zeros(on->tape, REEL_I64, REEL_SHAPE(3, 7, 5));
+    compare(on, reel_scatter_add(counts, 1, index, reel_neg(index)));
+}
+
+static void the_last_write_stays(void **state)
+{
+    (void)state;
+    check_case(&(test_case){.record = record_elements});
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(rows_are_added),
+        cmocka_unit_test(halves_round_once),
+        cmocka_unit_test(the_last_write_stays),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
