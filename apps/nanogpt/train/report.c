@@ -9,6 +9,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdarg.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -98,7 +99,8 @@ report *report_open(pool *memory, const report_options *options)
 {
     report *to = POOL_NEW(memory, report, 1);
     to->options = *options;
-    to->on_terminal = isatty(STDOUT_FILENO);
+    /* mpirun gives every rank a terminal, wherever its own output goes. */
+    to->on_terminal = isatty(STDOUT_FILENO) && !getenv("OMPI_COMM_WORLD_SIZE");
     if (options->folder) {
         to->log_path = path_join(memory, options->folder, "log.jsonl");
         to->chart_path = path_join(memory, options->folder, "loss.svg");
