@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-enum { QUERY_TILE = 32, KEY_TILE = 64, PADDING = 16 };
+enum { QUERY_TILE = 32, KEY_TILE = 64, PADDING = 16, FEW_QUERIES = 4 };
 /* Gradients of captures are summed in a few private copies, whatever the number of threads. */
 enum { MOST_COPIES = 16, COPIED_ELEMENTS = 1 << 22 };
 enum { BATCH, HEAD, LENGTH, FEATURE };
@@ -139,9 +139,14 @@ static void lower_forward(site *at)
     instance forward = begin_attention(at);
     pass_heads(&forward, "output", &at->results[0], true);
     pass_heads(&forward, "log_sum_exp", &at->results[1], true);
-    size tiles = size_ceil_div(queries->sizes[LENGTH], size_of(QUERY_TILE));
+    /* Backward must find the very same scores, and it computes them by tiles. */
+    bool decodes = size_most(queries->sizes[LENGTH]) <= FEW_QUERIES && at->results[0].buffer &&
+                   !at->results[1].buffer;
+    size tiles = size_ceil_div(queries->sizes[LENGTH], size_of(decodes ? 1 : QUERY_TILE));
     kernel code = {.name = "attention", .shared_bytes = scratch_bytes(at, QUERY_TILE + KEY_TILE)};
-    instance_launch(&forward, "attention_cpu_forward.h", code,
+    if (decodes)
+        code.shared_bytes = (size_t)size_most(at->inputs[K].shape.sizes[LENGTH]) * sizeof(double);
+    instance_launch(&forward, decodes ? "attention_cpu_decode.h" : "attention_cpu_forward.h", code,
                     size_mul(shape_product(queries, BATCH, LENGTH), tiles))
         ->flops = product_flops(at, K) + product_flops(at, V);
 }

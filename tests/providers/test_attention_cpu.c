@@ -56,11 +56,30 @@ static void halves_are_computed_wide(void **state)
     check_case(&(test_case){record_learned_bias, &(reel_dtype){REEL_F16}, .tolerance = 4e-3});
 }
 
+static void record_decoding(recording *on, const void *data)
+{
+    (void)data;
+    reel_tensor *q = some_reals(on, REEL_F32, REEL_SHAPE(2, 2, 4, 33));
+    reel_tensor *k = some_reals(on, REEL_F32, REEL_SHAPE(2, 1, on->length, 33));
+    reel_tensor *v = some_reals(on, REEL_F32, REEL_SHAPE(2, 1, on->length, 33));
+    reel_attention_options options = {.score = add_bias, .visible = is_recent};
+    options.user = some_reals(on, REEL_F32, REEL_SHAPE(2, 9));
+    compare(on, reel_attention(q, k, v, &options));
+    compare(on, reel_attention(q, k, v, &(reel_attention_options){.dropout = 0.25}));
+}
+
+static void few_queries_decode(void **state)
+{
+    (void)state;
+    check_case(&(test_case){record_decoding, .tolerance = 2e-5, .lengths = {100, 1}});
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(grouped_heads_drop_alike),
         cmocka_unit_test(callbacks_see_only_visible_pairs),
+        cmocka_unit_test(few_queries_decode),
         cmocka_unit_test(halves_are_computed_wide),
     };
     return strcmp(test_device(), "cpu") == 0 ? cmocka_run_group_tests(tests, NULL, NULL)
