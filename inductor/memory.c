@@ -29,6 +29,8 @@ typedef struct {
     LIST(const buffer *) resting;
     int first_resting;
     size_t resting_bytes;
+    LIST(const buffer *)
+    travelling; /* last read by a collective that backward should not wait for */
 } planner;
 
 static size_t padded_bytes(const buffer *of)
@@ -135,6 +137,15 @@ static void retire(planner *work, const buffer *done, size_t resting_limit)
     }
 }
 
+static void retire_after(planner *work, const buffer *done, const launch *last, bool cuda)
+{
+    if (cuda && last->call && node_class(last->call) == CLASS_COLLECTIVE &&
+        last->phase < PHASE_UPDATE)
+        LIST_PUSH(work->memory, work->travelling, done);
+    else
+        retire(work, done, cuda ? RESTING_BYTES : 0);
+}
+
 /* Fusion leaves many temporaries that nothing touches. */
 static void keep_used_buffers(program *of)
 {
@@ -165,6 +176,8 @@ void plan_memory(program *of, arena *memory, const inductor_options *options)
                     .latest_waiter = NEW_ARRAY(memory, int, of->launches.count)};
     FOR_EACH (at, of->launches) {
         launch *each = *at;
+        while (each->phase == PHASE_UPDATE && work.travelling.count)
+            release(&work, work.travelling.items[--work.travelling.count]);
         FOR_EACH (use, each->uses)
             if (use->buffer->kind == BUFFER_TEMPORARY && use->buffer->first_launch == each->id)
                 allocate(&work, use->buffer, each);
@@ -172,7 +185,7 @@ void plan_memory(program *of, arena *memory, const inductor_options *options)
             record_use(&work, each, use);
             if (use->buffer->kind == BUFFER_TEMPORARY && use->buffer->last_launch == each->id &&
                 !options->eager)
-                retire(&work, use->buffer, options->target.cuda ? RESTING_BYTES : 0);
+                retire_after(&work, use->buffer, each, options->target.cuda);
         }
     }
     of->temporary_bytes =
