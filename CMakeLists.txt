@@ -20,7 +20,7 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 # Contraction would let one value round in two ways, and the interpreter is everyone's oracle.
-add_compile_options(-Wall -Wextra -ffp-contract=off -fno-math-errno
+add_compile_options(-Wall -Wextra -ffp-contract=off -fopenmp-simd -fno-math-errno
                     $<$<BOOL:${REEL_WERROR}>:-Werror>)
 add_compile_definitions(_GNU_SOURCE)
 if(REEL_SANITIZE)

@@ -3,12 +3,11 @@
 
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
-find_package(OpenMP REQUIRED COMPONENTS C)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 
 add_library(reel_dependencies INTERFACE)
 target_link_libraries(reel_dependencies INTERFACE
-    PkgConfig::JANSSON OpenMP::OpenMP_C Threads::Threads ${CMAKE_DL_LIBS} m)
+    PkgConfig::JANSSON Threads::Threads ${CMAKE_DL_LIBS} m)
 
 if(REEL_CUDA)
     find_package(CUDAToolkit 12.8 QUIET)
