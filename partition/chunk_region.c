@@ -109,6 +109,27 @@ static const node *widest_layer(const graph *joint)
     return widest;
 }
 
+static void add_descendants(const chunk_region *region, const graph *joint)
+{
+    for (int id = region->seed->id + 1; id < joint->nodes.count; id++)
+        if (region->roles[id] == ROLE_OUTSIDE)
+            region->roles[id] = role_of(region, joint->nodes.items[id]);
+}
+
+/* Those that do not come from the layer, such as one-hot targets. */
+static void add_wide_operands(const chunk_region *region, const graph *joint)
+{
+    for (int id = joint->nodes.count - 1; id >= 0; id--) {
+        const node *op = joint->nodes.items[id];
+        if (!has_role(region, op, ROLE_ROWS) || op == region->seed)
+            continue;
+        for (int i = 0; i < op->in_count; i++)
+            if (has_role(region, op->in[i], ROLE_OUTSIDE) && is_wide(region, op->in[i]) &&
+                keeps_rows(region, op->in[i]))
+                region->roles[op->in[i]->id] = ROLE_ROWS;
+    }
+}
+
 chunk_region find_chunk_region(const graph *joint)
 {
     chunk_region region = {.seed = widest_layer(joint)};
@@ -117,16 +138,8 @@ chunk_region find_chunk_region(const graph *joint)
     region.rows = region.seed->shape.sizes[0];
     region.roles = NEW_ARRAY(joint->memory, chunk_role, joint->nodes.count);
     region.roles[region.seed->id] = ROLE_ROWS;
-    for (int id = region.seed->id + 1; id < joint->nodes.count; id++)
-        region.roles[id] = role_of(&region, joint->nodes.items[id]);
-    /* Wide operands that do not come from the layer, such as one-hot targets, join too. */
-    for (int id = joint->nodes.count - 1; id >= 0; id--) {
-        const node *op = joint->nodes.items[id];
-        for (int i = 0; has_role(&region, op, ROLE_ROWS) && op != region.seed && i < op->in_count;
-             i++)
-            if (has_role(&region, op->in[i], ROLE_OUTSIDE) && is_wide(&region, op->in[i]) &&
-                keeps_rows(&region, op->in[i]))
-                region.roles[op->in[i]->id] = ROLE_ROWS;
-    }
+    add_descendants(&region, joint);
+    add_wide_operands(&region, joint);
+    add_descendants(&region, joint);
     return region;
 }

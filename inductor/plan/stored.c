@@ -15,7 +15,8 @@ enum {
 typedef struct {
     int readers;
     phase last_phase;
-    bool broadcast, reduced, needs_memory;
+    bool broadcast, needs_memory;
+    bool merged; /* into a reduction or a cat, which waits for other values too */
 } usage;
 
 typedef struct {
@@ -69,7 +70,7 @@ static usage use_by(const plan *self, const node *user, const node *of, const us
     bool view = node_class(user) == CLASS_VIEW;
     usage use = view ? all[user->id] : (usage){.readers = 1, .last_phase = user->phase};
     use.broadcast |= most_elements(user) > most_elements(of) && node_class(user) != CLASS_MOVE;
-    use.reduced |= node_class(user) == CLASS_REDUCTION;
+    use.merged |= node_class(user) == CLASS_REDUCTION || user->op == OP_CAT;
     use.needs_memory |= is_opaque(user) || self->of[user->id].assembled;
     return use;
 }
@@ -87,7 +88,7 @@ static usage *find_usage(plan *self)
             sum->readers += use.readers;
             sum->last_phase = use.last_phase > sum->last_phase ? use.last_phase : sum->last_phase;
             sum->broadcast |= use.broadcast;
-            sum->reduced |= use.reduced;
+            sum->merged |= use.merged;
             sum->needs_memory |= use.needs_memory;
         }
         self->of[id].assembled = of->op == OP_CAT && is_assembled(of, sum);
@@ -171,7 +172,7 @@ static bool is_worth_storing(const node *of, const usage *use, const expression 
         return true;
     /* Picked from a larger tensor: done beside that tensor's other readers, it lets it die early.
      */
-    if (use->reduced && work->gathers)
+    if (use->merged && work->gathers)
         return true;
     return use->readers > 1 &&
            (work->ops > MOST_SHARED_OPS || bytes_read(work, of) > 1.25 * most_bytes(of));
