@@ -291,7 +291,7 @@ void batch_add_program(batch *into, uint64_t seed)
         step_arrange,    step_arrange,    step_index,      step_write,         step_write,
         step_write};
     program p = {.batch = into, .tape = into->tape, .seed = seed};
-    p.most_elements = one_in(&p, 12) ? 100000 : 2000;
+    p.most_elements = one_in(&p, 12) && !into->small ? 100000 : 2000;
     reel_scope_begin(p.tape, "p%" PRIu64, seed);
     add_first_source(&p);
     for (int left = 2 + below(&p, one_in(&p, 8) ? 24 : 8); left > 0; left--) {

@@ -34,6 +34,7 @@ typedef struct {
     arena *memory;
     reel_tape *tape;
     bool mixed; /* it will be compiled with 16-bit matmuls */
+    bool small; /* no program has large tensors */
     int64_t dims[DIM_COUNT];
     LIST(port) ports;
 } batch;

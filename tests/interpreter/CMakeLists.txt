@@ -1,0 +1,1 @@
+target_link_libraries(tests_interpreter INTERFACE tests_aot)
