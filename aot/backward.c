@@ -80,9 +80,9 @@ static node *fit_product(const sweep *state, node *x, node **product)
     for (; !entry_of(state, x)->target; x = x->in[0]) {
         node changed = **product;
         node *swapped[2];
-        if (is_autocast(x) && changed.op != OP_CONVOLUTION_TO_INPUT && is_weight(x->in[0])) {
+        if (is_autocast(x) && is_weight(x->in[0])) {
             changed.dtype = REEL_F32;
-        } else if (is_transpose(x) && changed.op == OP_MATMUL) {
+        } else if (is_transpose(x)) {
             swapped[0] = node_permute(changed.in[1], x->is.order);
             swapped[1] = node_permute(changed.in[0], x->is.order);
             changed.in = swapped;
@@ -173,7 +173,7 @@ static void propagate(const sweep *state, node *op, node *gradient)
             continue;
         node *x = op->in[i];
         node *part = at_once ? contributions[i] : derivative(op, i, gradient);
-        if ((op->op == OP_MATMUL || op->op == OP_CONVOLUTION) && i < 2)
+        if (op->op == OP_MATMUL && i < 2)
             x = fit_product(state, x, &part);
         if (part)
             contribute(state, x, part);

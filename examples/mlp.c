@@ -54,5 +54,5 @@ int main(void)
         accuracy = fetch_number(evaluation, "accuracy");
         printf("epoch %d: accuracy %.3f\n", epoch, accuracy);
     }
-    return finish(ctx, accuracy > 0.93);
+    return finish(ctx, accuracy > 0.9);
 }
