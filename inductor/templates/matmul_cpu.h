@@ -282,9 +282,9 @@ void KERNEL(const void *given, i64 block, void *scratch)
 {
     const arguments *a = given;
     slab s = first_slab(a, block);
-    s.packed_right = scratch;
-    s.packed_left = s.packed_right + SLAB * MOST_TILE_COLUMNS;
+    s.packed_left = scratch;
     s.partial_sums = s.packed_left + SLAB * MOST_TILE_ROWS;
+    s.packed_right = s.partial_sums + MOST_TILE_ROWS * MOST_TILE_COLUMNS; /* a single row has none */
     for (i64 rest = a->k;; rest -= SLAB, s.is_first = 0) {
         s.depth = at_most(rest, SLAB);
         s.is_last = rest <= SLAB;
