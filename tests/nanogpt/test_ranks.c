@@ -1,4 +1,4 @@
-/* `nanogpt train` as several CPU ranks under mpirun. Skipped where there is no mpirun. */
+/* `nanogpt train` as several CPU ranks under mpirun. Skipped where there is no Open MPI. */
 #include "tests/nanogpt/fixture.h"
 
 #include "weights/saved.h"
@@ -11,7 +11,7 @@
 
 static void set_up(pool *memory)
 {
-    if (!strstr(succeeds(memory, "mpirun --version || true"), "Open MPI"))
+    if (!HAS_MPI || !strstr(succeeds(memory, "mpirun --version || true"), "Open MPI"))
         skip();
     write_small_run();
 }
