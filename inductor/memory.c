@@ -14,18 +14,25 @@ typedef struct {
     LIST(launch *) readers; /* since that write */
 } history;
 
-/* A stretch of the block, in use or free. The stretches tile it, in order. */
+/* What is left of a freed temporary's bytes. */
+typedef struct remnant {
+    size_t start;
+    const buffer *owner;
+    struct remnant *next;
+} remnant;
+
+/* A free stretch of the block, and the remnants that it is made of, in order. */
 typedef struct {
     size_t start, end;
-    const buffer *last_owner;
-    bool free;
-} stretch;
+    remnant *first, *last;
+} hole;
 
 typedef struct {
     arena *memory;
     history *histories; /* by buffer id */
     int *latest_waiter; /* by launch id: one more than the last launch that was put after it */
-    LIST(stretch) stretches;
+    LIST(hole) holes;   /* in order, and never touching */
+    size_t end;         /* of the block so far */
     LIST(const buffer *) resting;
     int first_resting;
     size_t resting_bytes;
@@ -68,59 +75,70 @@ static void record_use(planner *work, launch *by, const buffer_use *use)
     }
 }
 
-/* The first stretch of the tightest free run that is long enough; failing that, of the free run at
- * the end, which can grow. */
-static int find_room(const planner *work, size_t bytes)
+/* The tightest hole that is long enough; failing that, the one at the end, which can grow. */
+static hole *find_room(const planner *work, size_t bytes)
 {
-    const stretch *all = work->stretches.items;
-    int best = -1, run = 0;
-    size_t tightest = SIZE_MAX;
-    for (int i = 0; i < work->stretches.count; i++) {
-        if (!all[i].free) {
-            run = i + 1;
-            continue;
-        }
-        size_t length = all[i].end - all[run].start;
-        bool ends_run = i + 1 < work->stretches.count && !all[i + 1].free;
-        if (ends_run && length >= bytes && length < tightest) {
-            best = run;
-            tightest = length;
-        }
+    hole *best = NULL;
+    FOR_EACH (each, work->holes) {
+        size_t length = each->end - each->start;
+        if (each->end == work->end)
+            return best ? best : each;
+        if (length >= bytes && (!best || length < best->end - best->start))
+            best = each;
     }
-    return best >= 0 ? best : run;
+    return best;
+}
+
+static void remove_hole(planner *work, hole *gone)
+{
+    hole *end = work->holes.items + --work->holes.count;
+    memmove(gone, gone + 1, (size_t)(end - gone) * sizeof *gone);
 }
 
 static void allocate(planner *work, buffer *wanted, launch *first_user)
 {
-    int first = find_room(work, padded_bytes(wanted)), next = first;
-    wanted->offset = first ? work->stretches.items[first - 1].end : 0;
+    hole *room = find_room(work, padded_bytes(wanted));
+    wanted->offset = room ? room->start : work->end;
     size_t end = wanted->offset + padded_bytes(wanted);
-    LIST_PUSH(work->memory, work->stretches, (stretch){0});
-    stretch *all = work->stretches.items;
-    int count = work->stretches.count - 1;
-    for (; next < count && all[next].start < end; next++) {
-        wait_for_users(work, first_user, all[next].last_owner);
-        if (all[next].end > end) {
-            all[next].start = end;
+    work->end = end > work->end ? end : work->end;
+    if (!room)
+        return;
+    for (; room->first && room->first->start < end; room->first = room->first->next) {
+        const buffer *owner = room->first->owner;
+        wait_for_users(work, first_user, owner);
+        if (owner->offset + padded_bytes(owner) > end) {
+            room->first->start = end;
             break;
         }
     }
-    memmove(&all[first + 1], &all[next], (size_t)(count - next) * sizeof *all);
-    all[first] = (stretch){wanted->offset, end, wanted, false};
-    work->stretches.count = first + 1 + count - next;
+    room->start = end;
+    if (!room->first)
+        remove_hole(work, room);
+}
+
+static void join_with_next(planner *work, hole *left)
+{
+    hole *right = left + 1;
+    if (right == work->holes.items + work->holes.count || left->end != right->start)
+        return;
+    left->last->next = right->first;
+    left->last = right->last;
+    left->end = right->end;
+    remove_hole(work, right);
 }
 
 static void release(planner *work, const buffer *done)
 {
-    int low = 0, high = work->stretches.count - 1;
-    while (low < high) {
-        int middle = (low + high) / 2;
-        if (work->stretches.items[middle].start < done->offset)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    work->stretches.items[low].free = true;
+    remnant *bytes = NEW(work->memory, remnant);
+    *bytes = (remnant){done->offset, done, NULL};
+    LIST_PUSH(work->memory, work->holes, (hole){0});
+    hole *first = work->holes.items, *at = first + work->holes.count - 1;
+    for (; at > first && at[-1].start > done->offset; at--)
+        at[0] = at[-1];
+    *at = (hole){done->offset, done->offset + padded_bytes(done), bytes, bytes};
+    join_with_next(work, at);
+    if (at > first)
+        join_with_next(work, at - 1);
 }
 
 static void retire(planner *work, const buffer *done, size_t resting_limit)
@@ -188,6 +206,5 @@ void plan_memory(program *of, arena *memory, const inductor_options *options)
                 retire_after(&work, use->buffer, each, options->target.cuda);
         }
     }
-    of->temporary_bytes =
-        work.stretches.count ? work.stretches.items[work.stretches.count - 1].end : 0;
+    of->temporary_bytes = work.end;
 }

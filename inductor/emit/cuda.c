@@ -199,8 +199,8 @@ static void emit_pass(emitter *self, int pass)
                       sums, to->names[(*value)->id],
                       print_identity(to, (*value)->op, (*value)->dtype));
     if (self->grid.streams) {
-        text_line(&to->out, "for (ix start = 0; start < columns; start += %d) {",
-                  tile_columns(&self->grid, body));
+        text_line(&to->out, "for (ix start = 0; start + across * %d < columns; start += %d) {",
+                  body->lanes_on_rows ? 1 : body->lanes, tile_columns(&self->grid, body));
         define_columns(self, "start");
     }
     if (self->grid.streams || pass == 0)

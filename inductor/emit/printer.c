@@ -136,6 +136,12 @@ static const char *print_load(const printer *to, const loop_value *load)
                              to->body->parameters.items[load->parameter].dtype);
 }
 
+/* An i64 that is known to fit the type of indices, which is often narrower. */
+static bool is_index(const loop_value *of)
+{
+    return of->kind == VALUE_POSITION || of->kind == VALUE_CHECK;
+}
+
 const char *print_value(const printer *to, const loop_value *of, const char *guard)
 {
     const char *in[3] = {NULL};
@@ -168,6 +174,9 @@ const char *print_value(const printer *to, const loop_value *of, const char *gua
                               of->parameter),
                        guard, of->in[1]);
     default:
+        if (op_compares(of->op) && is_index(of->in[0]) && is_index(of->in[1]))
+            for (int i = 0; i < 2; i++)
+                in[i] = FORMAT(to, "(ix)%s", in[i]);
         return code_for_op(to->memory, of->op, last->dtype, in);
     }
 }

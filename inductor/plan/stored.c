@@ -174,8 +174,9 @@ static bool is_worth_storing(const node *of, const usage *use, const expression 
      */
     if (use->merged && work->gathers)
         return true;
+    /* Storing costs a write and a read; computing it again costs the reads of its operands. */
     return use->readers > 1 &&
-           (work->ops > MOST_SHARED_OPS || bytes_read(work, of) > 1.25 * most_bytes(of));
+           (work->ops > MOST_SHARED_OPS || bytes_read(work, of) > 1.75 * most_bytes(of));
 }
 
 void choose_stored_values(plan *self)
