@@ -21,6 +21,7 @@ bool dist_has_collectives(const graph *of);
 
 /* Equal on ranks that have recorded the same model, whatever their batch sizes and constants. */
 uint64_t dist_fingerprint(const graph *recorded, const dist_plan *plan);
+uint64_t dist_mix_node(uint64_t hash, const node *op); /* one step of that */
 
 /* ZeRO-1 for pointwise updates: reduce-scatter, update a slice of each tensor, all-gather. */
 const graph *dist_shard_elements(const graph *joint, dist_plan *plan);

@@ -17,7 +17,7 @@ static uint64_t mix(uint64_t hash, uint64_t value)
     return hash_bytes(hash, &value, sizeof value);
 }
 
-static uint64_t mix_node(uint64_t hash, const node *op)
+uint64_t dist_mix_node(uint64_t hash, const node *op)
 {
     hash = mix(mix(hash, op->op), op->dtype);
     if (op->op == OP_VARIABLE)
@@ -47,6 +47,6 @@ uint64_t dist_fingerprint(const graph *recorded, const dist_plan *plan)
         hash = mix(hash, (uint64_t)cycle->length);
     FOR_EACH (each, recorded->nodes)
         if (counts[(*each)->id])
-            hash = mix_node(hash, *each);
+            hash = dist_mix_node(hash, *each);
     return hash;
 }

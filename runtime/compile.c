@@ -196,11 +196,27 @@ static bool build_step(reel_step *step, reel_tape *tape, const reel_compile_opti
     return step_ok(step);
 }
 
+/* Sharding leaves ranks with different programs, and one exchange out of order would mix up data.
+ */
+static uint64_t order_of_collectives(const reel_step *step)
+{
+    uint64_t hash = 0;
+    FOR_EACH (each, step->variants) {
+        const program *code = (*each)->program;
+        for (int i = 0; i < (code ? code->launches.count : (*each)->graph->nodes.count); i++) {
+            const node *op = code ? code->launches.items[i]->call : (*each)->graph->nodes.items[i];
+            if (op && node_class(op) == CLASS_COLLECTIVE)
+                hash = dist_mix_node(hash, op);
+        }
+    }
+    return hash;
+}
+
 /* Ranks succeed or fail together, and then start from the same parameters. */
 static bool settle_with_ranks(reel_step *step)
 {
     reel_context *ctx = step->context;
-    if (!step->with_ranks || !ranks_agree(ctx, "reel_compile"))
+    if (!step->with_ranks || !ranks_agree_on(ctx, "reel_compile", order_of_collectives(step), NULL))
         return context_ok(ctx);
     return ranks_share_parameters(ctx, step->variables.items, step->variables.count);
 }
