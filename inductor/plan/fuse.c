@@ -152,13 +152,14 @@ static bool try_merge(fusion *work, candidate *pair)
     return true;
 }
 
-static bool reads_in_step(const plan *self, const node *reader, const node *value)
+/* In whatever order: its storage may undo a permutation. */
+static bool reads_all_of(const plan *self, const node *reader, const node *value)
 {
     if (!is_generated(self, reader))
         return false;
     FOR_EACH (read, self->of[reader->id].reads)
         if (read->from == value)
-            return read->kind == READ_SAME;
+            return size_is(read->width, 1);
     return false;
 }
 
@@ -167,7 +168,7 @@ static void find_siblings(fusion *work, const node *value)
     const node *recent[SIBLINGS_TRIED];
     int seen = 0;
     FOR_EACH (reader, work->plan->of[value->id].readers) {
-        if (!reads_in_step(work->plan, *reader, value))
+        if (!reads_all_of(work->plan, *reader, value))
             continue;
         for (int back = 1; back <= seen && back <= SIBLINGS_TRIED; back++)
             LIST_PUSH(work->plan->memory, work->candidates,

@@ -113,7 +113,9 @@ static void assign_turns(scheduler *work)
         each->turn = turn_in_phase(self, of->phase, of->members.items[0]->id);
         if (!of->generated || self->options->eager)
             continue;
-        double held = bytes_held(self, of), growth = held - bytes_made(self, of);
+        double held = bytes_held(self, of);
+        double growth =
+            of->phase == PHASE_UPDATE ? 0 : held - bytes_made(self, of); /* it is last anyway */
         if (starts_early(self, of)) {
             each->turn = 0;
         } else if (held <= SMALL_BYTES && delayed + growth <= DELAYED_BYTES) {
