@@ -17,5 +17,6 @@ function(reel_test_emulated room name card)
         ENVIRONMENT "REEL_TEST_DEVICE=emulated:${card};REEL_CACHE_DIR=${PROJECT_BINARY_DIR}/cache")
 endfunction()
 
-reel_test_emulated(providers scatter sm_90)
-reel_test_emulated(providers scans sm_75)
+reel_test_emulated(inductor scatter sm_90)
+reel_test_emulated(inductor scans sm_75)
+reel_test_emulated(inductor kernels sm_90)

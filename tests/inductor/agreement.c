@@ -23,14 +23,52 @@ reel_tensor *parameter(recording *on, reel_shape shape)
                       reel_init_normal(0, 1));
 }
 
-static void add_output(recording *on, reel_tensor *y)
+int64_t dim_n(recording *on, int64_t most)
+{
+    on->most_n = most;
+    return on->n = reel_dim(on->tape, "n", most);
+}
+
+/* A variable at the dim's bound, cut to the shape. */
+static reel_tensor *some_values(recording *on, reel_dtype dtype, reel_shape shape, reel_init init)
+{
+    reel_shape most = shape;
+    for (int axis = 0; axis < shape.rank; axis++)
+        most.sizes[axis] = shape.sizes[axis] == on->n ? on->most_n : shape.sizes[axis];
+    reel_tensor *values = reel_state(on->tape, numbered("s", on->states++).text, dtype, most, init);
+    for (int axis = 0; axis < shape.rank; axis++)
+        if (most.sizes[axis] != shape.sizes[axis])
+            values = reel_slice(values, axis, 0, on->n, 1);
+    return values;
+}
+
+reel_tensor *some_reals(recording *on, reel_dtype dtype, reel_shape shape)
+{
+    return some_values(on, dtype, shape, reel_init_normal(0, 1));
+}
+
+reel_tensor *some_indices(recording *on, int64_t limit, reel_shape shape)
+{
+    reel_init below_limit = reel_init_uniform(0, (double)limit);
+    return reel_cast(some_values(on, REEL_F64, shape, below_limit), REEL_I64);
+}
+
+void expect_result(recording *on, reel_tensor *y)
 {
     reel_output(reel_cast(y, REEL_F32), numbered("y", on->results++).text);
 }
 
+void expect_gradients(recording *on, reel_tensor *y, reel_tensor *const *of, int count)
+{
+    reel_tensor *upstream = some_reals(on, reel_dtype_of(y), reel_shape_of(y));
+    expect_result(on, y);
+    for (int i = 0; i < count; i++)
+        expect_result(on, reel_grad_with(y, upstream, of[i]));
+}
+
 void expect_same(recording *on, reel_tensor *y)
 {
-    add_output(on, y);
+    expect_result(on, y);
     reel_tensor *wide = reel_cast(y, REEL_F32);
     reel_tensor *weights = reel_rand(on->tape, REEL_F32, reel_shape_of(y));
     reel_tensor *term = reel_sum_all(reel_mul(wide, reel_add_scalar(weights, -0.25)));
@@ -43,14 +81,14 @@ static reel_step *compile_side(reel_context *ctx, void (*record)(recording *on),
     recording on = {.tape = reel_tape_new(ctx), .dtype = dtype};
     record(&on);
     for (int i = 0; i < on.parameters; i++)
-        add_output(&on, reel_grad(on.loss, reel_variable(on.tape, numbered("x", i).text)));
+        expect_result(&on, reel_grad(on.loss, reel_variable(on.tape, numbered("x", i).text)));
     *results = on.results;
     reel_step *step = reel_compile(on.tape, options);
     assert_ok(ctx);
     return step;
 }
 
-static void compare_output(reel_step *const *steps, const char *output, double tolerance)
+static void compare_output(reel_step *const *steps, const char *output, const agreement *how)
 {
     reel_tensor_info info;
     assert_int_equal(reel_describe_output(steps[0], output, &info), REEL_OK);
@@ -59,11 +97,14 @@ static void compare_output(reel_step *const *steps, const char *output, double t
         values[side] = malloc(info.bytes + 1);
         assert_int_equal(reel_fetch(steps[side], output, values[side], info.bytes), REEL_OK);
     }
-    double error = relative_error(values[0], values[1], info.bytes / sizeof(float));
+    size_t count = info.bytes / sizeof(float);
+    if (how->each_element)
+        assert_floats_close(values[0], values[1], count, how->tolerance);
+    double error = how->each_element ? 0 : relative_error(values[0], values[1], count);
     free(values[0]);
     free(values[1]);
-    if (!(error <= tolerance))
-        fail_msg("%s, of %zu elements, is off by %g", output, info.bytes / sizeof(float), error);
+    if (!(error <= how->tolerance))
+        fail_msg("%s, of %zu elements, is off by %g", output, count, error);
 }
 
 static void verify_programs(reel_step *step)
@@ -92,7 +133,7 @@ void check_agreement(void (*record)(recording *on), agreement how)
             assert_ok(contexts[side]);
         }
         for (int i = 0; i < results; i++)
-            compare_output(steps, numbered("y", i).text, how.tolerance);
+            compare_output(steps, numbered("y", i).text, &how);
     }
     reel_close(contexts[0]);
     reel_close(contexts[1]);

@@ -7,12 +7,23 @@
 typedef struct {
     reel_tape *tape;
     reel_dtype dtype; /* of what `parameter` gives */
-    int parameters, results;
+    int parameters, states, results;
+    int64_t n, most_n; /* once `dim_n` has been called */
     reel_tensor *loss;
 } recording;
 
 /* A new parameter of normal values. */
 reel_tensor *parameter(recording *on, reel_shape shape);
+
+/* Declares the dim "n". Values that get no gradient may have it in their shape: standard normal
+ * ones, and integers from 0 to limit - 1. */
+int64_t dim_n(recording *on, int64_t most);
+reel_tensor *some_reals(recording *on, reel_dtype dtype, reel_shape shape);
+reel_tensor *some_indices(recording *on, int64_t limit, reel_shape shape);
+
+/* Compares `y` alone; or with its gradients by `of`, for a random upstream. */
+void expect_result(recording *on, reel_tensor *y);
+void expect_gradients(recording *on, reel_tensor *y, reel_tensor *const *of, int count);
 
 /* Compares `y`, and with it the gradients that it gives to all parameters. */
 void expect_same(recording *on, reel_tensor *y);
@@ -23,7 +34,13 @@ typedef struct {
     const int64_t *sizes; /* for the dim "n", in turn */
     int size_count;
     reel_compile_options options;
+    bool each_element; /* the tolerance holds for every element instead, as in is_close */
 } agreement;
+
+/* Fills in `sizes` and `size_count`. */
+#define AT_SIZES(...)                                                                              \
+    .sizes = (const int64_t[]){__VA_ARGS__},                                                       \
+    .size_count = sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)
 
 /* Records on both sides, runs twice for each size, and compares every output. The program that the
  * code generator made must also pass its verifier. */

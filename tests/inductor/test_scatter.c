@@ -1,58 +1,59 @@
 /* Scatters: atomic, sorted and serial, by rows and by elements. */
-#include "tests/providers/cases.h"
+#include "tests/inductor/agreement.h"
 
 static void compare_rows(recording *on, reel_dtype dtype, int64_t entries, int64_t columns)
 {
     reel_tensor *base = some_reals(on, dtype, REEL_SHAPE(9, columns));
     reel_tensor *index = some_indices(on, 9, REEL_SHAPE(entries));
-    compare(on,
-            reel_index_add(base, 0, index, some_reals(on, dtype, REEL_SHAPE(entries, columns))));
+    expect_result(
+        on, reel_index_add(base, 0, index, some_reals(on, dtype, REEL_SHAPE(entries, columns))));
 }
 
-static void record_rows(recording *on, const void *data)
+static void record_rows(recording *on)
 {
-    (void)data;
-    compare_rows(on, REEL_F32, on->length, 24);
+    compare_rows(on, REEL_F32, dim_n(on, 1100), 24);
     compare_rows(on, REEL_F32, 5, 301);
 }
 
 static void rows_are_added(void **state)
 {
     (void)state;
-    check_case(&(test_case){record_rows, .tolerance = 1e-5, .lengths = {200, 33, 1}});
-    check_case(
-        &(test_case){record_rows, .tolerance = 1e-5, .lengths = {1100}, .deterministic = true});
+    check_agreement(record_rows,
+                    (agreement){.tolerance = 1e-5, AT_SIZES(200, 33, 1, 0), .each_element = true});
+    check_agreement(record_rows, (agreement){.tolerance = 1e-5,
+                                             AT_SIZES(1100, 0),
+                                             .options.deterministic = true,
+                                             .each_element = true});
 }
 
 /* Rounded after every term, the sum would stop at 256. */
-static void record_many_ones(recording *on, const void *data)
+static void record_many_ones(recording *on)
 {
-    (void)data;
     reel_tensor *ones = reel_full(on->tape, REEL_BF16, REEL_SHAPE(1200, 8), 1);
     reel_tensor *zeros = reel_zeros(on->tape, REEL_BF16, REEL_SHAPE(2, 8));
-    compare(on, reel_index_add(zeros, 0, some_indices(on, 2, REEL_SHAPE(1200)), ones));
+    expect_result(on, reel_index_add(zeros, 0, some_indices(on, 2, REEL_SHAPE(1200)), ones));
 }
 
 static void halves_round_once(void **state)
 {
     (void)state;
-    check_case(&(test_case){.record = record_many_ones});
+    check_agreement(record_many_ones, (agreement){.each_element = true});
 }
 
-static void record_elements(recording *on, const void *data)
+static void record_elements(recording *on)
 {
-    (void)data;
     reel_tensor *index = some_indices(on, 7, REEL_SHAPE(3, 40, 5));
     reel_tensor *source = reel_transpose(some_reals(on, REEL_F64, REEL_SHAPE(5, 40, 3)), 0, 2);
-    compare(on, reel_scatter(some_reals(on, REEL_F64, REEL_SHAPE(3, 7, 5)), 1, index, source));
+    expect_result(on,
+                  reel_scatter(some_reals(on, REEL_F64, REEL_SHAPE(3, 7, 5)), 1, index, source));
     reel_tensor *counts = reel_zeros(on->tape, REEL_I64, REEL_SHAPE(3, 7, 5));
-    compare(on, reel_scatter_add(counts, 1, index, reel_neg(index)));
+    expect_result(on, reel_scatter_add(counts, 1, index, reel_neg(index)));
 }
 
 static void the_last_write_stays(void **state)
 {
     (void)state;
-    check_case(&(test_case){.record = record_elements});
+    check_agreement(record_elements, (agreement){.each_element = true});
 }
 
 int main(void)
