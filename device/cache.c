@@ -89,6 +89,11 @@ void cache_close(disk_cache *cache)
     cache->folder = -1;
 }
 
+const char *cache_problem(const disk_cache *cache)
+{
+    return cache->problem ? cache->problem : "is read-only or full";
+}
+
 cache_key cache_key_add(cache_key key, const void *data, size_t bytes)
 {
     uint64_t first = hash_bytes(key.words[0] + bytes, data, bytes);

@@ -33,4 +33,10 @@ bool cache_store(const disk_cache *cache, cache_key key, const void *data, size_
 
 uint64_t cache_bytes_used(const disk_cache *cache);
 
+/* What to tell the user when a store has failed: a format for the path and cache_problem. */
+#define CACHE_WARNING                                                                              \
+    "the kernel cache %s %s, so kernels are compiled on every run; set "                           \
+    "REEL_CACHE_DIR to a folder of your own"
+const char *cache_problem(const disk_cache *cache);
+
 #endif

@@ -171,10 +171,7 @@ static void warn_of_cache(device *on)
     if (on->shared->warned_of_cache || cache->limit_bytes == 0)
         return;
     on->shared->warned_of_cache = true;
-    device_warn(on,
-                "the kernel cache %s %s, so kernels will be compiled again next time; set "
-                "REEL_CACHE_DIR to a folder of your own",
-                cache->path, cache->problem ? cache->problem : "is read-only or full");
+    device_warn(on, CACHE_WARNING, cache->path, cache_problem(cache));
 }
 
 static bool build_missing(kernel_set *set)
@@ -259,6 +256,7 @@ void kernels_free(kernel_set *set)
 bool kernels_refused(error_slot *error, const char *compiler, const char *log)
 {
     enum { MOST_LINES = 3, MOST_BYTES = 800 };
+    log = log[0] ? log : "it gave no reason";
     const char *start = strstr(log, "error");
     start = start ? start : log;
     while (start > log && start[-1] != '\n')
@@ -269,5 +267,5 @@ bool kernels_refused(error_slot *error, const char *compiler, const char *log)
             break;
     }
     return error_set(error, REEL_UNSUPPORTED, "%s could not compile a kernel: %.*s", compiler,
-                     length, length ? start : "it gave no reason");
+                     length, start);
 }

@@ -11,6 +11,13 @@
 
 #include "core/arena.h"
 
+const library_description nccl_description = {
+    .title = "NCCL",
+    .variable = "REEL_NCCL",
+    .files = {"libnccl.so.2"},
+    .package = "nccl",
+    .remedy = "ranks on GPUs need NCCL 2.14 or later: install libnccl2"};
+
 /* A pattern of folders, below the one that a variable names. */
 typedef struct {
     const char *variable, *folders;

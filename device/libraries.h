@@ -14,6 +14,8 @@ typedef struct {
     const char *remedy;
 } library_description;
 
+extern const library_description nccl_description; /* for dist/, and for reel_doctor */
+
 typedef struct {
     const char *name;
     size_t offset; /* of its pointer in the caller's table */

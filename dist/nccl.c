@@ -47,12 +47,6 @@ typedef struct {
 
 static bool load(nccl_functions *call, error_slot *error)
 {
-    static const library_description nccl = {
-        .title = "NCCL",
-        .variable = "REEL_NCCL",
-        .files = {"libnccl.so.2"},
-        .package = "nccl",
-        .remedy = "ranks on GPUs need NCCL 2.14 or later: install libnccl2"};
 #define SYMBOL(name) LIBRARY_SYMBOL(nccl_functions, name)
     /* clang-format off */
     static const library_symbol symbols[] = {
@@ -62,7 +56,7 @@ static bool load(nccl_functions *call, error_slot *error)
         SYMBOL(ncclReduceScatter) SYMBOL(ncclBroadcast) SYMBOL(ncclAllGather) {NULL, 0}};
     /* clang-format on */
     library opened;
-    return library_open(&opened, &nccl, symbols, call, error);
+    return library_open(&opened, &nccl_description, symbols, call, error);
 }
 
 static bool check(const nccl_transport *self, int status, const deadline *wait)

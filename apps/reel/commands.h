@@ -3,6 +3,7 @@
 #define REEL_APPS_REEL_COMMANDS_H
 
 int bench_main(int argc, char **argv);
+int doctor_main(int argc, char **argv);
 int explain_main(int argc, char **argv);
 
 #endif

@@ -9,6 +9,7 @@ static const struct {
     int (*run)(int argc, char **argv);
 } commands[] = {
     {"bench", "time the reference workloads", bench_main},
+    {"doctor", "check the GPUs, compilers and libraries of this machine", doctor_main},
     {"explain", "show what the compiler makes of a workload", explain_main},
 };
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };

@@ -24,6 +24,7 @@
 #define REEL_H
 
 #include <reel/context.h>
+#include <reel/doctor.h>
 #include <reel/file.h>
 #include <reel/inspect.h>
 #include <reel/nn.h>
