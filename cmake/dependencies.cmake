@@ -8,12 +8,16 @@ pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 add_library(reel_dependencies INTERFACE)
 target_link_libraries(reel_dependencies INTERFACE
     PkgConfig::JANSSON Threads::Threads ${CMAKE_DL_LIBS} m)
+# The same as plain flags, for those who link the installed libreel.a.
+list(GET OpenMP_C_LIBRARIES 0 openmp_library)
+set(private_libraries ${JANSSON_LDFLAGS} ${openmp_library} -lpthread -ldl -lm)
 
 if(REEL_CUDA)
     find_package(CUDAToolkit 12.8 QUIET)
 endif()
 if(REEL_CUDA AND CUDAToolkit_FOUND)
     set(REEL_WITH_CUDA ON)
+    list(PREPEND private_libraries ${CUDA_cudart_static_LIBRARY} -lrt)
     target_link_libraries(reel_dependencies INTERFACE CUDA::cudart_static)
     target_compile_definitions(reel_dependencies INTERFACE REEL_WITH_CUDA)
     message(STATUS "reel: building for GPUs and CPUs, with CUDA ${CUDAToolkit_VERSION}")

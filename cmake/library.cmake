@@ -1,4 +1,5 @@
-# One set of objects makes both libreel.so (reel::reel) and libreel.a (reel::static).
+# One set of objects makes libreel.so (reel::reel), libreel.a (reel::static) and, for the tests, a
+# library that hides nothing.
 
 set(rooms core interpreter autograd optim aot dist partition inductor cudagraphs device runtime)
 list(TRANSFORM rooms PREPEND ${PROJECT_SOURCE_DIR}/)
@@ -36,8 +37,23 @@ set_target_properties(reel_shared PROPERTIES
     VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 add_library(reel::reel ALIAS reel_shared)
 
-add_library(reel_static STATIC $<TARGET_OBJECTS:reel_objects>)
-target_link_libraries(reel_static PUBLIC reel_dependencies)
-target_include_directories(reel_static PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-set_target_properties(reel_static PROPERTIES OUTPUT_NAME reel)
+# The objects are joined into one and their inner names made local, so that none can clash with a
+# name in the user's program.
+set(joined ${PROJECT_BINARY_DIR}/generated/reel.o)
+add_custom_command(
+    OUTPUT ${joined}
+    COMMAND ${CMAKE_C_COMPILER} -r -nostdlib -o ${joined} $<TARGET_OBJECTS:reel_objects>
+    COMMAND ${CMAKE_OBJCOPY} --localize-hidden ${joined}
+    DEPENDS reel_objects $<TARGET_OBJECTS:reel_objects>
+    COMMENT "Joining the library's objects"
+    COMMAND_EXPAND_LISTS VERBATIM)
+add_library(reel_static STATIC ${joined})
+target_link_libraries(reel_static INTERFACE
+    $<BUILD_INTERFACE:$<LINK_ONLY:reel_dependencies>> "$<INSTALL_INTERFACE:${private_libraries}>")
+target_include_directories(reel_static INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+set_target_properties(reel_static PROPERTIES OUTPUT_NAME reel EXPORT_NAME static LINKER_LANGUAGE C)
 add_library(reel::static ALIAS reel_static)
+
+add_library(reel_internal STATIC EXCLUDE_FROM_ALL $<TARGET_OBJECTS:reel_objects>)
+target_link_libraries(reel_internal PUBLIC reel_dependencies)
+target_include_directories(reel_internal PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)

@@ -51,8 +51,8 @@ static json_t *describe_passes(const subject *of)
     json_t *passes = json_array();
     for (int i = 0; i < of->shown->stages.count; i++) {
         const stage *each = &of->shown->stages.items[i];
-        passes = append(passes, json_pack("{s:s, s:i, s:o*}", "name", each->pass, "nodes",
-                                          each->after->nodes.count, "graph",
+        passes = append(passes, json_pack(of->graphs ? "{s:s, s:i, s:o}" : "{s:s, s:i}", "name",
+                                          each->pass, "nodes", each->after->nodes.count, "graph",
                                           of->graphs ? any_string(of->graphs[i]) : NULL));
     }
     return passes;
@@ -145,6 +145,18 @@ static void insert_json(void *data)
     }
 }
 
+/* From malloc. Not json_dumps, which leaves out a key if its buffer fails to grow just there. */
+static char *print_json(const json_t *whole)
+{
+    const size_t flags = JSON_COMPACT | JSON_REAL_PRECISION(9);
+    size_t length = json_dumpb(whole, NULL, 0, flags);
+    char *json = length ? calloc(length + 1, 1) : NULL;
+    if (json && json_dumpb(whole, json, length, flags) == length)
+        return json;
+    free(json);
+    return NULL;
+}
+
 static void write_json(const reel_step *step, bool with_graphs, text *out)
 {
     subject of = {.step = step, .shown = step->variants.items[0]};
@@ -158,7 +170,7 @@ static void write_json(const reel_step *step, bool with_graphs, text *out)
         of.graphs[i] = text_string(&lines);
     }
     json_t *whole = describe(&of);
-    char *json = json_dumps(whole, JSON_COMPACT | JSON_REAL_PRECISION(9));
+    char *json = print_json(whole);
     json_decref(whole);
     if (json)
         error_guard(out->memory->error, insert_json, &(insertion){json, out});

@@ -57,9 +57,15 @@ static bool parse_header(reel_file *file, const char *header, size_t bytes)
     json_error_t problem;
     errno = 0;
     file->header = json_loadb(header, bytes, JSON_REJECT_DUPLICATES, &problem);
-    /* jansson goes on after some failed allocations, with a piece of a name missing. */
-    if (errno == ENOMEM)
-        return error_out_of_memory(file->memory.error);
+    /* jansson goes on after some failed allocations, with a piece of a name missing. But malloc may
+     * set errno and still succeed, so a second reading decides. */
+    if (errno == ENOMEM) {
+        json_t *again = json_loadb(header, bytes, JSON_REJECT_DUPLICATES, NULL);
+        bool same = json_equal(file->header, again);
+        json_decref(again);
+        if (!same)
+            return error_out_of_memory(file->memory.error);
+    }
     if (!file->header)
         return damaged(file, "its header is not JSON (%s)", problem.text);
     return json_is_object(file->header) || damaged(file, "its header is not a JSON object");

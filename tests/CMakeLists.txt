@@ -1,16 +1,20 @@
 # Every tests/ROOM/test_NAME.c is a cmocka program: the target test_ROOM_NAME, the file
-# tests/ROOM/test_NAME in the build folder, and the test ROOM/NAME. It links the static library, so
+# tests/ROOM/test_NAME in the build folder, and the test ROOM/NAME. It links reel_internal, so
 # it can call internals.
 #
 # A room's other .c files are helpers for its tests, in the target tests_ROOM. A room that has a
 # CMakeLists.txt says there what else tests_ROOM holds or links.
 
-pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+pkg_check_modules(CMOCKA IMPORTED_TARGET cmocka)
+if(NOT CMOCKA_FOUND)
+    message(STATUS "reel: leaving out the tests, which need cmocka")
+    return()
+endif()
 
 file(GLOB support CONFIGURE_DEPENDS support/*.c)
 add_library(test_support STATIC ${support})
 target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(test_support PUBLIC reel::static PkgConfig::CMOCKA)
+target_link_libraries(test_support PUBLIC reel_internal PkgConfig::CMOCKA)
 
 function(reel_add_room_tests room)
     file(GLOB programs CONFIGURE_DEPENDS ${room}/test_*.c)

@@ -52,6 +52,12 @@ void *__wrap_aligned_alloc(size_t alignment, size_t bytes)
     return fails() ? NULL : counted(__real_aligned_alloc(alignment, bytes));
 }
 
+int __wrap_posix_memalign(void **memory, size_t alignment, size_t bytes)
+{
+    *memory = __wrap_aligned_alloc(alignment, (bytes / alignment + 1) * alignment);
+    return *memory ? 0 : ENOMEM;
+}
+
 char *__wrap_strdup(const char *string)
 {
     char *copy = __wrap_malloc(strlen(string) + 1);
