@@ -108,13 +108,13 @@ typedef enum {
     REEL_ATTENTION_CUDNN,     /* compiling for a GPU fails if cuDNN cannot run it */
 } reel_attention_backend;
 typedef struct {
-    bool causal;    /* aligned top left; for a KV cache, add an offset tensor in `visible` */
-    double scale;   /* default: 1 / sqrt(head size) */
-    double dropout; /* of the weights, in training */
+    bool causal; /* aligned top left; for a KV cache, add an offset tensor in `visible` */
+    reel_attention_backend backend; /* on a GPU */
+    double scale;                   /* default: 1 / sqrt(head size) */
+    double dropout;                 /* of the weights, in training */
     reel_tensor *(*score)(reel_tensor *score, const reel_position *at, void *user);
     reel_tensor *(*visible)(const reel_position *at, void *user);
     void *user;
-    reel_attention_backend backend; /* on a GPU */
     uint64_t reserved[8];
 } reel_attention_options;
 reel_tensor *reel_attention(reel_tensor *q, reel_tensor *k, reel_tensor *v,

@@ -164,19 +164,19 @@ callback callback_prepare(const graph *recorded, const node *attention)
                          (old->op == OP_ARGUMENT && old->is.number >= ARGUMENT_FIRST_CAPTURE);
         bool narrows = old->dtype == REEL_I64 && !in_memory && within(known[id], any_i32);
         reel_dtype dtype = narrows ? REEL_I32 : old->dtype;
-        node *first = old->in_count ? renamed[old->in[0]->id] : NULL;
         if (old->op == OP_CHECK) {
+            node *index = renamed[old->in[0]->id];
             range valid = {0, (double)size_least(old->is.check.limit) - 1};
-            renamed[id] = first;
+            renamed[id] = index;
             if (within(known[old->in[0]->id], valid))
                 continue;
             node *in_range;
-            renamed[id] = guard_index(old, first, dtype, &in_range);
+            renamed[id] = guard_index(old, index, dtype, &in_range);
             LIST_PUSH(body->memory, prepared.checks, old);
-            LIST_PUSH(body->memory, reported, first);
+            LIST_PUSH(body->memory, reported, index);
             LIST_PUSH(body->memory, reported, in_range);
         } else if (may_use_reciprocal(old, attention)) {
-            renamed[id] = times_reciprocal(old, first);
+            renamed[id] = times_reciprocal(old, renamed[old->in[0]->id]);
         } else {
             renamed[id] = graph_copy_renamed(body, old, renamed);
             renamed[id]->dtype = dtype;

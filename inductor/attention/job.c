@@ -3,6 +3,7 @@
 #include "inductor/attention/problem.h"
 
 #include "core/random.h"
+#include "inductor/providers/instance.h"
 #include "inductor/slot.h"
 
 #include <math.h>
@@ -219,18 +220,20 @@ static int section_heads(const attention_problem *problem)
     return (int)fmin(fmax((double)problem->at->options->target.cache_bytes / 4 / head, 1), 1024);
 }
 
+static bool pass_uses(attention_pass pass, int tensor)
+{
+    if (pass == PASS_QUERY_GRADIENT)
+        return tensor <= DQ;
+    return pass != PASS_KEY_GRADIENT || (tensor != DQ && tensor != OUT);
+}
+
 static void set_operands(writer *out, attention_pass pass)
 {
     static const char *const fields[] = {"q", "k", "v", "out", "dout", "dq", "dk", "dv"};
     const attention_problem *problem = out->problem;
-    for (int i = 0; i < TENSOR_COUNT; i++) {
-        bool others = pass == PASS_QUERY_GRADIENT
-                          ? i > DQ
-                          : pass == PASS_KEY_GRADIENT && (i == DQ || i == OUT);
-        if (!others)
-            set_tensor(out, fields[i], &problem->tensors[i],
-                       i >= DQ || (i == OUT && !problem->backward));
-    }
+    for (int i = 0; i < TENSOR_COUNT; i++)
+        if (pass_uses(pass, i))
+            set_tensor(out, fields[i], &problem->tensors[i], i >= (problem->backward ? DQ : OUT));
     set_tensor(out, "cells", &problem->cells, false);
     text_line(&out->body, "job.logsumexp = %s;",
               typed_pointer(out, &problem->logsumexp, !problem->backward));
@@ -343,13 +346,13 @@ static void call_hopper(writer *out, attention_pass pass, const char *name)
               name);
 }
 
-/* The products of the pass's own: the repeated ones are not work that had to be done. */
+/* Without the products that backward repeats. What a callback hides is not known here. */
 static double pass_flops(const attention_problem *problem, attention_pass pass)
 {
     double scores = (double)size_most(shape_product(&problem->tensors[Q].shape, 0, 3)) *
                     (double)size_most(problem->keys) * (problem->is->causal ? 0.5 : 1);
     double width = (double)size_most(size_add(problem->key_size, problem->value_size));
-    return 2 * scores * width * (pass == PASS_BOTH_GRADIENTS ? 2 : 1);
+    return problem->visible.body ? 0 : 2 * scores * width * (pass == PASS_BOTH_GRADIENTS ? 2 : 1);
 }
 
 void attention_launch_pass(const attention_problem *problem, attention_pass pass)
@@ -376,7 +379,11 @@ void attention_launch_pass(const attention_problem *problem, attention_pass pass
                    .shared_bytes = tiling.shared_bytes,
                    .alone = true};
     const char *header = tiling.hopper ? "attention_hopper.cuh" : "attention_warps.cuh";
-    add_launch(&out, header, code, blocks)->flops = pass_flops(problem, pass);
+    launch *made = add_launch(&out, header, code, blocks);
+    made->flops = pass_flops(problem, pass);
+    for (int i = 0; i < TENSOR_COUNT; i++)
+        if (problem->tensors[i].buffer && pass_uses(pass, i))
+            made->bytes += view_bytes(&problem->tensors[i]);
 }
 
 void attention_launch_survey(const attention_problem *problem)

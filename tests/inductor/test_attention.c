@@ -166,6 +166,41 @@ static void bad_index_in_a_callback_is_an_error(void **state)
     assert_fails_with(ctx, "5000000000");
 }
 
+static reel_tensor *sum_of_score(reel_tensor *score, const reel_position *at, void *user)
+{
+    (void)at, (void)user;
+    return reel_cumsum(reel_unsqueeze(score, 0), 0);
+}
+
+static reel_tensor *plus_a_vector(reel_tensor *score, const reel_position *at, void *user)
+{
+    (void)user;
+    return reel_add(score, reel_arange(reel_tape_of(at->key), 3));
+}
+
+static reel_tensor *distance(const reel_position *at, void *user)
+{
+    (void)user;
+    return reel_sub(at->query, at->key);
+}
+
+static void bad_callback_names_its_op(void **state)
+{
+    static const struct {
+        reel_attention_options options;
+        const char *complaint;
+    } cases[] = {
+        {{.score = sum_of_score}, "cumsum(f32[1]): it cannot go into an attention kernel"},
+        {{.score = plus_a_vector}, "must give one number, but its add gives f32[3]"},
+        {{.visible = distance}, "must give one bool, but its sub gives i64"},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        reel_tensor *x = reel_full(reel_tape_new(*state), REEL_F32, REEL_SHAPE(1, 1, 3, 8), 1);
+        assert_null(reel_attention(x, x, x, &cases[i].options));
+        assert_fails_with(*state, cases[i].complaint);
+    }
+}
+
 /* Every query's best key wins outright, and with no keys at all the output is zero. */
 static void check_huge_scores(reel_context *ctx, reel_dtype dtype, reel_attention_options options)
 {
@@ -218,6 +253,7 @@ int main(int argc, char **argv)
         DEVICE_TEST(shape_many_heads),
         DEVICE_TEST(cudnn_agrees),
         DEVICE_TEST(bad_index_in_a_callback_is_an_error),
+        DEVICE_TEST(bad_callback_names_its_op),
         DEVICE_TEST(huge_scores_and_no_keys),
     };
     if (argc > 1)

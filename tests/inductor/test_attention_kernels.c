@@ -1,0 +1,226 @@
+/* The GPU's attention kernels where there is no GPU: planned for named cards, compiled for them,
+ * and run in the emulator. */
+#include "tests/inductor/attention_cases.h"
+
+#include "core/embedded.h"
+#include "core/random.h"
+#include "runtime/step.h"
+
+#ifdef REEL_WITH_CUDA
+#include "device/cuda/rtc.h"
+#endif
+
+#include <string.h>
+
+/* Needs every part of a kernel: cells, a mask, dropout, shared heads and a ragged end. */
+static const attention_case demanding = {.rule = RULE_DOCUMENTS,
+                                         .dtype = REEL_F16,
+                                         .batch = 2,
+                                         .heads = 2,
+                                         .key_heads = 1,
+                                         .queries = 200,
+                                         .size = 40,
+                                         .dropout = 0.25,
+                                         .packed = true};
+
+static int open_cpu(void **state)
+{
+    *state = reel_open(&(reel_options){.device = "cpu"});
+    return 0;
+}
+
+static int close_cpu(void **state)
+{
+    reel_close(*state);
+    return 0;
+}
+
+static const program *plan(reel_context *ctx, const char *card, attention_case of)
+{
+    reel_step *step = reel_compile(record_attention_case(ctx, &of, of.dtype),
+                                   &(reel_compile_options){.target = card});
+    return step ? step->variants.items[0]->program : NULL;
+}
+
+/* Attention's own launches whose source has this in it; vendor calls have none. */
+static int launches_with(const program *of, const char *part)
+{
+    int count = 0;
+    assert_non_null(of);
+    FOR_EACH (each, of->launches) {
+        const kernel *code = (*each)->kernel;
+        count += code && strstr(code->name, "attention") && strstr(code->source, part);
+    }
+    return count;
+}
+
+static void emulated_wgmma(void **state)
+{
+    (void)state;
+    check_attention_case("emulated:sm_90", &demanding);
+}
+
+static void emulated_mma_with_a_learned_bias(void **state)
+{
+    (void)state;
+    check_attention_case(
+        "emulated:sm_75",
+        &(attention_case){.rule = RULE_LEARNED_BIAS, .dtype = REEL_F16, .queries = 70, .size = 16});
+}
+
+static void emulated_multiply_adds(void **state)
+{
+    (void)state;
+    check_attention_case(
+        "emulated:sm_80",
+        &(attention_case){
+            .rule = RULE_CAUSAL, .dtype = REEL_F32, .queries = 70, .keys = 129, .size = 33});
+}
+
+static void few_launches(void **state)
+{
+    attention_case of = {
+        .rule = RULE_CAUSAL, .dtype = REEL_BF16, .heads = 4, .queries = 64, .size = 32};
+    assert_int_equal(launches_with(plan(*state, "sm_90", of), ""), 2);
+    of.queries = 1024;
+    assert_int_equal(launches_with(plan(*state, "sm_90", of), "run_hopper"), 3);
+    assert_int_equal(launches_with(plan(*state, "sm_90", of), ""), 3);
+}
+
+static void cudnn_serves_other_cards_unless_told_otherwise(void **state)
+{
+    attention_case of = {.rule = RULE_CAUSAL, .dtype = REEL_BF16, .queries = 1024, .size = 64};
+    assert_int_equal(launches_with(plan(*state, "sm_80", of), ""), 0);
+    of.backend = REEL_ATTENTION_GENERATED;
+    assert_int_equal(launches_with(plan(*state, "sm_80", of), "run_warps"), 3);
+    of.backend = REEL_ATTENTION_CUDNN;
+    assert_int_equal(launches_with(plan(*state, "sm_90", of), ""), 0);
+    of.rule = RULE_ALIBI;
+    assert_null(plan(*state, "sm_90", of));
+    assert_fails_with(*state, "cuDNN was asked for");
+}
+
+static void memory_is_linear_in_the_length(void **state)
+{
+    attention_case of = {.rule = RULE_WINDOW,
+                         .dtype = REEL_BF16,
+                         .heads = 8,
+                         .queries = 8192,
+                         .size = 64,
+                         .dropout = 0.1};
+    size_t bytes = plan(*state, "sm_90", of)->temporary_bytes;
+    of.queries *= 8;
+    assert_in_range(plan(*state, "sm_90", of)->temporary_bytes, bytes, 8.1 * (double)bytes);
+}
+
+static void only_doubtful_indices_are_checked(void **state)
+{
+    attention_case of = demanding;
+    assert_int_equal(launches_with(plan(*state, "sm_90", of), "faults"), 0);
+    of.rule = RULE_LEARNED_BIAS;
+    assert_int_equal(launches_with(plan(*state, "sm_90", of), "faults"), 1);
+    of.rule = RULE_ALIBI;
+    assert_int_equal(launches_with(plan(*state, "sm_90", of), "const i64 t"), 0);
+}
+
+static void every_head_size_fits_every_card(void **state)
+{
+    static const char *const cards[] = {"sm_75", "sm_86", "sm_90"};
+    attention_case of = {.queries = 300, .backend = REEL_ATTENTION_GENERATED};
+    for (int i = 0; i < 2 * COUNT_OF(cards); i++) {
+        of.dtype = i % 2 ? REEL_F16 : REEL_F32;
+        for (of.size = 8; of.size <= 256; of.size += 8) {
+            const program *planned = plan(*state, cards[i / 2], of);
+            assert_ok(*state);
+            FOR_EACH (code, planned->kernels)
+                assert_in_range((*code)->shared_bytes, 0, planned->target.shared_bytes);
+        }
+    }
+    of.size = 257;
+    assert_null(plan(*state, "sm_90", of));
+    assert_fails_with(*state, "the head size is at most 256");
+}
+
+static double drop_sign(unsigned query, unsigned key)
+{
+    unsigned long long seed = random_seed(1, 2);
+    return random_attention_keeps(random_attention_word(seed, 3, query, 0),
+                                  random_attention_word(seed, 3, key, 1),
+                                  random_attention_threshold(0.5))
+               ? 1
+               : -1;
+}
+
+/* A draw is a product of two words, so a rectangle's corners are where a pattern would show. */
+static void dropout_has_no_pattern(void **state)
+{
+    (void)state;
+    enum { SIDE = 512 };
+    double sums[5] = {0};
+    for (unsigned query = 0; query < SIDE; query++)
+        for (unsigned key = 0; key < SIDE; key++) {
+            double own = drop_sign(query, key), right = drop_sign(query, key + 1);
+            double below = drop_sign(query + 1, key);
+            sums[0] += own;
+            sums[1] += own * right;
+            sums[2] += own * below;
+            sums[3] += own * right * below * drop_sign(query + 1, key + 1);
+            sums[4] += own * drop_sign(key, query);
+        }
+    /* In standard deviations. */
+    for (int i = 0; i < COUNT_OF(sums); i++)
+        assert_close(sums[i] / SIDE, 0, 5);
+}
+
+#ifdef REEL_WITH_CUDA
+/* The templates assert that their shared memory is what the host allowed for. */
+static void compile_for(reel_context *ctx, const rtc_library *compiler, const char *card, int size)
+{
+    attention_case of = demanding;
+    of.size = size;
+    const program *planned = plan(ctx, card, of);
+    int sm = planned->target.sm;
+    arena memory = {.error = &ctx->error};
+    FOR_EACH (code, planned->kernels) {
+        text source = {.memory = &memory}, binary = {.memory = &memory};
+        embedded_expand((*code)->source, &source);
+        if (strstr((*code)->name, "attention"))
+            rtc_build(compiler, &(architecture){sm, true, planned->target.wgmma, sm},
+                      text_string(&source), &binary);
+    }
+    arena_release(&memory);
+    assert_ok(ctx);
+}
+
+static void nvrtc_compiles_them(void **state)
+{
+    error_slot absence = {0};
+    rtc_library compiler = {0};
+    if (!rtc_open(&compiler, 0, &absence)) {
+        print_message("%s\n", absence.message);
+        skip();
+    }
+    compile_for(*state, &compiler, "sm_75", 256);
+    compile_for(*state, &compiler, "sm_80", 64);
+    compile_for(*state, &compiler, "sm_90", 128);
+}
+#endif
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(emulated_wgmma),
+        cmocka_unit_test(emulated_mma_with_a_learned_bias),
+        cmocka_unit_test(emulated_multiply_adds),
+        cmocka_unit_test(few_launches),
+        cmocka_unit_test(cudnn_serves_other_cards_unless_told_otherwise),
+        cmocka_unit_test(memory_is_linear_in_the_length),
+        cmocka_unit_test(only_doubtful_indices_are_checked),
+        cmocka_unit_test(every_head_size_fits_every_card),
+        cmocka_unit_test(dropout_has_no_pattern),
+#ifdef REEL_WITH_CUDA
+        cmocka_unit_test(nvrtc_compiles_them),
+#endif
+    };
+    return cmocka_run_group_tests(tests, open_cpu, close_cpu);
+}
