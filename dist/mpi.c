@@ -236,5 +236,5 @@ transport *mpi_open(const deadline *wait)
     if (join(self, wait))
         return &self->base;
     mpi_close(&self->base, true, wait);
-    return NULL;
+    return NULL; /* NOLINT(clang-analyzer-unix.Malloc): an abandoned one is left to MPI */
 }

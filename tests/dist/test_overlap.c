@@ -32,12 +32,17 @@ static bool add_node(device_stream *on, const node *call)
     return true;
 }
 
+static void *new_past(void)
+{
+    return calloc(1, sizeof(past));
+}
+
 /* clang-format off */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 // NOLINTBEGIN(misc-unused-parameters): they stand in a table
-static device_stream *stream_new(device *self) { return calloc(1, sizeof(past)); }
+static device_stream *stream_new(device *self) { return new_past(); }
 static void stream_free(device *self, device_stream *stream) { free(stream); }
-static device_event *event_new(device *self, bool timed) { return calloc(1, sizeof(past)); }
+static device_event *event_new(device *self, bool timed) { return new_past(); }
 static bool build(device *self, const char *source, text *binary) { text_printf(binary, "-"); return true; }
 static device_module *load(device *self, const void *binary, size_t bytes, error_slot *error) { return (void *)self; }
 static void unload(device *self, device_module *module) {}

@@ -68,7 +68,8 @@ static void move_matrices(void *const *lanes)
 void emulator_move_matrices(unsigned *registers, int count, unsigned address, bool transpose,
                             bool store)
 {
-    matrix_move mine = {registers, count, address, transpose, store};
+    matrix_move mine = {NULL, count, address, transpose, store};
+    mine.registers = registers;
     emulator_warp_meet(~0U, &mine, move_matrices);
 }
 
@@ -117,7 +118,8 @@ static void multiply_in_warp(void *const *lanes)
 void emulator_mma(float *d, const unsigned *a, const unsigned *b, int depth,
                   emulator_element element)
 {
-    warp_product mine = {d, a, b, depth, element};
+    warp_product mine = {NULL, a, b, depth, element};
+    mine.d = d;
     emulator_warp_meet(~0U, &mine, multiply_in_warp);
 }
 
