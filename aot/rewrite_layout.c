@@ -69,6 +69,25 @@ static node *rewrite_slice(simplifier *state, const node *op)
     return over(state, joined, x->in[0]);
 }
 
+/* Joining the parts in the permuted order spares a reshape of the whole its copy. Selecting q, k
+ * and v from one permuted projection has such a gradient. */
+static node *cat_of_permuted(simplifier *state, const node *permute)
+{
+    const node *cat = permute->in[0];
+    node joined = *cat;
+    joined.shape = permute->shape;
+    joined.in = NEW_ARRAY(state->into->memory, node *, cat->in_count);
+    for (int axis = 0; axis < joined.shape.rank; axis++)
+        if (permute->is.order[axis] == cat->is.axis)
+            joined.is.axis = axis;
+    for (int i = 0; i < cat->in_count; i++) {
+        node part = *permute;
+        part.shape.sizes[joined.is.axis] = cat->in[i]->shape.sizes[cat->is.axis];
+        joined.in[i] = over(state, part, cat->in[i]);
+    }
+    return simplified(state, joined);
+}
+
 static node *rewrite_view(simplifier *state, const node *op)
 {
     node *x = op->in[0];
@@ -80,6 +99,9 @@ static node *rewrite_view(simplifier *state, const node *op)
         return rewrite_slice(state, op);
     if (shape_equal(&op->shape, &x->shape))
         return x;
+    if (op->op == OP_RESHAPE && x->op == OP_PERMUTE && x->in[0]->op == OP_CAT &&
+        x->in[0]->in_count <= MOST_PARTS_SEARCHED)
+        return over(state, *op, cat_of_permuted(state, x));
     return x->op == op->op ? over(state, *op, x->in[0]) : NULL;
 }
 
