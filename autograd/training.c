@@ -17,6 +17,15 @@ micro_step_flags tape_add_cycle(reel_tensor *position, int length)
     return (micro_step_flags){first, call_result(&op, node_micro_step(into, cycle, true))};
 }
 
+void tape_mark_gradient_sum(reel_tensor *state)
+{
+    call op = CALL("minimize", state);
+    if (!op.tape)
+        return;
+    const graph *into = op.tape->graph;
+    state->source->is.variable->position = into->cycles.items[into->cycles.count - 1].position;
+}
+
 reel_tensor *tape_if_f16(reel_tensor *in_f16, reel_tensor *otherwise)
 {
     call op = CALL("minimize", in_f16, otherwise);

@@ -43,6 +43,9 @@ typedef struct {
     reel_tensor *first, *last;
 } micro_step_flags;
 micro_step_flags tape_add_cycle(reel_tensor *position, int length);
+
+/* Marks a state as gradients that add up over the newest cycle. */
+void tape_mark_gradient_sum(reel_tensor *state);
 /* One of two tensors of one dtype and shape, by the precision that the step is compiled with. */
 reel_tensor *tape_if_f16(reel_tensor *in_f16, reel_tensor *otherwise);
 

@@ -24,6 +24,8 @@ typedef struct variable {
     reel_init init;
     bool provisional; /* known only from a file, until a tape declares it */
     int holders;      /* the steps that read it, and the tape whose random counter it is */
+    /* For a sum of gradients: the position in its cycle. At position 0 the sum holds nothing. */
+    struct variable *position;
     struct variable *original;
     int64_t first;
     struct variable_storage *storage; /* runtime/'s; NULL until first needed */

@@ -88,6 +88,7 @@ static reel_tensor *accumulate(const step *work, const trainee *one, reel_tensor
     reel_scope_begin(work->tape, "%s", reel_name_of(one->param));
     reel_tensor *kept = reel_state(work->tape, "grad_sum", reel_dtype_of(grad), reel_shape_of(grad),
                                    reel_init_constant(0));
+    tape_mark_gradient_sum(kept);
     reel_tensor *sum = reel_where(work->flags.first, grad, reel_add(kept, grad));
     reel_copy_(kept, reel_where(work->flags.last, kept, sum));
     reel_scope_end(work->tape);

@@ -30,6 +30,8 @@ footprint step_footprint(const reel_step *step)
     footprint total = {.ports = add_bytes(table_bytes(&step->inputs), table_bytes(&step->outputs))};
     FOR_EACH (each, step->variables) {
         total.variables = add_bytes(total.variables, variable_bytes(*each));
+        if ((*each)->position)
+            total.gradients = add_bytes(total.gradients, variable_bytes(*each));
         if (!variable_has_memory(*each))
             total.new_variables = add_bytes(total.new_variables, variable_bytes(*each));
     }
@@ -73,13 +75,23 @@ static _Noreturn void refuse(reel_step *step, const footprint *needed, size_t fr
                  bytes_text(needed->ports).text, bytes_text(free_bytes).text, text_string(&detail));
 }
 
+static size_t budget_less_gradients(reel_step *step, const footprint *needed)
+{
+    size_t budget = step->options.memory_budget ? step->options.memory_budget : SIZE_MAX;
+    if (needed->gradients > budget)
+        error_escape(step->memory.error, REEL_OUT_OF_MEMORY,
+                     "the memory budget is %s, but the accumulated gradients alone need %s",
+                     bytes_text(budget).text, bytes_text(needed->gradients).text);
+    return budget - needed->gradients;
+}
+
 size_t temporary_budget(reel_step *step)
 {
-    size_t asked = step->options.memory_budget ? step->options.memory_budget : SIZE_MAX;
+    footprint needed = step_footprint(step);
+    size_t asked = budget_less_gradients(step, &needed);
     if (step->planned_only)
         return asked;
     device *on = step->context->device;
-    footprint needed = step_footprint(step);
     bool allocated = step->temporaries.memory != NULL;
     size_t fixed = add_bytes(needed.new_variables, allocated ? 0 : needed.ports);
     size_t free_bytes = on->does->free_bytes(on) + step->temporaries.bytes;

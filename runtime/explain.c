@@ -21,8 +21,8 @@ reel_step_info step_facts(const reel_step *step)
         .kernels = shown->program ? shown->program->launches.count : count_ops(shown->graph),
         .distinct_kernels = shown->program ? shown->program->kernels.count : 0,
         .micro_steps = 1,
-        .temporary_bytes = taken.temporaries,
-        .variable_bytes = taken.variables,
+        .temporary_bytes = taken.temporaries + taken.gradients,
+        .variable_bytes = taken.variables - taken.gradients,
         .peak_bytes =
             taken.temporaries + taken.variables + taken.ports + taken.constants + taken.workspace,
         .compile_seconds = step->compile_seconds,

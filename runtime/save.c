@@ -50,6 +50,13 @@ static bool is_saved(const variable *each, const reel_file_options *options)
            (each->kind == VARIABLE_STATE && !options->parameters_only);
 }
 
+/* Between updates a sum of gradients is a third of the file, and no step will read it. */
+static bool is_spent(reel_context *ctx, const variable *each)
+{
+    int64_t position = 0;
+    return each->position && storage_read(ctx, each->position, &position) && position == 0;
+}
+
 static bool choose_variables(saving *job)
 {
     name_glob only;
@@ -57,12 +64,12 @@ static bool choose_variables(saving *job)
         return false;
     FOR_EACH (each, job->context->variables.all)
         if (is_saved(*each, job->options) && glob_matches(&only, (*each)->name) &&
-            !LIST_PUSH(&job->memory, job->chosen, *each))
+            !is_spent(job->context, *each) && !LIST_PUSH(&job->memory, job->chosen, *each))
             return false;
     if (job->options->only && job->chosen.count == 0)
         return error_set(job->memory.error, REEL_INVALID, "reel_save: \"%s\" matches no variable",
                          job->options->only);
-    return true;
+    return context_ok(job->context);
 }
 
 /* Takes `value`. jansson fails alike for want of memory and for text that is not UTF-8. */

@@ -12,7 +12,7 @@ typedef struct {
     int distinct_kernels;   /* that were generated */
     int micro_steps;        /* runs to one update; 1 without accumulation */
     size_t temporary_bytes; /* activations and gradients: what `memory_budget` limits */
-    size_t variable_bytes;  /* the variables that it uses, with their 16-bit copies */
+    size_t variable_bytes;  /* weights, their 16-bit copies, and state */
     size_t peak_bytes;      /* those two, inputs, outputs, constants and workspaces */
     double flops, bytes;    /* the least that a run computes and moves, at the dims' bounds */
     double compile_seconds;

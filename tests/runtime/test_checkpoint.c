@@ -51,6 +51,22 @@ static void resuming_repeats_the_run_bit_for_bit(void **state)
     reel_close(ctx);
 }
 
+static void gradient_sums_are_saved_only_inside_a_cycle(void **state)
+{
+    (void)state;
+    reel_context *ctx = test_open(1);
+    reel_step *step = reel_compile(record_line(ctx, 2), NULL);
+    feed_c(step, 1);
+    for (int run = 1; run <= 2; run++) {
+        reel_run(step);
+        reel_save(ctx, FILE_NAME, NULL);
+        reel_file *file = reel_file_open(ctx, FILE_NAME);
+        assert_ok(ctx);
+        assert_int_equal(reel_file_has_tensor(file, "optimizer.w.grad_sum"), run == 1);
+    }
+    reel_close(ctx);
+}
+
 /* Parameters a = 1 and b = 2, state = 3, and a transient. */
 static reel_context *open_with_variables(void)
 {
@@ -253,6 +269,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(resuming_repeats_the_run_bit_for_bit),
+        cmocka_unit_test(gradient_sums_are_saved_only_inside_a_cycle),
         cmocka_unit_test(options_choose_what_is_saved_and_loaded),
         cmocka_unit_test(metadata_and_tensors_can_be_read_with_no_tape),
         cmocka_unit_test(a_missing_parameter_is_an_error_unless_allowed),

@@ -69,6 +69,16 @@ static void a_flush_ends_the_cycle_early(void **state)
     reel_close(ctx);
 }
 
+static void the_budget_covers_accumulated_gradients(void **state)
+{
+    (void)state;
+    reel_context *ctx = test_open(1);
+    reel_tape *tape = record_perceptron(ctx, 2);
+    assert_null(reel_compile(tape, &(reel_compile_options){.memory_budget = 1024}));
+    assert_fails_with(ctx, "the accumulated gradients alone need 1.1 KiB");
+    reel_close(ctx);
+}
+
 static void two_steps_share_one_cycle(void **state)
 {
     (void)state;
@@ -204,6 +214,7 @@ int main(void)
         cmocka_unit_test(every_mode_learns_alike),
         cmocka_unit_test(accumulation_applies_the_mean),
         cmocka_unit_test(a_flush_ends_the_cycle_early),
+        cmocka_unit_test(the_budget_covers_accumulated_gradients),
         cmocka_unit_test(two_steps_share_one_cycle),
         cmocka_unit_test(phases_run_apart_with_the_callers_gradient),
         cmocka_unit_test(copies_of_weights_follow_every_write),

@@ -1,1 +1,4 @@
-target_link_libraries(tests_workloads INTERFACE reel_workloads reel::static)
+target_link_libraries(tests_workloads INTERFACE reel_workloads reel_internal)
+target_link_libraries(test_workloads_sizes PRIVATE nanogpt_model reel_internal)
+target_link_libraries(test_workloads_program PRIVATE apps_common)
+add_dependencies(test_workloads_program reel_program)
