@@ -8,7 +8,8 @@ int gpu_driver_version(void);     /* CUDA's: 1000 * major + 10 * minor; 0 withou
 int gpu_count(error_slot *error); /* with 0, the error says why */
 device *gpu_open(int ordinal, error_slot *error, warning_log log);
 
-/* A device that can only `build` and `close`, for a target that need not be there. */
+/* A device that can only `build` and `close`, for a target that need not be there. Its `sm` is
+ * older than the one wanted if NVRTC does not know that. */
 device *gpu_open_compiler(const target *wanted, error_slot *error);
 
 typedef enum { GPU_NVRTC, GPU_CUBLASLT, GPU_CUDNN, GPU_LIBRARY_COUNT } gpu_library;

@@ -329,6 +329,7 @@ device *gpu_open_compiler(const target *wanted, error_slot *error)
     }
     device *self = &gpu->base;
     self->target = *wanted;
+    self->target.sm = gpu->built_as.sm;
     (void)snprintf(self->name, sizeof self->name, "sm_%d", wanted->sm);
     rtc_describe(&gpu->compiler, &gpu->built_as, self->toolchain, sizeof self->toolchain);
     return self;

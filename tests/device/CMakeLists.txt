@@ -1,0 +1,2 @@
+target_sources(test_device_vendor PRIVATE operands.c)
+target_link_libraries(test_device_targets PRIVATE reel_workloads)

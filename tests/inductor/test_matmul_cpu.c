@@ -1,0 +1,85 @@
+/* The CPU's matmul, on either side of its patch, panel, slab and tile sizes. */
+#include "tests/inductor/agreement.h"
+
+#include <stdlib.h>
+
+/* The gradients bring the other two layouts. */
+static void record_linear(recording *on)
+{
+    static const int64_t sizes[][3] = {{5, 15, 17}, {7, 257, 65}, {505, 9, 257}, {12, 513, 48}};
+    for (int i = 0; i < (int)(sizeof sizes / sizeof *sizes); i++) {
+        reel_tensor *of[] = {parameter(on, REEL_SHAPE(sizes[i][0], sizes[i][1])),
+                             parameter(on, REEL_SHAPE(sizes[i][2], sizes[i][1]))};
+        expect_same(on, reel_matmul(of[0], reel_transpose(of[1], 0, 1)));
+    }
+}
+
+static void every_layout_and_edge_agrees(void **state)
+{
+    (void)state;
+    check_agreement(record_linear, (agreement){.dtype = REEL_F32, .tolerance = 1e-6});
+}
+
+static void record_vectors(recording *on)
+{
+    reel_tensor *of[] = {parameter(on, REEL_SHAPE(300, 1030)), parameter(on, REEL_SHAPE(1030, 1))};
+    expect_same(on, reel_matmul(of[0], of[1]));
+}
+
+static void single_rows_and_columns_agree(void **state)
+{
+    (void)state;
+    check_agreement(record_vectors, (agreement){.dtype = REEL_F32, .tolerance = 1e-6});
+}
+
+static void record_run_time_sizes(recording *on)
+{
+    dim_n(on, 300);
+    reel_tensor *a = some_reals(on, on->dtype, REEL_SHAPE(2, 3, on->n, 19));
+    reel_tensor *b = some_reals(on, on->dtype, REEL_SHAPE(3, 33, on->n));
+    reel_tensor *product = reel_matmul(reel_transpose(a, 2, 3), reel_transpose(b, 1, 2));
+    expect_result(on, reel_add(product, some_reals(on, on->dtype, REEL_SHAPE(2, 3, 19, 33))));
+}
+
+static void batches_and_run_time_depths_agree(void **state)
+{
+    (void)state;
+    check_agreement(record_run_time_sizes,
+                    (agreement){.dtype = REEL_F64, .tolerance = 1e-14, AT_SIZES(300, 128, 1, 0)});
+    check_agreement(record_run_time_sizes,
+                    (agreement){.dtype = REEL_BF16, .tolerance = 4e-3, AT_SIZES(300, 0)});
+}
+
+static void product_on_threads(const char *threads, float *out, size_t bytes)
+{
+    setenv("REEL_THREADS", threads, 1);
+    reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
+    reel_tape *tape = reel_tape_new(ctx);
+    reel_tensor *x = reel_param(tape, "x", REEL_F32, REEL_SHAPE(100, 700), reel_init_normal(0, 1));
+    reel_output(reel_matmul(x, reel_transpose(x, 0, 1)), "y");
+    reel_step *step = reel_compile(tape, NULL);
+    reel_run(step);
+    reel_fetch(step, "y", out, bytes);
+    assert_ok(ctx);
+    reel_close(ctx);
+}
+
+static void the_bits_do_not_depend_on_the_threads(void **state)
+{
+    (void)state;
+    static float alone[100 * 100], together[100 * 100];
+    product_on_threads("1", alone, sizeof alone);
+    product_on_threads("7", together, sizeof together);
+    assert_memory_equal(alone, together, sizeof alone);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_layout_and_edge_agrees),
+        cmocka_unit_test(single_rows_and_columns_agree),
+        cmocka_unit_test(batches_and_run_time_depths_agree),
+        cmocka_unit_test(the_bits_do_not_depend_on_the_threads),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
