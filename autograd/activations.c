@@ -5,12 +5,12 @@
 
 static reel_tensor *is_positive(reel_tensor *x)
 {
-    return reel_gt(x, tensor_number(x, 0));
+    return reel_gt_scalar(x, 0);
 }
 
 static reel_tensor *zero_unless_positive(reel_tensor *x, reel_tensor *test)
 {
-    return reel_masked_fill(x, reel_le(test, tensor_number(test, 0)), 0);
+    return reel_masked_fill(x, reel_le_scalar(test, 0), 0);
 }
 
 /* The derivative reads the result, which the next layer keeps anyway. */
@@ -101,8 +101,8 @@ reel_tensor *reel_hardswish(reel_tensor *x)
 {
     reel_tensor *wide = tensor_widen(x);
     reel_tensor *gate = reel_div_scalar(reel_add_scalar(wide, 3), 6);
-    gate = reel_masked_fill(gate, reel_le(wide, tensor_number(wide, -3)), 0);
-    gate = reel_masked_fill(gate, reel_ge(wide, tensor_number(wide, 3)), 1);
+    gate = reel_masked_fill(gate, reel_le_scalar(wide, -3), 0);
+    gate = reel_masked_fill(gate, reel_ge_scalar(wide, 3), 1);
     return tensor_narrow(reel_mul(wide, gate), x);
 }
 

@@ -133,13 +133,20 @@ reel_tensor *reel_pow_scalar(reel_tensor *a, double b)
     return tensor_restore(b == 2 ? reel_square(wide) : reel_mul(reel_square(wide), wide), a);
 }
 
+/* A whole number leaves integers as they are, where f32 would round the large ones. */
+static reel_tensor *number_beside(reel_tensor *x, double value)
+{
+    call op = call_on(reel_tape_of(x), "scalar");
+    bool whole = !tensor_is_real(x) && value == floor(value) && fabs(value) < 0x1p63;
+    return whole && call_not_token(&op, value) ? reel_int(op.tape, (int64_t)value)
+                                               : reel_scalar(op.tape, value);
+}
+
 /* Values beyond the bound become it; NaN, and the bound itself, stay and keep their gradient. */
 static reel_tensor *clamp_side(reel_tensor *x, double bound,
                                reel_tensor *beyond(reel_tensor *, reel_tensor *))
 {
-    bool whole = bound == floor(bound) && fabs(bound) <= INT32_MAX;
-    reel_tensor *limit =
-        whole ? reel_int(reel_tape_of(x), (int64_t)bound) : reel_scalar(reel_tape_of(x), bound);
+    reel_tensor *limit = number_beside(x, bound);
     return reel_where(beyond(x, limit), limit, x);
 }
 
@@ -182,6 +189,36 @@ reel_tensor *reel_ge(reel_tensor *a, reel_tensor *b)
     return broadcasts("ge", a, b) ? reel_le(b, a) : NULL;
 }
 
+reel_tensor *reel_eq_scalar(reel_tensor *a, double b)
+{
+    return reel_eq(a, number_beside(a, b));
+}
+
+reel_tensor *reel_ne_scalar(reel_tensor *a, double b)
+{
+    return reel_ne(a, number_beside(a, b));
+}
+
+reel_tensor *reel_lt_scalar(reel_tensor *a, double b)
+{
+    return reel_lt(a, number_beside(a, b));
+}
+
+reel_tensor *reel_le_scalar(reel_tensor *a, double b)
+{
+    return reel_le(a, number_beside(a, b));
+}
+
+reel_tensor *reel_gt_scalar(reel_tensor *a, double b)
+{
+    return reel_gt(a, number_beside(a, b));
+}
+
+reel_tensor *reel_ge_scalar(reel_tensor *a, double b)
+{
+    return reel_ge(a, number_beside(a, b));
+}
+
 reel_tensor *reel_isnan(reel_tensor *x)
 {
     return reel_ne(x, x);
@@ -189,12 +226,12 @@ reel_tensor *reel_isnan(reel_tensor *x)
 
 reel_tensor *reel_isinf(reel_tensor *x)
 {
-    return reel_eq(reel_abs(tensor_widen(x)), reel_scalar(reel_tape_of(x), INFINITY));
+    return reel_eq_scalar(reel_abs(tensor_widen(x)), INFINITY);
 }
 
 reel_tensor *reel_isfinite(reel_tensor *x)
 {
-    return reel_lt(reel_abs(tensor_widen(x)), reel_scalar(reel_tape_of(x), INFINITY));
+    return reel_lt_scalar(reel_abs(tensor_widen(x)), INFINITY);
 }
 
 static reel_tensor *truth(reel_tensor *x)

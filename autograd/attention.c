@@ -1,4 +1,4 @@
-/* Attention, and the rotary embedding that goes before it. */
+/* Attention, and what prepares its operands: heads and rotary positions. */
 #include "autograd/callback.h"
 #include "autograd/record.h"
 
@@ -105,6 +105,27 @@ reel_tensor *reel_attention(reel_tensor *q, reel_tensor *k, reel_tensor *v,
     for (int i = 0; i < captures.count; i++)
         inputs[ATTENTION_CAPTURES + i] = flat_capture(captures.items[i]);
     return call_result(&op, node_result_of(node_attention(inputs, count, &is), 0));
+}
+
+reel_tensor *reel_split_heads(reel_tensor *x, int64_t heads)
+{
+    call op = CALL("split_heads", x);
+    size count;
+    if (!call_require(&op, tensor_rank(x) == 3, "it needs [batch, length, width]") ||
+        !call_size(&op, heads, &count) ||
+        !call_require(&op,
+                      size_most(count) > 0 && size_divides(count, tensor_shape(x)->sizes[2], NULL),
+                      "the width does not divide into %lld heads", (long long)size_most(count)))
+        return NULL;
+    return reel_transpose(reel_unflatten(x, 2, REEL_SHAPE(heads, -1)), 1, 2);
+}
+
+reel_tensor *reel_merge_heads(reel_tensor *x)
+{
+    call op = CALL("merge_heads", x);
+    if (!call_require(&op, tensor_rank(x) == 4, "it needs [batch, heads, length, head size]"))
+        return NULL;
+    return reel_flatten(reel_transpose(x, 1, 2), 2, 3);
 }
 
 /* With each pair along an axis of its own, a rotation is x cos + flip(x) (-sin, sin): pointwise

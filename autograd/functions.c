@@ -98,7 +98,7 @@ reel_tensor *reel_ceil(reel_tensor *x)
 
 reel_tensor *reel_trunc(reel_tensor *x)
 {
-    return reel_where(reel_lt(x, tensor_number(x, 0)), reel_ceil(x), reel_floor(x));
+    return reel_where(reel_lt_scalar(x, 0), reel_ceil(x), reel_floor(x));
 }
 
 reel_tensor *reel_reciprocal(reel_tensor *x)
@@ -169,4 +169,41 @@ reel_tensor *reel_cosh(reel_tensor *x)
     reel_tensor *wide = tensor_widen(x);
     reel_tensor *twice = reel_add(reel_exp(wide), reel_exp(reel_neg(wide)));
     return tensor_restore(reel_mul_scalar(twice, 0.5), x);
+}
+
+/* For what would overflow f32 on the way to a small result. */
+static reel_tensor *from_f64(reel_tensor *y, reel_tensor *x)
+{
+    return tensor_is_real(x) ? reel_cast_like(y, x) : reel_cast(y, REEL_F32);
+}
+
+reel_tensor *reel_asinh(reel_tensor *x)
+{
+    reel_tensor *exact = reel_cast(x, REEL_F64);
+    reel_tensor *negative = reel_lt_scalar(exact, 0);
+    reel_tensor *magnitude = reel_where(negative, reel_neg(exact), exact);
+    /* sqrt(x^2 + 1) - 1, without its cancellation near zero. */
+    reel_tensor *excess = reel_expm1(reel_mul_scalar(reel_log1p(reel_square(magnitude)), 0.5));
+    reel_tensor *y = reel_log1p(reel_add(magnitude, excess));
+    return from_f64(reel_where(negative, reel_neg(y), y), x);
+}
+
+reel_tensor *reel_acosh(reel_tensor *x)
+{
+    reel_tensor *above = reel_sub_scalar(reel_cast(x, REEL_F64), 1);
+    reel_tensor *root = reel_mul(reel_sqrt(above), reel_sqrt(reel_add_scalar(above, 2)));
+    return from_f64(reel_log1p(reel_add(above, root)), x);
+}
+
+reel_tensor *reel_atanh(reel_tensor *x)
+{
+    reel_tensor *wide = tensor_widen(x);
+    reel_tensor *twice = reel_sub(reel_log1p(wide), reel_log1p(reel_neg(wide)));
+    return tensor_narrow(reel_mul_scalar(twice, 0.5), x);
+}
+
+reel_tensor *reel_logit(reel_tensor *x)
+{
+    reel_tensor *wide = tensor_widen(x);
+    return tensor_narrow(reel_sub(reel_log(wide), reel_log1p(reel_neg(wide))), x);
 }

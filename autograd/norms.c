@@ -153,8 +153,7 @@ static void follow(reel_tensor *running, reel_tensor *seen, reel_tensor *count, 
 {
     reel_tensor *moved =
         reel_lerp(running, reel_flatten(seen, 0, -1), tensor_number(running, momentum));
-    reel_copy_(running,
-               reel_detach(reel_where(reel_gt(count, tensor_number(count, 1)), moved, running)));
+    reel_copy_(running, reel_detach(reel_where(reel_gt_scalar(count, 1), moved, running)));
 }
 
 static reel_tensor *batch_norm(const call *op, reel_tensor *x, reel_norm_options options)

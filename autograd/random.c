@@ -104,6 +104,18 @@ reel_tensor *reel_rand(reel_tape *tape, reel_dtype dtype, reel_shape shape_given
     return reel_cast(reel_div_scalar(reel_floor(reel_mul_scalar(uniform, steps)), steps), dtype);
 }
 
+reel_tensor *reel_randint(reel_tape *tape, reel_shape shape_given, int64_t limit)
+{
+    call op = call_on(tape, "randint");
+    shape of;
+    size bound;
+    if (!call_shape(&op, shape_given, &of) || !call_size(&op, limit, &bound) ||
+        !call_require(&op, size_most(bound) > 0 && size_most(bound) <= INT64_C(1) << 32,
+                      "the limit must be from 1 to 2^32"))
+        return NULL;
+    return reel_cast(reel_mul(wide_uniform(&op, REEL_F64, &of), reel_int(tape, limit)), REEL_I64);
+}
+
 static reel_tensor *exponential(reel_tensor *uniform)
 {
     return reel_neg(reel_log1p(reel_neg(uniform)));

@@ -91,7 +91,7 @@ static reel_tensor *all(const call *op, reel_tensor *x, unsigned axes)
 /* The gradient at zero is zero, as PyTorch's norms have it. */
 static reel_tensor *root(reel_tensor *x)
 {
-    reel_tensor *zero = reel_eq(x, tensor_number(x, 0));
+    reel_tensor *zero = reel_eq_scalar(x, 0);
     return reel_masked_fill(reel_sqrt(reel_masked_fill(x, zero, 1)), zero, 0);
 }
 

@@ -331,7 +331,7 @@ reel_tensor *reel_narrow(reel_tensor *x, int axis, reel_tensor *start, int64_t l
 static reel_tensor *wrap_on_device(reel_tensor *bound, reel_tensor *length)
 {
     reel_tensor *wide = reel_cast(bound, REEL_I64);
-    return reel_where(reel_lt(wide, tensor_number(wide, 0)), reel_add(wide, length), wide);
+    return reel_where(reel_lt_scalar(wide, 0), reel_add(wide, length), wide);
 }
 
 reel_tensor *reel_window(reel_tensor *x, int axis, reel_tensor *start, reel_tensor *stop)

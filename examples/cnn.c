@@ -16,7 +16,7 @@ int main(void)
 {
     reel_context *ctx = reel_open(NULL);
     reel_tape *tape = reel_tape_new(ctx);
-    reel_tensor *labels = random_integers(tape, REEL_SHAPE(BATCH), SIDE);
+    reel_tensor *labels = reel_randint(tape, REEL_SHAPE(BATCH), SIDE);
     reel_tensor *loss = reel_cross_entropy(model(images_of_rows(labels, SIDE)), labels, -1);
     reel_output(loss, "loss");
     reel_sgd_options options = {.momentum = 0.9, .nesterov = true};

@@ -41,12 +41,6 @@ static inline int finish(reel_context *ctx, bool as_expected)
     return error || !as_expected;
 }
 
-/* Integers from 0 to limit - 1, drawn on the device anew in every run. */
-static inline reel_tensor *random_integers(reel_tape *tape, reel_shape shape, int limit)
-{
-    return reel_cast(reel_mul_scalar(reel_rand(tape, REEL_F32, shape), limit), REEL_I64);
-}
-
 /* Noisy one-channel images, in which the row that each label names is brighter. */
 static inline reel_tensor *images_of_rows(reel_tensor *labels, int64_t side)
 {

@@ -19,7 +19,7 @@ int main(void)
 {
     reel_context *ctx = reel_open(NULL);
     reel_tape *tape = reel_tape_new(ctx);
-    reel_tensor *bits = random_integers(tape, REEL_SHAPE(BATCH, LENGTH), 2);
+    reel_tensor *bits = reel_randint(tape, REEL_SHAPE(BATCH, LENGTH), 2);
     reel_tensor *x = reel_nn_embedding(bits, "bits", 2, WIDTH, NULL);
     reel_tensor *states[LENGTH];
     reel_tensor *state = reel_zeros(tape, REEL_F32, REEL_SHAPE(BATCH, WIDTH));

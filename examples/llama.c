@@ -10,11 +10,9 @@ static reel_tensor *linear(reel_tensor *x, const char *name, int64_t features)
     return reel_nn_linear(x, name, features, &(reel_linear_options){.no_bias = true});
 }
 
-/* From [batch, length, width] to [batch, heads, length, head size]. */
 static reel_tensor *heads(reel_tensor *x, const char *name, int64_t count)
 {
-    x = linear(x, name, count * HEAD_SIZE);
-    return reel_transpose(reel_unflatten(x, -1, REEL_SHAPE(count, HEAD_SIZE)), 1, 2);
+    return reel_split_heads(linear(x, name, count * HEAD_SIZE), count);
 }
 
 static reel_tensor *attention(reel_tensor *x, reel_tensor *positions)
@@ -22,7 +20,7 @@ static reel_tensor *attention(reel_tensor *x, reel_tensor *positions)
     reel_tensor *q = reel_rotary(heads(x, "q", HEADS), positions, NULL);
     reel_tensor *k = reel_rotary(heads(x, "k", KEY_HEADS), positions, NULL);
     x = reel_attention(q, k, heads(x, "v", KEY_HEADS), &(reel_attention_options){.causal = true});
-    return linear(reel_flatten(reel_transpose(x, 1, 2), 2, 3), "out", WIDTH);
+    return linear(reel_merge_heads(x), "out", WIDTH);
 }
 
 static reel_tensor *swiglu(reel_tensor *x)
@@ -50,7 +48,7 @@ int main(void)
 {
     reel_context *ctx = reel_open(NULL);
     reel_tape *tape = reel_tape_new(ctx);
-    reel_tensor *tokens = random_integers(tape, REEL_SHAPE(BATCH, LENGTH), VOCABULARY);
+    reel_tensor *tokens = reel_randint(tape, REEL_SHAPE(BATCH, LENGTH), VOCABULARY);
     reel_tensor *targets = reel_pad(tokens, 1, 2, -2, -1);
     reel_tensor *loss = reel_cross_entropy(model(tokens), targets, -1);
     reel_output(loss, "loss");

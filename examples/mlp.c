@@ -20,7 +20,7 @@ static reel_step *compile(reel_context *ctx, bool training)
         reel_tensor *loss = reel_binary_cross_entropy_with_logits(logits, inside);
         reel_minimize(loss, reel_adamw(reel_scalar(tape, 0.02), NULL), NULL);
     } else {
-        reel_tensor *right = reel_eq(reel_gt(logits, reel_scalar(tape, 0)), inside);
+        reel_tensor *right = reel_eq(reel_gt_scalar(logits, 0), inside);
         reel_output(reel_mean_all(reel_cast(right, REEL_F32)), "accuracy");
     }
     return reel_compile(tape, NULL);

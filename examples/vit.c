@@ -24,11 +24,12 @@ static reel_tensor *tokens_of(reel_tensor *images)
 
 static reel_tensor *block(reel_tensor *x)
 {
-    reel_tensor *qkv = reel_nn_linear(reel_nn_layer_norm(x, "norm1", NULL), "qkv", 3 * WIDTH, NULL);
-    qkv = reel_permute(reel_unflatten(qkv, -1, REEL_SHAPE(3, HEADS, -1)), REEL_AXES(2, 0, 3, 1, 4));
-    reel_tensor *mixed = reel_attention(reel_select(qkv, 0, 0), reel_select(qkv, 0, 1),
-                                        reel_select(qkv, 0, 2), NULL);
-    mixed = reel_flatten(reel_transpose(mixed, 1, 2), 2, 3);
+    reel_tensor *qkv[3];
+    reel_chunk(reel_nn_linear(reel_nn_layer_norm(x, "norm1", NULL), "qkv", 3 * WIDTH, NULL), -1, 3,
+               qkv);
+    for (int i = 0; i < 3; i++)
+        qkv[i] = reel_split_heads(qkv[i], HEADS);
+    reel_tensor *mixed = reel_merge_heads(reel_attention(qkv[0], qkv[1], qkv[2], NULL));
     x = reel_add(x, reel_nn_linear(mixed, "out", WIDTH, NULL));
     reel_tensor *hidden =
         reel_nn_linear(reel_nn_layer_norm(x, "norm2", NULL), "up", 2 * WIDTH, NULL);
@@ -39,7 +40,7 @@ int main(void)
 {
     reel_context *ctx = reel_open(NULL);
     reel_tape *tape = reel_tape_new(ctx);
-    reel_tensor *labels = random_integers(tape, REEL_SHAPE(BATCH), SIDE);
+    reel_tensor *labels = reel_randint(tape, REEL_SHAPE(BATCH), SIDE);
     reel_tensor *x = block(tokens_of(images_of_rows(labels, SIDE)));
     reel_tensor *logits = reel_nn_linear(reel_select(x, 1, 0), "head", SIDE, NULL);
     reel_tensor *loss = reel_cross_entropy(logits, labels, -1);

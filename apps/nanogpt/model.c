@@ -63,9 +63,9 @@ static reel_tensor *attention(const gpt_config *config, const gpt_cache *cache, 
     reel_tensor *qkv[3];
     reel_chunk(linear(config, x, "attn.c_attn", 3 * config->n_embd, DEVIATION), -1, 3, qkv);
     for (int i = 0; i < 3; i++)
-        qkv[i] = reel_transpose(reel_unflatten(qkv[i], -1, REEL_SHAPE(config->n_head, -1)), 1, 2);
+        qkv[i] = reel_split_heads(qkv[i], config->n_head);
     reel_tensor *mixed = attend(config, cache, qkv[0], qkv[1], qkv[2]);
-    return project(config, reel_flatten(reel_transpose(mixed, 1, 2), 2, 3), "attn.c_proj");
+    return project(config, reel_merge_heads(mixed), "attn.c_proj");
 }
 
 static reel_tensor *mlp(const gpt_config *config, reel_tensor *x)

@@ -82,6 +82,10 @@ reel_tensor *reel_max_pool2d(reel_tensor *x, int64_t kernel_size,
 reel_tensor *reel_avg_pool2d(reel_tensor *x, int64_t kernel_size,
                              const reel_pool2d_options *options);
 
+/* Views from [batch, length, heads * head size] to [batch, heads, length, head size], and back. */
+reel_tensor *reel_split_heads(reel_tensor *x, int64_t heads);
+reel_tensor *reel_merge_heads(reel_tensor *x);
+
 /* Rotary position embedding of the last axis. `positions` broadcasts against the other axes: for
  * [batch, heads, length, head size] it may be reel_arange(tape, length). */
 typedef struct {

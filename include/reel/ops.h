@@ -28,6 +28,8 @@ reel_tensor *reel_one_hot(reel_tensor *indices, int64_t classes); /* i64, with a
  * tape never shifts another's. */
 reel_tensor *reel_rand(reel_tape *tape, reel_dtype dtype, reel_shape shape);  /* in [0, 1) */
 reel_tensor *reel_randn(reel_tape *tape, reel_dtype dtype, reel_shape shape); /* standard normal */
+/* i64 from 0 to limit - 1. The limit may be a token, and is at most 2^32. */
+reel_tensor *reel_randint(reel_tape *tape, reel_shape shape, int64_t limit);
 /* In training, zeroes each element with this probability and scales the rest to keep the mean. */
 reel_tensor *reel_dropout(reel_tensor *x, double probability);
 /* `count` i64 indices along the last axis, drawn in proportion to the weights. */
@@ -91,6 +93,10 @@ reel_tensor *reel_atan(reel_tensor *x);
 reel_tensor *reel_sinh(reel_tensor *x);
 reel_tensor *reel_cosh(reel_tensor *x);
 reel_tensor *reel_tanh(reel_tensor *x);
+reel_tensor *reel_asinh(reel_tensor *x);
+reel_tensor *reel_acosh(reel_tensor *x);
+reel_tensor *reel_atanh(reel_tensor *x);
+reel_tensor *reel_logit(reel_tensor *x);
 reel_tensor *reel_erf(reel_tensor *x);
 
 /* Activations. */
@@ -108,13 +114,21 @@ reel_tensor *reel_hardswish(reel_tensor *x);
 reel_tensor *reel_softmax(reel_tensor *x, int axis);
 reel_tensor *reel_log_softmax(reel_tensor *x, int axis);
 
-/* Comparisons and logic, which give bool. */
+/* Comparisons, which like the tests and logic below give bool. */
 reel_tensor *reel_eq(reel_tensor *a, reel_tensor *b);
 reel_tensor *reel_ne(reel_tensor *a, reel_tensor *b);
 reel_tensor *reel_lt(reel_tensor *a, reel_tensor *b);
 reel_tensor *reel_le(reel_tensor *a, reel_tensor *b);
 reel_tensor *reel_gt(reel_tensor *a, reel_tensor *b);
 reel_tensor *reel_ge(reel_tensor *a, reel_tensor *b);
+/* Short for the same with a number. */
+reel_tensor *reel_eq_scalar(reel_tensor *a, double b);
+reel_tensor *reel_ne_scalar(reel_tensor *a, double b);
+reel_tensor *reel_lt_scalar(reel_tensor *a, double b);
+reel_tensor *reel_le_scalar(reel_tensor *a, double b);
+reel_tensor *reel_gt_scalar(reel_tensor *a, double b);
+reel_tensor *reel_ge_scalar(reel_tensor *a, double b);
+/* Tests of each element, and logic, to which anything but zero is true. */
 reel_tensor *reel_isnan(reel_tensor *x);
 reel_tensor *reel_isinf(reel_tensor *x);
 reel_tensor *reel_isfinite(reel_tensor *x);

@@ -107,6 +107,7 @@ static void uniform_and_normal_draws_have_their_moments(void **state)
     reel_output(reel_cast(reel_rand(in->tape, REEL_F64, many), REEL_F32), "uniform");
     reel_output(reel_max_all(reel_cast(reel_rand(in->tape, REEL_BF16, many), REEL_F32)), "largest");
     reel_output(reel_randn(in->tape, REEL_F32, many), "normal");
+    reel_output(reel_cast(reel_randint(in->tape, many, 3), REEL_F32), "dice");
     reel_tensor *ones = reel_full(in->tape, REEL_F32, many, 1);
     reel_output(reel_dropout(ones, 0.2), "kept");
     reel_output(reel_sum_all(reel_dropout(ones, 1)), "none");
@@ -121,6 +122,9 @@ static void uniform_and_normal_draws_have_their_moments(void **state)
     assert_moment(&normal, 1, 0, 1);
     assert_moment(&normal, 2, 1, sqrt(2));
     assert_moment(&normal, 4, 3, sqrt(96));
+    draws dice = fetch(in->ctx, step, "dice");
+    assert_moment(&dice, 1, 1, 0.82);
+    assert_moment(&dice, 2, 5.0 / 3, 1.7);
     draws kept = fetch(in->ctx, step, "kept");
     assert_moment(&kept, 1, 1, 0.5);
     assert_output(in, step, "largest", 255.0F / 256);

@@ -45,7 +45,7 @@ static reel_tensor *own_gpt(const gpt_config *config, reel_tensor *tokens, reel_
         reel_tensor *mixed =
             reel_attention(reel_select(qkv, 0, 0), reel_select(qkv, 0, 1), reel_select(qkv, 0, 2),
                            &(reel_attention_options){.causal = true});
-        x = reel_add(x, linear(reel_flatten(reel_transpose(mixed, 1, 2), 2, 3), "out", WIDTH));
+        x = reel_add(x, linear(reel_merge_heads(mixed), "out", WIDTH));
         x = reel_add(
             x, linear(reel_gelu(linear(own_rms_norm(x, "gain2"), "up", 4 * WIDTH)), "down", WIDTH));
         reel_scope_end(tape);

@@ -46,8 +46,8 @@ def our_losses(r, ids, targets):
     for layer in range(LAYERS):
         r.scope_begin(tape, f"blocks.{layer}")
         parts = r.pieces(r.chunk, r.nn_linear(r.nn_layer_norm(x, "norm1"), "qkv", 3 * WIDTH), -1, 3)
-        heads = [r.transpose(r.unflatten(p, -1, (HEADS, -1)), 1, 2) for p in parts]
-        mixed = r.flatten(r.transpose(r.attention(*heads, causal=True), 1, 2), 2, 3)
+        heads = [r.split_heads(p, HEADS) for p in parts]
+        mixed = r.merge_heads(r.attention(*heads, causal=True))
         x = r.add(x, r.nn_linear(mixed, "out", WIDTH))
         hidden = r.gelu(r.nn_linear(r.nn_layer_norm(x, "norm2"), "up", 4 * WIDTH))
         x = r.add(x, r.nn_linear(hidden, "down", WIDTH))

@@ -33,12 +33,15 @@ def twin(name):
 
 def unary_cases(r):
     everywhere = "neg abs sign square floor ceil trunc round exp exp2 expm1 sin cos atan sinh cosh "
-    everywhere += "tanh erf relu sigmoid log_sigmoid silu gelu gelu_tanh softplus mish hardswish"
+    everywhere += (
+        "asinh tanh erf relu sigmoid log_sigmoid silu gelu gelu_tanh softplus mish hardswish"
+    )
     domains = dict.fromkeys(everywhere.split(), (-4, 4))
     domains |= dict.fromkeys(
         ["reciprocal", "sqrt", "rsqrt", "log", "log2", "log10", "log1p"], (0.2, 5)
     )
-    domains |= dict.fromkeys(["tan", "asin", "acos"], (-0.9, 0.9))
+    domains |= dict.fromkeys(["tan", "asin", "acos", "atanh"], (-0.9, 0.9))
+    domains |= {"acosh": (1.2, 5), "logit": (0.1, 0.9)}
     edges = reals(0, -0.0, 1, -1, 0.5, 2.5, -1.5, 60, -60, INF, -INF, NAN)
     for name, domain in domains.items():
         ours, theirs = getattr(r, name), twin(name)
@@ -46,35 +49,13 @@ def unary_cases(r):
         # PyTorch's own vector and scalar code disagree on GELU of infinity.
         finite = edges[edges.isfinite()] if "gelu" in name else edges
         yield Case(f"{name} at the edges", ours, theirs, (finite,), order=0)
-    for name in [
-        "relu",
-        "sigmoid",
-        "log_sigmoid",
-        "silu",
-        "softplus",
-        "mish",
-        "abs",
-        "tanh",
-        "hardswish",
-    ]:
+    kinked = "relu sigmoid log_sigmoid silu softplus mish abs tanh asinh hardswish"
+    for name in kinked.split():
         yield Case(
             f"{name}'s slopes", getattr(r, name), twin(name), (reals(0, 200, -200),), order=1
         )
-    for name in [
-        "neg",
-        "abs",
-        "sign",
-        "square",
-        "ceil",
-        "trunc",
-        "relu",
-        "exp",
-        "sqrt",
-        "sigmoid",
-        "log2",
-        "isnan",
-        "isinf",
-    ]:
+    whole = "neg abs sign square ceil trunc relu exp sqrt sigmoid log2 isnan isinf"
+    for name in whole.split():
         yield Case(f"{name} of integers", getattr(r, name), twin(name), (integers(-3, 0, 1, 8),))
     for name in ["isnan", "isinf", "isfinite", "logical_not"]:
         yield Case(name, getattr(r, name), twin(name), (edges,))
@@ -86,6 +67,9 @@ def unary_cases(r):
     yield with_arguments(r, "clamp", torch.clamp, (integers(-5, 0, 9),), -1, 3)
     for exponent in [2, 3, 0.5, -0.5, -1, 1.7, 0, 1]:
         yield with_arguments(r, "pow_scalar", torch.pow, (uniform(0.5, 2, 5),), exponent)
+    for name in ["eq", "ne", "lt", "le", "gt", "ge"]:
+        yield with_arguments(r, f"{name}_scalar", twin(name), (reals(0, 0.5, 1, NAN),), 0.5)
+        yield with_arguments(r, f"{name}_scalar", twin(name), (integers(-1, 0, 1) + 2**40,), 2**40)
     for name in ["add", "sub", "mul", "div"]:
         yield with_arguments(r, f"{name}_scalar", twin(name), (normal(5),), 0.3)
         yield with_arguments(r, f"{name}_scalar", twin(name), (integers(1, 2),), 0.3)

@@ -8,8 +8,16 @@ from pathlib import Path
 
 SKIPPED = 77
 PARTS = ["f64", "f32", "bf16", "training", "gpt"]
-# Random draws cannot equal PyTorch's, and these two have no twin there; the C tests cover them.
-NOT_COMPARED = {"rand", "randn", "dropout", "multinomial", "minimize_with", "average_params"}
+# Random draws cannot equal PyTorch's, and the last two have no twin there; the C tests cover them.
+NOT_COMPARED = {
+    "rand",
+    "randn",
+    "randint",
+    "dropout",
+    "multinomial",
+    "minimize_with",
+    "average_params",
+}
 
 
 def check(arguments):

@@ -14,12 +14,11 @@ static reel_tensor *self_attention(reel_tensor *x, const gpt_shape *shape,
     reel_tensor *parts[3];
     reel_chunk(reel_nn_linear(x, "qkv", 3 * shape->width, linear), -1, 3, parts);
     for (int i = 0; i < 3; i++)
-        parts[i] = reel_transpose(reel_unflatten(parts[i], -1, REEL_SHAPE(shape->heads, -1)), 1, 2);
+        parts[i] = reel_split_heads(parts[i], shape->heads);
     reel_tensor *mixed =
         reel_attention(parts[0], parts[1], parts[2],
                        &(reel_attention_options){.causal = true, .dropout = shape->dropout});
-    return reel_nn_linear(reel_flatten(reel_transpose(mixed, 1, 2), 2, 3), "out", shape->width,
-                          linear);
+    return reel_nn_linear(reel_merge_heads(mixed), "out", shape->width, linear);
 }
 
 static reel_tensor *feed_forward(reel_tensor *x, const gpt_shape *shape,

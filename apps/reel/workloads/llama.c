@@ -13,8 +13,7 @@ static reel_tensor *linear(reel_tensor *x, const char *name, int64_t features)
 
 static reel_tensor *heads(reel_tensor *x, const char *name, int64_t count)
 {
-    return reel_transpose(
-        reel_unflatten(linear(x, name, count * HEAD_SIZE), -1, REEL_SHAPE(count, HEAD_SIZE)), 1, 2);
+    return reel_split_heads(linear(x, name, count * HEAD_SIZE), count);
 }
 
 static reel_tensor *self_attention(reel_tensor *x)
@@ -24,7 +23,7 @@ static reel_tensor *self_attention(reel_tensor *x)
     reel_tensor *k = reel_rotary(heads(x, "k", KEY_HEADS), positions, NULL);
     reel_tensor *mixed =
         reel_attention(q, k, heads(x, "v", KEY_HEADS), &(reel_attention_options){.causal = true});
-    return linear(reel_flatten(reel_transpose(mixed, 1, 2), 2, 3), "out", WIDTH);
+    return linear(reel_merge_heads(mixed), "out", WIDTH);
 }
 
 static reel_tensor *feed_forward(reel_tensor *x)
