@@ -77,7 +77,7 @@ static _Noreturn void refuse(const search *state, arena *memory)
     error_escape(memory->error, REEL_OUT_OF_MEMORY,
                  "the step needs %.1f MiB for temporaries and gradients even with recomputation, "
                  "but %.1f MiB are free for them; use a smaller batch, or accumulate gradients. "
-                 "The largest tensors are:\n%s",
+                 "The largest tensors are %s",
                  (double)state->smallest.bytes / mebibyte, (double)budget->bytes / mebibyte,
                  text_string(&largest));
 }

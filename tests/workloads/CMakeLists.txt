@@ -1,4 +1,4 @@
-target_link_libraries(tests_workloads INTERFACE reel_workloads reel_internal)
-target_link_libraries(test_workloads_sizes PRIVATE nanogpt_model reel_internal)
-target_link_libraries(test_workloads_program PRIVATE apps_common)
+add_library(workload_models STATIC $<TARGET_OBJECTS:reel_workloads> $<TARGET_OBJECTS:nanogpt_model>)
+target_link_libraries(workload_models PUBLIC test_support apps_common)
+target_link_libraries(tests_workloads INTERFACE workload_models)
 add_dependencies(test_workloads_program reel_program)
