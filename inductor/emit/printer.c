@@ -57,7 +57,8 @@ printer start_printer(const loop *body, const char *block_type)
     text_printf(&to.out, "(");
     for (int i = 0; i < body->parameters.count; i++) {
         const loop_parameter *each = &body->parameters.items[i];
-        bool exclusive = each->kind == PARAMETER_MEMORY && !loop_is_aliased(body, i);
+        /* Never on what is only read: such loads may be moved above wait_for_producers(). */
+        bool exclusive = each->written && !loop_is_aliased(body, i);
         text_printf(&to.out, "\n    %s%s p%d,", print_parameter_type(to.memory, each),
                     exclusive ? "__restrict__" : "", i);
     }
@@ -139,7 +140,7 @@ static const char *print_load(const printer *to, const loop_value *load)
 /* An i64 that is known to fit the type of indices, which is often narrower. */
 static bool is_index(const loop_value *of)
 {
-    return of->kind == VALUE_POSITION || of->kind == VALUE_CHECK;
+    return of && (of->kind == VALUE_POSITION || of->kind == VALUE_CHECK);
 }
 
 const char *print_value(const printer *to, const loop_value *of, const char *guard)

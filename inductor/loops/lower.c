@@ -156,7 +156,7 @@ static const loop_value *lower_cat(lowering *self, const node *cat, const loop_i
         result = placed(self, cat, at, mask, cat->in[i], cat->is.axis, start, 1, result);
         start = size_add(start, cat->in[i]->shape.sizes[cat->is.axis]);
     }
-    return result;
+    return result ? result : constant(self->body, cat->dtype, (scalar){0});
 }
 
 static const loop_value *lower_gather(lowering *self, const node *gather, const loop_index *at,
@@ -198,14 +198,10 @@ static const loop_value *lower_pointwise(lowering *self, const node *of, const l
         const node *input = of->in[i];
         view spread = view_dense(NULL, input->dtype, &input->shape);
         view_expand(&spread, &of->shape);
-        operands[i] = input->op == OP_CONSTANT && of->op != OP_CAST
+        operands[i] = input->op == OP_CONSTANT
                           ? constant(in, input->dtype, constant_operand(input))
                           : lower_element(self, input, index_through(in, at, &spread), mask);
     }
-    if (of->op == OP_CAST)
-        return converted(in, operands[0], of->dtype);
-    if (of->op == OP_CHECK)
-        return lower_check(in, of, operands[0], mask);
     return apply(in, of->op, of->dtype, operands[0], operands[1], operands[2]);
 }
 
@@ -223,6 +219,10 @@ static const loop_value *compute(lowering *self, const node *of, const loop_inde
         return lower_position(in, coordinate(in, at, &of->shape, of->is.axis));
     case OP_RANDOM:
         return lower_random(self, of, at);
+    case OP_CAST:
+        return converted(in, lower_element(self, of->in[0], at, mask), of->dtype);
+    case OP_CHECK:
+        return lower_check(in, of, lower_element(self, of->in[0], at, mask), mask);
     case OP_PAD:
         return placed(self, of, at, mask, of->in[0], of->is.window.axis, of->is.window.start,
                       of->is.window.stride, constant(in, of->dtype, of->is.window.fill));

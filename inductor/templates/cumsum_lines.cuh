@@ -8,7 +8,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     const i64 line = (i64)blockIdx.x * THREADS + threadIdx.x;
     if (line >= LINES)
         return;
-    const term_stored *__restrict__ terms = a->terms + TERM_LINE(line);
+    const term_stored *terms = a->terms + TERM_LINE(line);
     sum_stored *__restrict__ sums = a->sums + SUM_LINE(line);
     total so_far = 0;
 #pragma unroll 8

@@ -2,7 +2,8 @@
 #ifndef REEL_PTX_SCALAR_CUH
 #define REEL_PTX_SCALAR_CUH
 
-/* Under dependent launch a kernel starts early, and must wait here before it touches memory. */
+/* Under dependent launch a kernel starts early, and must wait here before it touches memory. So no
+ * pointer may be both const and __restrict__: the compiler could load through it too soon. */
 INLINE void wait_for_producers()
 {
 #if __CUDA_ARCH__ >= 900
