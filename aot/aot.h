@@ -25,6 +25,9 @@ graph *aot_differentiate(const graph *tape);
  * writes that change nothing. */
 graph *aot_simplify(const graph *joint);
 
+/* Adds each gradient to the variable that accumulates it as soon as it is made, in backward. */
+graph *aot_accumulate_early(const graph *joint);
+
 /* Reads a VARIABLE_COPY, declared in `variables`, in place of autocast's cast of a weight, and
  * writes the copy wherever the graph writes the weight. */
 graph *aot_copy_weights(const graph *joint, variable_table *variables);

@@ -1,22 +1,49 @@
 /* The backward sweep: from a value to its targets, in the reverse of the order of recording. */
 #include "aot/backward.h"
 
+#include <stdlib.h>
+
 typedef struct {
     bool target, varies; /* it is, or depends on, a target */
     gradient_sum gradient;
 } sweep_entry;
 
-/* Only the nodes from the first target to the value can matter. */
+/* It knows only the value's ancestors, so that many small losses cost no more than one large one.
+ */
 typedef struct {
     graph *graph;
-    int first, last;
-    sweep_entry *entries;
+    map entries;
+    LIST(node *) nodes; /* in graph order */
 } sweep;
 
 static sweep_entry *entry_of(const sweep *state, const node *x)
 {
-    return x->id >= state->first && x->id <= state->last ? &state->entries[x->id - state->first]
-                                                         : NULL;
+    return map_find(&state->entries, &x->id, sizeof x->id);
+}
+
+static void include(sweep *state, node *x)
+{
+    arena *memory = state->graph->memory;
+    map_set(&state->entries, &x->id, sizeof x->id, NEW(memory, sweep_entry));
+    LIST_PUSH(memory, state->nodes, x);
+}
+
+static int by_id(const void *a, const void *b)
+{
+    return (*(node *const *)a)->id - (*(node *const *)b)->id;
+}
+
+/* Nothing before the first target can depend on one. */
+static void find_ancestors(sweep *state, node *y, int first_target)
+{
+    include(state, y);
+    for (int next = 0; next < state->nodes.count; next++) {
+        const node *op = state->nodes.items[next];
+        for (int i = 0; i < op->in_count; i++)
+            if (op->in[i]->id >= first_target && !entry_of(state, op->in[i]))
+                include(state, op->in[i]);
+    }
+    qsort((void *)state->nodes.items, (size_t)state->nodes.count, sizeof(node *), by_id);
 }
 
 static bool is_wanted(const sweep *state, const node *op, int input)
@@ -29,8 +56,8 @@ static bool is_wanted(const sweep *state, const node *op, int input)
 
 static void mark_varying(const sweep *state)
 {
-    for (int id = state->first; id <= state->last; id++) {
-        const node *op = state->graph->nodes.items[id];
+    FOR_EACH (item, state->nodes) {
+        const node *op = *item;
         for (int i = 0; i < op->in_count && (dtype_is_real(op->dtype) || node_is_tuple(op)); i++)
             entry_of(state, op)->varies |= is_wanted(state, op, i);
     }
@@ -182,11 +209,12 @@ static void propagate(const sweep *state, node *op, node *gradient)
 
 node **backward_sweep(node *y, node *upstream, node *const *targets, int count)
 {
-    sweep state = {.graph = y->graph, .first = y->id, .last = y->id};
-    arena *memory = state.graph->memory;
+    arena *memory = y->graph->memory;
+    sweep state = {.graph = y->graph, .entries.memory = memory};
+    int first_target = y->id;
     for (int i = 0; i < count; i++)
-        state.first = targets[i]->id < state.first ? targets[i]->id : state.first;
-    state.entries = NEW_ARRAY(memory, sweep_entry, state.last - state.first + 1);
+        first_target = targets[i]->id < first_target ? targets[i]->id : first_target;
+    find_ancestors(&state, y, first_target);
     for (int i = 0; i < count; i++)
         if (entry_of(&state, targets[i]))
             *entry_of(&state, targets[i]) = (sweep_entry){.target = true, .varies = true};
@@ -194,8 +222,8 @@ node **backward_sweep(node *y, node *upstream, node *const *targets, int count)
 
     state.graph->scope = y->scope;
     entry_of(&state, y)->gradient.dense = node_expand(node_convert(upstream, y->dtype), &y->shape);
-    for (int id = state.last; id >= state.first; id--) {
-        node *op = state.graph->nodes.items[id];
+    for (int i = state.nodes.count - 1; i >= 0; i--) {
+        node *op = state.nodes.items[i];
         state.graph->scope = op->scope;
         node *gradient = gradient_sum_total(&entry_of(&state, op)->gradient);
         if (gradient)

@@ -85,6 +85,8 @@ variant *compile_variant(reel_step *step, const cycle_place *places)
         joint = after(self, "bucket", dist_bucket(joint, &step->dist));
         joint = after(self, "own-share", dist_keep_own_share(joint, &step->dist));
     }
+    if (optimise && !step->options.separate_phases)
+        joint = after(self, "accumulate", aot_accumulate_early(joint));
     if (optimise) {
         joint = after(self, "copy-weights", aot_copy_weights(joint, &step->context->variables));
         after(self, "partition", partition_graph(joint));

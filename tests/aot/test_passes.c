@@ -133,6 +133,27 @@ static void micro_steps_write_add_and_update(void **state)
     assert_non_null(output_named(last, "w"));
 }
 
+static void accumulate_early(void *data)
+{
+    folding *job = data;
+    job->graph = aot_accumulate_early(job->graph);
+    graph_verify(job->graph);
+}
+
+static void gradients_are_accumulated_where_they_are_made(void **state)
+{
+    pipeline *line = *state;
+    reel_minimize(record_gpt(line->tape, small), reel_sgd(reel_scalar(line->tape, 0.1), NULL),
+                  &(reel_minimize_options){.accumulate = 3});
+    const graph *late = micro_step(line, false, false);
+    folding job = {.graph = late};
+    assert_true(error_guard(line->error, accumulate_early, &job));
+    const node *sum = output_named(job.graph, "optimizer.h.1.up.weight.grad_sum");
+    assert_true(sum->phase == PHASE_BACKWARD && sum->in[1]->id == sum->id - 1);
+    assert_int_equal(output_named(job.graph, "optimizer.table.grad_sum")->op, OP_SCATTER_ADD);
+    assert_same_results(line, job.graph, late, 1e-6);
+}
+
 static void phases_follow_what_the_work_is_for(void **state)
 {
     pipeline *line = *state;
@@ -216,6 +237,7 @@ int main(void)
         pipeline_test(autocast_keeps_asked_casts_and_the_optimizers_products),
         pipeline_test(weight_copies_are_read_and_kept_fresh),
         pipeline_test(micro_steps_write_add_and_update),
+        pipeline_test(gradients_are_accumulated_where_they_are_made),
         pipeline_test(phases_follow_what_the_work_is_for),
         pipeline_test(simplify_merges_folds_and_keeps_what_is_not_exact),
         pipeline_test(a_kernel_without_a_derivative_is_named),
