@@ -10,7 +10,6 @@ set_target_properties(tests_nanogpt PROPERTIES INTERFACE_LINK_LIBRARIES nanogpt_
 foreach(name train sample ranks)
     add_dependencies(test_nanogpt_${name} nanogpt)
 endforeach()
-target_compile_definitions(test_nanogpt_ranks PRIVATE HAS_MPI=$<BOOL:${REEL_WITH_MPI}>)
 
 add_executable(write_logits write_logits.c)
 target_link_libraries(write_logits PRIVATE nanogpt_parts reel::reel)

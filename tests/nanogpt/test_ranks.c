@@ -1,4 +1,4 @@
-/* `nanogpt train` as several CPU ranks under mpirun. Skipped where there is no Open MPI. */
+/* `nanogpt train` as several CPU ranks under mpirun. Skipped where there is no mpirun. */
 #include "tests/nanogpt/fixture.h"
 
 #include "weights/saved.h"
@@ -11,8 +11,12 @@
 
 static void set_up(pool *memory)
 {
-    if (!HAS_MPI || !strstr(succeeds(memory, "mpirun --version || true"), "Open MPI"))
+    if (!strstr(succeeds(memory, "mpirun --version || true"), "Open MPI"))
         skip();
+    setenv("ASAN_OPTIONS", "detect_leaks=0", 1); /* Open MPI leaves memory behind when it ends */
+    setenv("OMPI_MCA_pml", "ob1", 1);            /* and is slow to try the network's transports */
+    setenv("OMPI_MCA_btl", "self,vader", 1);
+    setenv("OMPI_MCA_odls_base_sigkill_timeout", "0", 1);
     write_small_run();
 }
 

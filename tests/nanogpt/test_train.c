@@ -95,6 +95,13 @@ static void an_interrupt_keeps_the_best_checkpoint(void **state)
     assert_int_equal(saved_iter(*state, true), stop);
 }
 
+static void a_closed_pipe_ends_the_run_with_a_save(void **state)
+{
+    write_small_run();
+    succeeds(*state, TRAIN ENDLESS "--eval_interval=1000000000 | grep -m 1 'iter 3:'");
+    assert_true(saved_iter(*state, false) > 3);
+}
+
 static void a_failing_run_leaves_the_last_checkpoint(void **state)
 {
     write_small_run();
@@ -172,6 +179,7 @@ int main(void)
         IN_FOLDER(resuming_is_exact),
         IN_FOLDER(an_interrupted_run_saves_and_goes_on_exactly),
         IN_FOLDER(an_interrupt_keeps_the_best_checkpoint),
+        IN_FOLDER(a_closed_pipe_ends_the_run_with_a_save),
         IN_FOLDER(a_failing_run_leaves_the_last_checkpoint),
         IN_FOLDER(bad_input_gets_one_message),
         IN_FOLDER(help_lists_keys_with_defaults),

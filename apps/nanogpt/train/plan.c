@@ -107,6 +107,11 @@ static void choose_new_model(pool *memory, const settings *given, training_plan 
     plan->length = given->block_size;
 }
 
+static bool is_gpt2_size(int64_t vocab_size)
+{
+    return vocab_size == GPT2_VOCABULARY || vocab_size == PADDED_GPT2_VOCABULARY;
+}
+
 static bool check_vocabulary(const settings *given, const training_plan *plan)
 {
     const char *path = plan->origin->path;
@@ -114,6 +119,7 @@ static bool check_vocabulary(const settings *given, const training_plan *plan)
     const dataset_meta *meta = &plan->data.meta;
     int64_t size = model->config.vocab_size;
     bool same_size = meta->vocab_size == size ||
+                     (is_gpt2_size(size) && is_gpt2_size(meta->vocab_size) && !meta->tokenizer) ||
                      (model->tokenizer && model->tokenizer->count == meta->vocab_size);
     if (meta->path && !same_size)
         return refuse("%s has a vocabulary of %" PRId64 " tokens, but %s has %" PRId64, path, size,

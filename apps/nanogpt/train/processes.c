@@ -34,10 +34,15 @@ static void note_interrupt(int number)
 
 void catch_interrupts(void)
 {
+    /* SIGPIPE too: Ctrl-C also ends a `tee` that reads the log, and does so before the save. */
+    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE};
     struct sigaction action = {.sa_handler = note_interrupt, .sa_flags = SA_RESTART};
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-    signal(SIGPIPE, SIG_IGN); /* Ctrl-C also ends a `tee` that reads the log, before the save */
+    for (size_t i = 0; i < COUNT_OF(numbers); i++) {
+        struct sigaction before;
+        sigaction(numbers[i], &action, &before);
+        if (numbers[i] == SIGHUP && before.sa_handler == SIG_IGN) /* as nohup asks */
+            sigaction(SIGHUP, &before, NULL);
+    }
 }
 
 bool is_interrupted(void)

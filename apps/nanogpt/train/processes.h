@@ -4,7 +4,8 @@
 
 #include "base/pool.h"
 
-/* From here on SIGINT and SIGTERM only ask the run to stop. A second Ctrl-C ends it at once. */
+/* From here on SIGINT, SIGTERM, a hang-up and a closed pipe only ask the run to stop. A second
+ * Ctrl-C ends it at once. */
 void catch_interrupts(void);
 bool is_interrupted(void);
 
