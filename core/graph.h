@@ -69,8 +69,8 @@ typedef struct {
     double scale, dropout;
     bool causal;
     bool asks_generated, asks_cudnn; /* which kernels a GPU is to use */
-    uint64_t stream;              /* of its dropout; see core/random.h */
-    const graph *score, *visible; /* one output each; NULL if there is no such callback */
+    uint64_t stream;                 /* of its dropout; see core/random.h */
+    const graph *score, *visible;    /* one output each; NULL if there is no such callback */
     /* In backward: the score's gradient, then a flat index and an addend for each of `learned`. */
     const graph *score_backward;
     const int *learned; /* numbers of captures; one that is read twice is listed twice */

@@ -93,8 +93,10 @@ static void make_dense(const layout *of, const char *strided, size_t element_byt
     for (int64_t i = 0; i < of->count; i++) {
         int64_t at = of->offset;
         int64_t rest = i;
-        for (int axis = of->rank - 1; axis >= 0; rest /= of->sizes[axis--])
+        for (int axis = of->rank - 1; axis >= 0 && of->sizes[axis] > 0; axis--) {
             at += rest % of->sizes[axis] * of->strides[axis];
+            rest /= of->sizes[axis];
+        }
         memcpy(dense + i * element_bytes, strided + at * element_bytes, element_bytes);
     }
 }

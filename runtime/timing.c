@@ -65,10 +65,11 @@ static bool trial_begin(trial *self, reel_step *step, int repeats, const void *r
     if (!step_can_run(step, call))
         return false;
     self->memory.error = step->memory.error;
-    if (repeats < 1 || repeats > MOST_REPEATS || !result)
-        return error_set(step->memory.error, REEL_INVALID,
-                         "%s: needs from 1 to %d repeats, and a place for its result", call,
-                         MOST_REPEATS);
+    if (repeats < 1 || repeats > MOST_REPEATS || !result) {
+        error_set(step->memory.error, REEL_INVALID,
+                  "%s: needs from 1 to %d repeats, and a place for its result", call, MOST_REPEATS);
+        return false;
+    }
     for (int i = 0; i < step->recorded->cycles.count; i++)
         step->places[i] = step->variants.items[0]->places[i];
     self->timed = step_next_variant(step);
