@@ -95,11 +95,13 @@ static void an_interrupt_keeps_the_best_checkpoint(void **state)
     assert_int_equal(saved_iter(*state, true), stop);
 }
 
-static void a_closed_pipe_ends_the_run_with_a_save(void **state)
+static void a_closed_pipe_saves_and_spares_an_earlier_run(void **state)
 {
     write_small_run();
+    succeeds(*state, TRAIN "&& cp out/" CHECKPOINT_NAME " good");
     succeeds(*state, TRAIN ENDLESS "--eval_interval=1000000000 | grep -m 1 'iter 3:'");
     assert_true(saved_iter(*state, false) > 3);
+    assert_true(same_files(*state, "good", "out/earlier-1/" CHECKPOINT_NAME));
 }
 
 static void a_failing_run_leaves_the_last_checkpoint(void **state)
@@ -179,7 +181,7 @@ int main(void)
         IN_FOLDER(resuming_is_exact),
         IN_FOLDER(an_interrupted_run_saves_and_goes_on_exactly),
         IN_FOLDER(an_interrupt_keeps_the_best_checkpoint),
-        IN_FOLDER(a_closed_pipe_ends_the_run_with_a_save),
+        IN_FOLDER(a_closed_pipe_saves_and_spares_an_earlier_run),
         IN_FOLDER(a_failing_run_leaves_the_last_checkpoint),
         IN_FOLDER(bad_input_gets_one_message),
         IN_FOLDER(help_lists_keys_with_defaults),
