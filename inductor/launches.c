@@ -3,6 +3,7 @@
 
 #include "inductor/assembly.h"
 #include "inductor/emit/bundle.h"
+#include "inductor/emit/epilogue.h"
 
 typedef struct {
     plan *plan;
@@ -54,12 +55,13 @@ static void launch_opaque(launching *work, const group *of)
         results[number] = view_dense(NULL, type.dtype, &type.shape);
     }
     FOR_EACH (member, of->members)
-        if (!node_is_tuple(*member))
+        if (!node_is_tuple(*member) && maker_of(*member) == op)
             results[*member == op ? 0 : (*member)->is.number] = self->of[(*member)->id].storage;
     site at = site_for(work, of);
     at.origin = arena_printf(self->memory, "%s%s%s", op->scope, *op->scope ? ": " : "",
                              op_table[op->op].name);
     at.op = op;
+    at.epilogue = &(epilogue){self, of};
     at.inputs = inputs;
     at.results = results;
     provider_of(op)->lower(&at);

@@ -18,7 +18,7 @@ typedef struct {
     const node *op;
     const view *inputs;  /* one for each of op->in */
     const view *results; /* by number; the buffer is NULL for a result that nothing reads */
-    const struct epilogue *epilogue; /* pointwise work fused onto the result, or NULL */
+    const struct epilogue *epilogue; /* what is fused onto the result; see emit/epilogue.h */
 } site;
 
 typedef struct {

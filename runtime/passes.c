@@ -2,10 +2,14 @@
 #include "runtime/passes.h"
 
 #include "core/build.h"
+#include "core/clock.h"
 #include "inductor/inductor.h"
 #include "partition/partition.h"
 #include "runtime/budget.h"
+#include "runtime/tune/autotune.h"
 #include "runtime/variant.h"
+
+enum { DEFAULT_TUNE_SECONDS = 120 };
 
 /* Keeps what a pass made, for reel_explain, once it is known to be sound. */
 static const graph *after(variant *self, const char *pass, const graph *made)
@@ -34,7 +38,7 @@ static bool is_interpreted(const reel_step *step, const graph *of)
            (step->options.mode == REEL_EAGER && !has_user_kernel(of));
 }
 
-static program *generate(const reel_step *step, const graph *partitioned)
+static program *generate(const reel_step *step, const graph *partitioned, tuner *contests)
 {
     return inductor_compile(partitioned,
                             &(inductor_options){
@@ -45,26 +49,63 @@ static program *generate(const reel_step *step, const graph *partitioned)
                                 .tf32 = step->options.tf32,
                                 .inspected = step->options.checks != 0,
                                 .check_bounds = step->options.checks & REEL_CHECK_BOUNDS,
+                                .tuner = contests,
                             });
 }
 
 static size_t measure(const graph *candidate, text *largest, void *step)
 {
-    const program *planned = generate(step, candidate);
+    const program *planned = generate(step, candidate, NULL);
     if (largest)
         list_largest_temporaries(planned, largest);
     return planned->temporary_bytes;
 }
 
-/* Cuts again, with more recomputed, if the temporaries do not fit. */
-static void fit(variant *self, const graph *joint)
+/* Cuts again, with more recomputed, if the temporaries do not fit. Returns their budget. */
+static size_t fit(variant *self, const graph *joint)
 {
     memory_budget budget = {temporary_budget(self->step), measure, self->step};
     if (self->program->temporary_bytes <= budget.bytes)
-        return;
+        return budget.bytes;
     self->stages.count--;
     self->program =
-        generate(self->step, after(self, "partition", partition_within(joint, &budget)));
+        generate(self->step, after(self, "partition", partition_within(joint, &budget)), NULL);
+    return budget.bytes;
+}
+
+static void log_progress(void *context, const char *message)
+{
+    context_log(context, REEL_LOG_PROGRESS, "%s", message);
+}
+
+/* Generates once to collect the contests, and again with their winners. */
+static void tune(variant *self, size_t budget_bytes)
+{
+    reel_step *step = self->step;
+    if (step->options.mode != REEL_MAX_AUTOTUNE || !step->target.cuda || step->planned_only)
+        return;
+    step->contests.known.memory = &step->memory;
+    generate(step, self->graph, &step->contests);
+    double allowed =
+        step->options.tune_seconds > 0 ? step->options.tune_seconds : DEFAULT_TUNE_SECONDS;
+    autotune_options how = {
+        .running = {.replay = true,
+                    .tf32 = step->options.tf32,
+                    .deterministic = step->options.deterministic},
+        .seconds = allowed - step->tuning_seconds,
+        .progress = {log_progress, step->context},
+    };
+    double start = clock_seconds();
+    bool held = autotune(step->context->device, &step->contests, &how);
+    step->tuning_seconds += clock_seconds() - start;
+    if (!held)
+        error_unwind(step->memory.error);
+    program *tuned = generate(step, self->graph, &step->contests);
+    if (tuned->temporary_bytes <= budget_bytes)
+        self->program = tuned;
+    else
+        context_log(step->context, REEL_LOG_WARNING,
+                    "the tuned kernels do not fit in memory, so the usual ones run");
 }
 
 variant *compile_variant(reel_step *step, const cycle_place *places)
@@ -93,9 +134,9 @@ variant *compile_variant(reel_step *step, const cycle_place *places)
     }
     variant_survey(self);
     if (!is_interpreted(step, self->graph))
-        self->program = generate(step, self->graph);
+        self->program = generate(step, self->graph, NULL);
     if (optimise)
-        fit(self, joint);
+        tune(self, fit(self, joint));
     return self;
 }
 
@@ -109,6 +150,6 @@ variant *compile_refresh(reel_step *step)
     }
     variant *self = NEW(&step->memory, variant);
     self->step = step;
-    self->program = generate(step, after(self, "refresh", casts));
+    self->program = generate(step, after(self, "refresh", casts), NULL);
     return self;
 }

@@ -8,6 +8,7 @@
 #include "aot/aot.h"
 #include "cudagraphs/executor.h"
 #include "dist/dist.h"
+#include "inductor/tune/tuner.h"
 #include "interpreter/interpreter.h"
 #include "runtime/context.h"
 
@@ -73,6 +74,8 @@ struct reel_step {
     device_block temporaries;
     bool runnable; /* every variant has started, and has its memory */
     double compile_seconds;
+    tuner contests; /* of all variants */
+    double tuning_seconds;
 
     int dim_count; /* when it was compiled; the tape may have gone on to add more */
     LIST(int64_t) dims;

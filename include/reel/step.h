@@ -36,7 +36,7 @@ typedef struct {
     bool reduce_in_bf16;  /* gradients travel between ranks in bf16 */
     unsigned checks;      /* REEL_CHECK_* flags */
     size_t bucket_bytes;  /* of the gradients that ranks reduce together */
-    double tune_seconds;  /* the most that REEL_MAX_AUTOTUNE spends on timing */
+    double tune_seconds;  /* the most that REEL_MAX_AUTOTUNE spends; default: 120 */
     /* "cpu", "sm_75", "sm_90", ...: only plan, for a device that need not be there. The step can be
      * described and explained, but not run. */
     const char *target;

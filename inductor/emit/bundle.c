@@ -132,7 +132,7 @@ static const char *list_ops(arena *memory, const bundle *of, const char *separat
     return out.length ? text_string(&out) : "fill";
 }
 
-static void pass_parameters(site *at, launch *to, const loop *body)
+void pass_loop_parameters(site *at, launch *to, const loop *body)
 {
     FOR_EACH (each, body->parameters) {
         view memory = {
@@ -167,7 +167,7 @@ static void launch_bundle(site *at, const bundle *of)
     site_pass_dims(at, made);
     FOR_EACH (each, of->functions)
         FOR_EACH (part, each->parts)
-            pass_parameters(at, made, (*part)->body);
+            pass_loop_parameters(at, made, (*part)->body);
 }
 
 void launch_parts(site *at, const kernel_part *parts, const group *const *groups, int count)

@@ -6,4 +6,7 @@
 
 void launch_parts(site *at, const kernel_part *parts, const group *const *groups, int count);
 
+/* Appends an argument for each of the loop's parameters. */
+void pass_loop_parameters(site *at, launch *to, const loop *body);
+
 #endif

@@ -9,7 +9,8 @@ enum { POINTER_STEP = 16 };
 
 typedef struct {
     const group *group;
-    map members; /* node to value */
+    const product_form *product; /* if the first member is a matmul */
+    map members;                 /* node to value */
 } building;
 
 typedef struct {
@@ -59,8 +60,9 @@ static const loop_value *read_stored(lowering *self, const node *stored, const l
                                      const loop_value *mask)
 {
     const building *work = self->user;
-    if (self->plan->of[stored->id].group == work->group)
-        return map_find(&work->members, (const void *)&stored, sizeof(node *));
+    const loop_value *member = map_find(&work->members, (const void *)&stored, sizeof(node *));
+    if (member)
+        return member;
     address from = address_of(self, stored, at, mask, false);
     return loop_add(self->body, &(loop_value){.kind = VALUE_LOAD,
                                               .dtype = computed_dtype(stored->dtype),
@@ -70,7 +72,7 @@ static const loop_value *read_stored(lowering *self, const node *stored, const l
                                               .parameter = from.parameter});
 }
 
-static bool is_needed_outside(const plan *of, const node *member)
+bool is_needed_outside(const plan *of, const node *member)
 {
     const value_plan *its = &of->of[member->id];
     FOR_EACH (reader, its->readers)
@@ -101,6 +103,28 @@ static void add_partial(lowering *self, const node *member, const loop_index *fl
     in->partial_blocks = (int)member->shape.sizes[0].constant;
 }
 
+/* An addend lies where the result goes. */
+static const loop_value *product_value(lowering *self, const node *matmul, const loop_index *at)
+{
+    const building *work = self->user;
+    reel_dtype dtype = computed_dtype(matmul->dtype);
+    loop_value sum = {.kind = VALUE_PRODUCT, .dtype = dtype, .at = at};
+    sum.fits = work->product->rounded ? matmul->dtype : dtype;
+    const loop_value *value = loop_add(self->body, &sum);
+    if (matmul->in_count > 2)
+        value =
+            loop_add(self->body, &(loop_value){.kind = VALUE_OP,
+                                               .op = OP_ADD,
+                                               .dtype = dtype,
+                                               .fits = dtype,
+                                               .in = {value, read_stored(self, matmul, at, NULL)}});
+    if (value->fits == matmul->dtype)
+        return value;
+    return loop_add(
+        self->body,
+        &(loop_value){.kind = VALUE_ROUND, .dtype = dtype, .fits = matmul->dtype, .in = {value}});
+}
+
 static void add_member(lowering *self, const node *member, const loop_index *flat)
 {
     loop *in = self->body;
@@ -121,11 +145,14 @@ static void add_member(lowering *self, const node *member, const loop_index *fla
                                            .fits = member->dtype,
                                            .in = {input}});
         in->passes = value->pass > in->passes ? value->pass : in->passes;
+    } else if (member->op == OP_MATMUL) {
+        value = product_value(self, member, at);
     } else {
         value = lower_definition(self, member, at);
     }
     map_set(&work->members, (const void *)&member, sizeof(node *), (void *)value);
-    if (!is_needed_outside(self->plan, member))
+    if (!is_needed_outside(self->plan, member) ||
+        (member->op == OP_MATMUL && work->product->written))
         return;
     address to = address_of(self, member, at, NULL, true);
     /* Storing rounds anyway. */
@@ -136,9 +163,9 @@ static void add_member(lowering *self, const node *member, const loop_index *fla
 }
 
 static loop *build_with_width(const plan *of, const group *members, size rows, size width,
-                              size step)
+                              size step, const product_form *product)
 {
-    building work = {members, {.memory = of->memory}};
+    building work = {members, product, {.memory = of->memory}};
     lowering self = start_lowering(of, of->memory, rows, width);
     self.read = read_stored;
     self.user = &work;
@@ -159,17 +186,24 @@ loop *build_loop(const plan *of, const group *members)
     const domain *space = &members->space;
     const target *on = &of->options->target;
     if (space->reduces_rows || space->sums_columns) {
-        loop *by_rows = build_with_width(of, members, space->rows, space->width, space->step);
+        loop *by_rows = build_with_width(of, members, space->rows, space->width, space->step, NULL);
         choose_lanes(by_rows, on);
         return by_rows;
     }
     /* Pointwise work is one long row, unless its last axis lets more accesses be wide. */
-    loop *flat = build_with_width(of, members, size_of(1), space->elements, size_of(1));
+    loop *flat = build_with_width(of, members, size_of(1), space->elements, size_of(1), NULL);
     double flat_cost = choose_lanes(flat, on);
     const shape *last = &members->members.items[members->members.count - 1]->shape;
     if (flat_cost == 0 || last->rank < 2 || size_most(last->sizes[last->rank - 1]) < 8)
         return flat;
     loop *by_rows = build_with_width(of, members, shape_product(last, 0, last->rank - 1),
-                                     last->sizes[last->rank - 1], size_of(1));
+                                     last->sizes[last->rank - 1], size_of(1), NULL);
     return choose_lanes(by_rows, on) < flat_cost ? by_rows : flat;
+}
+
+loop *build_epilogue(const plan *of, const group *members, const product_form *form)
+{
+    const shape *product = &members->members.items[0]->shape;
+    return build_with_width(of, members, shape_product(product, 0, product->rank - 1),
+                            product->sizes[product->rank - 1], size_of(1), form);
 }

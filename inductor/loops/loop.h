@@ -31,14 +31,16 @@ typedef enum {
     VALUE_POSITION, /* `at`, as an i64 */
     VALUE_WITHIN,   /* whether 0 <= at < extent */
     VALUE_CONSTANT,
-    VALUE_LOAD,   /* parameter[at], or 0 where the mask in[0] is false */
-    VALUE_OP,     /* a pointwise op of ops.def */
-    VALUE_CAST,   /* between computed types */
-    VALUE_ROUND,  /* an f32, rounded to `fits` */
-    VALUE_SEED,   /* of the key in[0] and the stream in `parameter` */
-    VALUE_RANDOM, /* from the seed in[0], at `at` */
-    VALUE_CHECK,  /* in[0] against extent, where the mask in[1] is true; reports to `parameter` */
-    VALUE_REDUCE, /* in[0] over the columns */
+    VALUE_LOAD,    /* parameter[at], or 0 where the mask in[0] is false */
+    VALUE_OP,      /* a pointwise op of ops.def */
+    VALUE_ERF,     /* of an f32 on a GPU, where only the absolute error matters */
+    VALUE_CAST,    /* between computed types */
+    VALUE_ROUND,   /* an f32, rounded to `fits` */
+    VALUE_SEED,    /* of the key in[0] and the stream in `parameter` */
+    VALUE_RANDOM,  /* from the seed in[0], at `at` */
+    VALUE_CHECK,   /* in[0] against extent, where the mask in[1] is true; reports to `parameter` */
+    VALUE_REDUCE,  /* in[0] over the columns */
+    VALUE_PRODUCT, /* in an epilogue, the sum that its matmul made for `at` */
 } value_kind;
 
 /* How a value differs between the neighbouring elements, or lanes, that are computed together. */
@@ -108,6 +110,17 @@ typedef struct {
 
 /* The loops of a group, with the lanes that suit the target. */
 loop *build_loop(const plan *of, const group *members);
+
+/* What a template has done with a product by the time that it calls the epilogue. */
+typedef struct {
+    bool rounded, written;
+} product_form;
+
+/* The loop of a group that starts with a matmul, over the rows of all its batches. */
+loop *build_epilogue(const plan *of, const group *members, const product_form *form);
+
+/* Whether a group's member must reach its storage. */
+bool is_needed_outside(const plan *of, const node *member);
 
 /* Lets results overwrite the temporaries that this kernel is the last to read.
  * `readers_left[buffer id]` counts the groups that have yet to finish with each. */

@@ -189,6 +189,19 @@ static const loop_value *lower_random(lowering *self, const node *random, const 
     return typed(in, (loop_value){.kind = VALUE_RANDOM, .in = {seed}, .at = at}, REEL_F32);
 }
 
+/* Whether every user adds the value to 1, which rounds away its low bits wherever it is small. */
+static bool is_only_added_to_one(const plan *in, const node *of)
+{
+    FOR_EACH (user, in->of[of->id].users) {
+        if ((*user)->op != OP_ADD && (*user)->op != OP_SUB)
+            return false;
+        const node *other = (*user)->in[(*user)->in[0] == of];
+        if (other->op != OP_CONSTANT || constant_operand(other).real != 1)
+            return false;
+    }
+    return in->of[of->id].users.count > 0 && !in->of[of->id].shares_storage;
+}
+
 static const loop_value *lower_pointwise(lowering *self, const node *of, const loop_index *at,
                                          const loop_value *mask)
 {
@@ -202,6 +215,9 @@ static const loop_value *lower_pointwise(lowering *self, const node *of, const l
                           ? constant(in, input->dtype, constant_operand(input))
                           : lower_element(self, input, index_through(in, at, &spread), mask);
     }
+    if (of->op == OP_ERF && of->dtype == REEL_F32 && self->plan->options->target.cuda &&
+        is_only_added_to_one(self->plan, of))
+        return typed(in, (loop_value){.kind = VALUE_ERF, .in = {operands[0]}}, REEL_F32);
     return apply(in, of->op, of->dtype, operands[0], operands[1], operands[2]);
 }
 

@@ -1,6 +1,7 @@
 /* Merges groups into kernels: a reader with its producer, and readers of the same value with each
  * other. Larger domains go first, as they save the most bytes, and so that no merge of small
  * values stands in their way. */
+#include "inductor/matmul/provider.h"
 #include "inductor/plan/order.h"
 #include "inductor/rewrite/rewrite.h"
 
@@ -8,6 +9,7 @@
 
 enum {
     MOST_OPS = 400,
+    MOST_EPILOGUE_OPS = 160, /* which templates unroll 32 times */
     MOST_REDUCTIONS = 16,
     MOST_LARGE_READS = 12,    /* all of which must be in memory at once */
     WIDEST_SUMMED_ROW = 8192, /* whose column sums fit in a block's registers */
@@ -215,6 +217,31 @@ static int64_t fuse_tier(fusion *work, int64_t least, int64_t most)
     return next;
 }
 
+static bool takes_as_epilogue(fusion *work, group *product, group *reader)
+{
+    return reader->generated && !has_rows(&reader->space) && reader->phase == product->phase &&
+           size_equal(reader->space.elements, product->space.elements) &&
+           product->ops + reader->ops <= MOST_EPILOGUE_OPS &&
+           dependencies_allow(work, product, reader, &product->space) &&
+           make_adjacent(&work->order, product, reader) == MADE_ADJACENT;
+}
+
+/* Last matmul first, so that work on two products goes to the one that is made later. */
+static void fuse_epilogues(fusion *work)
+{
+    const plan *self = work->plan;
+    for (int id = self->graph->nodes.count - 1; id >= 0; id--) {
+        const node *op = self->graph->nodes.items[id];
+        if (op->op != OP_MATMUL || self->of[id].overwriter ||
+            !matmul_takes_epilogue(self->options, op))
+            continue;
+        group *product = group_at(work, op);
+        FOR_EACH (reader, self->of[id].readers)
+            if (takes_as_epilogue(work, product, group_at(work, *reader)))
+                merge(work, product, group_at(work, *reader), &product->space);
+    }
+}
+
 static int by_id(const void *a, const void *b)
 {
     return (*(const node *const *)a)->id - (*(const node *const *)b)->id;
@@ -230,13 +257,15 @@ void fuse_groups(plan *self)
         most = fuse_tier(work, most / 4, most);
     work->last_round = true;
     fuse_tier(work, 0, INT64_MAX);
+    fuse_epilogues(work);
 
     int kept = 0;
     FOR_EACH (each, self->groups) {
         if (!(*each)->members.count)
             continue;
-        qsort((void *)(*each)->members.items, (size_t)(*each)->members.count, sizeof(node *),
-              by_id);
+        int op = !(*each)->generated; /* stays in front */
+        qsort((void *)((*each)->members.items + op), (size_t)((*each)->members.count - op),
+              sizeof(node *), by_id);
         self->groups.items[kept++] = *each;
     }
     self->groups.count = kept;

@@ -31,7 +31,7 @@ typedef struct {
     reading how;
 } dependency;
 
-/* Stored values that one kernel computes, or an opaque op and its results. */
+/* Stored values that one kernel computes, or an opaque op with its results or its epilogue. */
 typedef struct group {
     LIST(const node *) members; /* in graph order, once fusion is done */
     bool generated;             /* its kernel comes from the emitters */

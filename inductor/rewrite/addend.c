@@ -33,7 +33,10 @@ static node_facts *find_sums(const graph *old)
             facts[(*at)->in[i]->id].uses++;
     FOR_EACH (output, old->outputs) {
         facts[output->value->id].uses++;
-        facts[output->value->id].written_to = output->variable;
+        const node *first = output->value;
+        while (first->op == OP_SCATTER_ADD) /* which works in place too */
+            first = first->in[0];
+        facts[first->id].written_to = output->variable;
     }
     FOR_EACH (at, old->nodes) {
         const node *sum = *at;

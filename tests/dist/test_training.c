@@ -25,9 +25,9 @@ static trainer start(bool alone, update_kind kind, reel_compile_options options)
     return made;
 }
 
-static trainer start_alone(update_kind kind)
+static trainer start_alone(update_kind kind, reel_dtype precision)
 {
-    return start(true, kind, (reel_compile_options){.mode = REEL_EAGER});
+    return start(true, kind, (reel_compile_options){.mode = REEL_EAGER, .precision = precision});
 }
 
 /* Parameters and optimizer state: equal to the bit on all ranks, and close to one rank's. */
@@ -62,7 +62,7 @@ static void check_updates(trainer ranks, trainer alone, int first, double tolera
 
 static void check_training(update_kind kind, reel_compile_options options, double tolerance)
 {
-    trainer ranks = start(false, kind, options), alone = start_alone(kind);
+    trainer ranks = start(false, kind, options), alone = start_alone(kind, options.precision);
     check_updates(ranks, alone, 0, tolerance);
     reel_close(ranks.ctx);
     reel_close(alone.ctx);
@@ -94,12 +94,20 @@ static void any_optimizer_can_be_sharded(void **state)
     check_training(WITH_MUON, options, 2e-4);
 }
 
+static void loss_scaling_and_separate_phases_shard_too(void **state)
+{
+    (void)state;
+    reel_compile_options options = {quick_mode(), REEL_F16, .separate_phases = true,
+                                    .shard_optimizer = true};
+    check_training(WITH_OWN, options, 2e-3);
+}
+
 /* From the ranks to one, and from that one back to ranks that have not yet compiled. */
 static void sharded_checkpoints_resume_under_any_count(void **state)
 {
     (void)state;
     reel_compile_options options = {.shard_optimizer = true};
-    trainer ranks = start(false, WITH_ADAMW, options), alone = start_alone(WITH_ADAMW);
+    trainer ranks = start(false, WITH_ADAMW, options), alone = start_alone(WITH_ADAMW, REEL_F32);
     char *folder = test_folder_new(), path[512];
     (void)snprintf(path, sizeof path, "%s/ranks.safetensors", folder);
     reel_broadcast_host(ranks.ctx, path, sizeof path, 0);
@@ -190,6 +198,7 @@ int main(int count, char **arguments)
         cmocka_unit_test(buckets_average_gradients),
         cmocka_unit_test(gradients_may_travel_in_bf16),
         cmocka_unit_test(any_optimizer_can_be_sharded),
+        cmocka_unit_test(loss_scaling_and_separate_phases_shard_too),
         cmocka_unit_test(sharded_checkpoints_resume_under_any_count),
         cmocka_unit_test(clipping_follows_the_mean),
     };

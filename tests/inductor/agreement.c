@@ -5,6 +5,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct {
     char text[24];
@@ -115,15 +116,26 @@ static void verify_programs(reel_step *step)
     assert_ok(step->context);
 }
 
+static void count_dropped(reel_log_level level, const char *message, void *count)
+{
+    if (level == REEL_LOG_WARNING && strstr(message, "dropped")) {
+        print_error("%s\n", message);
+        ++*(int *)count;
+    }
+}
+
 void check_agreement(void (*record)(recording *on), agreement how)
 {
     reel_context *contexts[] = {test_open(5),
                                 reel_open(&(reel_options){.device = "cpu", .seed = 5})};
     reel_compile_options plain = {.mode = REEL_EAGER, .precision = how.options.precision};
-    int results;
+    int results, dropped = 0;
+    contexts[0]->options.log = count_dropped;
+    contexts[0]->options.log_user = &dropped;
     reel_step *steps[] = {compile_side(contexts[0], record, how.dtype, &how.options, &results),
                           compile_side(contexts[1], record, how.dtype, &plain, &results)};
     verify_programs(steps[0]);
+    assert_int_equal(dropped, 0);
     for (int turn = 0; turn < (how.size_count ? how.size_count : 2); turn++) {
         for (int side = 0; side < 2; side++) {
             if (how.size_count)

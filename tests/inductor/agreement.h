@@ -43,7 +43,7 @@ typedef struct {
     .size_count = sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)
 
 /* Records on both sides, runs twice for each size, and compares every output. The program that the
- * code generator made must also pass its verifier. */
+ * code generator made must also pass its verifier, and tuning must drop no candidate. */
 void check_agreement(void (*record)(recording *on), agreement how);
 
 #endif

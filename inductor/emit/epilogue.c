@@ -1,0 +1,213 @@
+/* Prints a matmul's epilogue. Templates call `load` ahead of time, so the loads whose addresses
+ * follow from the position alone go there, as many as registers allow. */
+#include "inductor/emit/epilogue.h"
+
+#include "inductor/emit/bundle.h"
+
+enum { EARLY_BYTES = 48 }; /* of one call's operands that differ from row to row */
+
+typedef struct {
+    printer to;
+    bool *early; /* by value id */
+} emitter;
+
+static bool is_wide_load(const loop *body, const loop_value *value)
+{
+    return value->kind == VALUE_LOAD &&
+           is_wide_access(body, value->parameter, value->at, value->in[0]);
+}
+
+static reel_dtype loaded_dtype(const loop *body, const loop_value *load)
+{
+    return body->parameters.items[load->parameter].dtype;
+}
+
+static bool *find_early_loads(const printer *to)
+{
+    const loop *body = to->body;
+    bool *early = NEW_ARRAY(to->memory, bool, body->values.count);
+    bool *from_data = NEW_ARRAY(to->memory, bool, body->values.count);
+    size_t bytes = 0;
+    FOR_EACH (each, body->values) {
+        const loop_value *value = *each;
+        bool late = value->kind == VALUE_PRODUCT || value->kind == VALUE_CHECK;
+        for (int i = 0; i < COUNT_OF(value->in); i++)
+            late |= value->in[i] && from_data[value->in[i]->id];
+        for (int i = 0; value->at && i < value->at->count; i++)
+            late |= from_data[value->at->terms[i].atom->id];
+        from_data[value->id] = late || value->kind == VALUE_LOAD;
+        if (late || value->kind != VALUE_LOAD || !to->live[value->id])
+            continue;
+        if (value->by_row && value->by_column)
+            bytes += (size_t)body->lanes * (is_wide_load(body, value)
+                                                ? dtype_bytes(loaded_dtype(body, value))
+                                                : dtype_bytes(value->dtype));
+        early[value->id] = bytes <= EARLY_BYTES;
+    }
+    return early;
+}
+
+static const char *variable_of(const emitter *self, const loop_value *value)
+{
+    return FORMAT(&self->to, "%sv%d", self->early[value->id] ? "early." : "", value->id);
+}
+
+static void name_values(emitter *self)
+{
+    printer *to = &self->to;
+    FOR_EACH (each, to->body->values) {
+        const loop_value *value = *each;
+        const char *name = value->kind == VALUE_ROW       ? "row"
+                           : value->kind == VALUE_COLUMN  ? "column"
+                           : value->kind == VALUE_PRODUCT ? "sums"
+                                                          : variable_of(self, value);
+        if (value->lanes == LANES_COUNTING)
+            name = FORMAT(to, "(%s + l)", name);
+        else if (value->lanes == LANES_VARY || value->kind == VALUE_PRODUCT)
+            name = FORMAT(to, "%s[l]", name);
+        if (value->kind != VALUE_CONSTANT)
+            to->names[value->id] = name;
+    }
+}
+
+static void declare(printer *to, const loop_value *value)
+{
+    if (is_wide_load(to->body, value))
+        text_line(&to->out, "packed<%s, LANES> v%d;", stored_type(loaded_dtype(to->body, value)),
+                  value->id);
+    else
+        text_line(&to->out, "%s v%d%s;", print_type(value), value->id,
+                  value->lanes == LANES_VARY ? "[LANES]" : "");
+}
+
+static void define(emitter *self, const loop_value *value)
+{
+    printer *to = &self->to;
+    if (value->kind == VALUE_ROW || value->kind == VALUE_COLUMN || value->kind == VALUE_CONSTANT ||
+        value->kind == VALUE_PRODUCT)
+        return;
+    if (!self->early[value->id])
+        declare(to, value);
+    if (is_wide_load(to->body, value))
+        text_line(&to->out, "%s = load_wide<LANES>(p%d + (%s), %s);", variable_of(self, value),
+                  value->parameter, print_index(to, value->at),
+                  print_condition(to, "true", value->in[0]));
+    else if (value->lanes == LANES_VARY)
+        text_line(&to->out, "EACH_LANE %s[l] = %s;", variable_of(self, value),
+                  print_value(to, value, NULL));
+    else
+        text_line(&to->out, "%s = %s;", variable_of(self, value), print_value(to, value, NULL));
+}
+
+static void open_method(printer *to, size m, const char *result, const char *name, const char *more)
+{
+    text_line(&to->out, "__device__ %s %s(int batch, int line, ix column%s) const", result, name,
+              more);
+    text_line(&to->out, "{");
+    text_line(&to->out, "const ix row = (ix)batch * %s + line;", print_size(to, m));
+}
+
+static void define_addresses(emitter *self)
+{
+    const loop *body = self->to.body;
+    bool *needed = arena_copy(body->memory, self->early, (size_t)body->values.count * sizeof(bool));
+    loop_mark_operands(body, needed);
+    FOR_EACH (value, body->values)
+        if (needed[(*value)->id] && !self->early[(*value)->id])
+            define(self, *value);
+}
+
+static void emit_early_methods(emitter *self, size m)
+{
+    printer *to = &self->to;
+    const loop *body = to->body;
+    text_line(&to->out, "struct operands {");
+    FOR_EACH (value, body->values)
+        if (self->early[(*value)->id])
+            declare(to, *value);
+    text_line(&to->out, "};");
+
+    open_method(to, m, "void", "prefetch", "");
+    define_addresses(self);
+    FOR_EACH (each, body->values) {
+        const loop_value *load = *each;
+        if (!self->early[load->id] || !load->by_row || !is_wide_load(body, load) || load->in[0])
+            continue;
+        text_line(&to->out, "matmul::prefetch_run(p%d + (%s), %s - column);", load->parameter,
+                  print_index(to, load->at), print_size(to, body->columns));
+    }
+    text_line(&to->out, "}");
+
+    open_method(to, m, "operands", "load", "");
+    define_addresses(self);
+    text_line(&to->out, "operands early = {};");
+    FOR_EACH (value, body->values)
+        if (self->early[(*value)->id])
+            define(self, *value);
+    text_line(&to->out, "return early;");
+    text_line(&to->out, "}");
+}
+
+static void emit_apply(emitter *self, size m)
+{
+    printer *to = &self->to;
+    const loop *body = to->body;
+    open_method(to, m, "void", "apply", ", const sum *sums, const operands &early");
+    FOR_EACH (value, body->values)
+        if (to->live[(*value)->id] && !self->early[(*value)->id])
+            define(self, *value);
+    for (int i = 0; i < body->stores.count; i++) {
+        const loop_store *store = &body->stores.items[i];
+        if (!is_wide_access(body, store->parameter, store->at, NULL)) {
+            text_line(&to->out, "EACH_LANE %s", print_store(to, store));
+            continue;
+        }
+        text_line(&to->out, "%s lanes%d[LANES]; EACH_LANE lanes%d[l] = %s;",
+                  computed_type(store->member->dtype), i, i, to->names[store->of->id]);
+        text_line(&to->out, "store_wide(p%d + (%s), lanes%d);", store->parameter,
+                  print_index(to, store->at), i);
+    }
+    text_line(&to->out, "}");
+}
+
+const loop *emit_epilogue(const site *at, const product_form *form, int width, text *out)
+{
+    loop *body = build_epilogue(at->epilogue->plan, at->epilogue->group, form);
+    set_lanes(body, width);
+    emitter self = {.to = start_printer(body, "")};
+    printer *to = &self.to;
+    to->out = *out;
+    self.early = find_early_loads(to);
+    name_values(&self);
+
+    text_line(&to->out, "struct $_epilogue {");
+    text_line(&to->out, "i64 dims[%d];", site_dim_words(at));
+    for (int i = 0; i < body->parameters.count; i++)
+        text_line(&to->out, "%s p%d;", print_parameter_type(to->memory, &body->parameters.items[i]),
+                  i);
+    text_line(&to->out, "typedef %s sum;", computed_type(at->op->dtype));
+    text_line(&to->out, loop_is_small(body) ? "typedef i32 ix; typedef u32 ux;"
+                                            : "typedef i64 ix; typedef u64 ux;");
+    text_line(&to->out, "static constexpr int width = %d, LANES = width, l = 0;", width);
+    size m = at->op->shape.sizes[at->op->shape.rank - 2];
+    emit_early_methods(&self, m);
+    emit_apply(&self, m);
+    text_line(&to->out, "};");
+    *out = to->out;
+    return body;
+}
+
+void launch_epilogue(const site *at)
+{
+    if (!epilogue_is_fused(at->epilogue))
+        return;
+    group rest = *at->epilogue->group;
+    rest.members.items++;
+    rest.members.count--;
+    loop *body = build_loop(at->epilogue->plan, &rest);
+    if (!body->stores.count)
+        return;
+    kernel_part part = emit_cuda_part(body, &at->options->target);
+    site own = *at;
+    launch_parts(&own, &part, (const group *[]){&rest}, 1);
+}

@@ -1,0 +1,30 @@
+/* The pointwise work that was fused onto a matmul: as the type that templates call (see
+ * templates/matmul.cuh), or as a kernel of its own behind a vendor call. */
+#ifndef REEL_INDUCTOR_EMIT_EPILOGUE_H
+#define REEL_INDUCTOR_EMIT_EPILOGUE_H
+
+#include "inductor/loops/loop.h"
+
+typedef struct epilogue {
+    const plan *plan;
+    const group *group; /* the op, and then what was fused onto it */
+} epilogue;
+
+static inline bool epilogue_is_fused(const epilogue *of)
+{
+    return of->group->members.count > 1;
+}
+
+/* Whether anything but the epilogue reads the product. */
+static inline bool epilogue_keeps_product(const epilogue *of)
+{
+    return !epilogue_is_fused(of) || is_needed_outside(of->plan, of->group->members.items[0]);
+}
+
+/* Appends `struct $_epilogue`, whose fields are the dims and then the loop's parameters. */
+const loop *emit_epilogue(const site *at, const product_form *form, int width, text *out);
+
+/* Appends the kernel that reads the product from its storage, if anything was fused. */
+void launch_epilogue(const site *at);
+
+#endif

@@ -1,0 +1,91 @@
+/* Works out what the templates may assume of a matmul's operands, for all values of the dims. */
+#include "inductor/matmul/problem.h"
+
+#include "inductor/emit/epilogue.h"
+
+enum { ROW_ALIGNMENT = 16 }; /* bytes */
+
+/* TMA takes one batch axis, whose stride is not 0. */
+static bool stack_batches(matmul_matrix *of, size rows, size columns)
+{
+    view batches = *of->whole;
+    batches.shape.rank -= 2;
+    bool shared = true;
+    for (int axis = 0; axis < batches.shape.rank; axis++)
+        shared &= size_is(batches.strides[axis], 0) || size_is(batches.shape.sizes[axis], 1);
+    const shape flat = {1, {shape_elements(&batches.shape)}};
+    if (!shared && !view_reshape(&batches, &flat))
+        return false;
+    of->stacked = *of->whole;
+    of->stacked.shape = (shape){3, {shared ? size_of(1) : flat.sizes[0], rows, columns}};
+    of->stacked.strides[0] = shared ? size_mul(rows, of->stride) : batches.strides[0];
+    of->stacked.strides[1] = of->stride;
+    of->stacked.strides[2] = size_of(1);
+    return true;
+}
+
+/* `usual` is the axis along which it is contiguous unless it counts as transposed. */
+static matmul_matrix describe_matrix(const view *whole, int usual)
+{
+    int other = 2 * whole->shape.rank - 3 - usual;
+    const size *sizes = whole->shape.sizes;
+    bool as_usual = size_is(whole->strides[usual], 1) ||
+                    (size_most(sizes[usual]) <= 1 && !size_is(whole->strides[other], 1));
+    as_usual |= !size_is(whole->strides[other], 1) && size_most(sizes[other]) > 1;
+    int inner = as_usual ? usual : other, outer = as_usual ? other : usual;
+    matmul_matrix made = {.whole = whole,
+                          .transposed = !as_usual,
+                          .stride = whole->strides[outer],
+                          .aligned = view_is_aligned(whole, inner, ROW_ALIGNMENT)};
+    if (size_is(sizes[outer], 1)) /* then the stride is free, but TMA still checks it */
+        made.stride =
+            size_mul(size_ceil_div(sizes[inner], size_of(ROW_ALIGNMENT)), size_of(ROW_ALIGNMENT));
+    made.mappable = made.aligned && size_at_most(sizes[inner], made.stride) &&
+                    stack_batches(&made, sizes[outer], sizes[inner]);
+    return made;
+}
+
+matmul_problem matmul_describe(const site *at)
+{
+    const shape *result = &at->op->shape;
+    int rows = result->rank - 2, columns = rows + 1;
+    return (matmul_problem){
+        .batches = shape_product(result, 0, rows),
+        .m = result->sizes[rows],
+        .n = result->sizes[columns],
+        .k = at->inputs[0].shape.sizes[columns],
+        .a = describe_matrix(&at->inputs[0], columns),
+        .b = describe_matrix(&at->inputs[1], rows),
+        .result = describe_matrix(&at->results[0], columns),
+        .rounds = dtype_is_half(at->op->dtype) && at->op->in_count == 2,
+        .fused = epilogue_is_fused(at->epilogue),
+        .epilogue_ops = epilogue_is_fused(at->epilogue) ? at->epilogue->group->ops : 0,
+    };
+}
+
+bool matmul_units_take(const target *on, reel_dtype dtype)
+{
+    return dtype == REEL_F16 || (dtype == REEL_BF16 && on->sm >= 80);
+}
+
+size_t matmul_shared_bytes(const matmul_problem *of, const matmul_method *by)
+{
+    enum { BARRIER_BYTES = 512 };
+    size_t m = (size_t)by->tile_m, n = (size_t)by->tile_n, stages = (size_t)by->stages;
+    if (by->kind == METHOD_HOPPER)
+        return stages * (m + n) * 128 + (of->rounds && by->splits == 1 ? 2 * m * n : 0) +
+               BARRIER_BYTES;
+    if (by->kind == METHOD_PLAIN)
+        return (m + n + 2) * (size_t)by->tile_k * sizeof(double);
+    size_t operands = stages * (m + n) * (size_t)by->tile_k * 2;
+    size_t sums = (size_t)by->warps_k * m * (n + 8) * sizeof(float);
+    return operands > sums ? operands : sums;
+}
+
+size matmul_tiles(const matmul_problem *of, const matmul_method *by)
+{
+    int64_t cluster = by->cluster ? by->cluster : 1;
+    size each = size_mul(size_ceil_div(of->m, size_of(by->tile_m * cluster)),
+                         size_ceil_div(of->n, size_of(by->tile_n)));
+    return size_mul(size_mul(each, of->batches), size_of(cluster * by->splits));
+}

@@ -1,0 +1,10 @@
+/* What fusion needs to know of the matmul's provider. */
+#ifndef REEL_INDUCTOR_MATMUL_PROVIDER_H
+#define REEL_INDUCTOR_MATMUL_PROVIDER_H
+
+#include "inductor/provider.h"
+
+/* Whether pointwise work on the product should become part of the matmul's site. */
+bool matmul_takes_epilogue(const inductor_options *options, const node *op);
+
+#endif

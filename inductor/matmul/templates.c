@@ -1,0 +1,233 @@
+/* Instantiates the GPU's matmul templates, and appends their launches. */
+#include "inductor/emit/bundle.h"
+#include "inductor/emit/epilogue.h"
+#include "inductor/matmul/problem.h"
+#include "inductor/providers/instance.h"
+
+enum { BOX = 64, STRIP = 16, SWIZZLE = 128, COMBINING_THREADS = 256, PLAIN_THREADS = 256 };
+
+/* One kernel in the making. Its arguments are what it reads, then where its sums go. */
+typedef struct {
+    site *at;
+    const matmul_problem *problem;
+    const matmul_method *method;
+    text source;
+    const view *partials; /* that it writes instead of running the epilogue, or NULL */
+    const loop *epilogue;
+} draft;
+
+static const char *code_of(const draft *self, size value)
+{
+    return code_for_size(self->at->memory, value);
+}
+
+static int width_within(const matmul_problem *of, int most)
+{
+    while (!size_divides(size_of(most), of->n, NULL))
+        most /= 2;
+    return most;
+}
+
+static void define_epilogue(draft *self, const char *file, product_form form, int width)
+{
+    text *out = &self->source;
+    text_line(out, "#include \"%s\"", file);
+    if (self->partials)
+        text_line(out, "typedef matmul::partial_sums<%d, %d> $_epilogue;", width,
+                  site_dim_words(self->at));
+    else
+        self->epilogue = emit_epilogue(self->at, &form, width, out);
+}
+
+static void open_config(draft *self)
+{
+    const matmul_problem *of = self->problem;
+    const matmul_method *by = self->method;
+    text *out = &self->source;
+    text_line(out, "struct $_config {");
+    text_line(out, "typedef %s element;", stored_type(of->a.whole->dtype));
+    text_line(out, "static constexpr bool a_transposed = %d, b_transposed = %d;", of->a.transposed,
+              of->b.transposed);
+    text_line(out, "static constexpr int tile_m = %d, tile_n = %d, stages = %d, splits = %d;",
+              by->tile_m, by->tile_n, by->stages, by->splits);
+}
+
+static void open_kernel(draft *self, const char *fields, int threads)
+{
+    const matmul_problem *of = self->problem;
+    text *out = &self->source;
+    text_line(out, "struct $_arguments {");
+    text_line(out, "%s", fields);
+    text_line(out, "$_epilogue epilogue;");
+    text_line(out, "};");
+    text_line(out, "extern \"C\" __global__ void __launch_bounds__(%d, 1)", threads);
+    text_line(out, "$(const __grid_constant__ $_arguments given)");
+    text_line(out, "{");
+    text_line(out, "const i64 *dims = given.epilogue.dims;");
+    text_line(out, "const matmul::shape size = {(int)%s, (int)%s, (int)%s, (int)%s};",
+              code_of(self, of->batches), code_of(self, of->m), code_of(self, of->n),
+              code_of(self, of->k));
+}
+
+static launch *close_kernel(draft *self, const char *name, int threads, size_t shared_bytes,
+                            int cluster, size blocks)
+{
+    text_line(&self->source, "}");
+    kernel code = {.name = name,
+                   .source = text_string(&self->source),
+                   .threads = threads,
+                   .shared_bytes = shared_bytes,
+                   .cluster = cluster > 1 ? cluster : 0,
+                   .alone = true};
+    return site_kernel(self->at, &code, blocks);
+}
+
+static void pass_epilogue(const draft *self, launch *to)
+{
+    site_pass_dims(self->at, to);
+    if (self->epilogue) {
+        pass_loop_parameters(self->at, to, self->epilogue);
+        return;
+    }
+    site_pass_view(self->at, to, self->partials, true);
+    site_pass_size(self->at, to, self->problem->m);
+    site_pass_size(self->at, to, self->problem->n);
+    to->bytes += view_bytes(self->partials);
+}
+
+static void pass_map(site *at, launch *to, const matmul_matrix *of, int rows, bool writes)
+{
+    site_pass_tensor_map(at, to, &(tensor_map){of->stacked, {1, rows, BOX}, SWIZZLE}, writes);
+    to->bytes += view_bytes(of->whole);
+}
+
+/* Row by row, `a` is read once, which is best while L2 can hold all of `b`. */
+static int rows_in_group(const draft *self)
+{
+    double bytes = 2 * (double)size_most(self->problem->n) * (double)size_most(self->problem->k) /
+                   self->method->splits;
+    if (bytes <= 0.4 * (double)self->at->options->target.cache_bytes)
+        return 1;
+    return (size_most(self->problem->k) <= 1024 ? 32 : 16) / self->method->cluster;
+}
+
+static launch *launch_hopper(draft *self)
+{
+    const matmul_problem *of = self->problem;
+    const matmul_method *by = self->method;
+    text *out = &self->source;
+    bool rounds = of->rounds && !self->partials;
+    bool by_tma = rounds && of->result.mappable && !of->result.transposed &&
+                  epilogue_keeps_product(self->at->epilogue);
+    bool whole = size_divides(size_of((int64_t)by->tile_m * by->cluster), of->m, NULL) &&
+                 size_divides(size_of(by->tile_n), of->n, NULL);
+    int threads = 128 * (1 + by->teams * by->consumers + by->helpers);
+    define_epilogue(self, "matmul_hopper.cuh", (product_form){.rounded = rounds, .written = by_tma},
+                    width_within(of, rounds ? 8 : 2));
+    open_config(self);
+    text_line(out, "static constexpr int consumers = %d, teams = %d, helpers = %d, cluster = %d;",
+              by->consumers, by->teams, by->helpers, by->cluster);
+    text_line(out, "static constexpr int group = %d;", rows_in_group(self));
+    text_line(out, "static constexpr bool a_batched = %d, b_batched = %d;",
+              !size_is(of->a.stacked.shape.sizes[0], 1), !size_is(of->b.stacked.shape.sizes[0], 1));
+    text_line(out, "static constexpr bool rounds = %d, stores_product = %d, whole_tiles = %d;",
+              rounds, by_tma, whole);
+    text_line(out, "};");
+    open_kernel(self, by_tma ? "matmul::tensor_map a, b, product;" : "matmul::tensor_map a, b;",
+                threads);
+    text_line(out, "extern __shared__ __align__(1024) u8 swizzled[];");
+    text_line(out, "typedef matmul::hopper<$_config, $_epilogue> kernel;");
+    text_line(out, "kernel{{}, given.epilogue, size, &given.a, &given.b, %s, swizzled}.run();",
+              by_tma ? "&given.product" : "nullptr");
+
+    int resident = self->at->options->target.processors / by->cluster * by->cluster;
+    launch *made = close_kernel(self, "matmul_wgmma", threads, matmul_shared_bytes(of, by),
+                                by->cluster, size_min(matmul_tiles(of, by), size_of(resident)));
+    pass_map(self->at, made, &of->a, BOX, false);
+    pass_map(self->at, made, &of->b, BOX, false);
+    if (by_tma)
+        pass_map(self->at, made, &of->result, STRIP, true);
+    return made;
+}
+
+static void locate_batch(draft *self, const char *name, const matmul_matrix *of)
+{
+    const shape *batches = &of->whole->shape;
+    text offset = {.memory = self->at->memory};
+    for (int axis = 0; axis < batches->rank - 2; axis++)
+        if (size_most(batches->sizes[axis]) > 1)
+            text_printf(&offset, " + (i64)(batch / (u32)%s %% (u32)%s) * %s",
+                        code_of(self, shape_product(batches, axis + 1, batches->rank - 2)),
+                        code_of(self, batches->sizes[axis]),
+                        code_of(self, of->whole->strides[axis]));
+    text_line(&self->source, "%s = {given.%s%s, %s};", name, name, text_string(&offset),
+              code_of(self, of->stride));
+}
+
+/* The mma and the plain template, which take pointers and have a block for each tile. */
+static launch *launch_tiled(draft *self)
+{
+    const matmul_problem *of = self->problem;
+    const matmul_method *by = self->method;
+    text *out = &self->source;
+    bool plain = by->kind == METHOD_PLAIN;
+    int threads = plain ? PLAIN_THREADS : 32 * by->warps_m * by->warps_n * by->warps_k;
+    int widest = plain ? 1 : dtype_is_half(self->at->op->dtype) && !self->partials ? 8 : 4;
+    while (widest > 2 && by->tile_m * by->tile_n < widest * threads)
+        widest /= 2;
+    define_epilogue(self, plain ? "matmul_plain.cuh" : "matmul_mma.cuh", (product_form){0},
+                    width_within(of, widest));
+    open_config(self);
+    text_line(out, "static constexpr int tile_k = %d, warps_m = %d, warps_n = %d, warps_k = %d;",
+              by->tile_k, by->warps_m, by->warps_n, by->warps_k);
+    text_line(out, "static constexpr bool a_aligned = %d, b_aligned = %d;", of->a.aligned,
+              of->b.aligned);
+    text_line(out, "};");
+    open_kernel(self, "const $_config::element *a, *b;", threads);
+    text_line(out, "extern __shared__ __align__(128) u8 tiles[];");
+    text_line(out, "typedef matmul::%s<$_config, $_epilogue> kernel;", plain ? "plain" : "mma");
+    text_line(out, "kernel{{}, given.epilogue, size, tiles}.run([&](u32 batch, matmul::matrix &a, "
+                   "matmul::matrix &b) {");
+    locate_batch(self, "a", &of->a);
+    locate_batch(self, "b", &of->b);
+    text_line(out, "});");
+
+    launch *made = close_kernel(self, plain ? "matmul_plain" : "matmul_mma", threads,
+                                matmul_shared_bytes(of, by), 0, matmul_tiles(of, by));
+    site_pass_view(self->at, made, of->a.whole, false);
+    site_pass_view(self->at, made, of->b.whole, false);
+    made->bytes += view_bytes(of->a.whole) + view_bytes(of->b.whole);
+    return made;
+}
+
+static void launch_combining(draft *self, const view *partials)
+{
+    int width = width_within(self->problem, 4);
+    define_epilogue(self, "matmul.cuh", (product_form){0}, width);
+    open_kernel(self, "const f32 *partials;", COMBINING_THREADS);
+    text_line(&self->source, "matmul::combine<%d>(given.epilogue, size, given.partials);",
+              self->method->splits);
+    size blocks = size_ceil_div(shape_elements(&self->at->op->shape),
+                                size_of((int64_t)width * COMBINING_THREADS));
+    launch *made = close_kernel(self, "matmul_combine", COMBINING_THREADS, 0, 0, blocks);
+    site_pass_view(self->at, made, partials, false);
+    made->bytes += view_bytes(partials);
+    pass_epilogue(self, made);
+}
+
+void matmul_launch_template(site *at, const matmul_problem *of, const matmul_method *by)
+{
+    const draft empty = {at, of, by, {.memory = at->memory}, NULL, NULL};
+    draft first = empty, second = empty;
+    view partials;
+    if (by->splits > 1) {
+        partials = site_scratch(at, REEL_F32,
+                                &(shape){4, {of->batches, size_of(by->splits), of->m, of->n}});
+        first.partials = &partials;
+    }
+    launch *made = by->kind == METHOD_HOPPER ? launch_hopper(&first) : launch_tiled(&first);
+    pass_epilogue(&first, made);
+    made->flops = 2 * (double)size_most(shape_elements(&at->op->shape)) * (double)size_most(of->k);
+    if (first.partials)
+        launch_combining(&second, &partials);
+}

@@ -1,0 +1,142 @@
+// What the matrix product templates share: the sizes, and the way to the epilogue.
+//
+// An epilogue is a generated type that takes the sums, `width` adjacent columns at a time:
+//
+//     typedef f32 sum;             // other types only in matmul_plain.cuh
+//     static constexpr int width;  // 1, 2, 4 or 8, and a divisor of n
+//     struct operands;             // what it reads from memory, which templates load early
+//     void prefetch(int batch, int row, int column) const;  // the next 64 columns, into L2
+//     operands load(int batch, int row, int column) const;
+//     void apply(int batch, int row, int column, const sum *sums, const operands &) const;
+//
+// When k is dealt out to several splits, each split counts as a batch of its own for the epilogue.
+#ifndef REEL_MATMUL_CUH
+#define REEL_MATMUL_CUH
+
+#include "loops.cuh"
+#include "ptx.cuh"
+
+namespace matmul
+{
+
+struct shape {
+    int batches, m, n, k;
+};
+
+__device__ __forceinline__ unsigned divide_up(unsigned count, unsigned divisor)
+{
+    return (count + divisor - 1) / divisor;
+}
+
+// One batch of an operand: `stride` elements separate its rows in memory.
+struct matrix {
+    const void *data;
+    long long stride;
+};
+
+// The first element of a tile.
+struct place {
+    int batch, row, column;
+};
+
+// For a grid that has a block for each tile.
+__device__ __forceinline__ place place_of_block(const shape &size, int tile_m, int tile_n)
+{
+    const unsigned rows = divide_up(size.m, tile_m), columns = divide_up(size.n, tile_n);
+    return {int(blockIdx.x / (rows * columns)), int(blockIdx.x % rows * tile_m),
+            int(blockIdx.x / rows % columns * tile_n)};
+}
+
+// Asks L2 for 64 elements, of which `left` exist.
+template <typename T>
+__device__ __forceinline__ void prefetch_run(const T *first, long long left)
+{
+#pragma unroll
+    for (int i = 0; i < 64; i += 128 / sizeof(T))
+        if (i == 0 || i < left)
+            ptx::prefetch_l2(first + i);
+}
+
+// Count adjacent columns of one row on their way through the epilogue. With Inside, the caller
+// knows that they lie within the result.
+template <typename Epilogue, int Count, bool Inside>
+struct span {
+    static constexpr int width = Epilogue::width;
+    typename Epilogue::operands operands[Count / width];
+
+    // A place past the edge reads the nearest one inside, which spares a branch around the load.
+    __device__ void load(const Epilogue &epilogue, const shape &size, int batch, int row,
+                         int column)
+    {
+#pragma unroll
+        for (int i = 0; i < Count / width; i++)
+            operands[i] = epilogue.load(batch, Inside ? row : min(row, size.m - 1),
+                                        Inside ? column + i * width
+                                               : min(column + i * width, size.n - width));
+    }
+
+    __device__ void apply(const Epilogue &epilogue, const shape &size, int batch, int row,
+                          int column, const typename Epilogue::sum *sums) const
+    {
+#pragma unroll
+        for (int i = 0; i < Count / width; i++)
+            if (Inside || (row < size.m && column + i * width < size.n))
+                epilogue.apply(batch, row, column + i * width, sums + i * width, operands[i]);
+    }
+};
+
+// The epilogue of a split product, which leaves each split's sums for `combine`.
+template <int Width, int Dims>
+struct partial_sums {
+    i64 dims[Dims];
+    f32 *partials;
+    i64 m, n;
+
+    typedef f32 sum;
+    static constexpr int width = Width;
+    struct operands {
+    };
+
+    __device__ void prefetch(int, int, int) const
+    {
+    }
+
+    __device__ operands load(int, int, int) const
+    {
+        return {};
+    }
+
+    __device__ void apply(int batch, int row, int column, const f32 *sums, const operands &) const
+    {
+        store_wide(partials + (batch * m + row) * n + column,
+                   *reinterpret_cast<const f32(*)[Width]>(sums));
+    }
+};
+
+// Adds up the splits in a fixed order, and runs the real epilogue. A thread takes one span.
+template <int Splits, typename Epilogue>
+__device__ __forceinline__ void combine(const Epilogue &epilogue, const shape &size,
+                                        const f32 *partials)
+{
+    constexpr int width = Epilogue::width;
+    const unsigned each = size.m * size.n, index = (blockIdx.x * blockDim.x + threadIdx.x) * width;
+    const unsigned batch = index / each, row = index % each / size.n, column = index % size.n;
+    wait_for_producers();
+    if (batch >= size.batches)
+        return;
+    const auto operands = epilogue.load(batch, row, column);
+    f32 sums[width] = {};
+#pragma unroll
+    for (int split = 0; split < Splits; split++) {
+        const auto part =
+            load_wide<width>(partials + i64(batch * Splits + split) * each + index % each, true);
+#pragma unroll
+        for (int i = 0; i < width; i++)
+            sums[i] += part[i];
+    }
+    epilogue.apply(batch, row, column, sums, operands);
+}
+
+} // namespace matmul
+
+#endif

@@ -1,0 +1,39 @@
+/* Where there are several ways to run an op, a tuner collects each as a small program of its own.
+ * runtime/tune/ holds the contests on the device; compiling again then gives the winners. */
+#ifndef REEL_INDUCTOR_TUNE_TUNER_H
+#define REEL_INDUCTOR_TUNE_TUNER_H
+
+#include "inductor/provider.h"
+
+typedef struct {
+    const char *name;
+    const char *identity; /* all that decides what it does */
+    /* Its buffers are copies. `operand_of[id]` numbers those of the site alike in every candidate,
+     * and is -1 for the candidate's own. */
+    program *code;
+    int *operand_of;
+} candidate;
+
+typedef struct {
+    const char *title;
+    LIST(candidate) candidates; /* the rules' choice comes first */
+    int reference;              /* the plainest of them, which the others must agree with */
+    int operand_count;
+    double work; /* a rough time in seconds, over all the places that have this contest */
+    int winner;
+    bool held;
+} contest;
+
+/* Start one as `tuner t = {.known = {.memory = memory}};`, with the arena of the graphs. */
+typedef struct tuner {
+    map known;
+    LIST(contest *) contests;
+} tuner;
+
+/* Appends the launches of way `number`, and returns a short name for it. */
+typedef const char *lower_way(site *at, const void *ways, int number);
+
+/* Lowers the site in one of `count` ways: way 0, unless a contest has found a better one. */
+void site_choose(site *at, lower_way *lower, const void *ways, int count, int reference);
+
+#endif

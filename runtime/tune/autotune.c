@@ -1,0 +1,270 @@
+/* Holds contests, the weightiest first, and remembers what became of each candidate.
+ *
+ * A candidate is marked on disk before it runs. A process keeps a lock on the cache during a whole
+ * contest, so a mark that is found under that lock was left by a process that died. The lock also
+ * keeps processes from spoiling each other's timings, and lets all ranks take the same winner. */
+#include "runtime/tune/autotune.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "core/clock.h"
+#include "core/embedded.h"
+#include "device/kernels.h"
+#include "device/shared.h"
+#include "runtime/tune/trial.h"
+
+enum { LOCK_POLL_MICROSECONDS = 20000 };
+static const double margin =
+    0.98; /* by which the rules' choice must be beaten: timings are noisy */
+
+/* What the cache holds of a candidate. */
+typedef struct {
+    enum { UNTRIED, RUNNING, FAILED, TIMED } state;
+    float microseconds;
+    char failure[248];
+} verdict;
+
+typedef struct {
+    device *on;
+    const autotune_options *options;
+    double deadline;
+    const disk_cache *cache;
+    cache_key setting; /* all but the candidate that a verdict depends on */
+    int lock;          /* a descriptor, or -1 */
+    contest *of;
+    verdict *verdicts; /* by candidate */
+} referee;
+
+static cache_key add_string(cache_key key, const char *string)
+{
+    return cache_key_add(key, string, strlen(string) + 1);
+}
+
+static cache_key describe_setting(const device *on, const executor_options *running)
+{
+    cache_key key =
+        add_string(add_string(add_string((cache_key){0}, "verdict"), on->model), on->toolchain);
+    for (const embedded_file *file = embedded_files; file->name; file++)
+        key = add_string(key, file->source);
+    return cache_key_add(key, (bool[]){running->tf32, running->deterministic}, 2 * sizeof(bool));
+}
+
+static cache_key key_of(const referee *self, int number)
+{
+    return add_string(self->setting, self->of->candidates.items[number].identity);
+}
+
+static void record(referee *self, int number, const verdict *outcome)
+{
+    self->verdicts[number] = *outcome;
+    cache_store(self->cache, key_of(self, number), outcome, sizeof *outcome);
+}
+
+static void drop(referee *self, int number, const char *failure)
+{
+    verdict outcome = {.state = FAILED};
+    (void)snprintf(outcome.failure, sizeof outcome.failure, "%.*s", (int)sizeof outcome.failure - 1,
+                   failure);
+    record(self, number, &outcome);
+    device_warn(self->on, "tuning %s: dropped %s: %s", self->of->title,
+                self->of->candidates.items[number].name, outcome.failure);
+}
+
+/* Where there are no locks, every process counts as alone. */
+static bool take_lock(const referee *self)
+{
+    while (self->lock >= 0 && flock(self->lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+        if (clock_seconds() >= self->deadline)
+            return false;
+        usleep(LOCK_POLL_MICROSECONDS);
+    }
+    return true;
+}
+
+/* Returns how many candidates have no verdict yet. */
+static int recall(referee *self, arena *memory, bool alone)
+{
+    int open = 0;
+    for (int number = 0; number < self->of->candidates.count; number++) {
+        verdict *known = &self->verdicts[number];
+        text entry = {.memory = memory};
+        if (cache_load(self->cache, key_of(self, number), &entry) && entry.length == sizeof *known)
+            memcpy(known, entry.data, sizeof *known);
+        if (known->state == RUNNING && alone)
+            drop(self, number, "a process died while it was running");
+        open += known->state == UNTRIED;
+    }
+    return open;
+}
+
+static bool is_open(const referee *self, int number)
+{
+    return self->verdicts[number].state == UNTRIED;
+}
+
+/* Only to have them compiled side by side: one that fails is found again in its own trial. */
+static void compile_ahead(const referee *self, arena *memory)
+{
+    LIST(kernel_source) sources = {0};
+    for (int number = 0; number < self->of->candidates.count; number++)
+        FOR_EACH (each, self->of->candidates.items[number].code->kernels)
+            if (is_open(self, number))
+                LIST_PUSH(
+                    memory, sources,
+                    (kernel_source){(*each)->name, (*each)->source, (*each)->shared_bytes, true});
+    kernels_compile(self->on, sources.items, sources.count);
+    self->on->error->status = REEL_OK;
+}
+
+/* False if the contest cannot go on. A lack of memory is no fault of the candidate's. */
+static bool judge(referee *self, testbed *bed, int number)
+{
+    device *on = self->on;
+    const verdict before = self->verdicts[number];
+    double microseconds = 0;
+    record(self, number, &(verdict){.state = RUNNING});
+    if (testbed_try(bed, number, &microseconds)) {
+        record(self, number, &(verdict){.state = TIMED, .microseconds = (float)microseconds});
+        return true;
+    }
+    bool innocent = on->error->status == REEL_OUT_OF_MEMORY;
+    if (innocent)
+        record(self, number, &before);
+    else
+        drop(self, number, on->error->message);
+    on->error->status = REEL_OK;
+    if (on->does->finish(on, on->stream))
+        return !innocent && number != self->of->reference;
+    on->error->status = REEL_OK;
+    return error_set(on->error, REEL_DEVICE_ERROR,
+                     "tuning %s: the candidate %s faulted, and the GPU is lost to this process; "
+                     "run again, and it will be left out",
+                     self->of->title, self->of->candidates.items[number].name);
+}
+
+static void run_trials(referee *self, arena *memory)
+{
+    const contest *of = self->of;
+    compile_ahead(self, memory);
+    testbed bed = {self->on, of, self->options->running, {.error = self->on->error}, .dims = NULL};
+    bool going = testbed_open(&bed) && judge(self, &bed, of->reference);
+    for (int number = 0; going && number < of->candidates.count; number++)
+        if (is_open(self, number) && clock_seconds() < self->deadline)
+            going = judge(self, &bed, number);
+    testbed_close(&bed);
+}
+
+/* The first that has not failed stands, unless another was timed clearly faster. */
+static bool pick_winner(const referee *self)
+{
+    const verdict *all = self->verdicts;
+    int count = self->of->candidates.count, first = 0;
+    while (first < count && all[first].state == FAILED)
+        first++;
+    if (first == count)
+        return error_set(self->on->error, REEL_INTERNAL,
+                         "tuning %s: every candidate has failed, the first because %.*s",
+                         self->of->title, (int)sizeof all->failure, all->failure);
+    self->of->winner = first;
+    double best = all[first].state == TIMED ? margin * all[first].microseconds : 0;
+    for (int number = first + 1; number < count; number++) {
+        if (all[number].state == TIMED && all[number].microseconds < best) {
+            best = all[number].microseconds;
+            self->of->winner = number;
+        }
+    }
+    return true;
+}
+
+static void report(const referee *self, arena *memory, int place, int places)
+{
+    const contest *of = self->of;
+    text line = {.memory = memory};
+    text_printf(&line, "tuning %d/%d, %s:", place, places, of->title);
+    const char *separator = " ";
+    for (int number = 0; number < of->candidates.count; number++) {
+        if (self->verdicts[number].state != TIMED)
+            continue;
+        long tenths = lround(10.0 * self->verdicts[number].microseconds);
+        text_printf(&line, "%s%s %ld.%ld us%s", separator, of->candidates.items[number].name,
+                    tenths / 10, tenths % 10, number == of->winner ? " (chosen)" : "");
+        separator = ", ";
+    }
+    if (self->options->progress.write)
+        self->options->progress.write(self->options->progress.user, text_string(&line));
+}
+
+/* Returns whether the time ran out on it. */
+static bool hold(referee *self, int place, int places)
+{
+    error_slot *error = self->on->error;
+    arena memory = {.error = error};
+    self->verdicts = NEW_ARRAY(&memory, verdict, self->of->candidates.count);
+    if (!self->verdicts)
+        return false;
+    bool alone = take_lock(self);
+    bool open = recall(self, &memory, alone) && self->verdicts[self->of->reference].state != FAILED;
+    bool tried = open && alone && error_ok(error) && clock_seconds() < self->deadline;
+    if (tried) {
+        run_trials(self, &memory);
+        if (error->status == REEL_OUT_OF_MEMORY)
+            error->status = REEL_OK;
+    }
+    if (self->lock >= 0)
+        flock(self->lock, LOCK_UN);
+    if (error_ok(error) && pick_winner(self) && tried)
+        report(self, &memory, place, places);
+    arena_release(&memory);
+    return open && clock_seconds() >= self->deadline;
+}
+
+static contest *weightiest(const tuner *of)
+{
+    contest *found = NULL;
+    FOR_EACH (each, of->contests)
+        if (!(*each)->held && (!found || (*each)->work > found->work))
+            found = *each;
+    return found;
+}
+
+bool autotune(device *on, tuner *contests, const autotune_options *options)
+{
+    const device_shared *shared = device_share(on);
+    if (!shared)
+        return false;
+    referee self = {on,
+                    options,
+                    clock_seconds() + options->seconds,
+                    &shared->cache,
+                    describe_setting(on, &options->running),
+                    .lock = -1};
+    if (shared->cache.folder >= 0)
+        self.lock = openat(shared->cache.folder, "tuning.lock", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+
+    /* A candidate's failure must not become the context's, nor may anything here be cut short. */
+    error_slot *kept = on->error, own = {0};
+    on->error = &own;
+    int places = 0, unfinished = 0;
+    FOR_EACH (each, contests->contests)
+        places += !(*each)->held;
+    for (int place = 1; place <= places && error_ok(&own); place++) {
+        self.of = weightiest(contests);
+        self.of->held = true;
+        unfinished += hold(&self, place, places);
+    }
+    on->error = kept;
+    if (self.lock >= 0)
+        close(self.lock);
+    if (unfinished)
+        device_warn(
+            on,
+            "tuning ran out of time with %d of %d ops unfinished; the next run goes on from there",
+            unfinished, places);
+    return error_adopt(kept, &own);
+}

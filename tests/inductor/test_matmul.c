@@ -1,0 +1,180 @@
+/* Matmuls and their epilogues against the interpreter. Their gradients bring in the other operand
+ * layouts. On a GPU every case also runs under REEL_MAX_AUTOTUNE, where no candidate may fail. */
+#include "tests/inductor/agreement.h"
+
+#include "runtime/step.h"
+
+#include <string.h>
+
+static reel_tensor *product(recording *on, int64_t m, int64_t n, int64_t k)
+{
+    reel_tensor *x = parameter(on, REEL_SHAPE(m, k));
+    return reel_linear(x, reel_mul_scalar(parameter(on, REEL_SHAPE(n, k)), 0.125));
+}
+
+static void record_small(recording *on)
+{
+    expect_same(on, product(on, 1, 72, 520));
+    expect_same(on, product(on, 65, 1, 151));
+    expect_same(on, product(on, 3, 65, 1));
+    expect_same(on, product(on, 2, 3, 0));
+}
+
+static void record_tiles(recording *on)
+{
+    expect_same(on, product(on, 257, 200, 136));
+    expect_same(on, product(on, 64, 72, 4104));
+    /* On a real card, enough tiles for several turns of every block. */
+    if (test_on_gpu()) {
+        expect_same(on, product(on, 5000, 1531, 24));
+        expect_same(on, reel_gelu(product(on, 6144, 1152, 16)));
+    }
+}
+
+static void record_gelu(recording *on)
+{
+    reel_tensor *hidden =
+        reel_gelu(reel_add(product(on, 520, 384, 64), parameter(on, REEL_SHAPE(384))));
+    expect_same(on, reel_linear(hidden, parameter(on, REEL_SHAPE(64, 384))));
+}
+
+static void record_epilogues(recording *on)
+{
+    reel_tensor *gated = reel_mul(reel_silu(product(on, 130, 72, 40)), product(on, 130, 72, 24));
+    expect_same(on, reel_mul(gated, parameter(on, REEL_SHAPE(1))));
+    reel_tensor *residual = reel_cast(parameter(on, REEL_SHAPE(70, 66)), REEL_F32);
+    reel_tensor *scaled = reel_mul(product(on, 70, 66, 48), parameter(on, REEL_SHAPE(70, 1)));
+    expect_same(on, reel_add(reel_dropout(scaled, 0.25), residual));
+    reel_tensor *turned = reel_transpose(parameter(on, REEL_SHAPE(40, 33)), 0, 1);
+    expect_same(on, reel_tanh(reel_sub(product(on, 33, 40, 16), turned)));
+}
+
+static void record_batches(recording *on)
+{
+    reel_tensor *x = parameter(on, REEL_SHAPE(2, 70, 3, 24));
+    reel_tensor *heads = reel_transpose(x, 1, 2);
+    expect_same(on, reel_sin(reel_matmul(heads, reel_transpose(heads, 2, 3))));
+    expect_same(
+        on, reel_matmul(parameter(on, REEL_SHAPE(136, 64)), parameter(on, REEL_SHAPE(3, 64, 72))));
+}
+
+static void record_run_time_sizes(recording *on)
+{
+    reel_tensor *x =
+        reel_slice(parameter(on, REEL_SHAPE(300, 72)), 0, 0, reel_dim(on->tape, "n", 300), 1);
+    expect_same(
+        on, reel_tanh(reel_linear(x, reel_mul_scalar(parameter(on, REEL_SHAPE(136, 72)), 0.125))));
+    expect_same(on, reel_linear(x, x));
+}
+
+/* Sums in another order round a few 16-bit results the other way. */
+static void check_in(reel_dtype dtype, void (*record)(recording *on), agreement how)
+{
+    how.dtype = dtype;
+    how.tolerance = 4e-3;
+    check_agreement(record, how);
+    how.options.mode = REEL_MAX_AUTOTUNE;
+    if (test_on_gpu())
+        check_agreement(record, how);
+}
+
+#define IN_BF16(family)                                                                            \
+    static void test_##family(void **state)                                                        \
+    {                                                                                              \
+        (void)state;                                                                               \
+        check_in(REEL_BF16, record_##family, (agreement){0});                                      \
+    }
+IN_BF16(small)
+IN_BF16(tiles)
+IN_BF16(gelu)
+IN_BF16(epilogues)
+IN_BF16(batches)
+
+static void test_f16(void **state)
+{
+    (void)state;
+    check_in(REEL_F16, record_epilogues, (agreement){0});
+}
+
+static void test_run_time_sizes(void **state)
+{
+    (void)state;
+    check_in(REEL_BF16, record_run_time_sizes,
+             (agreement){.sizes = (const int64_t[]){300, 0, 1, 129}, .size_count = 4});
+}
+
+/* The perceptron on which torch.compile's tuner failed with "XBLOCK is not defined". */
+static void record_perceptron(recording *on)
+{
+    reel_tensor *x = parameter(on, REEL_SHAPE(1000, 151));
+    reel_tensor *scale = reel_add_scalar(reel_square(parameter(on, REEL_SHAPE(1))), 1);
+    x = reel_tanh(reel_mul(
+        reel_linear(x, reel_mul_scalar(parameter(on, REEL_SHAPE(512, 151)), 0.05)), scale));
+    x = reel_relu(reel_nn_batch_norm(x, "norm", NULL));
+    expect_same(on, reel_sigmoid(reel_linear_bias(
+                        x, reel_mul_scalar(parameter(on, REEL_SHAPE(1, 512)), 0.05),
+                        parameter(on, REEL_SHAPE(1)))));
+}
+
+static void test_one_element_operands_in_every_mode(void **state)
+{
+    (void)state;
+    const reel_mode modes[] = {REEL_DEFAULT, REEL_EAGER, REEL_NO_GRAPH, REEL_MAX_AUTOTUNE};
+    for (int i = 0; i < COUNT_OF(modes); i++)
+        check_agreement(record_perceptron,
+                        (agreement){.dtype = REEL_F32,
+                                    .tolerance = 3e-2,
+                                    .options = {.mode = modes[i], .precision = REEL_BF16}});
+}
+
+/* A feed-forward layer and its gradients, planned for a card. */
+static const program *plan_layer(reel_context *ctx, const char *card)
+{
+    reel_tape *tape = reel_tape_new(ctx);
+    reel_tensor *x = reel_input(tape, "x", REEL_BF16, REEL_SHAPE(8192, 512));
+    reel_tensor *up = reel_input(tape, "up", REEL_BF16, REEL_SHAPE(2048, 512));
+    reel_tensor *down = reel_input(tape, "down", REEL_BF16, REEL_SHAPE(512, 2048));
+    reel_tensor *y = reel_linear(reel_gelu(reel_linear(x, up)), down);
+    reel_output(y, "y");
+    reel_output(reel_grad(reel_sum_all(reel_mul(y, x)), up), "gradient");
+    reel_step *step = reel_compile(tape, &(reel_compile_options){.target = card});
+    assert_ok(ctx);
+    return step->variants.items[0]->program;
+}
+
+static int count_kernels_with(const program *of, const char *stem, const char *code)
+{
+    int count = 0;
+    FOR_EACH (each, of->kernels)
+        count += strstr((*each)->name, stem) && strstr((*each)->source, code);
+    return count;
+}
+
+static void test_gelu_needs_no_kernel_of_its_own_on_sm_90(void **state)
+{
+    (void)state;
+    reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
+    const program *fused = plan_layer(ctx, "sm_90"), *apart = plan_layer(ctx, "sm_80");
+    assert_int_equal(count_kernels_with(fused, "matmul_wgmma", "erf"), 2);
+    assert_int_equal(count_kernels_with(fused, "", "erf"), 2);
+    assert_int_equal(count_kernels_with(apart, "matmul", ""), 0);
+    reel_close(ctx);
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_small),
+        cmocka_unit_test(test_tiles),
+        cmocka_unit_test(test_gelu),
+        cmocka_unit_test(test_epilogues),
+        cmocka_unit_test(test_batches),
+        cmocka_unit_test(test_f16),
+        cmocka_unit_test(test_run_time_sizes),
+        cmocka_unit_test(test_one_element_operands_in_every_mode),
+        cmocka_unit_test(test_gelu_needs_no_kernel_of_its_own_on_sm_90),
+    };
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
