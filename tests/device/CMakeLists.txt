@@ -1,2 +1,1 @@
 target_sources(test_device_vendor PRIVATE operands.c)
-target_link_libraries(test_device_targets PRIVATE reel_workloads)

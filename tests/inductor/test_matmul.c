@@ -136,7 +136,7 @@ static const program *plan_layer(reel_context *ctx, const char *card)
     reel_tensor *down = reel_input(tape, "down", REEL_BF16, REEL_SHAPE(512, 2048));
     reel_tensor *y = reel_linear(reel_gelu(reel_linear(x, up)), down);
     reel_output(y, "y");
-    reel_output(reel_grad(reel_sum_all(reel_mul(y, x)), up), "gradient");
+    reel_output(reel_grad(reel_sum_all(reel_square(y)), up), "gradient");
     reel_step *step = reel_compile(tape, &(reel_compile_options){.target = card});
     assert_ok(ctx);
     return step->variants.items[0]->program;

@@ -17,6 +17,7 @@ const workload *const workloads[] = {
     &flex_documents_workload,
     &flex_alibi_workload,
     &flex_softcap_workload,
+    &matmuls_workload,
     NULL, /* the end */
 };
 

@@ -43,6 +43,6 @@ void output_gradients(reel_tensor *loss, reel_tensor *const *inputs, int count);
 extern const workload gpt2_workload, gpt2_xl_workload, char_workload, tiny_workload;
 extern const workload mha_workload, mlp_workload, llama_workload, cnn_workload;
 extern const workload flex_causal_workload, flex_window_workload, flex_documents_workload;
-extern const workload flex_alibi_workload, flex_softcap_workload;
+extern const workload flex_alibi_workload, flex_softcap_workload, matmuls_workload;
 
 #endif
