@@ -24,6 +24,32 @@ static plan plan_storage(graph *of, const inductor_options *options)
     error_escape(of->memory->error, REEL_INTERNAL, "the graph's values found no places in memory");
 }
 
+/* `gathers` says whether products may share launches, and afterwards whether any do. */
+static program *generate(graph *shaped, const inductor_options *options, bool *gathers)
+{
+    plan made = plan_storage(shaped, options);
+    make_groups(&made);
+    if (!options->eager)
+        fuse_groups(&made);
+    *gathers = *gathers && gather_products(&made);
+    schedule_groups(&made);
+
+    program *result = make_launches(&made);
+    plan_memory(result, made.memory, options);
+    return result;
+}
+
+/* A product that waits for others keeps its operands alive, which must not raise the peak. */
+static program *generate_by_rules(graph *shaped, const inductor_options *options, bool *gathers)
+{
+    program *gathered = generate(shaped, options, gathers);
+    if (!*gathers)
+        return gathered;
+    program *apart = generate(shaped, options, &(bool){false});
+    *gathers = gathered->temporary_bytes <= apart->temporary_bytes + apart->temporary_bytes / 100;
+    return *gathers ? gathered : apart;
+}
+
 program *inductor_compile(const graph *partitioned, const inductor_options *options)
 {
     graph *shaped = choose_layouts(expand_convolutions(partitioned, &options->target), options);
@@ -31,13 +57,9 @@ program *inductor_compile(const graph *partitioned, const inductor_options *opti
         shaped = fold_addends(shaped);
     shaped = shape_reductions(shaped, &options->target);
 
-    plan made = plan_storage(shaped, options);
-    make_groups(&made);
-    if (!options->eager)
-        fuse_groups(&made);
-    schedule_groups(&made);
-
-    program *result = make_launches(&made);
-    plan_memory(result, made.memory, options);
-    return result;
+    inductor_options by_rules = *options;
+    by_rules.tuner = NULL;
+    bool gathers = !options->eager;
+    program *made = generate_by_rules(shaped, &by_rules, &gathers);
+    return options->tuner ? generate(shaped, options, &gathers) : made;
 }

@@ -4,6 +4,9 @@
 #include "inductor/assembly.h"
 #include "inductor/emit/bundle.h"
 #include "inductor/emit/epilogue.h"
+#include "inductor/tune/tuner.h"
+
+enum { FEWEST_TIMED_ELEMENTS = 1 << 16 };
 
 typedef struct {
     plan *plan;
@@ -40,7 +43,7 @@ static void count_reads(launching *work, const group *of, int change)
     }
 }
 
-static void launch_opaque(launching *work, const group *of)
+static site site_of_op(launching *work, const group *of)
 {
     const plan *self = work->plan;
     const node *op = of->members.items[0];
@@ -61,10 +64,28 @@ static void launch_opaque(launching *work, const group *of)
     at.origin = arena_printf(self->memory, "%s%s%s", op->scope, *op->scope ? ": " : "",
                              op_table[op->op].name);
     at.op = op;
-    at.epilogue = &(epilogue){self, of};
+    at.epilogue = arena_copy(self->memory, &(epilogue){self, of}, sizeof(epilogue));
     at.inputs = inputs;
     at.results = results;
-    provider_of(op)->lower(&at);
+    return at;
+}
+
+static void launch_opaque(launching *work, const group *of)
+{
+    arena *memory = work->plan->memory;
+    int count = of->alike ? of->members.count : 1;
+    site *sites = NEW_ARRAY(memory, site, count);
+    for (int i = 0; i < count; i++) {
+        group *own = arena_copy(memory, of, sizeof *of);
+        own->members.items += i;
+        own->members.count -= count - 1;
+        sites[i] = site_of_op(work, own);
+    }
+    sites->others = sites + 1;
+    sites->other_count = count - 1;
+    if (of->alike)
+        sites->origin = arena_printf(memory, "%s, and %d alike", sites->origin, count - 1);
+    provider_of(sites->op)->lower(sites);
 }
 
 /* A result that moves into a dying buffer brings its readers along. */
@@ -80,12 +101,31 @@ static void reuse_buffers(launching *work, loop *body)
                 work->readers_left[before[i]->id];
 }
 
+typedef struct {
+    loop **bodies;
+    const group **groups;
+    int count;
+} wave_loops;
+
+static const char *lower_loops(site *at, const void *loops, int load)
+{
+    static const char *const names[] = {"usual threads", "half the work a thread",
+                                        "twice the work a thread"};
+    const wave_loops *of = loops;
+    const target *on = &at->options->target;
+    kernel_part *parts = NEW_ARRAY(at->memory, kernel_part, of->count);
+    for (int i = 0; i < of->count; i++)
+        parts[i] = on->cuda ? emit_cuda_part(of->bodies[i], on, (thread_load)load)
+                            : emit_c_part(of->bodies[i]);
+    launch_parts(at, parts, of->groups, of->count);
+    return names[load];
+}
+
 static void launch_generated(launching *work, const wave *of)
 {
     plan *self = work->plan;
-    kernel_part *parts = NEW_ARRAY(self->memory, kernel_part, of->groups.count);
-    const group **groups = NEW_ARRAY(self->memory, const group *, of->groups.count);
-    int count = 0;
+    wave_loops loops = {NEW_ARRAY(self->memory, loop *, of->groups.count),
+                        NEW_ARRAY(self->memory, const group *, of->groups.count), 0};
     FOR_EACH (each, of->groups) {
         if (size_most((*each)->space.elements) == 0)
             continue;
@@ -94,12 +134,13 @@ static void launch_generated(launching *work, const wave *of)
             continue;
         if (!self->options->eager)
             reuse_buffers(work, body);
-        const target *on = &self->options->target;
-        groups[count] = *each;
-        parts[count++] = on->cuda ? emit_cuda_part(body, on) : emit_c_part(body);
+        loops.groups[loops.count] = *each;
+        loops.bodies[loops.count++] = body;
     }
     site at = site_for(work, of->groups.items[0]);
-    launch_parts(&at, parts, groups, count);
+    bool worth_timing =
+        loops.count == 1 && size_most(loops.groups[0]->space.elements) >= FEWEST_TIMED_ELEMENTS;
+    site_choose(&at, lower_loops, &loops, worth_timing ? LOAD_COUNT : 1, 0);
 }
 
 static bool writes_to(const launch *of, const buffer *written)

@@ -9,7 +9,7 @@
 enum { MAX_RESULTS = 16 };
 
 /* One op, or one fused kernel, on its way to becoming launches. */
-typedef struct {
+typedef struct site {
     arena *memory;
     const inductor_options *options;
     struct assembly *assembly; /* the program so far */
@@ -19,7 +19,19 @@ typedef struct {
     const view *inputs;  /* one for each of op->in */
     const view *results; /* by number; the buffer is NULL for a result that nothing reads */
     const struct epilogue *epilogue; /* what is fused onto the result; see emit/epilogue.h */
+    /* Independent ops of the same sizes, which the provider lowers along with this one. */
+    const struct site *others;
+    int other_count;
 } site;
+
+/* One of those ops by itself; 0 is the site's own. */
+static inline site site_of_member(const site *at, int number)
+{
+    site member = number ? at->others[number - 1] : *at;
+    member.assembly = at->assembly;
+    member.other_count = 0;
+    return member;
+}
 
 typedef struct {
     /* Whether the op can read an input, or write a result, through this view, whose buffer is not

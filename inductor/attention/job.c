@@ -15,7 +15,7 @@ typedef struct {
     bool writes;
 } passed_view;
 
-/* A kernel in the making. Its arguments are tensor maps, the dims, and then pointers. */
+/* A kernel in the making. Its arguments are tensor maps, dims, random stream and pointers. */
 typedef struct {
     const attention_problem *problem;
     site *at;
@@ -255,9 +255,8 @@ static void set_problem(writer *out, attention_pass pass)
     text_line(&out->body, "job.keep_scale = %a;", dropout < 1 ? 1 / (1 - dropout) : 0);
     if (dropout > 0) {
         text_line(&out->body, "job.drop_threshold = %uU;", random_attention_threshold(dropout));
-        text_line(&out->body, "job.seed = random_seed(*%s, %lluULL);",
-                  typed_pointer(out, &problem->key, false),
-                  (unsigned long long)problem->is->stream);
+        text_line(&out->body, "job.seed = random_seed(*%s, in.stream);",
+                  typed_pointer(out, &problem->key, false));
     }
 }
 
@@ -286,6 +285,7 @@ static const char *kernel_source(writer *out, const char *header, int threads)
     if (out->maps.count)
         text_line(&source, "attention::tensor_map maps[%d];", out->maps.count);
     text_line(&source, "i64 dims[%d];", site_dim_words(out->at));
+    text_line(&source, "u64 stream;");
     text_line(&source, "void *pointers[%d];", out->pointers.count);
     text_line(&source, "};");
     text_line(&source, "struct $_job : attention::problem<%s, %s> {",
@@ -312,6 +312,8 @@ static launch *add_launch(writer *out, const char *header, kernel code, size blo
     FOR_EACH (map, out->maps)
         pass_map(out, made, map);
     site_pass_dims(out->at, made);
+    /* As an argument, the stream does not keep the layers of a model from sharing a kernel. */
+    site_pass_size(out->at, made, size_of((int64_t)out->problem->is->stream));
     FOR_EACH (passed, out->pointers)
         site_pass_view(out->at, made, &passed->of, passed->writes);
     return made;

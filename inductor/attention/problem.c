@@ -114,9 +114,10 @@ static void generate_backward(attention_problem *problem)
             attention_launch_finish(problem, &problem->learned[i]);
 }
 
-void attention_generate(site *at)
+void attention_generate(site *at, attention_tiles tiles)
 {
     attention_problem problem = problem_at(at);
+    problem.tiles = tiles;
     prepare_callbacks(&problem);
     if (problem.visible.body)
         survey_cells(&problem);

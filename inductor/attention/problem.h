@@ -17,10 +17,14 @@ typedef struct {
     view result, sums, exponents;
 } learned_gradient;
 
+/* The rules' tiles, and others for a tuner to try. */
+typedef enum { TILES_USUAL, TILES_OTHER_ROWS, TILES_FEWER_COLUMNS, TILES_COUNT } attention_tiles;
+
 /* A view without a buffer is one that the op does not have, or that nothing reads. */
 typedef struct {
     site *at;
     const attention_attributes *is;
+    attention_tiles tiles;
     bool backward;
     reel_dtype dtype, real; /* of the operands, and of the scores */
     size batches, heads, key_heads, queries, keys, key_size, value_size;
@@ -57,6 +61,6 @@ void attention_launch_pass(const attention_problem *problem, attention_pass pass
 void attention_launch_survey(const attention_problem *problem);
 void attention_launch_clear(const attention_problem *problem, const learned_gradient *of);
 void attention_launch_finish(const attention_problem *problem, const learned_gradient *of);
-void attention_generate(site *at); /* the whole op */
+void attention_generate(site *at, attention_tiles tiles); /* the whole op */
 
 #endif

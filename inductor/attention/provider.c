@@ -2,6 +2,7 @@
 #include "core/build.h"
 #include "inductor/attention/cudnn.h"
 #include "inductor/attention/problem.h"
+#include "inductor/tune/tuner.h"
 
 extern const provider provider_attention_cpu;
 
@@ -54,19 +55,57 @@ static bool writes_layout(const inductor_options *options, const node *op, int r
     return is_rows ? has_usable_rows(layout) : view_is_dense(layout);
 }
 
+/* Operands were laid out for the rules' choice, so the other must take them as they lie. */
+static bool takes_operands(const site *at, const provider *by)
+{
+    for (int i = 0; i < at->op->in_count; i++)
+        if (!by->reads(at->options, at->op, i, &at->inputs[i]))
+            return false;
+    for (int i = 0; i < node_result_count(at->op); i++)
+        if (at->results[i].buffer && !by->writes(at->options, at->op, i, &at->results[i]))
+            return false;
+    return true;
+}
+
+/* With dropout the two draw different masks, and one's backward could not follow the other. */
+static bool cudnn_may_compete(const site *at)
+{
+    const attention_attributes *is = at->op->is.attention;
+    return !is->asks_generated && is->dropout == 0 && !at->options->deterministic &&
+           attention_fits_cudnn(at->options, at->op) &&
+           takes_operands(at, &provider_attention_cudnn);
+}
+
+enum { WAY_CUDNN = TILES_COUNT, WAY_COUNT };
+
+/* Ways count on from the rules' choice. */
+static const char *lower_way_after(site *at, const void *first, int number)
+{
+    static const char *const names[] = {"generated", "generated with other rows",
+                                        "generated with fewer columns", "cuDNN"};
+    int way = (*(const int *)first + number) % WAY_COUNT;
+    if (way == WAY_CUDNN)
+        provider_attention_cudnn.lower(at);
+    else
+        attention_generate(at, (attention_tiles)way);
+    return names[way];
+}
+
 static void lower_attention(site *at)
 {
+    const attention_attributes *is = at->op->is.attention;
     const provider *other = delegate(at->options, at->op);
-    if (other)
+    if (other == &provider_attention_cpu || (other && is->asks_cudnn))
         other->lower(at);
-    else if (at->op->is.attention->asks_cudnn)
+    else if (is->asks_cudnn)
         op_fail(at->op, "cuDNN was asked for, but %s",
                 at->options->target.has_cudnn
                     ? "it takes only bf16 or f16 on sm_80 or later, with no callbacks, fixed "
                       "lengths above 1 and a head size that is a multiple of 8 up to 128"
                     : "it is not installed");
     else
-        attention_generate(at);
+        site_choose(at, lower_way_after, &(int){other ? WAY_CUDNN : TILES_USUAL},
+                    other || cudnn_may_compete(at) ? WAY_COUNT : TILES_COUNT, other != NULL);
 }
 
 const provider provider_attention = {reads_layout, writes_layout, NULL, lower_attention};

@@ -96,8 +96,10 @@ static attention_tiling tile_for_hopper(const attention_problem *problem, attent
     tiling.groups = width <= 64 && pass != PASS_KEY_GRADIENT ? 3 : 2;
     if (rows <= (int64_t)CELL * (tiling.groups - 1))
         tiling.groups = rows <= CELL ? 1 : 2;
+    if (problem->tiles == TILES_OTHER_ROWS && width <= 64 && pass != PASS_KEY_GRADIENT)
+        tiling.groups = tiling.groups == 2 ? 3 : 2;
     if (pass == PASS_FORWARD) {
-        tiling.columns = width <= 128 ? 128 : 64;
+        tiling.columns = width <= 128 && problem->tiles != TILES_FEWER_COLUMNS ? 128 : 64;
         tiling.in_registers = width <= 128;
     } else {
         tiling.in_registers = width <= 64 ? 2 : 0;
@@ -156,8 +158,12 @@ static attention_tiling tile_for_warps(const attention_problem *problem, attenti
     tiling.key_width = round_up(keys, 32 * tiling.slices);
     tiling.value_width = round_up(values, 32 * tiling.slices);
     tiling.columns = tiling.tensor_cores ? 64 : 32;
-    if (row_bytes > ACCUMULATOR_BYTES / 2)
+    if (row_bytes > ACCUMULATOR_BYTES / 2 || problem->tiles == TILES_FEWER_COLUMNS)
         tiling.columns /= 2;
+    if (problem->tiles == TILES_OTHER_ROWS) {
+        tiling.group_rows /= 2;
+        tiling.columns = tiling.columns < tiling.group_rows ? tiling.columns : tiling.group_rows;
+    }
     while (warps_bytes(problem, &tiling, pass) > card->shared_bytes)
         if (!shrink(&tiling))
             op_fail(problem->at->op, "a head of this size in %s does not fit this GPU",

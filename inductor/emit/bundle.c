@@ -93,7 +93,8 @@ static const char *print_kernel(const site *at, const bundle *of)
         text_line(&out, "$(const __grid_constant__ $_arguments arguments)");
         text_line(&out, "{");
         text_line(&out, "extern __shared__ __align__(16) char scratch[];");
-        text_line(&out, "u32 block = blockIdx.x;");
+        /* Backwards, to find in L2 what a template wrote last. */
+        text_line(&out, "u32 block = gridDim.x - 1 - blockIdx.x;");
         text_line(&out, "const $_arguments *a = &arguments;");
         text_line(&out, "wait_for_producers();");
     } else {

@@ -231,8 +231,11 @@ static void emit_rows(emitter *self)
     int lanes = body->lanes_on_rows ? body->lanes : 1, height = self->grid.down * lanes;
     if (body->partial_blocks) {
         text_line(&to->out, "#pragma unroll %d", self->grid.reduces ? 1 : 4);
-        text_line(&to->out, "for (ix top = part * %d; top < rows; top += %d) {", height,
-                  height * body->partial_blocks);
+        int stride = height * body->partial_blocks;
+        text_line(&to->out,
+                  "for (ix top = part * %d + ((rows - part * %d + %d) / %d - 1) * %d; top >= 0; "
+                  "top -= %d) {",
+                  height, height, stride - 1, stride, stride, stride);
     } else {
         text_line(&to->out, "const ix top = part * %d;", height);
     }
@@ -312,9 +315,9 @@ static void emit_positions(emitter *self)
                                     tile_columns(grid, body)));
 }
 
-kernel_part emit_cuda_part(loop *body, const target *on)
+kernel_part emit_cuda_part(loop *body, const target *on, thread_load load)
 {
-    geometry grid = choose_geometry(body, on);
+    geometry grid = choose_geometry(body, on, load);
     emitter self = {.to = start_printer(body, "u32"),
                     .grid = grid,
                     .threads = grid.across * grid.down,

@@ -207,7 +207,7 @@ void launch_epilogue(const site *at)
     loop *body = build_loop(at->epilogue->plan, &rest);
     if (!body->stores.count)
         return;
-    kernel_part part = emit_cuda_part(body, &at->options->target);
+    kernel_part part = emit_cuda_part(body, &at->options->target, LOAD_USUAL);
     site own = *at;
     launch_parts(&own, &part, (const group *[]){&rest}, 1);
 }

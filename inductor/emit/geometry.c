@@ -78,7 +78,25 @@ static void cover_strided_rows(geometry *made, loop *body, const target *on)
     made->chunks = made->streams ? STREAMED_CHUNKS : (int)chunks;
 }
 
-geometry choose_geometry(loop *body, const target *on)
+/* A row that is held has to stay whole, so its threads make up for their chunks. */
+static void change_load(geometry *made, const loop *body, thread_load load)
+{
+    bool held = made->reduces && !made->streams;
+    int64_t runs = divide_up(size_most(body->columns), body->lanes);
+    if (load == LOAD_HALF && made->chunks > 1 && made->across < MOST_THREADS) {
+        made->chunks = (made->chunks + 1) / 2;
+        made->across *= made->reduces ? 2 : 1;
+    } else if (load == LOAD_DOUBLE && held && made->across > 8 &&
+               made->chunks * body->lanes <= HELD_ELEMENTS / 2) {
+        made->across /= 2;
+        made->chunks = (int)divide_up(runs, made->across);
+    } else if (load == LOAD_DOUBLE && !held && !body->partial_blocks &&
+               runs >= (int64_t)2 * made->chunks * made->across) {
+        made->chunks *= 2;
+    }
+}
+
+geometry choose_geometry(loop *body, const target *on, thread_load load)
 {
     geometry made = {.down = 1, .tiles = size_of(1)};
     FOR_EACH (value, body->values)
@@ -89,6 +107,8 @@ geometry choose_geometry(loop *body, const target *on)
         cover_strided_rows(&made, body, on);
     else
         cover_rows(&made, body, on);
+    if (!body->lanes_on_rows)
+        change_load(&made, body, load);
     if (made.across * made.down < THREADS)
         made.down = THREADS / made.across;
     if (!made.reduces)

@@ -2,6 +2,7 @@
 #ifndef REEL_INDUCTOR_EMIT_GEOMETRY_H
 #define REEL_INDUCTOR_EMIT_GEOMETRY_H
 
+#include "inductor/emit/printer.h"
 #include "inductor/loops/lanes.h"
 
 typedef struct {
@@ -15,7 +16,7 @@ typedef struct {
 } geometry;
 
 /* May lower the loop's lanes, to have more threads. */
-geometry choose_geometry(loop *body, const target *on);
+geometry choose_geometry(loop *body, const target *on, thread_load load);
 
 static inline int tile_columns(const geometry *of, const loop *body)
 {

@@ -28,7 +28,10 @@ typedef struct {
     bool alone; /* needs too many registers to share a kernel */
 } kernel_part;
 
-kernel_part emit_cuda_part(loop *body, const target *on);
+/* How much work a thread gets, against what the rules would give it. */
+typedef enum { LOAD_USUAL, LOAD_HALF, LOAD_DOUBLE, LOAD_COUNT } thread_load;
+
+kernel_part emit_cuda_part(loop *body, const target *on, thread_load load);
 kernel_part emit_c_part(loop *body);
 
 /* Opens the function, and names the constants. The emitter names all other values. */

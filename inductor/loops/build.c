@@ -3,10 +3,6 @@
 #include "inductor/loops/lower.h"
 #include "inductor/rewrite/rewrite.h"
 
-/* Offsets move into the pointers, so that the slices of one tensor share a kernel; in whole steps
- * of this many elements, so that alignment is kept. */
-enum { POINTER_STEP = 16 };
-
 typedef struct {
     const group *group;
     const product_form *product; /* if the first member is a matmul */

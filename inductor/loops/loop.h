@@ -7,6 +7,10 @@
 
 #include "inductor/plan/plan.h"
 
+/* Offsets move into the pointers, so that the slices of one tensor share a kernel; in whole steps
+ * of this many elements, so that alignment is kept. */
+enum { POINTER_STEP = 16 };
+
 typedef struct loop_value loop_value;
 
 typedef struct {

@@ -50,6 +50,7 @@ matmul_problem matmul_describe(const site *at)
     const shape *result = &at->op->shape;
     int rows = result->rank - 2, columns = rows + 1;
     return (matmul_problem){
+        .count = 1 + at->other_count,
         .batches = shape_product(result, 0, rows),
         .m = result->sizes[rows],
         .n = result->sizes[columns],
@@ -87,5 +88,5 @@ size matmul_tiles(const matmul_problem *of, const matmul_method *by)
     int64_t cluster = by->cluster ? by->cluster : 1;
     size each = size_mul(size_ceil_div(of->m, size_of(by->tile_m * cluster)),
                          size_ceil_div(of->n, size_of(by->tile_n)));
-    return size_mul(size_mul(each, of->batches), size_of(cluster * by->splits));
+    return size_mul(size_mul(each, of->batches), size_of(cluster * by->splits * of->count));
 }

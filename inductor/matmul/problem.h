@@ -14,6 +14,7 @@ typedef struct {
 } matmul_matrix;
 
 typedef struct {
+    int count; /* of products like this one that share the launch */
     size batches, m, n, k;
     matmul_matrix a, b, result;
     bool rounds; /* the result has the operands' 16 bits, and no addend */
@@ -44,7 +45,7 @@ bool matmul_units_take(const target *on, reel_dtype dtype);
 
 size_t matmul_shared_bytes(const matmul_problem *of, const matmul_method *by);
 size matmul_tiles(const matmul_problem *of,
-                  const matmul_method *by); /* of all batches and splits */
+                  const matmul_method *by); /* of all products, batches and splits */
 
 /* Appends the launches of a template, epilogue included. */
 void matmul_launch_template(site *at, const matmul_problem *of, const matmul_method *by);

@@ -7,4 +7,7 @@
 /* Whether pointwise work on the product should become part of the matmul's site. */
 bool matmul_takes_epilogue(const inductor_options *options, const node *op);
 
+/* How many independent matmuls of this one's sizes should share a launch, at most. */
+int matmul_most_in_launch(const inductor_options *options, const node *op);
+
 #endif

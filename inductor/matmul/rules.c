@@ -59,7 +59,7 @@ static int splits_for(const listing *of, const matmul_method *whole)
 {
     double splits = fmin(floor(of->on->processors / fmax(tiles_of(of, whole), 1)),
                          floor(steps_of(of, whole) / 4));
-    return (int)fmax(1, fmin(splits, MOST_SPLITS));
+    return of->problem->count > 1 ? 1 : (int)fmax(1, fmin(splits, MOST_SPLITS));
 }
 
 static void assign_roles(const listing *of, matmul_method *by, double waves)
@@ -167,7 +167,8 @@ static double vendor_time(const listing *of)
     double traffic = 2 * of->batches * (of->m + of->n) * of->k / bytes_moved;
     double time = aligned ? 3.2 + fmax(arithmetic * (problem->rounds ? 1.1 : 1), traffic)
                           : 6.5 + fmax(arithmetic * 6, traffic * 2);
-    return time + (problem->fused ? 1.5 + result_elements(of) * 4 / bytes_moved : 0);
+    return problem->count * time +
+           (problem->fused ? 1.5 + result_elements(of) * 4 / bytes_moved : 0);
 }
 
 int matmul_methods(const matmul_problem *of, const target *on, matmul_method *methods,
@@ -187,12 +188,14 @@ int matmul_methods(const matmul_problem *of, const target *on, matmul_method *me
         fmax(fmax(list.m, list.n), fmax(list.k, tiles)) <= LARGEST_EXTENT) {
         if (on->wgmma && of->a.mappable && of->b.mappable)
             add_hopper_tiles(&list);
-        add_mma_tiles(&list);
+        if (of->count == 1)
+            add_mma_tiles(&list);
     }
     int count = 0;
     bool template_first =
-        list.count && (!has_vendor || (on->wgmma && !of->result.transposed &&
-                                       list.all[0].microseconds < vendor_time(&list)));
+        list.count &&
+        (!has_vendor || of->count > 1 ||
+         (on->wgmma && !of->result.transposed && list.all[0].microseconds < vendor_time(&list)));
     if (template_first)
         methods[count++] = list.all[0];
     *reference = count;

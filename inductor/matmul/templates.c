@@ -56,13 +56,15 @@ static void open_kernel(draft *self, const char *fields, int threads)
 {
     const matmul_problem *of = self->problem;
     text *out = &self->source;
-    text_line(out, "struct $_arguments {");
+    text_line(out, "struct $_problem {");
     text_line(out, "%s", fields);
     text_line(out, "$_epilogue epilogue;");
     text_line(out, "};");
+    text_line(out, "struct $_arguments { $_problem problems[%d]; };", of->count);
     text_line(out, "extern \"C\" __global__ void __launch_bounds__(%d, 1)", threads);
-    text_line(out, "$(const __grid_constant__ $_arguments given)");
+    text_line(out, "$(const __grid_constant__ $_arguments all)");
     text_line(out, "{");
+    text_line(out, "const $_problem &given = all.problems[0];");
     text_line(out, "const i64 *dims = given.epilogue.dims;");
     text_line(out, "const matmul::shape size = {(int)%s, (int)%s, (int)%s, (int)%s};",
               code_of(self, of->batches), code_of(self, of->m), code_of(self, of->n),
@@ -127,7 +129,8 @@ static launch *launch_hopper(draft *self)
     open_config(self);
     text_line(out, "static constexpr int consumers = %d, teams = %d, helpers = %d, cluster = %d;",
               by->consumers, by->teams, by->helpers, by->cluster);
-    text_line(out, "static constexpr int group = %d;", rows_in_group(self));
+    text_line(out, "static constexpr int group = %d, problems = %d;", rows_in_group(self),
+              of->count);
     text_line(out, "static constexpr bool a_batched = %d, b_batched = %d;",
               !size_is(of->a.stacked.shape.sizes[0], 1), !size_is(of->b.stacked.shape.sizes[0], 1));
     text_line(out, "static constexpr bool rounds = %d, stores_product = %d, whole_tiles = %d;",
@@ -136,9 +139,7 @@ static launch *launch_hopper(draft *self)
     open_kernel(self, by_tma ? "matmul::tensor_map a, b, product;" : "matmul::tensor_map a, b;",
                 threads);
     text_line(out, "extern __shared__ __align__(1024) u8 swizzled[];");
-    text_line(out, "typedef matmul::hopper<$_config, $_epilogue> kernel;");
-    text_line(out, "kernel{{}, given.epilogue, size, &given.a, &given.b, %s, swizzled}.run();",
-              by_tma ? "&given.product" : "nullptr");
+    text_line(out, "matmul::hopper<$_config, $_problem>{{}, all.problems, size, swizzled}.run();");
 
     int resident = self->at->options->target.processors / by->cluster * by->cluster;
     launch *made = close_kernel(self, "matmul_wgmma", threads, matmul_shared_bytes(of, by),
@@ -215,6 +216,21 @@ static void launch_combining(draft *self, const view *partials)
     pass_epilogue(self, made);
 }
 
+/* Their epilogues print alike, so only their arguments are new. */
+static void pass_other_products(const draft *first, launch *to)
+{
+    for (int i = 1; i < first->problem->count; i++) {
+        site other = site_of_member(first->at, i);
+        matmul_problem its = matmul_describe(&other);
+        draft rest = {&other, &its, first->method, {.memory = other.memory}, NULL, NULL};
+        rest.epilogue =
+            emit_epilogue(&other, &(product_form){0}, first->epilogue->lanes, &rest.source);
+        pass_map(&other, to, &its.a, BOX, false);
+        pass_map(&other, to, &its.b, BOX, false);
+        pass_epilogue(&rest, to);
+    }
+}
+
 void matmul_launch_template(site *at, const matmul_problem *of, const matmul_method *by)
 {
     const draft empty = {at, of, by, {.memory = at->memory}, NULL, NULL};
@@ -227,7 +243,9 @@ void matmul_launch_template(site *at, const matmul_problem *of, const matmul_met
     }
     launch *made = by->kind == METHOD_HOPPER ? launch_hopper(&first) : launch_tiled(&first);
     pass_epilogue(&first, made);
-    made->flops = 2 * (double)size_most(shape_elements(&at->op->shape)) * (double)size_most(of->k);
+    pass_other_products(&first, made);
+    made->flops = 2.0 * of->count * (double)size_most(shape_elements(&at->op->shape)) *
+                  (double)size_most(of->k);
     if (first.partials)
         launch_combining(&second, &partials);
 }

@@ -11,8 +11,9 @@ enum {
     MOST_OPS = 400,
     MOST_EPILOGUE_OPS = 160, /* which templates unroll 32 times */
     MOST_REDUCTIONS = 16,
-    MOST_LARGE_READS = 12,    /* all of which must be in memory at once */
-    WIDEST_SUMMED_ROW = 8192, /* whose column sums fit in a block's registers */
+    MOST_LARGE_READS = 12,     /* all of which must be in memory at once */
+    WIDEST_SUMMED_ROW = 8192,  /* whose column sums fit in a block's registers */
+    SMALLEST_HIDDEN = 1 << 20, /* elements whose traffic is worth hiding behind a matmul */
     SIBLINGS_TRIED = 3,
     SWEEPS = 4,
 };
@@ -109,27 +110,6 @@ static bool small_enough(const group *a, const group *b)
            a->large_reads + b->large_reads <= MOST_LARGE_READS;
 }
 
-static void merge(fusion *work, group *kept, group *gone, const domain *space)
-{
-    arena *memory = work->plan->memory;
-    FOR_EACH (member, gone->members) {
-        work->plan->of[(*member)->id].group = kept;
-        LIST_PUSH(memory, kept->members, *member);
-    }
-    FOR_EACH (edge, gone->inputs)
-        if (group_at(work, (*edge)->before) != kept)
-            LIST_PUSH(memory, kept->inputs, *edge);
-    FOR_EACH (edge, gone->outputs)
-        if (group_at(work, (*edge)->after) != kept)
-            LIST_PUSH(memory, kept->outputs, *edge);
-    kept->space = *space;
-    kept->phase = kept->phase > gone->phase ? kept->phase : gone->phase;
-    kept->ops += gone->ops;
-    kept->reductions += gone->reductions;
-    kept->large_reads += gone->large_reads;
-    gone->members.count = 0;
-}
-
 static bool try_merge(fusion *work, candidate *pair)
 {
     group *first = group_at(work, pair->first), *second = group_at(work, pair->second);
@@ -150,7 +130,7 @@ static bool try_merge(fusion *work, candidate *pair)
         return false;
     bool first_larger =
         first->inputs.count + first->outputs.count >= second->inputs.count + second->outputs.count;
-    merge(work, first_larger ? first : second, first_larger ? second : first, &space);
+    merge_groups(work->plan, first_larger ? first : second, first_larger ? second : first, &space);
     return true;
 }
 
@@ -226,8 +206,19 @@ static bool takes_as_epilogue(fusion *work, group *product, group *reader)
            make_adjacent(&work->order, product, reader) == MADE_ADJACENT;
 }
 
+/* Such as the residual stream. A kernel that also took it up would move the same bytes, but not in
+ * the shadow of the matmul. */
+static bool is_saved_from(const plan *self, const node *reader, const node *product)
+{
+    bool saved = false;
+    FOR_EACH (later, self->of[reader->id].readers)
+        saved |= (*later)->phase > reader->phase;
+    return saved && size_most(shape_elements(&reader->shape)) >= SMALLEST_HIDDEN &&
+           self->of[product->id].readers.count == 1 && !self->of[product->id].shares_storage;
+}
+
 /* Last matmul first, so that work on two products goes to the one that is made later. */
-static void fuse_epilogues(fusion *work)
+static void fuse_epilogues(fusion *work, bool only_saved)
 {
     const plan *self = work->plan;
     for (int id = self->graph->nodes.count - 1; id >= 0; id--) {
@@ -237,8 +228,9 @@ static void fuse_epilogues(fusion *work)
             continue;
         group *product = group_at(work, op);
         FOR_EACH (reader, self->of[id].readers)
-            if (takes_as_epilogue(work, product, group_at(work, *reader)))
-                merge(work, product, group_at(work, *reader), &product->space);
+            if ((!only_saved || is_saved_from(self, *reader, op)) &&
+                takes_as_epilogue(work, product, group_at(work, *reader)))
+                merge_groups(work->plan, product, group_at(work, *reader), &product->space);
     }
 }
 
@@ -252,21 +244,20 @@ void fuse_groups(plan *self)
     fusion *work = NEW(self->memory, fusion);
     work->plan = self;
     work->order.plan = self;
+    /* Where rules choose cuBLASLt, that would only split a kernel in two. */
+    if (self->options->target.wgmma)
+        fuse_epilogues(work, true);
     find_candidates(work);
     for (int64_t most = INT64_MAX; most > 0;)
         most = fuse_tier(work, most / 4, most);
     work->last_round = true;
     fuse_tier(work, 0, INT64_MAX);
-    fuse_epilogues(work);
+    fuse_epilogues(work, false);
 
-    int kept = 0;
+    drop_empty_groups(self);
     FOR_EACH (each, self->groups) {
-        if (!(*each)->members.count)
-            continue;
         int op = !(*each)->generated; /* stays in front */
         qsort((void *)((*each)->members.items + op), (size_t)((*each)->members.count - op),
               sizeof(node *), by_id);
-        self->groups.items[kept++] = *each;
     }
-    self->groups.count = kept;
 }

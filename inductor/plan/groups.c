@@ -67,3 +67,33 @@ void make_groups(plan *self)
         if (self->of[(*at)->id].overwriter)
             protect_readers(self, *at, self->of[(*at)->id].overwriter);
 }
+
+void merge_groups(plan *self, group *kept, group *gone, const domain *space)
+{
+    arena *memory = self->memory;
+    FOR_EACH (member, gone->members) {
+        self->of[(*member)->id].group = kept;
+        LIST_PUSH(memory, kept->members, *member);
+    }
+    FOR_EACH (edge, gone->inputs)
+        if (self->of[(*edge)->before->id].group != kept)
+            LIST_PUSH(memory, kept->inputs, *edge);
+    FOR_EACH (edge, gone->outputs)
+        if (self->of[(*edge)->after->id].group != kept)
+            LIST_PUSH(memory, kept->outputs, *edge);
+    kept->space = *space;
+    kept->phase = kept->phase > gone->phase ? kept->phase : gone->phase;
+    kept->ops += gone->ops;
+    kept->reductions += gone->reductions;
+    kept->large_reads += gone->large_reads;
+    gone->members.count = 0;
+}
+
+void drop_empty_groups(plan *self)
+{
+    int kept = 0;
+    FOR_EACH (each, self->groups)
+        if ((*each)->members.count)
+            self->groups.items[kept++] = *each;
+    self->groups.count = kept;
+}

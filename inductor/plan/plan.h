@@ -31,10 +31,12 @@ typedef struct {
     reading how;
 } dependency;
 
-/* Stored values that one kernel computes, or an opaque op with its results or its epilogue. */
+/* Stored values that one kernel computes; or an opaque op with its results, its epilogue, or others
+ * like it. */
 typedef struct group {
     LIST(const node *) members; /* in graph order, once fusion is done */
     bool generated;             /* its kernel comes from the emitters */
+    bool alike;                 /* its members are independent ops of the same sizes */
     domain space;
     phase phase;
     LIST(const dependency *) inputs, outputs;
@@ -82,7 +84,12 @@ graph *assign_storage(plan *self);
 
 void make_groups(plan *self); /* one for each stored value */
 void fuse_groups(plan *self);
+bool gather_products(plan *self); /* returns whether any now share a group */
 void schedule_groups(plan *self);
+
+/* Empties `gone` into `kept`, whose position stays. */
+void merge_groups(plan *self, group *kept, group *gone, const domain *space);
+void drop_empty_groups(plan *self);
 
 /* Whether the emitters compute this stored value. */
 bool is_generated(const plan *self, const node *of);

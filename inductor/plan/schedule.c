@@ -179,7 +179,7 @@ void schedule_groups(plan *self)
     }
     assign_turns(&work);
     FOR_EACH (at, self->graph->nodes)
-        if (is_opaque(*at))
+        if (is_opaque(*at) && task_of(&work, *at)->group->members.items[0] == *at)
             LIST_PUSH(self->memory, work.opaque, task_of(&work, *at));
     for (int position = 0; position < self->groups.count; position++)
         if (!work.tasks[position].unfinished_inputs)

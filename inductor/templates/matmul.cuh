@@ -37,6 +37,7 @@ struct matrix {
 // The first element of a tile.
 struct place {
     int batch, row, column;
+    int problem; // among those that share a launch
 };
 
 // For a grid that has a block for each tile.

@@ -34,7 +34,8 @@ typedef struct {
 #define LEFT_IN_PLACE (LEFT_BY_ROWS && !ELEMENT_CONVERTS)
 enum {
     LEFT_STEP = LEFT_BY_ROWS ? 1 : PATCH_ROWS,
-    PACKED_ROWS = PATCH_ROWS == 6 ? 8 : PATCH_ROWS, /* one vector; the next step overwrites the rest */
+    /* One vector; the next step overwrites the rest. */
+    PACKED_ROWS = PATCH_ROWS == 6 ? 8 : PATCH_ROWS,
 };
 
 INLINE int at_most(i64 count, i64 most)
@@ -56,7 +57,8 @@ INLINE void pack_columns(const slab *s, int first, const int steps)
     real *to = s->packed_left + first * PATCH_ROWS;
     int row = 0;
     for (; row + PACKED_ROWS <= s->rows; row += PATCH_ROWS) {
-        UNROLLED for (int i = 0; i < steps; i++)
+        UNROLLED
+        for (int i = 0; i < steps; i++)
             widen(to + row * SLAB + i * PATCH_ROWS, from + i * s->left_leading + row,
                   i < steps - 1 ? PACKED_ROWS : PATCH_ROWS);
     }
@@ -136,21 +138,26 @@ typedef lane_number lane_numbers __attribute__((vector_size(VECTOR_BYTES)));
 INLINE void transpose_square(real *to, const element_stored *from, i64 leading)
 {
     lanes rows[LANES], next[LANES];
-    UNROLLED for (int i = 0; i < LANES; i++) {
+    UNROLLED
+    for (int i = 0; i < LANES; i++) {
         if (ELEMENT_CONVERTS)
             widen((real *)&rows[i], from + i * leading, LANES);
         else
             rows[i] = *(const lanes *)(from + i * leading);
     }
-    UNROLLED for (int round = 1; round < LANES; round *= 2) {
-        UNROLLED for (int i = 0; i < LANES / 2; i++) {
+    UNROLLED
+    for (int round = 1; round < LANES; round *= 2) {
+        UNROLLED
+        for (int i = 0; i < LANES / 2; i++) {
             next[2 * i] = interleave(rows[i], rows[i + LANES / 2], 0);
             next[2 * i + 1] = interleave(rows[i], rows[i + LANES / 2], LANES / 2);
         }
-        UNROLLED for (int i = 0; i < LANES; i++)
+        UNROLLED
+        for (int i = 0; i < LANES; i++)
             rows[i] = next[i];
     }
-    UNROLLED for (int i = 0; i < LANES; i++)
+    UNROLLED
+    for (int i = 0; i < LANES; i++)
         *(lanes *)(to + i * PANEL) = rows[i];
 }
 
@@ -183,46 +190,52 @@ static void pack_panel(const slab *s, int first)
 #endif
 }
 
-#define EACH_SUM                                                                                   \
-    UNROLLED for (int i = 0; i < PATCH_ROWS; i++) UNROLLED for (int j = 0; j < vectors; j++)
+#define EACH_BELOW(i, count)                                                                       \
+    UNROLLED                                                                                       \
+    for (int i = 0; i < (count); i++)
+#define EACH_SUM(i, j) EACH_BELOW(i, PATCH_ROWS) EACH_BELOW(j, vectors)
 
 INLINE void multiply_patch(const slab *s, int row, int column, const int vectors)
 {
 #pragma STDC FP_CONTRACT ON
     /* Rows past the end repeat the last, and are not stored. */
     const real *left[PATCH_ROWS];
-    UNROLLED for (int i = 0; i < PATCH_ROWS; i++) {
+    UNROLLED
+    for (int i = 0; i < PATCH_ROWS; i++) {
         int own = at_most(i, s->rows - 1 - row);
         left[i] = LEFT_IN_PLACE ? (const real *)s->left + (row + own) * s->left_leading
                                 : s->packed_left + row * SLAB + own * (LEFT_BY_ROWS ? SLAB : 1);
     }
     const lanes *right = (const lanes *)(s->packed_right + column * SLAB);
-    lanes *partial =
-        (lanes *)(s->partial_sums + (row * MOST_TILE_COLUMNS + column * PATCH_ROWS));
+    lanes *partial = (lanes *)(s->partial_sums + (row * MOST_TILE_COLUMNS + column * PATCH_ROWS));
     result_stored *result = s->result + row * s->result_leading + column;
     lanes sums[PATCH_ROWS][PATCH_VECTORS];
-    EACH_SUM {
+    EACH_SUM (i, j) {
         sums[i][j] = (lanes){0};
         if (s->is_last)
             __builtin_prefetch(result + i * s->result_leading + j * LANES, 1);
     }
-    _Pragma("GCC unroll 2") for (i64 at = 0; at < s->depth; at++, right += PATCH_VECTORS) {
-        EACH_SUM sums[i][j] += left[i][at * LEFT_STEP] * right[j];
+#pragma GCC unroll 2
+    for (i64 at = 0; at < s->depth; at++, right += PATCH_VECTORS) {
+        EACH_SUM (i, j)
+            sums[i][j] += left[i][at * LEFT_STEP] * right[j];
     }
     if (!s->is_first) {
-        EACH_SUM sums[i][j] += partial[i * PATCH_VECTORS + j];
+        EACH_SUM (i, j)
+            sums[i][j] += partial[i * PATCH_VECTORS + j];
     }
     if (s->is_last && !RESULT_CONVERTS && row + PATCH_ROWS <= s->rows &&
         column + vectors * LANES <= s->columns) {
-        EACH_SUM {
+        EACH_SUM (i, j) {
             lanes *to = (lanes *)(result + i * s->result_leading) + j;
             if (ADDS)
- sums[i][j] += *to;
-*to = sums[i][j];
+                sums[i][j] += *to;
+            *to = sums[i][j];
         }
         return;
     }
-    EACH_SUM partial[i * PATCH_VECTORS + j] = sums[i][j];
+    EACH_SUM (i, j)
+        partial[i * PATCH_VECTORS + j] = sums[i][j];
     if (s->is_last)
         store_patch(s, (const real *)partial, row, column);
 }
@@ -284,7 +297,8 @@ void KERNEL(const void *given, i64 block, void *scratch)
     slab s = first_slab(a, block);
     s.packed_left = scratch;
     s.partial_sums = s.packed_left + SLAB * MOST_TILE_ROWS;
-    s.packed_right = s.partial_sums + MOST_TILE_ROWS * MOST_TILE_COLUMNS; /* a single row has none */
+    /* A single row has none. */
+    s.packed_right = s.partial_sums + MOST_TILE_ROWS * MOST_TILE_COLUMNS;
     for (i64 rest = a->k;; rest -= SLAB, s.is_first = 0) {
         s.depth = at_most(rest, SLAB);
         s.is_last = rest <= SLAB;

@@ -6,7 +6,9 @@
 // helpers, if there are any, run that epilogue while the consumers go on. An f32 product goes to
 // the epilogue straight from the accumulators.
 //
+// A Problem has the tensor maps `a`, `b` and, if that is stored, `product`; and the `epilogue`.
 // Config has `element`, and these constants:
+//     problems                    products of the same sizes whose tiles make up the list
 //     a_transposed, b_transposed  the operand is contiguous along m or n instead of k
 //     a_batched, b_batched        false if all batches share the operand
 //     tile_m, tile_n, stages      multiples of 64, and the length of the ring
@@ -55,8 +57,9 @@ struct ring_slot {
     }
 };
 
-template <typename Config, typename Epilogue>
+template <typename Config, typename Problem>
 struct hopper : Config {
+    using Epilogue = decltype(Problem::epilogue);
     using element = typename Config::element;
     using Config::cluster, Config::consumers, Config::helpers, Config::teams;
     using Config::splits, Config::stages, Config::tile_m, Config::tile_n;
@@ -81,10 +84,12 @@ struct hopper : Config {
     using accumulators = float[bands][tile_n / 2];
     using piece = span<Epilogue, 8, Config::whole_tiles>;
 
-    const Epilogue &epilogue;
+    static_assert(Config::problems == 1 || (!Config::rounds && splits == 1));
+
+    const Problem *const problems;
     const shape size;
-    const tensor_map *const a, *const b, *const product;
     unsigned char *const memory;
+    const Epilogue &epilogue = problems->epilogue;
     const unsigned base = ptx::shared_address(memory);
     const unsigned lane = threadIdx.x % 32, rank = blockIdx.x % cluster;
     const int steps = divide_up(size.k, box *splits);
@@ -121,8 +126,11 @@ struct hopper : Config {
         const unsigned rows = divide_up(size.m, tile_m * cluster),
                        columns = divide_up(size.n, tile_n);
         unsigned index = blockIdx.x / cluster + turn * (gridDim.x / cluster);
-        if (index >= rows * columns * size.batches * splits)
+        const unsigned each = rows * columns * size.batches * splits;
+        if (index >= each * Config::problems)
             return false;
+        tile.problem = Config::problems == 1 ? 0 : index / each;
+        index -= tile.problem * each;
         tile.batch = size.batches * splits == 1 ? 0 : index / (rows * columns);
         index -= tile.batch * rows * columns;
         const unsigned top = index / (group * columns) * group;
@@ -153,6 +161,7 @@ struct hopper : Config {
         ring_slot<stages> slot;
         place tile;
         for (unsigned turn = 0; find(turn, tile); turn++) {
+            const tensor_map *a = &problems[tile.problem].a, *b = &problems[tile.problem].b;
 #pragma unroll 1
             for (int step = 0; step < steps; step++, slot.advance()) {
                 const unsigned target = base + slot.stage * stage_bytes, done = loaded(slot.stage);
@@ -243,13 +252,15 @@ struct hopper : Config {
 
     __device__ void store_strip(const place &tile, int strip) const
     {
-        if (!Config::stores_product || lane != 0)
-            return;
+        if constexpr (Config::stores_product) {
+            if (lane != 0)
+                return;
 #pragma unroll
-        for (int i = 0; i < b_boxes; i++)
-            ptx::tma_store(product, base + patch(strip, i), tile.column + i * box,
-                           tile.row + strip * 16, tile.batch);
-        ptx::tma_commit();
+            for (int i = 0; i < b_boxes; i++)
+                ptx::tma_store(&problems->product, base + patch(strip, i), tile.column + i * box,
+                               tile.row + strip * 16, tile.batch);
+            ptx::tma_commit();
+        }
     }
 
     // Returns once nothing that this warp started still reads the staging area.
@@ -352,18 +363,18 @@ struct hopper : Config {
     __device__ void finish_in_registers(const float (&sums)[tile_n / 2], const place &tile,
                                         int strip) const
     {
+        const Epilogue &own = problems[tile.problem].epilogue;
         const int row = tile.row + strip * 16 + lane / 4, column = tile.column + lane % 4 * 2;
 #pragma unroll
         for (int first = 0; first < tile_n / 4; first += 16) {
             span<Epilogue, 2, Config::whole_tiles> pairs[16];
 #pragma unroll
             for (int i = first; i < first + 16; i++)
-                pairs[i - first].load(epilogue, size, tile.batch, row + i % 2 * 8,
-                                      column + i / 2 * 8);
+                pairs[i - first].load(own, size, tile.batch, row + i % 2 * 8, column + i / 2 * 8);
 #pragma unroll
             for (int i = first; i < first + 16; i++)
-                pairs[i - first].apply(epilogue, size, tile.batch, row + i % 2 * 8,
-                                       column + i / 2 * 8, &sums[2 * i]);
+                pairs[i - first].apply(own, size, tile.batch, row + i % 2 * 8, column + i / 2 * 8,
+                                       &sums[2 * i]);
         }
     }
 
@@ -427,10 +438,10 @@ struct hopper : Config {
     __device__ void set_up(int warp) const
     {
         if (threadIdx.x == 0) {
-            ptx::tma_prefetch_map(a);
-            ptx::tma_prefetch_map(b);
+            ptx::tma_prefetch_map(&problems->a);
+            ptx::tma_prefetch_map(&problems->b);
             if constexpr (Config::stores_product)
-                ptx::tma_prefetch_map(product);
+                ptx::tma_prefetch_map(&problems->product);
         }
         if (warp == 1) {
             if (lane < stages) {

@@ -214,7 +214,7 @@ struct mma : Config {
     template <typename Locate>
     __device__ void run(Locate locate) const
     {
-        const auto [batch, row, column] = place_of_block(size, tile_m, tile_n);
+        const auto [batch, row, column, problem] = place_of_block(size, tile_m, tile_n);
         wait_for_producers();
         if (gridDim.x <= 1024) // waiting blocks would take the room of this kernel's own
             ptx::launch_dependents();

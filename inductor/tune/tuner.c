@@ -3,6 +3,8 @@
 
 #include "inductor/assembly.h"
 
+#include <string.h>
+
 /* Only the order of the contests depends on these. */
 static const double bytes_a_second = 2e12, flops_a_second = 5e14, seconds_a_launch = 3e-6;
 
@@ -101,11 +103,13 @@ static candidate enter(entering *work, const site *at, lower_way *lower, const v
         LIST_PUSH(work->memory, work->operand_of, -1);
     FOR_EACH (each, code->launches)
         adopt_all(work, *each);
-    return (candidate){name, identify(work->memory, code), code, work->operand_of.items};
+    return (candidate){number, name, identify(work->memory, code), code, work->operand_of.items};
 }
 
-static const char *title_of(const site *at)
+static const char *title_of(const site *at, const candidate *first)
 {
+    if (!at->op)
+        return first->code->launches.items[0]->origin;
     text out = {.memory = at->memory};
     text_printf(&out, "%s", at->origin);
     for (int i = 0; i < 2 && i < at->op->in_count; i++) {
@@ -123,14 +127,21 @@ static contest *find_contest(const site *at, lower_way *lower, const void *ways,
     contest *made = NEW(at->memory, contest);
     text key = {.memory = at->memory};
     for (int number = 0; number < count; number++) {
-        LIST_PUSH(at->memory, made->candidates, enter(&work, at, lower, ways, number));
-        text_printf(&key, "%s\n\n", made->candidates.items[number].identity);
+        candidate next = enter(&work, at, lower, ways, number);
+        int place = 0;
+        while (place < made->candidates.count &&
+               strcmp(made->candidates.items[place].identity, next.identity) != 0)
+            place++;
+        if (place == made->candidates.count)
+            LIST_PUSH(at->memory, made->candidates, next);
+        made->reference = number == reference ? place : made->reference;
+        text_printf(&key, "%s\n\n", next.identity);
     }
     contest *known = map_find(&all->known, key.data, key.length);
     if (known)
         return known;
-    made->title = title_of(at);
-    made->reference = reference;
+    made->title = title_of(at, made->candidates.items);
+    made->held = made->candidates.count < 2;
     made->operand_count = work.operands.count;
     map_set(&all->known, key.data, key.length, made);
     LIST_PUSH(at->memory, all->contests, made);
@@ -147,5 +158,5 @@ void site_choose(site *at, lower_way *lower, const void *ways, int count, int re
     FOR_EACH (each, found->candidates.items[0].code->launches)
         found->work +=
             seconds_a_launch + (*each)->bytes / bytes_a_second + (*each)->flops / flops_a_second;
-    lower(at, ways, found->winner);
+    lower(at, ways, found->candidates.items[found->winner].way);
 }

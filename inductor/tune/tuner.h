@@ -6,6 +6,7 @@
 #include "inductor/provider.h"
 
 typedef struct {
+    int way;
     const char *name;
     const char *identity; /* all that decides what it does */
     /* Its buffers are copies. `operand_of[id]` numbers those of the site alike in every candidate,
@@ -16,7 +17,7 @@ typedef struct {
 
 typedef struct {
     const char *title;
-    LIST(candidate) candidates; /* the rules' choice comes first */
+    LIST(candidate) candidates; /* no two alike, and the rules' choice first */
     int reference;              /* the plainest of them, which the others must agree with */
     int operand_count;
     double work; /* a rough time in seconds, over all the places that have this contest */

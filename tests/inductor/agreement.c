@@ -76,13 +76,18 @@ void expect_same(recording *on, reel_tensor *y)
     on->loss = on->loss ? reel_add(on->loss, term) : term;
 }
 
+void expect_parameter_gradients(recording *on)
+{
+    for (int i = 0; i < on->parameters; i++)
+        expect_result(on, reel_grad(on->loss, reel_variable(on->tape, numbered("x", i).text)));
+}
+
 static reel_step *compile_side(reel_context *ctx, void (*record)(recording *on), reel_dtype dtype,
                                const reel_compile_options *options, int *results)
 {
     recording on = {.tape = reel_tape_new(ctx), .dtype = dtype};
     record(&on);
-    for (int i = 0; i < on.parameters; i++)
-        expect_result(&on, reel_grad(on.loss, reel_variable(on.tape, numbered("x", i).text)));
+    expect_parameter_gradients(&on);
     *results = on.results;
     reel_step *step = reel_compile(on.tape, options);
     assert_ok(ctx);

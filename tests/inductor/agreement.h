@@ -27,6 +27,7 @@ void expect_gradients(recording *on, reel_tensor *y, reel_tensor *const *of, int
 
 /* Compares `y`, and with it the gradients that it gives to all parameters. */
 void expect_same(recording *on, reel_tensor *y);
+void expect_parameter_gradients(recording *on); /* check_agreement calls this last */
 
 typedef struct {
     reel_dtype dtype;

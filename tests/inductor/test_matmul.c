@@ -67,6 +67,22 @@ static void record_run_time_sizes(recording *on)
     expect_same(on, reel_linear(x, x));
 }
 
+/* Layers of one size, whose weights' gradients may wait for each other: the peak of memory comes
+ * before them, at the scan. The emulated card has fewer processors to fill. */
+static void record_layers_over(recording *on, int64_t rows)
+{
+    reel_tensor *x = some_reals(on, REEL_F32, REEL_SHAPE(rows, 200));
+    for (int layer = 0; layer < 3; layer++)
+        x = reel_linear(reel_mul_scalar(reel_sin(x), 0.0625), parameter(on, REEL_SHAPE(200, 200)));
+    reel_tensor *wide = reel_mul(x, some_reals(on, REEL_F32, REEL_SHAPE(4, 1, 1)));
+    on->loss = reel_sum_all(reel_square(reel_cumsum(wide, 0)));
+}
+
+static void record_equal_layers(recording *on)
+{
+    record_layers_over(on, test_on_gpu() ? 14000 : 440);
+}
+
 /* Sums in another order round a few 16-bit results the other way. */
 static void check_in(reel_dtype dtype, void (*record)(recording *on), agreement how)
 {
@@ -101,6 +117,12 @@ static void test_run_time_sizes(void **state)
     (void)state;
     check_in(REEL_BF16, record_run_time_sizes,
              (agreement){.sizes = (const int64_t[]){300, 0, 1, 129}, .size_count = 4});
+}
+
+static void test_equal_layers(void **state)
+{
+    (void)state;
+    check_in(REEL_F32, record_equal_layers, (agreement){.options.precision = REEL_BF16});
 }
 
 /* The perceptron on which torch.compile's tuner failed with "XBLOCK is not defined". */
@@ -161,6 +183,21 @@ static void test_gelu_needs_no_kernel_of_its_own_on_sm_90(void **state)
     reel_close(ctx);
 }
 
+static void test_equal_weight_gradients_share_a_launch_on_sm_90(void **state)
+{
+    (void)state;
+    reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
+    recording on = {.tape = reel_tape_new(ctx), .dtype = REEL_F32};
+    record_layers_over(&on, 14000);
+    expect_parameter_gradients(&on);
+    reel_step *step =
+        reel_compile(on.tape, &(reel_compile_options){.target = "sm_90", .precision = REEL_BF16});
+    assert_ok(ctx);
+    const program *planned = step->variants.items[0]->program;
+    assert_int_equal(count_kernels_with(planned, "matmul_wgmma", "problems = 3"), 1);
+    reel_close(ctx);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -171,8 +208,10 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_batches),
         cmocka_unit_test(test_f16),
         cmocka_unit_test(test_run_time_sizes),
+        cmocka_unit_test(test_equal_layers),
         cmocka_unit_test(test_one_element_operands_in_every_mode),
         cmocka_unit_test(test_gelu_needs_no_kernel_of_its_own_on_sm_90),
+        cmocka_unit_test(test_equal_weight_gradients_share_a_launch_on_sm_90),
     };
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);

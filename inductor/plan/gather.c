@@ -1,0 +1,64 @@
+/* Gathers independent matmuls of the same sizes, such as the weight gradients of a model's layers,
+ * into one group. They all wait for the last of them, so none may have a reader before that: a
+ * gradient that travels to other ranks during backward is not held up. */
+#include "inductor/matmul/provider.h"
+#include "inductor/plan/order.h"
+
+#include <limits.h>
+
+typedef struct {
+    size m, n, k;
+    int64_t operands, dtype, phase;
+} product_kind;
+
+typedef struct {
+    group *latest; /* which holds all so far */
+    int deadline;  /* the position of their first reader */
+} gathering;
+
+static gathering *gathering_for(map *open, const node *op)
+{
+    const size *sizes = op->shape.sizes;
+    product_kind kind = {sizes[0],     sizes[1],         op->in[0]->shape.sizes[1],
+                         op->in_count, op->in[0]->dtype, op->phase};
+    gathering *found = map_find(open, &kind, sizeof kind);
+    if (!found)
+        map_set(open, &kind, sizeof kind, found = NEW(open->memory, gathering));
+    return found;
+}
+
+static int first_reader(const plan *self, const group *of)
+{
+    int first = INT_MAX;
+    FOR_EACH (edge, of->outputs) {
+        int position = self->of[(*edge)->after->id].group->position;
+        first = position < first ? position : first;
+    }
+    return first;
+}
+
+bool gather_products(plan *self)
+{
+    if (!self->groups.count)
+        return false;
+    map open = {.memory = self->memory};
+    int before = self->groups.count;
+    sort_by_position(self->groups.items, self->groups.count);
+    FOR_EACH (each, self->groups) {
+        group *next = *each;
+        const node *op = next->members.items[0];
+        int most = op->op == OP_MATMUL && next->members.count == 1
+                       ? matmul_most_in_launch(self->options, op)
+                       : 1;
+        if (most < 2)
+            continue;
+        gathering *its = gathering_for(&open, op);
+        if (its->latest && next->position < its->deadline && its->latest->members.count < most) {
+            merge_groups(self, next, its->latest, &next->space);
+            next->alike = true;
+        }
+        *its = (gathering){next, first_reader(self, next)};
+    }
+    drop_empty_groups(self);
+    return self->groups.count < before;
+}
