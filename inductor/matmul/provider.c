@@ -99,6 +99,22 @@ static bool share_code(const site *at, const matmul_problem *first)
     return true;
 }
 
+static double expected_microseconds(const site *at)
+{
+    choices ways = {.problem = matmul_describe(at)};
+    matmul_methods(&ways.problem, &at->options->target, ways.methods, &(int){0});
+    return ways.methods[0].microseconds;
+}
+
+/* A few small products fill the card better one by one, each with its k split. */
+static bool sharing_pays(const site *at, const matmul_problem *all)
+{
+    site one = site_of_member(at, 0);
+    double alone = expected_microseconds(&one);
+    return share_code(at, all) &&
+           (alone == 0 || expected_microseconds(at) < 1.1 * all->count * alone);
+}
+
 static void choose_method(site *at)
 {
     choices ways = {.problem = matmul_describe(at)};
@@ -116,7 +132,7 @@ static void lower_matmul(site *at)
     if (size_most(shape_elements(&at->op->shape)) == 0)
         return;
     matmul_problem all = matmul_describe(at);
-    if (all.count == 1 || share_code(at, &all)) {
+    if (all.count == 1 || sharing_pays(at, &all)) {
         choose_method(at);
         return;
     }

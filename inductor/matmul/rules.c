@@ -199,8 +199,9 @@ int matmul_methods(const matmul_problem *of, const target *on, matmul_method *me
     if (template_first)
         methods[count++] = list.all[0];
     *reference = count;
-    methods[count++] = has_vendor ? (matmul_method){.kind = METHOD_VENDOR}
-                                  : (matmul_method){METHOD_PLAIN, 64, 64, 16, .splits = 1};
+    methods[count++] =
+        has_vendor ? (matmul_method){.kind = METHOD_VENDOR, .microseconds = vendor_time(&list)}
+                   : (matmul_method){METHOD_PLAIN, 64, 64, 16, .splits = 1};
     for (int i = template_first; i < list.count && i < TEMPLATES_TRIED; i++)
         if (list.all[i].microseconds < 1.25 * list.all[0].microseconds + 1)
             methods[count++] = list.all[i];

@@ -9,6 +9,7 @@
 #include <fcntl.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -16,12 +17,14 @@
 #include "core/clock.h"
 #include "core/embedded.h"
 #include "device/kernels.h"
+#include "device/parallel.h"
 #include "device/shared.h"
 #include "runtime/tune/trial.h"
 
-enum { LOCK_POLL_MICROSECONDS = 20000 };
-static const double margin =
-    0.98; /* by which the rules' choice must be beaten: timings are noisy */
+enum { LOCK_POLL_MICROSECONDS = 20000, KERNELS_A_PROCESSOR = 4 };
+
+/* By which the rules' choice must be beaten, as timings are noisy. */
+static const double margin = 0.98;
 
 /* What the cache holds of a candidate. */
 typedef struct {
@@ -108,20 +111,6 @@ static bool is_open(const referee *self, int number)
     return self->verdicts[number].state == UNTRIED;
 }
 
-/* Only to have them compiled side by side: one that fails is found again in its own trial. */
-static void compile_ahead(const referee *self, arena *memory)
-{
-    LIST(kernel_source) sources = {0};
-    for (int number = 0; number < self->of->candidates.count; number++)
-        FOR_EACH (each, self->of->candidates.items[number].code->kernels)
-            if (is_open(self, number))
-                LIST_PUSH(
-                    memory, sources,
-                    (kernel_source){(*each)->name, (*each)->source, (*each)->shared_bytes, true});
-    kernels_compile(self->on, sources.items, sources.count);
-    self->on->error->status = REEL_OK;
-}
-
 /* False if the contest cannot go on. A lack of memory is no fault of the candidate's. */
 static bool judge(referee *self, testbed *bed, int number)
 {
@@ -148,10 +137,9 @@ static bool judge(referee *self, testbed *bed, int number)
                      self->of->title, self->of->candidates.items[number].name);
 }
 
-static void run_trials(referee *self, arena *memory)
+static void run_trials(referee *self)
 {
     const contest *of = self->of;
-    compile_ahead(self, memory);
     testbed bed = {self->on, of, self->options->running, {.error = self->on->error}, .dims = NULL};
     bool going = testbed_open(&bed) && judge(self, &bed, of->reference);
     for (int number = 0; going && number < of->candidates.count; number++)
@@ -212,7 +200,7 @@ static bool hold(referee *self, int place, int places)
     bool open = recall(self, &memory, alone) && self->verdicts[self->of->reference].state != FAILED;
     bool tried = open && alone && error_ok(error) && clock_seconds() < self->deadline;
     if (tried) {
-        run_trials(self, &memory);
+        run_trials(self);
         if (error->status == REEL_OUT_OF_MEMORY)
             error->status = REEL_OK;
     }
@@ -224,13 +212,41 @@ static bool hold(referee *self, int place, int places)
     return open && clock_seconds() >= self->deadline;
 }
 
-static contest *weightiest(const tuner *of)
+/* Contests that have been held come last. */
+static int by_urgency(const void *left, const void *right)
 {
-    contest *found = NULL;
-    FOR_EACH (each, of->contests)
-        if (!(*each)->held && (!found || (*each)->work > found->work))
-            found = *each;
-    return found;
+    const contest *a = *(const contest *const *)left, *b = *(const contest *const *)right;
+    return a->held != b->held ? a->held - b->held : (a->work < b->work) - (a->work > b->work);
+}
+
+/* Fills the cache from enough contests to keep every processor busy, and returns how many that
+ * took. A kernel that fails is found again in its own trial. */
+static int compile_ahead(referee self, contest *const *next, int count)
+{
+    arena memory = {.error = self.on->error};
+    map seen = {.memory = &memory};
+    LIST(kernel_source) sources = {0};
+    int taken = 0;
+    while (taken < count && sources.count < KERNELS_A_PROCESSOR * processor_count()) {
+        self.of = next[taken++];
+        for (int number = 0; number < self.of->candidates.count; number++) {
+            if (cache_load(self.cache, key_of(&self, number), &(text){.memory = &memory}))
+                continue;
+            FOR_EACH (each, self.of->candidates.items[number].code->kernels) {
+                const kernel *code = *each;
+                if (map_find(&seen, code->name, strlen(code->name)))
+                    continue;
+                map_set(&seen, code->name, strlen(code->name), self.of);
+                LIST_PUSH(&memory, sources,
+                          (kernel_source){code->name, code->source, code->shared_bytes, true});
+            }
+        }
+    }
+    if (error_ok(self.on->error) && clock_seconds() < self.deadline)
+        kernels_compile(self.on, sources.items, sources.count);
+    self.on->error->status = REEL_OK;
+    arena_release(&memory);
+    return taken;
 }
 
 bool autotune(device *on, tuner *contests, const autotune_options *options)
@@ -253,10 +269,15 @@ bool autotune(device *on, tuner *contests, const autotune_options *options)
     int places = 0, unfinished = 0;
     FOR_EACH (each, contests->contests)
         places += !(*each)->held;
-    for (int place = 1; place <= places && error_ok(&own); place++) {
-        self.of = weightiest(contests);
+    contest **queue = contests->contests.items;
+    if (places)
+        qsort((void *)queue, (size_t)contests->contests.count, sizeof(contest *), by_urgency);
+    for (int place = 0, compiled = 0; place < places && error_ok(&own); place++) {
+        if (place == compiled)
+            compiled += compile_ahead(self, queue + place, places - place);
+        self.of = queue[place];
         self.of->held = true;
-        unfinished += hold(&self, place, places);
+        unfinished += hold(&self, place + 1, places);
     }
     on->error = kept;
     if (self.lock >= 0)

@@ -12,7 +12,7 @@
 #include "core/clock.h"
 #include "core/random.h"
 
-enum { GUARD_BYTES = 1 << 16, GUARD_BYTE = 0xff, STAGING_BYTES = 4 << 20 };
+enum { GUARD_BYTES = 1 << 16, GUARD_BYTE = 0xff, STAGING_BYTES = 4 << 20, LINE_BYTES = 64 };
 enum { PATTERN_ELEMENTS = 32749 }; /* a prime, so that no stride meets the same values again */
 enum { MOST_REPEATS = 16, ROUNDS = 5 };
 static const double tolerance = 0.03; /* of the largest magnitude nearby */
@@ -140,21 +140,34 @@ static bool guards_hold(testbed *bed, const guarded *memory, const buffer *of)
     return true;
 }
 
-static bool close_enough(const char *got, const char *expected, reel_dtype dtype, size_t bytes)
+/* Equal lines can only raise the largest magnitude, so a first look may skip them. */
+static bool within_tolerance(const char *got, const char *expected, reel_dtype dtype, size_t bytes,
+                             bool skips_equal)
 {
-    if (memcmp(got, expected, bytes) == 0)
-        return true;
     double largest = 0, worst = 0;
-    for (int64_t i = 0; dtype_is_real(dtype) && i < (int64_t)(bytes / dtype_bytes(dtype)); i++) {
-        double a = scalar_load(got, dtype, i).real, b = scalar_load(expected, dtype, i).real;
-        if (isfinite(a) && isfinite(b)) {
-            largest = fabs(b) > largest ? fabs(b) : largest;
-            worst = fabs(a - b) > worst ? fabs(a - b) : worst;
-        } else if (a != b && !(isnan(a) && isnan(b))) {
-            return false;
+    for (size_t start = 0; start < bytes; start += LINE_BYTES) {
+        size_t length = bytes - start < LINE_BYTES ? bytes - start : LINE_BYTES;
+        if (skips_equal && memcmp(got + start, expected + start, length) == 0)
+            continue;
+        for (int64_t i = 0; i < (int64_t)(length / dtype_bytes(dtype)); i++) {
+            double a = scalar_load(got + start, dtype, i).real;
+            double b = scalar_load(expected + start, dtype, i).real;
+            if (isfinite(a) && isfinite(b)) {
+                largest = fabs(b) > largest ? fabs(b) : largest;
+                worst = fabs(a - b) > worst ? fabs(a - b) : worst;
+            } else if (a != b && !(isnan(a) && isnan(b))) {
+                return false;
+            }
         }
     }
-    return dtype_is_real(dtype) && worst <= tolerance * largest;
+    return worst <= tolerance * largest;
+}
+
+static bool close_enough(const char *got, const char *expected, reel_dtype dtype, size_t bytes)
+{
+    return memcmp(got, expected, bytes) == 0 ||
+           (dtype_is_real(dtype) && (within_tolerance(got, expected, dtype, bytes, true) ||
+                                     within_tolerance(got, expected, dtype, bytes, false)));
 }
 
 static bool agrees(testbed *bed, const guarded *got, const guarded *expected, const buffer *of)

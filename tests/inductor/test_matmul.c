@@ -69,18 +69,19 @@ static void record_run_time_sizes(recording *on)
 
 /* Layers of one size, whose weights' gradients may wait for each other: the peak of memory comes
  * before them, at the scan. The emulated card has fewer processors to fill. */
-static void record_layers_over(recording *on, int64_t rows)
+static void record_layers_over(recording *on, int64_t rows, int64_t width)
 {
-    reel_tensor *x = some_reals(on, REEL_F32, REEL_SHAPE(rows, 200));
+    reel_tensor *x = some_reals(on, REEL_F32, REEL_SHAPE(rows, width));
     for (int layer = 0; layer < 3; layer++)
-        x = reel_linear(reel_mul_scalar(reel_sin(x), 0.0625), parameter(on, REEL_SHAPE(200, 200)));
+        x = reel_linear(reel_mul_scalar(reel_sin(x), 0.04),
+                        parameter(on, REEL_SHAPE(width, width)));
     reel_tensor *wide = reel_mul(x, some_reals(on, REEL_F32, REEL_SHAPE(4, 1, 1)));
     on->loss = reel_sum_all(reel_square(reel_cumsum(wide, 0)));
 }
 
 static void record_equal_layers(recording *on)
 {
-    record_layers_over(on, test_on_gpu() ? 14000 : 440);
+    record_layers_over(on, test_on_gpu() ? 1100 : 440, test_on_gpu() ? 712 : 200);
 }
 
 /* Sums in another order round a few 16-bit results the other way. */
@@ -188,7 +189,7 @@ static void test_equal_weight_gradients_share_a_launch_on_sm_90(void **state)
     (void)state;
     reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
     recording on = {.tape = reel_tape_new(ctx), .dtype = REEL_F32};
-    record_layers_over(&on, 14000);
+    record_layers_over(&on, 1100, 712);
     expect_parameter_gradients(&on);
     reel_step *step =
         reel_compile(on.tape, &(reel_compile_options){.target = "sm_90", .precision = REEL_BF16});
