@@ -11,9 +11,8 @@ enum {
     MOST_OPS = 400,
     MOST_EPILOGUE_OPS = 160, /* which templates unroll 32 times */
     MOST_REDUCTIONS = 16,
-    MOST_LARGE_READS = 12,     /* all of which must be in memory at once */
-    WIDEST_SUMMED_ROW = 8192,  /* whose column sums fit in a block's registers */
-    SMALLEST_HIDDEN = 1 << 20, /* elements whose traffic is worth hiding behind a matmul */
+    MOST_LARGE_READS = 12,    /* all of which must be in memory at once */
+    WIDEST_SUMMED_ROW = 8192, /* whose column sums fit in a block's registers */
     SIBLINGS_TRIED = 3,
     SWEEPS = 4,
 };
@@ -206,19 +205,8 @@ static bool takes_as_epilogue(fusion *work, group *product, group *reader)
            make_adjacent(&work->order, product, reader) == MADE_ADJACENT;
 }
 
-/* Such as the residual stream. A kernel that also took it up would move the same bytes, but not in
- * the shadow of the matmul. */
-static bool is_saved_from(const plan *self, const node *reader, const node *product)
-{
-    bool saved = false;
-    FOR_EACH (later, self->of[reader->id].readers)
-        saved |= (*later)->phase > reader->phase;
-    return saved && size_most(shape_elements(&reader->shape)) >= SMALLEST_HIDDEN &&
-           self->of[product->id].readers.count == 1 && !self->of[product->id].shares_storage;
-}
-
 /* Last matmul first, so that work on two products goes to the one that is made later. */
-static void fuse_epilogues(fusion *work, bool only_saved)
+static void fuse_epilogues(fusion *work)
 {
     const plan *self = work->plan;
     for (int id = self->graph->nodes.count - 1; id >= 0; id--) {
@@ -228,8 +216,7 @@ static void fuse_epilogues(fusion *work, bool only_saved)
             continue;
         group *product = group_at(work, op);
         FOR_EACH (reader, self->of[id].readers)
-            if ((!only_saved || is_saved_from(self, *reader, op)) &&
-                takes_as_epilogue(work, product, group_at(work, *reader)))
+            if (takes_as_epilogue(work, product, group_at(work, *reader)))
                 merge_groups(work->plan, product, group_at(work, *reader), &product->space);
     }
 }
@@ -244,15 +231,12 @@ void fuse_groups(plan *self)
     fusion *work = NEW(self->memory, fusion);
     work->plan = self;
     work->order.plan = self;
-    /* Where rules choose cuBLASLt, that would only split a kernel in two. */
-    if (self->options->target.wgmma)
-        fuse_epilogues(work, true);
     find_candidates(work);
     for (int64_t most = INT64_MAX; most > 0;)
         most = fuse_tier(work, most / 4, most);
     work->last_round = true;
     fuse_tier(work, 0, INT64_MAX);
-    fuse_epilogues(work, false);
+    fuse_epilogues(work);
 
     drop_empty_groups(self);
     FOR_EACH (each, self->groups) {
