@@ -138,8 +138,9 @@ static void launch_generated(launching *work, const wave *of)
         loops.bodies[loops.count++] = body;
     }
     site at = site_for(work, of->groups.items[0]);
-    bool worth_timing =
-        loops.count == 1 && size_most(loops.groups[0]->space.elements) >= FEWEST_TIMED_ELEMENTS;
+    /* Partial sums depend on which block takes which rows, so they could not be compared. */
+    bool worth_timing = loops.count == 1 && !loops.bodies[0]->partial_blocks &&
+                        size_most(loops.groups[0]->space.elements) >= FEWEST_TIMED_ELEMENTS;
     site_choose(&at, lower_loops, &loops, worth_timing ? LOAD_COUNT : 1, 0);
 }
 

@@ -29,6 +29,7 @@ typedef struct {
     /* Inputs, outputs, variables and data are dense in this shape, at the dims' current values. */
     reel_dtype dtype;
     shape shape;
+    size pitch; /* of rows that end in padding, which any kernel may overwrite; otherwise 0 */
     int first_launch, last_launch; /* that touch it */
 } buffer;
 

@@ -90,8 +90,7 @@ static void change_load(geometry *made, const loop *body, thread_load load)
                made->chunks * body->lanes <= HELD_ELEMENTS / 2) {
         made->across /= 2;
         made->chunks = (int)divide_up(runs, made->across);
-    } else if (load == LOAD_DOUBLE && !held && !body->partial_blocks &&
-               runs >= (int64_t)2 * made->chunks * made->across) {
+    } else if (load == LOAD_DOUBLE && !held && runs >= (int64_t)2 * made->chunks * made->across) {
         made->chunks *= 2;
     }
 }

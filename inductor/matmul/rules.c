@@ -150,6 +150,9 @@ static void add_mma_tiles(listing *to)
                             .warps_m = tile[4],
                             .warps_n = tile[5],
                             .warps_k = tile[6]};
+        /* An unaligned operand is copied an element a thread, and a row at once. */
+        if (!to->problem->a.aligned || !to->problem->b.aligned)
+            by.tile_k = (int)fmin(by.tile_k, 32 * by.warps_m * by.warps_n * by.warps_k);
         add_mma(to, by);
         by.splits = splits_for(to, &by);
         if (by.splits > 1)

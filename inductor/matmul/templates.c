@@ -113,14 +113,23 @@ static int rows_in_group(const draft *self)
     return (size_most(self->problem->k) <= 1024 ? 32 : 16) / self->method->cluster;
 }
 
+/* TMA stores whole pieces of 16 bytes, so it runs over the end of a row that stops inside one. */
+static bool tma_may_store(const matmul_problem *of)
+{
+    const buffer *in = of->result.whole->buffer;
+    if (!of->result.mappable || of->result.transposed)
+        return false;
+    return size_divides(size_of(8), of->n, NULL) ||
+           (in && !size_is(in->pitch, 0) && size_equal(in->shape.sizes[in->shape.rank - 1], of->n));
+}
+
 static launch *launch_hopper(draft *self)
 {
     const matmul_problem *of = self->problem;
     const matmul_method *by = self->method;
     text *out = &self->source;
     bool rounds = of->rounds && !self->partials;
-    bool by_tma = rounds && of->result.mappable && !of->result.transposed &&
-                  epilogue_keeps_product(self->at->epilogue);
+    bool by_tma = rounds && tma_may_store(of) && epilogue_keeps_product(self->at->epilogue);
     bool whole = size_divides(size_of((int64_t)by->tile_m * by->cluster), of->m, NULL) &&
                  size_divides(size_of(by->tile_n), of->n, NULL);
     int threads = 128 * (1 + by->teams * by->consumers + by->helpers);

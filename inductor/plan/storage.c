@@ -135,13 +135,17 @@ static void give_temporary(placing *work, const node *value)
     plan *self = work->plan;
     view layout;
     bool free_to_choose = overwritten_input(value) < 0;
-    if (!(free_to_choose && permuted_layout(work, value, &layout) &&
-          suits_all(work, value, &layout)) &&
-        !(free_to_choose && padded_layout(work, value, &layout) && suits_all(work, value, &layout)))
+    bool permuted =
+        free_to_choose && permuted_layout(work, value, &layout) && suits_all(work, value, &layout);
+    bool padded = free_to_choose && !permuted && padded_layout(work, value, &layout) &&
+                  suits_all(work, value, &layout);
+    if (!permuted && !padded)
         layout = view_dense(NULL, value->dtype, &value->shape);
     const char *name = arena_printf(self->memory, "%s%s%s", value->scope, *value->scope ? ": " : "",
                                     op_table[maker_of(value)->op].name);
     layout.buffer = new_buffer(self, BUFFER_TEMPORARY, &layout, name);
+    if (padded)
+        layout.buffer->pitch = layout.strides[layout.shape.rank - 2];
     facts(work, value)->storage = layout;
 }
 

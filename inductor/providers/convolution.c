@@ -6,10 +6,12 @@
 
 #include "core/build.h"
 #include "inductor/providers/instance.h"
+#include "inductor/tune/tuner.h"
 
 #include <string.h>
 
 enum { IMAGES, CHANNELS, HEIGHT, WIDTH };
+enum { ENGINES_TRIED = 5 };
 
 typedef struct {
     const convolution_attributes *is;
@@ -205,8 +207,9 @@ static bool is_channels_last(const inductor_options *options, const node *op, in
     return view_is_dense(&stored);
 }
 
-static void lower_convolution(site *at)
+static const char *call_engine(site *at, const void *unused, int engine)
 {
+    (void)unused;
     const node *op = at->op;
     const view operands[] = {at->inputs[0], at->inputs[1], at->results[0]};
     const shape *output = op->op == OP_CONVOLUTION ? &op->shape : &op->in[0]->shape;
@@ -216,6 +219,13 @@ static void lower_convolution(site *at)
                   (double)size_most(shape_product(weight, CHANNELS, WIDTH + 1));
     for (int i = 0; i < COUNT_OF(operands); i++)
         call->bytes += view_bytes(&operands[i]);
+    call->algorithm = engine;
+    return arena_printf(at->memory, "cuDNN %d", engine);
+}
+
+static void lower_convolution(site *at)
+{
+    site_choose(at, call_engine, NULL, ENGINES_TRIED, 0);
 }
 
 const provider provider_convolution = {is_channels_last, is_channels_last, NULL, lower_convolution};

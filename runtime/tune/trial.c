@@ -170,6 +170,19 @@ static bool close_enough(const char *got, const char *expected, reel_dtype dtype
                                      within_tolerance(got, expected, dtype, bytes, false)));
 }
 
+/* In the part of a buffer that starts `done` bytes in. */
+static void clear_padding(const buffer *of, char *part, size_t done, size_t bytes)
+{
+    size_t pitch = (size_t)size_most(of->pitch) * dtype_bytes(of->dtype);
+    if (pitch == 0)
+        return;
+    size_t used = (size_t)size_most(of->shape.sizes[of->shape.rank - 1]) * dtype_bytes(of->dtype);
+    for (size_t row = done / pitch * pitch; row < done + bytes; row += pitch)
+        for (size_t at = row + used; at < row + pitch; at++)
+            if (at >= done && at < done + bytes)
+                part[at - done] = 0;
+}
+
 static bool agrees(testbed *bed, const guarded *got, const guarded *expected, const buffer *of)
 {
     char *first = bed->staging, *second = bed->staging + STAGING_BYTES;
@@ -178,6 +191,8 @@ static bool agrees(testbed *bed, const guarded *got, const guarded *expected, co
         if (!copy_now(bed->on, first, inside(got) + done, bytes) ||
             !copy_now(bed->on, second, inside(expected) + done, bytes))
             return false;
+        clear_padding(of, first, done, bytes);
+        clear_padding(of, second, done, bytes);
         if (!close_enough(first, second, of->dtype, bytes))
             return error_set(bed->on->error, REEL_INTERNAL,
                              "it disagrees with the reference on \"%s\"", of->name);

@@ -164,12 +164,15 @@ static void move_box(const block *of, const pending_transfer *job, bool loads)
 {
     size_t bytes = (size_t)element_bytes(&job->map);
     unsigned address = job->transfer.tile, end = address + job->transfer.bytes;
+    /* The card stores whole pieces of 16 bytes, even past the end of a row. */
+    int64_t piece = loads ? 1 : 16 / (int64_t)bytes;
+    int64_t width = ((int64_t)job->map.sizes[0] + piece - 1) / piece * piece;
     for (int row = 0; address < end; row++) {
         char *start = global_row(job, row);
         for (int i = 0; i < job->map.box[0]; i++, address += (unsigned)bytes) {
             char *shared = of->shared + shared_swizzle(address, job->map.swizzle_bytes);
             int64_t column = (int64_t)job->transfer.corner[0] + i;
-            if (!start || column < 0 || column >= job->map.sizes[0]) {
+            if (!start || column < 0 || column >= width) {
                 if (loads)
                     memset(shared, 0, bytes);
                 continue;

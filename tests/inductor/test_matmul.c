@@ -49,6 +49,14 @@ static void record_epilogues(recording *on)
     expect_same(on, reel_tanh(reel_sub(product(on, 33, 40, 16), turned)));
 }
 
+/* Products that are written side by side, where TMA would store past the end of the first. */
+static void record_neighbours(recording *on)
+{
+    reel_tensor *right = product(on, 200, 7, 64), *left = product(on, 200, 65, 64);
+    reel_tensor *both = reel_cat((reel_tensor *[]){left, right}, 2, 1);
+    expect_same(on, reel_linear(both, parameter(on, REEL_SHAPE(8, 72))));
+}
+
 static void record_batches(recording *on)
 {
     reel_tensor *x = parameter(on, REEL_SHAPE(2, 70, 3, 24));
@@ -105,6 +113,7 @@ IN_BF16(small)
 IN_BF16(tiles)
 IN_BF16(gelu)
 IN_BF16(epilogues)
+IN_BF16(neighbours)
 IN_BF16(batches)
 
 static void test_f16(void **state)
@@ -206,6 +215,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_tiles),
         cmocka_unit_test(test_gelu),
         cmocka_unit_test(test_epilogues),
+        cmocka_unit_test(test_neighbours),
         cmocka_unit_test(test_batches),
         cmocka_unit_test(test_f16),
         cmocka_unit_test(test_run_time_sizes),

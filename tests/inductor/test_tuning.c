@@ -13,7 +13,8 @@ static void record_attention(recording *on)
 
 static void record_rows(recording *on)
 {
-    reel_tensor *x = reel_add(parameter(on, REEL_SHAPE(70, 768)), parameter(on, REEL_SHAPE(768)));
+    reel_tensor *x = reel_add(parameter(on, REEL_SHAPE(test_on_gpu() ? 3000 : 200, 768)),
+                              parameter(on, REEL_SHAPE(768)));
     expect_same(on, reel_mul(reel_layer_norm(x, 1e-5), parameter(on, REEL_SHAPE(768))));
     expect_same(on, reel_cross_entropy(parameter(on, REEL_SHAPE(9, 5003)),
                                        some_indices(on, 5003, REEL_SHAPE(9)), -1));
