@@ -3,6 +3,7 @@
 
 #include "device/vendor.h"
 #include "dist/transport.h"
+#include "dist/watchdog.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,9 +15,10 @@ struct communicator {
     launcher started;
     graph_holder graphs;
     transport *transport; /* NULL once it has been given up */
-    error_slot failure;
-    const char *awaited; /* by the wait for the device that is under way */
-    void *piece;         /* device memory through which the host's exchanges pass */
+    watchdog *guard;      /* of a transport that queues */
+    error_slot failure;   /* this and the transport are the guard's while it is armed */
+    const char *awaited;  /* by the wait for the device that is under way */
+    void *piece;          /* device memory through which the host's exchanges pass */
     device_event *runs[RUNS_AHEAD];
     int next_run;
 };
@@ -26,36 +28,66 @@ static bool report_failure(communicator *self)
     return error_set(self->on->error, self->failure.status, "%s", self->failure.message);
 }
 
+/* Freeing a graph can wait for its runs, and an abort waits for the graphs, so the guard aborts
+ * while this thread frees them. */
 static void close_transport(communicator *self)
 {
     if (!self->transport)
         return;
     error_slot ignored = {0};
     deadline wait = deadline_begin(&self->started, &ignored, "the others to leave");
+    bool broken = !error_ok(&self->failure);
+    if (broken)
+        watchdog_provoke(self->guard);
     self->graphs.drop(self->graphs.user);
-    self->transport->close(self->transport, !error_ok(&self->failure), &wait);
+    watchdog_stop(self->guard);
+    self->transport->close(self->transport, broken, &wait);
+    self->guard = NULL;
     self->transport = NULL;
 }
 
-/* A broken transport is given up here and nowhere earlier: a wait is never inside a capture. */
-static bool is_healthy(void *state, double seconds_waited)
+static bool may_go_on(void *state, double seconds_waited)
 {
     communicator *self = state;
     deadline wait = deadline_begin(&self->started, &self->failure, self->awaited);
-    if (error_ok(&self->failure) && self->transport->healthy(self->transport, &wait) &&
-        deadline_allows(&wait, seconds_waited))
-        return true;
+    return error_ok(&self->failure) && self->transport->healthy(self->transport, &wait) &&
+           deadline_allows(&wait, seconds_waited);
+}
+
+static void abort_transport(void *state)
+{
+    const communicator *self = state;
+    self->transport->abort(self->transport);
+}
+
+/* Never inside a capture. */
+static bool give_up(communicator *self)
+{
     close_transport(self);
     return report_failure(self);
 }
 
+static bool is_healthy(void *state, double seconds_waited)
+{
+    communicator *self = state;
+    bool guarded = watchdog_disarm(self->guard);
+    if (!may_go_on(self, seconds_waited))
+        return give_up(self);
+    if (guarded)
+        watchdog_arm(self->guard);
+    return true;
+}
+
 static bool start(communicator *self, const exchange *what, device_stream *on)
 {
+    bool guarded = watchdog_disarm(self->guard);
     deadline wait = deadline_begin(&self->started, &self->failure, what->purpose);
-    if (error_ok(&self->failure) &&
-        (what->count == 0 || self->transport->start(self->transport, what, on, &wait)))
-        return true;
-    return report_failure(self);
+    if (!error_ok(&self->failure) ||
+        (what->count > 0 && !self->transport->start(self->transport, what, on, &wait)))
+        return report_failure(self);
+    if (guarded)
+        watchdog_arm(self->guard);
+    return true;
 }
 
 static bool run_collective(void *state, const vendor_call *call, device_stream *on)
@@ -104,11 +136,22 @@ bool communicator_exchange_host(communicator *self, exchange what)
     return true;
 }
 
-bool communicator_pace(communicator *self)
+void communicator_begin_run(communicator *self)
 {
+    if (self)
+        watchdog_arm(self->guard);
+}
+
+bool communicator_end_run(communicator *self, bool had_collectives)
+{
+    if (!self)
+        return true;
     device *on = self->on;
-    if (!error_ok(&self->failure))
-        return report_failure(self);
+    watchdog_disarm(self->guard);
+    if (!error_ok(&self->failure) && (had_collectives || self->transport))
+        return give_up(self);
+    if (!had_collectives || !error_ok(on->error))
+        return true;
     device_event *this_run = self->runs[self->next_run];
     self->next_run = (self->next_run + 1) % RUNS_AHEAD;
     return on->does->record(on, this_run, on->stream) &&
@@ -125,7 +168,10 @@ static bool connect_ranks(communicator *self)
         return false;
     deadline wait = deadline_begin(&self->started, on->error, "all ranks to start");
     self->transport = on->target.cuda ? nccl_open(&wait) : mpi_open(&wait);
-    return self->transport != NULL;
+    if (!self->transport || !self->transport->abort)
+        return self->transport != NULL;
+    self->guard = watchdog_start((watchdog_duty){may_go_on, abort_transport, self});
+    return self->guard || error_out_of_memory(on->error);
 }
 
 communicator *communicator_open(device *on, const launcher *started, graph_holder graphs)

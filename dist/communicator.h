@@ -35,8 +35,9 @@ typedef struct {
 bool communicator_exchange(communicator *self, exchange what);
 bool communicator_exchange_host(communicator *self, exchange what);
 
-/* Call after queueing a run. It keeps the host from getting so far ahead that it would block inside
- * the driver, where a dead rank goes unseen. */
-bool communicator_pace(communicator *self);
+/* Around the queueing of a run; both take NULL. A call that blocks in the driver meanwhile is freed
+ * at the deadline, and the end waits for the run before this one, so that few do. */
+void communicator_begin_run(communicator *self);
+bool communicator_end_run(communicator *self, bool had_collectives);
 
 #endif

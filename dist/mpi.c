@@ -232,7 +232,7 @@ transport *mpi_open(const deadline *wait)
         error_out_of_memory(wait->error);
         return NULL;
     }
-    self->base = (transport){mpi_start, NULL, mpi_close};
+    self->base = (transport){.start = mpi_start, .close = mpi_close};
     if (join(self, wait))
         return &self->base;
     mpi_close(&self->base, true, wait);

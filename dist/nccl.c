@@ -110,13 +110,21 @@ static bool nccl_start(transport *base, const exchange *what, device_stream *on,
     return settle(self, function(what->from, what->to, count, type, choice, self->ranks, on), wait);
 }
 
+static void nccl_abort(transport *base)
+{
+    nccl_transport *self = (nccl_transport *)base;
+    if (self->ranks)
+        self->call.ncclCommAbort(self->ranks);
+    self->ranks = NULL;
+}
+
 static void nccl_close(transport *base, bool broken, const deadline *wait)
 {
     nccl_transport *self = (nccl_transport *)base;
     if (!broken && settle(self, self->call.ncclCommFinalize(self->ranks), wait))
         self->call.ncclCommDestroy(self->ranks);
-    else if (self->ranks)
-        self->call.ncclCommAbort(self->ranks);
+    else
+        nccl_abort(base);
     free(self);
 }
 
@@ -128,8 +136,7 @@ static bool join(nccl_transport *self, nccl_id id, const deadline *wait)
     return check(self, status, wait) && settle(self, IN_PROGRESS, wait);
 }
 
-/* Given an address in its environment, NCCL makes the same id on every rank, and they meet there.
- */
+/* With an address in its environment, NCCL makes the same id on every rank. */
 static bool join_at_address(nccl_transport *self, const deadline *wait)
 {
     bool ours = !getenv("NCCL_COMM_ID");
@@ -170,7 +177,7 @@ transport *nccl_open(const deadline *wait)
         error_out_of_memory(wait->error);
         return NULL;
     }
-    self->base = (transport){nccl_start, nccl_healthy, nccl_close};
+    self->base = (transport){nccl_start, nccl_close, nccl_healthy, nccl_abort};
     if (load(&self->call, wait->error) &&
         (wait->started->address[0] ? join_at_address(self, wait) : join_through_mpi(self, wait)))
         return &self->base;

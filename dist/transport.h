@@ -22,8 +22,11 @@ typedef struct transport transport;
 struct transport {
     /* Queues the exchange on a GPU; finishes it on a CPU. */
     bool (*start)(transport *self, const exchange *what, device_stream *on, const deadline *wait);
-    bool (*healthy)(transport *self, const deadline *wait); /* NULL where nothing is queued */
     void (*close)(transport *self, bool broken, const deadline *wait);
+    /* These two are NULL where nothing is queued, and may be called on another thread. `abort` ends
+     * all that is queued, and returns once no graph holds any of it; only `close` may follow. */
+    bool (*healthy)(transport *self, const deadline *wait);
+    void (*abort)(transport *self);
 };
 
 transport *mpi_open(const deadline *wait);

@@ -165,9 +165,9 @@ static bool advance_cycles(reel_step *step, const variant *done)
     return true;
 }
 
-static bool run_phases(reel_step *step, variant *chosen, unsigned phases, const char *call)
+static bool queue_phases(reel_step *step, variant *chosen, unsigned phases, const char *call)
 {
-    if (!chosen || !step_prepare(step, chosen, phases, call))
+    if (!step_prepare(step, chosen, phases, call))
         return false;
     if (phases & (1U << PHASE_FORWARD)) {
         FOR_EACH (each, step->outputs.all)
@@ -178,12 +178,19 @@ static bool run_phases(reel_step *step, variant *chosen, unsigned phases, const 
     step->has_run = true;
     if (!(step->options.checks ? run_checked(chosen, phases) : variant_run(chosen, phases)))
         return false;
-    if (step->with_ranks && !communicator_pace(step->context->ranks))
-        return false;
     for (int done = 0; done < PHASE_COUNT; done++)
         if (phases & (1U << done))
             note_effects(&chosen->effects[done]);
     return !(phases & (1U << PHASE_UPDATE)) || advance_cycles(step, chosen);
+}
+
+static bool run_phases(reel_step *step, variant *chosen, unsigned phases, const char *call)
+{
+    if (!chosen)
+        return false;
+    communicator_begin_run(step->context->ranks);
+    bool queued = queue_phases(step, chosen, phases, call);
+    return communicator_end_run(step->context->ranks, step->with_ranks) && queued;
 }
 
 static reel_status run_whole(reel_step *step, bool flush, const char *call)

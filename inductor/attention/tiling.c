@@ -94,8 +94,11 @@ static attention_tiling tile_for_hopper(const attention_problem *problem, attent
     int64_t width = widest_head(problem);
     int64_t rows = size_most(rows_are_keys(pass) ? problem->keys : problem->queries);
     tiling.groups = width <= 64 && pass != PASS_KEY_GRADIENT ? 3 : 2;
-    if (rows <= (int64_t)CELL * (tiling.groups - 1))
-        tiling.groups = rows <= CELL ? 1 : 2;
+    /* A third group is not worth a quarter more rows. */
+    if (rows < 64 * (int64_t)CELL && 4 * round_up(rows, 3 * CELL) > 5 * round_up(rows, 2 * CELL))
+        tiling.groups = 2;
+    if (rows <= CELL)
+        tiling.groups = 1;
     if (problem->tiles == TILES_OTHER_ROWS && width <= 64 && pass != PASS_KEY_GRADIENT)
         tiling.groups = tiling.groups == 2 ? 3 : 2;
     if (pass == PASS_FORWARD) {

@@ -7,7 +7,7 @@
 #include "inductor/matmul/problem.h"
 
 enum { MOST_LISTED = 96, MOST_SPLITS = 16, VENDOR_ALGORITHMS = 3, TEMPLATES_TRIED = 6 };
-enum { LIGHT_EPILOGUE_OPS = 48, LARGEST_EXTENT = 1 << 30 };
+enum { LIGHT_EPILOGUE_OPS = 48, OPS_A_STEP = 3, LARGEST_EXTENT = 1 << 30 };
 
 /* In microseconds. */
 static const double launch_time = 1.2, flops_of_a_processor = 5.5e6, bytes_moved = 2.5e6;
@@ -62,6 +62,12 @@ static int splits_for(const listing *of, const matmul_method *whole)
     return of->problem->count > 1 ? 1 : (int)fmax(1, fmin(splits, MOST_SPLITS));
 }
 
+/* Whether one warpgroup would take longer over a tile's epilogue than the tensor cores over k. */
+static bool epilogue_dominates(const listing *of)
+{
+    return of->problem->epilogue_ops * 64.0 > OPS_A_STEP * of->k;
+}
+
 static void assign_roles(const listing *of, matmul_method *by, double waves)
 {
     const matmul_problem *problem = of->problem;
@@ -73,7 +79,8 @@ static void assign_roles(const listing *of, matmul_method *by, double waves)
     if (!problem->fused || by->tile_m == 64) {
         by->consumers = 1;
         by->teams = 2;
-    } else if (problem->epilogue_ops <= LIGHT_EPILOGUE_OPS) {
+    } else if (epilogue_dominates(of) &&
+               (by->tile_n <= 128 || problem->epilogue_ops <= LIGHT_EPILOGUE_OPS)) {
         by->consumers = 1;
         by->helpers = 2;
     } else {
@@ -92,12 +99,13 @@ static void add_hopper(listing *to, matmul_method by, double drag)
     by.microseconds +=
         waves * steps * area * 128 / flops_of_a_processor * (waves > 1 ? drag : (1 + drag) / 2);
     double finish = area * (8e-5 + 4e-6 * to->problem->epilogue_ops);
-    by.microseconds += finish * (by.teams > 1 || by.helpers ? 1 : 1 + (waves - 1) / 2);
+    bool hidden = (by.teams > 1 && !to->problem->fused) || by.helpers > epilogue_dominates(to);
+    by.microseconds += finish * (hidden ? 1 : 1 + (waves - 1) / 2);
 
     matmul_method paired = by;
     paired.cluster = 2;
     if (waves > 1 && by.tile_m > 64 && ceil(tiles_of(to, &paired) / to->on->processors) == waves) {
-        paired.microseconds *= by.helpers ? 1.01 : 0.99;
+        paired.microseconds = 0.99 * by.microseconds + 0.5;
         add(to, paired);
     }
     add(to, by);
@@ -108,7 +116,7 @@ static void add_hopper_tiles(listing *to)
     static const struct {
         int m, n;
         double drag;
-    } tiles[] = {{128, 192, 1},    {128, 256, 1},   {192, 192, 1},
+    } tiles[] = {{128, 192, 1},    {128, 256, 1},   {192, 192, 0.985},
                  {128, 128, 1.06}, {64, 128, 1.35}, {64, 64, 1.7}};
     for (int i = 0; i < COUNT_OF(tiles); i++) {
         matmul_method by = {METHOD_HOPPER, tiles[i].m, tiles[i].n,  64,
@@ -129,7 +137,7 @@ static void add_mma(listing *to, matmul_method by)
                    by.tile_n * (problem->b.aligned ? 1 : 1.5);
     double step = by.tile_k * fmax(loads * 5e-5, by.tile_m * by.tile_n * 4 / flops_of_a_processor);
     by.stages = (int)fmax(2, fmin(by.stages, steps + 1));
-    by.microseconds = launch_time + 0.3 + combining_time(to, &by) +
+    by.microseconds = launch_time + 0.2 + combining_time(to, &by) +
                       waves * (steps * step + by.tile_m * by.tile_n * 1e-4) + steps * 0.15;
     add(to, by);
 }
