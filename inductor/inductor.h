@@ -12,6 +12,7 @@ typedef struct {
     bool tf32;           /* f32 matmuls and convolutions may round their operands to TF32 */
     bool check_bounds;   /* generated kernels test every access */
     bool inspected;      /* each launch lists the values that it completes */
+    bool frugal;         /* memory is short, so none is spent on running launches side by side */
     struct tuner *tuner; /* times candidates on the device; NULL to choose by rules */
 } inductor_options;
 

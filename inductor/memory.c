@@ -155,13 +155,15 @@ static void retire(planner *work, const buffer *done, size_t resting_limit)
     }
 }
 
-static void retire_after(planner *work, const buffer *done, const launch *last, bool cuda)
+static void retire_after(planner *work, const buffer *done, const launch *last,
+                         const inductor_options *options)
 {
+    bool cuda = options->target.cuda;
     if (cuda && last->call && node_class(last->call) == CLASS_COLLECTIVE &&
         last->phase < PHASE_UPDATE)
         LIST_PUSH(work->memory, work->travelling, done);
     else
-        retire(work, done, cuda ? RESTING_BYTES : 0);
+        retire(work, done, cuda && !options->frugal ? RESTING_BYTES : 0);
 }
 
 /* Fusion leaves many temporaries that nothing touches. */
@@ -203,7 +205,7 @@ void plan_memory(program *of, arena *memory, const inductor_options *options)
             record_use(&work, each, use);
             if (use->buffer->kind == BUFFER_TEMPORARY && use->buffer->last_launch == each->id &&
                 !options->eager)
-                retire_after(&work, use->buffer, each, options->target.cuda);
+                retire_after(&work, use->buffer, each, options);
         }
     }
     of->temporary_bytes = work.end;

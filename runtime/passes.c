@@ -38,7 +38,8 @@ static bool is_interpreted(const reel_step *step, const graph *of)
            (step->options.mode == REEL_EAGER && !has_user_kernel(of));
 }
 
-static program *generate(const reel_step *step, const graph *partitioned, tuner *contests)
+static program *generate(const reel_step *step, const graph *partitioned, bool frugal,
+                         tuner *contests)
 {
     return inductor_compile(partitioned,
                             &(inductor_options){
@@ -49,28 +50,29 @@ static program *generate(const reel_step *step, const graph *partitioned, tuner 
                                 .tf32 = step->options.tf32,
                                 .inspected = step->options.checks != 0,
                                 .check_bounds = step->options.checks & REEL_CHECK_BOUNDS,
+                                .frugal = frugal,
                                 .tuner = contests,
                             });
 }
 
 static size_t measure(const graph *candidate, text *largest, void *step)
 {
-    const program *planned = generate(step, candidate, NULL);
+    const program *planned = generate(step, candidate, true, NULL);
     if (largest)
         list_largest_temporaries(planned, largest);
     return planned->temporary_bytes;
 }
 
-/* Cuts again, with more recomputed, if the temporaries do not fit. Returns their budget. */
-static size_t fit(variant *self, const graph *joint)
+/* Cuts again, with more recomputed, if the temporaries do not fit. Returns whether it had to. */
+static bool fit(variant *self, const graph *joint, size_t budget_bytes)
 {
-    memory_budget budget = {temporary_budget(self->step), measure, self->step};
+    memory_budget budget = {budget_bytes, measure, self->step};
     if (self->program->temporary_bytes <= budget.bytes)
-        return budget.bytes;
+        return false;
     self->stages.count--;
-    self->program =
-        generate(self->step, after(self, "partition", partition_within(joint, &budget)), NULL);
-    return budget.bytes;
+    self->program = generate(self->step, after(self, "partition", partition_within(joint, &budget)),
+                             true, NULL);
+    return true;
 }
 
 static void log_progress(void *context, const char *message)
@@ -79,13 +81,13 @@ static void log_progress(void *context, const char *message)
 }
 
 /* Generates once to collect the contests, and again with their winners. */
-static void tune(variant *self, size_t budget_bytes)
+static void tune(variant *self, size_t budget_bytes, bool frugal)
 {
     reel_step *step = self->step;
     if (step->options.mode != REEL_MAX_AUTOTUNE || !step->target.cuda || step->planned_only)
         return;
     step->contests.known.memory = &step->memory;
-    generate(step, self->graph, &step->contests);
+    generate(step, self->graph, frugal, &step->contests);
     double allowed =
         step->options.tune_seconds > 0 ? step->options.tune_seconds : DEFAULT_TUNE_SECONDS;
     autotune_options how = {
@@ -100,7 +102,7 @@ static void tune(variant *self, size_t budget_bytes)
     step->tuning_seconds += clock_seconds() - start;
     if (!held)
         error_unwind(step->memory.error);
-    program *tuned = generate(step, self->graph, &step->contests);
+    program *tuned = generate(step, self->graph, frugal, &step->contests);
     if (tuned->temporary_bytes <= budget_bytes)
         self->program = tuned;
     else
@@ -134,9 +136,11 @@ variant *compile_variant(reel_step *step, const cycle_place *places)
     }
     variant_survey(self);
     if (!is_interpreted(step, self->graph))
-        self->program = generate(step, self->graph, NULL);
-    if (optimise)
-        tune(self, fit(self, joint));
+        self->program = generate(step, self->graph, false, NULL);
+    if (optimise) {
+        size_t budget_bytes = temporary_budget(step);
+        tune(self, budget_bytes, fit(self, joint, budget_bytes));
+    }
     return self;
 }
 
@@ -150,6 +154,6 @@ variant *compile_refresh(reel_step *step)
     }
     variant *self = NEW(&step->memory, variant);
     self->step = step;
-    self->program = generate(step, after(self, "refresh", casts), NULL);
+    self->program = generate(step, after(self, "refresh", casts), false, NULL);
     return self;
 }

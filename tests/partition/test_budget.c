@@ -137,6 +137,7 @@ static size_t train(size_t budget, float *losses, int steps)
     reel_output(loss, "loss");
     reel_minimize(loss, reel_sgd(reel_scalar(tape, 0.5), NULL), NULL);
     reel_step *step = reel_compile(tape, &(reel_compile_options){.memory_budget = budget});
+    assert_ok(ctx);
     int64_t ids[TOKENS + 1];
     for (int i = 0; i <= TOKENS; i++)
         ids[i] = i * i % VOCABULARY;
