@@ -9,8 +9,7 @@ add_library(reel_dependencies INTERFACE)
 target_link_libraries(reel_dependencies INTERFACE
     PkgConfig::JANSSON Threads::Threads ${CMAKE_DL_LIBS} m)
 # The same as plain flags, for those who link the installed libreel.a.
-list(GET OpenMP_C_LIBRARIES 0 openmp_library)
-set(private_libraries ${JANSSON_LDFLAGS} ${openmp_library} -lpthread -ldl -lm)
+set(private_libraries ${JANSSON_LDFLAGS} -lpthread -ldl -lm)
 
 if(REEL_CUDA)
     find_package(CUDAToolkit 12.8 QUIET)

@@ -20,8 +20,9 @@ install(DIRECTORY docs/ TYPE DOC)
 
 if(REEL_BUILD_APPS)
     file(RELATIVE_PATH program_to_library ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+    # One path for both trees. CMake would pad the build's with empty entries, which mean "here".
     set_target_properties(nanogpt reel_program PROPERTIES
-        INSTALL_RPATH $ORIGIN/${program_to_library})
+        INSTALL_RPATH "$ORIGIN;$ORIGIN/${program_to_library}" BUILD_WITH_INSTALL_RPATH ON)
     install(TARGETS nanogpt reel_program)
     install(DIRECTORY apps/nanogpt/configs DESTINATION ${CMAKE_INSTALL_DATADIR}/reel)
 endif()

@@ -167,6 +167,8 @@ const char *print_value(const printer *to, const loop_value *of, const char *gua
         return code_for_cast(to->memory, in[0], last->dtype, of->fits);
     case VALUE_ERF:
         return FORMAT(to, "erf_near_one(%s)", in[0]);
+    case VALUE_INVERSE:
+        return FORMAT(to, "fast_inverse(%s)", in[0]);
     case VALUE_SEED:
         return FORMAT(to, "random_seed(%s, p%d)", in[0], of->parameter);
     case VALUE_RANDOM:

@@ -189,6 +189,11 @@ static const loop_value *lower_random(lowering *self, const node *random, const 
     return typed(in, (loop_value){.kind = VALUE_RANDOM, .in = {seed}, .at = at}, REEL_F32);
 }
 
+static bool is_one(const node *of)
+{
+    return of->op == OP_CONSTANT && constant_operand(of).real == 1;
+}
+
 /* Whether every user adds the value to 1, which rounds away its low bits wherever it is small. */
 static bool is_only_added_to_one(const plan *in, const node *of)
 {
@@ -196,10 +201,20 @@ static bool is_only_added_to_one(const plan *in, const node *of)
         if ((*user)->op != OP_ADD && (*user)->op != OP_SUB)
             return false;
         const node *other = (*user)->in[(*user)->in[0] == of];
-        if (other->op != OP_CONSTANT || constant_operand(other).real != 1)
+        if (!is_one(other))
             return false;
     }
     return in->of[of->id].users.count > 0 && !in->of[of->id].shares_storage;
+}
+
+/* 1 / (1 + exp(x)) */
+static bool is_logistic(const node *of)
+{
+    if (of->op != OP_DIV || !is_one(of->in[0]) || of->in[1]->op != OP_ADD)
+        return false;
+    node *const *terms = of->in[1]->in;
+    return (terms[0]->op == OP_EXP && is_one(terms[1])) ||
+           (is_one(terms[0]) && terms[1]->op == OP_EXP);
 }
 
 static const loop_value *lower_pointwise(lowering *self, const node *of, const loop_index *at,
@@ -215,8 +230,10 @@ static const loop_value *lower_pointwise(lowering *self, const node *of, const l
                           ? constant(in, input->dtype, constant_operand(input))
                           : lower_element(self, input, index_through(in, at, &spread), mask);
     }
-    if (of->op == OP_ERF && of->dtype == REEL_F32 && self->plan->options->target.cuda &&
-        is_only_added_to_one(self->plan, of))
+    bool has_shortcuts = of->dtype == REEL_F32 && self->plan->options->target.cuda;
+    if (has_shortcuts && is_logistic(of))
+        return typed(in, (loop_value){.kind = VALUE_INVERSE, .in = {operands[1]}}, REEL_F32);
+    if (has_shortcuts && of->op == OP_ERF && is_only_added_to_one(self->plan, of))
         return typed(in, (loop_value){.kind = VALUE_ERF, .in = {operands[0]}}, REEL_F32);
     return apply(in, of->op, of->dtype, operands[0], operands[1], operands[2]);
 }

@@ -45,11 +45,21 @@ static matmul_matrix describe_matrix(const view *whole, int usual)
     return made;
 }
 
+static void survey_epilogue(const site *at, matmul_problem *of)
+{
+    const loop *body = build_epilogue(at->epilogue->plan, at->epilogue->group, &(product_form){0});
+    of->epilogue_ops = at->epilogue->group->ops;
+    of->epilogue_writes = body->stores.count;
+    FOR_EACH (value, body->values)
+        of->epilogue_reads +=
+            (*value)->kind == VALUE_LOAD && (*value)->by_row && (*value)->by_column;
+}
+
 matmul_problem matmul_describe(const site *at)
 {
     const shape *result = &at->op->shape;
     int rows = result->rank - 2, columns = rows + 1;
-    return (matmul_problem){
+    matmul_problem made = {
         .count = 1 + at->other_count,
         .batches = shape_product(result, 0, rows),
         .m = result->sizes[rows],
@@ -60,8 +70,10 @@ matmul_problem matmul_describe(const site *at)
         .result = describe_matrix(&at->results[0], columns),
         .rounds = dtype_is_half(at->op->dtype) && at->op->in_count == 2,
         .fused = epilogue_is_fused(at->epilogue),
-        .epilogue_ops = epilogue_is_fused(at->epilogue) ? at->epilogue->group->ops : 0,
     };
+    if (made.fused)
+        survey_epilogue(at, &made);
+    return made;
 }
 
 bool matmul_units_take(const target *on, reel_dtype dtype)

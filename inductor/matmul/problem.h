@@ -20,6 +20,7 @@ typedef struct {
     bool rounds; /* the result has the operands' 16 bits, and no addend */
     bool fused;  /* there is an epilogue */
     int epilogue_ops;
+    int epilogue_reads, epilogue_writes; /* of tensors as large as the product */
 } matmul_problem;
 
 matmul_problem matmul_describe(const site *at);

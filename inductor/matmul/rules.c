@@ -7,7 +7,7 @@
 #include "inductor/matmul/problem.h"
 
 enum { MOST_LISTED = 96, MOST_SPLITS = 16, VENDOR_ALGORITHMS = 3, TEMPLATES_TRIED = 6 };
-enum { LIGHT_EPILOGUE_OPS = 48, OPS_A_STEP = 3, LARGEST_EXTENT = 1 << 30 };
+enum { TEAM_EPILOGUE_OPS = 20, LIGHT_EPILOGUE_OPS = 48, OPS_A_STEP = 3, LARGEST_EXTENT = 1 << 30 };
 
 /* In microseconds. */
 static const double launch_time = 1.2, flops_of_a_processor = 5.5e6, bytes_moved = 2.5e6;
@@ -65,7 +65,9 @@ static int splits_for(const listing *of, const matmul_method *whole)
 /* Whether one warpgroup would take longer over a tile's epilogue than the tensor cores over k. */
 static bool epilogue_dominates(const listing *of)
 {
-    return of->problem->epilogue_ops * 64.0 > OPS_A_STEP * of->k;
+    const matmul_problem *problem = of->problem;
+    return problem->epilogue_ops * 64.0 > OPS_A_STEP * of->k ||
+           problem->epilogue_reads + problem->epilogue_writes > 2;
 }
 
 static void assign_roles(const listing *of, matmul_method *by, double waves)
@@ -76,7 +78,10 @@ static void assign_roles(const listing *of, matmul_method *by, double waves)
     by->consumers = by->tile_m / 64;
     if (!staged || waves < 2 || !one_suffices)
         return;
-    if (!problem->fused || by->tile_m == 64) {
+    /* A team has no registers to spare for an epilogue's operands. */
+    bool team_suffices = !problem->epilogue_reads && problem->epilogue_ops <= TEAM_EPILOGUE_OPS &&
+                         !epilogue_dominates(of);
+    if (!problem->fused || team_suffices || by->tile_m == 64) {
         by->consumers = 1;
         by->teams = 2;
     } else if (epilogue_dominates(of) &&
@@ -99,7 +104,7 @@ static void add_hopper(listing *to, matmul_method by, double drag)
     by.microseconds +=
         waves * steps * area * 128 / flops_of_a_processor * (waves > 1 ? drag : (1 + drag) / 2);
     double finish = area * (8e-5 + 4e-6 * to->problem->epilogue_ops);
-    bool hidden = (by.teams > 1 && !to->problem->fused) || by.helpers > epilogue_dominates(to);
+    bool hidden = by.teams + by.helpers > 1 + epilogue_dominates(to);
     by.microseconds += finish * (hidden ? 1 : 1 + (waves - 1) / 2);
 
     matmul_method paired = by;

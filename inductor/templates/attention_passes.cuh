@@ -240,7 +240,7 @@ struct forward : row_pair<Job, false> {
     INLINE real reciprocal(real x)
     {
         if constexpr (sizeof(typename Job::element) == 2)
-            return ptx::reciprocal_approximate(x);
+            return fast_inverse(x);
         return 1 / x;
     }
 };

@@ -39,24 +39,6 @@ __device__ __forceinline__ unsigned pack(float low, float high)
     return word;
 }
 
-__device__ __forceinline__ float exp2_approximate(float x)
-{
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
-}
-
-__device__ __forceinline__ float reciprocal_approximate(float x)
-{
-    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
-}
-
-__device__ __forceinline__ float tanh_approximate(float x)
-{
-    asm("tanh.approx.f32 %0, %0;" : "+f"(x));
-    return x;
-}
-
 // Barriers 1 to 15 join `threads` threads, a multiple of 32; __syncthreads() uses barrier 0.
 __device__ __forceinline__ void barrier_sync(int barrier, int threads)
 {

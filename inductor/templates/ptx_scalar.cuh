@@ -18,6 +18,14 @@ INLINE f32 fast_exp2(f32 x)
     return result;
 }
 
+/* Within one unit in the last place, and without a branch. */
+INLINE f32 fast_inverse(f32 x)
+{
+    f32 result;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+    return result;
+}
+
 INLINE f32 widen_f16(u16 bits)
 {
     f32 result;

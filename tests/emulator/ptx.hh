@@ -13,6 +13,7 @@ struct f16;
 // clang-format off
 inline void wait_for_producers() {}
 inline float fast_exp2(float x) { return x < -126 ? 0 : exp2f(x); }
+inline float fast_inverse(float x) { return fabsf(x) > 0x1p126F ? 0 : 1 / x; }
 inline float widen_f16(unsigned short bits) { return emulator_widen(bits, EMULATOR_F16); }
 inline unsigned pack_bf16(float low, float high)
 { return emulator_narrow(low, EMULATOR_BF16) | unsigned{emulator_narrow(high, EMULATOR_BF16)} << 16; }
@@ -31,9 +32,6 @@ template <typename T> inline constexpr auto element = is_bf16<T> ? EMULATOR_BF16
 inline unsigned shared_address(const void *pointer) { return emulator_shared_address(pointer); }
 template <typename T> unsigned pack(float low, float high)
 { return is_bf16<T> ? pack_bf16(low, high) : pack_f16(low, high); }
-inline float exp2_approximate(float x) { return fast_exp2(x); }
-inline float reciprocal_approximate(float x) { return 1 / x; }
-inline float tanh_approximate(float x) { return tanhf(x); }
 inline void launch_dependents() {}
 inline void prefetch_l2(const void *) {}
 

@@ -147,7 +147,7 @@ static void bad_input_gets_one_message(void **state)
         {"--init_from=resume --dataset=other", "another vocabulary than the dataset other"},
         {"--init_from=resume --dataset=other.txt", "the character 'Z' (U+005A)"},
         {"--out_dir=text.txt/out", "cannot create the folder"},
-        {"--batch_size=16000000 --block_size=500 --n_embd=512", "memory"},
+        {"--batch_size=1000000 --block_size=500 --n_embd=512", "memory"},
         {"--memory_budget=1KiB", "for temporaries and gradients"},
     };
     write_small_run();
