@@ -37,7 +37,7 @@ typedef enum {
     VALUE_CONSTANT,
     VALUE_LOAD,    /* parameter[at], or 0 where the mask in[0] is false */
     VALUE_OP,      /* a pointwise op of ops.def */
-    VALUE_ERF,     /* of an f32 on a GPU, where only the absolute error matters */
+    VALUE_ERF,     /* of an f32, where only the absolute error matters */
     VALUE_INVERSE, /* of an f32 on a GPU that is at least 1, and inexact already */
     VALUE_CAST,    /* between computed types */
     VALUE_ROUND,   /* an f32, rounded to `fits` */

@@ -230,10 +230,9 @@ static const loop_value *lower_pointwise(lowering *self, const node *of, const l
                           ? constant(in, input->dtype, constant_operand(input))
                           : lower_element(self, input, index_through(in, at, &spread), mask);
     }
-    bool has_shortcuts = of->dtype == REEL_F32 && self->plan->options->target.cuda;
-    if (has_shortcuts && is_logistic(of))
+    if (of->dtype == REEL_F32 && self->plan->options->target.cuda && is_logistic(of))
         return typed(in, (loop_value){.kind = VALUE_INVERSE, .in = {operands[1]}}, REEL_F32);
-    if (has_shortcuts && of->op == OP_ERF && is_only_added_to_one(self->plan, of))
+    if (of->dtype == REEL_F32 && of->op == OP_ERF && is_only_added_to_one(self->plan, of))
         return typed(in, (loop_value){.kind = VALUE_ERF, .in = {operands[0]}}, REEL_F32);
     return apply(in, of->op, of->dtype, operands[0], operands[1], operands[2]);
 }

@@ -193,7 +193,9 @@ static void pack_panel(const slab *s, int first)
 #define EACH_BELOW(i, count)                                                                       \
     UNROLLED                                                                                       \
     for (int i = 0; i < (count); i++)
-#define EACH_SUM(i, j) EACH_BELOW(i, PATCH_ROWS) EACH_BELOW(j, vectors)
+#define EACH_SUM(i, j)                                                                             \
+    EACH_BELOW (i, PATCH_ROWS)                                                                     \
+        EACH_BELOW (j, vectors)
 
 INLINE void multiply_patch(const slab *s, int row, int column, const int vectors)
 {
@@ -217,8 +219,16 @@ INLINE void multiply_patch(const slab *s, int row, int column, const int vectors
     }
 #pragma GCC unroll 2
     for (i64 at = 0; at < s->depth; at++, right += PATCH_VECTORS) {
-        EACH_SUM (i, j)
-            sums[i][j] += left[i][at * LEFT_STEP] * right[j];
+        lanes across[PATCH_VECTORS];
+        EACH_BELOW (j, vectors)
+            across[j] = right[j];
+        EACH_BELOW (i, PATCH_ROWS) {
+            const real factor = left[i][at * LEFT_STEP];
+            EACH_BELOW (j, vectors)
+                sums[i][j] += factor * across[j];
+            /* Or gcc loads all rows' factors first, and with 16 registers it spills the sums. */
+            __asm__ volatile("" ::: "memory");
+        }
     }
     if (!s->is_first) {
         EACH_SUM (i, j)

@@ -81,21 +81,6 @@ INLINE T signed_like(T rest, T divisor)
     return rest != 0 && (rest < 0) != (divisor < 0) ? rest + divisor : rest;
 }
 
-/* erf with an absolute error below 2e-7, in under half the instructions: erfc(t) = 2^(t p(t)), with
- * p fitted for the least absolute error. Its relative error near 0 is unbounded. */
-INLINE f32 erf_near_one(f32 x)
-{
-    const f32 t = fabsf(x);
-    f32 p = fmaf(t, -4.53585208e-05F, 0.000445507034F);
-    p = fmaf(p, t, -0.00148943973F);
-    p = fmaf(p, t, -0.000774632609F);
-    p = fmaf(p, t, 0.0282536835F);
-    p = fmaf(p, t, -0.148481616F);
-    p = fmaf(p, t, -0.918416393F);
-    p = fmaf(p, t, -1.62790859F);
-    return copysignf(1 - fast_exp2(p * t), x);
-}
-
 UNARY(real_abs, fabsf(a), fabs(a))
 UNARY(real_floor, floorf(a), floor(a))
 UNARY(real_round, rintf(a), rint(a))
@@ -118,5 +103,9 @@ BINARY(real_minimum, minimum_or_nan(a, b), a < b || a != a ? a : b)
 
 #undef UNARY
 #undef BINARY
+
+#define fma_f32 fmaf
+#define with_sign_f32 copysignf
+#include "erf.h"
 
 #endif

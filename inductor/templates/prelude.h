@@ -15,9 +15,9 @@ typedef u16 f16;
 
 /* Kernels are compiled without contraction; this is for where it is wanted. */
 #ifdef __FP_FAST_FMAF
-#define multiply_add(a, b, c) __builtin_fmaf(a, b, c)
+#define fma_f32(a, b, c) __builtin_fmaf(a, b, c)
 #else
-#define multiply_add(a, b, c) ((a) * (b) + (c))
+#define fma_f32(a, b, c) ((a) * (b) + (c))
 #endif
 
 INLINE u32 bits_of(f32 x)
@@ -32,6 +32,13 @@ INLINE f32 from_bits(u32 bits)
     f32 x;
     __builtin_memcpy(&x, &bits, sizeof x);
     return x;
+}
+
+/* A choice that is no branch to gcc, which would otherwise copy all that follows into both arms. */
+INLINE f32 pick_f32(int first, f32 a, f32 b)
+{
+    u32 mask = -(u32)first;
+    return from_bits((bits_of(a) & mask) | (bits_of(b) & ~mask));
 }
 
 INLINE f32 from_bf16(bf16 x)
@@ -76,21 +83,33 @@ INLINE f32 round_f16(f32 x)
 /* Gives 0 below 2^-126, as the GPU does: subnormal results would stall the vector unit. */
 INLINE f32 exp_f32(f32 x)
 {
-    f32 bounded = x < -87.4F ? -87.4F : x > 89.0F ? 89.0F : x;
-    f32 shifted = multiply_add(bounded, 1.44269504F, 0x1.8p23F); /* an integer in the low bits */
+    f32 bounded = pick_f32(x < -87.4F, -87.4F, pick_f32(x > 89.0F, 89.0F, x));
+    f32 shifted = fma_f32(bounded, 1.44269504F, 0x1.8p23F); /* an integer in the low bits */
     f32 twos = shifted - 0x1.8p23F;
-    f32 r = multiply_add(twos, 2.12194440e-4F, multiply_add(twos, -0.693359375F, bounded));
-    f32 series = multiply_add(r, 1.0F / 5040, 1.0F / 720);
-    series = multiply_add(r, series, 1.0F / 120);
-    series = multiply_add(r, series, 1.0F / 24);
-    series = multiply_add(r, series, 1.0F / 6);
-    series = multiply_add(r, series, 0.5F);
-    series = multiply_add(r, series, 1.0F);
-    series = multiply_add(r, series, 1.0F);
-    /* 2^128 is no f32, so the largest power is applied in two steps. */
-    u32 exponent = (bits_of(shifted) << 23) + bits_of(1.0F);
-    f32 scale = from_bits(twos > 127 ? bits_of(0x1p127F) : exponent);
-    return x < -87.33654F ? 0 : (twos > 127 ? series + series : series) * scale;
+    f32 r = fma_f32(twos, 2.12194440e-4F, fma_f32(twos, -0.693359375F, bounded));
+    f32 series = fma_f32(r, 1.0F / 5040, 1.0F / 720);
+    series = fma_f32(r, series, 1.0F / 120);
+    series = fma_f32(r, series, 1.0F / 24);
+    series = fma_f32(r, series, 1.0F / 6);
+    series = fma_f32(r, series, 0.5F);
+    series = fma_f32(r, series, 1.0F);
+    series = fma_f32(r, series, 1.0F);
+    /* 2^128 is no f32, so the power is applied in two halves. */
+    u32 whole = bits_of(shifted) << 23, half = bits_of(shifted) >> 1 << 23;
+    f32 scale = pick_f32(x < -87.33654F, 0, from_bits(whole - half + bits_of(1.0F)));
+    return series * from_bits(half + bits_of(1.0F)) * scale;
+}
+
+/* For x up to 0, with an absolute error below 2e-7. */
+INLINE f32 fast_exp2(f32 x)
+{
+    f32 bounded = pick_f32(x < -126, -126, x), shifted = bounded + 0x1.8p23F;
+    f32 r = bounded - (shifted - 0x1.8p23F), square = r * r;
+    f32 odd = fma_f32(square, fma_f32(square, 0.00134004417F, 0.0555032719F), 0.693147207F);
+    f32 even = fma_f32(
+        square, fma_f32(square, fma_f32(square, 0.000154673731F, 0.00961803593F), 0.240226511F),
+        1.0F);
+    return fma_f32(odd, r, even) * from_bits((bits_of(shifted) << 23) + bits_of(1.0F));
 }
 
 INLINE f32 log_f32(f32 x)
@@ -100,41 +119,42 @@ INLINE f32 log_f32(f32 x)
     f32 twos = (f32)(((i32)offset >> 23) - (subnormal ? 23 : 0));
     f32 mantissa = from_bits((offset & 0x7fffff) + bits_of(0.70710678F));
     f32 s = (mantissa - 1) / (mantissa + 1), square = s * s; /* log m = 2 atanh s */
-    f32 series = multiply_add(square, 2.0F / 9, 2.0F / 7);
-    series = multiply_add(square, series, 2.0F / 5);
-    series = multiply_add(square, series, 2.0F / 3);
-    f32 result = multiply_add(twos, 0.693147181F, multiply_add(s * square, series, s + s));
-    return x == 0 ? -F32_INFINITY : !(x > 0) ? F32_NAN : x == F32_INFINITY ? x : result;
+    f32 series = fma_f32(square, 2.0F / 9, 2.0F / 7);
+    series = fma_f32(square, series, 2.0F / 5);
+    series = fma_f32(square, series, 2.0F / 3);
+    f32 result = fma_f32(twos, 0.693147181F, fma_f32(s * square, series, s + s));
+    return pick_f32(x > 0, pick_f32(x == F32_INFINITY, x, result),
+                    pick_f32(x == 0, -F32_INFINITY, F32_NAN));
 }
 
 INLINE f32 tanh_f32(f32 x)
 {
     f32 square = x * x, magnitude = __builtin_fabsf(x);
-    f32 series = multiply_add(square, 62.0F / 2835, -17.0F / 315);
-    series = multiply_add(square, series, 2.0F / 15);
-    series = multiply_add(square, series, -1.0F / 3);
-    f32 near_zero = multiply_add(magnitude * square, series, magnitude);
+    f32 series = fma_f32(square, 62.0F / 2835, -17.0F / 315);
+    series = fma_f32(square, series, 2.0F / 15);
+    series = fma_f32(square, series, -1.0F / 3);
+    f32 near_zero = fma_f32(magnitude * square, series, magnitude);
     f32 beyond = 1 - 2 / (exp_f32(2 * magnitude) + 1);
-    return __builtin_copysignf(magnitude < 0.3F ? near_zero : beyond, x);
+    return __builtin_copysignf(pick_f32(magnitude < 0.3F, near_zero, beyond), x);
 }
 
 /* Least-squares fits of erf(x) / x on [0, 1] and of log erfc(x) on [1, 4]. */
 INLINE f32 erf_f32(f32 x)
 {
-    f32 magnitude = __builtin_fabsf(x), a = magnitude > 4 ? 4 : magnitude, square = a * a;
-    f32 ratio = multiply_add(square, 7.88249711e-5F, -8.01885499e-4F);
-    ratio = multiply_add(square, ratio, 5.18931194e-3F);
-    ratio = multiply_add(square, ratio, -2.68543288e-2F);
-    ratio = multiply_add(square, ratio, 0.112835975F);
-    ratio = multiply_add(square, ratio, -0.376126269F);
-    ratio = multiply_add(square, ratio, 1.12837917F);
-    f32 tail = multiply_add(a, 1.67904428e-4F, -2.77249406e-3F);
-    tail = multiply_add(a, tail, 2.11605091e-2F);
-    tail = multiply_add(a, tail, -0.101737128F);
-    tail = multiply_add(a, tail, -0.639672055F);
-    tail = multiply_add(a, tail, -1.12619771F);
-    tail = multiply_add(a, tail, -5.54553116e-4F);
-    return __builtin_copysignf(a < 1 ? a * ratio : 1 - exp_f32(tail), x);
+    f32 magnitude = __builtin_fabsf(x), a = pick_f32(magnitude > 4, 4, magnitude), square = a * a;
+    f32 ratio = fma_f32(square, 7.88249711e-5F, -8.01885499e-4F);
+    ratio = fma_f32(square, ratio, 5.18931194e-3F);
+    ratio = fma_f32(square, ratio, -2.68543288e-2F);
+    ratio = fma_f32(square, ratio, 0.112835975F);
+    ratio = fma_f32(square, ratio, -0.376126269F);
+    ratio = fma_f32(square, ratio, 1.12837917F);
+    f32 tail = fma_f32(a, 1.67904428e-4F, -2.77249406e-3F);
+    tail = fma_f32(a, tail, 2.11605091e-2F);
+    tail = fma_f32(a, tail, -0.101737128F);
+    tail = fma_f32(a, tail, -0.639672055F);
+    tail = fma_f32(a, tail, -1.12619771F);
+    tail = fma_f32(a, tail, -5.54553116e-4F);
+    return __builtin_copysignf(pick_f32(a < 1, a * ratio, 1 - exp_f32(tail)), x);
 }
 
 #define FOR_BOTH_WIDTHS(name, expression)                                                          \
@@ -172,5 +192,8 @@ FOR_BOTH_WIDTHS(signed_like, a != 0 && (a < 0) != (b < 0) ? a + b : a)
 #define real_minimum(a, b) BY_WIDTH(a, minimum_f32(a, b), minimum_f64(a, b))
 #define real_mod(a, b)                                                                             \
     BY_WIDTH(a, signed_like_f32(__builtin_fmodf(a, b), b), signed_like_f64(__builtin_fmod(a, b), b))
+
+#define with_sign_f32 __builtin_copysignf
+#include "erf.h"
 
 #endif
