@@ -32,11 +32,16 @@ INLINE void multiply_patch(real *c, matrix a, const real *b, int depth, i64 widt
     for (int row = 0; row < ROWS; row++)
         for (int n = 0; n < vectors; n++)
             sums[row][n] = adds ? ((lanes *)(c + row * width))[n] : (lanes){0};
-    for (int i = 0; i < depth; i++, a.first += a.depth_step, b += width)
+    for (int i = 0; i < depth; i++, a.first += a.depth_step, b += width) {
+        const lanes across[2] = {((const lanes *)b)[0], ((const lanes *)b)[vectors - 1]};
 #pragma GCC unroll 8
-        for (int row = 0; row < ROWS; row++)
+        for (int row = 0; row < ROWS; row++) {
+            const real factor = a.first[row * a.row_step];
             for (int n = 0; n < vectors; n++)
-                sums[row][n] += a.first[row * a.row_step] * ((const lanes *)b)[n];
+                sums[row][n] += factor * across[n];
+            KEEP_ORDER;
+        }
+    }
 #pragma GCC unroll 8
     for (int row = 0; row < ROWS; row++)
         for (int n = 0; n < vectors; n++)

@@ -31,6 +31,9 @@ typedef struct {
 #else
 #define UNROLLED _Pragma("GCC unroll 16")
 #endif
+#define EACH_BELOW(i, count)                                                                       \
+    UNROLLED                                                                                       \
+    for (int i = 0; i < (count); i++)
 #define LEFT_IN_PLACE (LEFT_BY_ROWS && !ELEMENT_CONVERTS)
 enum {
     LEFT_STEP = LEFT_BY_ROWS ? 1 : PATCH_ROWS,
@@ -45,6 +48,11 @@ INLINE int at_most(i64 count, i64 most)
 
 INLINE void widen(real *restrict to, const element_stored *restrict from, int count)
 {
+    /* This is inlined, where gcc would make the loop a call of memmove. */
+    if (!ELEMENT_CONVERTS && __builtin_constant_p(count)) {
+        __builtin_memcpy(to, from, count * sizeof *to);
+        return;
+    }
 #pragma omp simd
     for (int i = 0; i < count; i++)
         to[i] = element_load(from[i]);
@@ -170,10 +178,11 @@ static void pack_panel(const slab *s, int first)
         *(lanes *)(to + i * PANEL + whole) = (lanes){0};
 #if RIGHT_BY_ROWS
     for (int i = 0; i < s->depth; i++) {
+        const element_stored *from = s->right + i * s->right_leading + first;
         if (width == PANEL)
-            widen(to + i * PANEL, s->right + i * s->right_leading + first, PANEL);
+            widen(to + i * PANEL, from, PANEL);
         else
-            widen(to + i * PANEL, s->right + i * s->right_leading + first, width);
+            widen(to + i * PANEL, from, width);
     }
 #else
     const element_stored *from = s->right + first * s->right_leading;
@@ -190,9 +199,6 @@ static void pack_panel(const slab *s, int first)
 #endif
 }
 
-#define EACH_BELOW(i, count)                                                                       \
-    UNROLLED                                                                                       \
-    for (int i = 0; i < (count); i++)
 #define EACH_SUM(i, j)                                                                             \
     EACH_BELOW (i, PATCH_ROWS)                                                                     \
         EACH_BELOW (j, vectors)
@@ -226,8 +232,7 @@ INLINE void multiply_patch(const slab *s, int row, int column, const int vectors
             const real factor = left[i][at * LEFT_STEP];
             EACH_BELOW (j, vectors)
                 sums[i][j] += factor * across[j];
-            /* Or gcc loads all rows' factors first, and with 16 registers it spills the sums. */
-            __asm__ volatile("" ::: "memory");
+            KEEP_ORDER;
         }
     }
     if (!s->is_first) {

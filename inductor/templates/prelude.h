@@ -20,6 +20,9 @@ typedef u16 f16;
 #define fma_f32(a, b, c) ((a) * (b) + (c))
 #endif
 
+/* Between the rows of a product: gcc would load all their factors first, and spill the sums. */
+#define KEEP_ORDER __asm__ volatile("" ::: "memory")
+
 INLINE u32 bits_of(f32 x)
 {
     u32 bits;
