@@ -51,17 +51,6 @@ reel_tensor *call_fail(const call *op, const char *format, ...)
     return NULL;
 }
 
-bool call_require(const call *op, bool condition, const char *format, ...)
-{
-    if (condition)
-        return tape_ready(op->tape);
-    va_list arguments;
-    va_start(arguments, format);
-    fail(op, format, arguments);
-    va_end(arguments);
-    return false;
-}
-
 bool tape_require(reel_tape *tape, bool condition, const char *op, const char *format, ...)
 {
     if (condition)

@@ -6,10 +6,10 @@ static node *value_seen_by(const node *y, reel_tensor *x)
 {
     if (x->source)
         return x->source;
-    for (const reading *at = x->latest; at; at = at->earlier)
-        if (at->value->id <= y->id)
-            return at->value;
-    return x->latest->value;
+    const reading *at = x->latest;
+    while (at->value->id > y->id && at->earlier)
+        at = at->earlier;
+    return at->value->id <= y->id ? at->value : x->latest->value;
 }
 
 reel_tensor *tape_local_grad(reel_tensor *y, reel_tensor *upstream, reel_tensor *x)

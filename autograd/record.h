@@ -104,7 +104,8 @@ reel_status call_status(const call *op);
 reel_tensor *call_result(const call *op, node *value);
 
 /* Each checks an argument and is false if the call has failed, here or before. */
-bool call_require(const call *op, bool condition, const char *format, ...) PRINTF_LIKE(3, 4);
+#define call_require(op, condition, ...)                                                           \
+    ((condition) ? tape_ready((op)->tape) : (call_fail(op, __VA_ARGS__), false))
 bool call_axis(const call *op, int *axis, int rank); /* and makes it count from the first */
 bool call_dtype(const call *op, reel_dtype dtype);
 bool call_real(const call *op, const reel_tensor *x);

@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).resolve().parent
-GPU_WORKLOADS = ["gpt2", "char", "tiny", "mlp", "mha", "llama", "cnn"]
+FLEX_WORKLOADS = [f"flex-{rule}" for rule in ("causal", "window", "documents", "alibi", "softcap")]
+GPU_WORKLOADS = ["gpt2", "llama", "char", "tiny", "cnn", "mlp", "mha", *FLEX_WORKLOADS]
 CPU_WORKLOADS = ["tiny", "mlp"]
 
 Result = dict[str, Any]

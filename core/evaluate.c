@@ -92,7 +92,7 @@ static float in_f32(op_kind op, float a, float b, float c)
 static double in_f64(op_kind op, double a, double b, double c)
 {
     switch (op) {
-#include "core/ops.def"
+#include "core/ops.def" /* NOLINT(readability-duplicate-include) */
     default:
         return 0;
     }
@@ -106,7 +106,7 @@ static double in_f64(op_kind op, double a, double b, double c)
 static int64_t in_i64(op_kind op, int64_t a, int64_t b, int64_t c)
 {
     switch (op) {
-#include "core/ops.def"
+#include "core/ops.def" /* NOLINT(readability-duplicate-include) */
     default:
         return 0;
     }

@@ -75,7 +75,8 @@ static _Noreturn void refuse(const search *state, arena *memory)
     budget->measure(partition_by(state->smallest.joint, &state->smallest.policy, &extra), &largest,
                     budget->user);
     error_escape(memory->error, REEL_OUT_OF_MEMORY,
-                 "the step needs %.1f MiB for temporaries and gradients even with recomputation, "
+                 "out of memory: the step needs %.1f MiB for temporaries and gradients even with "
+                 "recomputation, "
                  "but %.1f MiB are free for them; use a smaller batch, or accumulate gradients. "
                  "The largest tensors are %s",
                  (double)state->smallest.bytes / mebibyte, (double)budget->bytes / mebibyte,

@@ -166,7 +166,7 @@ void assert_same_results(pipeline *line, const graph *actual, const graph *expec
         result a = result_named(&got, name_of(output));
         result b = result_named(&wanted, name_of(output));
         assert_int_equal(a.count, b.count);
-        for (int64_t i = 0; i < a.count; i++)
+        for (int64_t i = 0; i < a.count && i < b.count; i++)
             if (!is_close(a.values[i], b.values[i], tolerance))
                 fail_msg("%s[%lld] is %.9g, not %.9g", name_of(output), (long long)i, a.values[i],
                          b.values[i]);

@@ -187,9 +187,9 @@ void step_matmul(program *p, value *x)
         return;
     x = at_most(p, one_in(p, 8) ? as_number(p, x) : as_real(p, x), 4);
     int64_t depth = most_at(x, last) ? most_at(x, last) : 1;
-    int64_t columns = any_size(p, 1 + (p->most_elements / fmax(depth, most_elements(x) / depth)));
-    if (last > 0 && most_elements(x) / depth * most_at(x, last - 1) <= p->most_elements &&
-        one_in(p, 4)) {
+    int64_t rows = most_elements(x) / depth;
+    int64_t columns = any_size(p, 1 + (p->most_elements / (depth > rows ? depth : rows)));
+    if (last > 0 && rows * most_at(x, last - 1) <= p->most_elements && one_in(p, 4)) {
         result(p, reel_matmul(x->tensor, reel_transpose(x->tensor, -1, -2)),
                product_of(x, x, depth));
         return;

@@ -3,7 +3,7 @@
 usage: against_pytorch.py Checkpoints | Gpt2
 
 Gpt2 needs openai-community/gpt2 in the Hugging Face cache, or REEL_TEST_DOWNLOAD=1 to fetch it.
-It fine-tunes on REEL_TEST_TEXT, or else on this file. Exit status 77 means skipped.
+It fine-tunes on REEL_TEST_TEXT, or else on the licence. Exit status 77 means skipped.
 """
 
 import json
@@ -318,13 +318,14 @@ class Gpt2(InFolder):
         self.assert_near("exported logits", exported(torch.tensor([ids])).logits[0], self.logits, 0)
 
     def test_fine_tuning(self):
+        Path("licence.txt").write_text((Path(__file__).parents[2] / "LICENSE").read_text() * 3)
         nanogpt(
             "train",
             "--device=cpu",
             "--init_from=gpt2",
             "--block_size=32",
             "--batch_size=2",
-            f"--dataset={os.environ.get('REEL_TEST_TEXT', __file__)}",
+            f"--dataset={os.environ.get('REEL_TEST_TEXT', 'licence.txt')}",
             "--max_iters=4",
             "--gradient_accumulation_steps=1",
             "--learning_rate=1e-4",
