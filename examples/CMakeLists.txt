@@ -1,16 +1,20 @@
-# Each example is one file that checks its own result, and so is also a test. The tutorial's code
-# blocks, joined in order, are one more.
-
-set(tutorial ${CMAKE_CURRENT_BINARY_DIR}/tutorial.c)
-add_custom_command(
-    OUTPUT ${tutorial}
-    COMMAND ${CMAKE_COMMAND} -DPAGE=${PROJECT_SOURCE_DIR}/docs/tutorial.md -DOUTPUT=${tutorial}
-            -P ${CMAKE_CURRENT_SOURCE_DIR}/extract_code.cmake
-    DEPENDS ${PROJECT_SOURCE_DIR}/docs/tutorial.md extract_code.cmake
-    VERBATIM)
+# Each example is one file that checks its own result, and so is also a test. The C blocks of
+# the tutorial, joined in order, are one more, and so are the README's.
 
 file(GLOB sources CONFIGURE_DEPENDS *.c)
-foreach(source IN LISTS sources tutorial)
+foreach(page docs/tutorial.md README.md)
+    get_filename_component(name ${page} NAME_WE)
+    string(TOLOWER ${name} name)
+    add_custom_command(
+        OUTPUT ${name}.c
+        COMMAND ${CMAKE_COMMAND} -DPAGE=${PROJECT_SOURCE_DIR}/${page} -DOUTPUT=${name}.c
+                -P ${CMAKE_CURRENT_SOURCE_DIR}/extract_code.cmake
+        DEPENDS ${PROJECT_SOURCE_DIR}/${page} extract_code.cmake
+        VERBATIM)
+    list(APPEND sources ${CMAKE_CURRENT_BINARY_DIR}/${name}.c)
+endforeach()
+
+foreach(source IN LISTS sources)
     get_filename_component(name ${source} NAME_WE)
     add_executable(example_${name} ${source})
     target_link_libraries(example_${name} PRIVATE reel::reel m)
