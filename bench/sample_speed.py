@@ -37,6 +37,8 @@ def our_rate(program: str, folder: Path, device: str) -> float:
 
 def their_rate(model: Any, device: str) -> float:
     model.eval().to(device)
+    # cuDNN's attention would build a plan for each new length, which takes far longer than a token.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     prompt = torch.zeros((1, 1), dtype=torch.long, device=device)
     with torch.no_grad(), torch.autocast("cuda", torch.bfloat16, enabled=device != "cpu"):
         model.generate(prompt, 20, temperature=0.8, top_k=200).tolist()

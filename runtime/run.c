@@ -112,15 +112,20 @@ bool step_prepare(reel_step *step, const variant *about_to_run, unsigned phases,
     return !(phases & (1U << PHASE_FORWARD)) || refresh_copies(step);
 }
 
-static void note_effects(const phase_effects *done)
+void note_writes(const phase_effects *done)
 {
-    FOR_EACH (each, done->outputs)
-        (*each)->holds_value = true;
     FOR_EACH (each, done->writes)
         (*each)->storage->version += (*each)->kind != VARIABLE_COPY;
     FOR_EACH (each, done->writes)
         if ((*each)->kind == VARIABLE_COPY)
             mark_fresh(*each);
+}
+
+static void note_effects(const phase_effects *done)
+{
+    FOR_EACH (each, done->outputs)
+        (*each)->holds_value = true;
+    note_writes(done);
 }
 
 static bool read_position(reel_context *ctx, variable *position)

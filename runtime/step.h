@@ -115,6 +115,7 @@ void step_bind(reel_step *step);
 /* Fails if an input that these phases read is unfed, and refreshes stale 16-bit copies. */
 bool step_prepare(reel_step *step, const variant *about_to_run, unsigned phases, const char *call);
 
+void note_writes(const phase_effects *done); /* gives those variables new versions */
 void step_check_faults(reel_step *step);
 
 #endif

@@ -16,6 +16,7 @@ typedef struct {
     arena memory;
     char *kept; /* those variables, one after another; NULL until all are there */
     device_block on_device;
+    bool overwrites; /* nothing is kept */
 } trial;
 
 static size_t written_bytes(const variant *of)
@@ -59,10 +60,11 @@ static bool keep_writes(trial *self)
 
 /* trial_end must follow, even after a failure. */
 static bool trial_begin(trial *self, reel_step *step, int repeats, const void *result,
-                        const char *call)
+                        const reel_timing_options *options, const char *call)
 {
     *self = (trial){.step = step};
-    if (!step_can_run(step, call))
+    if (!step_can_run(step, call) ||
+        (options && !CHECK_RESERVED(step->memory.error, call, options)))
         return false;
     self->memory.error = step->memory.error;
     if (repeats < 1 || repeats > MOST_REPEATS || !result) {
@@ -74,7 +76,10 @@ static bool trial_begin(trial *self, reel_step *step, int repeats, const void *r
         step->places[i] = step->variants.items[0]->places[i];
     self->timed = step_next_variant(step);
     if (!self->timed || !step_prepare(step, self->timed, ALL_PHASES, call) ||
-        !context_wait(step->context) || !keep_writes(self))
+        !context_wait(step->context))
+        return false;
+    self->overwrites = options && options->overwrite_variables;
+    if (!self->overwrites && !keep_writes(self))
         return false;
     step->under_way = NULL;
     FOR_EACH (each, step->outputs.all)
@@ -85,9 +90,11 @@ static bool trial_begin(trial *self, reel_step *step, int repeats, const void *r
     return context_wait(step->context);
 }
 
-/* The bytes go back as they were, so the versions never moved. */
+/* Bytes that go back as they were need no new versions. */
 static void trial_end(trial *self)
 {
+    for (int each = 0; self->overwrites && each < PHASE_COUNT; each++)
+        note_writes(&self->timed->effects[each]);
     if (self->kept && copy_writes(self, self->kept, true))
         context_wait(self->step->context);
     if (self->on_device.memory)
@@ -190,15 +197,21 @@ static void measure(trial *self, int repeats, reel_timing *timing)
     timing->update_ms = weights[PHASE_UPDATE] * scale;
 }
 
-reel_status reel_time(reel_step *step, int repeats, reel_timing *timing)
+reel_status reel_time_with(reel_step *step, int repeats, reel_timing *timing,
+                           const reel_timing_options *options)
 {
     if (timing)
         *timing = (reel_timing){0};
     trial self;
-    if (trial_begin(&self, step, repeats, timing, "reel_time") && timing)
+    if (trial_begin(&self, step, repeats, timing, options, "reel_time") && timing)
         measure(&self, repeats, timing);
     trial_end(&self);
     return step_status(step);
+}
+
+reel_status reel_time(reel_step *step, int repeats, reel_timing *timing)
+{
+    return reel_time_with(step, repeats, timing, NULL);
 }
 
 static int profile(trial *self, int repeats)
@@ -223,13 +236,20 @@ static int profile(trial *self, int repeats)
     return code->launches.count;
 }
 
-const reel_kernel_time *reel_profile(reel_step *step, int repeats, int *count)
+const reel_kernel_time *reel_profile_with(reel_step *step, int repeats, int *count,
+                                          const reel_timing_options *options)
 {
     trial self;
-    int found =
-        trial_begin(&self, step, repeats, count, "reel_profile") ? profile(&self, repeats) : 0;
+    int found = trial_begin(&self, step, repeats, count, options, "reel_profile")
+                    ? profile(&self, repeats)
+                    : 0;
     trial_end(&self);
     if (count)
         *count = step_ok(step) ? found : 0;
     return step_ok(step) ? step->profile : NULL;
+}
+
+const reel_kernel_time *reel_profile(reel_step *step, int repeats, int *count)
+{
+    return reel_profile_with(step, repeats, count, NULL);
 }

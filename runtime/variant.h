@@ -16,8 +16,7 @@ const void *step_source_memory(void *user, const node *op);
 /* Points it at the step's memory, as that is now. */
 void variant_bind(variant *self);
 
-/* Queues some phases, given as a sum of 1 << phase. It keeps no books: versions stay as they are.
- */
+/* Queues some phases, given as a sum of 1 << phase. Versions stay as they are. */
 bool variant_run(variant *self, unsigned phases);
 
 void variant_stop(variant *self); /* takes NULL, and one that never started */

@@ -12,6 +12,9 @@
 
 enum { WARM_UP_STEPS = 10, ROUNDS = 7, PROFILE_REPEATS = 5 };
 
+/* A copy of the variables would raise the peak of memory above that of training. */
+static const reel_timing_options in_place = {.overwrite_variables = true};
+
 typedef struct {
     const char *name;
     double rounds_ms[ROUNDS];  /* a step's time in each, sorted */
@@ -74,7 +77,7 @@ static reel_step *measure(reel_context *ctx, request *asked, result *out)
     if (after.free_bytes < out->device.free_bytes)
         out->taken_bytes = out->device.free_bytes - after.free_bytes;
     reel_describe_step(step, &out->step);
-    return reel_time(step, 1, &out->phases) == REEL_OK ? step : NULL;
+    return reel_time_with(step, 1, &out->phases, &in_place) == REEL_OK ? step : NULL;
 }
 
 static double step_ms(const result *of)
@@ -140,7 +143,7 @@ static void print_plain(const request *asked, const result *of)
 static bool report_profile(reel_step *step, const request *asked, const result *of, bool prints)
 {
     int count = 0;
-    const reel_kernel_time *launches = reel_profile(step, PROFILE_REPEATS, &count);
+    const reel_kernel_time *launches = reel_profile_with(step, PROFILE_REPEATS, &count, &in_place);
     bool narrow = asked->compile.precision != REEL_F32;
     profile_options options = {.peak_flops =
                                    narrow ? of->device.peak_flops : of->device.peak_flops_f32,

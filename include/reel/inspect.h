@@ -46,6 +46,16 @@ typedef struct {
  * the step owns until it is profiled again, or NULL on failure. */
 const reel_kernel_time *reel_profile(reel_step *step, int repeats, int *count);
 
+typedef struct {
+    /* Copy nothing, which saves memory and time, and leave what the timed runs wrote. */
+    bool overwrite_variables;
+    uint64_t reserved[8];
+} reel_timing_options;
+reel_status reel_time_with(reel_step *step, int repeats, reel_timing *timing,
+                           const reel_timing_options *options);
+const reel_kernel_time *reel_profile_with(reel_step *step, int repeats, int *count,
+                                          const reel_timing_options *options);
+
 typedef enum {
     REEL_AS_TEXT, /* the graph after each pass, the memory plan, and each kernel's source */
     REEL_AS_JSON, /* sizes, launches and buffers, for programs */

@@ -152,12 +152,15 @@ static void copies_of_weights_follow_every_write(void **state)
                              reel_compile(record_perceptron(ctx, 1), NULL)};
     assert_ok(ctx);
     float before = evaluate(evaluation);
-    for (int change = 0; change < 3; change++) {
+    for (int change = 0; change < 4; change++) {
         float weights[FEATURES] = {4};
         for (int batch = 0; change < 2 && batch < 10; batch++)
             run_batch(trainers[change], batch);
         if (change == 2)
             reel_write(ctx, "fc2.weight", weights, sizeof weights);
+        if (change == 3)
+            reel_time_with(trainers[1], 10, &(reel_timing){0},
+                           &(reel_timing_options){.overwrite_variables = true});
         float after = evaluate(evaluation);
         assert_close(after, evaluate(reference), 5e-3);
         assert_true(fabsf(after - before) > 0.02);
