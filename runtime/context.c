@@ -2,6 +2,7 @@
 #include "runtime/context.h"
 
 #include "autograd/tape.h"
+#include "device/cpu/compiler.h"
 #include "runtime/print.h"
 #include "runtime/ranks.h"
 #include "runtime/step.h"
@@ -74,8 +75,8 @@ static bool open_device(reel_context *ctx, device_opener *open, const reel_optio
         ctx->device->stream = options->stream;
     if (!ctx->device->target.cuda && !ctx->device->toolchain[0])
         context_log(ctx, REEL_LOG_WARNING,
-                    "no C compiler was found, so steps run slowly, through the interpreter; "
-                    "install gcc or clang, or name one in REEL_CC");
+                    "no C compiler was found, so steps run slowly, through the interpreter; %s",
+                    c_compiler_remedy());
     return true;
 }
 

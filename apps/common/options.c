@@ -76,7 +76,9 @@ bool parse_bytes(const char *text, size_t *bytes)
     unit += *unit == ' ';
     for (size_t i = 0; i < sizeof units / sizeof *units; i++) {
         double total = number * units[i].bytes;
-        if (strcasecmp(unit, units[i].name) == 0 && total < 0x1p62 && (total >= 1 || total == 0)) {
+        double least = *unit ? 1 : 1024; /* a small bare number has lost its unit */
+        if (strcasecmp(unit, units[i].name) == 0 && total < 0x1p62 &&
+            (total >= least || total == 0)) {
             *bytes = (size_t)total;
             return true;
         }

@@ -169,11 +169,17 @@ static bool check_other_names(const settings *result)
 {
     for (size_t i = 0; i < result->names.count; i++) {
         const config_binding *binding = &result->names.bindings[i];
-        if (binding->was_read || binding->name[0] == '_' || find_key(ANY_COMMAND, binding->name))
+        if (binding->name[0] == '_' || find_key(ANY_COMMAND, binding->name))
             continue;
         const char *nearest =
             near_key(result->command, binding->name, strlen(binding->name) < 8 ? 1 : 2);
-        if (nearest && !settings_given(result, nearest))
+        bool slipped = nearest && !settings_given(result, nearest);
+        if (slipped && binding->was_read)
+            notice("%s: %s is not a key; did you mean %s?", binding->origin, binding->name,
+                   nearest);
+        if (binding->was_read)
+            continue;
+        if (slipped)
             return refuse("%s: unknown key %s; did you mean %s?", binding->origin, binding->name,
                           nearest);
         nearest = suggestion(result->command, binding->name);

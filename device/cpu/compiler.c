@@ -80,6 +80,13 @@ void c_compiler_find(c_compiler *out)
         find_program(out, "clang");
 }
 
+const char *c_compiler_remedy(void)
+{
+    const char *chosen = getenv("REEL_CC");
+    return chosen && chosen[0] ? "REEL_CC names no program: give one, without options, or unset it"
+                               : "install gcc or clang, or name one in REEL_CC";
+}
+
 /* Returns 0 or an errno. The program's exit status is not asked for: a host that ignores SIGCHLD
  * would hide it, and the output file tells as much. */
 static int run(const char *const *arguments, const char *log_path)
@@ -133,8 +140,8 @@ static bool build_in(const scratch_folder *folder, const c_compiler *compiler, c
 bool c_compiler_build(const c_compiler *compiler, const char *source, text *binary)
 {
     if (!compiler->path[0])
-        return error_set(binary->memory->error, REEL_UNSUPPORTED,
-                         "no C compiler was found; install gcc or clang, or set REEL_CC");
+        return error_set(binary->memory->error, REEL_UNSUPPORTED, "no C compiler was found; %s",
+                         c_compiler_remedy());
     scratch_folder folder;
     if (!scratch_open(&folder, binary->memory->error))
         return false;

@@ -13,6 +13,7 @@ typedef struct {
 
 /* The program that REEL_CC names, else the first of cc, gcc and clang on the PATH. */
 void c_compiler_find(c_compiler *out);
+const char *c_compiler_remedy(void); /* for when there is none */
 
 /* A shared object for this processor. Errors go to the binary's arena. */
 bool c_compiler_build(const c_compiler *compiler, const char *source, text *binary);

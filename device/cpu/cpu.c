@@ -51,9 +51,9 @@ static void *cpu_allocate(device *self, memory_kind kind, size_t bytes)
     if (self->allocated_bytes + bytes > self->total_bytes ||
         posix_memalign(&memory, is_huge ? HUGE_PAGE : ALIGNMENT, bytes) != 0) {
         error_set(self->error, REEL_OUT_OF_MEMORY,
-                  "out of memory on cpu: %zu MiB more are needed, with %zu MiB in use and %zu MiB "
-                  "free; use a smaller batch or a memory budget",
-                  (bytes >> 20) + 1, self->allocated_bytes >> 20, host_free_bytes() >> 20);
+                  "out of memory on cpu: %zu MiB more are needed, with %zu MiB of %zu MiB in "
+                  "use; use a smaller batch or a memory budget",
+                  (bytes >> 20) + 1, self->allocated_bytes >> 20, self->total_bytes >> 20);
         return NULL;
     }
     if (is_huge)

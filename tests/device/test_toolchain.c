@@ -116,7 +116,7 @@ static void the_doctor_tells_missing_from_broken(void **state)
     machine *self = *state;
     setenv("REEL_CC", "no-such-compiler", 1);
     assert_true(reel_doctor("cpu", keep_finding, self));
-    assert_contains(text_string(&self->said), "C compiler 1 no C compiler was found; install");
+    assert_contains(text_string(&self->said), "C compiler 1 no C compiler was found; REEL_CC");
     assert_contains(text_string(&self->said), "\ncpu 0 ");
     setenv("REEL_CC", "false", 1);
     assert_false(reel_doctor("cpu", keep_finding, self));

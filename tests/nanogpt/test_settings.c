@@ -45,6 +45,7 @@ static void values_are_pythons(void **state)
         {"'''About\nthis.'''\nimport os, time\nfrom math import pi\nx = ''", "''"},
         {"n = 6\nx = f'run-{n * 2:03d}-{3e-4:.0e}-{{a}}'", "'run-012-3e-04-{a}'"},
         {"x = int(1e5) + max(1, 3, 2) + round(2.5)", "100005"},
+        {"x = round(2.675, 2)", "2.67"},
         {"x = time.time() > 1e9", "True"},
         {"tags = ['a', (1, 2), {'b': None},]\nprint(tags)\nx = None", "None"},
         {"größe = 2\nx = größe", "2"},

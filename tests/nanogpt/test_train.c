@@ -98,10 +98,21 @@ static void an_interrupt_keeps_the_best_checkpoint(void **state)
 static void a_closed_pipe_saves_and_spares_an_earlier_run(void **state)
 {
     write_small_run();
-    succeeds(*state, TRAIN "&& cp out/" CHECKPOINT_NAME " good");
+    succeeds(*state, TRAIN "&& cp out/" CHECKPOINT_NAME " good && cp out/log.jsonl log");
     succeeds(*state, TRAIN ENDLESS "--eval_interval=1000000000 | grep -m 1 'iter 3:'");
     assert_true(saved_iter(*state, false) > 3);
     assert_true(same_files(*state, "good", "out/earlier-1/" CHECKPOINT_NAME));
+    assert_true(same_files(*state, "log", "out/earlier-1/log.jsonl"));
+}
+
+static void an_interrupt_ends_an_evaluation(void **state)
+{
+    write_small_run();
+    succeeds(*state, TRAIN "&& cp out/log.jsonl log");
+    pid_t child = start_until(*state, TRAIN "--eval_iters=1000000000 --wandb_log=True", "loss.svg");
+    kill(child, SIGTERM);
+    assert_int_equal(exit_status(child), 0);
+    assert_true(same_files(*state, "log", "out/log.jsonl"));
 }
 
 static void a_failing_run_leaves_the_last_checkpoint(void **state)
@@ -148,6 +159,7 @@ static void bad_input_gets_one_message(void **state)
         {"--init_from=resume --dataset=other.txt", "the character 'Z' (U+005A)"},
         {"--out_dir=text.txt/out", "cannot create the folder"},
         {"--batch_size=1000000 --block_size=500 --n_embd=512", "memory"},
+        {"--memory_budget=3", "memory_budget"},
         {"--memory_budget=1KiB", "for temporaries and gradients"},
     };
     write_small_run();
@@ -182,6 +194,7 @@ int main(void)
         IN_FOLDER(an_interrupted_run_saves_and_goes_on_exactly),
         IN_FOLDER(an_interrupt_keeps_the_best_checkpoint),
         IN_FOLDER(a_closed_pipe_saves_and_spares_an_earlier_run),
+        IN_FOLDER(an_interrupt_ends_an_evaluation),
         IN_FOLDER(a_failing_run_leaves_the_last_checkpoint),
         IN_FOLDER(bad_input_gets_one_message),
         IN_FOLDER(help_lists_keys_with_defaults),

@@ -175,6 +175,17 @@ static py_value *extreme(pool *memory, const char *better, const py_value *candi
     return best;
 }
 
+/* Through decimal digits, as Python rounds. */
+static py_value *round_to_places(pool *memory, const py_value *number, const py_value *places)
+{
+    if (!py_is_number(number) || places->kind != PY_INT || places->integer < 0)
+        return failure("round() takes a number, and places from 0 up");
+    if (number->kind != PY_FLOAT)
+        return py_int(memory, number->integer);
+    int digits = (int)fmin((double)places->integer, 340);
+    return py_float(memory, strtod(pool_format(memory, "%.*f", digits, number->real), NULL));
+}
+
 py_value *py_call(pool *memory, const char *function, const py_value *arguments)
 {
     if (!arguments)
@@ -186,6 +197,8 @@ py_value *py_call(pool *memory, const char *function, const py_value *arguments)
     }
     if ((is(function, "min") || is(function, "max")) && arguments->count >= 2)
         return extreme(memory, is(function, "min") ? "<" : ">", arguments);
+    if (is(function, "round") && arguments->count == 2)
+        return round_to_places(memory, arguments->items[0], arguments->items[1]);
     if (is(function, "print")) /* the whole file is printed anyway */
         return py_new(memory, PY_NONE);
     py_value *result =

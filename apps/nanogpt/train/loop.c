@@ -24,6 +24,7 @@ typedef struct {
     model_facts facts;  /* iter_num is the next iteration */
     int64_t saved_iter; /* what a resume would start from */
     bool has_checkpoint;
+    bool abandoned;        /* an evaluation, which a resumed run will repeat */
     int64_t unread_iter;   /* whose loss is on its way */
     int64_t diverged_iter; /* whose loss was not finite */
     double clock;          /* when the iterations before `clock_iter` had finished */
@@ -143,8 +144,10 @@ static bool evaluate_and_save(loop *state)
     reel_wait(state->run.ctx);
     double started = seconds_now();
     double losses[2];
-    if (!trainer_evaluate(&state->run, iter, given->eval_iters, losses))
+    if (!trainer_evaluate(&state->run, iter, given->eval_iters, losses, &state->abandoned))
         return false;
+    if (state->abandoned)
+        return true;
     report_evaluation(state->log, iter, losses[0], losses[1], seconds_now() - started);
     if (!isfinite(losses[0] + losses[1]))
         return refuse_diverged(state);
@@ -168,7 +171,7 @@ static bool set_earlier_run_aside(loop *state)
     for (int number = 1; !folder || path_exists(folder); number++)
         folder =
             path_join(state->memory, out_dir, pool_format(state->memory, "earlier-%d", number));
-    static const char *const names[] = {CHECKPOINT_NAME, LATEST_NAME};
+    static const char *const names[] = {CHECKPOINT_NAME, LATEST_NAME, "ckpt.pt"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         const char *path = path_join(state->memory, out_dir, names[i]);
         if (!path_exists(path))
@@ -176,6 +179,11 @@ static bool set_earlier_run_aside(loop *state)
         if (!folder_make(folder) || rename(path, path_join(state->memory, folder, names[i])) != 0)
             return refuse("cannot move %s to %s: %s", path, folder, strerror(errno));
         report_line(state->log, "moved an earlier run's %s to %s", names[i], folder);
+    }
+    if (path_exists(folder)) {
+        rename(path_join(state->memory, out_dir, EARLIER_LOG_NAME),
+               path_join(state->memory, folder, LOG_NAME));
+        report_line(state->log, "that run goes on with --init_from=resume --out_dir=%s", folder);
     }
     return true;
 }
@@ -187,7 +195,7 @@ static bool save_interrupted(loop *state)
         return false;
     if (iter > state->saved_iter) {
         double losses[2]; /* the last update may be the one that broke the weights */
-        if (!trainer_evaluate(&state->run, iter, 1, losses))
+        if (!trainer_evaluate(&state->run, iter, 1, losses, NULL))
             return false;
         if (!isfinite(losses[0] + losses[1]))
             return refuse_diverged(state);
@@ -198,6 +206,10 @@ static bool save_interrupted(loop *state)
         if (!save(state, keeps_best ? LATEST_NAME : CHECKPOINT_NAME))
             return false;
     }
+    const char *out_dir = state->run.given->out_dir;
+    if (iter == 0 && state->log) /* any earlier run stays in place */
+        rename(path_join(state->memory, out_dir, EARLIER_LOG_NAME),
+               path_join(state->memory, out_dir, LOG_NAME));
     report_line(state->log, "interrupted at iteration %" PRId64 "%s", iter,
                 iter ? "; go on with --init_from=resume" : "");
     return true;
@@ -213,14 +225,13 @@ static bool run_loop(loop *state)
                     "nothing to do: the checkpoint is at iteration %" PRId64
                     " and max_iters is %" PRId64,
                     state->facts.iter_num, given->max_iters);
-    catch_interrupts();
     state->clock = state->vote_clock = seconds_now();
     while (state->facts.iter_num <= given->max_iters) {
         int64_t iter = state->facts.iter_num;
         if ((iter % given->eval_interval == 0 || iter == given->max_iters) &&
             !evaluate_and_save(state))
             return false;
-        verdict agreed = vote(state);
+        verdict agreed = state->abandoned ? INTERRUPTED : vote(state);
         if (agreed != GO_ON)
             return agreed == DIVERGED ? refuse_diverged(state) : save_interrupted(state);
         if (!run_iteration(state))

@@ -102,7 +102,9 @@ report *report_open(pool *memory, const report_options *options)
     /* mpirun gives every rank a terminal, wherever its own output goes. */
     to->on_terminal = isatty(STDOUT_FILENO) && !getenv("OMPI_COMM_WORLD_SIZE");
     if (options->folder) {
-        to->log_path = path_join(memory, options->folder, "log.jsonl");
+        to->log_path = path_join(memory, options->folder, LOG_NAME);
+        if (options->first_iter == 0)
+            rename(to->log_path, path_join(memory, options->folder, EARLIER_LOG_NAME));
         to->chart_path = path_join(memory, options->folder, "loss.svg");
         to->log = fopen(to->log_path, "a+");
         if (!to->log || ftruncate(fileno(to->log), replay_log(to)) != 0 ||

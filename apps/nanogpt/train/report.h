@@ -6,6 +6,10 @@
 
 #include "base/pool.h"
 
+/* A new run sets the log that it finds aside, under the second name. */
+#define LOG_NAME "log.jsonl"
+#define EARLIER_LOG_NAME "log.earlier.jsonl"
+
 typedef struct {
     const char *folder;            /* NULL for no files */
     int64_t first_iter, last_iter; /* an earlier log is kept up to the first */

@@ -92,6 +92,8 @@ static bool train_as_rank(pool *memory, const settings *given, const training_pl
     if (!trainer_start(memory, &run, &options))
         return false;
     double seconds = seconds_now() - started;
+    if (!given->eval_only)
+        catch_interrupts();
     return training_loop(memory, &run,
                          speaks ? open_report(memory, &run, options.precision, seconds) : NULL);
 }

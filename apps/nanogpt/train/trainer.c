@@ -3,8 +3,10 @@
 #include "train/trainer.h"
 
 #include "context.h"
+#include "train/processes.h"
 
 enum { TRAINING_STREAM, EVALUATION_STREAM };
+enum { BATCHES_AHEAD = 16 }; /* of the losses that have been read */
 
 static reel_tensor *record_loss(const trainer *run, reel_tape *tape)
 {
@@ -95,17 +97,19 @@ bool trainer_step(trainer *run, int64_t iter, int64_t micro_step)
 }
 
 static bool sum_losses(trainer *run, const split *data, uint64_t stream, int64_t batches,
-                       double *sum)
+                       bool interruptible, double *sum)
 {
     int64_t unread = 0;
     for (int64_t batch = reel_rank(run->ctx); batch < batches || unread > 0;) {
-        if (batch < batches && unread < REEL_MAX_FETCHES) {
+        if (interruptible && is_interrupted())
+            batch = batches;
+        if (batch < batches && unread < BATCHES_AHEAD) {
             if (!run_batch(run, run->eval, data, stream, (uint64_t)batch))
                 return false;
             reel_fetch_start(run->eval, "loss");
             batch += reel_rank_count(run->ctx);
             unread++;
-        } else {
+        } else if (unread > 0) {
             float loss = 0;
             reel_fetch_finish(run->eval, "loss", &loss, sizeof loss);
             *sum += loss;
@@ -115,16 +119,20 @@ static bool sum_losses(trainer *run, const split *data, uint64_t stream, int64_t
     return context_is_well(run->ctx);
 }
 
-bool trainer_evaluate(trainer *run, int64_t iter, int64_t batches, double losses[2])
+bool trainer_evaluate(trainer *run, int64_t iter, int64_t batches, double losses[2],
+                      bool *abandoned)
 {
     const split *splits[] = {&run->plan->data.train, &run->plan->data.val};
-    for (int i = 0; i < 2; i++) {
-        losses[i] = 0;
+    double sums[3] = {0}; /* of each split, and of the ranks that were interrupted */
+    for (int i = 0; i < 2; i++)
         if (!sum_losses(run, splits[i], (uint64_t)(EVALUATION_STREAM + 2 * iter + i), batches,
-                        &losses[i]))
+                        abandoned != NULL, &sums[i]))
             return false;
-        losses[i] /= (double)batches;
-    }
-    reel_all_reduce_host(run->ctx, losses, 2, REEL_SUM);
+    sums[2] = is_interrupted();
+    reel_all_reduce_host(run->ctx, sums, 3, REEL_SUM);
+    for (int i = 0; i < 2; i++)
+        losses[i] = sums[i] / (double)batches;
+    if (abandoned)
+        *abandoned = sums[2] > 0;
     return context_is_well(run->ctx);
 }

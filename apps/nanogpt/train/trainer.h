@@ -18,7 +18,9 @@ typedef struct {
 bool trainer_start(pool *memory, trainer *run, const reel_compile_options *options);
 /* Starts one micro-step, without waiting for it. */
 bool trainer_step(trainer *run, int64_t iter, int64_t micro_step);
-/* The mean loss of `batches` batches of each split, which the ranks share out. */
-bool trainer_evaluate(trainer *run, int64_t iter, int64_t batches, double losses[2]);
+/* The mean loss of `batches` batches of each split, which the ranks share out. Given `abandoned`,
+ * it stops at an interrupt, and says so to all ranks. */
+bool trainer_evaluate(trainer *run, int64_t iter, int64_t batches, double losses[2],
+                      bool *abandoned);
 
 #endif
