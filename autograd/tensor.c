@@ -140,10 +140,10 @@ static node *write_view(const call *op, const view_step *view, node *parent, nod
     return NULL;
 }
 
-/* An optimizer's write, as under torch.no_grad. */
-static node *gated_update(node *gate, node *old, node *value)
+/* As under torch.no_grad: the new value takes the old one's place, and with it its gradient. */
+static node *replace_leaf(node *old, node *value)
 {
-    value = node_detach(node_where(gate, value, old));
+    value = node_detach(value);
     if (!dtype_is_real(old->dtype))
         return value;
     node *upstream = node_argument(old->graph, ARGUMENT_UPSTREAM, old->dtype, &old->shape);
@@ -166,11 +166,21 @@ reel_tensor *tensor_write(const call *op, reel_tensor *x, node *value)
         value = node_expand(value, tensor_shape(x));
     for (reel_tensor *at = x; value && at->parent; at = at->parent)
         value = write_view(op, at->view, at->parent->latest->value, value);
-    if (op->tape->update_gate && base->source && base->source->op == OP_VARIABLE)
-        value = gated_update(op->tape->update_gate, old, value);
+    const variable *kept =
+        base->source && base->source->op == OP_VARIABLE ? base->source->is.variable : NULL;
+    if (kept && op->tape->update_gate)
+        value = replace_leaf(old, node_where(op->tape->update_gate, value, old));
+    else if (kept && kept->kind == VARIABLE_PARAMETER)
+        value = replace_leaf(old, value);
     return tape_ready(op->tape) && value && within_limits(op, value) && set_latest(base, value)
                ? x
                : NULL;
+}
+
+void tensor_detach_in_place(reel_tensor *x)
+{
+    if (x)
+        set_latest(x->base, node_detach(x->base->latest->value));
 }
 
 reel_tensor *tensor_own(reel_tensor *x)

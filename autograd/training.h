@@ -57,4 +57,6 @@ void *tape_claim_update(reel_tape *tape, const char *name, void *owner);
 void tape_begin_update(reel_tensor *gate);
 void tape_end_update(reel_tape *tape);
 
+void tensor_detach_in_place(reel_tensor *x); /* no gradient flows from its later readers */
+
 #endif

@@ -11,7 +11,7 @@ static const char usual_name[] = "optimizer";
 typedef struct {
     reel_tensor *param;
     const parameter_group *group;
-    reel_tensor *sum; /* of the scaled gradients, over micro-steps and ranks */
+    reel_tensor *sum; /* of its gradients, over micro-steps and ranks */
 } trainee;
 
 typedef struct {
@@ -20,6 +20,7 @@ typedef struct {
     LIST(trainee) trainees;
     micro_step_flags flags;
     reel_tensor *micro_steps; /* done so far, this one included */
+    reel_tensor *unscale;     /* undoes the loss scale */
 } step;
 
 static bool group_takes(const parameter_group *group, const reel_tensor *param)
@@ -81,10 +82,12 @@ static void begin_cycle(step *work)
     work->micro_steps = reel_add(position, work->micro_steps);
 }
 
+/* What is kept has no loss scale in it, so that a step of another precision can go on from it. */
 static reel_tensor *accumulate(const step *work, const trainee *one, reel_tensor *grad)
 {
     if (work->options.accumulate <= 1)
         return grad;
+    grad = tape_if_f16(reel_mul(grad, reel_cast_like(work->unscale, grad)), grad);
     reel_scope_begin(work->tape, "%s", reel_name_of(one->param));
     reel_tensor *kept = reel_state(work->tape, "grad_sum", reel_dtype_of(grad), reel_shape_of(grad),
                                    reel_init_constant(0));
@@ -132,13 +135,15 @@ static reel_tensor *record_step(step *work, reel_tensor *y, reel_tensor *upstrea
     reel_tape *tape = work->tape;
     begin_cycle(work);
     loss_scaler scaler = loss_scaler_declare(tape);
+    work->unscale = reel_reciprocal(scaler.scale);
     reel_tensor *scaled = reel_cast_like(reel_mul(upstream, scaler.scale), upstream);
     reel_tensor *sum_norm = sum_gradients(work, y, tape_if_f16(scaled, upstream));
 
-    /* One factor undoes the loss scale, takes the mean and clips. */
+    /* One factor undoes any loss scale that is left, takes the mean and clips. */
     reel_tensor *batches = reel_cast_like(
         reel_mul(work->micro_steps, reel_int(tape, tape_rank_count(tape))), sum_norm);
-    reel_tensor *factor = reel_reciprocal(reel_mul(batches, scaler.scale));
+    reel_tensor *factor =
+        reel_reciprocal(work->options.accumulate > 1 ? batches : reel_mul(batches, scaler.scale));
     reel_tensor *norm = reel_mul(sum_norm, factor);
     double most = option_or(work->options.clip_norm, 0);
     if (most > 0) {

@@ -151,6 +151,8 @@ reel_status reel_feed(reel_step *step, const char *input, const void *data, size
                   "reel_feed: \"%s\" is bound to your memory; write there instead", input);
     else if (check_buffer(step->memory.error, "reel_feed", &info, data, bytes))
         found->holds_value = feed(step, found, data, bytes);
+    if (step_ok(step))
+        step_note_feed(step, found);
     return step_status(step);
 }
 

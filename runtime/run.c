@@ -215,6 +215,43 @@ reel_status reel_run_and_flush(reel_step *step)
     return run_whole(step, true, "reel_run_and_flush");
 }
 
+void step_note_feed(reel_step *step, const port *input)
+{
+    bool read[2] = {false}; /* by a phase that is done, and by one that is to come */
+    for (int each = 0; step->under_way && each < PHASE_COUNT; each++)
+        FOR_EACH (used, step->under_way->effects[each].inputs)
+            read[each >= (int)step->next_phase] |= *used == input;
+    if (read[0] && read[1])
+        step->fed_too_soon = input;
+}
+
+/* Of a variable that forward writes, backward has a copy. */
+static uint64_t versions_for_backward(const variant *of)
+{
+    uint64_t sum = 0;
+    FOR_EACH (read, of->effects[PHASE_BACKWARD].reads) {
+        bool copied = false;
+        FOR_EACH (written, of->effects[PHASE_FORWARD].writes)
+            copied |= *written == *read;
+        sum += copied ? 0 : (*read)->storage->version;
+    }
+    return sum;
+}
+
+static bool is_as_forward_left_it(const reel_step *step)
+{
+    if (step->fed_too_soon)
+        return error_set(step->memory.error, REEL_INVALID,
+                         "reel_run_phase: \"%s\" was fed between two phases that read it; start "
+                         "again at forward",
+                         step->fed_too_soon->name);
+    return step->next_phase != PHASE_BACKWARD ||
+           versions_for_backward(step->under_way) == step->versions_after_forward ||
+           error_set(step->memory.error, REEL_INVALID,
+                     "reel_run_phase: a variable that backward reads was written after forward; "
+                     "start again at forward");
+}
+
 static variant *variant_for_phase(reel_step *step, reel_phase wanted)
 {
     error_slot *error = step->memory.error;
@@ -223,7 +260,7 @@ static variant *variant_for_phase(reel_step *step, reel_phase wanted)
     else if (wanted == REEL_FORWARD)
         return find_places(step, false) ? step_next_variant(step) : NULL;
     else if (step->under_way && (phase)wanted == step->next_phase)
-        return step->under_way;
+        return is_as_forward_left_it(step) ? step->under_way : NULL;
     else
         error_set(error, REEL_INVALID,
                   "reel_run_phase: the phases go forward, backward, update, with no resize or "
@@ -236,6 +273,8 @@ reel_status reel_run_phase(reel_step *step, reel_phase phase)
     variant *chosen = step_can_run(step, "reel_run_phase") ? variant_for_phase(step, phase) : NULL;
     if (chosen && run_phases(step, chosen, 1U << phase, "reel_run_phase") && phase != REEL_UPDATE) {
         step->under_way = chosen;
+        step->fed_too_soon = NULL;
+        step->versions_after_forward = versions_for_backward(chosen);
         step->next_phase = phase == REEL_FORWARD ? PHASE_BACKWARD : PHASE_UPDATE;
     }
     return step_status(step);

@@ -38,7 +38,7 @@ typedef struct {
 /* What one phase of a variant touches. */
 typedef struct {
     LIST(port *) inputs, outputs;
-    LIST(variable *) writes;
+    LIST(variable *) reads, writes;
 } phase_effects;
 
 /* One compiled graph. It has an executor or an interpreter, unless it is only planned. */
@@ -83,6 +83,8 @@ struct reel_step {
     cycle_place *places;  /* of the run that is next, or under way */
     variant *under_way;   /* between reel_run_phase calls */
     phase next_phase;
+    uint64_t versions_after_forward; /* the sum over what backward reads */
+    const port *fed_too_soon;        /* an input that changed between two phases that read it */
     bool has_run;
     device_stream *feed_stream;
 
@@ -115,6 +117,7 @@ void step_bind(reel_step *step);
 /* Fails if an input that these phases read is unfed, and refreshes stale 16-bit copies. */
 bool step_prepare(reel_step *step, const variant *about_to_run, unsigned phases, const char *call);
 
+void step_note_feed(reel_step *step, const port *input);
 void note_writes(const phase_effects *done); /* gives those variables new versions */
 void step_check_faults(reel_step *step);
 

@@ -23,11 +23,13 @@ static void note_read(variant *self, const node *source, phase reader, unsigned 
     if (readers[source->id] & (1U << reader))
         return;
     readers[source->id] |= 1U << reader;
-    if (source->op == OP_VARIABLE)
+    if (source->op == OP_VARIABLE) {
         note_variable(self->step, source->is.variable);
-    else if (source->op == OP_INPUT)
+        LIST_PUSH(&self->step->memory, self->effects[reader].reads, source->is.variable);
+    } else if (source->op == OP_INPUT) {
         LIST_PUSH(&self->step->memory, self->effects[reader].inputs,
                   port_named(&self->step->inputs, source->is.name));
+    }
 }
 
 void variant_survey(variant *self)

@@ -236,7 +236,8 @@ reel_tensor *reel_index_add(reel_tensor *x, int axis, reel_tensor *index, reel_t
 reel_tensor *reel_index(reel_tensor *x, reel_tensor *const *indices, int count);
 
 /* In-place writes. Each returns x, which keeps its dtype and shape; the other operands broadcast,
- * and are read before anything is written. */
+ * and are read before anything is written. A write to a parameter is as under torch.no_grad: the
+ * parameter gets the gradient by its new value, and the operands get none. */
 reel_tensor *reel_fill_(reel_tensor *x, double value);
 reel_tensor *reel_copy_(reel_tensor *x, reel_tensor *source);
 reel_tensor *reel_add_(reel_tensor *x, reel_tensor *other);

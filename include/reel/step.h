@@ -69,7 +69,8 @@ typedef enum { REEL_FORWARD, REEL_BACKWARD, REEL_UPDATE } reel_phase;
 
 /* Runs one phase of a step compiled with `separate_phases`. Between phases you may fetch what is
  * ready and feed what only later phases read, such as your own upstream gradient. Phases go in
- * order, and REEL_FORWARD may always start anew; anything else is an error. */
+ * order, and REEL_FORWARD may always start anew. Anything else is an error, and so is going on
+ * after a change to what forward read and backward needs. */
 reel_status reel_run_phase(reel_step *step, reel_phase phase);
 
 /* Waits, and copies an output of the latest run. It has its recorded dtype, whatever the

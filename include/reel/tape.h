@@ -60,7 +60,8 @@ reel_tensor *reel_param_at(reel_tape *tape, int index);
 /* A size that is set at run time, from 0 to `most`, where it starts. The result is a token that
  * stands wherever a size may, and in reel_int. It is not the number: compute with reel_size_*.
  * The result of C arithmetic on a token, or of its truncation to int, is refused as a size, and to
- * that end a tape with dims takes no plain size of 2^30 or more. */
+ * that end a tape with dims takes no plain size of 2^30 or more. Nothing can catch 1.0 / token: for
+ * the number as a tensor, use reel_int. */
 int64_t reel_dim(reel_tape *tape, const char *name, int64_t most);
 /* Arithmetic on sizes and tokens. Division rounds down. */
 int64_t reel_size_add(reel_tape *tape, int64_t a, int64_t b);

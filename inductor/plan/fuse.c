@@ -13,6 +13,7 @@ enum {
     MOST_REDUCTIONS = 16,
     MOST_LARGE_READS = 12,    /* all of which must be in memory at once */
     WIDEST_SUMMED_ROW = 8192, /* whose column sums fit in a block's registers */
+    LARGE_ELEMENTS = 1 << 20,
     SIBLINGS_TRIED = 3,
     SWEEPS = 4,
 };
@@ -109,12 +110,27 @@ static bool small_enough(const group *a, const group *b)
            a->large_reads + b->large_reads <= MOST_LARGE_READS;
 }
 
+/* Two large reductions that meet only in their small results, as the shares of a total do. One
+ * kernel for both would save next to nothing, and hold both operands at once. */
+static bool only_results_meet(const fusion *work, const candidate *pair)
+{
+    const node *ends[] = {pair->first, pair->second};
+    for (int i = 0; i < COUNT_OF(ends); i++) {
+        int64_t elements = size_most(group_at(work, ends[i])->space.elements);
+        if (elements < LARGE_ELEMENTS || size_most(shape_elements(&ends[i]->shape)) == elements)
+            return false;
+    }
+    return !pair->siblings;
+}
+
 static bool try_merge(fusion *work, candidate *pair)
 {
     group *first = group_at(work, pair->first), *second = group_at(work, pair->second);
     domain space;
     pair->retired = first == second || !small_enough(first, second);
     if (pair->retired || !join_domains(&first->space, &second->space, &space))
+        return false;
+    if (work->plan->options->frugal && only_results_meet(work, pair))
         return false;
     /* Pulling a small producer into a large kernel delays its other readers, so that waits. */
     if ((pair->siblings || !work->last_round) && fits_rows(&first->space, &second->space))

@@ -21,6 +21,7 @@ typedef struct {
     int *output_of;       /* by buffer id: the output's number, plus one */
     route *routes;        /* by output */
     bool **copied_inputs; /* by node id, then by input; NULL if none */
+    bool *copied_sources; /* by node id: all its readers get a copy */
     bool needs_copies;
 } placing;
 
@@ -221,6 +222,13 @@ static void place_operand(placing *work, const node *op, int input)
         copy_input(work, op, input);
 }
 
+static bool read_after_phase(const placing *work, const node *value, phase last)
+{
+    int reader = last_reader(work, value);
+    return reader >= 0 && value->phase <= last &&
+           work->plan->graph->nodes.items[reader]->phase > last;
+}
+
 static void check_first_write(placing *work, const node *writer)
 {
     const buffer *into = facts(work, writer)->storage.buffer;
@@ -231,6 +239,9 @@ static void check_first_write(placing *work, const node *writer)
         return;
     if (can_replace(work, old, writer)) {
         facts(work, old)->overwriter = writer;
+    } else if (work->plan->options->separate_phases && read_after_phase(work, old, writer->phase)) {
+        /* The write must not wait for a phase that the caller may never run. */
+        work->copied_sources[old->id] = work->needs_copies = true;
     } else {
         work->routes[work->output_of[into->id] - 1] = COPIED_LAST;
         work->needs_copies = true;
@@ -341,6 +352,8 @@ static graph *with_copies(const placing *work)
         for (int i = 0; copied && i < (*at)->in_count; i++)
             inputs[i] = copied[i] ? copy_beside(inputs[i], *at) : inputs[i];
         now[(*at)->id] = graph_copy(into, *at, inputs);
+        if (work->copied_sources[(*at)->id])
+            now[(*at)->id] = copy_beside(now[(*at)->id], *at);
         copy_outputs(work, next_output, first_output[(*at)->id], now[(*at)->id], into);
     }
     for (int i = 0; i < old->outputs.count; i++) {
@@ -359,6 +372,7 @@ graph *assign_storage(plan *self)
     placing work = {.plan = self,
                     .variables = {.memory = self->memory},
                     .routes = NEW_ARRAY(self->memory, route, of->outputs.count),
+                    .copied_sources = NEW_ARRAY(self->memory, bool, of->nodes.count),
                     .copied_inputs = NEW_ARRAY(self->memory, bool *, of->nodes.count)};
     FOR_EACH (at, of->nodes)
         if (node_class(*at) == CLASS_SOURCE)

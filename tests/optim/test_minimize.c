@@ -140,6 +140,41 @@ static void a_teacher_follows_the_student_and_is_not_trained(void **state)
     assert_variable(in, "w", 0.0625F);
 }
 
+static void averages_come_back_from_a_file_of_parameters(void **state)
+{
+    scene *in = *state;
+    weight(in, "w");
+    reel_average_params(in->tape, "mean", reel_scalar(in->tape, 0.75));
+    reel_step *step = scene_compile(in, NULL);
+    reel_tensor_info flag;
+    reel_describe_variable(in->ctx, "mean.average_begun", &flag);
+    assert_true(flag.parameter);
+    reel_write(in->ctx, "mean.average_begun", &(float){1}, sizeof(float));
+    reel_write(in->ctx, "mean.w", &(float){5}, sizeof(float));
+    reel_run(step);
+    assert_variable(in, "mean.w", 4);
+}
+
+static void a_clipped_weight_still_trains(void **state)
+{
+    scene *in = *state;
+    reel_tensor *w = weight(in, "w");
+    reel_copy_(w, reel_clamp(w, -0.5, 0.5));
+    reel_minimize(reel_mul_scalar(reel_square(w), 0.25), plain_sgd(in, NULL), NULL);
+    reel_run(scene_compile(in, NULL));
+    assert_variable(in, "w", 0.375F);
+}
+
+static void an_accumulation_may_change_its_precision(void **state)
+{
+    scene *in = *state;
+    reel_minimize_with(weight(in, "w"), fed(in, "slope"), plain_sgd(in, NULL),
+                       &(reel_minimize_options){.accumulate = 2});
+    run_with(scene_compile(in, &(reel_compile_options){.precision = REEL_F16}), "slope", 0.25F);
+    run_with(scene_compile(in, NULL), "slope", 0.75F);
+    assert_variable(in, "w", 0.75F);
+}
+
 static void mistakes_are_named(void **state)
 {
     scene *in = *state;
@@ -173,6 +208,9 @@ int main(void)
         scene_test(two_losses_train_in_turn_on_one_tape),
         scene_test(an_optimizer_can_step_twice_in_one_run),
         scene_test(a_teacher_follows_the_student_and_is_not_trained),
+        scene_test(averages_come_back_from_a_file_of_parameters),
+        scene_test(a_clipped_weight_still_trains),
+        scene_test(an_accumulation_may_change_its_precision),
         scene_test(mistakes_are_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -34,6 +34,16 @@ static void a_tighter_budget_costs_more_work_until_it_is_refused(void **state)
     assert_fails_with(line->ctx, "largest tensors");
 }
 
+static void the_smallest_chunks_do_not_wait_for_each_other(void **state)
+{
+    pipeline *line = *state;
+    reel_tensor *x = reel_input(line->tape, "x", REEL_F32, REEL_SHAPE(8192, 256));
+    reel_tensor *targets = reel_input(line->tape, "targets", REEL_I64, REEL_SHAPE(8192));
+    reel_minimize(reel_cross_entropy(reel_nn_linear(x, "head", 32000, NULL), targets, -1),
+                  reel_sgd(reel_scalar(line->tape, 1), NULL), NULL);
+    assert_in_range(plan(line->tape, 80 * MIB).temporary_bytes, 1, 80 * MIB);
+}
+
 static void a_plain_deep_stack_is_checkpointed_in_segments(void **state)
 {
     pipeline *line = *state;
@@ -169,6 +179,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         pipeline_test(a_tighter_budget_costs_more_work_until_it_is_refused),
+        pipeline_test(the_smallest_chunks_do_not_wait_for_each_other),
         pipeline_test(a_plain_deep_stack_is_checkpointed_in_segments),
         pipeline_test(chunks_of_a_mean_loss_run_both_directions_at_once),
         pipeline_test(chunks_follow_a_run_time_batch),

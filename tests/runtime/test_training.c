@@ -123,6 +123,39 @@ static void run_phases_apart(reel_mode mode)
     assert_close(read_float(ctx, "w"), 3, 0);
     reel_run_phase(step, REEL_UPDATE);
     assert_close(read_float(ctx, "w"), 1.8, 1e-6);
+
+    reel_run_phase(step, REEL_FORWARD);
+    reel_write(ctx, "w", &(float){5}, sizeof(float));
+    reel_run_phase(step, REEL_BACKWARD);
+    assert_fails_with(ctx, "was written after forward");
+    reel_run_phase(step, REEL_FORWARD);
+    feed_c(step, 7);
+    reel_run_phase(step, REEL_BACKWARD);
+    assert_fails_with(ctx, "\"c\" was fed between two phases");
+    reel_close(ctx);
+}
+
+static void every_forward_draws_a_new_mask(void **state)
+{
+    (void)state;
+    enum { COUNT = 64 };
+    reel_context *ctx = test_open(1);
+    reel_tape *tape = reel_tape_new(ctx);
+    reel_tensor *w = reel_param(tape, "w", REEL_F32, REEL_SHAPE(COUNT), reel_init_constant(1));
+    reel_tensor *y = reel_dropout(w, 0.5);
+    reel_output(y, "y");
+    reel_output(reel_grad(reel_sum_all(y), w), "dw");
+    reel_step *step = reel_compile(tape, &(reel_compile_options){.separate_phases = true});
+    float masks[2][COUNT], gradient[COUNT];
+    for (int round = 0; round < 2; round++) {
+        reel_run_phase(step, REEL_FORWARD);
+        reel_run_phase(step, REEL_BACKWARD);
+        reel_fetch(step, "y", masks[round], sizeof gradient);
+        reel_fetch(step, "dw", gradient, sizeof gradient);
+        assert_ok(ctx);
+        assert_floats_close(gradient, masks[round], COUNT, 0);
+    }
+    assert_memory_not_equal(masks[0], masks[1], sizeof gradient);
     reel_close(ctx);
 }
 
@@ -220,6 +253,7 @@ int main(void)
         cmocka_unit_test(the_budget_covers_accumulated_gradients),
         cmocka_unit_test(two_steps_share_one_cycle),
         cmocka_unit_test(phases_run_apart_with_the_callers_gradient),
+        cmocka_unit_test(every_forward_draws_a_new_mask),
         cmocka_unit_test(copies_of_weights_follow_every_write),
         cmocka_unit_test(timing_leaves_training_as_it_was),
         cmocka_unit_test(a_profile_lists_every_launch),
