@@ -79,12 +79,12 @@ struct reel_step {
 
     int dim_count; /* when it was compiled; the tape may have gone on to add more */
     LIST(int64_t) dims;
-    int64_t *output_dims; /* `dims` as they were in the latest run */
-    cycle_place *places;  /* of the run that is next, or under way */
-    variant *under_way;   /* between reel_run_phase calls */
-    phase next_phase;
+    int64_t *output_dims;            /* `dims` as they were in the latest run */
+    cycle_place *places;             /* of the run that is next, or under way */
+    variant *under_way;              /* between reel_run_phase calls */
     uint64_t versions_after_forward; /* the sum over what backward reads */
     const port *fed_too_soon;        /* an input that changed between two phases that read it */
+    phase next_phase;
     bool has_run;
     device_stream *feed_stream;
 
