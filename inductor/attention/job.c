@@ -188,6 +188,7 @@ static void write_tiling(writer *out, const attention_tiling *tiling, attention_
     write_flag(out, "whole_tiles", whole_keys && (whole_queries || !out->problem->backward));
     write_flag(out, "tensor_cores", tiling->tensor_cores);
     write_flag(out, "aligned", tiling->aligned);
+    write_flag(out, "lazy_peaks", tiling->lazy_peaks);
     write_flag(out, "both_gradients", pass == PASS_BOTH_GRADIENTS);
     write_number(out, "groups", tiling->groups);
     write_number(out, "group_rows", tiling->group_rows);
@@ -297,6 +298,8 @@ static const char *kernel_source(writer *out, const char *header, int threads)
     text_line(&source, "};");
     text_line(&source, "extern \"C\" __global__ void __launch_bounds__(%d, 1)", threads);
     text_line(&source, "$(const __grid_constant__ $_arguments in) {");
+    if (out->maps.count)
+        text_line(&source, "attention::prefetch_maps(in.maps);");
     text_line(&source, "wait_for_producers();");
     text_line(&source, "const i64 *const dims = in.dims;");
     text_line(&source, "$_job job = {{}, in};");

@@ -45,7 +45,7 @@ typedef enum {
 
 /* The constants of the templates' `Job`. */
 typedef struct {
-    bool hopper, tensor_cores, aligned;
+    bool hopper, tensor_cores, aligned, lazy_peaks;
     int groups, group_rows, columns, stages, slots, in_registers;
     int slices, key_width, value_width;
     int threads;

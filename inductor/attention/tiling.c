@@ -6,6 +6,7 @@
 enum {
     ACCUMULATOR_BYTES = 1024,  /* of a row: 128 registers in each of the four lanes that share it */
     HOPPER_NOTES_BYTES = 1536, /* alignment to 1024 bytes, barriers and the producer's notes */
+    OUTGOING_BYTES = 8192,     /* of a group */
     MOST_STAGES = 8,
 };
 
@@ -75,8 +76,8 @@ static size_t hopper_bytes(const attention_tiling *tiling, attention_pass pass)
     size_t values = pass == PASS_FORWARD ? 0 : pass == PASS_KEY_GRADIENT ? 1 : 2;
     size_t row = 2 * (tiling->key_width + values * tiling->value_width) + sizeof(float);
     size_t column = 2 * (size_t)(tiling->key_width + tiling->value_width) + 3 * sizeof(float);
-    return row * CELL * tiling->groups * tiling->slots + column * tiling->columns * tiling->stages +
-           HOPPER_NOTES_BYTES;
+    return (row * CELL * tiling->slots + OUTGOING_BYTES) * tiling->groups +
+           column * tiling->columns * tiling->stages + HOPPER_NOTES_BYTES;
 }
 
 static attention_tiling tile_for_hopper(const attention_problem *problem, attention_pass pass)
@@ -103,11 +104,14 @@ static attention_tiling tile_for_hopper(const attention_problem *problem, attent
         tiling.groups = tiling.groups == 2 ? 3 : 2;
     if (pass == PASS_FORWARD) {
         tiling.columns = width <= 128 && problem->tiles != TILES_FEWER_COLUMNS ? 128 : 64;
-        tiling.in_registers = width <= 128;
+        tiling.in_registers = width > 64 && width <= 128;
+        /* A callback may make scores climb from tile to tile, as ALiBi does. */
+        tiling.lazy_peaks = !problem->score.body;
     } else {
         tiling.in_registers = width <= 64 ? 2 : 0;
     }
-    tiling.slots = 1;
+    /* Rows that stay in shared memory need a second place, for the next work's. */
+    tiling.slots = pass == PASS_FORWARD && width <= 64 ? 2 : 1;
     tiling.stages = MOST_STAGES;
     while (hopper_bytes(&tiling, pass) > problem->at->options->target.shared_bytes)
         tiling.stages--;

@@ -26,12 +26,17 @@ INLINE int quad_column()
     return 2 * (threadIdx.x % 4);
 }
 
-/* The entry for element i in an array with one for each column, read two at a time. */
+/* The entry for element i in an array with one for each column. Neighbours come in one word, or
+ * the compiler would load each by itself. */
 template <typename T>
 INLINE T of_column(const T *columns, int i)
 {
-    const vec<T, 2> pair = *(const vec<T, 2> *)(columns + quad_column() + i / 4 * 8);
-    return pair.at[i % 2];
+    const T *pair = columns + quad_column() + i / 4 * 8;
+    if constexpr (sizeof(T) == 4) {
+        const u32 word = ptx::half_of_word(*(const u64 *)pair, i % 2);
+        return *(const T *)&word;
+    }
+    return pair[i % 2];
 }
 
 INLINE f32 widen(bf16 x)
@@ -108,30 +113,81 @@ INLINE void quad_transpose(u32 (&words)[4])
     }
 }
 
-/* Writes the first `size` columns of one of this quad's rows, times `factor`. The whole warp calls
- * it, with a size of 0 for a row that does not exist. */
+/* Where a warp's rows go: `size` columns of those among its 16 that lie in [0, rows). */
+template <typename Element>
+struct destination {
+    Element *data; /* at row 0 */
+    i64 stride;
+    int top, rows, size;
+
+    METHOD Element *row(int index) const
+    {
+        return data + (top + index) * stride;
+    }
+
+    METHOD bool has(int index, int column) const
+    {
+        return (u32)(top + index) < (u32)rows && column < size;
+    }
+};
+
+/* Writes one of this quad's rows, times `factor`. The whole warp calls it. */
 template <bool Aligned, typename Element, typename Real, int Count>
-INLINE void store_row(Element *row, int size, const Real (&values)[Count], int half, Real factor)
+INLINE void store_row(const destination<Element> &to, const Real (&values)[Count], int half,
+                      Real factor)
 {
+    const int row = lane_index() / 4 + 8 * half;
     if constexpr (Aligned && sizeof(Element) == 2) {
         UNROLL
         for (int first = 0; first < Count; first += 16) {
-            vec<u32, 4> words;
+            u32 words[4];
             UNROLL
             for (int j = 0; j < 4; j++) {
                 const int i = first + 4 * j + 2 * half;
-                words.at[j] = pack<Element>(values[i] * factor, values[i + 1] * factor);
+                words[j] = pack<Element>(values[i] * factor, values[i + 1] * factor);
             }
-            quad_transpose(words.at);
+            quad_transpose(words);
             const int column = 2 * first + 4 * quad_column();
-            if (column < size)
-                *(vec<u32, 4> *)(row + column) = words;
+            if (to.has(row, column))
+                *(uint4 *)(to.row(row) + column) = {words[0], words[1], words[2], words[3]};
         }
     } else {
         UNROLL
         for (int i = 0; i < Count; i++)
-            if (half_of(i) == half && quad_column() + offset_of(i) < size)
-                row[quad_column() + offset_of(i)] = narrow<Element>(values[i] * factor);
+            if (half_of(i) == half && to.has(row, quad_column() + offset_of(i)))
+                to.row(row)[quad_column() + offset_of(i)] = narrow<Element>(values[i] * factor);
+    }
+}
+
+/* Writes both rows by way of the warp's own 16 x 64 elements of shared memory, so that every store
+ * fills whole lines. Needs sm_90. */
+template <typename Element, int Count>
+INLINE void store_in_lines(const destination<Element> &to, const f32 (&values)[Count],
+                           const f32 (&factors)[2], uint4 (&patch)[16][8])
+{
+    const int lane = lane_index();
+    const u32 own = ptx::shared_address(&patch[lane % 16][lane / 16 ^ lane % 8]);
+    UNROLL
+    for (int first = 0; first < Count; first += 32) {
+        __syncwarp();
+        UNROLL
+        for (int i = 0; i < 4; i++) {
+            u32 words[4];
+            UNROLL
+            for (int j = 0; j < 4; j++) {
+                const f32 *pair = values + first + 8 * i + 2 * j;
+                words[j] = pack<Element>(pair[0] * factors[j % 2], pair[1] * factors[j % 2]);
+            }
+            ptx::stmatrix(own ^ i * 32, words);
+        }
+        __syncwarp();
+        UNROLL
+        for (int i = 0; i < 4; i++) {
+            const int row = 4 * i + lane / 8, column = 2 * first + lane % 8 * 8;
+            const uint4 words = patch[row][(lane ^ row) % 8];
+            if (to.has(row, column))
+                *(uint4 *)(to.row(row) + column) = words;
+        }
     }
 }
 

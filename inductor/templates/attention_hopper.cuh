@@ -90,6 +90,7 @@ struct hopper_memory {
 
     u16 resident[Job::slots][Job::groups][BOX * resident_width];
     u16 streamed[Job::stages][Job::columns * (Job::key_width + Job::value_width)];
+    uint4 outgoing[4 * Job::groups][16][8];
     f32 statistics[Job::stages][STATISTICS][Job::columns];
     u32 words[Job::stages][Job::columns];
     f32 logsumexp[Job::slots][Job::groups * BOX];
@@ -126,7 +127,10 @@ struct producer {
     {
         const u32 count = shape::work_count(job);
         for (u32 index = blockIdx.x; index < count; index = next_ticket(count)) {
-            const work item = shape::work_at(job, index);
+            work item = shape::work_at(job, index);
+            /* Against the kernel before, whose last results are still in L2. */
+            if (!layout::measures)
+                item.batch = job.batches - 1 - item.batch;
             tile_cursor<Job, keyed> cursor(job, item);
             tile in = cursor.next(job, item);
             send_rows(item, in.sights);
@@ -137,6 +141,7 @@ struct producer {
                 in = next;
             }
         }
+        ptx::launch_dependents();
         slot.await_empty();
         if (lane_index() == 0) {
             memory.works[slot.slot].exists = false;
@@ -244,7 +249,9 @@ struct hopper_tiles {
         u32 at[Job::columns / 16][4];
     };
 
-    u32 resident, streamed, zero;
+    u32 resident, streamed;
+    bool never;
+    uint4 (*outgoing)[16][8];
     const f32 *logsumexp;
     const f32 (*statistics)[Job::columns];
     const u32 *words;
@@ -291,24 +298,13 @@ struct hopper_tiles {
         }
     }
 
-    /* ptxas 13.0 reuses the registers of a wgmma's left operand even if the loop's next round
-     * needs them, unless that round also writes them. So it does, with a zero it cannot see. */
-    template <int Operand>
-    METHOD void renew()
-    {
-        UNROLL
-        for (int k = 0; k < layout::width(Operand); k += 16) {
-            for (u32 &word : held[Operand][k / 16])
-                word ^= zero;
-            ptx::pin_registers(held[Operand][k / 16]);
-        }
-    }
-
     template <int Operand>
     METHOD void multiply(f32 (&s)[count])
     {
-        if constexpr (Operand < Job::in_registers)
-            renew<Operand>();
+        /* ptxas 13.0 reuses the registers of a wgmma's left operand even if the loop's next round
+         * needs them, unless that round may also write them. */
+        if (Operand == 0 && __builtin_expect(never, false))
+            hold_residents();
         const u64 left = ptx::wgmma_descriptor(resident, 16, ATOM_BYTES);
         const u64 right = ptx::wgmma_descriptor(streamed, 16, ATOM_BYTES);
         ptx::wgmma_fence();
@@ -338,14 +334,19 @@ struct hopper_tiles {
         return words;
     }
 
+    INLINE void hold(packed &weights)
+    {
+        UNROLL
+        for (int k = 0; k < Job::columns; k += 16)
+            ptx::pin_registers(weights.at[k / 16]);
+    }
+
     template <int Operand, int Count>
     METHOD void accumulate(f32 (&sum)[Count], packed &weights) const
     {
         const u64 right = ptx::wgmma_descriptor(streamed, Job::columns * ROW_BYTES, ATOM_BYTES);
         ptx::pin_registers(sum);
-        UNROLL
-        for (int k = 0; k < Job::columns; k += 16)
-            ptx::pin_registers(weights.at[k / 16]);
+        hold(weights);
         ptx::wgmma_fence();
         UNROLL
         for (int k = 0; k < Job::columns; k += 16)
@@ -361,7 +362,49 @@ struct hopper_tiles {
         ptx::wgmma_wait<Pending>();
         (ptx::pin_registers(results), ...);
     }
+
+    template <int Count>
+    METHOD void store(const destination<element> &to, const f32 (&values)[Count],
+                      const f32 (&factors)[2]) const
+    {
+        store_in_lines(to, values, factors, *outgoing);
+    }
+
+    /* Waits for a stage, and returns its tile as this group sees it. */
+    METHOD tile turn_to(const layout &memory, const turn<Job::stages> &stage, int group)
+    {
+        stage.await_full();
+        tile in = memory.tiles[stage.slot].in;
+        never = in.sights & NEVER_SET;
+        in.sights = in.sights >> 2 * group | (in.sights & MORE_TILES);
+        streamed = ptx::shared_address(memory.streamed[stage.slot]);
+        statistics = memory.statistics[stage.slot];
+        words = memory.words[stage.slot];
+        return in;
+    }
 };
+
+/* The next tile is looked up while the last products of this one run. */
+template <typename Pass, typename Job>
+INLINE void walk_tiles(Pass &pass, hopper_tiles<Pass, Job> &tiles,
+                       const hopper_memory<Pass, Job> &memory, turn<Job::stages> &stage, int group)
+{
+    tile in = tiles.turn_to(memory, stage, group);
+    for (bool more = true; more;) {
+        const turn<Job::stages> current = stage;
+        stage.advance();
+        more = in.sights & MORE_TILES;
+        if (in.sights & SOME_SHOWN) {
+            pass.step(tiles, in);
+            if (more)
+                in = tiles.turn_to(memory, stage, group);
+            pass.settle(tiles);
+        } else if (more) {
+            in = tiles.turn_to(memory, stage, group);
+        }
+        current.release();
+    }
+}
 
 template <typename Pass, typename Job>
 INLINE void consume(const Job &job, hopper_memory<Pass, Job> &memory, int group)
@@ -377,29 +420,26 @@ INLINE void consume(const Job &job, hopper_memory<Pass, Job> &memory, int group)
         hopper_tiles<Pass, Job> tiles;
         tiles.resident = ptx::shared_address(memory.resident[slot.slot][group]);
         tiles.logsumexp = &memory.logsumexp[slot.slot][row];
+        tiles.outgoing = &memory.outgoing[threadIdx.x / 32 - 4];
         note.item.row += row;
         note.item.slice = 0;
         Pass pass(job, note.item, tiles);
         tiles.hold_residents();
         if constexpr (Job::in_registers == Pass::residents)
             slot.release();
-        for (bool more = note.has_tiles; more; stage.advance()) {
-            stage.await_full();
-            tile in = memory.tiles[stage.slot].in;
-            more = in.sights & MORE_TILES;
-            tiles.zero = in.sights & NEVER_SET;
-            in.sights >>= 2 * group;
-            tiles.streamed = ptx::shared_address(memory.streamed[stage.slot]);
-            tiles.statistics = memory.statistics[stage.slot];
-            tiles.words = memory.words[stage.slot];
-            if (in.sights & SOME_SHOWN)
-                pass.step(tiles, in);
-            stage.release();
-        }
+        if (note.has_tiles)
+            walk_tiles(pass, tiles, memory, stage, group);
         if constexpr (Job::in_registers < Pass::residents)
             slot.release();
-        pass.finish();
+        pass.finish(tiles);
     }
+}
+
+template <int Count>
+INLINE void prefetch_maps(const tensor_map (&maps)[Count])
+{
+    if (threadIdx.x < Count)
+        ptx::tma_prefetch_map(maps + threadIdx.x);
 }
 
 /* A block has Job::groups + 1 warpgroups, and `shared` has room to be aligned to 1024 bytes. */
@@ -407,6 +447,7 @@ template <typename Pass, typename Job>
 INLINE void run_hopper(const Job &job, const tensor_map *maps, void *shared)
 {
     static_assert(Job::group_rows == BOX && Job::slices == 1 && Job::groups <= 4);
+    static_assert(Job::stages > 1, "a stage is held while the next is awaited");
     static_assert(!Pass::rows_are_keys || Job::columns == CELL, "statistics come in whole cells");
     using layout = hopper_memory<Pass, Job>;
     static_assert(sizeof(layout) + ATOM_BYTES <= Job::shared_bytes);

@@ -13,7 +13,10 @@
  *
  *     multiply<n>(s)              s = resident n times the transpose of streamed n
  *     accumulate<n>(sum, w)       sum += w times this slice of streamed n; w comes from weights(s)
- *     wait<pending>(results...)   for all but the last `pending` products */
+ *     wait<pending>(results...)   for all but the last `pending` products
+ *     store(to, sums, factors)    writes the sums, times a factor for each of the thread's rows
+ *
+ * A pass takes a `step` for each tile, and leaves its last products running until `settle`. */
 #ifndef REEL_ATTENTION_PASSES_CUH
 #define REEL_ATTENTION_PASSES_CUH
 
@@ -152,20 +155,20 @@ struct row_pair {
     }
 
     /* Writes this slice of both rows, where they have `size` columns in all. */
-    template <int Count>
-    METHOD void store(const tensor<typename Job::element> &to, int size,
-                      const real (&values)[Count], real first_factor, real second_factor) const
+    template <typename Tiles, int Count>
+    METHOD void store(const Tiles &tiles, const tensor<typename Job::element> &to, int size,
+                      const real (&values)[Count], const real (&factors)[2]) const
     {
         const int column = item.slice * 2 * Count;
-        UNROLL
-        for (int half = 0; half < 2; half++)
-            store_row<Job::aligned>(to.row(item.batch, item.head, row(half)) + column,
-                                    exists(half) ? size - column : 0, values, half,
-                                    half ? second_factor : first_factor);
+        if (to.data)
+            tiles.store({to.row(item.batch, item.head, 0) + column, to.row_stride,
+                         item.row - lane_index() / 4, shape::rows(job), size - column},
+                        values, factors);
     }
 };
 
-/* The softmax runs along with the tiles: sums are kept relative to the largest score so far. */
+/* The softmax runs along with the tiles. Sums are kept relative to a peak: the largest score so far
+ * or, with Job::lazy_peaks, one that is not too far below it. */
 template <typename Job>
 struct forward : row_pair<Job, false> {
     using real = typename Job::real;
@@ -184,21 +187,58 @@ struct forward : row_pair<Job, false> {
     template <typename Tiles>
     METHOD void step(Tiles &tiles, const tile &in)
     {
-        real s[count], shift[2];
+        real s[count];
         tiles.template multiply<0>(s);
         this->enter(in);
         tiles.template wait<0>(s);
         this->apply_rules(in, s);
-        raise_peaks(s, shift);
+        decltype(tiles.weights(s)) weights;
+        if (!weigh_by_old_peaks(tiles, s, weights)) {
+            real shift[2];
+            raise_peaks(s, shift);
+            weigh(tiles, s, shift, s, total);
+            weights = tiles.weights(s);
+        }
+        tiles.template accumulate<1>(out, weights);
+    }
+
+    template <typename Tiles>
+    METHOD void settle(Tiles &tiles)
+    {
+        tiles.template wait<0>(out);
+    }
+
+    template <typename Tiles>
+    METHOD void weigh(const Tiles &tiles, const real (&s)[count], const real (&shift)[2],
+                      real (&p)[count], real (&sums)[2]) const
+    {
         UNROLL
         for (int i = 0; i < count; i++) {
-            s[i] = this->weight(s[i], shift[half_of(i)]);
-            total[half_of(i)] += s[i];
-            s[i] = this->keeps(tiles, i) ? s[i] : 0;
+            const real weight = this->weight(s[i], shift[half_of(i)]);
+            sums[half_of(i)] += weight;
+            p[i] = this->keeps(tiles, i) ? weight : 0;
         }
-        auto weights = tiles.weights(s);
-        tiles.template accumulate<1>(out, weights);
-        tiles.template wait<0>(out);
+    }
+
+    /* Spares the search for new peaks. False if a weight comes out too large for its type, or for
+     * sums of its products. */
+    template <typename Tiles, typename Weights>
+    METHOD bool weigh_by_old_peaks(const Tiles &tiles, const real (&s)[count], Weights &weights)
+    {
+        if constexpr (Job::lazy_peaks) {
+            constexpr real limit = ptx::is_bf16<typename Job::element> ? 0x1p32F : 0x1p15F;
+            if (!__all_sync(ALL_LANES, fmin(peak[0], peak[1]) > -F32_INFINITY))
+                return false;
+            real p[count], sums[2] = {};
+            weigh(tiles, s, peak, p, sums);
+            weights = tiles.weights(p);
+            tiles.hold(weights);
+            if (!__all_sync(ALL_LANES, sums[0] + sums[1] < limit))
+                return false;
+            total[0] += sums[0];
+            total[1] += sums[1];
+        }
+        return Job::lazy_peaks;
     }
 
     METHOD void raise_peaks(const real (&s)[count], real (&shift)[2])
@@ -222,7 +262,8 @@ struct forward : row_pair<Job, false> {
             out[i] *= shrink[half_of(i)];
     }
 
-    METHOD void finish()
+    template <typename Tiles>
+    METHOD void finish(const Tiles &tiles)
     {
         real factor[2];
         UNROLL
@@ -233,8 +274,7 @@ struct forward : row_pair<Job, false> {
                 logsumexp_of(job, item.batch, item.head)[this->row(half)] =
                     (folds_scale<Job> ? peak[half] * (real)(1 / LOG2_E) : peak[half]) + log(sum);
         }
-        if (job.out.data)
-            this->store(job.out, job.value_size, out, factor[0], factor[1]);
+        this->store(tiles, job.out, job.value_size, out, factor);
     }
 
     INLINE real reciprocal(real x)
@@ -351,13 +391,18 @@ struct query_gradient : backward<Job, false> {
         this->differentiate(tiles, in, p, ds);
         auto gradients = tiles.weights(ds);
         tiles.template accumulate<0>(dq, gradients);
+    }
+
+    template <typename Tiles>
+    METHOD void settle(Tiles &tiles)
+    {
         tiles.template wait<0>(dq);
     }
 
-    METHOD void finish()
+    template <typename Tiles>
+    METHOD void finish(const Tiles &tiles)
     {
-        if (job.dq.data)
-            this->store(job.dq, job.key_size, dq, job.scale, job.scale);
+        this->store(tiles, job.dq, job.key_size, dq, {job.scale, job.scale});
     }
 };
 
@@ -388,15 +433,19 @@ struct key_gradient : backward<Job, true> {
         tiles.template accumulate<1>(dv, weights);
         auto gradients = tiles.weights(ds);
         tiles.template accumulate<0>(dk, gradients);
+    }
+
+    template <typename Tiles>
+    METHOD void settle(Tiles &tiles)
+    {
         tiles.template wait<0>(dk, dv);
     }
 
-    METHOD void finish()
+    template <typename Tiles>
+    METHOD void finish(const Tiles &tiles)
     {
-        if (job.dk.data)
-            this->store(job.dk, job.key_size, dk, job.scale, job.scale);
-        if (job.dv.data)
-            this->store(job.dv, job.value_size, dv, job.keep_scale, job.keep_scale);
+        this->store(tiles, job.dk, job.key_size, dk, {job.scale, job.scale});
+        this->store(tiles, job.dv, job.value_size, dv, {job.keep_scale, job.keep_scale});
     }
 };
 

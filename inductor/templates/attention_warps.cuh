@@ -149,6 +149,14 @@ struct warp_tiles {
     {
     }
 
+    template <int Count>
+    METHOD void store(const destination<element> &to, const real (&values)[Count],
+                      const real (&factors)[2]) const
+    {
+        store_row<Job::aligned>(to, values, 0, factors[0]);
+        store_row<Job::aligned>(to, values, 1, factors[1]);
+    }
+
     template <typename Row, typename Tile>
     INLINE void multiply_matrices(real (&s)[count], const Row *rows, const Tile &columns)
     {
@@ -311,7 +319,7 @@ INLINE void run_warps(const Job &job, u32 index, void *shared)
         in = next;
     }
     ptx::cp_async_wait<0>();
-    pass.finish();
+    pass.finish(tiles);
 }
 
 /* Both gradients in one launch, for problems so small that a launch costs more than the

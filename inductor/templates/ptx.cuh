@@ -39,6 +39,14 @@ __device__ __forceinline__ unsigned pack(float low, float high)
     return word;
 }
 
+// The compiler cannot narrow the load of `word` through this, as it would through a shift.
+__device__ __forceinline__ unsigned half_of_word(unsigned long long word, bool upper)
+{
+    unsigned low, high;
+    asm("mov.b64 {%0, %1}, %2;" : "=r"(low), "=r"(high) : "l"(word));
+    return upper ? high : low;
+}
+
 // Barriers 1 to 15 join `threads` threads, a multiple of 32; __syncthreads() uses barrier 0.
 __device__ __forceinline__ void barrier_sync(int barrier, int threads)
 {
@@ -153,6 +161,24 @@ __device__ __forceinline__ void cp_async_wait()
 __device__ __forceinline__ void prefetch_l2(const void *pointer)
 {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer));
+}
+
+// Loads two or four words, whose lines L2 then evicts first. Needs sm_80.
+template <int Count>
+__device__ __forceinline__ void load_evicting(unsigned (&words)[Count], const void *from)
+{
+    unsigned long long policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    if constexpr (Count == 2)
+        asm volatile("ld.global.L2::cache_hint.v2.u32 {%0, %1}, [%2], %3;"
+                     : "=r"(words[0]), "=r"(words[1])
+                     : "l"(from), "l"(policy)
+                     : "memory");
+    else
+        asm volatile("ld.global.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+                     : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                     : "l"(from), "l"(policy)
+                     : "memory");
 }
 
 // Lets the next kernel's blocks start, and wait for this one, once every block has said so.

@@ -32,8 +32,11 @@ template <typename T> inline constexpr auto element = is_bf16<T> ? EMULATOR_BF16
 inline unsigned shared_address(const void *pointer) { return emulator_shared_address(pointer); }
 template <typename T> unsigned pack(float low, float high)
 { return is_bf16<T> ? pack_bf16(low, high) : pack_f16(low, high); }
+inline unsigned half_of_word(unsigned long long word, bool upper) { return word >> 32 * upper; }
 inline void launch_dependents() {}
 inline void prefetch_l2(const void *) {}
+template <int Count> void load_evicting(unsigned (&words)[Count], const void *from)
+{ memcpy(words, __builtin_assume_aligned(from, 4 * Count), sizeof words); }
 
 inline void barrier_sync(int barrier, int threads) { emulator_barrier(barrier, threads, true, false); }
 inline void barrier_arrive(int barrier, int threads) { emulator_barrier(barrier, threads, false, false); }

@@ -90,6 +90,18 @@ static void shape_unequal_lengths(void **state)
                                           .scale = -0.1});
 }
 
+/* Some rows outgrow their old peaks by more than f16 holds, and others do not. */
+static void shape_peaked(void **state)
+{
+    check_attention_case(test_device(), &(attention_case){.dtype = REEL_F16,
+                                                          .queries = 100,
+                                                          .keys = 400,
+                                                          .size = 64,
+                                                          .scale = 0.6,
+                                                          .backend = REEL_ATTENTION_GENERATED});
+    (void)state;
+}
+
 static void shape_odd_head(void **state)
 {
     check_dtypes(*state,
@@ -232,6 +244,9 @@ static void huge_scores_and_no_keys(void **state)
 {
     check_huge_scores(*state, REEL_F32, (reel_attention_options){.scale = 1e14});
     check_huge_scores(*state, half_of(*state), (reel_attention_options){.score = magnify});
+    /* The last tile's weights would be 2^92 by the peak of the one before. */
+    if (half_of(*state) == REEL_BF16)
+        check_huge_scores(*state, REEL_BF16, (reel_attention_options){.scale = 4});
 }
 
 #define DEVICE_TEST(name) cmocka_unit_test_setup_teardown(name, open_device, close_device)
@@ -248,6 +263,7 @@ int main(int argc, char **argv)
         DEVICE_TEST(rule_learned_bias),
         DEVICE_TEST(shape_packed_grouped_with_dropout),
         DEVICE_TEST(shape_unequal_lengths),
+        DEVICE_TEST(shape_peaked),
         DEVICE_TEST(shape_odd_head),
         DEVICE_TEST(shape_wide_heads),
         DEVICE_TEST(shape_many_heads),
