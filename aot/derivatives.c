@@ -76,6 +76,9 @@ static node *of_unary(op_kind op, node *x, node *y, node *g)
     case OP_ERF:
         return multiply(multiply(g, number(g, M_2_SQRTPI)),
                         node_unary(OP_EXP, negate(multiply(x, x))));
+    case OP_NORMAL_CDF:
+        return multiply(multiply(g, number(g, M_2_SQRTPI * M_SQRT1_2 / 2)),
+                        node_unary(OP_EXP, multiply(multiply(x, x), number(x, -0.5))));
     default:
         return NULL; /* floor and round are flat */
     }

@@ -78,17 +78,19 @@ reel_tensor *reel_silu(reel_tensor *x)
 
 reel_tensor *reel_gelu(reel_tensor *x)
 {
+    call op = CALL("gelu", x);
     reel_tensor *wide = tensor_widen(x);
-    reel_tensor *gate = reel_add_scalar(reel_erf(reel_mul_scalar(wide, M_SQRT1_2)), 1);
-    return tensor_narrow(reel_mul(reel_mul_scalar(wide, 0.5), gate), x);
+    reel_tensor *gate =
+        wide ? call_result(&op, node_unary(OP_NORMAL_CDF, tensor_read(wide))) : NULL;
+    return tensor_narrow(reel_mul(wide, gate), x);
 }
 
+/* (1 + tanh(u)) / 2 is sigmoid(2 u), which takes far fewer instructions. */
 reel_tensor *reel_gelu_tanh(reel_tensor *x)
 {
     reel_tensor *wide = tensor_widen(x);
     reel_tensor *cubic = reel_add(wide, reel_mul_scalar(reel_pow_scalar(wide, 3), 0.044715));
-    reel_tensor *gate = reel_add_scalar(reel_tanh(reel_mul_scalar(cubic, sqrt(M_2_PI))), 1);
-    return tensor_narrow(reel_mul(reel_mul_scalar(wide, 0.5), gate), x);
+    return tensor_narrow(reel_mul(wide, sigmoid(reel_mul_scalar(cubic, 2 * sqrt(M_2_PI)))), x);
 }
 
 reel_tensor *reel_mish(reel_tensor *x)

@@ -17,6 +17,7 @@
 #define real_cos(x) BY_WIDTH(cos, x)(x)
 #define real_tanh(x) BY_WIDTH(tanh, x)(x)
 #define real_erf(x) BY_WIDTH(erf, x)(x)
+#define real_normal_cdf(x) (erfc(-M_SQRT1_2 * (x)) / 2)
 #define real_pow(x, y) BY_WIDTH(pow, x)(x, y)
 #define real_atan2(x, y) BY_WIDTH(atan2, x)(x, y)
 

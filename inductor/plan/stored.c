@@ -123,6 +123,7 @@ static int cost_of(const node *of)
     case OP_COS:
     case OP_TANH:
     case OP_ERF:
+    case OP_NORMAL_CDF:
     case OP_DIV:
     case OP_REMAINDER:
     case OP_POW:

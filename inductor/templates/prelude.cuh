@@ -101,11 +101,14 @@ BINARY(real_atan2, atan2f(a, b), atan2(a, b))
 BINARY(real_maximum, maximum_or_nan(a, b), a > b || a != a ? a : b)
 BINARY(real_minimum, minimum_or_nan(a, b), a < b || a != a ? a : b)
 
-#undef UNARY
-#undef BINARY
-
 #define fma_f32 fmaf
 #define with_sign_f32 copysignf
+#define pick_f32(condition, a, b) ((condition) ? (a) : (b))
 #include "erf.h"
+
+UNARY(real_normal_cdf, normal_cdf_f32(a), erfc(-0.70710678118654752 * a) / 2)
+
+#undef UNARY
+#undef BINARY
 
 #endif

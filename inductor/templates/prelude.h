@@ -103,10 +103,10 @@ INLINE f32 exp_f32(f32 x)
     return series * from_bits(half + bits_of(1.0F)) * scale;
 }
 
-/* For x up to 0, with an absolute error below 2e-7. */
+/* For x up to 0, with an absolute error below 2e-7. It is 0 from -126.5 down. */
 INLINE f32 fast_exp2(f32 x)
 {
-    f32 bounded = pick_f32(x < -126, -126, x), shifted = bounded + 0x1.8p23F;
+    f32 bounded = pick_f32(x < -127, -127, x), shifted = bounded + 0x1.8p23F;
     f32 r = bounded - (shifted - 0x1.8p23F), square = r * r;
     f32 odd = fma_f32(square, fma_f32(square, 0.00134004417F, 0.0555032719F), 0.693147207F);
     f32 even = fma_f32(
@@ -189,6 +189,8 @@ FOR_BOTH_WIDTHS(signed_like, a != 0 && (a < 0) != (b < 0) ? a + b : a)
 #define real_cos(a) BY_WIDTH(a, __builtin_cosf, __builtin_cos)(a)
 #define real_tanh(a) BY_WIDTH(a, tanh_f32(a), __builtin_tanh(a))
 #define real_erf(a) BY_WIDTH(a, erf_f32(a), __builtin_erf(a))
+#define real_normal_cdf(a)                                                                         \
+    BY_WIDTH(a, normal_cdf_f32(a), __builtin_erfc(-0.70710678118654752 * (a)) / 2)
 #define real_pow(a, b) BY_WIDTH(a, __builtin_powf, __builtin_pow)(a, b)
 #define real_atan2(a, b) BY_WIDTH(a, __builtin_atan2f, __builtin_atan2)(a, b)
 #define real_maximum(a, b) BY_WIDTH(a, maximum_f32(a, b), maximum_f64(a, b))

@@ -55,6 +55,17 @@ static void record_layouts(sheet *on)
     expect(on, y, 0, 2, 3, 0, 1, 4);
 }
 
+static void record_gelu_tails(sheet *on)
+{
+    reel_tensor *x = vector(on, REEL_F32, -3e38, -40, -1, 0, 2, 3e38);
+    expect(on, reel_gelu(x), 3e-7, 0, 0, -0.15865525393, 0, 1.9544997361, 3e38);
+    x = vector(on, REEL_F32, -1e6, -40, -1, 0, 2, 1e6);
+    expect(on, gradient_of_sum(reel_gelu(x), x), 3e-7, 0, 0, -0.08331547059, 0.5, 1.0852318011, 1);
+    expect(on, reel_gelu_tanh(x), 3e-7, 0, 0, -0.15880800939, 0, 1.9545976941, 1e6);
+    expect(on, gradient_of_sum(reel_gelu_tanh(x), x), 1e-6, 0, 0, -0.08296408385, 0.5, 1.0860992566,
+           1);
+}
+
 static void record_large_counts(sheet *on)
 {
     reel_tensor *ones = given(on, REEL_F32, REEL_SHAPE(2, 2), NUMBERS(1));
@@ -198,6 +209,7 @@ int main(void)
         sheet_test("layout never changes a value", record_layouts, COPIES),
         sheet_test("counts pass grid limits and 32 bits", record_large_counts, 70000),
         sheet_test("edge values", record_edge_values, COPIES),
+        sheet_test("GELU holds far from zero", record_gelu_tails, COPIES),
         sheet_test("attention off the fast path", record_odd_attention, 240),
         sheet_test("unused lanes reach no result", record_odd_lengths, 1000),
         sheet_test("a value rounds one way", record_rounding, COPIES),
