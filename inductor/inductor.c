@@ -33,6 +33,7 @@ static program *generate(graph *shaped, const inductor_options *options, bool *g
         fuse_groups(&made);
     *gathers = *gathers && gather_products(&made);
     schedule_groups(&made);
+    keep_products_cached(&made);
 
     program *result = make_launches(&made);
     plan_memory(result, made.memory, options);

@@ -7,6 +7,10 @@
 /* Older cards take 4 KB of arguments, and compile time grows faster than a kernel does. */
 enum { MOST_WORDS = 480, MOST_FUNCTIONS = 24, OPS_IN_A_NAME = 4 };
 
+/* Blocks for each multiprocessor, up to which it pays that each lets the next kernel start early.
+ */
+enum { MOST_SIGNALLING = 16 };
+
 typedef struct {
     LIST(const kernel_part *) parts; /* all with the same code */
 } function;
@@ -76,7 +80,7 @@ static void print_call(const function *of, int number, int first_word, bool last
         text_line(out, "block -= %s;", all);
 }
 
-static const char *print_kernel(const site *at, const bundle *of)
+static const char *print_kernel(const site *at, const bundle *of, size blocks)
 {
     bool cuda = at->options->target.cuda;
     text out = {.memory = at->memory};
@@ -97,6 +101,8 @@ static const char *print_kernel(const site *at, const bundle *of)
         text_line(&out, "u32 block = gridDim.x - 1 - blockIdx.x;");
         text_line(&out, "const $_arguments *a = &arguments;");
         text_line(&out, "wait_for_producers();");
+        if (size_most(blocks) <= (int64_t)MOST_SIGNALLING * at->options->target.processors)
+            text_line(&out, "ptx::launch_dependents();");
     } else {
         text_line(&out, "void $(const void *arguments, i64 block, void *scratch)");
         text_line(&out, "{");
@@ -115,8 +121,8 @@ static const char *print_kernel(const site *at, const bundle *of)
 /* The most telling ops first, then the table backwards, so that plain arithmetic comes last. */
 static const char *list_ops(arena *memory, const bundle *of, const char *separator, int most)
 {
-    static const op_kind telling[] = {OP_GATHER, OP_RANDOM, OP_ERF,   OP_TANH,
-                                      OP_EXP,    OP_LOG,    OP_RSQRT, OP_SQRT};
+    static const op_kind telling[] = {OP_GATHER, OP_RANDOM, OP_NORMAL_CDF, OP_ERF, OP_TANH,
+                                      OP_EXP,    OP_LOG,    OP_RSQRT,      OP_SQRT};
     bool listed[OP_COUNT] = {[OP_CONSTANT] = true};
     text out = {.memory = memory};
     for (int turn = -COUNT_OF(telling); turn < OP_COUNT && most > 0; turn++) {
@@ -156,14 +162,14 @@ static void launch_bundle(site *at, const bundle *of)
     at->phase = of->phase;
     at->origin = arena_printf(at->memory, "%s%s%s%s", scope, *scope ? ": " : "",
                               list_ops(at->memory, of, ", ", OP_COUNT), others);
-    kernel code = {.name = list_ops(at->memory, of, "_", OPS_IN_A_NAME),
-                   .source = print_kernel(at, of),
-                   .threads = of->first->threads,
-                   .shared_bytes = of->shared_bytes};
     size blocks = size_of(0);
     FOR_EACH (each, of->functions)
         blocks =
             size_add(blocks, size_mul(each->parts.items[0]->blocks, size_of(each->parts.count)));
+    kernel code = {.name = list_ops(at->memory, of, "_", OPS_IN_A_NAME),
+                   .source = print_kernel(at, of, blocks),
+                   .threads = of->first->threads,
+                   .shared_bytes = of->shared_bytes};
     launch *made = site_kernel(at, &code, blocks);
     site_pass_dims(at, made);
     FOR_EACH (each, of->functions)

@@ -8,7 +8,7 @@
 typedef struct {
     printer to;
     geometry grid;
-    int threads;
+    int threads, processors;
     size_t shared_bytes;
     size_t *stash; /* by value id: where a load's copy starts in shared memory, or 0 */
     bool *defined; /* by value id */
@@ -53,7 +53,8 @@ static const char *guard_of(const loop *body, const loop_value *value, bool per_
 static void define_wide_load(emitter *self, const loop_value *load, bool from_stash)
 {
     printer *to = &self->to;
-    const char *type = stored_type(to->body->parameters.items[load->parameter].dtype);
+    const loop_parameter *memory = &to->body->parameters.items[load->parameter];
+    const char *type = stored_type(memory->dtype);
     const char *each = load->by_column ? "EACH_CHUNK " : "", *chunk = load->by_column ? "[k]" : "";
     const char *stash =
         FORMAT(to, "(%s *)(scratch + %zu) + column[k]", type, self->stash[load->id]);
@@ -62,7 +63,8 @@ static void define_wide_load(emitter *self, const loop_value *load, bool from_st
     const char *guard = print_condition(to, guard_of(to->body, load, false), load->in[0]);
     text_line(&to->out, "packed<%s, LANES> v%d%s;", type, load->id,
               load->by_column ? "[CHUNKS]" : "");
-    text_line(&to->out, "%sv%d%s = load_wide<LANES>(%s, %s);", each, load->id, chunk, from, guard);
+    text_line(&to->out, "%sv%d%s = load_%s<LANES>(%s, %s);", each, load->id, chunk,
+              memory->passing && !self->grid.streams ? "passing" : "wide", from, guard);
     if (self->stash[load->id] && !from_stash)
         text_line(&to->out, "EACH_CHUNK if (inside[k]) store_wide(%s, v%d[k]);", stash, load->id);
 }
@@ -224,6 +226,23 @@ static void emit_pass(emitter *self, int pass)
                         false);
 }
 
+/* While a block works from its copy of a row, it loads nothing. So it asks for the row of the block
+ * that starts about half its lifetime later. */
+static void prefetch_later_row(emitter *self)
+{
+    printer *to = &self->to;
+    const loop *body = to->body;
+    FOR_EACH (each, body->values) {
+        const loop_index *at = (*each)->at;
+        if (!self->stash[(*each)->id] || (*each)->in[0] || at->count != 2 ||
+            at->terms[0].atom != body->row || at->terms[1].atom != body->column)
+            continue;
+        text_line(&to->out, "if (row >= %d) prefetch_row(p%d + %s + (row - %d) * %s, columns);",
+                  self->processors, (*each)->parameter, print_size(to, at->constant),
+                  self->processors, print_size(to, at->terms[0].factor));
+    }
+}
+
 static void emit_rows(emitter *self)
 {
     printer *to = &self->to;
@@ -243,6 +262,8 @@ static void emit_rows(emitter *self)
     text_line(&to->out, "const bool live = %s;",
               size_divides(size_of(height), body->rows, NULL) ? "true" : "row < rows");
     for (int pass = 0; pass <= body->passes; pass++) {
+        if (pass == 1)
+            prefetch_later_row(self);
         define_row_values(self, pass);
         if (pass < body->passes)
             emit_pass(self, pass);
@@ -321,6 +342,7 @@ kernel_part emit_cuda_part(loop *body, const target *on, thread_load load)
     emitter self = {.to = start_printer(body, "u32"),
                     .grid = grid,
                     .threads = grid.across * grid.down,
+                    .processors = on->processors,
                     .stash = NEW_ARRAY(body->memory, size_t, body->values.count),
                     .defined = NEW_ARRAY(body->memory, bool, body->values.count)};
     printer *to = &self.to;

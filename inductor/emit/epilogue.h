@@ -21,6 +21,11 @@ static inline bool epilogue_keeps_product(const epilogue *of)
     return !epilogue_is_fused(of) || is_needed_outside(of->plan, of->group->members.items[0]);
 }
 
+static inline bool epilogue_caches_product(const epilogue *of)
+{
+    return of->plan->of[of->group->members.items[0]->id].cached;
+}
+
 /* Appends `struct $_epilogue`, whose fields are the dims and then the loop's parameters. */
 const loop *emit_epilogue(const site *at, const product_form *form, int width, text *out);
 

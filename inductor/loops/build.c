@@ -42,10 +42,13 @@ static address address_of(lowering *self, const node *stored, const loop_index *
         offset = at->constant.constant / POINTER_STEP * POINTER_STEP;
     double most =
         (double)size_most(size_mul(in->rows, in->columns)) * (double)dtype_bytes(stored->dtype);
+    const node *fresh = ((const building *)self->user)->group->fresh;
     loop_parameter memory = {.buffer = storage->buffer,
                              .dtype = storage->dtype,
                              .number = offset,
                              .written = written,
+                             .passing = fresh && stored != fresh &&
+                                        most_elements(stored) >= most_elements(fresh),
                              .bytes = most < most_bytes(stored) ? most : most_bytes(stored)};
     return (address){add_parameter(in, memory),
                      index_add(in, at, index_constant(in, size_of(offset)), size_of(-1))};

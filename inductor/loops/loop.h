@@ -81,6 +81,7 @@ typedef struct {
     int64_t number; /* for memory, the offset in elements */
     const node *check;
     bool written;
+    bool passing; /* it should not push the group's fresh product out of L2 */
     double bytes; /* that move through it */
 } loop_parameter;
 

@@ -85,8 +85,9 @@ size_t matmul_shared_bytes(const matmul_problem *of, const matmul_method *by)
 {
     enum { BARRIER_BYTES = 512 };
     size_t m = (size_t)by->tile_m, n = (size_t)by->tile_n, stages = (size_t)by->stages;
+    size_t staged_rows = by->helpers ? m : 64 * (size_t)by->consumers;
     if (by->kind == METHOD_HOPPER)
-        return stages * (m + n) * 128 + (of->rounds && by->splits == 1 ? 2 * m * n : 0) +
+        return stages * (m + n) * 128 + (of->rounds && by->splits == 1 ? 2 * staged_rows * n : 0) +
                BARRIER_BYTES;
     if (by->kind == METHOD_PLAIN)
         return (m + n + 2) * (size_t)by->tile_k * sizeof(double);

@@ -78,7 +78,7 @@ static void assign_roles(const listing *of, matmul_method *by, double waves)
     by->consumers = by->tile_m / 64;
     if (!staged || waves < 2 || !one_suffices)
         return;
-    /* A team has no registers to spare for an epilogue's operands. */
+    /* A team has one warp a scheduler to feed the tensor cores, which a long epilogue starves. */
     bool team_suffices = !problem->epilogue_reads && problem->epilogue_ops <= TEAM_EPILOGUE_OPS &&
                          !epilogue_dominates(of);
     if (!problem->fused || team_suffices || by->tile_m == 64) {

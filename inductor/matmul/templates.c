@@ -144,6 +144,8 @@ static launch *launch_hopper(draft *self)
               !size_is(of->a.stacked.shape.sizes[0], 1), !size_is(of->b.stacked.shape.sizes[0], 1));
     text_line(out, "static constexpr bool rounds = %d, stores_product = %d, whole_tiles = %d;",
               rounds, by_tma, whole);
+    text_line(out, "static constexpr bool keeps_product = %d, fused = %d;",
+              epilogue_caches_product(self->at->epilogue), of->fused);
     text_line(out, "};");
     open_kernel(self, by_tma ? "matmul::tensor_map a, b, product;" : "matmul::tensor_map a, b;",
                 threads);

@@ -42,7 +42,8 @@ typedef struct group {
     LIST(const dependency *) inputs, outputs;
     int position; /* in an order that respects all dependencies */
     int ops, reductions, large_reads;
-    int visit; /* scratch for searches */
+    const node *fresh; /* the product that L2 keeps for it, if any */
+    int visit;         /* scratch for searches */
 } group;
 
 typedef struct {
@@ -57,6 +58,7 @@ typedef struct {
     view storage;
     bool shares_storage; /* with an output, a variable or another value; so it is always written */
     const node *overwriter; /* the value that takes over its storage */
+    bool cached;            /* it is the next group's `fresh` */
     group *group;
 } value_plan;
 
@@ -86,6 +88,7 @@ void make_groups(plan *self); /* one for each stored value */
 void fuse_groups(plan *self);
 bool gather_products(plan *self); /* returns whether any now share a group */
 void schedule_groups(plan *self);
+void keep_products_cached(plan *self);
 
 /* Empties `gone` into `kept`, whose position stays. */
 void merge_groups(plan *self, group *kept, group *gone, const domain *space);

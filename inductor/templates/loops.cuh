@@ -4,6 +4,7 @@
 #define REEL_LOOPS_CUH
 
 #include "prelude.cuh"
+#include "ptx.cuh"
 
 #define EACH_CHUNK _Pragma("unroll") for (int k = 0; k < CHUNKS; k++)
 #define EACH_LANE _Pragma("unroll") for (int l = 0; l < LANES; l++)
@@ -76,6 +77,32 @@ INLINE packed<T, N> load_wide(const T *from, bool wanted)
     if (wanted)
         loaded = *reinterpret_cast<const packed<T, N> *>(from);
     return loaded;
+}
+
+/* The same, for elements that should not push others out of L2. */
+template <int N, typename T>
+INLINE packed<T, N> load_passing(const T *from, bool wanted)
+{
+    constexpr int bytes = sizeof(packed<T, N>);
+    if constexpr (bytes != 8 && bytes != 16) {
+        return load_wide<N>(from, wanted);
+    } else {
+        u32 words[bytes / 4] = {};
+        if (wanted)
+            ptx::load_evicting(words, from);
+        packed<T, N> loaded;
+        memcpy(&loaded, words, bytes);
+        return loaded;
+    }
+}
+
+/* The block asks L2 for `count` elements. */
+template <typename T>
+INLINE void prefetch_row(const T *first, int count)
+{
+    constexpr int line = 128 / sizeof(T);
+    for (int i = threadIdx.x * line; i < count; i += blockDim.x * line)
+        ptx::prefetch_l2(first + i);
 }
 
 template <int N, typename T>

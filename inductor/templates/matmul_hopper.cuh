@@ -6,6 +6,9 @@
 // helpers, if there are any, run that epilogue while the consumers go on. An f32 product goes to
 // the epilogue straight from the accumulators.
 //
+// Stores and prefetches go out a patch at a time. All blocks end their tiles together, and a whole
+// tile from each would hold up the producers' loads for longer than the ring lasts.
+//
 // A Problem has the tensor maps `a`, `b` and, if that is stored, `product`; and the `epilogue`.
 // Config has `element`, and these constants:
 //     problems                    products of the same sizes whose tiles make up the list
@@ -18,6 +21,8 @@
 //     splits                      parts that k is dealt out to
 //     rounds                      the product has the type `element`
 //     stores_product              TMA writes the rounded product, whatever the epilogue does
+//     keeps_product               and asks L2 to hold on to it
+//     fused                       the epilogue does more than store the product
 //     whole_tiles                 no tile reaches past the edge of the result
 #ifndef REEL_MATMUL_HOPPER_CUH
 #define REEL_MATMUL_HOPPER_CUH
@@ -68,7 +73,10 @@ struct hopper : Config {
     static constexpr int bands = a_boxes / consumers; // of 64 rows, for each consumer
     static constexpr int stage_bytes = (a_boxes + b_boxes) * box_bytes;
     static constexpr int staging = stages * stage_bytes;
-    static constexpr int barriers = staging + (Config::rounds ? 2 * tile_m * tile_n : 0);
+    // Without helpers, a warp drains each of its strips before it stages the next.
+    static constexpr int staged_strips = helpers ? strips : 4 * consumers;
+    static constexpr int barriers =
+        staging + (Config::rounds ? staged_strips * b_boxes * patch_bytes : 0);
     // Whether the warps that fill a strip of the staging area are not always those that drain it.
     static constexpr bool hands_over = helpers > 0 || teams > 1;
 
@@ -84,6 +92,7 @@ struct hopper : Config {
     using accumulators = float[bands][tile_n / 2];
     using piece = span<Epilogue, 8, Config::whole_tiles>;
 
+    static_assert(helpers || bands == 1 || consumers == 1);
     static_assert(Config::problems == 1 || (!Config::rounds && splits == 1));
 
     const Problem *const problems;
@@ -116,7 +125,7 @@ struct hopper : Config {
 
     __device__ static unsigned patch(int strip, int index)
     {
-        return staging + (strip * b_boxes + index) * patch_bytes;
+        return staging + (strip % staged_strips * b_boxes + index) * patch_bytes;
     }
 
     // Tiles go column by column through groups of rows, so that blocks share operands in L2.
@@ -250,16 +259,19 @@ struct hopper : Config {
         __syncwarp();
     }
 
-    __device__ void store_strip(const place &tile, int strip) const
+    // With `paced`, it waits for the patch to leave, so that loads get their turns in between.
+    __device__ void store_patch(const place &tile, int strip, int index, bool paced) const
     {
         if constexpr (Config::stores_product) {
-            if (lane != 0)
-                return;
-#pragma unroll
-            for (int i = 0; i < b_boxes; i++)
-                ptx::tma_store(&problems->product, base + patch(strip, i), tile.column + i * box,
-                               tile.row + strip * 16, tile.batch);
-            ptx::tma_commit();
+            if (lane == 0) {
+                ptx::tma_store<Config::keeps_product>(
+                    &problems->product, base + patch(strip, index), tile.column + index * box,
+                    tile.row + strip * 16, tile.batch);
+                ptx::tma_commit();
+                if (paced)
+                    ptx::tma_wait_read<0>();
+            }
+            __syncwarp();
         }
     }
 
@@ -305,10 +317,30 @@ struct hopper : Config {
         }
     }
 
-    // Runs the epilogue over Count strips that lie Stride apart, with operands one patch ahead.
-    template <int Count, int Stride>
-    __device__ void drain(const place &tile, int first, unsigned parity) const
+    // Asks L2 for the epilogue's operands of a patch.
+    __device__ void prefetch_patch(const place &tile, int strip, int index) const
     {
+        const int row = tile.row + strip * 16 + lane, column = tile.column + index * box;
+        if (lane < 16 && (Config::whole_tiles || (row < size.m && column < size.n)))
+            epilogue.prefetch(tile.batch, row, column);
+    }
+
+    template <int Count, int Stride>
+    __device__ void prefetch(const place &tile, int first) const
+    {
+#pragma unroll
+        for (int i = 0; i < Count * b_boxes; i++)
+            prefetch_patch(tile, first + i / b_boxes * Stride, i % b_boxes);
+    }
+
+    // Runs the epilogue over Count strips that lie Stride apart. Its operands are loaded one patch
+    // ahead, and prefetched one of this warp's tiles ahead.
+    template <int Count, int Stride>
+    __device__ void drain(const place &tile, int first, unsigned turn) const
+    {
+        place next;
+        const bool paced = teams > 1 && !Config::fused && find(turn + 1, next);
+        const bool has_next = find(turn + teams, next);
         piece pieces[4], ahead[4];
         load_patch(ahead, tile, first, 0);
 #pragma unroll 1
@@ -319,44 +351,32 @@ struct hopper : Config {
                 pieces[j] = ahead[j];
             if (i + 1 < Count * b_boxes)
                 load_patch(ahead, tile, first + (i + 1) / b_boxes * Stride, (i + 1) % b_boxes);
-            if (helpers && index == 0) {
-                ptx::mbarrier_wait(staged(strip), parity);
-                store_strip(tile, strip);
-            }
+            if (helpers && index == 0)
+                ptx::mbarrier_wait(staged(strip), turn & 1);
+            store_patch(tile, strip, index, paced);
+            if (has_next)
+                prefetch_patch(next, strip, index);
             finish_patch(pieces, tile, strip, index);
-            if (hands_over && index == b_boxes - 1) {
-                await_stores();
-                if (lane == 0)
-                    ptx::mbarrier_arrive(drained(strip));
-            }
+            if (helpers && index == b_boxes - 1)
+                hand_back(strip);
         }
     }
 
-    // Asks L2 for the epilogue's operands of the same strips.
-    template <int Count, int Stride>
-    __device__ void prefetch(const place &tile, int first) const
+    __device__ void hand_back(int strip) const
     {
-#pragma unroll
-        for (int i = 0; i < Count; i++)
-#pragma unroll
-            for (int j = 0; j < b_boxes; j += 2) {
-                const int row = tile.row + (first + i * Stride) * 16 + lane / 2,
-                          index = j + lane % 2;
-                if (index < b_boxes && row < size.m && tile.column + index * box < size.n)
-                    epilogue.prefetch(tile.batch, row, tile.column + index * box);
-            }
+        await_stores();
+        if (lane == 0)
+            ptx::mbarrier_arrive(drained(strip));
     }
 
     __device__ void help(int warp) const
     {
         constexpr int warps = 4 * helpers;
-        place tile, next;
+        place tile;
         for (unsigned turn = 0; find(turn, tile); turn++) {
             if (turn == 0)
                 prefetch<strips / warps, warps>(tile, warp);
-            if (find(turn + 1, next))
-                prefetch<strips / warps, warps>(next, warp);
-            drain<strips / warps, warps>(tile, warp, turn & 1);
+            drain<strips / warps, warps>(tile, warp, turn);
         }
     }
 
@@ -378,24 +398,44 @@ struct hopper : Config {
         }
     }
 
-    __device__ void finish_through_staging(const accumulators &sums, const place &tile, int first,
-                                           unsigned turn) const
+    __device__ void pass_to_helpers(const accumulators &sums, int first, unsigned turn) const
     {
-        if constexpr (!hands_over)
-            await_stores();
 #pragma unroll
         for (int band = 0; band < bands; band++) {
             const int strip = first + 4 * band;
-            if constexpr (hands_over)
-                ptx::mbarrier_wait(drained(strip), ~turn & 1);
+            ptx::mbarrier_wait(drained(strip), ~turn & 1);
             stage_strip(sums[band], strip);
-            if constexpr (!helpers)
-                store_strip(tile, strip);
-            else if (lane == 0)
+            if (lane == 0)
                 ptx::mbarrier_arrive(staged(strip));
         }
-        if constexpr (!helpers)
-            drain<bands, 4>(tile, first, 0);
+    }
+
+    __device__ void finish_through_staging(const accumulators &sums, const place &tile, int first,
+                                           unsigned turn) const
+    {
+        if constexpr (teams > 1)
+            ptx::mbarrier_wait(drained(first), ~turn & 1);
+#pragma unroll
+        for (int band = 0; band < bands; band++) {
+            await_stores();
+            stage_strip(sums[band], first + 4 * band);
+            drain<1, 0>(tile, first + 4 * band, turn);
+        }
+        if constexpr (teams > 1)
+            hand_back(first);
+    }
+
+    // wgmma counts as reading its accumulators, so the old sums would keep their registers all
+    // through the epilogue.
+    __device__ static void forget(accumulators &sums)
+    {
+#pragma unroll
+        for (int band = 0; band < bands; band++) {
+#pragma unroll
+            for (float &sum : sums[band])
+                sum = 0;
+            ptx::pin_registers(sums[band]);
+        }
     }
 
     __device__ void consume(int warp) const
@@ -406,22 +446,25 @@ struct hopper : Config {
         ring_slot<stages> slot;
         place tile;
         for (unsigned turn = team; find(turn, tile); turn += teams) {
-            if constexpr (!helpers && Config::rounds)
+            if (!helpers && Config::rounds && turn < teams)
                 prefetch<bands, 4>(tile, first_strip);
+            if constexpr (teams > 1)
+                forget(sums);
             if (teams > 1 && turn > 0) {
                 slot.skip(steps);
                 ptx::barrier_sync(1 + team, 256 * consumers);
             }
             multiply(sums, slot, team, member);
-            if constexpr (Config::rounds)
+            if constexpr (helpers > 0)
+                pass_to_helpers(sums, first_strip, turn);
+            else if constexpr (Config::rounds)
                 finish_through_staging(sums, tile, first_strip, turn);
 #pragma unroll
             for (int band = 0; band < bands; band++)
                 if constexpr (!Config::rounds)
                     finish_in_registers(sums[band], tile, first_strip + 4 * band);
         }
-        if constexpr (!hands_over)
-            await_stores();
+        await_stores();
     }
 
     // Two warpgroups already start with all the registers that they can use.

@@ -109,55 +109,24 @@ __device__ __forceinline__ void tma_load_multicast(unsigned tile, const void *ma
                  : "memory");
 }
 
-__device__ __forceinline__ void tma_load_multicast(unsigned tile, const void *map, unsigned barrier,
-                                                   unsigned short blocks, int x, int y, int z,
-                                                   int w)
-{
-    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                 ".multicast::cluster [%0], [%1, {%4, %5, %6, %7}], [%2], %3;"
-                 :
-                 : "r"(tile), "l"(map), "r"(barrier), "h"(blocks), "r"(x), "r"(y), "r"(z), "r"(w)
-                 : "memory");
-}
-
-// Copies a box to global memory, leaving out the elements outside the tensor.
+// Copies a box to global memory, leaving out the elements outside the tensor. With Keep, L2 evicts
+// its lines last.
+template <bool Keep>
 __device__ __forceinline__ void tma_store(const void *map, unsigned tile, int x, int y, int z)
 {
-    asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group "
-                 "[%0, {%2, %3, %4}], [%1];"
-                 :
-                 : "l"(map), "r"(tile), "r"(x), "r"(y), "r"(z)
-                 : "memory");
-}
-
-__device__ __forceinline__ void tma_store(const void *map, unsigned tile, int x, int y, int z,
-                                          int w)
-{
-    asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group "
-                 "[%0, {%2, %3, %4, %5}], [%1];"
-                 :
-                 : "l"(map), "r"(tile), "r"(x), "r"(y), "r"(z), "r"(w)
-                 : "memory");
-}
-
-// Like tma_store, but adds to the tensor atomically.
-__device__ __forceinline__ void tma_reduce_add(const void *map, unsigned tile, int x, int y, int z)
-{
-    asm volatile("cp.reduce.async.bulk.tensor.3d.global.shared::cta.add.bulk_group "
-                 "[%0, {%2, %3, %4}], [%1];"
-                 :
-                 : "l"(map), "r"(tile), "r"(x), "r"(y), "r"(z)
-                 : "memory");
-}
-
-__device__ __forceinline__ void tma_reduce_add(const void *map, unsigned tile, int x, int y, int z,
-                                               int w)
-{
-    asm volatile("cp.reduce.async.bulk.tensor.4d.global.shared::cta.add.bulk_group "
-                 "[%0, {%2, %3, %4, %5}], [%1];"
-                 :
-                 : "l"(map), "r"(tile), "r"(x), "r"(y), "r"(z), "r"(w)
-                 : "memory");
+    if constexpr (Keep)
+        asm volatile("{.reg .b64 policy; createpolicy.fractional.L2::evict_last.b64 policy;"
+                     "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group.L2::cache_hint "
+                     "[%0, {%2, %3, %4}], [%1], policy;}"
+                     :
+                     : "l"(map), "r"(tile), "r"(x), "r"(y), "r"(z)
+                     : "memory");
+    else
+        asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group "
+                     "[%0, {%2, %3, %4}], [%1];"
+                     :
+                     : "l"(map), "r"(tile), "r"(x), "r"(y), "r"(z)
+                     : "memory");
 }
 
 // Copies contiguous bytes without a map. Both addresses and the size are multiples of 16.
@@ -171,16 +140,7 @@ __device__ __forceinline__ void bulk_load(unsigned tile, const void *source, uns
                  : "memory");
 }
 
-// Adds contiguous floats to global memory atomically.
-__device__ __forceinline__ void bulk_reduce_add(float *target, unsigned tile, unsigned bytes)
-{
-    asm volatile("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;"
-                 :
-                 : "l"(target), "r"(tile), "r"(bytes)
-                 : "memory");
-}
-
-// Closes this thread's group of stores and reductions.
+// Closes this thread's group of stores.
 __device__ __forceinline__ void tma_commit()
 {
     asm volatile("cp.async.bulk.commit_group;" ::: "memory");
@@ -191,13 +151,6 @@ template <int Pending>
 __device__ __forceinline__ void tma_wait_read()
 {
     asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
-}
-
-// Waits until at most Pending groups have yet to reach global memory.
-template <int Pending>
-__device__ __forceinline__ void tma_wait()
-{
-    asm volatile("cp.async.bulk.wait_group %0;" ::"n"(Pending) : "memory");
 }
 
 __device__ __forceinline__ unsigned cluster_rank()

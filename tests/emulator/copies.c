@@ -150,16 +150,6 @@ static char *global_row(const pending_transfer *job, int row)
     return start;
 }
 
-static void add_element(void *sum, const void *addend, emulator_element element)
-{
-    if (element == EMULATOR_F32)
-        *(float *)sum += *(const float *)addend;
-    else
-        *(uint16_t *)sum = emulator_narrow(emulator_widen(*(uint16_t *)sum, element) +
-                                               emulator_widen(*(const uint16_t *)addend, element),
-                                           element);
-}
-
 static void move_box(const block *of, const pending_transfer *job, bool loads)
 {
     size_t bytes = (size_t)element_bytes(&job->map);
@@ -178,10 +168,7 @@ static void move_box(const block *of, const pending_transfer *job, bool loads)
                 continue;
             }
             char *global = start + (size_t)column * bytes;
-            if (job->transfer.adds)
-                add_element(global, shared, job->map.element);
-            else
-                memcpy(loads ? shared : global, loads ? global : shared, bytes);
+            memcpy(loads ? shared : global, loads ? global : shared, bytes);
         }
     }
 }

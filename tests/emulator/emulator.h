@@ -104,14 +104,13 @@ void emulator_mbarrier_init(unsigned barrier, int arrivals);
 void emulator_mbarrier_arrive(unsigned barrier, unsigned cluster_rank, unsigned expected_bytes);
 void emulator_mbarrier_wait(unsigned barrier, unsigned parity);
 
-/* A box of `map` at `corner`; or, if `rank` is 0, `bytes` at `global`, which add as floats. */
+/* A box of `map` at `corner`; or, if `rank` is 0, `bytes` at `global`. */
 typedef struct {
     unsigned tile;
     const void *map;
     int rank, corner[5];
     void *global;
     unsigned bytes;
-    bool adds;
 } emulator_transfer;
 void emulator_tma_load(const emulator_transfer *transfer, unsigned barrier, unsigned cluster_mask);
 void emulator_tma_store(const emulator_transfer *transfer);

@@ -83,31 +83,23 @@ inline void tma_prefetch_map(const void *) {}
 template <typename... At>
 void tma_load_multicast(unsigned tile, const void *map, unsigned barrier, unsigned short blocks, At... at)
 {
-    const emulator_transfer box = {tile, map, sizeof...(At), {int(at)...}, nullptr, 0, false};
+    const emulator_transfer box = {tile, map, sizeof...(At), {int(at)...}, nullptr, 0};
     emulator_tma_load(&box, barrier, blocks);
 }
 template <typename... At> void tma_load(unsigned tile, const void *map, unsigned barrier, At... at)
 { tma_load_multicast(tile, map, barrier, 1 << cluster_rank(), at...); }
-template <bool Adds = false, typename... At> void tma_store(const void *map, unsigned tile, At... at)
+template <bool Keep, typename... At> void tma_store(const void *map, unsigned tile, At... at)
 {
-    const emulator_transfer box = {tile, map, sizeof...(At), {int(at)...}, nullptr, 0, Adds};
+    const emulator_transfer box = {tile, map, sizeof...(At), {int(at)...}, nullptr, 0};
     emulator_tma_store(&box);
 }
-template <typename... At> void tma_reduce_add(const void *map, unsigned tile, At... at)
-{ tma_store<true>(map, tile, at...); }
 inline void bulk_load(unsigned tile, const void *source, unsigned barrier, unsigned bytes)
 {
-    const emulator_transfer row = {tile, nullptr, 0, {}, const_cast<void *>(source), bytes, false};
+    const emulator_transfer row = {tile, nullptr, 0, {}, const_cast<void *>(source), bytes};
     emulator_tma_load(&row, barrier, 1 << cluster_rank());
-}
-inline void bulk_reduce_add(float *target, unsigned tile, unsigned bytes)
-{
-    const emulator_transfer row = {tile, nullptr, 0, {}, target, bytes, true};
-    emulator_tma_store(&row);
 }
 inline void tma_commit() { emulator_commit(EMULATOR_STORES); }
 template <int Pending> void tma_wait_read() { emulator_wait(EMULATOR_STORES, Pending); }
-template <int Pending> void tma_wait() { emulator_wait(EMULATOR_STORES, Pending); }
 
 template <int Swizzle = 128>
 unsigned long long wgmma_descriptor(unsigned tile, unsigned leading, unsigned stride)

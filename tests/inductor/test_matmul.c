@@ -187,9 +187,34 @@ static void test_gelu_needs_no_kernel_of_its_own_on_sm_90(void **state)
     (void)state;
     reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
     const program *fused = plan_layer(ctx, "sm_90"), *apart = plan_layer(ctx, "sm_80");
-    assert_int_equal(count_kernels_with(fused, "matmul_wgmma", "erf"), 2);
-    assert_int_equal(count_kernels_with(fused, "", "erf"), 2);
+    assert_int_equal(count_kernels_with(fused, "matmul_wgmma", "normal_cdf"), 2);
+    assert_int_equal(count_kernels_with(fused, "", "normal_cdf"), 2);
     assert_int_equal(count_kernels_with(apart, "matmul", ""), 0);
+    reel_close(ctx);
+}
+
+/* A residual branch and the norm that reads it. */
+static const program *plan_branch(reel_context *ctx, int64_t rows)
+{
+    reel_tape *tape = reel_tape_new(ctx);
+    reel_tensor *x = reel_input(tape, "x", REEL_BF16, REEL_SHAPE(rows, 512));
+    reel_tensor *weight = reel_input(tape, "weight", REEL_BF16, REEL_SHAPE(1024, 512));
+    reel_tensor *stream = reel_input(tape, "stream", REEL_F32, REEL_SHAPE(rows, 1024));
+    reel_output(reel_layer_norm(reel_add(stream, reel_linear(x, weight)), 1e-5), "y");
+    reel_step *step = reel_compile(tape, &(reel_compile_options){.target = "sm_90"});
+    assert_ok(ctx);
+    return step->variants.items[0]->program;
+}
+
+static void test_a_product_stays_in_the_cache_only_if_it_fits(void **state)
+{
+    (void)state;
+    reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
+    for (int fits = 0; fits < 2; fits++) {
+        const program *planned = plan_branch(ctx, fits ? 8192 : 32768);
+        assert_int_equal(count_kernels_with(planned, "matmul", "keeps_product = 1"), fits);
+        assert_int_equal(count_kernels_with(planned, "rsqrt", "load_passing"), fits);
+    }
     reel_close(ctx);
 }
 
@@ -222,6 +247,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_equal_layers),
         cmocka_unit_test(test_one_element_operands_in_every_mode),
         cmocka_unit_test(test_gelu_needs_no_kernel_of_its_own_on_sm_90),
+        cmocka_unit_test(test_a_product_stays_in_the_cache_only_if_it_fits),
         cmocka_unit_test(test_equal_weight_gradients_share_a_launch_on_sm_90),
     };
     if (argc > 1)

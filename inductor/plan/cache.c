@@ -1,0 +1,29 @@
+/* Picks the products that L2 should keep for the kernel that runs next. That kernel is bound by
+ * memory and the matmul is not, so the matmul's operands should leave the cache first, and then the
+ * kernel's other inputs. */
+#include "inductor/plan/plan.h"
+
+static bool is_worth_keeping(const plan *self, const group *of)
+{
+    const node *op = of->members.items[0];
+    double share = most_bytes(op) / (double)self->options->target.cache_bytes;
+    return op->op == OP_MATMUL && of->members.count == 1 && share > 0.1 && share < 0.4;
+}
+
+void keep_products_cached(plan *self)
+{
+    for (int i = 1; self->options->target.wgmma && i < self->waves.count; i++) {
+        const group *before = self->waves.items[i - 1].groups.items[0];
+        if (!is_worth_keeping(self, before))
+            continue;
+        const node *product = before->members.items[0];
+        FOR_EACH (each, self->waves.items[i].groups) {
+            FOR_EACH (edge, (*each)->inputs) {
+                if ((*each)->generated && (*edge)->how.from == product) {
+                    (*each)->fresh = product;
+                    self->of[product->id].cached = true;
+                }
+            }
+        }
+    }
+}
