@@ -7,6 +7,7 @@
 
 /* A tile's packed operands and partial sums stay within a core's L2. */
 enum { PATCH_ROWS = 6, SLAB_BYTES = 1024, MOST_TILE_ROWS = 504, MOST_TILE_BYTES = 1024 };
+enum { BAND_ROWS = 16 * PATCH_ROWS }; /* of the left operand that are packed at once */
 enum { SINGLE_ROW_SLAB = 1024, TILES_WORTH_TRYING = 64 };
 
 /* result[m, n] = left[m, k] x right[k, n], where the result's rows are contiguous. */
@@ -103,11 +104,12 @@ static kernel instantiate(site *at, const product *p)
     bool is_real = dtype_is_real(dtype), single_row = size_most(p->m) <= 1;
     int slab = single_row ? SINGLE_ROW_SLAB : SLAB_BYTES / p->real_bytes;
     int most_rows = single_row ? 1 : MOST_TILE_ROWS, most_columns = MOST_TILE_BYTES / p->real_bytes;
+    int band_rows = single_row ? 1 : BAND_ROWS;
     instance_type(&made, "element", dtype);
     instance_type(&made, "result", p->result.dtype);
     text_line(&made.source, "typedef %s real;",
               is_real ? "element_value" : "u64"); /* which wraps */
-    text_line(&made.source, "#define ZIP ZIP_%d", vector_bytes / p->real_bytes);
+    instance_flag(&made, "REAL_BYTES", p->real_bytes);
     instance_flag(&made, "ELEMENT_CONVERTS", !is_real || dtype_is_half(dtype));
     instance_flag(&made, "RESULT_CONVERTS", !is_real || dtype_is_half(p->result.dtype));
     instance_flag(&made, "ADDS", at->op->in_count > 2);
@@ -118,11 +120,12 @@ static kernel instantiate(site *at, const product *p)
     instance_flag(&made, "PATCH_ROWS", single_row ? 1 : PATCH_ROWS);
     instance_flag(&made, "PATCH_VECTORS", p->panel * p->real_bytes / vector_bytes);
     instance_flag(&made, "SLAB", slab);
+    instance_flag(&made, "BAND_ROWS", band_rows);
     instance_flag(&made, "MOST_TILE_ROWS", most_rows);
     instance_flag(&made, "MOST_TILE_COLUMNS", most_columns);
     text_line(&made.source, "#include \"matmul_cpu.h\"");
     int scratch =
-        slab * most_rows + most_rows * most_columns + (single_row ? 0 : slab * most_columns);
+        slab * band_rows + most_rows * most_columns + (single_row ? 0 : slab * most_columns);
     return (kernel){.name = "matmul",
                     .source = text_string(&made.source),
                     .shared_bytes = (size_t)scratch * (size_t)p->real_bytes,

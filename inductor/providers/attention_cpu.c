@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-enum { QUERY_TILE = 32, KEY_TILE = 64, PADDING = 16, FEW_QUERIES = 4 };
+enum { QUERY_TILE = 32, SHORT_LENGTH = 128, KEY_TILE = 64, PADDING = 16, FEW_QUERIES = 4 };
 /* Gradients of captures are summed in a few private copies, whatever the number of threads. */
 enum { MOST_COPIES = 16, COPIED_ELEMENTS = 1 << 22 };
 enum { BATCH, HEAD, LENGTH, FEATURE };
@@ -22,6 +22,14 @@ static int64_t padded(size count, int64_t multiple)
 {
     return (size_most(count) / multiple + (size_most(count) % multiple || !size_most(count))) *
            multiple;
+}
+
+/* A causal mask wastes half a tile of every row, which counts in a short sequence. */
+static int query_tile(const site *at)
+{
+    bool halves = at->op->is.attention->causal && at->options->target.vector_bytes <= 32 &&
+                  size_most(at->inputs[K].shape.sizes[LENGTH]) <= SHORT_LENGTH;
+    return halves ? QUERY_TILE / 2 : QUERY_TILE;
 }
 
 /* a->NAME and its four NAME_STRIDE_axis; NAME_WANTED is 0 for an unread result. */
@@ -91,7 +99,8 @@ static instance begin_attention(site *at)
     instance_flag(&made, "HAS_SCORE", is->score != NULL);
     instance_flag(&made, "HAS_VISIBLE", is->visible != NULL);
     instance_flag(&made, "VECTOR_BYTES", at->options->target.vector_bytes);
-    instance_flag(&made, "QUERY_TILE", QUERY_TILE);
+    instance_flag(&made, "REAL_BYTES", in[Q].dtype == REEL_F64 ? 8 : 4);
+    instance_flag(&made, "QUERY_TILE", query_tile(at));
     instance_flag(&made, "KEY_TILE", KEY_TILE);
     instance_flag(&made, "KEY_PITCH", padded(in[K].shape.sizes[FEATURE], PADDING));
     instance_flag(&made, "VALUE_PITCH", padded(in[V].shape.sizes[FEATURE], PADDING));
@@ -142,7 +151,7 @@ static void lower_forward(site *at)
     /* Backward must find the very same scores, and it computes them by tiles. */
     bool decodes = size_most(queries->sizes[LENGTH]) <= FEW_QUERIES && at->results[0].buffer &&
                    !at->results[1].buffer;
-    size tiles = size_ceil_div(queries->sizes[LENGTH], size_of(decodes ? 1 : QUERY_TILE));
+    size tiles = size_ceil_div(queries->sizes[LENGTH], size_of(decodes ? 1 : query_tile(at)));
     kernel code = {.name = "attention", .shared_bytes = scratch_bytes(at, QUERY_TILE + KEY_TILE)};
     if (decodes)
         code.shared_bytes = (size_t)size_most(at->inputs[K].shape.sizes[LENGTH]) * sizeof(double);

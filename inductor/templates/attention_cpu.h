@@ -3,13 +3,10 @@
  * A tile of scores is held as [key][query], with the queries along the vectors. So a softmax needs
  * no sums across lanes, and each product multiplies vectors of one operand by single elements of
  * the other. Operands are copied into padded tiles first, whatever their strides and dtype. */
+#include "vectors.h"
 
-typedef real lanes __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(real)), may_alias));
-enum {
-    LANES = VECTOR_BYTES / sizeof(real),
-    ROWS =
-        VECTOR_BYTES == 64 ? 8 : 4, /* of a product, that fit the registers at two vectors each */
-};
+/* Of a product, that fit the registers at two vectors each. */
+enum { ROWS = VECTOR_BYTES == 64 ? 8 : 4 };
 
 #define MINUS_INFINITY ((real)-F32_INFINITY)
 #define KEPT_SCALE ((real)(DROPOUT < 1 ? 1 / (1 - DROPOUT) : 0))
@@ -65,17 +62,43 @@ multiply(real *c, matrix a, const real *b, int rows, int depth, int width, int a
     }
 }
 
-/* Between some rows of an operand and an array, in which [row][i] is at row * pitch + i * step. */
-/* clang-format off */
-#define EACH_ELEMENT(rows, size) \
-    for (i64 row = 0; row < (rows); row++) _Pragma("omp simd") for (i64 i = 0; i < (size); i++)
-#define LOAD(array, pitch, step, name, head, first, rows, size) \
-    EACH_ELEMENT(rows, size) ((real *)&(array))[row * (pitch) + i * (step)] = \
-        element_load(AT(name, t->batch, head, (first) + row)[i * name##_STRIDE_3])
-#define STORE(array, pitch, step, name, head, first, rows, size) \
-    EACH_ELEMENT(rows, size) AT(name, t->batch, head, (first) + row)[i * name##_STRIDE_3] = \
-        element_store(((real *)&(array))[row * (pitch) + i * (step)])
-/* clang-format on */
+INLINE void load_rows(real *to, i64 pitch, const element_stored *from, i64 row_step, i64 step,
+                      i64 rows, i64 size)
+{
+    for (i64 row = 0; row < rows; row++)
+#pragma omp simd
+        for (i64 i = 0; i < size; i++)
+            to[row * pitch + i] = element_load(from[row * row_step + i * step]);
+}
+
+INLINE void store_rows(const real *from, i64 pitch, element_stored *to, i64 row_step, i64 step,
+                       i64 rows, i64 size)
+{
+    for (i64 row = 0; row < rows; row++)
+#pragma omp simd
+        for (i64 i = 0; i < size; i++)
+            to[row * row_step + i * step] = element_store(from[row * pitch + i]);
+}
+
+/* Both sizes are multiples of LANES. */
+static void transpose(real *to, const real *from, int rows, int columns)
+{
+    for (int row = 0; row < rows; row += LANES) {
+        for (int column = 0; column < columns; column += LANES) {
+            lanes square[LANES];
+            EACH_BELOW (i, LANES)
+                square[i] = *(const lanes *)(from + (row + i) * columns + column);
+            store_transposed(to + column * rows + row, rows, square);
+        }
+    }
+}
+
+/* Between an array of rows and some rows of an operand. */
+#define MOVE(how, array, name, head, first, rows, size)                                            \
+    how(*(array), sizeof *(array) / sizeof(real), AT(name, t->batch, head, first),                 \
+        name##_STRIDE_2, name##_STRIDE_3, rows, size)
+#define LOAD(...) MOVE(load_rows, __VA_ARGS__)
+#define STORE(...) MOVE(store_rows, __VA_ARGS__)
 #define CLEAR(array) __builtin_memset(array, 0, sizeof(array))
 
 typedef struct {
@@ -117,6 +140,12 @@ INLINE u32 key_word(const arguments *a, const tile *t, int k)
 {
     return DROPS ? random_attention_word(t->seed, t->batch * HEADS + t->head, t->first_key + k, 1)
                  : 0;
+}
+
+/* Of a score less its row's largest, as the GPU computes it. */
+INLINE real weight_of(real x)
+{
+    return REAL_BYTES == 4 ? fast_exp2((f32)x * 1.44269504F) : real_exp(x);
 }
 
 INLINE real dropped(const tile *t, int q, u32 word, real x)
@@ -161,8 +190,8 @@ static int begin_keys(const arguments *a, tile *t, i64 first_key, key_tiles *pac
     t->keys = (int)minimum_integer(keys_in_reach(a, t) - first_key, KEY_TILE);
     if (!find_visible(a, t))
         return 0;
-    LOAD(packed->keys, KEY_PITCH, 1, k, t->key_head, first_key, t->keys, KEY_SIZE);
-    LOAD(packed->values, VALUE_PITCH, 1, v, t->key_head, first_key, t->keys, VALUE_SIZE);
+    LOAD(packed->keys, k, t->key_head, first_key, t->keys, KEY_SIZE);
+    LOAD(packed->values, v, t->key_head, first_key, t->keys, VALUE_SIZE);
     multiply(t->scores[0], (matrix){packed->keys[0], KEY_PITCH, 1}, queries_across, t->keys,
              KEY_SIZE, QUERY_TILE, 0);
     return 1;

@@ -20,7 +20,7 @@ static void differentiate(const arguments *a, tile *t, real (*restrict gradients
         real scores[QUERY_TILE];
         finish_scores(a, t, k, scores);
         EACH_QUERY (q) {
-            real weight = real_exp(scores[q] - shift[q]);
+            real weight = weight_of(scores[q] - shift[q]);
             real gradient = weight * (dropped(t, q, word, gradients[k][q]) - expected[q]);
             scores[q] = whole | t->visible[k][q] ? dropped(t, q, word, weight) : 0;
             gradients[k][q] = whole | t->visible[k][q] ? gradient : 0;
@@ -43,10 +43,10 @@ static void differentiate(const arguments *a, tile *t, real (*restrict gradients
 static void backward_of_queries(const arguments *a, tile *t, workspace *w, i64 copy)
 {
     const i64 head = t->head, first = t->first_query;
-    LOAD(w->queries, KEY_PITCH, 1, q, head, first, t->queries, KEY_SIZE);
-    LOAD(w->queries_across, 1, QUERY_TILE, q, head, first, t->queries, KEY_SIZE);
-    LOAD(w->upstream, VALUE_PITCH, 1, upstream, head, first, t->queries, VALUE_SIZE);
-    LOAD(w->upstream_across, 1, QUERY_TILE, upstream, head, first, t->queries, VALUE_SIZE);
+    LOAD(w->queries, q, head, first, t->queries, KEY_SIZE);
+    LOAD(w->upstream, upstream, head, first, t->queries, VALUE_SIZE);
+    transpose(w->queries_across[0], w->queries[0], QUERY_TILE, KEY_PITCH);
+    transpose(w->upstream_across[0], w->upstream[0], QUERY_TILE, VALUE_PITCH);
     CLEAR(w->dq_across);
     /* The gradient of a query's weights, averaged by those weights. */
     real expected[QUERY_TILE] = {0}, shift[QUERY_TILE] = {0};
@@ -83,7 +83,8 @@ static void backward_of_queries(const arguments *a, tile *t, workspace *w, i64 c
                      KEY_SIZE, t->keys, QUERY_TILE, 1);
     }
 #if dq_WANTED
-    STORE(w->dq_across, 1, QUERY_TILE, dq, head, first, t->queries, KEY_SIZE);
+    transpose(w->queries[0], w->dq_across[0], KEY_PITCH, QUERY_TILE);
+    STORE(w->queries, dq, head, first, t->queries, KEY_SIZE);
 #endif
 }
 
@@ -108,10 +109,10 @@ void KERNEL(const void *given, i64 block, void *scratch)
             }
         }
 #if dk_WANTED
-        STORE(w->dk, KEY_PITCH, 1, dk, key_head, 0, KEYS, KEY_SIZE);
+        STORE(w->dk, dk, key_head, 0, KEYS, KEY_SIZE);
 #endif
 #if dv_WANTED
-        STORE(w->dv, VALUE_PITCH, 1, dv, key_head, 0, KEYS, VALUE_SIZE);
+        STORE(w->dv, dv, key_head, 0, KEYS, VALUE_SIZE);
 #endif
     }
 }

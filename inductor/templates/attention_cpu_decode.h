@@ -31,7 +31,7 @@ void KERNEL(const void *given, i64 block, void *scratch)
     t->first_key = 0;
     const int keys = (int)keys_in_reach(a, t);
     real query[KEY_PITCH], sums[VALUE_PITCH] = {0}, *restrict weights = scratch;
-    LOAD(query, 0, 1, q, t->head, t->first_query, 1, KEY_SIZE);
+    LOAD(&query, q, t->head, t->first_query, 1, KEY_SIZE);
 
     real peak = MINUS_INFINITY, total = 0;
     for (int key = 0; key < keys; key++) {
@@ -53,5 +53,5 @@ void KERNEL(const void *given, i64 block, void *scratch)
     }
     for (i64 i = 0; i < VALUE_SIZE; i++)
         sums[i] = total == 0 ? 0 : sums[i] / total;
-    STORE(sums, 0, 1, output, t->head, t->first_query, 1, VALUE_SIZE);
+    STORE(&sums, output, t->head, t->first_query, 1, VALUE_SIZE);
 }

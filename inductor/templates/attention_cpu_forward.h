@@ -27,7 +27,7 @@ static void weigh(const arguments *a, tile *t, real *restrict peak, real *restri
     for (int k = 0; k < t->keys; k++) {
         const u32 word = key_word(a, t, k);
         EACH_QUERY (q) {
-            real weight = real_exp(t->scores[k][q] - shift[q]);
+            real weight = weight_of(t->scores[k][q] - shift[q]);
             total[q] += weight;
             t->scores[k][q] = dropped(t, q, word, weight);
         }
@@ -46,7 +46,9 @@ void KERNEL(const void *given, i64 block, void *scratch)
     t->batch = block / tiles / HEADS;
     begin_queries(a, t, block / tiles % HEADS, block % tiles * QUERY_TILE);
     __builtin_memset(w, 0, sizeof *w);
-    LOAD(w->queries_across, 1, QUERY_TILE, q, t->head, t->first_query, t->queries, KEY_SIZE);
+    /* Queries and outputs pass through the keys' and values' tiles while those are free. */
+    LOAD(w->packed.keys, q, t->head, t->first_query, t->queries, KEY_SIZE);
+    transpose(w->queries_across[0], w->packed.keys[0], QUERY_TILE, KEY_PITCH);
 
     real peak[QUERY_TILE], total[QUERY_TILE] = {0};
     EACH_QUERY (q)
@@ -65,8 +67,8 @@ void KERNEL(const void *given, i64 block, void *scratch)
     for (int i = 0; i < VALUE_SIZE; i++)
         EACH_QUERY (q)
             w->outputs_across[i][q] = total[q] == 0 ? 0 : w->outputs_across[i][q] * share[q];
-    STORE(w->outputs_across, 1, QUERY_TILE, output, t->head, t->first_query, t->queries,
-          VALUE_SIZE);
+    transpose(w->packed.values[0], w->outputs_across[0], VALUE_PITCH, QUERY_TILE);
+    STORE(w->packed.values, output, t->head, t->first_query, t->queries, VALUE_SIZE);
 #endif
 #if log_sum_exp_WANTED
     for (int q = 0; q < t->queries; q++)

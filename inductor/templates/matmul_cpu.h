@@ -3,9 +3,9 @@
  * A block makes one tile of the result, a slab of the depth at a time. The slab of the right
  * operand is packed into panels as wide as a patch, and a patch of sums stays in registers while it
  * passes down a panel. Every sum has the same order whatever the tiles, and so the same bits. */
+#include "vectors.h"
 
-typedef real lanes __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(real)), may_alias));
-enum { LANES = VECTOR_BYTES / sizeof(real), PANEL = PATCH_VECTORS * LANES };
+enum { PANEL = PATCH_VECTORS * LANES };
 
 /* `leading` is the stride of the axis that is not contiguous. */
 typedef struct {
@@ -26,14 +26,6 @@ typedef struct {
     real *packed_left, *packed_right, *partial_sums;
 } slab;
 
-#ifdef __clang__
-#define UNROLLED _Pragma("clang loop unroll(full)")
-#else
-#define UNROLLED _Pragma("GCC unroll 16")
-#endif
-#define EACH_BELOW(i, count)                                                                       \
-    UNROLLED                                                                                       \
-    for (int i = 0; i < (count); i++)
 #define LEFT_IN_PLACE (LEFT_BY_ROWS && !ELEMENT_CONVERTS)
 enum {
     LEFT_STEP = LEFT_BY_ROWS ? 1 : PATCH_ROWS,
@@ -77,12 +69,17 @@ INLINE void pack_columns(const slab *s, int first, const int steps)
     }
 }
 
-/* Rows are kept as rows, and columns become [patch][depth][row]. */
-static void pack_left(const slab *given)
+/* The band of rows from `top`. Rows are kept as rows, and columns become [patch][depth][row]. */
+static void pack_left(const slab *given, int top)
 {
-    const slab s = *given;
+    slab s = *given;
+    s.left += top * (LEFT_BY_ROWS ? s.left_leading : 1);
+    s.rows = at_most(s.rows - top, BAND_ROWS);
     for (int row = 0; LEFT_BY_ROWS && row < s.rows; row++)
         widen(s.packed_left + row * SLAB, s.left + row * s.left_leading, s.depth);
+    if (!LEFT_BY_ROWS && s.rows % PATCH_ROWS)
+        __builtin_memset(s.packed_left + s.rows / PATCH_ROWS * PATCH_ROWS * SLAB, 0,
+                         s.depth * PATCH_ROWS * sizeof(real));
     int i = LEFT_BY_ROWS ? s.depth : 0;
     for (; i + 8 <= s.depth; i += 8)
         pack_columns(&s, i, 8);
@@ -108,6 +105,8 @@ static __attribute__((noinline)) void store_patch(const slab *s, const real *sum
 /* With one row, each element of the right operand is used once, and packing would not pay. */
 static void multiply_slab(const slab *s)
 {
+    if (!LEFT_IN_PLACE)
+        pack_left(s, 0);
     const real *restrict left = LEFT_IN_PLACE ? (const real *)s->left : s->packed_left;
     real *restrict sums = s->partial_sums;
     for (int column = 0; s->is_first && column < s->columns; column++)
@@ -130,43 +129,16 @@ static void multiply_slab(const slab *s)
 
 #else
 
-#define ZIP_2(h) (h), (h) + LANES
-#define ZIP_4(h) ZIP_2(h), ZIP_2((h) + 1)
-#define ZIP_8(h) ZIP_4(h), ZIP_4((h) + 2)
-#define ZIP_16(h) ZIP_8(h), ZIP_8((h) + 4)
-#ifdef __clang__
-#define interleave(a, b, half) __builtin_shufflevector(a, b, ZIP(half))
-#else
-typedef __typeof__(__builtin_choose_expr(sizeof(real) == 4, (i32)0, (i64)0)) lane_number;
-typedef lane_number lane_numbers __attribute__((vector_size(VECTOR_BYTES)));
-#define interleave(a, b, half) __builtin_shuffle(a, b, (lane_numbers){ZIP(half)})
-#endif
-
-/* Interleaving the first half of the rows with the second, log2(LANES) times, transposes them. */
 INLINE void transpose_square(real *to, const element_stored *from, i64 leading)
 {
-    lanes rows[LANES], next[LANES];
-    UNROLLED
-    for (int i = 0; i < LANES; i++) {
+    lanes rows[LANES];
+    EACH_BELOW (i, LANES) {
         if (ELEMENT_CONVERTS)
             widen((real *)&rows[i], from + i * leading, LANES);
         else
             rows[i] = *(const lanes *)(from + i * leading);
     }
-    UNROLLED
-    for (int round = 1; round < LANES; round *= 2) {
-        UNROLLED
-        for (int i = 0; i < LANES / 2; i++) {
-            next[2 * i] = interleave(rows[i], rows[i + LANES / 2], 0);
-            next[2 * i + 1] = interleave(rows[i], rows[i + LANES / 2], LANES / 2);
-        }
-        UNROLLED
-        for (int i = 0; i < LANES; i++)
-            rows[i] = next[i];
-    }
-    UNROLLED
-    for (int i = 0; i < LANES; i++)
-        *(lanes *)(to + i * PANEL) = rows[i];
+    store_transposed(to, PANEL, rows);
 }
 
 /* One panel as [depth][column]. Lanes past the end are zeros, since stray subnormals are slow. */
@@ -199,20 +171,51 @@ static void pack_panel(const slab *s, int first)
 #endif
 }
 
+/* Whole panels are filled side by side, so that rows are read along their cache lines. */
+static void pack_right(const slab *given)
+{
+    enum { STEPS = 4 };
+    const slab s = *given;
+    const int whole = RIGHT_BY_ROWS && s.depth >= STEPS ? s.columns / PANEL * PANEL : 0;
+    for (int done = 0; done < s.depth; done += STEPS) {
+        const int first = at_most(done, s.depth - STEPS);
+        for (int column = 0; column < whole; column += PANEL)
+            EACH_BELOW (i, STEPS)
+                widen(s.packed_right + column * SLAB + (first + i) * PANEL,
+                      s.right + (first + i) * s.right_leading + column, PANEL);
+    }
+    for (int column = whole; column < s.columns; column += PANEL)
+        pack_panel(given, column);
+}
+
 #define EACH_SUM(i, j)                                                                             \
     EACH_BELOW (i, PATCH_ROWS)                                                                     \
         EACH_BELOW (j, vectors)
 
-INLINE void multiply_patch(const slab *s, int row, int column, const int vectors)
+INLINE void add_step(lanes (*sums)[PATCH_VECTORS], const real *const *left, i64 at,
+                     const lanes *right, const int vectors)
 {
 #pragma STDC FP_CONTRACT ON
-    /* Rows past the end repeat the last, and are not stored. */
+    lanes across[PATCH_VECTORS];
+    EACH_BELOW (j, vectors)
+        across[j] = right[j];
+    EACH_BELOW (i, PATCH_ROWS) {
+        const real factor = left[i][at * LEFT_STEP];
+        EACH_BELOW (j, vectors)
+            sums[i][j] += factor * across[j];
+        KEEP_ORDER;
+    }
+}
+
+INLINE void multiply_patch(const slab *s, int row, int column, const int vectors)
+{
+    /* Rows past the end repeat the last or are zeros, and are not stored. */
     const real *left[PATCH_ROWS];
-    UNROLLED
-    for (int i = 0; i < PATCH_ROWS; i++) {
-        int own = at_most(i, s->rows - 1 - row);
-        left[i] = LEFT_IN_PLACE ? (const real *)s->left + (row + own) * s->left_leading
-                                : s->packed_left + row * SLAB + own * (LEFT_BY_ROWS ? SLAB : 1);
+    EACH_BELOW (i, PATCH_ROWS) {
+        int own = LEFT_BY_ROWS ? at_most(i, s->rows - 1 - row) : i;
+        left[i] = LEFT_IN_PLACE
+                      ? (const real *)s->left + (row + own) * s->left_leading
+                      : s->packed_left + row % BAND_ROWS * SLAB + own * (LEFT_BY_ROWS ? SLAB : 1);
     }
     const lanes *right = (const lanes *)(s->packed_right + column * SLAB);
     lanes *partial = (lanes *)(s->partial_sums + (row * MOST_TILE_COLUMNS + column * PATCH_ROWS));
@@ -223,18 +226,13 @@ INLINE void multiply_patch(const slab *s, int row, int column, const int vectors
         if (s->is_last)
             __builtin_prefetch(result + i * s->result_leading + j * LANES, 1);
     }
-#pragma GCC unroll 2
-    for (i64 at = 0; at < s->depth; at++, right += PATCH_VECTORS) {
-        lanes across[PATCH_VECTORS];
-        EACH_BELOW (j, vectors)
-            across[j] = right[j];
-        EACH_BELOW (i, PATCH_ROWS) {
-            const real factor = left[i][at * LEFT_STEP];
-            EACH_BELOW (j, vectors)
-                sums[i][j] += factor * across[j];
-            KEEP_ORDER;
-        }
-    }
+    i64 at = 0;
+    for (const i64 end = s->depth - 3; at < end; at += 4, right += 4 * PATCH_VECTORS)
+        EACH_BELOW (step, 4)
+            add_step(sums, left, at + step, right + step * PATCH_VECTORS, vectors);
+#pragma GCC unroll 1
+    for (; at < s->depth; at++, right += PATCH_VECTORS)
+        add_step(sums, left, at, right, vectors);
     if (!s->is_first) {
         EACH_SUM (i, j)
             sums[i][j] += partial[i * PATCH_VECTORS + j];
@@ -263,9 +261,10 @@ static __attribute__((noinline)) void
 multiply_slab(const slab *given)
 {
     const slab s = *given;
-    for (int column = 0; column < s.columns; column += PANEL)
-        pack_panel(given, column);
+    pack_right(given);
     for (int row = 0; row < s.rows; row += PATCH_ROWS) {
+        if (!LEFT_IN_PLACE && row % BAND_ROWS == 0)
+            pack_left(given, row);
         for (int column = 0; column < s.columns; column += PANEL) {
             int vectors = (s.columns - column + LANES - 1) / LANES;
             if (vectors >= PATCH_VECTORS)
@@ -311,14 +310,12 @@ void KERNEL(const void *given, i64 block, void *scratch)
     const arguments *a = given;
     slab s = first_slab(a, block);
     s.packed_left = scratch;
-    s.partial_sums = s.packed_left + SLAB * MOST_TILE_ROWS;
+    s.partial_sums = s.packed_left + SLAB * BAND_ROWS;
     /* A single row has none. */
     s.packed_right = s.partial_sums + MOST_TILE_ROWS * MOST_TILE_COLUMNS;
     for (i64 rest = a->k;; rest -= SLAB, s.is_first = 0) {
         s.depth = at_most(rest, SLAB);
         s.is_last = rest <= SLAB;
-        if (!LEFT_IN_PLACE)
-            pack_left(&s);
         multiply_slab(&s);
         if (s.is_last)
             return;
