@@ -11,12 +11,13 @@
 #include <string.h>
 
 enum { IMAGES, CHANNELS, HEIGHT, WIDTH };
-enum { ENGINES_TRIED = 5 };
+enum { ENGINES_TRIED = 5, ALIGNED_ELEMENTS = 8 };
 
 typedef struct {
     const convolution_attributes *is;
     shape image, weight, output;
     size groups, padded[2];
+    size depth; /* of the matmuls: a patch, and then zeros that align the rows */
 } geometry;
 
 static node *reshape(node *x, int rank, const size *sizes)
@@ -58,6 +59,25 @@ static size patch_length(const geometry *g)
     return shape_product(&g->weight, CHANNELS, WIDTH + 1);
 }
 
+/* Then a patch is one pixel, and no two overlap. */
+static bool has_one_tap(const geometry *g)
+{
+    return size_is(shape_product(&g->weight, HEIGHT, WIDTH + 1), 1);
+}
+
+/* With zeros between and after the elements. A pad that adds none would still be a copy. */
+static node *spread(node *x, int axis, size length, int64_t stride)
+{
+    return size_equal(x->shape.sizes[axis], length) && stride == 1
+               ? x
+               : node_pad(x, axis, size_of(0), length, stride, (scalar){0});
+}
+
+static node *deepened(const geometry *g, node *rows)
+{
+    return spread(rows, 2, g->depth, 1);
+}
+
 /* [group, image, padded pixel, channel] */
 static shape flat_images(const geometry *g)
 {
@@ -93,19 +113,39 @@ static node *patches_of(const geometry *g, node *image)
         if (g->is->padding[i])
             x = node_pad(x, 2 + i, size_of(g->is->padding[i]), g->padded[i], 1, (scalar){0});
     shape flat = flat_images(g);
-    x = node_reshape(x, &flat);
-    x = node_gather(x, 2, tap_places(g, image->graph));
-    return reshape(x, 3, (size[]){g->groups, output_pixels(g), patch_length(g)});
+    if (has_one_tap(g)) {
+        for (int i = 0; i < 2; i++)
+            x = node_slice(x, 2 + i, size_of(0), g->output.sizes[HEIGHT + i], g->is->stride[i]);
+    } else {
+        x = node_gather(node_reshape(x, &flat), 2, tap_places(g, image->graph));
+    }
+    return deepened(g, reshape(x, 3, (size[]){g->groups, output_pixels(g), patch_length(g)}));
 }
 
-static node *image_of_patches(const geometry *g, node *patches)
+/* Both give [group, image, padded height, padded width, channel]. */
+static node *spread_pixels(const geometry *g, node *patches)
+{
+    const size *out = g->output.sizes;
+    node *x = reshape(patches, 5,
+                      (size[]){g->groups, out[IMAGES], out[HEIGHT], out[WIDTH], patch_length(g)});
+    for (int i = 0; i < 2; i++)
+        x = spread(x, 2 + i, g->padded[i], g->is->stride[i]);
+    return x;
+}
+
+static node *add_up_patches(const geometry *g, node *patches)
 {
     node *places = tap_places(g, patches->graph);
     shape flat = flat_images(g);
     node *zeros = node_full(patches->graph, patches->dtype, &flat, 0);
     node *x = node_scatter(OP_SCATTER_ADD, zeros, 2, places, node_reshape(patches, &places->shape));
-    x = reshape(x, 5,
-                (size[]){g->groups, flat.sizes[1], g->padded[0], g->padded[1], flat.sizes[3]});
+    return reshape(x, 5,
+                   (size[]){g->groups, flat.sizes[1], g->padded[0], g->padded[1], flat.sizes[3]});
+}
+
+static node *image_of_patches(const geometry *g, node *patches)
+{
+    node *x = has_one_tap(g) ? spread_pixels(g, patches) : add_up_patches(g, patches);
     for (int i = 0; i < 2; i++)
         x = node_slice(x, 2 + i, size_of(g->is->padding[i]), g->image.sizes[HEIGHT + i], 1);
     return join_groups(g, x, &g->image);
@@ -120,7 +160,8 @@ static node *filters_of(const geometry *g, node *weight)
 static node *weight_of_filters(const geometry *g, node *filters)
 {
     const size *n = g->weight.sizes;
-    node *x = reshape(filters, 4, (size[]){n[0], n[HEIGHT], n[WIDTH], n[CHANNELS]});
+    node *x = node_slice(filters, 2, size_of(0), patch_length(g), 1);
+    x = reshape(x, 4, (size[]){n[0], n[HEIGHT], n[WIDTH], n[CHANNELS]});
     return node_permute(x, (const int8_t[REEL_MAX_RANK]){0, 3, 1, 2});
 }
 
@@ -138,8 +179,9 @@ static node *product(node *a, node *b, reel_dtype dtype)
                      (node){.op = OP_MATMUL, .dtype = dtype, .in = operands, .in_count = 2});
 }
 
-static node *as_matmul(const node *op, node *const *in)
+static geometry geometry_of(const node *op, const target *on)
 {
+    node *const *in = op->in;
     geometry g = {.is = op->is.convolution, .groups = size_of(op->is.convolution->groups)};
     bool forward = op->op == OP_CONVOLUTION, to_input = op->op == OP_CONVOLUTION_TO_INPUT;
     g.image = forward ? in[0]->shape : to_input ? op->shape : in[1]->shape;
@@ -147,14 +189,22 @@ static node *as_matmul(const node *op, node *const *in)
     g.output = forward ? op->shape : in[0]->shape;
     for (int i = 0; i < 2; i++)
         g.padded[i] = size_add(g.image.sizes[HEIGHT + i], size_of(2 * g.is->padding[i]));
+    size unit = size_of(on->cuda ? ALIGNED_ELEMENTS : 1);
+    g.depth = size_mul(size_ceil_div(patch_length(&g), unit), unit);
+    return g;
+}
 
-    node *left = forward ? patches_of(&g, in[0]) : rows_of_output(&g, in[0]);
-    if (forward) {
-        node *filters = node_transpose(filters_of(&g, in[1]), 1, 2);
+static node *as_matmul(const node *op, node *const *in, const target *on)
+{
+    const geometry g = geometry_of(op, on);
+    node *left = op->op == OP_CONVOLUTION ? patches_of(&g, in[0]) : rows_of_output(&g, in[0]);
+    if (op->op == OP_CONVOLUTION) {
+        node *filters = node_transpose(deepened(&g, filters_of(&g, in[1])), 1, 2);
         return join_groups(&g, product(left, filters, op->dtype), &g.output);
     }
-    if (to_input) {
-        node *patches = product(left, filters_of(&g, in[1]), dtype_computed(op->dtype));
+    if (op->op == OP_CONVOLUTION_TO_INPUT) {
+        reel_dtype dtype = has_one_tap(&g) ? op->dtype : dtype_computed(op->dtype);
+        node *patches = product(left, filters_of(&g, in[1]), dtype);
         return node_convert(image_of_patches(&g, patches), op->dtype);
     }
     node *patches = patches_of(&g, in[1]);
@@ -167,9 +217,19 @@ static bool is_convolution(const node *of)
            of->op == OP_CONVOLUTION_TO_WEIGHT;
 }
 
+/* cuDNN is slow on shallow patches, which cost no more to write out than the result does. */
+static bool is_better_as_matmul(const node *op, const target *on)
+{
+    const geometry g = geometry_of(op, on);
+    bool shallow =
+        op->op != OP_CONVOLUTION_TO_INPUT && size_at_most(g.depth, g.output.sizes[CHANNELS]);
+    return on->wgmma && dtype_is_half(op->in[0]->dtype) && g.is->groups == 1 &&
+           (has_one_tap(&g) || shallow);
+}
+
 static bool needs_expanding(const node *of, const target *on)
 {
-    return is_convolution(of) && !(on->cuda && on->has_cudnn);
+    return is_convolution(of) && (!on->cuda || !on->has_cudnn || is_better_as_matmul(of, on));
 }
 
 const graph *expand_convolutions(const graph *old, const target *on)
@@ -187,7 +247,7 @@ const graph *expand_convolutions(const graph *old, const target *on)
         into->phase = op->phase;
         into->recomputed = op->recomputed;
         renamed[op->id] = needs_expanding(op, on)
-                              ? as_matmul(op, graph_renamed_inputs(into, op, renamed))
+                              ? as_matmul(op, graph_renamed_inputs(into, op, renamed), on)
                               : graph_copy_renamed(into, op, renamed);
     }
     graph_copy_outputs(into, old, renamed);
