@@ -123,6 +123,33 @@ static bool only_results_meet(const fusion *work, const candidate *pair)
     return !pair->siblings;
 }
 
+static bool could_be_epilogue(const fusion *work, const group *of)
+{
+    if (has_rows(&of->space) || of->ops > MOST_EPILOGUE_OPS)
+        return false;
+    FOR_EACH (edge, of->inputs) {
+        const node *op = (*edge)->before;
+        if (op->op == OP_MATMUL && (*edge)->how.kind == READ_SAME && op->phase == of->phase &&
+            matmul_takes_epilogue(work->plan->options, op))
+            return true;
+    }
+    return false;
+}
+
+/* A bias's gradient sums a value that a matmul reads too. The sums would keep that value out of an
+ * epilogue, which costs more than the pass of their own that they would spare. */
+static bool sums_bar_epilogue(const fusion *work, const candidate *pair)
+{
+    const domain *sums = &group_at(work, pair->second)->space;
+    if (pair->siblings || !sums->sums_columns || sums->reduces_rows ||
+        size_most(sums->elements) < LARGE_ELEMENTS)
+        return false;
+    bool is_operand = false;
+    FOR_EACH (reader, work->plan->of[pair->first->id].readers)
+        is_operand |= (*reader)->op == OP_MATMUL;
+    return is_operand && could_be_epilogue(work, group_at(work, pair->first));
+}
+
 static bool try_merge(fusion *work, candidate *pair)
 {
     group *first = group_at(work, pair->first), *second = group_at(work, pair->second);
@@ -130,7 +157,8 @@ static bool try_merge(fusion *work, candidate *pair)
     pair->retired = first == second || !small_enough(first, second);
     if (pair->retired || !join_domains(&first->space, &second->space, &space))
         return false;
-    if (work->plan->options->frugal && only_results_meet(work, pair))
+    if ((work->plan->options->frugal && only_results_meet(work, pair)) ||
+        sums_bar_epilogue(work, pair))
         return false;
     /* Pulling a small producer into a large kernel delays its other readers, so that waits. */
     if ((pair->siblings || !work->last_round) && fits_rows(&first->space, &second->space))

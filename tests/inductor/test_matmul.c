@@ -166,9 +166,12 @@ static const program *plan_layer(reel_context *ctx, const char *card)
     reel_tensor *x = reel_input(tape, "x", REEL_BF16, REEL_SHAPE(8192, 512));
     reel_tensor *up = reel_input(tape, "up", REEL_BF16, REEL_SHAPE(2048, 512));
     reel_tensor *down = reel_input(tape, "down", REEL_BF16, REEL_SHAPE(512, 2048));
-    reel_tensor *y = reel_linear(reel_gelu(reel_linear(x, up)), down);
+    reel_tensor *bias = reel_input(tape, "bias", REEL_BF16, REEL_SHAPE(2048));
+    reel_tensor *y = reel_linear(reel_gelu(reel_linear_bias(x, up, bias)), down);
+    reel_tensor *loss = reel_sum_all(reel_square(y));
     reel_output(y, "y");
-    reel_output(reel_grad(reel_sum_all(reel_square(y)), up), "gradient");
+    reel_output(reel_grad(loss, up), "gradient");
+    reel_output(reel_grad(loss, bias), "bias_gradient");
     reel_step *step = reel_compile(tape, &(reel_compile_options){.target = card});
     assert_ok(ctx);
     return step->variants.items[0]->program;
