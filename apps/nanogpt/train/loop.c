@@ -171,7 +171,7 @@ static bool set_earlier_run_aside(loop *state)
     for (int number = 1; !folder || path_exists(folder); number++)
         folder =
             path_join(state->memory, out_dir, pool_format(state->memory, "earlier-%d", number));
-    static const char *const names[] = {CHECKPOINT_NAME, LATEST_NAME, "ckpt.pt"};
+    static const char *const names[] = {CHECKPOINT_NAME, LATEST_NAME, PYTORCH_NAME};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         const char *path = path_join(state->memory, out_dir, names[i]);
         if (!path_exists(path))

@@ -221,7 +221,7 @@ saved_model *saved_open_checkpoint(pool *memory, const char *folder, bool latest
 {
     saved_model *saved = POOL_NEW(memory, saved_model, 1);
     const char *interrupted = path_join(memory, folder, LATEST_NAME);
-    const char *theirs = path_join(memory, folder, "ckpt.pt");
+    const char *theirs = path_join(memory, folder, PYTORCH_NAME);
     saved->path = latest && path_exists(interrupted) ? interrupted
                                                      : path_join(memory, folder, CHECKPOINT_NAME);
     if (is_newer(theirs, saved->path))
@@ -334,7 +334,7 @@ static bool open_hugging_face(pool *memory, saved_model *saved, const char *mode
 saved_model *saved_open_pretrained(pool *memory, const char *model)
 {
     bool has_checkpoint = path_exists(path_join(memory, model, CHECKPOINT_NAME)) ||
-                          path_exists(path_join(memory, model, "ckpt.pt"));
+                          path_exists(path_join(memory, model, PYTORCH_NAME));
     if (has_checkpoint && !hub_is_gpt2(model))
         return saved_open_checkpoint(memory, model, false);
     if (!hub_is_name(model) && !path_is_folder(model)) {

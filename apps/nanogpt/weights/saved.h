@@ -10,6 +10,7 @@
 #define CHECKPOINT_NAME "ckpt.safetensors"
 /* Where an interrupted run goes while CHECKPOINT_NAME has to stay the best model. */
 #define LATEST_NAME "latest.safetensors"
+#define PYTORCH_NAME "ckpt.pt"
 
 typedef enum { FORMAT_REEL, FORMAT_NANOGPT, FORMAT_HUGGING_FACE } saved_format;
 
