@@ -1,11 +1,11 @@
-/* Convolutions where there is no cuDNN. */
+/* Convolutions that cuDNN does not run. */
 #ifndef REEL_INDUCTOR_PROVIDERS_CONVOLUTION_H
 #define REEL_INDUCTOR_PROVIDERS_CONVOLUTION_H
 
 #include "inductor/inductor.h"
 
-/* Rewrites every convolution as a matmul over gathered patches, unless the target has a library
- * for them. It runs before layouts are chosen, and may return `old` itself. */
+/* Rewrites convolutions as matmuls over patches: all of them without cuDNN, and on sm_90 those that
+ * it is slow on. It runs before layouts are chosen, and may return `old` itself. */
 const graph *expand_convolutions(const graph *old, const target *on);
 
 #endif

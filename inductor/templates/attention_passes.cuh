@@ -220,13 +220,13 @@ struct forward : row_pair<Job, false> {
         }
     }
 
-    /* Spares the search for new peaks. False if a weight comes out too large for its type, or for
-     * sums of its products. */
+    /* Spares the search for new peaks. False if the weights come out large: a key that outweighs
+     * all others must get exactly 1, which rounding leaves alone. */
     template <typename Tiles, typename Weights>
     METHOD bool weigh_by_old_peaks(const Tiles &tiles, const real (&s)[count], Weights &weights)
     {
         if constexpr (Job::lazy_peaks) {
-            constexpr real limit = ptx::is_bf16<typename Job::element> ? 0x1p32F : 0x1p15F;
+            constexpr real limit = 256;
             if (!__all_sync(ALL_LANES, fmin(peak[0], peak[1]) > -F32_INFINITY))
                 return false;
             real p[count], sums[2] = {};

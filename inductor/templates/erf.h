@@ -22,7 +22,8 @@ INLINE f32 normal_cdf_f32(f32 x)
     return pick_f32(x > 0, 1 - tail, tail);
 }
 
-/* erf in under half the instructions. Its relative error near 0 is unbounded. */
+/* erf in under half the instructions, with twice that absolute error but no bound on the relative
+ * one near 0. */
 INLINE f32 erf_near_one(f32 x)
 {
     return with_sign_f32(fma_f32(normal_tail(real_abs(x) * 1.41421356F), -2, 1), x);

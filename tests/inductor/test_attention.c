@@ -90,7 +90,7 @@ static void shape_unequal_lengths(void **state)
                                           .scale = -0.1});
 }
 
-/* Some rows outgrow their old peaks by more than f16 holds, and others do not. */
+/* Some rows far outgrow their old peaks, and others do not. */
 static void shape_peaked(void **state)
 {
     check_attention_case(test_device(), &(attention_case){.dtype = REEL_F16,
@@ -249,6 +249,24 @@ static void huge_scores_and_no_keys(void **state)
         check_huge_scores(*state, REEL_BF16, (reel_attention_options){.scale = 4});
 }
 
+/* The winner's weight must be exactly 1, even if it comes after other tiles have set the peak. */
+static void a_late_winner_passes_its_value_whole(void **state)
+{
+    enum { QUERIES = 128, KEYS = 256, WINNER = 200, SIZE = 8, VALUE = 255 };
+    reel_tape *tape = reel_tape_new(*state);
+    reel_tensor *rows[] = {reel_add_scalar(reel_div_scalar(reel_arange(tape, QUERIES), QUERIES), 1),
+                           reel_eq(reel_arange(tape, KEYS), reel_int(tape, WINNER))};
+    for (int i = 0; i < 2; i++)
+        rows[i] = reel_expand(reel_unsqueeze(reel_cast(rows[i], half_of(*state)), -1),
+                              REEL_SHAPE(1, 1, i ? KEYS : QUERIES, SIZE));
+    reel_tensor *out = reel_attention(rows[0], rows[1], reel_mul_scalar(rows[1], VALUE),
+                                      &(reel_attention_options){.scale = 2});
+    reel_output(reel_sum_all(reel_abs(reel_sub_scalar(reel_cast(out, REEL_F32), VALUE))), "error");
+    reel_step *step = reel_compile(tape, NULL);
+    reel_run(step);
+    assert_close(fetch_float(step, "error"), 0, 0);
+}
+
 #define DEVICE_TEST(name) cmocka_unit_test_setup_teardown(name, open_device, close_device)
 
 int main(int argc, char **argv)
@@ -271,6 +289,7 @@ int main(int argc, char **argv)
         DEVICE_TEST(bad_index_in_a_callback_is_an_error),
         DEVICE_TEST(bad_callback_names_its_op),
         DEVICE_TEST(huge_scores_and_no_keys),
+        DEVICE_TEST(a_late_winner_passes_its_value_whole),
     };
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
