@@ -24,23 +24,37 @@ static int power_of_two_for(int64_t wanted, int least, int most)
     return power;
 }
 
-static int count_element_loads(const loop *body)
+/* Whether a load goes round a short vector, such as a scale for each channel, so that all chunks of
+ * a thread take the same elements and only the first has to fetch them. */
+static bool repeats(const loop_value *load, int chunk_columns)
 {
-    int loads = 0;
-    FOR_EACH (value, body->values)
-        loads += (*value)->kind == VALUE_LOAD && (*value)->by_column;
-    return loads;
+    for (int i = 0; i < load->at->count; i++) {
+        const loop_value *atom = load->at->terms[i].atom;
+        if (atom->by_column &&
+            !(atom->kind == VALUE_DIGIT && atom->wraps && atom->at->count == 1 &&
+              atom->at->terms[0].atom->kind == VALUE_COLUMN &&
+              size_divides(size_mul(atom->divisor, atom->extent), size_of(chunk_columns), NULL)))
+            return false;
+    }
+    return true;
 }
 
 static void cover_tiles(geometry *made, const loop *body, const target *on)
 {
     int64_t runs = divide_up(size_most(body->columns), body->lanes);
     made->across = power_of_two_for(runs, 1, body->partial_blocks ? 32 : THREADS);
-    made->chunks = 1;
+    int loads = 0, repeated = 0;
+    FOR_EACH (value, body->values) {
+        if ((*value)->kind == VALUE_LOAD && (*value)->by_column) {
+            loads++;
+            repeated += repeats(*value, made->across * body->lanes);
+        }
+    }
     double waves = (double)runs * (double)size_most(body->rows) / (on->processors * 2048.0);
-    int lane_bytes = body->lanes * count_element_loads(body);
-    while (!body->partial_blocks && made->chunks < 4 && made->chunks * 2 <= waves &&
-           made->chunks * 2 * made->across <= runs && made->chunks * lane_bytes < 16)
+    int64_t most = body->partial_blocks ? 1 : runs / made->across;
+    made->chunks = most >= 2 && repeated > 1 && waves >= 0.5 ? 2 : 1;
+    while (made->chunks < 4 && made->chunks * 2 <= most && made->chunks * 2 <= waves &&
+           made->chunks * body->lanes * loads < 16)
         made->chunks *= 2;
 }
 

@@ -16,7 +16,8 @@ enum {
 typedef struct {
     const target *on;
     op_kind op;
-    bool feeds_back; /* the result is broadcast over the input's shape again */
+    bool feeds_back;  /* the result is broadcast over the input's shape again */
+    bool beside_rows; /* it sums columns whose rows are reduced too, maybe in the same kernel */
 } request;
 
 static node *reduced(op_kind op, node *x, shape from, shape to)
@@ -36,10 +37,12 @@ static node *reduced_rows(op_kind op, node *x, size outer, size length, size inn
                    (shape){3, {outer, size_of(1), inner}});
 }
 
-/* Enough blocks to fill the device, and few enough that their results cost little to add up. */
-static int64_t partial_blocks(const target *on, int64_t rows, int64_t columns)
+/* Enough blocks to fill the device, and few enough that their results cost little to add up. A
+ * kernel that reduces its rows too takes one at a time, so short ones need more blocks. */
+static int64_t partial_blocks(const request *how, int64_t rows, int64_t columns)
 {
-    int64_t wanted = on->cuda ? on->processors * (columns < 512 ? 4 : 2) : 64;
+    const target *on = how->on;
+    int64_t wanted = on->cuda ? on->processors * (how->beside_rows && columns < 512 ? 4 : 2) : 64;
     int64_t possible = (rows - 1) / (on->cuda ? 8 : 48) + 1;
     return possible < wanted ? possible : wanted;
 }
@@ -101,7 +104,7 @@ static node *reduce_run(const request *how, node *x, size outer, size length, si
         return reduced_rows(how->op, x, outer, length, inner);
     if (size_is(inner, 1) || !size_is(outer, 1))
         return reduce_in_pieces(how, x, outer, length, inner);
-    size blocks = size_of(partial_blocks(on, longest, size_most(inner)));
+    size blocks = size_of(partial_blocks(how, longest, size_most(inner)));
     x = reduced(how->op, x, (shape){2, {length, inner}}, (shape){2, {blocks, inner}});
     return reduced_rows(how->op, x, outer, blocks, inner);
 }
@@ -143,6 +146,7 @@ typedef struct {
     const target *on;
     node **now;
     map fed_back; /* the kinds of reduction of which one feeds back */
+    map rows;     /* the reductions along a last axis, by their elements and its length */
 } reduction_pass;
 
 typedef struct {
@@ -167,6 +171,17 @@ static void find_feedback(reduction_pass *pass, const graph *old)
         reduction_kind kind = kind_of(*at);
         if (widest[(*at)->id] == kind.elements)
             map_set(&pass->fed_back, &kind, sizeof kind, *at);
+    }
+}
+
+static void find_rows(reduction_pass *pass, const graph *old)
+{
+    FOR_EACH (at, old->nodes) {
+        int last = (*at)->shape.rank - 1;
+        if (node_class(*at) != CLASS_REDUCTION || last < 0 || (*at)->is.axes != 1U << last)
+            continue;
+        int64_t key[] = {kind_of(*at).elements, size_most((*at)->in[0]->shape.sizes[last])};
+        map_set(&pass->rows, key, sizeof key, *at);
     }
 }
 
@@ -207,7 +222,11 @@ static node *shape_reduction(const reduction_pass *pass, const node *old)
     if (kind.elements == 0)
         return node_constant(into, old->dtype, &old->shape, op_identity(old->op, old->dtype));
     node *pieces = size_is(shape_elements(&old->shape), 1) ? pieces_of_totals(old->op, x) : NULL;
-    request how = {pass->on, old->op, pieces || map_find(&pass->fed_back, &kind, sizeof kind)};
+    int64_t rows[] = {kind.elements, kind.results};
+    request how = {.on = pass->on,
+                   .op = old->op,
+                   .feeds_back = pieces || map_find(&pass->fed_back, &kind, sizeof kind),
+                   .beside_rows = map_find(&pass->rows, rows, sizeof rows) != NULL};
     x = node_convert(pieces ? pieces : x, dtype_is_half(old->dtype) ? REEL_F32 : old->dtype);
     x = reduce_runs(&how, x, pieces ? 1 : old->is.axes);
     return node_convert(node_reshape(x, &old->shape), old->dtype);
@@ -216,9 +235,12 @@ static node *shape_reduction(const reduction_pass *pass, const node *old)
 graph *shape_reductions(const graph *old, const target *on)
 {
     graph *into = graph_like(old);
-    reduction_pass pass = {
-        on, NEW_ARRAY(old->memory, node *, old->nodes.count), {.memory = old->memory}};
+    reduction_pass pass = {.on = on,
+                           .now = NEW_ARRAY(old->memory, node *, old->nodes.count),
+                           .fed_back = {.memory = old->memory},
+                           .rows = {.memory = old->memory}};
     find_feedback(&pass, old);
+    find_rows(&pass, old);
     FOR_EACH (at, old->nodes)
         pass.now[(*at)->id] = node_class(*at) == CLASS_REDUCTION
                                   ? shape_reduction(&pass, *at)
