@@ -53,7 +53,8 @@ static program *generate_by_rules(graph *shaped, const inductor_options *options
 
 program *inductor_compile(const graph *partitioned, const inductor_options *options)
 {
-    graph *shaped = choose_layouts(expand_convolutions(partitioned, &options->target), options);
+    const graph *expanded = expand_convolutions(partitioned, &options->target);
+    graph *shaped = choose_layouts(expand_outer_products(expanded), options);
     if (!options->eager)
         shaped = fold_addends(shaped);
     shaped = shape_reductions(shaped, &options->target);

@@ -4,6 +4,9 @@
 
 #include "inductor/inductor.h"
 
+/* [M, 1] @ [1, N] becomes a broadcast multiplication. */
+const graph *expand_outer_products(const graph *old);
+
 /* Pushes permutations past pointwise ops and reductions, so that every kernel can run through its
  * elements in the order in which they lie in memory, and gives convolutions channels-last operands.
  * The result starts with its sources, each once, and has no long chain of views. */

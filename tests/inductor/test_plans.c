@@ -79,6 +79,18 @@ static void test_column_sums_ride_along_with_the_rows(void **state)
     assert_true(info.temporary_bytes < 1 * MIB);
 }
 
+static void test_an_outer_product_is_never_stored(void **state)
+{
+    (void)state;
+    fixture on = start();
+    reel_tensor *column = reel_input(on.tape, "column", REEL_BF16, REEL_SHAPE(1000, 1));
+    reel_tensor *row = reel_input(on.tape, "row", REEL_BF16, REEL_SHAPE(1, 512));
+    reel_output(reel_softmax(reel_matmul(column, row), 1), "y");
+    reel_step_info info = finish(&on);
+    assert_int_equal(info.kernels, 1);
+    assert_int_equal(info.temporary_bytes, 0);
+}
+
 static void record_wide_loss(const fixture *on, int64_t rows, int64_t classes)
 {
     reel_tensor *hidden = reel_input(on->tape, "hidden", REEL_BF16, REEL_SHAPE(rows, 64));
@@ -176,6 +188,7 @@ int main(void)
         cmocka_unit_test(test_views_and_pointwise_work_are_one_kernel),
         cmocka_unit_test(test_dependent_reductions_share_a_kernel_along_either_axis),
         cmocka_unit_test(test_column_sums_ride_along_with_the_rows),
+        cmocka_unit_test(test_an_outer_product_is_never_stored),
         cmocka_unit_test(test_the_loss_leaves_its_gradient_where_the_logits_were),
         cmocka_unit_test(test_indices_are_wide_only_where_they_must_be),
         cmocka_unit_test(test_more_tensors_need_no_more_launches),
