@@ -51,17 +51,34 @@ static program *generate_by_rules(graph *shaped, const inductor_options *options
     return *gathers ? gathered : apart;
 }
 
-program *inductor_compile(const graph *partitioned, const inductor_options *options)
-{
-    const graph *expanded = expand_convolutions(partitioned, &options->target);
-    graph *shaped = choose_layouts(expand_outer_products(expanded), options);
-    if (!options->eager)
-        shaped = fold_addends(shaped);
-    shaped = shape_reductions(shaped, &options->target);
+typedef struct {
+    graph *shaped;
+    bool gathers;
+    program *made;
+} draft;
 
+static draft draft_by_rules(const graph *of, const inductor_options *options)
+{
     inductor_options by_rules = *options;
     by_rules.tuner = NULL;
-    bool gathers = !options->eager;
-    program *made = generate_by_rules(shaped, &by_rules, &gathers);
-    return options->tuner ? generate(shaped, options, &gathers) : made;
+    graph *shaped = choose_layouts(of, options);
+    if (!options->eager)
+        shaped = fold_addends(shaped);
+    draft out = {shape_reductions(shaped, &options->target), .gathers = !options->eager};
+    out.made = generate_by_rules(out.shaped, &by_rules, &out.gathers);
+    return out;
+}
+
+program *inductor_compile(const graph *partitioned, const inductor_options *options)
+{
+    const graph *plain = expand_convolutions(partitioned, &options->target);
+    draft best = draft_by_rules(plain, options);
+    /* Fused, a chain of outer products may hold all its operands or results at once. */
+    const graph *expanded = expand_outer_products(plain);
+    if (expanded != plain) {
+        draft other = draft_by_rules(expanded, options);
+        if (other.made->temporary_bytes <= best.made->temporary_bytes)
+            best = other;
+    }
+    return options->tuner ? generate(best.shaped, options, &best.gathers) : best.made;
 }

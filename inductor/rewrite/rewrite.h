@@ -4,7 +4,7 @@
 
 #include "inductor/inductor.h"
 
-/* [M, 1] @ [1, N] becomes a broadcast multiplication. */
+/* [M, 1] @ [1, N] becomes a broadcast multiplication. Gives `old` if it has none. */
 const graph *expand_outer_products(const graph *old);
 
 /* Pushes permutations past pointwise ops and reductions, so that every kernel can run through its

@@ -79,7 +79,7 @@ static void test_column_sums_ride_along_with_the_rows(void **state)
     assert_true(info.temporary_bytes < 1 * MIB);
 }
 
-static void test_an_outer_product_is_never_stored(void **state)
+static void test_an_outer_product_is_fused_with_its_reader(void **state)
 {
     (void)state;
     fixture on = start();
@@ -89,6 +89,23 @@ static void test_an_outer_product_is_never_stored(void **state)
     reel_step_info info = finish(&on);
     assert_int_equal(info.kernels, 1);
     assert_int_equal(info.temporary_bytes, 0);
+}
+
+/* Fused into the last sum, each product would keep its layer's whole result alive. */
+static void test_outer_products_do_not_raise_the_peak(void **state)
+{
+    (void)state;
+    fixture on = start();
+    reel_tensor *w = reel_input(on.tape, "w", REEL_F32, REEL_SHAPE(512, 512));
+    reel_tensor *row = reel_input(on.tape, "row", REEL_F32, REEL_SHAPE(1, 16));
+    reel_tensor *x = reel_input(on.tape, "x", REEL_F32, REEL_SHAPE(8192, 512));
+    reel_tensor *total = reel_scalar(on.tape, 0);
+    for (int layer = 0; layer < 8; layer++) {
+        x = reel_tanh(reel_matmul(x, w));
+        total = reel_add(total, reel_matmul(reel_slice(x, 1, 0, 1, 1), row));
+    }
+    reel_output(total, "total");
+    assert_in_range(finish(&on).temporary_bytes, 0, 4 * 16 * MIB);
 }
 
 static void record_wide_loss(const fixture *on, int64_t rows, int64_t classes)
@@ -188,7 +205,8 @@ int main(void)
         cmocka_unit_test(test_views_and_pointwise_work_are_one_kernel),
         cmocka_unit_test(test_dependent_reductions_share_a_kernel_along_either_axis),
         cmocka_unit_test(test_column_sums_ride_along_with_the_rows),
-        cmocka_unit_test(test_an_outer_product_is_never_stored),
+        cmocka_unit_test(test_an_outer_product_is_fused_with_its_reader),
+        cmocka_unit_test(test_outer_products_do_not_raise_the_peak),
         cmocka_unit_test(test_the_loss_leaves_its_gradient_where_the_logits_were),
         cmocka_unit_test(test_indices_are_wide_only_where_they_must_be),
         cmocka_unit_test(test_more_tensors_need_no_more_launches),
