@@ -17,6 +17,12 @@ node **graph_renamed_inputs(graph *into, const node *old, node *const *renamed);
 node *graph_copy_renamed(graph *into, const node *old, node *const *renamed);
 void graph_copy_outputs(graph *into, const graph *old, node *const *renamed);
 
+/* A whole pass, under error_guard: each op that `matches` gives way to what `expand` builds over
+ * its new inputs. Gives `old` itself if none does. */
+const graph *graph_expand(const graph *old, bool (*matches)(const node *op, const void *user),
+                          node *(*expand)(const node *op, node *const *inputs, const void *user),
+                          const void *user);
+
 /* Sets the error "scope: op(operands): reason". It returns false, or ends guarded work. */
 bool op_fail(const node *op, const char *format, ...) PRINTF_LIKE(2, 3);
 

@@ -82,6 +82,30 @@ void graph_copy_outputs(graph *into, const graph *old, node *const *renamed)
                   (graph_output){renamed[output->value->id], output->name, output->variable});
 }
 
+const graph *graph_expand(const graph *old, bool (*matches)(const node *op, const void *user),
+                          node *(*expand)(const node *op, node *const *inputs, const void *user),
+                          const void *user)
+{
+    bool any = false;
+    FOR_EACH (each, old->nodes)
+        any |= matches(*each, user);
+    if (!any)
+        return old;
+    graph *into = graph_like(old);
+    node **renamed = NEW_ARRAY(old->memory, node *, old->nodes.count);
+    FOR_EACH (each, old->nodes) {
+        const node *op = *each;
+        into->scope = op->scope;
+        into->phase = op->phase;
+        into->recomputed = op->recomputed;
+        node **inputs = graph_renamed_inputs(into, op, renamed);
+        renamed[op->id] =
+            matches(op, user) ? expand(op, inputs, user) : graph_copy(into, op, inputs);
+    }
+    graph_copy_outputs(into, old, renamed);
+    return into;
+}
+
 void graph_mark_ancestors(const graph *of, bool *marked)
 {
     for (int id = of->nodes.count - 1; id >= 0; id--)

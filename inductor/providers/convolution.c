@@ -194,7 +194,7 @@ static geometry geometry_of(const node *op, const target *on)
     return g;
 }
 
-static node *as_matmul(const node *op, node *const *in, const target *on)
+static node *as_matmul(const node *op, node *const *in, const void *on)
 {
     const geometry g = geometry_of(op, on);
     node *left = op->op == OP_CONVOLUTION ? patches_of(&g, in[0]) : rows_of_output(&g, in[0]);
@@ -227,31 +227,15 @@ static bool is_better_as_matmul(const node *op, const target *on)
            (has_one_tap(&g) || shallow);
 }
 
-static bool needs_expanding(const node *of, const target *on)
+static bool needs_expanding(const node *of, const void *user)
 {
+    const target *on = user;
     return is_convolution(of) && (!on->cuda || !on->has_cudnn || is_better_as_matmul(of, on));
 }
 
 const graph *expand_convolutions(const graph *old, const target *on)
 {
-    bool any = false;
-    FOR_EACH (each, old->nodes)
-        any |= needs_expanding(*each, on);
-    if (!any)
-        return old;
-    graph *into = graph_like(old);
-    node **renamed = NEW_ARRAY(old->memory, node *, old->nodes.count);
-    FOR_EACH (each, old->nodes) {
-        const node *op = *each;
-        into->scope = op->scope;
-        into->phase = op->phase;
-        into->recomputed = op->recomputed;
-        renamed[op->id] = needs_expanding(op, on)
-                              ? as_matmul(op, graph_renamed_inputs(into, op, renamed), on)
-                              : graph_copy_renamed(into, op, renamed);
-    }
-    graph_copy_outputs(into, old, renamed);
-    return into;
+    return graph_expand(old, needs_expanding, as_matmul, on);
 }
 
 static bool is_channels_last(const inductor_options *options, const node *op, int number,
