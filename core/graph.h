@@ -81,6 +81,7 @@ typedef struct {
  * gradient, input), with images as [batch, channels, height, width]. */
 typedef struct {
     int64_t stride[2], padding[2], dilation[2], groups;
+    int64_t channels_last; /* 1 once the code generator has moved axis 1 of all three to the end */
 } convolution_attributes;
 
 typedef struct {

@@ -315,6 +315,8 @@ static bool rule_convolution(node *op)
 {
     const shape *weight = &op->in[1]->shape;
     size groups = size_of(op->is.convolution->groups);
+    if (op->is.convolution->channels_last)
+        return rule_given(op);
     op->shape = op->in[0]->shape;
     if (op->shape.rank != 4 || weight->rank != 4 || !dtype_is_real(op->in[0]->dtype))
         return op_fail(op, "the image and the weight must be real, and have 4 axes");

@@ -84,8 +84,7 @@ static bool write_tensor_map(device *on, const instance *self, const tensor_map 
         return error_set(on->error, REEL_UNSUPPORTED, "%s has no tensor maps", on->name);
     operand of = evaluate_view(&given->of, self->dims, self->addresses);
     /* An empty tensor cannot be described, and no kernel has a reason to touch it. */
-    return operand_elements(&of) == 0 ||
-           on->does->encode_tensor_map(on, &of, given->box, given->swizzle_bytes, to);
+    return operand_elements(&of) == 0 || on->does->encode_tensor_map(on, &of, &given->form, to);
 }
 
 static bool write_arguments(device *on, const instance *self, const launch *of, char *to)

@@ -9,6 +9,7 @@
 
 #include "core/graph.h"
 #include "device/target.h"
+#include "device/tensor_map.h"
 
 typedef struct device device;
 typedef struct device_stream device_stream; /* on CUDA, a cudaStream_t */
@@ -52,8 +53,6 @@ typedef struct {
     bool dependent; /* may start before the stream's previous kernel has finished */
 } kernel_call;
 
-enum { TENSOR_MAP_BYTES = 128, TENSOR_MAP_ALIGNMENT = 64 };
-
 typedef struct {
     void (*close)(device *self);
 
@@ -84,9 +83,8 @@ typedef struct {
     device_function *(*find)(device *self, device_module *module, const char *name,
                              size_t shared_bytes);
     bool (*launch)(device *self, const kernel_call *call, device_stream *on);
-    /* NULL where there is no TMA. `box` is in the order of the operand's axes. */
-    bool (*encode_tensor_map)(device *self, const operand *of, const int *box, int swizzle_bytes,
-                              void *map);
+    /* NULL where there is no TMA. */
+    bool (*encode_tensor_map)(device *self, const operand *of, const map_form *form, void *map);
 
     /* A plan depends on everything in the call but its `data` pointers, which are not yet set. */
     device_plan *(*plan)(device *self, const vendor_call *call, size_t *workspace_bytes,

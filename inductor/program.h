@@ -5,6 +5,7 @@
 
 #include "core/graph.h"
 #include "device/target.h"
+#include "device/tensor_map.h"
 
 /* Every buffer must start on this boundary, and be readable up to the next multiple of 16 bytes. */
 enum { BUFFER_ALIGNMENT = 256 };
@@ -62,11 +63,9 @@ typedef struct {
     bool alone;          /* slow to compile, or a user's: gets a translation unit to itself */
 } kernel;
 
-/* A TMA descriptor over `of`, whose last axis is contiguous. `box` is in the order of its axes. */
 typedef struct {
     view of;
-    int box[5];
-    int swizzle_bytes; /* 0, 32, 64 or 128 */
+    map_form form;
 } tensor_map;
 
 typedef struct {

@@ -42,6 +42,8 @@ typedef struct {
      * view for both, and copies the input first if anything else still needs it. */
     int (*overwrites)(const node *op);
     void (*lower)(site *at);
+    /* Whether pointwise work on the result should become part of the site. NULL means never. */
+    bool (*takes_epilogue)(const inductor_options *options, const node *op);
 } provider;
 
 /* Each in its own file; inductor/providers/table.c says which op goes to which. */

@@ -70,33 +70,57 @@ void run_matmul(const operation *at)
 /* The three convolution ops visit the same triples of elements, and differ in which they add to. */
 enum { INPUT, WEIGHT, OUTPUT, ROLES };
 
+enum { OUTER, CHANNELS, HEIGHT, WIDTH, AXES };
+
+typedef struct {
+    double *values;
+    int64_t sizes[AXES], strides[AXES];
+} planes;
+
 typedef struct {
     const convolution_attributes *is;
-    const tensor *tensors[ROLES];
-    double *values[ROLES];
+    planes of[ROLES];
     int result;
 } convolution;
 
-/* One tap of the weight over one plane of the input and one of the output. */
-static void convolve_tap(const convolution *job, int64_t tap, int64_t input_plane,
-                         int64_t output_plane)
+static planes load_planes(const operation *at, const tensor *of)
+{
+    static const int orders[2][AXES] = {{OUTER, CHANNELS, HEIGHT, WIDTH},
+                                        {OUTER, HEIGHT, WIDTH, CHANNELS}};
+    const int *order = orders[at->op->is.convolution->channels_last];
+    planes made = {.values = load_wide(at, of)};
+    int64_t stride = 1;
+    for (int axis = AXES - 1; axis >= 0; stride *= of->sizes[axis--]) {
+        made.sizes[order[axis]] = of->sizes[axis];
+        made.strides[order[axis]] = stride;
+    }
+    return made;
+}
+
+static double *element(const planes *of, int64_t outer, int64_t channel, int64_t y, int64_t x)
+{
+    const int64_t *by = of->strides;
+    return of->values + (outer * by[OUTER]) + (channel * by[CHANNELS]) + (y * by[HEIGHT]) +
+           (x * by[WIDTH]);
+}
+
+/* One element of the weight over one plane of the input and one of the output. */
+static void convolve_tap(const convolution *job, int64_t image, int64_t filter, int64_t tap)
 {
     const convolution_attributes *is = job->is;
-    const int64_t *input = job->tensors[INPUT]->sizes;
-    const int64_t *weight = job->tensors[WEIGHT]->sizes;
-    const int64_t *output = job->tensors[OUTPUT]->sizes;
-    int64_t top = (tap / weight[3] % weight[2] * is->dilation[0]) - is->padding[0];
-    int64_t left = (tap % weight[3] * is->dilation[1]) - is->padding[1];
-    for (int64_t i = 0; i < output[2]; i++)
-        for (int64_t j = 0; j < output[3]; j++) {
-            int64_t y = top + (i * is->stride[0]);
-            int64_t x = left + (j * is->stride[1]);
-            if (y < 0 || y >= input[2] || x < 0 || x >= input[3])
+    const int64_t *input = job->of[INPUT].sizes, *weight = job->of[WEIGHT].sizes;
+    int64_t row = tap / weight[WIDTH] % weight[HEIGHT], column = tap % weight[WIDTH];
+    int64_t channel = tap / weight[WIDTH] / weight[HEIGHT];
+    int64_t plane = (filter / (weight[OUTER] / is->groups) * weight[CHANNELS]) + channel;
+    for (int64_t i = 0; i < job->of[OUTPUT].sizes[HEIGHT]; i++)
+        for (int64_t j = 0; j < job->of[OUTPUT].sizes[WIDTH]; j++) {
+            int64_t y = (i * is->stride[0]) + (row * is->dilation[0]) - is->padding[0];
+            int64_t x = (j * is->stride[1]) + (column * is->dilation[1]) - is->padding[1];
+            if (y < 0 || y >= input[HEIGHT] || x < 0 || x >= input[WIDTH])
                 continue;
-            double *triple[ROLES] = {
-                &job->values[INPUT][(((input_plane * input[2]) + y) * input[3]) + x],
-                &job->values[WEIGHT][tap],
-                &job->values[OUTPUT][(((output_plane * output[2]) + i) * output[3]) + j]};
+            double *triple[ROLES] = {element(&job->of[INPUT], image, plane, y, x),
+                                     element(&job->of[WEIGHT], filter, channel, row, column),
+                                     element(&job->of[OUTPUT], image, filter, i, j)};
             *triple[job->result] +=
                 *triple[(job->result + 1) % ROLES] * *triple[(job->result + 2) % ROLES];
         }
@@ -104,24 +128,19 @@ static void convolve_tap(const convolution *job, int64_t tap, int64_t input_plan
 
 void run_convolution(const operation *at)
 {
+    const planes first = load_planes(at, at->in[0]), second = load_planes(at, at->in[1]);
+    const planes out = load_planes(at, at->out);
     const convolution_attributes *is = at->op->is.convolution;
-    convolution job = {is, {at->in[0], at->in[1], at->out}, .result = OUTPUT};
+    convolution job = {is, {first, second, out}, OUTPUT};
     if (at->op->op == OP_CONVOLUTION_TO_INPUT)
-        job = (convolution){is, {at->out, at->in[1], at->in[0]}, .result = INPUT};
+        job = (convolution){is, {out, second, first}, INPUT};
     if (at->op->op == OP_CONVOLUTION_TO_WEIGHT)
-        job = (convolution){is, {at->in[1], at->out, at->in[0]}, .result = WEIGHT};
-    for (int role = 0; role < ROLES; role++)
-        job.values[role] = load_wide(at, job.tensors[role]);
+        job = (convolution){is, {second, out, first}, WEIGHT};
 
-    const int64_t *input = job.tensors[INPUT]->sizes;
-    const int64_t *weight = job.tensors[WEIGHT]->sizes;
-    for (int64_t image = 0; image < input[0]; image++)
-        for (int64_t tap = 0; tap < job.tensors[WEIGHT]->count; tap++) {
-            int64_t plane = tap / (weight[2] * weight[3]);
-            int64_t filter = plane / weight[1];
-            int64_t group = filter / (weight[0] / is->groups);
-            convolve_tap(&job, tap, (image * input[1]) + (group * weight[1]) + (plane % weight[1]),
-                         (image * weight[0]) + filter);
-        }
-    store_rounded(at->out, job.values[job.result]);
+    const int64_t *weight = job.of[WEIGHT].sizes;
+    for (int64_t image = 0; image < job.of[INPUT].sizes[OUTER]; image++)
+        for (int64_t filter = 0; filter < weight[OUTER]; filter++)
+            for (int64_t tap = 0; tap < weight[CHANNELS] * weight[HEIGHT] * weight[WIDTH]; tap++)
+                convolve_tap(&job, image, filter, tap);
+    store_rounded(at->out, out.values);
 }

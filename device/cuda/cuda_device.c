@@ -189,6 +189,8 @@ static void start_driver(opening *work)
     enum cudaDriverEntryPointQueryResult found;
     cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &gpu->encode_tiled, 12000,
                                      cudaEnableDefault, &found);
+    cudaGetDriverEntryPointByVersion("cuTensorMapEncodeIm2col", &gpu->encode_walk, 12000,
+                                     cudaEnableDefault, &found);
 }
 
 /* Making a context and loading the libraries each take tenths of a second. */

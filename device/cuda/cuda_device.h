@@ -12,7 +12,7 @@ typedef struct {
     device base;
     int ordinal;
     device_stream *own_stream;
-    void *encode_tiled; /* the driver's cuTensorMapEncodeTiled */
+    void *encode_tiled, *encode_walk; /* the driver's cuTensorMapEncodeTiled and ...Im2col */
     rtc_library compiler;
     architecture built_as;
     cublas_library cublas;
@@ -57,7 +57,6 @@ void cuda_unload(device *self, device_module *module);
 device_function *cuda_find(device *self, device_module *module, const char *name,
                            size_t shared_bytes);
 bool cuda_launch(device *self, const kernel_call *call, device_stream *on);
-bool cuda_encode_tensor_map(device *self, const operand *of, const int *box, int swizzle_bytes,
-                            void *map);
+bool cuda_encode_tensor_map(device *self, const operand *of, const map_form *form, void *map);
 
 #endif

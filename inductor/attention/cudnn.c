@@ -110,4 +110,5 @@ static void lower_attention(site *at)
         call->bytes += i == RANDOM_KEY ? 0 : view_bytes(&operands[i]);
 }
 
-const provider provider_attention_cudnn = {reads_layout, writes_layout, NULL, lower_attention};
+const provider provider_attention_cudnn = {
+    .reads = reads_layout, .writes = writes_layout, .lower = lower_attention};

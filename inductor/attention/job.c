@@ -264,7 +264,7 @@ static void set_problem(writer *out, attention_pass pass)
 static void pass_map(writer *out, launch *to, const view *of)
 {
     tensor_map *map = NEW(out->at->memory, tensor_map);
-    *map = (tensor_map){.of = *of, .box = {1, 1, CELL, CELL}, .swizzle_bytes = 128};
+    *map = (tensor_map){*of, {.box = {1, 1, CELL, CELL}, .swizzle_bytes = 128}};
     /* A map has no empty axis, and minds the stride even of an axis of one. */
     for (int axis = 0; axis < 3; axis++) {
         if (size_is(of->shape.sizes[axis], 1))

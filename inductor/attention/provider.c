@@ -108,4 +108,5 @@ static void lower_attention(site *at)
                     other || cudnn_may_compete(at) ? WAY_COUNT : TILES_COUNT, other != NULL);
 }
 
-const provider provider_attention = {reads_layout, writes_layout, NULL, lower_attention};
+const provider provider_attention = {
+    .reads = reads_layout, .writes = writes_layout, .lower = lower_attention};

@@ -144,14 +144,13 @@ static void add_member(lowering *self, const node *member, const loop_index *fla
                                            .fits = member->dtype,
                                            .in = {input}});
         in->passes = value->pass > in->passes ? value->pass : in->passes;
-    } else if (member->op == OP_MATMUL) {
+    } else if (is_opaque(member)) {
         value = product_value(self, member, at);
     } else {
         value = lower_definition(self, member, at);
     }
     map_set(&work->members, (const void *)&member, sizeof(node *), (void *)value);
-    if (!is_needed_outside(self->plan, member) ||
-        (member->op == OP_MATMUL && work->product->written))
+    if (!is_needed_outside(self->plan, member) || (is_opaque(member) && work->product->written))
         return;
     address to = address_of(self, member, at, NULL, true);
     /* Storing rounds anyway. */
@@ -202,7 +201,9 @@ loop *build_loop(const plan *of, const group *members)
 
 loop *build_epilogue(const plan *of, const group *members, const product_form *form)
 {
-    const shape *product = &members->members.items[0]->shape;
-    return build_with_width(of, members, shape_product(product, 0, product->rank - 1),
-                            product->sizes[product->rank - 1], size_of(1), form);
+    const node *product = members->members.items[0];
+    const int rank = product->shape.rank;
+    const int row_axes = product->op == OP_CONVOLUTION_TO_WEIGHT ? 1 : rank - 1;
+    return build_with_width(of, members, shape_product(&product->shape, 0, row_axes),
+                            shape_product(&product->shape, row_axes, rank), size_of(1), form);
 }

@@ -55,25 +55,41 @@ static void survey_epilogue(const site *at, matmul_problem *of)
             (*value)->kind == VALUE_LOAD && (*value)->by_row && (*value)->by_column;
 }
 
-matmul_problem matmul_describe(const site *at)
+matmul_problem matmul_describe_views(const site *at, const view *a, const view *b,
+                                     const view *product)
 {
-    const shape *result = &at->op->shape;
+    const shape *result = &product->shape;
     int rows = result->rank - 2, columns = rows + 1;
     matmul_problem made = {
         .count = 1 + at->other_count,
         .batches = shape_product(result, 0, rows),
         .m = result->sizes[rows],
         .n = result->sizes[columns],
-        .k = at->inputs[0].shape.sizes[columns],
-        .a = describe_matrix(&at->inputs[0], columns),
-        .b = describe_matrix(&at->inputs[1], rows),
-        .result = describe_matrix(&at->results[0], columns),
+        .k = a->shape.sizes[columns],
+        .a = describe_matrix(a, columns),
+        .b = describe_matrix(b, rows),
+        .result = describe_matrix(product, columns),
         .rounds = dtype_is_half(at->op->dtype) && at->op->in_count == 2,
         .fused = epilogue_is_fused(at->epilogue),
     };
     if (made.fused)
         survey_epilogue(at, &made);
     return made;
+}
+
+matmul_problem matmul_describe(const site *at)
+{
+    return matmul_describe_views(at, &at->inputs[0], &at->inputs[1], &at->results[0]);
+}
+
+const char *matmul_method_name(arena *memory, const matmul_method *by)
+{
+    static const char *const kinds[] = {"cuBLASLt", "wgmma", "mma", "plain"};
+    if (by->kind == METHOD_VENDOR)
+        return arena_printf(memory, "%s %d", kinds[by->kind], by->algorithm);
+    return arena_printf(memory, "%s %dx%dx%d%s%s", kinds[by->kind], by->tile_m, by->tile_n,
+                        by->tile_k, by->cluster > 1 ? " in pairs" : "",
+                        by->splits > 1 ? arena_printf(memory, " split %d", by->splits) : "");
 }
 
 bool matmul_units_take(const target *on, reel_dtype dtype)

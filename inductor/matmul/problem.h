@@ -4,6 +4,12 @@
 
 #include "inductor/provider.h"
 
+/* See matmul_patches.cuh. Pairs are for height and width. */
+typedef struct {
+    pixel_walk walk;
+    int places[2], taps[2], dilation[2], channels;
+} matmul_patches;
+
 typedef struct {
     const view *whole;
     bool transposed; /* an operand that is contiguous along m or n; a result, along m */
@@ -11,6 +17,7 @@ typedef struct {
     bool aligned;    /* every such row starts at a multiple of 16 bytes */
     bool mappable;   /* `stacked` describes it to TMA, as [batches or 1, rows, contiguous axis] */
     view stacked;
+    const matmul_patches *patches; /* if it is gathered from `stacked`, which then holds images */
 } matmul_matrix;
 
 typedef struct {
@@ -25,6 +32,15 @@ typedef struct {
 
 matmul_problem matmul_describe(const site *at);
 
+/* The same for a site whose op amounts to the product of these matrices. */
+matmul_problem matmul_describe_views(const site *at, const view *a, const view *b,
+                                     const view *result);
+
+static inline bool matmul_gathers(const matmul_problem *of)
+{
+    return of->a.patches || of->b.patches;
+}
+
 typedef struct {
     enum { METHOD_VENDOR, METHOD_HOPPER, METHOD_MMA, METHOD_PLAIN } kind;
     int tile_m, tile_n, tile_k, stages, splits;
@@ -37,9 +53,11 @@ typedef struct {
 enum { MOST_METHODS = 12 };
 
 /* Fills in the methods worth timing, with the rules' choice first. Returns their number, and the
- * place of the plainest in `reference`. */
+ * place of the plainest in `reference`; but only METHOD_HOPPER can gather. */
 int matmul_methods(const matmul_problem *of, const target *on, matmul_method *methods,
                    int *reference);
+
+const char *matmul_method_name(arena *memory, const matmul_method *by);
 
 /* Whether the matrix units of this GPU take operands of this dtype. */
 bool matmul_units_take(const target *on, reel_dtype dtype);

@@ -19,7 +19,7 @@ static int overwritten_addend(const node *op)
     return op->in_count > 2 ? 2 : -1;
 }
 
-bool matmul_takes_epilogue(const inductor_options *options, const node *op)
+static bool takes_epilogue(const inductor_options *options, const node *op)
 {
     const target *on = &options->target;
     return on->cuda && matmul_units_take(on, op->in[0]->dtype) &&
@@ -49,16 +49,6 @@ typedef struct {
     matmul_method methods[MOST_METHODS];
 } choices;
 
-static const char *name_of(arena *memory, const matmul_method *by)
-{
-    static const char *const kinds[] = {"cuBLASLt", "wgmma", "mma", "plain"};
-    if (by->kind == METHOD_VENDOR)
-        return arena_printf(memory, "%s %d", kinds[by->kind], by->algorithm);
-    return arena_printf(memory, "%s %dx%dx%d%s%s", kinds[by->kind], by->tile_m, by->tile_n,
-                        by->tile_k, by->cluster > 1 ? " in pairs" : "",
-                        by->splits > 1 ? arena_printf(memory, " split %d", by->splits) : "");
-}
-
 static const char *lower_method(site *at, const void *ways, int number)
 {
     const choices *of = ways;
@@ -75,7 +65,7 @@ static const char *lower_method(site *at, const void *ways, int number)
             matmul_launch_template(&one, &its, by);
         }
     }
-    return name_of(at->memory, by);
+    return matmul_method_name(at->memory, by);
 }
 
 static bool lie_alike(const matmul_matrix *a, const matmul_matrix *b)
@@ -142,4 +132,8 @@ static void lower_matmul(site *at)
     }
 }
 
-const provider provider_matmul = {takes_layout, takes_layout, overwritten_addend, lower_matmul};
+const provider provider_matmul = {.reads = takes_layout,
+                                  .writes = takes_layout,
+                                  .overwrites = overwritten_addend,
+                                  .lower = lower_matmul,
+                                  .takes_epilogue = takes_epilogue};

@@ -1,11 +1,8 @@
-/* What fusion needs to know of the matmul's provider. */
+/* What the planner needs to know of the matmul's provider. */
 #ifndef REEL_INDUCTOR_MATMUL_PROVIDER_H
 #define REEL_INDUCTOR_MATMUL_PROVIDER_H
 
 #include "inductor/provider.h"
-
-/* Whether pointwise work on the product should become part of the matmul's site. */
-bool matmul_takes_epilogue(const inductor_options *options, const node *op);
 
 /* How many independent matmuls of this one's sizes should share a launch, at most. */
 int matmul_most_in_launch(const inductor_options *options, const node *op);

@@ -6,7 +6,7 @@
 
 #include "inductor/matmul/problem.h"
 
-enum { MOST_LISTED = 96, MOST_SPLITS = 16, VENDOR_ALGORITHMS = 3, TEMPLATES_TRIED = 6 };
+enum { MOST_LISTED = 96, MOST_SPLITS = 64, VENDOR_ALGORITHMS = 3, TEMPLATES_TRIED = 6 };
 enum { TEAM_EPILOGUE_OPS = 20, LIGHT_EPILOGUE_OPS = 48, OPS_A_STEP = 3, LARGEST_EXTENT = 1 << 30 };
 
 /* In microseconds. */
@@ -109,7 +109,8 @@ static void add_hopper(listing *to, matmul_method by, double drag)
 
     matmul_method paired = by;
     paired.cluster = 2;
-    if (waves > 1 && by.tile_m > 64 && ceil(tiles_of(to, &paired) / to->on->processors) == waves) {
+    if (waves > 1 && by.tile_m > 64 && !to->problem->b.patches &&
+        ceil(tiles_of(to, &paired) / to->on->processors) == waves) {
         paired.microseconds = 0.99 * by.microseconds + 0.5;
         add(to, paired);
     }
@@ -122,8 +123,12 @@ static void add_hopper_tiles(listing *to)
         int m, n;
         double drag;
     } tiles[] = {{128, 192, 1},    {128, 256, 1},   {192, 192, 0.985},
-                 {128, 128, 1.06}, {64, 128, 1.35}, {64, 64, 1.7}};
+                 {128, 128, 1.06}, {64, 128, 1.35}, {64, 64, 1.7},
+                 {256, 64, 1.25},  {128, 64, 1.35}, {64, 192, 1.25}};
+    enum { FOR_ANY_SHAPE = 6 }; /* the rest are for results with one side of a single box */
     for (int i = 0; i < COUNT_OF(tiles); i++) {
+        if (i >= FOR_ANY_SHAPE && (tiles[i].m == 64 ? to->m : to->n) > 64)
+            continue;
         matmul_method by = {METHOD_HOPPER, tiles[i].m, tiles[i].n,  64,
                             .splits = 1,   .teams = 1, .cluster = 1};
         add_hopper(to, by, tiles[i].drag);
@@ -198,13 +203,14 @@ int matmul_methods(const matmul_problem *of, const target *on, matmul_method *me
                     (double)size_most(of->k),
                     .count = 0};
     reel_dtype dtype = of->a.whole->dtype;
-    bool has_vendor = on->has_blas && dtype_is_real(dtype) && (dtype != REEL_BF16 || on->sm >= 80);
+    bool has_vendor = on->has_blas && !matmul_gathers(of) && dtype_is_real(dtype) &&
+                      (dtype != REEL_BF16 || on->sm >= 80);
     double tiles = list.batches * ceil(list.m / 16) * ceil(list.n / 16);
     if (matmul_units_take(on, dtype) &&
         fmax(fmax(list.m, list.n), fmax(list.k, tiles)) <= LARGEST_EXTENT) {
         if (on->wgmma && of->a.mappable && of->b.mappable)
             add_hopper_tiles(&list);
-        if (of->count == 1)
+        if (of->count == 1 && !matmul_gathers(of))
             add_mma_tiles(&list);
     }
     int count = 0;
@@ -215,9 +221,10 @@ int matmul_methods(const matmul_problem *of, const target *on, matmul_method *me
     if (template_first)
         methods[count++] = list.all[0];
     *reference = count;
-    methods[count++] =
-        has_vendor ? (matmul_method){.kind = METHOD_VENDOR, .microseconds = vendor_time(&list)}
-                   : (matmul_method){METHOD_PLAIN, 64, 64, 16, .splits = 1};
+    if (has_vendor)
+        methods[count++] = (matmul_method){METHOD_VENDOR, .microseconds = vendor_time(&list)};
+    else if (!matmul_gathers(of))
+        methods[count++] = (matmul_method){METHOD_PLAIN, 64, 64, 16, .splits = 1};
     for (int i = template_first; i < list.count && i < TEMPLATES_TRIED; i++)
         if (list.all[i].microseconds < 1.25 * list.all[0].microseconds + 1)
             methods[count++] = list.all[i];

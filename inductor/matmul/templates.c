@@ -99,8 +99,24 @@ static void pass_epilogue(const draft *self, launch *to)
 
 static void pass_map(site *at, launch *to, const matmul_matrix *of, int rows, bool writes)
 {
-    site_pass_tensor_map(at, to, &(tensor_map){of->stacked, {1, rows, BOX}, SWIZZLE}, writes);
-    to->bytes += view_bytes(of->whole);
+    tensor_map map = {of->stacked, {.box = {1, rows, BOX}, .swizzle_bytes = SWIZZLE}};
+    if (of->patches)
+        map.form = (map_form){{rows, BOX}, SWIZZLE, true, of->patches->walk};
+    site_pass_tensor_map(at, to, &map, writes);
+    to->bytes += view_bytes(of->patches ? &of->stacked : of->whole);
+}
+
+static void configure_patches(const matmul_problem *of, text *out)
+{
+    const matmul_patches *all = of->a.patches ? of->a.patches : of->b.patches;
+    text_line(out, "static constexpr bool a_gathered = %d, b_gathered = %d;", of->a.patches != NULL,
+              of->b.patches != NULL);
+    for (int i = 0; all && i < 2; i++)
+        text_line(out, "typedef matmul::window<%d, %d, %d, %d, %d> %s;", all->places[i],
+                  all->taps[i], all->walk.first[i], all->walk.stride[i], all->dilation[i],
+                  i ? "across" : "down");
+    if (all)
+        text_line(out, "typedef matmul::patches<%d, down, across> patches;", all->channels);
 }
 
 /* Row by row, `a` is read once, which is best while L2 can hold all of `b`. */
@@ -146,6 +162,7 @@ static launch *launch_hopper(draft *self)
               rounds, by_tma, whole);
     text_line(out, "static constexpr bool keeps_product = %d, fused = %d;",
               epilogue_caches_product(self->at->epilogue), of->fused);
+    configure_patches(of, out);
     text_line(out, "};");
     open_kernel(self, by_tma ? "matmul::tensor_map a, b, product;" : "matmul::tensor_map a, b;",
                 threads);
@@ -155,7 +172,7 @@ static launch *launch_hopper(draft *self)
     int resident = self->at->options->target.processors / by->cluster * by->cluster;
     launch *made = close_kernel(self, "matmul_wgmma", threads, matmul_shared_bytes(of, by),
                                 by->cluster, size_min(matmul_tiles(of, by), size_of(resident)));
-    pass_map(self->at, made, &of->a, BOX, false);
+    pass_map(self->at, made, &of->a, of->a.patches ? by->tile_m : BOX, false);
     pass_map(self->at, made, &of->b, BOX, false);
     if (by_tma)
         pass_map(self->at, made, &of->result, STRIP, true);

@@ -1,7 +1,6 @@
 /* Merges groups into kernels: a reader with its producer, and readers of the same value with each
  * other. Larger domains go first, as they save the most bytes, and so that no merge of small
  * values stands in their way. */
-#include "inductor/matmul/provider.h"
 #include "inductor/plan/order.h"
 #include "inductor/rewrite/rewrite.h"
 
@@ -123,14 +122,20 @@ static bool only_results_meet(const fusion *work, const candidate *pair)
     return !pair->siblings;
 }
 
+static bool wants_epilogue(const plan *self, const node *op)
+{
+    const provider *by = provider_of(op);
+    return by && by->takes_epilogue && by->takes_epilogue(self->options, op);
+}
+
 static bool could_be_epilogue(const fusion *work, const group *of)
 {
     if (has_rows(&of->space) || of->ops > MOST_EPILOGUE_OPS)
         return false;
     FOR_EACH (edge, of->inputs) {
         const node *op = (*edge)->before;
-        if (op->op == OP_MATMUL && (*edge)->how.kind == READ_SAME && op->phase == of->phase &&
-            matmul_takes_epilogue(work->plan->options, op))
+        if ((*edge)->how.kind == READ_SAME && op->phase == of->phase &&
+            wants_epilogue(work->plan, op))
             return true;
     }
     return false;
@@ -255,8 +260,7 @@ static void fuse_epilogues(fusion *work)
     const plan *self = work->plan;
     for (int id = self->graph->nodes.count - 1; id >= 0; id--) {
         const node *op = self->graph->nodes.items[id];
-        if (op->op != OP_MATMUL || self->of[id].overwriter ||
-            !matmul_takes_epilogue(self->options, op))
+        if (self->of[id].overwriter || !wants_epilogue(self, op))
             continue;
         group *product = group_at(work, op);
         FOR_EACH (reader, self->of[id].readers)

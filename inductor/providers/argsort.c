@@ -100,4 +100,5 @@ static void lower_argsort(site *at)
     argsort_append(at, &at->inputs[0], at->op->is.axis, false, &at->results[0]);
 }
 
-const provider provider_argsort = {takes_any_layout, takes_any_layout, NULL, lower_argsort};
+const provider provider_argsort = {
+    .reads = takes_any_layout, .writes = takes_any_layout, .lower = lower_argsort};

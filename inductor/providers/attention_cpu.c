@@ -267,4 +267,5 @@ static bool writes_layout(const inductor_options *options, const node *op, int r
     return result <= V || view_is_dense(layout);
 }
 
-const provider provider_attention_cpu = {reads_layout, writes_layout, NULL, lower_attention};
+const provider provider_attention_cpu = {
+    .reads = reads_layout, .writes = writes_layout, .lower = lower_attention};

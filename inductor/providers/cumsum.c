@@ -80,4 +80,5 @@ static void lower_cumsum(site *at)
                     size_ceil_div(lines, size_of(cuda ? THREADS : CPU_LINES)));
 }
 
-const provider provider_cumsum = {takes_any_layout, takes_any_layout, NULL, lower_cumsum};
+const provider provider_cumsum = {
+    .reads = takes_any_layout, .writes = takes_any_layout, .lower = lower_cumsum};

@@ -161,5 +161,7 @@ static int overwrites_base(const node *op)
     return 0;
 }
 
-const provider provider_scatter = {takes_any_layout, takes_any_layout, overwrites_base,
-                                   lower_scatter};
+const provider provider_scatter = {.reads = takes_any_layout,
+                                   .writes = takes_any_layout,
+                                   .overwrites = overwrites_base,
+                                   .lower = lower_scatter};

@@ -187,12 +187,6 @@ static arranged follow_permute(layout_pass *pass, const node *old)
     return result;
 }
 
-static bool is_convolution(const node *of)
-{
-    return of->op == OP_CONVOLUTION || of->op == OP_CONVOLUTION_TO_INPUT ||
-           of->op == OP_CONVOLUTION_TO_WEIGHT;
-}
-
 static node *channels_last(layout_pass *pass, const node *old)
 {
     arranged *value = &pass->now[old->id];
@@ -205,17 +199,26 @@ static node *channels_last(layout_pass *pass, const node *old)
             view_from_base(&layout, stored) && view_is_dense(&layout) && size_is(layout.offset, 0);
         if (!dense || (moves && !same_order(&value->order, &CHANNELS_LAST)))
             stored = copy_of(stored);
-        value->channels_last = permuted(stored, CHANNELS_LAST);
+        value->channels_last = stored;
     }
     return value->channels_last;
+}
+
+static arranged convolve_channels_last(layout_pass *pass, const node *old)
+{
+    convolution_attributes is = *old->is.convolution;
+    is.channels_last = 1;
+    node description = *old;
+    description.is.convolution = arena_copy(pass->into->memory, &is, sizeof is);
+    description.in = (node *[]){channels_last(pass, old->in[0]), channels_last(pass, old->in[1])};
+    description.shape = stored_shape(&old->shape, &CHANNELS_LAST);
+    return arrange(graph_add(pass->into, &description), &CHANNELS_LAST, &old->shape);
 }
 
 /* The order in which an opaque op should write. The storage plan reads it off the permutation that
  * follows the op. */
 static const axis_order *result_order(const layout_pass *pass, const node *old)
 {
-    if (is_convolution(old))
-        return &CHANNELS_LAST;
     if (old->op != OP_RESULT)
         return &NATURAL;
     const node *op = old->in[0];
@@ -226,10 +229,8 @@ static const axis_order *result_order(const layout_pass *pass, const node *old)
     return order->of[3] == 3 ? order : &NATURAL;
 }
 
-static node *opaque_operand(layout_pass *pass, const node *op, const node *old)
+static node *opaque_operand(layout_pass *pass, const node *old)
 {
-    if (is_convolution(op))
-        return channels_last(pass, old);
     if (old->op != OP_CONSTANT || !size_is(shape_elements(&old->shape), 1))
         return logical(pass, old);
     scalar element = {0}; /* as data it needs no launch */
@@ -243,7 +244,7 @@ static arranged keep_logical(layout_pass *pass, const node *old)
     node **inputs = NEW_ARRAY(pass->into->memory, node *, old->in_count);
     bool opaque = node_class(old) == CLASS_OPAQUE;
     for (int i = 0; i < old->in_count; i++)
-        inputs[i] = opaque ? opaque_operand(pass, old, old->in[i]) : logical(pass, old->in[i]);
+        inputs[i] = opaque ? opaque_operand(pass, old->in[i]) : logical(pass, old->in[i]);
     arranged result = {.stored = graph_copy(pass->into, old, inputs), .order = NATURAL};
     result.indifferent = node_class(old) == CLASS_GENERATOR || old->op == OP_EXPAND;
     const axis_order *order = result_order(pass, old);
@@ -283,6 +284,10 @@ static arranged arrange_node(layout_pass *pass, const node *old)
     case OP_PAD:
     case OP_CAT:
         return follow_operands(pass, old);
+    case OP_CONVOLUTION:
+    case OP_CONVOLUTION_TO_INPUT:
+    case OP_CONVOLUTION_TO_WEIGHT:
+        return convolve_channels_last(pass, old);
     default:
         if (is_copy(old))
             return pass->now[old->in[0]->id];

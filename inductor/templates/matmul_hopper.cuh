@@ -14,6 +14,8 @@
 //     problems                    products of the same sizes whose tiles make up the list
 //     a_transposed, b_transposed  the operand is contiguous along m or n instead of k
 //     a_batched, b_batched        false if all batches share the operand
+//     a_gathered, b_gathered      the operand is the type `patches`. A gathered a comes with a b
+//                                 that has a batch for each tap, and a gathered b is transposed
 //     tile_m, tile_n, stages      multiples of 64, and the length of the ring
 //     consumers, teams, helpers   warpgroups that share a tile; 1 or 2; warpgroups (one team only)
 //     cluster                     blocks, one above the other, that share their loads of b
@@ -28,6 +30,7 @@
 #define REEL_MATMUL_HOPPER_CUH
 
 #include "matmul.cuh"
+#include "matmul_patches.cuh"
 #include "ptx_hopper.cuh"
 
 namespace matmul
@@ -165,24 +168,43 @@ struct hopper : Config {
         }
     }
 
+    __device__ void load_stage(unsigned a_target, unsigned barrier, const place &tile, int k) const
+    {
+        const tensor_map *a = &problems[tile.problem].a, *b = &problems[tile.problem].b;
+        const unsigned b_target = a_target + a_boxes * box_bytes;
+        const int batch = tile.batch / splits;
+        if constexpr (Config::a_gathered) {
+            constexpr unsigned channels = Config::patches::channels;
+            Config::patches::load(a_target, a, barrier, tile.row, k);
+            load<b_boxes, cluster, Config::b_transposed>(b_target, b, barrier, tile.column,
+                                                         k % channels, k / channels);
+            return;
+        }
+        load<a_boxes, 1, Config::a_transposed>(a_target, a, barrier, tile.row, k,
+                                               Config::a_batched ? batch : 0);
+        if constexpr (Config::b_gathered) {
+            static_assert(cluster == 1);
+#pragma unroll
+            for (int i = 0; i < b_boxes; i++)
+                Config::patches::load(b_target + i * box_bytes, b, barrier, k,
+                                      tile.column + i * box);
+        } else {
+            load<b_boxes, cluster, Config::b_transposed>(b_target, b, barrier, tile.column, k,
+                                                         Config::b_batched ? batch : 0);
+        }
+    }
+
     __device__ void produce() const
     {
         ring_slot<stages> slot;
         place tile;
         for (unsigned turn = 0; find(turn, tile); turn++) {
-            const tensor_map *a = &problems[tile.problem].a, *b = &problems[tile.problem].b;
 #pragma unroll 1
             for (int step = 0; step < steps; step++, slot.advance()) {
-                const unsigned target = base + slot.stage * stage_bytes, done = loaded(slot.stage);
-                const int k = (tile.batch % splits * steps + step) * box,
-                          batch = tile.batch / splits;
                 ptx::mbarrier_wait(consumed(slot.stage), slot.parity ^ 1);
-                ptx::mbarrier_arrive_expect(done, stage_bytes);
-                load<a_boxes, 1, Config::a_transposed>(target, a, done, tile.row, k,
-                                                       Config::a_batched ? batch : 0);
-                load<b_boxes, cluster, Config::b_transposed>(target + a_boxes * box_bytes, b, done,
-                                                             tile.column, k,
-                                                             Config::b_batched ? batch : 0);
+                ptx::mbarrier_arrive_expect(loaded(slot.stage), stage_bytes);
+                load_stage(base + slot.stage * stage_bytes, loaded(slot.stage), tile,
+                           (tile.batch % splits * steps + step) * box);
             }
         }
         ptx::launch_dependents();

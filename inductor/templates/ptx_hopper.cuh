@@ -98,6 +98,20 @@ __device__ __forceinline__ void tma_load(unsigned tile, const void *map, unsigne
                  : "memory");
 }
 
+// The same for a map that walks over pixels, from (x, y) of `image` on. What arrives is the pixel
+// `right` and `down` from each of those.
+__device__ __forceinline__ void tma_load_pixels(unsigned tile, const void *map, unsigned barrier,
+                                                int channel, int x, int y, int image,
+                                                unsigned short right, unsigned short down)
+{
+    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col"
+                 ".mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};"
+                 :
+                 : "r"(tile), "l"(map), "r"(barrier), "r"(channel), "r"(x), "r"(y), "r"(image),
+                   "h"(right), "h"(down)
+                 : "memory");
+}
+
 // Delivers the box, and its bytes to the barrier, in each block whose bit is set in `blocks`.
 __device__ __forceinline__ void tma_load_multicast(unsigned tile, const void *map, unsigned barrier,
                                                    unsigned short blocks, int x, int y, int z)

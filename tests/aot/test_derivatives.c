@@ -69,7 +69,7 @@ static node *indexed(node *a, node *b, op_kind op)
 
 static node *product(node *a, node *b, op_kind op)
 {
-    const convolution_attributes is = {{2, 1}, {1, 2}, {1, 2}, 2};
+    const convolution_attributes is = {{2, 1}, {1, 2}, {1, 2}, .groups = 2};
     if (op == OP_CONVOLUTION)
         return node_convolution(a, b, &is);
     return node_matmul(a, op == OP_PERMUTE ? node_transpose(b, 1, 2) : b);

@@ -263,10 +263,10 @@ static void check_convolution(workbench *self, const convolution_case *c, reel_d
 
 static void convolutions_agree(void **state)
 {
-    static const convolution_case cases[] = {{16, 32, 8, 3, {{1, 1}, {1, 1}, {1, 1}, 1}},
-                                             {3, 5, 9, 3, {{2, 1}, {0, 2}, {1, 2}, 1}},
-                                             {4, 4, 5, 2, {{1, 1}, {0, 0}, {1, 1}, 4}},
-                                             {1, 6, 1, 1, {{2, 2}, {0, 0}, {1, 1}, 1}}};
+    static const convolution_case cases[] = {{16, 32, 8, 3, {{1, 1}, {1, 1}, {1, 1}, .groups = 1}},
+                                             {3, 5, 9, 3, {{2, 1}, {0, 2}, {1, 2}, .groups = 1}},
+                                             {4, 4, 5, 2, {{1, 1}, {0, 0}, {1, 1}, .groups = 4}},
+                                             {1, 6, 1, 1, {{2, 2}, {0, 0}, {1, 1}, .groups = 1}}};
     static const reel_dtype dtypes[] = {REEL_BF16, REEL_F32, REEL_F64};
     workbench *self = *state;
     skip_without_cudnn(self);

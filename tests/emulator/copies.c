@@ -108,6 +108,23 @@ const char *emulator_check_tensor_map(const emulator_tensor_map *map)
     return NULL;
 }
 
+/* The last place that a walk may reach along width (0) or height (1). */
+static int64_t walk_end(const emulator_tensor_map *map, int axis)
+{
+    return map->sizes[1 + axis] - 1 + map->walk[axis].last;
+}
+
+static void check_walk(const emulator_transfer *transfer, const emulator_tensor_map *map)
+{
+    if (transfer->walks != (map->walk[0].stride > 0))
+        emulator_fail("the tensor map is for the other mode");
+    for (int i = 0; transfer->walks && i < 2; i++) {
+        int start = transfer->corner[1 + i];
+        if (start < map->walk[i].first || start > walk_end(map, i) || transfer->tap[i] > 255)
+            emulator_fail("a walk must start inside its bounds, with offsets below 256");
+    }
+}
+
 /* A copy without a map becomes one row of floats. */
 static pending_transfer check_transfer(const emulator_transfer *transfer)
 {
@@ -118,7 +135,7 @@ static pending_transfer check_transfer(const emulator_transfer *transfer)
         int count = (int)transfer->bytes / 4;
         checked.map = (emulator_tensor_map){.base = transfer->global,
                                             .sizes = {count},
-                                            .box = {count},
+                                            .box = {(short)count},
                                             .rank = 1,
                                             .element = EMULATOR_F32};
     } else {
@@ -126,6 +143,7 @@ static pending_transfer check_transfer(const emulator_transfer *transfer)
         const char *wrong = emulator_check_tensor_map(&checked.map);
         if (wrong || checked.map.rank != transfer->rank || (uintptr_t)transfer->map % 64)
             emulator_fail("%s", wrong ? wrong : "the tensor map is misaligned or of another rank");
+        check_walk(transfer, &checked.map);
         if (transfer->corner[0] * element_bytes(&checked.map) % 16)
             emulator_fail("a box must start at a multiple of 16 bytes in its rows");
         checked.transfer.bytes = (unsigned)element_bytes(&checked.map);
@@ -136,16 +154,35 @@ static pending_transfer check_transfer(const emulator_transfer *transfer)
     return checked;
 }
 
+/* Row `row` of the box lies at `at` along all axes but the innermost. */
+static void place_row(const pending_transfer *job, int64_t row, int64_t *at)
+{
+    const emulator_tensor_map *map = &job->map;
+    const int *corner = job->transfer.corner;
+    for (int axis = 1; !job->transfer.walks && axis < map->rank; row /= map->box[axis++])
+        at[axis] = corner[axis] + row % map->box[axis];
+    if (!job->transfer.walks)
+        return;
+    for (int i = 0; i < 2; i++) {
+        const int first = (int)map->walk[i].first, stride = (int)map->walk[i].stride;
+        const int64_t places = (walk_end(map, i) - first) / stride + 1;
+        row += (corner[1 + i] - first) / stride;
+        at[1 + i] = first + row % places * stride + job->transfer.tap[i];
+        row /= places;
+    }
+    at[3] = corner[3] + row;
+}
+
 /* Where row `row` of the box would have column 0, or NULL if the row lies outside the tensor. */
 static char *global_row(const pending_transfer *job, int row)
 {
     char *start = job->map.base;
+    int64_t at[5] = {0};
+    place_row(job, row, at);
     for (int axis = 1; axis < job->map.rank; axis++) {
-        int64_t at = (int64_t)job->transfer.corner[axis] + row % job->map.box[axis];
-        if (at < 0 || at >= job->map.sizes[axis])
+        if (at[axis] < 0 || at[axis] >= job->map.sizes[axis])
             return NULL;
-        start += at * job->map.strides[axis];
-        row /= job->map.box[axis];
+        start += at[axis] * job->map.strides[axis];
     }
     return start;
 }

@@ -80,10 +80,10 @@ static bool launch(device *self, const kernel_call *call, device_stream *on)
            error_set(self->error, REEL_DEVICE_ERROR, "kernel %s: %s", found.dli_sname, failure);
 }
 
-static bool encode_tensor_map(device *self, const operand *of, const int *box, int swizzle_bytes,
-                              void *map)
+static bool encode_tensor_map(device *self, const operand *of, const map_form *form, void *map)
 {
-    emulator_tensor_map made = {.base = of->data, .rank = of->rank, .swizzle_bytes = swizzle_bytes};
+    emulator_tensor_map made = {
+        .base = of->data, .rank = of->rank, .swizzle_bytes = form->swizzle_bytes};
     _Static_assert(sizeof made <= TENSOR_MAP_BYTES, "it stands in for a CUtensorMap");
     made.element = of->dtype == REEL_BF16  ? EMULATOR_BF16
                    : of->dtype == REEL_F16 ? EMULATOR_F16
@@ -91,8 +91,14 @@ static bool encode_tensor_map(device *self, const operand *of, const int *box, i
     for (int i = 0; i < of->rank && i < COUNT_OF(made.box); i++) {
         int axis = of->rank - 1 - i;
         made.sizes[i] = of->sizes[axis] ? of->sizes[axis] : 1;
-        made.strides[i] = of->strides[axis] * (int64_t)dtype_bytes(of->dtype);
-        made.box[i] = box[axis];
+        made.strides[i] =
+            made.sizes[i] > 1 ? of->strides[axis] * (int64_t)dtype_bytes(of->dtype) : 16;
+        made.box[i] = (short)(!form->walks ? form->box[axis] : i < 2 ? form->box[1 - i] : 1);
+    }
+    for (int i = 0; form->walks && i < 2; i++) {
+        made.walk[i].first = (signed char)form->walk.first[1 - i];
+        made.walk[i].last = (signed char)form->walk.last[1 - i];
+        made.walk[i].stride = (signed char)form->walk.stride[1 - i];
     }
     memcpy(map, &made, sizeof made);
     const char *wrong = emulator_check_tensor_map(&made);

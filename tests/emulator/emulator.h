@@ -36,9 +36,13 @@ typedef struct {
     void *base;
     int64_t strides[5]; /* in bytes */
     int64_t sizes[5];
-    int box[5];
+    short box[5];
     int rank, swizzle_bytes;
     emulator_element element;
+    /* In im2col mode, where the box is channels and pixels: along width and height. */
+    struct {
+        signed char first, last, stride;
+    } walk[2];
 } emulator_tensor_map;
 
 /* Applies the rules of cuTensorMapEncodeTiled. */
@@ -111,6 +115,7 @@ typedef struct {
     int rank, corner[5];
     void *global;
     unsigned bytes;
+    int walks, tap[2]; /* im2col mode, and its offsets along width and height */
 } emulator_transfer;
 void emulator_tma_load(const emulator_transfer *transfer, unsigned barrier, unsigned cluster_mask);
 void emulator_tma_store(const emulator_transfer *transfer);

@@ -83,19 +83,25 @@ inline void tma_prefetch_map(const void *) {}
 template <typename... At>
 void tma_load_multicast(unsigned tile, const void *map, unsigned barrier, unsigned short blocks, At... at)
 {
-    const emulator_transfer box = {tile, map, sizeof...(At), {int(at)...}, nullptr, 0};
+    const emulator_transfer box = {tile, map, sizeof...(At), {int(at)...}, nullptr, 0, 0, {}};
     emulator_tma_load(&box, barrier, blocks);
 }
 template <typename... At> void tma_load(unsigned tile, const void *map, unsigned barrier, At... at)
 { tma_load_multicast(tile, map, barrier, 1 << cluster_rank(), at...); }
+inline void tma_load_pixels(unsigned tile, const void *map, unsigned barrier, int channel, int x, int y,
+                            int image, unsigned short right, unsigned short down)
+{
+    const emulator_transfer box = {tile, map, 4, {channel, x, y, image}, nullptr, 0, 1, {right, down}};
+    emulator_tma_load(&box, barrier, 1 << cluster_rank());
+}
 template <bool Keep, typename... At> void tma_store(const void *map, unsigned tile, At... at)
 {
-    const emulator_transfer box = {tile, map, sizeof...(At), {int(at)...}, nullptr, 0};
+    const emulator_transfer box = {tile, map, sizeof...(At), {int(at)...}, nullptr, 0, 0, {}};
     emulator_tma_store(&box);
 }
 inline void bulk_load(unsigned tile, const void *source, unsigned barrier, unsigned bytes)
 {
-    const emulator_transfer row = {tile, nullptr, 0, {}, const_cast<void *>(source), bytes};
+    const emulator_transfer row = {tile, nullptr, 0, {}, const_cast<void *>(source), bytes, 0, {}};
     emulator_tma_load(&row, barrier, 1 << cluster_rank());
 }
 inline void tma_commit() { emulator_commit(EMULATOR_STORES); }

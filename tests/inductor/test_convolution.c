@@ -43,6 +43,85 @@ static void single_taps_and_few_channels_convolve(void **state)
     check_agreement(record_shallow, (agreement){.dtype = REEL_F16, .tolerance = 1e-3});
 }
 
+static void convolve_deep(recording *on, reel_shape image, reel_shape weight,
+                          const reel_conv2d_options *options)
+{
+    reel_tensor *operands[] = {some_reals(on, on->dtype, image), some_reals(on, on->dtype, weight)};
+    expect_gradients(on, reel_conv2d(operands[0], operands[1], options), operands, 2);
+}
+
+/* No option is the same along height and width. The last has enough depth to be split unevenly. */
+static void record_deep(recording *on)
+{
+    convolve_deep(on, REEL_SHAPE(3, 64, 9, 8), REEL_SHAPE(64, 64, 3, 2),
+                  &(reel_conv2d_options){.padding = {1, 3}, .dilation = {1, 2}});
+    convolve_deep(on, REEL_SHAPE(2, 128, 12, 7), REEL_SHAPE(24, 128, 2, 3),
+                  &(reel_conv2d_options){.stride = {3, 2}, .padding = {0, 1}});
+    convolve_deep(on, REEL_SHAPE(1, 40, 1, 5), REEL_SHAPE(192, 40, 1, 5), NULL);
+    convolve_deep(on, REEL_SHAPE(1, 64, 7, 2), REEL_SHAPE(8, 64, 7, 7),
+                  &(reel_conv2d_options){.padding = {2, 3}});
+    /* On a real card, enough tiles for several turns of every block. */
+    if (test_on_gpu())
+        convolve_deep(on, REEL_SHAPE(9, 64, 101, 83), REEL_SHAPE(64, 64, 1, 2), NULL);
+}
+
+static void record_layers(recording *on)
+{
+    const reel_conv2d_options same = {.padding = {1, 1}};
+    reel_tensor *of[] = {some_reals(on, on->dtype, REEL_SHAPE(dim_n(on, 7), 64, 5, 6)),
+                         some_reals(on, on->dtype, REEL_SHAPE(64, 64, 3, 3)),
+                         some_reals(on, on->dtype, REEL_SHAPE(64, 1, 1))};
+    reel_tensor *weight = reel_mul_scalar(of[1], 0.03125);
+    reel_tensor *hidden = reel_tanh(reel_add(reel_conv2d(of[0], weight, &same), of[2]));
+    expect_result(on, hidden);
+    expect_gradients(on, reel_add(reel_conv2d(hidden, weight, &same), of[0]), of, 3);
+}
+
+/* Sums in another order round a few 16-bit results the other way. */
+static void check_tuned_too(void (*record)(recording *on), agreement how)
+{
+    how.tolerance = how.dtype == REEL_BF16 ? 4e-3 : 1e-3;
+    check_agreement(record, how);
+    how.options.mode = REEL_MAX_AUTOTUNE;
+    if (test_on_gpu())
+        check_agreement(record, how);
+}
+
+static void many_channels_convolve_in_16_bits(void **state)
+{
+    (void)state;
+    check_tuned_too(record_deep, (agreement){.dtype = REEL_BF16});
+}
+
+static void biases_activations_and_residuals_follow_a_convolution(void **state)
+{
+    (void)state;
+    check_tuned_too(record_layers, (agreement){.dtype = REEL_F16, AT_SIZES(7, 0, 1)});
+}
+
+static int launches_of_layer(const char *card)
+{
+    reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
+    reel_tape *tape = reel_tape_new(ctx);
+    reel_tensor *x = reel_input(tape, "x", REEL_BF16, REEL_SHAPE(64, 28, 28, 128));
+    reel_tensor *weight = reel_input(tape, "weight", REEL_BF16, REEL_SHAPE(128, 3, 3, 128));
+    const reel_axes first = REEL_AXES(0, 3, 1, 2);
+    reel_tensor *y = reel_conv2d(reel_permute(x, first), reel_permute(weight, first), NULL);
+    reel_output(reel_permute(reel_relu(y), REEL_AXES(0, 2, 3, 1)), "y");
+    reel_step_info info;
+    reel_describe_step(reel_compile(tape, &(reel_compile_options){.target = card}), &info);
+    assert_ok(ctx);
+    reel_close(ctx);
+    return info.kernels;
+}
+
+static void on_sm_90_a_layer_with_its_channels_last_is_one_launch(void **state)
+{
+    (void)state;
+    assert_int_equal(launches_of_layer("sm_90"), 1);
+    assert_int_equal(launches_of_layer("sm_80"), 2);
+}
+
 static void any_batch_convolves(void **state)
 {
     (void)state;
@@ -60,6 +139,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_batch_convolves),
+        cmocka_unit_test(many_channels_convolve_in_16_bits),
+        cmocka_unit_test(biases_activations_and_residuals_follow_a_convolution),
+        cmocka_unit_test(on_sm_90_a_layer_with_its_channels_last_is_one_launch),
         cmocka_unit_test(single_taps_and_few_channels_convolve),
         cmocka_unit_test(stride_padding_dilation_and_groups_combine),
     };

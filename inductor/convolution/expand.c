@@ -1,17 +1,15 @@
-/* The three convolutions: calls to cuDNN, or else matmuls.
+/* Writes out the patches of a convolution, and multiplies them.
  *
- * As matmuls, with channels last and a batch for each group, an image becomes its patches
+ * With channels last and a batch for each group, an image becomes its patches
  * [group, image x output pixel, tap x channel], and the weight [group, filter, tap x channel]. */
-#include "inductor/providers/convolution.h"
+#include "inductor/convolution/expand.h"
 
 #include "core/build.h"
-#include "inductor/providers/instance.h"
-#include "inductor/tune/tuner.h"
+#include "inductor/convolution/problem.h"
 
 #include <string.h>
 
-enum { IMAGES, CHANNELS, HEIGHT, WIDTH };
-enum { ENGINES_TRIED = 5, ALIGNED_ELEMENTS = 8 };
+enum { ALIGNED_ELEMENTS = 8 };
 
 typedef struct {
     const convolution_attributes *is;
@@ -181,12 +179,9 @@ static node *product(node *a, node *b, reel_dtype dtype)
 
 static geometry geometry_of(const node *op, const target *on)
 {
-    node *const *in = op->in;
-    geometry g = {.is = op->is.convolution, .groups = size_of(op->is.convolution->groups)};
-    bool forward = op->op == OP_CONVOLUTION, to_input = op->op == OP_CONVOLUTION_TO_INPUT;
-    g.image = forward ? in[0]->shape : to_input ? op->shape : in[1]->shape;
-    g.weight = forward || to_input ? in[1]->shape : op->shape;
-    g.output = forward ? op->shape : in[0]->shape;
+    const convolution_shapes of = convolution_shapes_of(op);
+    geometry g = {op->is.convolution, of.image, of.weight, of.output,
+                  .groups = size_of(op->is.convolution->groups)};
     for (int i = 0; i < 2; i++)
         g.padded[i] = size_add(g.image.sizes[HEIGHT + i], size_of(2 * g.is->padding[i]));
     size unit = size_of(on->cuda ? ALIGNED_ELEMENTS : 1);
@@ -217,7 +212,7 @@ static bool is_convolution(const node *of)
            of->op == OP_CONVOLUTION_TO_WEIGHT;
 }
 
-/* cuDNN is slow on shallow patches, which cost no more to write out than the result does. */
+/* Shallow patches cost no more to write out than the result does, and cuDNN is slow on them. */
 static bool is_better_as_matmul(const node *op, const target *on)
 {
     const geometry g = geometry_of(op, on);
@@ -230,46 +225,11 @@ static bool is_better_as_matmul(const node *op, const target *on)
 static bool needs_expanding(const node *of, const void *user)
 {
     const target *on = user;
-    return is_convolution(of) && (!on->cuda || !on->has_cudnn || is_better_as_matmul(of, on));
+    return is_convolution(of) && (is_better_as_matmul(of, on) || !on->cuda ||
+                                  !(on->has_cudnn || convolution_gathers(of, on)));
 }
 
 const graph *expand_convolutions(const graph *old, const target *on)
 {
     return graph_expand(old, needs_expanding, as_matmul, on);
 }
-
-static bool is_channels_last(const inductor_options *options, const node *op, int number,
-                             const view *layout)
-{
-    (void)options, (void)op, (void)number;
-    static const int order[] = {IMAGES, HEIGHT, WIDTH, CHANNELS};
-    view stored = *layout;
-    for (int i = 0; i < COUNT_OF(order); i++) {
-        stored.shape.sizes[i] = layout->shape.sizes[order[i]];
-        stored.strides[i] = layout->strides[order[i]];
-    }
-    return view_is_dense(&stored);
-}
-
-static const char *call_engine(site *at, const void *unused, int engine)
-{
-    (void)unused;
-    const node *op = at->op;
-    const view operands[] = {at->inputs[0], at->inputs[1], at->results[0]};
-    const shape *output = op->op == OP_CONVOLUTION ? &op->shape : &op->in[0]->shape;
-    const shape *weight = op->op == OP_CONVOLUTION_TO_WEIGHT ? &op->shape : &op->in[1]->shape;
-    launch *call = site_call(at, operands, COUNT_OF(operands), 1);
-    call->flops = 2 * (double)size_most(shape_elements(output)) *
-                  (double)size_most(shape_product(weight, CHANNELS, WIDTH + 1));
-    for (int i = 0; i < COUNT_OF(operands); i++)
-        call->bytes += view_bytes(&operands[i]);
-    call->algorithm = engine;
-    return arena_printf(at->memory, "cuDNN %d", engine);
-}
-
-static void lower_convolution(site *at)
-{
-    site_choose(at, call_engine, NULL, ENGINES_TRIED, 0);
-}
-
-const provider provider_convolution = {is_channels_last, is_channels_last, NULL, lower_convolution};

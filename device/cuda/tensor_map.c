@@ -1,0 +1,88 @@
+/* Has the driver encode the descriptors of TMA. It counts axes from the innermost. */
+#include <cuda.h>
+#include <string.h>
+
+#include "device/cuda/cuda_device.h"
+
+typedef struct {
+    cuuint64_t sizes[MOST_MAP_AXES], strides[MOST_MAP_AXES];
+} extents;
+
+static CUtensorMapDataType map_type(reel_dtype dtype)
+{
+    static const CUtensorMapDataType types[] = {
+        [REEL_F32] = CU_TENSOR_MAP_DATA_TYPE_FLOAT32,
+        [REEL_F64] = CU_TENSOR_MAP_DATA_TYPE_FLOAT64,
+        [REEL_BF16] = CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
+        [REEL_F16] = CU_TENSOR_MAP_DATA_TYPE_FLOAT16,
+        [REEL_I32] = CU_TENSOR_MAP_DATA_TYPE_INT32,
+        [REEL_I64] = CU_TENSOR_MAP_DATA_TYPE_INT64,
+        [REEL_BOOL] = CU_TENSOR_MAP_DATA_TYPE_UINT8,
+    };
+    return types[dtype];
+}
+
+static CUtensorMapSwizzle map_swizzle(int bytes)
+{
+    return bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
+           : bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
+           : bytes == 32 ? CU_TENSOR_MAP_SWIZZLE_32B
+                         : CU_TENSOR_MAP_SWIZZLE_NONE;
+}
+
+/* Even an axis of size 1 needs a legal stride. */
+static extents extents_of(const operand *of)
+{
+    extents made = {0};
+    for (int i = 0; i < of->rank; i++) {
+        int axis = of->rank - 1 - i;
+        made.sizes[i] = (cuuint64_t)of->sizes[axis];
+        made.strides[i] =
+            made.sizes[i] > 1 ? (cuuint64_t)of->strides[axis] * dtype_bytes(of->dtype) : 16;
+    }
+    return made;
+}
+
+static CUresult encode_tiled(void *entry, const operand *of, const map_form *form, CUtensorMap *to)
+{
+    __typeof__(cuTensorMapEncodeTiled) *encode;
+    memcpy((void *)&encode, (void *)&entry, sizeof encode);
+    const extents all = extents_of(of);
+    cuuint32_t box[MOST_MAP_AXES] = {0}, steps[MOST_MAP_AXES] = {1, 1, 1, 1, 1};
+    for (int i = 0; i < of->rank; i++)
+        box[i] = (cuuint32_t)form->box[of->rank - 1 - i];
+    return encode(to, map_type(of->dtype), (cuuint32_t)of->rank, of->data, all.sizes,
+                  all.strides + 1, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                  map_swizzle(form->swizzle_bytes), CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                  CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+}
+
+static CUresult encode_walk(void *entry, const operand *of, const map_form *form, CUtensorMap *to)
+{
+    __typeof__(cuTensorMapEncodeIm2col) *encode;
+    memcpy((void *)&encode, (void *)&entry, sizeof encode);
+    const extents all = extents_of(of);
+    const pixel_walk *walk = &form->walk;
+    const int first[] = {walk->first[1], walk->first[0]}, last[] = {walk->last[1], walk->last[0]};
+    const cuuint32_t steps[] = {1, (cuuint32_t)walk->stride[1], (cuuint32_t)walk->stride[0], 1};
+    return encode(to, map_type(of->dtype), (cuuint32_t)of->rank, of->data, all.sizes,
+                  all.strides + 1, first, last, (cuuint32_t)form->box[1], (cuuint32_t)form->box[0],
+                  steps, CU_TENSOR_MAP_INTERLEAVE_NONE, map_swizzle(form->swizzle_bytes),
+                  CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+}
+
+bool cuda_encode_tensor_map(device *self, const operand *of, const map_form *form, void *map)
+{
+    const cuda_device *gpu = cuda_enter(self);
+    void *entry = form->walks ? gpu->encode_walk : gpu->encode_tiled;
+    if (!entry || of->rank > MOST_MAP_AXES)
+        return error_set(self->error, REEL_UNSUPPORTED, "%s cannot make this tensor map",
+                         self->name);
+    CUtensorMap made;
+    CUresult status = (form->walks ? encode_walk : encode_tiled)(entry, of, form, &made);
+    if (status != CUDA_SUCCESS)
+        return error_set(self->error, REEL_DEVICE_ERROR,
+                         "%s: the driver refused a tensor map (error %d)", self->name, (int)status);
+    memcpy(map, &made, sizeof made);
+    return true;
+}

@@ -1,0 +1,61 @@
+/* Chooses how a convolution with its channels last runs: on the matmul template, or in cuDNN. */
+#include "inductor/convolution/problem.h"
+#include "inductor/emit/epilogue.h"
+#include "inductor/providers/instance.h"
+#include "inductor/tune/tuner.h"
+#include "inductor/view.h"
+
+enum { ENGINES_TRIED = 5 };
+
+/* The templates come first, and then cuDNN's engines. */
+typedef struct {
+    matmul_problem problem;
+    matmul_method templates[MOST_METHODS];
+    int template_count;
+} choices;
+
+static void call_engine(site *at, int engine)
+{
+    const convolution_shapes of = convolution_shapes_of(at->op);
+    view operands[] = {at->inputs[0], at->inputs[1], at->results[0]};
+    for (int i = 0; i < COUNT_OF(operands); i++)
+        view_permute(&operands[i], (const int8_t[REEL_MAX_RANK]){0, 3, 1, 2});
+    launch *call = site_call(at, operands, COUNT_OF(operands), 1);
+    call->flops = 2 * (double)size_most(shape_elements(&of.output)) *
+                  (double)size_most(shape_product(&of.weight, CHANNELS, WIDTH + 1));
+    for (int i = 0; i < COUNT_OF(operands); i++)
+        call->bytes += view_bytes(&operands[i]);
+    call->algorithm = engine;
+    launch_epilogue(at);
+}
+
+static const char *lower_method(site *at, const void *ways, int number)
+{
+    const choices *of = ways;
+    if (number < of->template_count) {
+        matmul_launch_template(at, &of->problem, &of->templates[number]);
+        return matmul_method_name(at->memory, &of->templates[number]);
+    }
+    call_engine(at, number - of->template_count);
+    return arena_printf(at->memory, "cuDNN %d", number - of->template_count);
+}
+
+static bool takes_epilogue(const inductor_options *options, const node *op)
+{
+    return convolution_gathers(op, &options->target);
+}
+
+static void lower_convolution(site *at)
+{
+    const target *on = &at->options->target;
+    choices ways = {.template_count = 0};
+    if (convolution_gathers(at->op, on)) {
+        ways.problem = convolution_describe(at);
+        ways.template_count = matmul_methods(&ways.problem, on, ways.templates, &(int){0});
+    }
+    site_choose(at, lower_method, &ways, ways.template_count + (on->has_cudnn ? ENGINES_TRIED : 0),
+                on->has_cudnn ? ways.template_count : 0);
+}
+
+const provider provider_convolution = {.lower = lower_convolution,
+                                       .takes_epilogue = takes_epilogue};
