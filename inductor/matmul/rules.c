@@ -10,7 +10,8 @@ enum { MOST_LISTED = 96, MOST_SPLITS = 64, VENDOR_ALGORITHMS = 3, TEMPLATES_TRIE
 enum { TEAM_EPILOGUE_OPS = 20, LIGHT_EPILOGUE_OPS = 48, OPS_A_STEP = 3, LARGEST_EXTENT = 1 << 30 };
 
 /* In microseconds. */
-static const double launch_time = 1.2, flops_of_a_processor = 5.5e6, bytes_moved = 2.5e6;
+static const double launch_time = 1.2, shortest_turn = 0.35, flops_of_a_processor = 5.5e6,
+                    bytes_moved = 2.5e6;
 
 typedef struct {
     const matmul_problem *problem;
@@ -101,15 +102,15 @@ static void add_hopper(listing *to, matmul_method by, double drag)
     assign_roles(to, &by, waves);
     by.stages = (int)fmax(2, fmin(steps * waves, 6));
     by.microseconds = launch_time + combining_time(to, &by);
-    by.microseconds +=
-        waves * steps * area * 128 / flops_of_a_processor * (waves > 1 ? drag : (1 + drag) / 2);
+    double each = steps * area * 128 / flops_of_a_processor * (waves > 1 ? drag : (1 + drag) / 2);
+    by.microseconds += each + (waves - 1) * fmax(each, shortest_turn);
     double finish = area * (8e-5 + 4e-6 * to->problem->epilogue_ops);
     bool hidden = by.teams + by.helpers > 1 + epilogue_dominates(to);
     by.microseconds += finish * (hidden ? 1 : 1 + (waves - 1) / 2);
 
     matmul_method paired = by;
     paired.cluster = 2;
-    if (waves > 1 && by.tile_m > 64 && !to->problem->b.patches &&
+    if (waves > 1 && by.tile_m > 64 && !matmul_gathers(to->problem) &&
         ceil(tiles_of(to, &paired) / to->on->processors) == waves) {
         paired.microseconds = 0.99 * by.microseconds + 0.5;
         add(to, paired);
@@ -122,13 +123,10 @@ static void add_hopper_tiles(listing *to)
     static const struct {
         int m, n;
         double drag;
-    } tiles[] = {{128, 192, 1},    {128, 256, 1},   {192, 192, 0.985},
-                 {128, 128, 1.06}, {64, 128, 1.35}, {64, 64, 1.7},
-                 {256, 64, 1.25},  {128, 64, 1.35}, {64, 192, 1.25}};
-    enum { FOR_ANY_SHAPE = 6 }; /* the rest are for results with one side of a single box */
-    for (int i = 0; i < COUNT_OF(tiles); i++) {
-        if (i >= FOR_ANY_SHAPE && (tiles[i].m == 64 ? to->m : to->n) > 64)
-            continue;
+    } tiles[] = {{128, 192, 1},   {128, 256, 1}, {192, 192, 0.985}, {128, 128, 1.06},
+                 {64, 128, 1.35}, {64, 64, 1.7}, {256, 64, 1.25}};
+    /* The last is only for results that are no wider. */
+    for (int i = 0; i < COUNT_OF(tiles) - (to->n > 64); i++) {
         matmul_method by = {METHOD_HOPPER, tiles[i].m, tiles[i].n,  64,
                             .splits = 1,   .teams = 1, .cluster = 1};
         add_hopper(to, by, tiles[i].drag);

@@ -96,6 +96,7 @@ struct hopper : Config {
     using piece = span<Epilogue, 8, Config::whole_tiles>;
 
     static_assert(helpers || bands == 1 || consumers == 1);
+    static_assert(cluster == 1 || !Config::b_gathered);
     static_assert(Config::problems == 1 || (!Config::rounds && splits == 1));
 
     const Problem *const problems;
@@ -183,7 +184,6 @@ struct hopper : Config {
         load<a_boxes, 1, Config::a_transposed>(a_target, a, barrier, tile.row, k,
                                                Config::a_batched ? batch : 0);
         if constexpr (Config::b_gathered) {
-            static_assert(cluster == 1);
 #pragma unroll
             for (int i = 0; i < b_boxes; i++)
                 Config::patches::load(b_target + i * box_bytes, b, barrier, k,
