@@ -6,14 +6,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "core/clock.h"
 #include "device/cpu/compiler.h"
+#include "device/cpu/pages.h"
 #include "device/cpu/pool.h"
 #include "device/cpu/processor.h"
-
-enum { ALIGNMENT = 256, HUGE_PAGE = 2 << 20 };
 
 typedef struct {
     device base;
@@ -46,18 +44,12 @@ static size_t cpu_free_bytes(device *self)
 static void *cpu_allocate(device *self, memory_kind kind, size_t bytes)
 {
     (void)kind;
-    bool is_huge = bytes >= HUGE_PAGE;
-    void *memory = NULL;
-    if (self->allocated_bytes + bytes > self->total_bytes ||
-        posix_memalign(&memory, is_huge ? HUGE_PAGE : ALIGNMENT, bytes) != 0) {
+    void *memory = self->allocated_bytes + bytes > self->total_bytes ? NULL : pages_allocate(bytes);
+    if (!memory)
         error_set(self->error, REEL_OUT_OF_MEMORY,
                   "out of memory on cpu: %zu MiB more are needed, with %zu MiB of %zu MiB in "
                   "use; use a smaller batch or a memory budget",
                   (bytes >> 20) + 1, self->allocated_bytes >> 20, self->total_bytes >> 20);
-        return NULL;
-    }
-    if (is_huge)
-        madvise(memory, bytes / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
     return memory;
 }
 

@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "core/clock.h"
+#include "device/cpu/pages.h"
 
 enum { PAGE = 4096, CACHE_LINES = 128, SPINS = 256, CLAIMS_A_SHARE = 16 };
 static const double seconds_before_sleep = 1e-3;
@@ -162,7 +163,7 @@ bool pool_reserve(thread_pool *pool, size_t scratch_bytes)
         return true;
     size_t each = (scratch_bytes / PAGE + 1) * PAGE;
     bool fits = each <= SIZE_MAX / (size_t)pool->threads;
-    char *larger = fits ? aligned_alloc(PAGE, each * (size_t)pool->threads) : NULL;
+    char *larger = fits ? pages_allocate(each * (size_t)pool->threads) : NULL;
     if (!larger)
         return false;
     free(pool->scratch);

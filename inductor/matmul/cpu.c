@@ -6,8 +6,8 @@
 #include "inductor/providers/instance.h"
 
 /* A tile's packed operands and partial sums stay within a core's L2. */
-enum { PATCH_ROWS = 6, SLAB_BYTES = 1024, MOST_TILE_ROWS = 504, MOST_TILE_BYTES = 1024 };
-enum { BAND_ROWS = 16 * PATCH_ROWS }; /* of the left operand that are packed at once */
+enum { SLAB = 128, MOST_TILE_ROWS = 504, MOST_TILE_BYTES = 1024 };
+enum { BAND_ROWS = 96 }; /* of the left operand that are packed at once */
 enum { SINGLE_ROW_SLAB = 1024, TILES_WORTH_TRYING = 64 };
 
 /* result[m, n] = left[m, k] x right[k, n], where the result's rows are contiguous. */
@@ -16,7 +16,7 @@ typedef struct {
     int rows, columns; /* the numbers of those axes */
     size m, n, k;
     bool left_by_rows, right_by_rows;
-    int real_bytes, panel;
+    int real_bytes, patch_rows, panel;
     int64_t tile_rows, tile_columns;
 } product;
 
@@ -55,8 +55,8 @@ static product orient(const site *at)
     p.right_by_rows = is_contiguous_along(&p.right, p.columns);
     p.real_bytes = dtype_is_real(p.left.dtype) && p.left.dtype != REEL_F64 ? 4 : 8;
     int vector_bytes = at->options->target.vector_bytes;
-    /* AVX-512 has registers for four vectors a row, and the others for two. */
-    p.panel = (vector_bytes == 64 ? 4 : 2) * vector_bytes / p.real_bytes;
+    p.patch_rows = vector_bytes == 64 ? 12 : 6; /* AVX-512 has twice the registers */
+    p.panel = 2 * vector_bytes / p.real_bytes;
     return p;
 }
 
@@ -84,7 +84,7 @@ static void choose_tiles(product *p, int threads)
     double best = INFINITY;
     for (int64_t across = fewest_across; across < fewest_across + extra; across++) {
         for (int64_t down = fewest_down; down < fewest_down + extra; down++) {
-            int64_t rows = parts_of(parts_of(m, down), PATCH_ROWS) * PATCH_ROWS;
+            int64_t rows = parts_of(parts_of(m, down), p->patch_rows) * p->patch_rows;
             int64_t columns = parts_of(parts_of(n, across), p->panel) * p->panel;
             double time = time_with_tiles(p, rows, columns, threads);
             if (time < best) {
@@ -102,7 +102,7 @@ static kernel instantiate(site *at, const product *p)
     reel_dtype dtype = p->left.dtype;
     int vector_bytes = at->options->target.vector_bytes;
     bool is_real = dtype_is_real(dtype), single_row = size_most(p->m) <= 1;
-    int slab = single_row ? SINGLE_ROW_SLAB : SLAB_BYTES / p->real_bytes;
+    int slab = single_row ? SINGLE_ROW_SLAB : SLAB;
     int most_rows = single_row ? 1 : MOST_TILE_ROWS, most_columns = MOST_TILE_BYTES / p->real_bytes;
     int band_rows = single_row ? 1 : BAND_ROWS;
     instance_type(&made, "element", dtype);
@@ -117,8 +117,8 @@ static kernel instantiate(site *at, const product *p)
     instance_flag(&made, "RIGHT_BY_ROWS", p->right_by_rows);
     instance_flag(&made, "BATCH_RANK", p->rows);
     instance_flag(&made, "VECTOR_BYTES", vector_bytes);
-    instance_flag(&made, "PATCH_ROWS", single_row ? 1 : PATCH_ROWS);
-    instance_flag(&made, "PATCH_VECTORS", p->panel * p->real_bytes / vector_bytes);
+    instance_flag(&made, "PATCH_ROWS", single_row ? 1 : p->patch_rows);
+    instance_flag(&made, "LOOKAHEAD_BYTES", LOOKAHEAD_BYTES);
     instance_flag(&made, "SLAB", slab);
     instance_flag(&made, "BAND_ROWS", band_rows);
     instance_flag(&made, "MOST_TILE_ROWS", most_rows);
@@ -128,7 +128,7 @@ static kernel instantiate(site *at, const product *p)
         slab * band_rows + most_rows * most_columns + (single_row ? 0 : slab * most_columns);
     return (kernel){.name = "matmul",
                     .source = text_string(&made.source),
-                    .shared_bytes = (size_t)scratch * (size_t)p->real_bytes,
+                    .shared_bytes = LOOKAHEAD_BYTES + (size_t)scratch * (size_t)p->real_bytes,
                     .alone = true};
 }
 

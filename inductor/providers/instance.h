@@ -7,6 +7,8 @@
 
 #include "inductor/provider.h"
 
+enum { LOOKAHEAD_BYTES = 1 << 15 }; /* of scratch, for a template that includes lookahead.h */
+
 typedef struct {
     view of;
     bool writes;

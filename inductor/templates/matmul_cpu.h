@@ -2,10 +2,12 @@
  *
  * A block makes one tile of the result, a slab of the depth at a time. The slab of the right
  * operand is packed into panels as wide as a patch, and a patch of sums stays in registers while it
- * passes down a panel. Every sum has the same order whatever the tiles, and so the same bits. */
+ * passes down a panel. The left operand comes in bands of rows, and what the next band needs is
+ * fetched meanwhile. Every sum has the same order whatever the tiles, and so the same bits. */
+#include "lookahead.h"
 #include "vectors.h"
 
-enum { PANEL = PATCH_VECTORS * LANES };
+enum { PATCH_VECTORS = 2, PANEL = PATCH_VECTORS * LANES };
 
 /* `leading` is the stride of the axis that is not contiguous. */
 typedef struct {
@@ -24,13 +26,14 @@ typedef struct {
     i64 left_leading, right_leading, result_leading;
     int rows, columns, depth, is_first, is_last;
     real *packed_left, *packed_right, *partial_sums;
+    lookahead *ahead;
 } slab;
 
-#define LEFT_IN_PLACE (LEFT_BY_ROWS && !ELEMENT_CONVERTS)
 enum {
     LEFT_STEP = LEFT_BY_ROWS ? 1 : PATCH_ROWS,
     /* One vector; the next step overwrites the rest. */
-    PACKED_ROWS = PATCH_ROWS == 6 ? 8 : PATCH_ROWS,
+    PACKED_ROWS = PATCH_ROWS == 1 ? 1 : PATCH_ROWS / 3 * 4,
+    STEPS_A_LINE = 48 / PATCH_ROWS, /* of the depth, between two fetches */
 };
 
 INLINE int at_most(i64 count, i64 most)
@@ -40,7 +43,12 @@ INLINE int at_most(i64 count, i64 most)
 
 INLINE void widen(real *restrict to, const element_stored *restrict from, int count)
 {
-    /* This is inlined, where gcc would make the loop a call of memmove. */
+    /* gcc would make the loop a call of memmove, and copy 16 bytes at a time in a memcpy. */
+    if (!ELEMENT_CONVERTS && __builtin_constant_p(count) && count % LANES == 0) {
+        EACH_BELOW (i, count / LANES)
+            ((lanes *)to)[i] = ((const lanes *)from)[i];
+        return;
+    }
     if (!ELEMENT_CONVERTS && __builtin_constant_p(count)) {
         __builtin_memcpy(to, from, count * sizeof *to);
         return;
@@ -69,22 +77,42 @@ INLINE void pack_columns(const slab *s, int first, const int steps)
     }
 }
 
-/* The band of rows from `top`. Rows are kept as rows, and columns become [patch][depth][row]. */
-static void pack_left(const slab *given, int top)
+/* The band of rows from `top`, out of columns, as [patch][depth][row]. Spare rows are zeros. */
+static void pack_band(const slab *given, int top)
 {
     slab s = *given;
-    s.left += top * (LEFT_BY_ROWS ? s.left_leading : 1);
+    s.left += top;
     s.rows = at_most(s.rows - top, BAND_ROWS);
-    for (int row = 0; LEFT_BY_ROWS && row < s.rows; row++)
-        widen(s.packed_left + row * SLAB, s.left + row * s.left_leading, s.depth);
-    if (!LEFT_BY_ROWS && s.rows % PATCH_ROWS)
+    if (s.rows % PATCH_ROWS)
         __builtin_memset(s.packed_left + s.rows / PATCH_ROWS * PATCH_ROWS * SLAB, 0,
                          s.depth * PATCH_ROWS * sizeof(real));
-    int i = LEFT_BY_ROWS ? s.depth : 0;
+    int i = 0;
     for (; i + 8 <= s.depth; i += 8)
         pack_columns(&s, i, 8);
     for (; i < s.depth; i++)
         pack_columns(&s, i, 1);
+}
+
+/* One patch's rows, at a pitch that the loop knows and the L1 can hold. Spare rows repeat. */
+INLINE void pack_rows(const slab *s, int top)
+{
+    for (int i = 0; i < PATCH_ROWS; i++) {
+        const element_stored *from = s->left + at_most(top + i, s->rows - 1) * s->left_leading;
+        if (PATCH_ROWS > 1 && s->depth == SLAB)
+            widen(s->packed_left + i * SLAB, from, SLAB);
+        else
+            widen(s->packed_left + i * SLAB, from, s->depth);
+    }
+}
+
+/* The left operand of the patches whose first row is `top`. Call it for each in turn. */
+INLINE const real *pack_left(const slab *s, int top)
+{
+    if (LEFT_BY_ROWS)
+        pack_rows(s, top);
+    else if (top % BAND_ROWS == 0)
+        pack_band(s, top);
+    return s->packed_left + (LEFT_BY_ROWS ? 0 : top % BAND_ROWS * SLAB);
 }
 
 /* The slow way out, for edges and for results of another type. */
@@ -103,11 +131,11 @@ static __attribute__((noinline)) void store_patch(const slab *s, const real *sum
 #if PATCH_ROWS == 1
 
 /* With one row, each element of the right operand is used once, and packing would not pay. */
-static void multiply_slab(const slab *s)
+static void multiply_slab(const slab *given, const slab *next)
 {
-    if (!LEFT_IN_PLACE)
-        pack_left(s, 0);
-    const real *restrict left = LEFT_IN_PLACE ? (const real *)s->left : s->packed_left;
+    const slab copied = *given, *s = &copied;
+    (void)next; /* it reads along memory, which the processor foresees */
+    const real *restrict left = pack_left(given, 0);
     real *restrict sums = s->partial_sums;
     for (int column = 0; s->is_first && column < s->columns; column++)
         sums[column] = 0;
@@ -124,7 +152,7 @@ static void multiply_slab(const slab *s)
         sums[column] += sum;
     }
     for (int column = 0; s->is_last && column < s->columns; column += PANEL)
-        store_patch(s, sums + column, 0, column);
+        store_patch(given, sums + column, 0, column);
 }
 
 #else
@@ -192,47 +220,47 @@ static void pack_right(const slab *given)
     EACH_BELOW (i, PATCH_ROWS)                                                                     \
         EACH_BELOW (j, vectors)
 
-INLINE void add_step(lanes (*sums)[PATCH_VECTORS], const real *const *left, i64 at,
-                     const lanes *right, const int vectors)
+INLINE void add_step(lanes (*sums)[PATCH_VECTORS], const real *left, const lanes *right,
+                     const int vectors)
 {
-#pragma STDC FP_CONTRACT ON
     lanes across[PATCH_VECTORS];
     EACH_BELOW (j, vectors)
         across[j] = right[j];
     EACH_BELOW (i, PATCH_ROWS) {
-        const real factor = left[i][at * LEFT_STEP];
+        const real factor = left[LEFT_BY_ROWS ? i * SLAB : i];
         EACH_BELOW (j, vectors)
-            sums[i][j] += factor * across[j];
+            sums[i][j] = add_product(sums[i][j], factor, across[j]);
         KEEP_ORDER;
     }
 }
 
-INLINE void multiply_patch(const slab *s, int row, int column, const int vectors)
+INLINE void add_steps(const slab *s, lanes (*sums)[PATCH_VECTORS], const real *left,
+                      const lanes *right, const int vectors)
 {
-    /* Rows past the end repeat the last or are zeros, and are not stored. */
-    const real *left[PATCH_ROWS];
-    EACH_BELOW (i, PATCH_ROWS) {
-        int own = LEFT_BY_ROWS ? at_most(i, s->rows - 1 - row) : i;
-        left[i] = LEFT_IN_PLACE
-                      ? (const real *)s->left + (row + own) * s->left_leading
-                      : s->packed_left + row % BAND_ROWS * SLAB + own * (LEFT_BY_ROWS ? SLAB : 1);
+    const int runs = (u32)s->depth / STEPS_A_LINE;
+    const char *const *line = lookahead_take(s->ahead, runs), *const *end = line + runs;
+#pragma GCC unroll 1
+    for (; line < end; left += STEPS_A_LINE * LEFT_STEP, right += STEPS_A_LINE * PATCH_VECTORS) {
+        lookahead_fetch(*line++);
+        EACH_BELOW (step, STEPS_A_LINE)
+            add_step(sums, left + step * LEFT_STEP, right + step * PATCH_VECTORS, vectors);
     }
-    const lanes *right = (const lanes *)(s->packed_right + column * SLAB);
+#pragma GCC unroll 1
+    for (int step = 0; step < (u32)s->depth % STEPS_A_LINE; step++)
+        add_step(sums, left + step * LEFT_STEP, right + step * PATCH_VECTORS, vectors);
+}
+
+INLINE void multiply_patch(const slab *s, const real *left, int row, int column, const int vectors)
+{
     lanes *partial = (lanes *)(s->partial_sums + (row * MOST_TILE_COLUMNS + column * PATCH_ROWS));
     result_stored *result = s->result + row * s->result_leading + column;
     lanes sums[PATCH_ROWS][PATCH_VECTORS];
     EACH_SUM (i, j) {
         sums[i][j] = (lanes){0};
-        if (s->is_last)
-            __builtin_prefetch(result + i * s->result_leading + j * LANES, 1);
+        if (s->is_last && (j == vectors - 1 || VECTOR_BYTES == LINE_BYTES))
+            __builtin_prefetch(result + i * s->result_leading + (j + 1) * LANES - 1, 1);
     }
-    i64 at = 0;
-    for (const i64 end = s->depth - 3; at < end; at += 4, right += 4 * PATCH_VECTORS)
-        EACH_BELOW (step, 4)
-            add_step(sums, left, at + step, right + step * PATCH_VECTORS, vectors);
-#pragma GCC unroll 1
-    for (; at < s->depth; at++, right += PATCH_VECTORS)
-        add_step(sums, left, at, right, vectors);
+    add_steps(s, sums, left, (const lanes *)(s->packed_right + column * SLAB), vectors);
     if (!s->is_first) {
         EACH_SUM (i, j)
             sums[i][j] += partial[i * PATCH_VECTORS + j];
@@ -253,35 +281,62 @@ INLINE void multiply_patch(const slab *s, int row, int column, const int vectors
         store_patch(s, (const real *)partial, row, column);
 }
 
-/* Only here may a product and its sum round once. */
-#ifndef __clang__
-__attribute__((optimize("fp-contract=fast")))
-#endif
-static __attribute__((noinline)) void
-multiply_slab(const slab *given)
+_Static_assert(SLAB / STEPS_A_LINE <= LONGEST_RUN, "a patch would overrun the list");
+
+static void want_left(const slab *s, int top)
+{
+    const int rows = at_most(s->rows - top, BAND_ROWS);
+    if (LEFT_BY_ROWS)
+        lookahead_add(s->ahead, s->left + top * s->left_leading, s->left_leading, rows, s->depth);
+    else
+        lookahead_add(s->ahead, s->left + top, s->left_leading, s->depth, rows);
+}
+
+/* While the band from `top` runs: the band after it, and a share of the next right operand. */
+static void look_ahead(const slab *s, int top, const slab *next)
+{
+    const int bottom = at_most(top + BAND_ROWS, s->rows);
+    lookahead_begin(s->ahead);
+    if (bottom < s->rows)
+        want_left(s, bottom);
+    else if (next)
+        want_left(next, 0);
+    if (next) {
+        const int rows = RIGHT_BY_ROWS ? next->depth : next->columns, first = rows * top / s->rows;
+        lookahead_add(s->ahead, next->right + first * s->right_leading, s->right_leading,
+                      rows * bottom / s->rows - first, RIGHT_BY_ROWS ? next->columns : next->depth);
+    }
+    lookahead_end(s->ahead);
+}
+
+MULTIPLIES void multiply_slab(const slab *given, const slab *next)
 {
     const slab s = *given;
     pack_right(given);
     for (int row = 0; row < s.rows; row += PATCH_ROWS) {
-        if (!LEFT_IN_PLACE && row % BAND_ROWS == 0)
-            pack_left(given, row);
+        if (row % BAND_ROWS == 0)
+            look_ahead(given, row, next);
+        const real *left = pack_left(given, row);
         for (int column = 0; column < s.columns; column += PANEL) {
-            int vectors = (s.columns - column + LANES - 1) / LANES;
-            if (vectors >= PATCH_VECTORS)
-                multiply_patch(&s, row, column, PATCH_VECTORS);
-            else if (PATCH_VECTORS > 3 && vectors == 3)
-                multiply_patch(&s, row, column, 3);
-            else if (PATCH_VECTORS > 2 && vectors == 2)
-                multiply_patch(&s, row, column, 2);
+            if (s.columns - column > LANES)
+                multiply_patch(&s, left, row, column, PATCH_VECTORS);
             else
-                multiply_patch(&s, row, column, 1);
+                multiply_patch(&s, left, row, column, 1);
         }
     }
 }
 
 #endif
 
-static slab first_slab(const arguments *a, i64 block)
+/* `rest` is the depth from this slab on. */
+INLINE slab with_depth(slab s, i64 rest)
+{
+    s.depth = at_most(rest, SLAB);
+    s.is_last = rest <= SLAB;
+    return s;
+}
+
+static slab first_slab(const arguments *a, i64 block, void *scratch)
 {
     i64 across = (a->n + a->tile_columns - 1) / a->tile_columns;
     i64 down = (a->m + a->tile_rows - 1) / a->tile_rows;
@@ -294,7 +349,8 @@ static slab first_slab(const arguments *a, i64 block)
               .result_leading = a->result_leading,
               .rows = at_most(a->m - row, a->tile_rows),
               .columns = at_most(a->n - column, a->tile_columns),
-              .is_first = 1};
+              .is_first = 1,
+              .ahead = scratch};
     i64 batch = block / across / down;
     for (int axis = BATCH_RANK - 1; axis >= 0; batch /= a->batches[axis--].size) {
         i64 at = batch % a->batches[axis].size;
@@ -302,24 +358,26 @@ static slab first_slab(const arguments *a, i64 block)
         s.right += at * a->batches[axis].right;
         s.result += at * a->batches[axis].result;
     }
-    return s;
+    s.packed_left = (real *)(s.ahead + 1);
+    s.partial_sums = s.packed_left + SLAB * BAND_ROWS;
+    /* A single row has none. */
+    s.packed_right = s.partial_sums + MOST_TILE_ROWS * MOST_TILE_COLUMNS;
+    return with_depth(s, a->k);
 }
 
 void KERNEL(const void *given, i64 block, void *scratch)
 {
     const arguments *a = given;
-    slab s = first_slab(a, block);
-    s.packed_left = scratch;
-    s.partial_sums = s.packed_left + SLAB * BAND_ROWS;
-    /* A single row has none. */
-    s.packed_right = s.partial_sums + MOST_TILE_ROWS * MOST_TILE_COLUMNS;
-    for (i64 rest = a->k;; rest -= SLAB, s.is_first = 0) {
-        s.depth = at_most(rest, SLAB);
-        s.is_last = rest <= SLAB;
-        multiply_slab(&s);
-        if (s.is_last)
-            return;
-        s.left += SLAB * (LEFT_BY_ROWS ? 1 : a->left_leading);
-        s.right += SLAB * (RIGHT_BY_ROWS ? a->right_leading : 1);
+    slab s = first_slab(a, block, scratch);
+    for (i64 rest = a->k - SLAB; !s.is_last; rest -= SLAB) {
+        slab next = with_depth(s, rest);
+        next.is_first = 0;
+        next.left += SLAB * (LEFT_BY_ROWS ? 1 : a->left_leading);
+        next.right += SLAB * (RIGHT_BY_ROWS ? a->right_leading : 1);
+        multiply_slab(&s, &next);
+        s = next;
     }
+    /* A thread mostly takes the blocks in order, and along a row of tiles the next one exists. */
+    const slab beside = first_slab(a, block + 1, scratch);
+    multiply_slab(&s, beside.result == s.result + a->tile_columns ? &beside : 0);
 }

@@ -8,11 +8,31 @@ typedef real lanes __attribute__((vector_size(VECTOR_BYTES), aligned(REAL_BYTES)
 #ifdef __clang__
 #define UNROLLED _Pragma("clang loop unroll(full)")
 #else
-#define UNROLLED _Pragma("GCC unroll 16")
+#define UNROLLED _Pragma("GCC unroll 32")
 #endif
 #define EACH_BELOW(i, count)                                                                       \
     UNROLLED                                                                                       \
     for (int i = 0; i < (count); i++)
+
+/* Only in a function marked so does add_product round once, where the processor can. */
+#ifdef __clang__
+#define MULTIPLIES static __attribute__((noinline))
+#else
+#define MULTIPLIES static __attribute__((noinline, optimize("fp-contract=fast")))
+#endif
+
+/* Left to choose the instruction's form, gcc moves the sums from register to register. */
+INLINE lanes add_product(lanes sum, real factor, lanes by)
+{
+#pragma STDC FP_CONTRACT ON
+#ifdef __FMA__
+    if (__builtin_types_compatible_p(real, f32)) {
+        __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(factor - (lanes){0}), "v"(by));
+        return sum;
+    }
+#endif
+    return sum + factor * by;
+}
 
 /* clang-format off */
 #define LIST_2(f, d, j) f(d, j), f(d, (j) + 1)
