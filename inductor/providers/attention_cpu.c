@@ -1,6 +1,6 @@
 /* Flash attention on the CPU, forward and backward: instances of the templates attention_cpu*.h.
  *
- * Forward, a block takes a tile of one head's queries. Backward, it takes all the queries that read
+ * Forward, a block takes some of one head's queries. Backward, it takes all the queries that read
  * one head of keys, so that every sum has one writer and a fixed order. */
 #include "inductor/providers/instance.h"
 #include "inductor/slot.h"
@@ -8,6 +8,7 @@
 #include <string.h>
 
 enum { QUERY_TILE = 32, SHORT_LENGTH = 128, KEY_TILE = 64, PADDING = 16, FEW_QUERIES = 4 };
+enum { BLOCK_QUERIES = 2 * QUERY_TILE };
 /* Gradients of captures are summed in a few private copies, whatever the number of threads. */
 enum { MOST_COPIES = 16, COPIED_ELEMENTS = 1 << 22 };
 enum { BATCH, HEAD, LENGTH, FEATURE };
@@ -104,6 +105,8 @@ static instance begin_attention(site *at)
     instance_flag(&made, "KEY_TILE", KEY_TILE);
     instance_flag(&made, "KEY_PITCH", padded(in[K].shape.sizes[FEATURE], PADDING));
     instance_flag(&made, "VALUE_PITCH", padded(in[V].shape.sizes[FEATURE], PADDING));
+    instance_flag(&made, "LOOKAHEAD_BYTES", LOOKAHEAD_BYTES);
+    instance_size(&made, "BATCHES", in[Q].shape.sizes[BATCH]);
     instance_size(&made, "HEADS", in[Q].shape.sizes[HEAD]);
     instance_size(&made, "KEY_HEADS", in[K].shape.sizes[HEAD]);
     instance_size(&made, "QUERIES", in[Q].shape.sizes[LENGTH]);
@@ -131,7 +134,7 @@ static size_t scratch_bytes(const site *at, int64_t rows)
 {
     int64_t pitches = padded(at->inputs[K].shape.sizes[FEATURE], PADDING) +
                       padded(at->inputs[V].shape.sizes[FEATURE], PADDING);
-    return (size_t)(rows * pitches) * (at->inputs[Q].dtype == REEL_F64 ? 8 : 4);
+    return LOOKAHEAD_BYTES + (size_t)(rows * pitches) * (at->inputs[Q].dtype == REEL_F64 ? 8 : 4);
 }
 
 /* Of all the products of one kind: scores, say, or their weighted values. */
@@ -151,8 +154,10 @@ static void lower_forward(site *at)
     /* Backward must find the very same scores, and it computes them by tiles. */
     bool decodes = size_most(queries->sizes[LENGTH]) <= FEW_QUERIES && at->results[0].buffer &&
                    !at->results[1].buffer;
-    size tiles = size_ceil_div(queries->sizes[LENGTH], size_of(decodes ? 1 : query_tile(at)));
-    kernel code = {.name = "attention", .shared_bytes = scratch_bytes(at, QUERY_TILE + KEY_TILE)};
+    size tiles = size_ceil_div(queries->sizes[LENGTH], size_of(decodes ? 1 : BLOCK_QUERIES));
+    instance_flag(&forward, "BLOCK_QUERIES", BLOCK_QUERIES);
+    kernel code = {.name = "attention",
+                   .shared_bytes = scratch_bytes(at, 2 * QUERY_TILE + KEY_TILE)};
     if (decodes)
         code.shared_bytes = (size_t)size_most(at->inputs[K].shape.sizes[LENGTH]) * sizeof(double);
     instance_launch(&forward, decodes ? "attention_cpu_decode.h" : "attention_cpu_forward.h", code,
@@ -232,7 +237,6 @@ static void lower_backward(site *at)
     size heads = shape_product(keys, BATCH, LENGTH);
     size blocks = copy_count ? size_of(copy_count) : heads;
     int64_t key_rows = padded(keys->sizes[LENGTH], KEY_TILE);
-    instance_size(&backward, "ALL_KEY_HEADS", heads);
     instance_size(&backward, "BLOCKS", blocks);
     instance_flag(&backward, "KEY_ROWS", key_rows);
     instance_flag(&backward, "LEARNS", copy_count > 0);

@@ -3,10 +3,11 @@
  * A tile of scores is held as [key][query], with the queries along the vectors. So a softmax needs
  * no sums across lanes, and each product multiplies vectors of one operand by single elements of
  * the other. Operands are copied into padded tiles first, whatever their strides and dtype. */
+#include "lookahead.h"
 #include "vectors.h"
 
 /* Of a product, that fit the registers at two vectors each. */
-enum { ROWS = VECTOR_BYTES == 64 ? 8 : 4 };
+enum { ROWS = VECTOR_BYTES == 64 ? 8 : 4, STEPS_A_LINE = 4 };
 
 #define MINUS_INFINITY ((real)-F32_INFINITY)
 #define KEPT_SCALE ((real)(DROPOUT < 1 ? 1 / (1 - DROPOUT) : 0))
@@ -14,53 +15,70 @@ enum { ROWS = VECTOR_BYTES == 64 ? 8 : 4 };
     (a->name + (batch)*name##_STRIDE_0 + (head)*name##_STRIDE_1 + (row)*name##_STRIDE_2)
 #define EACH_QUERY(q) _Pragma("omp simd") for (int q = 0; q < QUERY_TILE; q++)
 
-/* Element [row][i] lies at row * row_step + i * depth_step. */
+/* Element [row][i] of a left operand lies at row * row_step + i * depth_step. The rows of the right
+ * operand and of the result are `width` long. */
 typedef struct {
-    const real *first;
-    i64 row_step, depth_step;
-} matrix;
+    i64 row_step, depth_step, width;
+} pitches;
 
-INLINE void multiply_patch(real *c, matrix a, const real *b, int depth, i64 width, int adds,
-                           const int vectors)
+INLINE void add_step(lanes (*sums)[2], const real *a, const real *b, pitches by, const int vectors)
 {
-#pragma STDC FP_CONTRACT ON
+    const lanes across[2] = {((const lanes *)b)[0], ((const lanes *)b)[vectors - 1]};
+    EACH_BELOW (row, ROWS) {
+        const real factor = a[row * by.row_step];
+        EACH_BELOW (n, vectors)
+            sums[row][n] = add_product(sums[row][n], factor, across[n]);
+        KEEP_ORDER;
+    }
+}
+
+INLINE void multiply_patch(real *c, const real *a, const real *b, u32 depth, pitches by, int adds,
+                           lookahead *ahead, const int vectors)
+{
     lanes sums[ROWS][2];
-#pragma GCC unroll 8
-    for (int row = 0; row < ROWS; row++)
-        for (int n = 0; n < vectors; n++)
-            sums[row][n] = adds ? ((lanes *)(c + row * width))[n] : (lanes){0};
-    for (int i = 0; i < depth; i++, a.first += a.depth_step, b += width) {
-        const lanes across[2] = {((const lanes *)b)[0], ((const lanes *)b)[vectors - 1]};
-#pragma GCC unroll 8
-        for (int row = 0; row < ROWS; row++) {
-            const real factor = a.first[row * a.row_step];
-            for (int n = 0; n < vectors; n++)
-                sums[row][n] += factor * across[n];
-            KEEP_ORDER;
+    EACH_BELOW (row, ROWS)
+        EACH_BELOW (n, vectors)
+            sums[row][n] = adds ? ((lanes *)(c + row * by.width))[n] : (lanes){0};
+    const char *const *line =
+        lookahead_take(ahead, minimum_integer(depth / STEPS_A_LINE, LONGEST_RUN));
+#pragma GCC unroll 1
+    for (u32 run = 0; run < depth / STEPS_A_LINE; run++) {
+        lookahead_fetch(line[run % LONGEST_RUN]);
+        EACH_BELOW (step, STEPS_A_LINE) {
+            add_step(sums, a, b, by, vectors);
+            a += by.depth_step, b += by.width;
         }
     }
-#pragma GCC unroll 8
-    for (int row = 0; row < ROWS; row++)
-        for (int n = 0; n < vectors; n++)
-            ((lanes *)(c + row * width))[n] = sums[row][n];
+#pragma GCC unroll 1
+    for (u32 step = 0; step < depth % STEPS_A_LINE; step++, a += by.depth_step, b += by.width)
+        add_step(sums, a, b, by, vectors);
+    EACH_BELOW (row, ROWS)
+        EACH_BELOW (n, vectors)
+            ((lanes *)(c + row * by.width))[n] = sums[row][n];
 }
 
-/* c = a b, plus c if it `adds`, for `rows` rounded up to ROWS. The rows of b and c are `width`
- * long. Only here may a product and its sum round once. */
-#ifndef __clang__
-__attribute__((optimize("fp-contract=fast")))
-#endif
-static __attribute__((noinline)) void
-multiply(real *c, matrix a, const real *b, int rows, int depth, int width, int adds)
+INLINE void multiply(real *c, const real *a, const real *b, int rows, int depth, pitches by,
+                     int adds, lookahead *ahead)
 {
-    for (int row = 0; row < rows; row += ROWS, c += ROWS * width, a.first += ROWS * a.row_step) {
+    for (int row = 0; row < rows; row += ROWS, c += ROWS * by.width, a += ROWS * by.row_step) {
         int column = 0;
-        for (; column + 2 * LANES <= width; column += 2 * LANES)
-            multiply_patch(c + column, a, b + column, depth, width, adds, 2);
-        if (column < width)
-            multiply_patch(c + column, a, b + column, depth, width, adds, 1);
+#pragma GCC unroll 1
+        for (; column + 2 * LANES <= by.width; column += 2 * LANES)
+            multiply_patch(c + column, a, b + column, depth, by, adds, ahead, 2);
+        if (column < by.width)
+            multiply_patch(c + column, a, b + column, depth, by, adds, ahead, 1);
     }
 }
+
+/* Defines c = a b, plus c if it `adds`, for `rows` rounded up to ROWS and for these pitches. */
+#define DEFINE_PRODUCT(name, adds, ...)                                                            \
+    MULTIPLIES void name(real *c, const real *a, const real *b, int rows, int depth,               \
+                         lookahead *ahead)                                                         \
+    {                                                                                              \
+        multiply(c, a, b, rows, depth, (pitches){__VA_ARGS__}, adds, ahead);                       \
+    }
+
+DEFINE_PRODUCT(keys_by_queries, 0, KEY_PITCH, 1, QUERY_TILE)
 
 INLINE void load_rows(real *to, i64 pitch, const element_stored *from, i64 row_step, i64 step,
                       i64 rows, i64 size)
@@ -99,14 +117,19 @@ static void transpose(real *to, const real *from, int rows, int columns)
         name##_STRIDE_2, name##_STRIDE_3, rows, size)
 #define LOAD(...) MOVE(load_rows, __VA_ARGS__)
 #define STORE(...) MOVE(store_rows, __VA_ARGS__)
+#define WANT(ahead, name, batch, head, first, rows, size)                                          \
+    lookahead_add(ahead, AT(name, batch, head, first), name##_STRIDE_2,                            \
+                  name##_STRIDE_3 == 1 ? rows : 0, size)
 #define CLEAR(array) __builtin_memset(array, 0, sizeof(array))
 
 typedef struct {
     i64 batch, head, key_head, first_query, first_key;
     int queries, keys; /* that the tile has */
+    int loaded_keys;   /* from first_key on, which the next tile of queries may use again */
     int whole;         /* all of them are visible, and `visible` is not filled in */
     real scores[KEY_TILE][QUERY_TILE] __attribute__((aligned(64)));
     i32 visible[KEY_TILE][QUERY_TILE];
+    lookahead *ahead;
     u64 seed;
     u32 query_words[QUERY_TILE];
 } tile;
@@ -116,6 +139,14 @@ typedef struct {
 typedef struct {
     real keys[KEY_TILE][KEY_PITCH], values[KEY_TILE][VALUE_PITCH];
 } key_tiles;
+
+/* For one head of keys. */
+INLINE void begin_batch(tile *t, i64 batch, lookahead *ahead)
+{
+    t->batch = batch;
+    t->first_key = t->loaded_keys = 0;
+    t->ahead = ahead;
+}
 
 INLINE void begin_queries(const arguments *a, tile *t, i64 head, i64 first_query)
 {
@@ -186,14 +217,17 @@ static int find_visible(const arguments *a, tile *t)
 static int begin_keys(const arguments *a, tile *t, i64 first_key, key_tiles *packed,
                       const real *queries_across)
 {
+    if (first_key != t->first_key)
+        t->loaded_keys = 0;
     t->first_key = first_key;
     t->keys = (int)minimum_integer(keys_in_reach(a, t) - first_key, KEY_TILE);
     if (!find_visible(a, t))
         return 0;
-    LOAD(packed->keys, k, t->key_head, first_key, t->keys, KEY_SIZE);
-    LOAD(packed->values, v, t->key_head, first_key, t->keys, VALUE_SIZE);
-    multiply(t->scores[0], (matrix){packed->keys[0], KEY_PITCH, 1}, queries_across, t->keys,
-             KEY_SIZE, QUERY_TILE, 0);
+    const int known = t->loaded_keys;
+    LOAD(packed->keys + known, k, t->key_head, first_key + known, t->keys - known, KEY_SIZE);
+    LOAD(packed->values + known, v, t->key_head, first_key + known, t->keys - known, VALUE_SIZE);
+    t->loaded_keys = (int)maximum_integer(known, t->keys);
+    keys_by_queries(t->scores[0], packed->keys[0], queries_across, t->keys, KEY_SIZE, t->ahead);
     return 1;
 }
 

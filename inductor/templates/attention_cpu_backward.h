@@ -8,7 +8,13 @@ typedef struct {
     real queries_across[KEY_PITCH][QUERY_TILE], upstream_across[VALUE_PITCH][QUERY_TILE];
     real dq_across[KEY_PITCH][QUERY_TILE];
     real dk[KEY_ROWS][KEY_PITCH], dv[KEY_ROWS][VALUE_PITCH];
+    lookahead ahead;
 } workspace;
+
+DEFINE_PRODUCT(values_by_upstream, 0, VALUE_PITCH, 1, QUERY_TILE)
+DEFINE_PRODUCT(add_weights_by_upstream, 1, QUERY_TILE, 1, VALUE_PITCH)
+DEFINE_PRODUCT(add_gradients_by_queries, 1, QUERY_TILE, 1, KEY_PITCH)
+DEFINE_PRODUCT(add_keys_by_gradients, 1, 1, KEY_PITCH, QUERY_TILE)
 
 /* Turns the tile's scores into dropped weights, and `gradients` from theirs into the scores'. */
 static void differentiate(const arguments *a, tile *t, real (*restrict gradients)[QUERY_TILE],
@@ -64,8 +70,8 @@ static void backward_of_queries(const arguments *a, tile *t, workspace *w, i64 c
     for (i64 first_key = 0; first_key < keys_in_reach(a, t); first_key += KEY_TILE) {
         if (!begin_keys(a, t, first_key, &w->packed, w->queries_across[0]))
             continue;
-        multiply(gradients[0], (matrix){w->packed.values[0], VALUE_PITCH, 1}, w->upstream_across[0],
-                 t->keys, VALUE_SIZE, QUERY_TILE, 0);
+        values_by_upstream(gradients[0], w->packed.values[0], w->upstream_across[0], t->keys,
+                           VALUE_SIZE, t->ahead);
         differentiate(a, t, gradients, shift, expected, copy);
         /* The next two products round the keys up, and their rows belong to real keys. */
         for (int k = t->keys; k % ROWS; k++) {
@@ -73,19 +79,47 @@ static void backward_of_queries(const arguments *a, tile *t, workspace *w, i64 c
             CLEAR(gradients[k]);
         }
         if (dv_WANTED)
-            multiply(w->dv[first_key], (matrix){t->scores[0], QUERY_TILE, 1}, w->upstream[0],
-                     t->keys, t->queries, VALUE_PITCH, 1);
+            add_weights_by_upstream(w->dv[first_key], t->scores[0], w->upstream[0], t->keys,
+                                    t->queries, t->ahead);
         if (dk_WANTED)
-            multiply(w->dk[first_key], (matrix){gradients[0], QUERY_TILE, 1}, w->queries[0],
-                     t->keys, t->queries, KEY_PITCH, 1);
+            add_gradients_by_queries(w->dk[first_key], gradients[0], w->queries[0], t->keys,
+                                     t->queries, t->ahead);
         if (dq_WANTED)
-            multiply(w->dq_across[0], (matrix){w->packed.keys[0], 1, KEY_PITCH}, gradients[0],
-                     KEY_SIZE, t->keys, QUERY_TILE, 1);
+            add_keys_by_gradients(w->dq_across[0], w->packed.keys[0], gradients[0], KEY_SIZE,
+                                  t->keys, t->ahead);
     }
 #if dq_WANTED
     transpose(w->queries[0], w->dq_across[0], KEY_PITCH, QUERY_TILE);
     STORE(w->queries, dq, head, first, t->queries, KEY_SIZE);
 #endif
+}
+
+/* The start of this head's results, and of the next one's operands. Further into a long sequence
+ * there is too much arithmetic for memory to matter. */
+static void look_ahead(const arguments *a, lookahead *ahead, i64 each)
+{
+    const i64 keys = minimum_integer(KEYS, KEY_TILE), queries = minimum_integer(QUERIES, KEY_TILE);
+    const i64 sharing = HEADS / KEY_HEADS;
+    i64 batch = each / KEY_HEADS, head = each % KEY_HEADS;
+    lookahead_begin(ahead);
+#if dq_WANTED
+    WANT(ahead, dq, batch, head * sharing, 0, queries, KEY_SIZE);
+#endif
+#if dk_WANTED
+    WANT(ahead, dk, batch, head, 0, keys, KEY_SIZE);
+#endif
+#if dv_WANTED
+    WANT(ahead, dv, batch, head, 0, keys, VALUE_SIZE);
+#endif
+    batch = (each + 1) / KEY_HEADS, head = (each + 1) % KEY_HEADS;
+    if (batch < BATCHES) {
+        WANT(ahead, q, batch, head * sharing, 0, queries, KEY_SIZE);
+        WANT(ahead, k, batch, head, 0, keys, KEY_SIZE);
+        WANT(ahead, v, batch, head, 0, keys, VALUE_SIZE);
+        WANT(ahead, upstream, batch, head * sharing, 0, queries, VALUE_SIZE);
+        WANT(ahead, output, batch, head * sharing, 0, queries, VALUE_SIZE);
+    }
+    lookahead_end(ahead);
 }
 
 void KERNEL(const void *given, i64 block, void *scratch)
@@ -96,10 +130,11 @@ void KERNEL(const void *given, i64 block, void *scratch)
 #if LEARNS
     clear_copy(a, block);
 #endif
-    for (i64 each = block; each < ALL_KEY_HEADS; each += BLOCKS) {
+    for (i64 each = block; each < BATCHES * KEY_HEADS; each += BLOCKS) {
         const i64 key_head = each % KEY_HEADS, sharing = HEADS / KEY_HEADS;
         const i64 rows = (KEYS + ROWS - 1) / ROWS * ROWS;
-        t->batch = each / KEY_HEADS;
+        look_ahead(a, &w->ahead, each);
+        begin_batch(t, each / KEY_HEADS, &w->ahead);
         __builtin_memset(w, 0, __builtin_offsetof(workspace, dk) + rows * sizeof *w->dk);
         __builtin_memset(w->dv, 0, rows * sizeof *w->dv);
         for (i64 head = key_head * sharing; head < (key_head + 1) * sharing; head++) {

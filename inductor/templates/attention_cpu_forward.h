@@ -1,10 +1,15 @@
-/* Attention's forward on the CPU: one tile of queries against all keys, with an online softmax. */
+/* Attention's forward on the CPU: a few tiles of queries against all keys, with an online softmax.
+ */
 #include "attention_cpu.h"
 
 typedef struct {
     key_tiles packed;
+    real queries[QUERY_TILE][KEY_PITCH], outputs[QUERY_TILE][VALUE_PITCH];
     real queries_across[KEY_PITCH][QUERY_TILE], outputs_across[VALUE_PITCH][QUERY_TILE];
+    lookahead ahead;
 } workspace;
+
+DEFINE_PRODUCT(add_values_by_weights, 1, 1, VALUE_PITCH, QUERY_TILE)
 
 /* Turns the tile's scores into weights, and rescales what earlier tiles have left. */
 static void weigh(const arguments *a, tile *t, real *restrict peak, real *restrict total,
@@ -37,19 +42,11 @@ static void weigh(const arguments *a, tile *t, real *restrict peak, real *restri
             w->outputs_across[i][q] *= fade[q];
 }
 
-void KERNEL(const void *given, i64 block, void *scratch)
+static void attend(const arguments *a, tile *t, workspace *w)
 {
-    const arguments copied = *(const arguments *)given, *a = &copied;
-    workspace *w = scratch;
-    tile state, *t = &state;
-    const i64 tiles = (QUERIES + QUERY_TILE - 1) / QUERY_TILE;
-    t->batch = block / tiles / HEADS;
-    begin_queries(a, t, block / tiles % HEADS, block % tiles * QUERY_TILE);
-    __builtin_memset(w, 0, sizeof *w);
-    /* Queries and outputs pass through the keys' and values' tiles while those are free. */
-    LOAD(w->packed.keys, q, t->head, t->first_query, t->queries, KEY_SIZE);
-    transpose(w->queries_across[0], w->packed.keys[0], QUERY_TILE, KEY_PITCH);
-
+    LOAD(w->queries, q, t->head, t->first_query, t->queries, KEY_SIZE);
+    transpose(w->queries_across[0], w->queries[0], QUERY_TILE, KEY_PITCH);
+    CLEAR(w->outputs_across);
     real peak[QUERY_TILE], total[QUERY_TILE] = {0};
     EACH_QUERY (q)
         peak[q] = MINUS_INFINITY;
@@ -57,8 +54,8 @@ void KERNEL(const void *given, i64 block, void *scratch)
         if (!begin_keys(a, t, first_key, &w->packed, w->queries_across[0]))
             continue;
         weigh(a, t, peak, total, w);
-        multiply(w->outputs_across[0], (matrix){w->packed.values[0], 1, VALUE_PITCH}, t->scores[0],
-                 VALUE_SIZE, t->keys, QUERY_TILE, 1);
+        add_values_by_weights(w->outputs_across[0], w->packed.values[0], t->scores[0], VALUE_SIZE,
+                              t->keys, t->ahead);
     }
 #if output_WANTED
     real share[QUERY_TILE];
@@ -67,11 +64,54 @@ void KERNEL(const void *given, i64 block, void *scratch)
     for (int i = 0; i < VALUE_SIZE; i++)
         EACH_QUERY (q)
             w->outputs_across[i][q] = total[q] == 0 ? 0 : w->outputs_across[i][q] * share[q];
-    transpose(w->packed.values[0], w->outputs_across[0], VALUE_PITCH, QUERY_TILE);
-    STORE(w->packed.values, output, t->head, t->first_query, t->queries, VALUE_SIZE);
+    transpose(w->outputs[0], w->outputs_across[0], VALUE_PITCH, QUERY_TILE);
+    STORE(w->outputs, output, t->head, t->first_query, t->queries, VALUE_SIZE);
 #endif
 #if log_sum_exp_WANTED
     for (int q = 0; q < t->queries; q++)
         *AT(log_sum_exp, t->batch, t->head, t->first_query + q) = peak[q] + real_log(total[q]);
 #endif
+}
+
+typedef struct {
+    i64 batch, head, first_query, queries;
+} task;
+
+INLINE task task_of(const arguments *a, i64 block)
+{
+    const i64 parts = (QUERIES + BLOCK_QUERIES - 1) / BLOCK_QUERIES,
+              first = block % parts * BLOCK_QUERIES;
+    return (task){block / parts / HEADS, block / parts % HEADS, first,
+                  minimum_integer(QUERIES - first, BLOCK_QUERIES)};
+}
+
+/* This block's outputs, and what the next one starts with. */
+static void look_ahead(const arguments *a, lookahead *ahead, task own, task next)
+{
+    const i64 key_head = next.head / (HEADS / KEY_HEADS), keys = minimum_integer(KEYS, KEY_TILE);
+    lookahead_begin(ahead);
+#if output_WANTED
+    WANT(ahead, output, own.batch, own.head, own.first_query, own.queries, VALUE_SIZE);
+#endif
+    if (next.batch < BATCHES) {
+        WANT(ahead, q, next.batch, next.head, next.first_query, next.queries, KEY_SIZE);
+        WANT(ahead, k, next.batch, key_head, 0, keys, KEY_SIZE);
+        WANT(ahead, v, next.batch, key_head, 0, keys, VALUE_SIZE);
+    }
+    lookahead_end(ahead);
+}
+
+void KERNEL(const void *given, i64 block, void *scratch)
+{
+    const arguments copied = *(const arguments *)given, *a = &copied;
+    const task own = task_of(a, block);
+    workspace *w = scratch;
+    tile state, *t = &state;
+    __builtin_memset(w, 0, __builtin_offsetof(workspace, outputs));
+    look_ahead(a, &w->ahead, own, task_of(a, block + 1));
+    begin_batch(t, own.batch, &w->ahead);
+    for (i64 done = 0; done < own.queries; done += QUERY_TILE) {
+        begin_queries(a, t, own.head, own.first_query + done);
+        attend(a, t, w);
+    }
 }
