@@ -4,8 +4,10 @@
 
 #include <stddef.h>
 
-/* Aligned to 256 bytes, and on huge pages where the system has them and they would be at least half
- * full. NULL if there is none; `free` releases it. */
+enum { HUGE_PAGE = 2 << 20 };
+
+/* Aligned to 256 bytes, and on as many huge pages as it fills, where the system has them. NULL if
+ * there is no memory; `free` releases it. */
 void *pages_allocate(size_t bytes);
 
 #endif

@@ -162,8 +162,10 @@ bool pool_reserve(thread_pool *pool, size_t scratch_bytes)
     if (pool->scratch && scratch_bytes <= pool->scratch_bytes)
         return true;
     size_t each = (scratch_bytes / PAGE + 1) * PAGE;
-    bool fits = each <= SIZE_MAX / (size_t)pool->threads;
-    char *larger = fits ? pages_allocate(each * (size_t)pool->threads) : NULL;
+    if (each > SIZE_MAX / 2 / (size_t)pool->threads)
+        return false;
+    size_t all = each * (size_t)pool->threads;
+    char *larger = pages_allocate(all < HUGE_PAGE / 4 ? all : (all / HUGE_PAGE + 1) * HUGE_PAGE);
     if (!larger)
         return false;
     free(pool->scratch);

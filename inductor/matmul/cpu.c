@@ -6,8 +6,8 @@
 #include "inductor/providers/instance.h"
 
 /* A tile's packed operands and partial sums stay within a core's L2. */
-enum { SLAB = 128, MOST_TILE_ROWS = 504, MOST_TILE_BYTES = 1024 };
-enum { BAND_ROWS = 96 }; /* of the left operand that are packed at once */
+enum { PATCH_ROWS = 6, SLAB = 128, MOST_TILE_ROWS = 504, MOST_TILE_BYTES = 1024 };
+enum { BAND_ROWS = 16 * PATCH_ROWS }; /* of the left operand that are packed at once */
 enum { SINGLE_ROW_SLAB = 1024, TILES_WORTH_TRYING = 64 };
 
 /* result[m, n] = left[m, k] x right[k, n], where the result's rows are contiguous. */
@@ -16,7 +16,7 @@ typedef struct {
     int rows, columns; /* the numbers of those axes */
     size m, n, k;
     bool left_by_rows, right_by_rows;
-    int real_bytes, patch_rows, panel;
+    int real_bytes, panel;
     int64_t tile_rows, tile_columns;
 } product;
 
@@ -54,9 +54,7 @@ static product orient(const site *at)
     p.left_by_rows = is_contiguous_along(&p.left, p.columns);
     p.right_by_rows = is_contiguous_along(&p.right, p.columns);
     p.real_bytes = dtype_is_real(p.left.dtype) && p.left.dtype != REEL_F64 ? 4 : 8;
-    int vector_bytes = at->options->target.vector_bytes;
-    p.patch_rows = vector_bytes == 64 ? 12 : 6; /* AVX-512 has twice the registers */
-    p.panel = 2 * vector_bytes / p.real_bytes;
+    p.panel = 2 * at->options->target.vector_bytes / p.real_bytes;
     return p;
 }
 
@@ -84,7 +82,7 @@ static void choose_tiles(product *p, int threads)
     double best = INFINITY;
     for (int64_t across = fewest_across; across < fewest_across + extra; across++) {
         for (int64_t down = fewest_down; down < fewest_down + extra; down++) {
-            int64_t rows = parts_of(parts_of(m, down), p->patch_rows) * p->patch_rows;
+            int64_t rows = parts_of(parts_of(m, down), PATCH_ROWS) * PATCH_ROWS;
             int64_t columns = parts_of(parts_of(n, across), p->panel) * p->panel;
             double time = time_with_tiles(p, rows, columns, threads);
             if (time < best) {
@@ -117,7 +115,7 @@ static kernel instantiate(site *at, const product *p)
     instance_flag(&made, "RIGHT_BY_ROWS", p->right_by_rows);
     instance_flag(&made, "BATCH_RANK", p->rows);
     instance_flag(&made, "VECTOR_BYTES", vector_bytes);
-    instance_flag(&made, "PATCH_ROWS", single_row ? 1 : p->patch_rows);
+    instance_flag(&made, "PATCH_ROWS", single_row ? 1 : PATCH_ROWS);
     instance_flag(&made, "LOOKAHEAD_BYTES", LOOKAHEAD_BYTES);
     instance_flag(&made, "SLAB", slab);
     instance_flag(&made, "BAND_ROWS", band_rows);

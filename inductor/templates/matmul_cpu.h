@@ -32,8 +32,8 @@ typedef struct {
 enum {
     LEFT_STEP = LEFT_BY_ROWS ? 1 : PATCH_ROWS,
     /* One vector; the next step overwrites the rest. */
-    PACKED_ROWS = PATCH_ROWS == 1 ? 1 : PATCH_ROWS / 3 * 4,
-    STEPS_A_LINE = 48 / PATCH_ROWS, /* of the depth, between two fetches */
+    PACKED_ROWS = PATCH_ROWS == 6 ? 8 : PATCH_ROWS,
+    STEPS_A_LINE = 8, /* of the depth, between two fetches */
 };
 
 INLINE int at_most(i64 count, i64 most)
