@@ -184,7 +184,7 @@ static double vendor_time(const listing *of)
     bool aligned = problem->a.aligned && problem->b.aligned && problem->result.aligned;
     double arithmetic = 2 * result_elements(of) * of->k / flops_of_a_processor / of->on->processors;
     double traffic = 2 * of->batches * (of->m + of->n) * of->k / bytes_moved;
-    double time = aligned ? 3.2 + fmax(arithmetic * (problem->rounds ? 1.1 : 1), traffic)
+    double time = aligned ? 3.2 + fmax(arithmetic * (problem->rounds ? 1.12 : 1), traffic)
                           : 6.5 + fmax(arithmetic * 6, traffic * 2);
     return problem->count * time +
            (problem->fused ? 1.5 + result_elements(of) * 4 / bytes_moved : 0);
