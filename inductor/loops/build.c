@@ -5,7 +5,7 @@
 
 typedef struct {
     const group *group;
-    const product_form *product; /* if the first member is a matmul */
+    const product_form *product; /* if the first member is a matmul or a convolution */
     map members;                 /* node to value */
 } building;
 

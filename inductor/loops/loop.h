@@ -122,7 +122,7 @@ typedef struct {
     bool rounded, written;
 } product_form;
 
-/* The loop of a group that starts with a matmul, over the rows of all its batches. */
+/* The loop of a group that starts with a product, over the rows of all its batches. */
 loop *build_epilogue(const plan *of, const group *members, const product_form *form);
 
 /* Whether a group's member must reach its storage. */

@@ -254,7 +254,7 @@ static bool takes_as_epilogue(fusion *work, group *product, group *reader)
            make_adjacent(&work->order, product, reader) == MADE_ADJACENT;
 }
 
-/* Last matmul first, so that work on two products goes to the one that is made later. */
+/* Last product first, so that work on two products goes to the one that is made later. */
 static void fuse_epilogues(fusion *work)
 {
     const plan *self = work->plan;

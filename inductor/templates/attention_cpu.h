@@ -140,8 +140,7 @@ typedef struct {
     real keys[KEY_TILE][KEY_PITCH], values[KEY_TILE][VALUE_PITCH];
 } key_tiles;
 
-/* For one head of keys. */
-INLINE void begin_batch(tile *t, i64 batch, lookahead *ahead)
+INLINE void begin_key_head(tile *t, i64 batch, lookahead *ahead)
 {
     t->batch = batch;
     t->first_key = t->loaded_keys = 0;

@@ -134,7 +134,7 @@ void KERNEL(const void *given, i64 block, void *scratch)
         const i64 key_head = each % KEY_HEADS, sharing = HEADS / KEY_HEADS;
         const i64 rows = (KEYS + ROWS - 1) / ROWS * ROWS;
         look_ahead(a, &w->ahead, each);
-        begin_batch(t, each / KEY_HEADS, &w->ahead);
+        begin_key_head(t, each / KEY_HEADS, &w->ahead);
         __builtin_memset(w, 0, __builtin_offsetof(workspace, dk) + rows * sizeof *w->dk);
         __builtin_memset(w->dv, 0, rows * sizeof *w->dv);
         for (i64 head = key_head * sharing; head < (key_head + 1) * sharing; head++) {

@@ -109,7 +109,7 @@ void KERNEL(const void *given, i64 block, void *scratch)
     tile state, *t = &state;
     __builtin_memset(w, 0, __builtin_offsetof(workspace, outputs));
     look_ahead(a, &w->ahead, own, task_of(a, block + 1));
-    begin_batch(t, own.batch, &w->ahead);
+    begin_key_head(t, own.batch, &w->ahead);
     for (i64 done = 0; done < own.queries; done += QUERY_TILE) {
         begin_queries(a, t, own.head, own.first_query + done);
         attend(a, t, w);
