@@ -7,6 +7,7 @@
 #include "inductor/inductor.h"
 
 enum { MAX_RESULTS = 16 };
+enum { ROW_ALIGNMENT = 16 }; /* bytes, for matrix units and TMA */
 
 /* One op, or one fused kernel, on its way to becoming launches. */
 typedef struct site {

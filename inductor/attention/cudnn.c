@@ -5,7 +5,7 @@
 
 enum { BATCH, HEAD, LENGTH, FEATURE };
 enum { Q, K, V, RANDOM_KEY, OUTPUT, LOG_SUM_EXP, OUTPUT_GRADIENT, MOST_OPERANDS = 10 };
-enum { ROW_ALIGNMENT = 16, SEED_WORDS = 4, MOST_GRID_ROWS = 65535 };
+enum { SEED_WORDS = 4, MOST_GRID_ROWS = 65535 };
 
 /* cuDNN has no backward for one query or one key, so the lengths must be known. */
 static bool lengths_fit(const shape *q, const shape *k)

@@ -40,6 +40,14 @@ static const char *lower_method(site *at, const void *ways, int number)
     return arena_printf(at->memory, "cuDNN %d", number - of->template_count);
 }
 
+static bool takes_layout(const inductor_options *options, const node *op, int number,
+                         const view *layout)
+{
+    (void)options, (void)op, (void)number;
+    const size unit = size_of(ROW_ALIGNMENT / (int)dtype_bytes(layout->dtype));
+    return view_is_dense(layout) && size_divides(unit, layout->offset, NULL);
+}
+
 static bool takes_epilogue(const inductor_options *options, const node *op)
 {
     return convolution_gathers(op, &options->target);
@@ -57,5 +65,7 @@ static void lower_convolution(site *at)
                 on->has_cudnn ? ways.template_count : 0);
 }
 
-const provider provider_convolution = {.lower = lower_convolution,
+const provider provider_convolution = {.reads = takes_layout,
+                                       .writes = takes_layout,
+                                       .lower = lower_convolution,
                                        .takes_epilogue = takes_epilogue};

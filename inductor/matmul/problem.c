@@ -3,8 +3,6 @@
 
 #include "inductor/emit/epilogue.h"
 
-enum { ROW_ALIGNMENT = 16 }; /* bytes */
-
 /* TMA takes one batch axis, whose stride is not 0. */
 static bool stack_batches(matmul_matrix *of, size rows, size columns)
 {

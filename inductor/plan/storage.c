@@ -7,8 +7,6 @@
 #include "inductor/plan/plan.h"
 #include "inductor/rewrite/rewrite.h"
 
-enum { ROW_ALIGNMENT = 16 }; /* bytes, for matrix units */
-
 typedef enum {
     DIRECT,
     COPIED,

@@ -195,8 +195,7 @@ static node *channels_last(layout_pass *pass, const node *old)
         bool moves =
             !size_is(old->shape.sizes[1], 1) && !size_is(shape_product(&old->shape, 2, 4), 1);
         view layout = view_dense(NULL, old->dtype, &view_base(stored)->shape);
-        bool dense =
-            view_from_base(&layout, stored) && view_is_dense(&layout) && size_is(layout.offset, 0);
+        bool dense = view_from_base(&layout, stored) && view_is_dense(&layout);
         if (!dense || (moves && !same_order(&value->order, &CHANNELS_LAST)))
             stored = copy_of(stored);
         value->channels_last = stored;

@@ -99,15 +99,51 @@ static void biases_activations_and_residuals_follow_a_convolution(void **state)
     check_tuned_too(record_layers, (agreement){.dtype = REEL_F16, AT_SIZES(7, 0, 1)});
 }
 
-static int launches_of_layer(const char *card)
+static reel_tensor *convolve_channels_last(reel_tensor *x, reel_tensor *weight)
+{
+    const reel_axes first = REEL_AXES(0, 3, 1, 2);
+    reel_tensor *y = reel_conv2d(reel_permute(x, first), reel_permute(weight, first), NULL);
+    return reel_permute(y, REEL_AXES(0, 2, 3, 1));
+}
+
+/* The halves of a batch of 4 change places. */
+static reel_tensor *convolve_halves(reel_tensor *x, reel_tensor *weight)
+{
+    reel_tensor *halves[] = {convolve_channels_last(reel_slice(x, 0, 2, 4, 1), weight),
+                             convolve_channels_last(reel_slice(x, 0, 0, 2, 1), weight)};
+    return reel_cat(halves, 2, 0);
+}
+
+static void record_offsets(recording *on)
+{
+    enum { ELEMENTS = 4 * 5 * 5 * 64 };
+    reel_tensor *of[] = {some_reals(on, on->dtype, REEL_SHAPE(ELEMENTS + 1)),
+                         some_reals(on, on->dtype, REEL_SHAPE(64, 3, 3, 64))};
+    for (int start = 0; start < 2; start++) {
+        reel_tensor *x = reel_slice(of[0], 0, start, start + ELEMENTS, 1);
+        x = reel_reshape(x, REEL_SHAPE(4, 5, 5, 64));
+        expect_gradients(on, convolve_halves(x, of[1]), of, 2);
+    }
+}
+
+static void images_may_begin_anywhere_in_their_tensor(void **state)
+{
+    (void)state;
+    check_tuned_too(record_offsets, (agreement){.dtype = REEL_BF16});
+}
+
+static reel_tensor *convolve_and_activate(reel_tensor *x, reel_tensor *weight)
+{
+    return reel_relu(convolve_channels_last(x, weight));
+}
+
+static int launches_of(reel_tensor *(*layer)(reel_tensor *, reel_tensor *), const char *card)
 {
     reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
     reel_tape *tape = reel_tape_new(ctx);
-    reel_tensor *x = reel_input(tape, "x", REEL_BF16, REEL_SHAPE(64, 28, 28, 128));
+    reel_tensor *x = reel_input(tape, "x", REEL_BF16, REEL_SHAPE(4, 112, 112, 128));
     reel_tensor *weight = reel_input(tape, "weight", REEL_BF16, REEL_SHAPE(128, 3, 3, 128));
-    const reel_axes first = REEL_AXES(0, 3, 1, 2);
-    reel_tensor *y = reel_conv2d(reel_permute(x, first), reel_permute(weight, first), NULL);
-    reel_output(reel_permute(reel_relu(y), REEL_AXES(0, 2, 3, 1)), "y");
+    reel_output(layer(x, weight), "y");
     reel_step_info info;
     reel_describe_step(reel_compile(tape, &(reel_compile_options){.target = card}), &info);
     assert_ok(ctx);
@@ -118,8 +154,15 @@ static int launches_of_layer(const char *card)
 static void on_sm_90_a_layer_with_its_channels_last_is_one_launch(void **state)
 {
     (void)state;
-    assert_int_equal(launches_of_layer("sm_90"), 1);
-    assert_int_equal(launches_of_layer("sm_80"), 2);
+    assert_int_equal(launches_of(convolve_and_activate, "sm_90"), 1);
+    assert_int_equal(launches_of(convolve_and_activate, "sm_80"), 2);
+}
+
+static void parts_of_a_batch_are_not_copied(void **state)
+{
+    (void)state;
+    assert_int_equal(launches_of(convolve_halves, "sm_90"), 2);
+    assert_int_equal(launches_of(convolve_halves, "sm_80"), 2);
 }
 
 static void any_batch_convolves(void **state)
@@ -142,6 +185,8 @@ int main(void)
         cmocka_unit_test(many_channels_convolve_in_16_bits),
         cmocka_unit_test(biases_activations_and_residuals_follow_a_convolution),
         cmocka_unit_test(on_sm_90_a_layer_with_its_channels_last_is_one_launch),
+        cmocka_unit_test(images_may_begin_anywhere_in_their_tensor),
+        cmocka_unit_test(parts_of_a_batch_are_not_copied),
         cmocka_unit_test(single_taps_and_few_channels_convolve),
         cmocka_unit_test(stride_padding_dilation_and_groups_combine),
     };
