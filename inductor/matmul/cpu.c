@@ -8,7 +8,7 @@
 /* A tile's packed operands and partial sums stay within a core's L2. */
 enum { PATCH_ROWS = 6, SLAB = 128, MOST_TILE_ROWS = 504, MOST_TILE_BYTES = 1024 };
 enum { BAND_ROWS = 16 * PATCH_ROWS }; /* of the left operand that are packed at once */
-enum { SINGLE_ROW_SLAB = 1024, TILES_WORTH_TRYING = 64 };
+enum { NARROW_PANELS = 2, SINGLE_ROW_SLAB = 1024, TILES_WORTH_TRYING = 64 };
 
 /* result[m, n] = left[m, k] x right[k, n], where the result's rows are contiguous. */
 typedef struct {
@@ -113,6 +113,7 @@ static kernel instantiate(site *at, const product *p)
     instance_flag(&made, "ADDS", at->op->in_count > 2);
     instance_flag(&made, "LEFT_BY_ROWS", p->left_by_rows);
     instance_flag(&made, "RIGHT_BY_ROWS", p->right_by_rows);
+    instance_flag(&made, "NARROW", single_row || size_most(p->n) <= NARROW_PANELS * p->panel);
     instance_flag(&made, "BATCH_RANK", p->rows);
     instance_flag(&made, "VECTOR_BYTES", vector_bytes);
     instance_flag(&made, "PATCH_ROWS", single_row ? 1 : PATCH_ROWS);

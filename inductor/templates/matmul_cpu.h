@@ -3,7 +3,8 @@
  * A block makes one tile of the result, a slab of the depth at a time. The slab of the right
  * operand is packed into panels as wide as a patch, and a patch of sums stays in registers while it
  * passes down a panel. The left operand comes in bands of rows, and what the next band needs is
- * fetched meanwhile. Every sum has the same order whatever the tiles, and so the same bits. */
+ * fetched meanwhile. A NARROW result uses that operand too few times to repay either step.
+ * Every sum has the same order whatever the tiles, and so the same bits. */
 #include "lookahead.h"
 #include "vectors.h"
 
@@ -31,6 +32,7 @@ typedef struct {
 
 enum {
     LEFT_STEP = LEFT_BY_ROWS ? 1 : PATCH_ROWS,
+    LEFT_IN_PLACE = NARROW && LEFT_BY_ROWS && !ELEMENT_CONVERTS,
     /* One vector; the next step overwrites the rest. */
     PACKED_ROWS = PATCH_ROWS == 6 ? 8 : PATCH_ROWS,
     STEPS_A_LINE = 8, /* of the depth, between two fetches */
@@ -105,14 +107,25 @@ INLINE void pack_rows(const slab *s, int top)
     }
 }
 
+typedef struct {
+    const real *row[PATCH_ROWS];
+} patch_rows;
+
 /* The left operand of the patches whose first row is `top`. Call it for each in turn. */
-INLINE const real *pack_left(const slab *s, int top)
+INLINE patch_rows pack_left(const slab *s, int top)
 {
-    if (LEFT_BY_ROWS)
+    if (LEFT_BY_ROWS && !LEFT_IN_PLACE)
         pack_rows(s, top);
-    else if (top % BAND_ROWS == 0)
+    else if (!LEFT_BY_ROWS && top % BAND_ROWS == 0)
         pack_band(s, top);
-    return s->packed_left + (LEFT_BY_ROWS ? 0 : top % BAND_ROWS * SLAB);
+    patch_rows made;
+    EACH_BELOW (i, PATCH_ROWS) {
+        if (LEFT_IN_PLACE)
+            made.row[i] = (const real *)s->left + at_most(top + i, s->rows - 1) * s->left_leading;
+        else
+            made.row[i] = s->packed_left + (LEFT_BY_ROWS ? i * SLAB : top % BAND_ROWS * SLAB + i);
+    }
+    return made;
 }
 
 /* The slow way out, for edges and for results of another type. */
@@ -135,7 +148,7 @@ static void multiply_slab(const slab *given, const slab *next)
 {
     const slab copied = *given, *s = &copied;
     (void)next; /* it reads along memory, which the processor foresees */
-    const real *restrict left = pack_left(given, 0);
+    const real *restrict left = pack_left(given, 0).row[0];
     real *restrict sums = s->partial_sums;
     for (int column = 0; s->is_first && column < s->columns; column++)
         sums[column] = 0;
@@ -220,37 +233,41 @@ static void pack_right(const slab *given)
     EACH_BELOW (i, PATCH_ROWS)                                                                     \
         EACH_BELOW (j, vectors)
 
-INLINE void add_step(lanes (*sums)[PATCH_VECTORS], const real *left, const lanes *right,
+INLINE void add_step(lanes (*sums)[PATCH_VECTORS], patch_rows left, const lanes *right, i64 step,
                      const int vectors)
 {
     lanes across[PATCH_VECTORS];
     EACH_BELOW (j, vectors)
-        across[j] = right[j];
+        across[j] = right[step * PATCH_VECTORS + j];
     EACH_BELOW (i, PATCH_ROWS) {
-        const real factor = left[LEFT_BY_ROWS ? i * SLAB : i];
+        const real factor = left.row[i][step * LEFT_STEP];
         EACH_BELOW (j, vectors)
-            sums[i][j] = add_product(sums[i][j], factor, across[j]);
+            sums[i][j] = vectors > 1 ? add_product(sums[i][j], factor, across[j])
+                                     : add_lone_product(sums[i][j], factor, across[j]);
         KEEP_ORDER;
     }
 }
 
-INLINE void add_steps(const slab *s, lanes (*sums)[PATCH_VECTORS], const real *left,
+INLINE void add_steps(const slab *s, lanes (*sums)[PATCH_VECTORS], patch_rows left,
                       const lanes *right, const int vectors)
 {
     const int runs = (u32)s->depth / STEPS_A_LINE;
-    const char *const *line = lookahead_take(s->ahead, runs), *const *end = line + runs;
+    const char *const *line = NARROW ? 0 : lookahead_take(s->ahead, runs);
 #pragma GCC unroll 1
-    for (; line < end; left += STEPS_A_LINE * LEFT_STEP, right += STEPS_A_LINE * PATCH_VECTORS) {
-        lookahead_fetch(*line++);
+    for (int run = 0; run < runs; run++, right += STEPS_A_LINE * PATCH_VECTORS) {
+        if (!NARROW)
+            lookahead_fetch(*line++);
         EACH_BELOW (step, STEPS_A_LINE)
-            add_step(sums, left + step * LEFT_STEP, right + step * PATCH_VECTORS, vectors);
+            add_step(sums, left, right, step, vectors);
+        EACH_BELOW (i, PATCH_ROWS)
+            left.row[i] += STEPS_A_LINE * LEFT_STEP;
     }
 #pragma GCC unroll 1
     for (int step = 0; step < (u32)s->depth % STEPS_A_LINE; step++)
-        add_step(sums, left + step * LEFT_STEP, right + step * PATCH_VECTORS, vectors);
+        add_step(sums, left, right, step, vectors);
 }
 
-INLINE void multiply_patch(const slab *s, const real *left, int row, int column, const int vectors)
+INLINE void multiply_patch(const slab *s, patch_rows left, int row, int column, const int vectors)
 {
     lanes *partial = (lanes *)(s->partial_sums + (row * MOST_TILE_COLUMNS + column * PATCH_ROWS));
     result_stored *result = s->result + row * s->result_leading + column;
@@ -314,9 +331,9 @@ MULTIPLIES void multiply_slab(const slab *given, const slab *next)
     const slab s = *given;
     pack_right(given);
     for (int row = 0; row < s.rows; row += PATCH_ROWS) {
-        if (row % BAND_ROWS == 0)
+        if (!NARROW && row % BAND_ROWS == 0)
             look_ahead(given, row, next);
-        const real *left = pack_left(given, row);
+        const patch_rows left = pack_left(given, row);
         for (int column = 0; column < s.columns; column += PANEL) {
             if (s.columns - column > LANES)
                 multiply_patch(&s, left, row, column, PATCH_VECTORS);
@@ -376,6 +393,10 @@ void KERNEL(const void *given, i64 block, void *scratch)
         next.right += SLAB * (RIGHT_BY_ROWS ? a->right_leading : 1);
         multiply_slab(&s, &next);
         s = next;
+    }
+    if (NARROW) {
+        multiply_slab(&s, 0);
+        return;
     }
     /* A thread mostly takes the blocks in order, and along a row of tiles the next one exists. */
     const slab beside = first_slab(a, block + 1, scratch);

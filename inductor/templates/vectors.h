@@ -21,17 +21,23 @@ typedef real lanes __attribute__((vector_size(VECTOR_BYTES), aligned(REAL_BYTES)
 #define MULTIPLIES static __attribute__((noinline, optimize("fp-contract=fast")))
 #endif
 
+/* For a factor that is used once, which AVX-512 broadcasts within the same instruction. */
+INLINE lanes add_lone_product(lanes sum, real factor, lanes by)
+{
+#pragma STDC FP_CONTRACT ON
+    return sum + factor * by;
+}
+
 /* Left to choose the instruction's form, gcc moves the sums from register to register. */
 INLINE lanes add_product(lanes sum, real factor, lanes by)
 {
-#pragma STDC FP_CONTRACT ON
-#ifdef __FMA__
+#if defined(__FMA__) && (VECTOR_BYTES < 64 || defined(__AVX512F__))
     if (__builtin_types_compatible_p(real, f32)) {
         __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(factor - (lanes){0}), "v"(by));
         return sum;
     }
 #endif
-    return sum + factor * by;
+    return add_lone_product(sum, factor, by);
 }
 
 /* clang-format off */

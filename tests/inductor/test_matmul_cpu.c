@@ -6,7 +6,8 @@
 /* The gradients bring the other two layouts. */
 static void record_linear(recording *on)
 {
-    static const int64_t sizes[][3] = {{5, 15, 17}, {7, 257, 65}, {505, 9, 257}, {12, 513, 48}};
+    static const int64_t sizes[][3] = {
+        {5, 15, 17}, {7, 257, 65}, {505, 9, 257}, {12, 513, 48}, {103, 141, 3}};
     for (int i = 0; i < (int)(sizeof sizes / sizeof *sizes); i++) {
         reel_tensor *of[] = {parameter(on, REEL_SHAPE(sizes[i][0], sizes[i][1])),
                              parameter(on, REEL_SHAPE(sizes[i][2], sizes[i][1]))};
