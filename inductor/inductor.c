@@ -72,6 +72,8 @@ static draft draft_by_rules(const graph *of, const inductor_options *options)
 program *inductor_compile(const graph *partitioned, const inductor_options *options)
 {
     const graph *plain = expand_convolutions(partitioned, &options->target);
+    if (!options->target.cuda && !options->frugal)
+        plain = split_deep_products(plain);
     draft best = draft_by_rules(plain, options);
     /* Fused, a chain of outer products may hold all its operands or results at once. */
     const graph *expanded = expand_outer_products(plain);

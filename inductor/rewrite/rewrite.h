@@ -7,6 +7,9 @@
 /* [M, 1] @ [1, N] becomes a broadcast multiplication. Gives `old` if it has none. */
 const graph *expand_outer_products(const graph *old);
 
+/* For a CPU, a deep matmul becomes the sum of a few shallower ones. Gives `old` if it has none. */
+const graph *split_deep_products(const graph *old);
+
 /* Pushes permutations past pointwise ops and reductions, so that every kernel can run through its
  * elements in the order in which they lie in memory, and gives convolutions channels-last operands.
  * The result starts with its sources, each once, and has no long chain of views. */
