@@ -34,7 +34,7 @@ matmul_problem matmul_describe(const site *at);
 
 /* The same for a site whose op amounts to the product of these matrices. */
 matmul_problem matmul_describe_views(const site *at, const view *a, const view *b,
-                                     const view *result);
+                                     const view *product);
 
 static inline bool matmul_gathers(const matmul_problem *of)
 {
