@@ -5,14 +5,13 @@ set(rooms core interpreter autograd optim aot dist partition inductor cudagraphs
 list(TRANSFORM rooms PREPEND ${PROJECT_SOURCE_DIR}/)
 list(TRANSFORM rooms APPEND /*.c)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${rooms})
-list(FILTER sources EXCLUDE REGEX "^inductor/templates/")
 if(NOT REEL_WITH_CUDA)
     list(FILTER sources EXCLUDE REGEX "^device/cuda/")
 endif()
 
 file(GLOB embedded CONFIGURE_DEPENDS
-     ${PROJECT_SOURCE_DIR}/inductor/templates/* ${PROJECT_SOURCE_DIR}/core/random.h
-     ${PROJECT_SOURCE_DIR}/runtime/explain.html)
+     ${PROJECT_SOURCE_DIR}/inductor/prelude/* ${PROJECT_SOURCE_DIR}/inductor/*/kernels/*
+     ${PROJECT_SOURCE_DIR}/core/random.h ${PROJECT_SOURCE_DIR}/runtime/inspect/explain.html)
 set(embedded_source ${PROJECT_BINARY_DIR}/generated/embedded_files.c)
 add_custom_command(
     OUTPUT ${embedded_source}

@@ -1,4 +1,5 @@
-/* The files that the build embeds: inductor/templates/, core/random.h and runtime/explain.html. */
+/* The files that the build embeds: inductor/prelude/, every kernels/ folder of inductor/,
+ * core/random.h and runtime/inspect/explain.html. */
 #ifndef REEL_CORE_EMBEDDED_H
 #define REEL_CORE_EMBEDDED_H
 

@@ -1,7 +1,7 @@
 /* The code generator's passes, in order. */
-#include "inductor/assembly.h"
 #include "inductor/convolution/expand.h"
-#include "inductor/launches.h"
+#include "inductor/launch/assembly.h"
+#include "inductor/launch/launches.h"
 #include "inductor/rewrite/rewrite.h"
 
 /* Each attempt mends all that it finds, and copies never need mending. */

@@ -1,7 +1,7 @@
 /* What cuDNN's fused attention can take, and the launches that call it. */
 #include "inductor/attention/cudnn.h"
 
-#include "inductor/providers/instance.h"
+#include "inductor/launch/instance.h"
 
 enum { BATCH, HEAD, LENGTH, FEATURE };
 enum { Q, K, V, RANDOM_KEY, OUTPUT, LOG_SUM_EXP, OUTPUT_GRADIENT, MOST_OPERANDS = 10 };

@@ -3,8 +3,8 @@
 #include "inductor/attention/problem.h"
 
 #include "core/random.h"
-#include "inductor/providers/instance.h"
-#include "inductor/slot.h"
+#include "inductor/launch/instance.h"
+#include "inductor/launch/slot.h"
 
 #include <math.h>
 

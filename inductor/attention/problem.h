@@ -3,7 +3,7 @@
 #define REEL_INDUCTOR_ATTENTION_PROBLEM_H
 
 #include "inductor/attention/callback.h"
-#include "inductor/provider.h"
+#include "inductor/launch/provider.h"
 
 enum {
     CELL = 64, /* as in attention.cuh */

@@ -5,7 +5,7 @@
  *     weight[filter, tap x channel]  = output[filter, pixel] x patches(image) */
 #include "inductor/convolution/problem.h"
 
-#include "inductor/view.h"
+#include "inductor/plan/view.h"
 
 #include <stdlib.h>
 

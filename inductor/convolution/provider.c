@@ -1,9 +1,9 @@
 /* Chooses how a convolution with its channels last runs: on the matmul template, or in cuDNN. */
 #include "inductor/convolution/problem.h"
 #include "inductor/emit/epilogue.h"
-#include "inductor/providers/instance.h"
+#include "inductor/launch/instance.h"
+#include "inductor/plan/view.h"
 #include "inductor/tune/tuner.h"
-#include "inductor/view.h"
 
 enum { ENGINES_TRIED = 5 };
 

@@ -1,5 +1,5 @@
 /* The pointwise work that was fused onto a matmul or a convolution: as the type that templates call
- * (see templates/matmul.cuh), or as a kernel of its own behind a vendor call. */
+ * (see matmul.cuh), or as a kernel of its own behind a vendor call. */
 #ifndef REEL_INDUCTOR_EMIT_EPILOGUE_H
 #define REEL_INDUCTOR_EMIT_EPILOGUE_H
 

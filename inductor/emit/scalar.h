@@ -3,7 +3,7 @@
 #ifndef REEL_INDUCTOR_EMIT_SCALAR_H
 #define REEL_INDUCTOR_EMIT_SCALAR_H
 
-#include "inductor/provider.h"
+#include "inductor/launch/provider.h"
 
 /* The code of ops.def, for operands of `dtype`. A 16-bit result is not rounded yet. */
 const char *code_for_op(arena *memory, op_kind op, reel_dtype dtype, const char *const *operands);

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "inductor/providers/instance.h"
+#include "inductor/launch/instance.h"
 
 /* A tile's packed operands and partial sums stay within a core's L2. */
 enum { PATCH_ROWS = 6, SLAB = 128, MOST_TILE_ROWS = 504, MOST_TILE_BYTES = 1024 };

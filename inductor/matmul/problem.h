@@ -2,7 +2,7 @@
 #ifndef REEL_INDUCTOR_MATMUL_PROBLEM_H
 #define REEL_INDUCTOR_MATMUL_PROBLEM_H
 
-#include "inductor/provider.h"
+#include "inductor/launch/provider.h"
 
 /* See matmul_patches.cuh. Pairs are for height and width. */
 typedef struct {

@@ -2,7 +2,7 @@
 #ifndef REEL_INDUCTOR_MATMUL_PROVIDER_H
 #define REEL_INDUCTOR_MATMUL_PROVIDER_H
 
-#include "inductor/provider.h"
+#include "inductor/launch/provider.h"
 
 /* How many independent matmuls of this one's sizes should share a launch, at most. */
 int matmul_most_in_launch(const inductor_options *options, const node *op);

@@ -1,8 +1,8 @@
 /* Instantiates the GPU's matmul templates, and appends their launches. */
 #include "inductor/emit/bundle.h"
 #include "inductor/emit/epilogue.h"
+#include "inductor/launch/instance.h"
 #include "inductor/matmul/problem.h"
-#include "inductor/providers/instance.h"
 
 enum { BOX = 64, STRIP = 16, SWIZZLE = 128, COMBINING_THREADS = 256, PLAIN_THREADS = 256 };
 

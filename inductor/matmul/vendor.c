@@ -1,7 +1,7 @@
 /* The layouts of device/vendor.h, as far as they can be shown for all values of the dims. */
 #include "inductor/matmul/vendor.h"
 
-#include "inductor/providers/instance.h"
+#include "inductor/launch/instance.h"
 
 static bool stored_along(const view *of, int inner, int outer)
 {

@@ -2,7 +2,7 @@
 #ifndef REEL_INDUCTOR_MATMUL_VENDOR_H
 #define REEL_INDUCTOR_MATMUL_VENDOR_H
 
-#include "inductor/provider.h"
+#include "inductor/launch/provider.h"
 
 /* Whether a BLAS can take the view as an operand or as the result. */
 bool matmul_vendor_takes(const view *layout);

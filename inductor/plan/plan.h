@@ -3,7 +3,7 @@
 #ifndef REEL_INDUCTOR_PLAN_PLAN_H
 #define REEL_INDUCTOR_PLAN_PLAN_H
 
-#include "inductor/view.h"
+#include "inductor/plan/view.h"
 
 /* The elements that a kernel visits. With reductions, they form `rows` of `width` elements that lie
  * `step` apart. */

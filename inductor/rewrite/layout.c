@@ -3,8 +3,8 @@
  * A permutation is not applied but carried along: pointwise ops, reductions and slices work on the
  * stored order of their operands. It reappears, as a view, only where an op needs logical axes. */
 #include "core/build.h"
+#include "inductor/plan/view.h"
 #include "inductor/rewrite/rewrite.h"
-#include "inductor/view.h"
 
 #include <string.h>
 

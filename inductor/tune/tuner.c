@@ -1,7 +1,7 @@
 /* Lowers each way to run an op into a program of its own, and knows equal contests again. */
 #include "inductor/tune/tuner.h"
 
-#include "inductor/assembly.h"
+#include "inductor/launch/assembly.h"
 
 #include <string.h>
 

@@ -3,7 +3,7 @@
 #ifndef REEL_INDUCTOR_TUNE_TUNER_H
 #define REEL_INDUCTOR_TUNE_TUNER_H
 
-#include "inductor/provider.h"
+#include "inductor/launch/provider.h"
 
 typedef struct {
     int way;

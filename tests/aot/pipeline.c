@@ -5,7 +5,7 @@
 #include "core/random.h"
 #include "interpreter/interpreter.h"
 #include "partition/partition.h"
-#include "runtime/context.h"
+#include "runtime/context/context.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 /* Captures a step for eight ranks on a GPU that only notes the graph's edges. */
-#include "runtime/context.h"
+#include "runtime/context/context.h"
 #include "tests/emulator/device.h"
 #include "tests/support/support.h"
 

@@ -1,4 +1,4 @@
-// The functions of inductor/templates/ptx*.cuh in software. Defining those files' include guards
+// The functions of inductor/prelude/ptx*.cuh in software. Defining those files' include guards
 // keeps their inline assembly out.
 #ifndef REEL_TESTS_EMULATOR_PTX_HH
 #define REEL_TESTS_EMULATOR_PTX_HH

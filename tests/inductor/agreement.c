@@ -1,7 +1,7 @@
 /* Holds compiled code against the interpreter. */
 #include "tests/inductor/agreement.h"
 
-#include "runtime/step.h"
+#include "runtime/step/step.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* Attention problems for tests, and their comparison with the interpreter in f64. */
 #include "tests/inductor/attention_cases.h"
 
-#include "runtime/context.h"
+#include "runtime/context/context.h"
 #include "tests/emulator/device.h"
 
 #include <math.h>

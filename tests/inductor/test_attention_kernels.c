@@ -4,7 +4,7 @@
 
 #include "core/embedded.h"
 #include "core/random.h"
-#include "runtime/step.h"
+#include "runtime/step/step.h"
 
 #ifdef REEL_WITH_CUDA
 #include "device/cuda/rtc.h"

@@ -2,7 +2,7 @@
  * layouts. On a GPU every case also runs under REEL_MAX_AUTOTUNE, where no candidate may fail. */
 #include "tests/inductor/agreement.h"
 
-#include "runtime/step.h"
+#include "runtime/step/step.h"
 
 #include <string.h>
 

@@ -2,7 +2,7 @@
  */
 #include "runtime/tune/autotune.h"
 
-#include "inductor/assembly.h"
+#include "inductor/launch/assembly.h"
 #include "tests/support/support.h"
 
 #include <stdlib.h>

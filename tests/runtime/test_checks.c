@@ -1,5 +1,5 @@
 /* REEL_CHECK finds planted faults, names them, and lets sound steps pass. */
-#include "runtime/step.h"
+#include "runtime/step/step.h"
 #include "tests/runtime/models.h"
 
 #include <math.h>

@@ -1,5 +1,5 @@
 /* Memory stays flat, on the host and on the device, however long a program goes on. */
-#include "runtime/context.h"
+#include "runtime/context/context.h"
 #include "tests/runtime/models.h"
 
 #include <malloc.h>

@@ -1,5 +1,5 @@
 /* Getting data into and out of a step, and what wrong calls say. */
-#include "runtime/context.h"
+#include "runtime/context/context.h"
 #include "tests/runtime/models.h"
 
 /* "y" = 2 "x", over a run-time "length" of at most `most`. */

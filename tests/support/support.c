@@ -1,7 +1,7 @@
 /* Contexts for tests. */
 #include "tests/support/support.h"
 
-#include "runtime/context.h"
+#include "runtime/context/context.h"
 #include "tests/emulator/device.h"
 
 #include <math.h>

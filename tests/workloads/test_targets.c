@@ -4,7 +4,7 @@
 #include "apps/reel/workloads/workloads.h"
 #include "device/gpu.h"
 #include "device/kernels.h"
-#include "runtime/step.h"
+#include "runtime/step/step.h"
 #include "tests/support/support.h"
 
 #include <string.h>

@@ -1,0 +1,167 @@
+/* OP_SCATTER and OP_SCATTER_ADD, in place on the base.
+ *
+ * The source is seen as lines x entries x columns. Entries lie along the op's axis; columns are the
+ * last axes along which the index does not change, as an embedding's features are; lines are the
+ * rest. Only entries of one line and column can meet. Unless a GPU adds them atomically, they take
+ * effect in their order, so the last of several writes stays. */
+#include "inductor/indexing/argsort.h"
+#include "inductor/launch/instance.h"
+
+enum { THREADS = 256, FEW_ENTRIES = 16, CPU_COLUMNS = 256, CPU_BLOCK_ELEMENTS = 16384 };
+
+typedef struct {
+    site *at;
+    const view *base, *index, *source;
+    int axis;
+    unsigned line_axes, column_axes;
+    size lines, entries, columns;
+    bool adds;
+} scattering;
+
+static instance begin_scatter(const scattering *job)
+{
+    instance scatter = instance_begin(job->at);
+    instance_type(&scatter, "element", job->base->dtype);
+    if (!job->adds)
+        text_line(&scatter.source, "#define COMBINE(old, fresh) (fresh)");
+    else if (dtype_is_real(job->base->dtype))
+        text_line(&scatter.source, "#define COMBINE(old, fresh) ((old) + (fresh))");
+    else
+        text_line(&scatter.source, "#define COMBINE(old, fresh) wrap_add(old, fresh)");
+    instance_size(&scatter, "LINES", job->lines);
+    instance_size(&scatter, "ENTRIES", job->entries);
+    instance_size(&scatter, "COLUMNS", job->columns);
+    instance_offset(&scatter, "BASE_LINE", job->base, job->line_axes);
+    instance_size(&scatter, "BASE_STEP", job->base->strides[job->axis]);
+    instance_offset(&scatter, "BASE_COLUMN", job->base, job->column_axes);
+    instance_offset(&scatter, "INDEX_LINE", job->index, job->line_axes);
+    instance_size(&scatter, "INDEX_STEP", job->index->strides[job->axis]);
+    instance_offset(&scatter, "SOURCE_LINE", job->source, job->line_axes);
+    instance_size(&scatter, "SOURCE_STEP", job->source->strides[job->axis]);
+    instance_offset(&scatter, "SOURCE_COLUMN", job->source, job->column_axes);
+    instance_pointer(&scatter, "base", job->base, true);
+    instance_pointer(&scatter, "index", job->index, false);
+    instance_pointer(&scatter, "source", job->source, false);
+    return scatter;
+}
+
+/* Each entry's index, by line, in ascending order with equal ones in theirs. */
+static view sort_entries(const scattering *job)
+{
+    view index = *job->index;
+    index.shape.rank = 0;
+    for (int axis = 0; axis < job->index->shape.rank; axis++) {
+        if (job->line_axes >> axis & 1) {
+            index.shape.sizes[index.shape.rank] = job->index->shape.sizes[axis];
+            index.strides[index.shape.rank++] = job->index->strides[axis];
+        }
+    }
+    int last = index.shape.rank++;
+    index.shape.sizes[last] = job->entries;
+    index.strides[last] = job->index->strides[job->axis];
+    view order = site_scratch(job->at, REEL_I64, &index.shape);
+    bool small = size_most(job->base->shape.sizes[job->axis]) <= INT32_MAX;
+    argsort_append(job->at, &index, last, small, &order);
+    return order;
+}
+
+/* A 16-bit sum must round once, so all of its terms have to be found together. */
+static bool sums_in_halves(const scattering *job)
+{
+    return job->adds && dtype_is_half(job->base->dtype) && size_most(job->entries) > 1;
+}
+
+static void pass_order(const scattering *job, instance *scatter, bool sorted)
+{
+    instance_flag(scatter, "SORTED", sorted);
+    if (sorted) {
+        view order = sort_entries(job);
+        instance_pointer(scatter, "order", &order, false);
+    }
+}
+
+static launch *scatter_on_cpu(const scattering *job)
+{
+    int64_t columns = size_most(job->columns) < CPU_COLUMNS ? size_most(job->columns) : CPU_COLUMNS;
+    int64_t lines_each = CPU_BLOCK_ELEMENTS / columns / size_most(job->entries) + 1;
+    instance scatter = begin_scatter(job);
+    pass_order(job, &scatter, sums_in_halves(job));
+    instance_flag(&scatter, "LINES_EACH", lines_each);
+    instance_flag(&scatter, "COLUMNS_EACH", columns);
+    size blocks = size_mul(size_ceil_div(job->lines, size_of(lines_each)),
+                           size_ceil_div(job->columns, size_of(columns)));
+    return instance_launch(&scatter, "scatter.h", (kernel){.name = "scatter"}, blocks);
+}
+
+/* How many neighbouring columns a thread moves in one access. */
+static int vector_width(const scattering *job)
+{
+    int last = job->base->shape.rank - 1, width = 16 / (int)dtype_bytes(job->base->dtype);
+    bool fits = (job->column_axes >> last & 1) &&
+                size_divides(size_of(width), job->base->shape.sizes[last], NULL) &&
+                view_is_aligned(job->base, last, 16) && view_is_aligned(job->source, last, 16);
+    return fits ? width : 1;
+}
+
+static launch *scatter_on_gpu(const scattering *job)
+{
+    reel_dtype dtype = job->base->dtype;
+    bool exact = dtype == REEL_I32 || dtype == REEL_I64;
+    bool rounds = dtype == REEL_F32 || dtype == REEL_F64;
+    bool many = size_most(job->entries) > FEW_ENTRIES;
+    bool atomic = job->adds && many && (exact || (rounds && !job->at->options->deterministic));
+    bool sorted = !atomic && (many || sums_in_halves(job));
+    int width = vector_width(job);
+
+    instance scatter = begin_scatter(job);
+    pass_order(job, &scatter, sorted);
+    instance_flag(&scatter, "ATOMIC", atomic);
+    instance_flag(&scatter, "WIDTH", width);
+    instance_flag(&scatter, "THREADS", THREADS);
+    size threads = size_mul(job->lines, size_floor_div(job->columns, size_of(width)));
+    if (atomic || sorted)
+        threads = size_mul(threads, job->entries);
+    instance_size(&scatter, "ALL_THREADS", threads);
+    text_line(&scatter.source, "typedef %s place;", size_most(threads) < INT32_MAX ? "u32" : "u64");
+    return instance_launch(&scatter, "scatter.cuh", (kernel){.name = "scatter", .threads = THREADS},
+                           size_ceil_div(threads, size_of(THREADS)));
+}
+
+static bool is_uniform(const view *index, int axis)
+{
+    return size_is(index->strides[axis], 0) || size_is(index->shape.sizes[axis], 1);
+}
+
+static void lower_scatter(site *at)
+{
+    scattering job = {.at = at,
+                      .base = &at->results[0],
+                      .index = &at->inputs[1],
+                      .source = &at->inputs[2],
+                      .axis = at->op->is.axis,
+                      .adds = at->op->op == OP_SCATTER_ADD};
+    const shape *of = &job.index->shape;
+    /* With nothing to write to, every index has already been reported. */
+    if (size_most(shape_elements(of)) == 0 || size_most(job.base->shape.sizes[job.axis]) == 0)
+        return;
+    for (int axis = of->rank - 1; axis > job.axis && is_uniform(job.index, axis); axis--)
+        job.column_axes |= 1U << axis;
+    job.line_axes = axes_except(of, job.axis) & ~job.column_axes;
+    job.lines = axes_product(of, job.line_axes);
+    job.entries = of->sizes[job.axis];
+    job.columns = axes_product(of, job.column_axes);
+
+    launch *made = at->options->target.cuda ? scatter_on_gpu(&job) : scatter_on_cpu(&job);
+    made->bytes = view_bytes(job.index) + (job.adds ? 3 : 2) * view_bytes(job.source);
+}
+
+static int overwrites_base(const node *op)
+{
+    (void)op;
+    return 0;
+}
+
+const provider provider_scatter = {.reads = takes_any_layout,
+                                   .writes = takes_any_layout,
+                                   .overwrites = overwrites_base,
+                                   .lower = lower_scatter};

@@ -1,0 +1,160 @@
+/* Adds buffers, kernels and launches to a program. */
+#include "inductor/launch/assembly.h"
+#include "inductor/plan/view.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static view new_buffer(site *at, buffer_kind kind, reel_dtype dtype, const shape *of)
+{
+    program *into = at->assembly->program;
+    buffer *made = NEW(at->memory, buffer);
+    view whole = view_dense(made, dtype, of);
+    *made = (buffer){.id = into->buffers.count,
+                     .kind = kind,
+                     .bytes = view_extent_bytes(&whole),
+                     .name = at->origin,
+                     .dtype = dtype,
+                     .shape = *of};
+    LIST_PUSH(at->memory, into->buffers, made);
+    return whole;
+}
+
+view site_scratch(site *at, reel_dtype dtype, const shape *of)
+{
+    return new_buffer(at, BUFFER_TEMPORARY, dtype, of);
+}
+
+view site_counters(site *at, reel_dtype dtype, const shape *of)
+{
+    view counters = new_buffer(at, BUFFER_DATA, dtype, of);
+    counters.buffer->data = arena_array(at->memory, counters.buffer->bytes, 1);
+    return counters;
+}
+
+view site_fault_record(site *at, const node *check)
+{
+    assembly *work = at->assembly;
+    view *record = map_find(&work->checks, (const void *)&check, sizeof(node *));
+    if (record)
+        return *record;
+    const shape words = {1, {size_of(sizeof(fault_record) / sizeof(int64_t))}};
+    if (!work->faults)
+        work->faults = new_buffer(at, BUFFER_FAULTS, REEL_I64, &words).buffer;
+    record = NEW(at->memory, view);
+    *record = view_dense(work->faults, REEL_I64, &words);
+    record->offset = size_mul(words.sizes[0], size_of(work->program->checks.count));
+    LIST_PUSH(at->memory, work->program->checks, check);
+    work->faults->bytes = (size_t)work->program->checks.count * sizeof(fault_record);
+    map_set(&work->checks, (const void *)&check, sizeof(node *), record);
+    return *record;
+}
+
+static launch *new_launch(site *at)
+{
+    program *into = at->assembly->program;
+    launch *made = NEW(at->memory, launch);
+    *made = (launch){.id = into->launches.count, .phase = at->phase, .origin = at->origin};
+    LIST_PUSH(at->memory, into->launches, made);
+    return made;
+}
+
+/* The name comes from the content alone, so that other programs find the kernel in the cache. */
+static const kernel *intern_kernel(site *at, const kernel *code)
+{
+    const char *key = arena_printf(at->memory, "%d %zu %d %s", code->threads, code->shared_bytes,
+                                   code->cluster, code->source);
+    kernel *known = map_find(&at->assembly->kernels, key, strlen(key));
+    if (known)
+        return known;
+    known = arena_copy(at->memory, code, sizeof *code);
+    known->id = at->assembly->program->kernels.count;
+    known->name = arena_printf(at->memory, "%s_%010" PRIx64, code->name,
+                               hash_bytes(0, key, strlen(key)) >> 24);
+    text source = {.memory = at->memory};
+    const char *rest = code->source;
+    for (const char *mark; (mark = strchr(rest, '$')); rest = mark + 1) {
+        text_append(&source, rest, (size_t)(mark - rest));
+        text_printf(&source, "%s", known->name);
+    }
+    text_append(&source, rest, strlen(rest));
+    known->source = text_string(&source);
+    LIST_PUSH(at->memory, at->assembly->program->kernels, known);
+    map_set(&at->assembly->kernels, key, strlen(key), known);
+    return known;
+}
+
+launch *site_kernel(site *at, const kernel *code, size blocks)
+{
+    if (at->options->target.cuda && size_most(blocks) > INT32_MAX)
+        error_escape(at->memory->error, REEL_UNSUPPORTED,
+                     "%s needs %" PRId64 " blocks, and a GPU launches at most %d", at->origin,
+                     size_most(blocks), INT32_MAX);
+    launch *made = new_launch(at);
+    made->kernel = intern_kernel(at, code);
+    made->blocks = blocks;
+    return made;
+}
+
+static void record_use(site *at, launch *by, buffer *used, bool writes)
+{
+    if (!used || used->kind == BUFFER_FAULTS) /* a report orders nothing */
+        return;
+    FOR_EACH (use, by->uses) {
+        if (use->buffer == used) {
+            use->writes |= writes;
+            return;
+        }
+    }
+    LIST_PUSH(at->memory, by->uses, (buffer_use){used, writes});
+}
+
+void site_pass_view(site *at, launch *to, const view *of, bool writes)
+{
+    size bytes = size_mul(of->offset, size_of((int64_t)dtype_bytes(of->dtype)));
+    argument pointer = {
+        .kind = of->buffer ? PASS_POINTER : PASS_SIZE, .buffer = of->buffer, .value = bytes};
+    LIST_PUSH(at->memory, to->arguments, pointer);
+    record_use(at, to, of->buffer, writes);
+}
+
+void site_pass_size(site *at, launch *to, size value)
+{
+    LIST_PUSH(at->memory, to->arguments, (argument){.kind = PASS_SIZE, .value = value});
+}
+
+int site_dim_words(const site *at)
+{
+    int dims = size_dim_count(at->assembly->program->sizes);
+    return dims ? dims : 1;
+}
+
+void site_pass_dims(site *at, launch *to)
+{
+    size_table *sizes = at->assembly->program->sizes;
+    for (int dim = 0; dim < site_dim_words(at); dim++)
+        site_pass_size(at, to, dim < size_dim_count(sizes) ? size_of_dim(sizes, dim) : size_of(0));
+}
+
+void site_pass_tensor_map(site *at, launch *to, const tensor_map *map, bool writes)
+{
+    argument described = {.kind = PASS_TENSOR_MAP,
+                          .buffer = map->of.buffer,
+                          .map = arena_copy(at->memory, map, sizeof *map)};
+    LIST_PUSH(at->memory, to->arguments, described);
+    record_use(at, to, map->of.buffer, writes);
+}
+
+launch *site_call(site *at, const view *operands, int count, int written)
+{
+    launch *made = new_launch(at);
+    made->call = at->op;
+    for (int i = 0; i < count; i++) {
+        LIST_PUSH(at->memory, made->operands, operands[i]);
+        record_use(at, made, operands[i].buffer, i >= count - written);
+        if (operands[i].buffer)
+            made->bytes += (double)size_most(shape_elements(&operands[i].shape)) *
+                           (double)dtype_bytes(operands[i].dtype);
+    }
+    return made;
+}

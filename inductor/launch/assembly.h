@@ -1,0 +1,17 @@
+/* The program while launches are added to it. provider.h declares how. */
+#ifndef REEL_INDUCTOR_LAUNCH_ASSEMBLY_H
+#define REEL_INDUCTOR_LAUNCH_ASSEMBLY_H
+
+#include "inductor/launch/provider.h"
+
+typedef struct assembly {
+    program *program;
+    map kernels; /* by source */
+    map checks;  /* node to its record's view */
+    buffer *faults;
+} assembly;
+
+/* Orders the launches by what they touch, and lays the temporaries out in one block. */
+void plan_memory(program *of, arena *memory, const inductor_options *options);
+
+#endif

@@ -1,0 +1,198 @@
+/* Turns a finished plan into launches, wave by wave. */
+#include "inductor/launch/launches.h"
+
+#include "inductor/emit/bundle.h"
+#include "inductor/emit/epilogue.h"
+#include "inductor/launch/assembly.h"
+#include "inductor/tune/tuner.h"
+
+enum { FEWEST_TIMED_ELEMENTS = 1 << 16 };
+
+typedef struct {
+    plan *plan;
+    assembly assembly;
+    int *readers_left; /* by buffer id: the groups that have yet to read it */
+    const group **last_counted;
+} launching;
+
+static site site_for(launching *work, const group *of)
+{
+    return (site){.memory = work->plan->memory,
+                  .options = work->plan->options,
+                  .assembly = &work->assembly,
+                  .phase = of->phase};
+}
+
+/* Adds `change` once for each buffer that the group reads from outside. */
+static void count_reads(launching *work, const group *of, int change)
+{
+    const value_plan *values = work->plan->of;
+    for (int round = 0; round < 2; round++) {
+        FOR_EACH (member, of->members) {
+            FOR_EACH (read, values[(*member)->id].reads) {
+                int id = values[read->from->id].storage.buffer->id;
+                if (round == 0 && values[read->from->id].group != of &&
+                    work->last_counted[id] != of) {
+                    work->readers_left[id] += change;
+                    work->last_counted[id] = of;
+                } else if (round == 1) {
+                    work->last_counted[id] = NULL;
+                }
+            }
+        }
+    }
+}
+
+static site site_of_op(launching *work, const group *of)
+{
+    const plan *self = work->plan;
+    const node *op = of->members.items[0];
+    view *inputs = NEW_ARRAY(self->memory, view, op->in_count);
+    for (int i = 0; i < op->in_count; i++) {
+        inputs[i] = self->of[view_base(op->in[i])->id].storage;
+        view_from_base(&inputs[i], op->in[i]);
+    }
+    view *results = NEW_ARRAY(self->memory, view, node_result_count(op));
+    for (int number = 0; number < node_result_count(op); number++) {
+        tensor_type type = node_result_type(op, number);
+        results[number] = view_dense(NULL, type.dtype, &type.shape);
+    }
+    FOR_EACH (member, of->members)
+        if (!node_is_tuple(*member) && maker_of(*member) == op)
+            results[*member == op ? 0 : (*member)->is.number] = self->of[(*member)->id].storage;
+    site at = site_for(work, of);
+    at.origin = arena_printf(self->memory, "%s%s%s", op->scope, *op->scope ? ": " : "",
+                             op_table[op->op].name);
+    at.op = op;
+    at.epilogue = arena_copy(self->memory, &(epilogue){self, of}, sizeof(epilogue));
+    at.inputs = inputs;
+    at.results = results;
+    return at;
+}
+
+static void launch_opaque(launching *work, const group *of)
+{
+    arena *memory = work->plan->memory;
+    int count = of->alike ? of->members.count : 1;
+    site *sites = NEW_ARRAY(memory, site, count);
+    for (int i = 0; i < count; i++) {
+        group *own = arena_copy(memory, of, sizeof *of);
+        own->members.items += i;
+        own->members.count -= count - 1;
+        sites[i] = site_of_op(work, own);
+    }
+    sites->others = sites + 1;
+    sites->other_count = count - 1;
+    if (of->alike)
+        sites->origin = arena_printf(memory, "%s, and %d alike", sites->origin, count - 1);
+    provider_of(sites->op)->lower(sites);
+}
+
+/* A result that moves into a dying buffer brings its readers along. */
+static void reuse_buffers(launching *work, loop *body)
+{
+    const buffer **before = NEW_ARRAY(work->plan->memory, const buffer *, body->parameters.count);
+    for (int i = 0; i < body->parameters.count; i++)
+        before[i] = body->parameters.items[i].buffer;
+    reuse_dying_buffers(work->plan, body, work->readers_left);
+    for (int i = 0; i < body->parameters.count; i++)
+        if (before[i] != body->parameters.items[i].buffer)
+            work->readers_left[body->parameters.items[i].buffer->id] +=
+                work->readers_left[before[i]->id];
+}
+
+typedef struct {
+    loop **bodies;
+    const group **groups;
+    int count;
+} wave_loops;
+
+static const char *lower_loops(site *at, const void *loops, int load)
+{
+    static const char *const names[] = {"usual threads", "half the work a thread",
+                                        "twice the work a thread"};
+    const wave_loops *of = loops;
+    const target *on = &at->options->target;
+    kernel_part *parts = NEW_ARRAY(at->memory, kernel_part, of->count);
+    for (int i = 0; i < of->count; i++)
+        parts[i] = on->cuda ? emit_cuda_part(of->bodies[i], on, (thread_load)load)
+                            : emit_c_part(of->bodies[i]);
+    launch_parts(at, parts, of->groups, of->count);
+    return names[load];
+}
+
+static void launch_generated(launching *work, const wave *of)
+{
+    plan *self = work->plan;
+    wave_loops loops = {NEW_ARRAY(self->memory, loop *, of->groups.count),
+                        NEW_ARRAY(self->memory, const group *, of->groups.count), 0};
+    FOR_EACH (each, of->groups) {
+        if (size_most((*each)->space.elements) == 0)
+            continue;
+        loop *body = build_loop(self, *each);
+        if (!body->stores.count)
+            continue;
+        if (!self->options->eager)
+            reuse_buffers(work, body);
+        loops.groups[loops.count] = *each;
+        loops.bodies[loops.count++] = body;
+    }
+    site at = site_for(work, of->groups.items[0]);
+    /* Partial sums depend on which block takes which rows, so they could not be compared. */
+    bool worth_timing = loops.count == 1 && !loops.bodies[0]->partial_blocks &&
+                        size_most(loops.groups[0]->space.elements) >= FEWEST_TIMED_ELEMENTS;
+    site_choose(&at, lower_loops, &loops, worth_timing ? LOAD_COUNT : 1, 0);
+}
+
+static bool writes_to(const launch *of, const buffer *written)
+{
+    FOR_EACH (use, of->uses)
+        if (use->buffer == written && use->writes)
+            return true;
+    return false;
+}
+
+/* A value is complete after the last launch of its wave that writes its buffer. One that fusion
+ * kept in registers has no such launch. */
+static void note_completed(launching *work, const group *of, int first_launch)
+{
+    const program *made = work->assembly.program;
+    FOR_EACH (member, of->members) {
+        stored_value stored = {*member, work->plan->of[(*member)->id].storage};
+        int id = node_is_tuple(*member) ? -1 : made->launches.count - 1;
+        while (id >= first_launch && !writes_to(made->launches.items[id], stored.at.buffer))
+            id--;
+        if (id >= first_launch)
+            LIST_PUSH(work->plan->memory, made->launches.items[id]->completes, stored);
+    }
+}
+
+program *make_launches(plan *of)
+{
+    program *made = NEW(of->memory, program);
+    *made = (program){.target = of->options->target, .sizes = of->graph->sizes};
+    FOR_EACH (each, of->buffers)
+        LIST_PUSH(of->memory, made->buffers, *each);
+    launching work = {.plan = of,
+                      .assembly = {.program = made,
+                                   .kernels = {.memory = of->memory},
+                                   .checks = {.memory = of->memory}},
+                      .readers_left = NEW_ARRAY(of->memory, int, of->buffers.count),
+                      .last_counted = NEW_ARRAY(of->memory, const group *, of->buffers.count)};
+    FOR_EACH (each, of->groups)
+        count_reads(&work, *each, 1);
+    FOR_EACH (each, of->waves) {
+        const group *first = each->groups.items[0];
+        int first_launch = made->launches.count;
+        if (first->generated)
+            launch_generated(&work, each);
+        else if (is_opaque(first->members.items[0]))
+            launch_opaque(&work, first);
+        FOR_EACH (finished, each->groups) {
+            count_reads(&work, *finished, -1);
+            if (of->options->inspected)
+                note_completed(&work, *finished, first_launch);
+        }
+    }
+    return made;
+}

@@ -1,0 +1,87 @@
+/* Providers turn the ops that have kernels of their own (matmul, attention, scatter, ...) into
+ * launches. The scheduler has placed every operand by then; a provider only says which layouts it
+ * can take. All of this runs under error_guard. */
+#ifndef REEL_INDUCTOR_LAUNCH_PROVIDER_H
+#define REEL_INDUCTOR_LAUNCH_PROVIDER_H
+
+#include "inductor/inductor.h"
+
+enum { MAX_RESULTS = 16 };
+enum { ROW_ALIGNMENT = 16 }; /* bytes, for matrix units and TMA */
+
+/* One op, or one fused kernel, on its way to becoming launches. */
+typedef struct site {
+    arena *memory;
+    const inductor_options *options;
+    struct assembly *assembly; /* the program so far */
+    phase phase;
+    const char *origin;
+    const node *op;
+    const view *inputs;  /* one for each of op->in */
+    const view *results; /* by number; the buffer is NULL for a result that nothing reads */
+    const struct epilogue *epilogue; /* what is fused onto the result; see emit/epilogue.h */
+    /* Independent ops of the same sizes, which the provider lowers along with this one. */
+    const struct site *others;
+    int other_count;
+} site;
+
+/* One of those ops by itself; 0 is the site's own. */
+static inline site site_of_member(const site *at, int number)
+{
+    site member = number ? at->others[number - 1] : *at;
+    member.assembly = at->assembly;
+    member.other_count = 0;
+    return member;
+}
+
+typedef struct {
+    /* Whether the op can read an input, or write a result, through this view, whose buffer is not
+     * known yet. If not, it gets a dense one, which it must take. NULL means dense only. */
+    bool (*reads)(const inductor_options *options, const node *op, int input, const view *layout);
+    bool (*writes)(const inductor_options *options, const node *op, int result, const view *layout);
+    /* The input that result 0 overwrites, or -1; NULL means none. The scheduler passes the same
+     * view for both, and copies the input first if anything else still needs it. */
+    int (*overwrites)(const node *op);
+    void (*lower)(site *at);
+    /* Whether pointwise work on the result should become part of the site. NULL means never. */
+    bool (*takes_epilogue)(const inductor_options *options, const node *op);
+} provider;
+
+/* Each in its own file; inductor/launch/table.c says which op goes to which. */
+const provider *provider_of(const node *op);
+
+/* A dense temporary that lives for this site's launches. Its contents start undefined. */
+view site_scratch(site *at, reel_dtype dtype, const shape *of);
+
+/* Storage that is zero before the first run and that nothing else uses. The site's launches must
+ * leave it zero again. */
+view site_counters(site *at, reel_dtype dtype, const shape *of);
+
+/* Appends a launch of `code`, which is copied, and compiled once however often it is given. Write
+ * `$` in the source wherever the kernel's name belongs; `code->name` is a readable stem for it. */
+launch *site_kernel(site *at, const kernel *code, size blocks);
+
+/* Append to a kernel launch's arguments, and record what it touches. */
+void site_pass_view(site *at, launch *to, const view *of, bool writes); /* its first element */
+void site_pass_size(site *at, launch *to, size value);
+void site_pass_dims(site *at, launch *to); /* every dim, or one 0 if there are none */
+void site_pass_tensor_map(site *at, launch *to, const tensor_map *map, bool writes);
+
+/* Appends a vendor call of at->op. The last `written` operands are its results. */
+launch *site_call(site *at, const view *operands, int count, int written);
+
+int site_dim_words(const site *at); /* how many words site_pass_dims appends */
+
+/* The fault_record through which a kernel reports this OP_CHECK, as a view to pass. */
+view site_fault_record(site *at, const node *check);
+
+view view_dense(buffer *in, reel_dtype dtype, const shape *of);
+bool view_is_dense(const view *of);
+/* Whether `axis` has stride 1, and the offset and all other strides are multiples of `bytes`. */
+bool view_is_aligned(const view *of, int axis, int bytes);
+
+/* Names of the preludes' types: as stored ("bf16"), and as computed with ("f32"). */
+const char *stored_type(reel_dtype dtype);
+const char *computed_type(reel_dtype dtype);
+
+#endif

@@ -1,0 +1,61 @@
+/* Prints a scalar graph, such as an attention callback, as code for a template's slot. */
+#include "inductor/launch/slot.h"
+
+#include "core/evaluate.h"
+#include "inductor/emit/scalar.h"
+
+static const char *code_for_check(arena *memory, const node *check, const char *index,
+                                  const char *fault)
+{
+    const char *limit = code_for_size(memory, check->is.check.limit);
+    return fault ? arena_printf(memory, "checked_index(%s, %s, %s)", index, limit, fault)
+                 : arena_printf(memory, "(u64)%s < (u64)%s ? %s : 0", index, limit, index);
+}
+
+static const char *code_for_node(arena *memory, const node *of, const char *const *names,
+                                 const char *fault)
+{
+    const char *operands[3] = {NULL};
+    for (int i = 0; i < of->in_count && i < COUNT_OF(operands); i++)
+        operands[i] = names[of->in[i]->id];
+    switch (of->op) {
+    case OP_SIZE:
+        return code_for_size(memory, of->is.size);
+    case OP_GATHER:
+        return code_for_widening(memory, arena_printf(memory, "%s[%s]", operands[0], operands[1]),
+                                 of->dtype);
+    case OP_CHECK:
+        return code_for_check(memory, of, operands[0], fault);
+    case OP_CAST:
+        return code_for_cast(memory, operands[0], of->in[0]->dtype, of->dtype);
+    default:
+        if (node_class(of) != CLASS_POINTWISE)
+            error_escape(memory->error, REEL_INTERNAL, "%s cannot go into a template's slot",
+                         op_table[of->op].name);
+        const char *code = code_for_op(memory, of->op, of->in[of->in_count - 1]->dtype, operands);
+        return dtype_is_half(of->dtype) ? code_for_cast(memory, code, REEL_F32, of->dtype) : code;
+    }
+}
+
+void slot_emit(const graph *body, const char *const *arguments, const char *fault,
+               const char *prefix, const char **results, text *out)
+{
+    arena *memory = out->memory;
+    const char **names = NEW_ARRAY(memory, const char *, body->nodes.count);
+    FOR_EACH (at, body->nodes) {
+        const node *each = *at;
+        if (each->op == OP_ARGUMENT) {
+            names[each->id] = arena_printf(memory, "(%s)", arguments[each->is.number]);
+        } else if (each->op == OP_CONSTANT) {
+            names[each->id] = code_for_constant(memory, each->dtype, constant_operand(each));
+        } else if (node_class(each) == CLASS_VIEW) {
+            names[each->id] = names[each->in[0]->id];
+        } else {
+            names[each->id] = arena_printf(memory, "%s%d", prefix, each->id);
+            text_line(out, "const %s %s = %s;", computed_type(each->dtype), names[each->id],
+                      code_for_node(memory, each, names, fault));
+        }
+    }
+    for (int i = 0; i < body->outputs.count; i++)
+        results[i] = names[body->outputs.items[i].value->id];
+}

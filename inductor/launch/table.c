@@ -1,0 +1,23 @@
+/* Which provider serves which op. */
+#include "inductor/launch/provider.h"
+
+extern const provider provider_argsort, provider_attention, provider_collective,
+    provider_convolution, provider_cumsum, provider_kernel, provider_matmul, provider_scatter;
+
+const provider *provider_of(const node *op)
+{
+    static const provider *const providers[OP_COUNT] = {
+        [OP_SCATTER] = &provider_scatter,
+        [OP_SCATTER_ADD] = &provider_scatter,
+        [OP_CUMSUM] = &provider_cumsum,
+        [OP_ARGSORT] = &provider_argsort,
+        [OP_MATMUL] = &provider_matmul,
+        [OP_KERNEL] = &provider_kernel,
+        [OP_ATTENTION] = &provider_attention,
+        [OP_ATTENTION_BACKWARD] = &provider_attention,
+        [OP_CONVOLUTION] = &provider_convolution,
+        [OP_CONVOLUTION_TO_INPUT] = &provider_convolution,
+        [OP_CONVOLUTION_TO_WEIGHT] = &provider_convolution,
+    };
+    return node_class(op) == CLASS_COLLECTIVE ? &provider_collective : providers[op->op];
+}

@@ -1,0 +1,23 @@
+/* A file that appears whole or not at all. */
+#ifndef REEL_RUNTIME_CHECKPOINT_ATOMIC_FILE_H
+#define REEL_RUNTIME_CHECKPOINT_ATOMIC_FILE_H
+
+#include "core/arena.h"
+
+typedef struct {
+    error_slot *error;
+    const char *path;            /* as the user gave it */
+    const char *target, *folder; /* with a symbolic link followed */
+    const char *temporary;
+    bool named; /* whether `temporary` exists yet */
+    int descriptor;
+} atomic_file;
+
+/* If this succeeds, atomic_file_end must follow. Failures go to the arena's error slot. */
+bool atomic_file_begin(atomic_file *file, const char *path, arena *memory);
+bool atomic_file_write(atomic_file *file, const void *data, size_t bytes);
+
+/* Puts the file in place if there is no error, and otherwise discards it. */
+bool atomic_file_end(atomic_file *file);
+
+#endif

@@ -1,0 +1,242 @@
+/* Writing checkpoints. */
+#include "core/glob.h"
+#include "runtime/checkpoint/atomic_file.h"
+#include "runtime/checkpoint/checkpoint.h"
+#include "runtime/checkpoint/safetensors.h"
+#include "runtime/context/ranks.h"
+#include "runtime/variables/storage.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { PIECE_BYTES = 16 << 20 };
+
+typedef struct {
+    reel_context *context;
+    const char *path;
+    const reel_file_options *options;
+    arena memory;
+    LIST(variable *) chosen;
+    json_t *header;
+} saving;
+
+static int compare_names(const void *left, const void *right)
+{
+    return strcmp((*(variable *const *)left)->name, (*(variable *const *)right)->name);
+}
+
+/* Wider elements come first, so that every tensor is aligned in a mapped file. */
+static int compare_for_layout(const void *left, const void *right)
+{
+    size_t a = dtype_bytes((*(variable *const *)left)->dtype);
+    size_t b = dtype_bytes((*(variable *const *)right)->dtype);
+    if (a != b)
+        return a > b ? -1 : 1;
+    return compare_names(left, right);
+}
+
+static void sort_chosen(saving *job, int (*compare)(const void *, const void *))
+{
+    if (job->chosen.count > 1)
+        qsort(job->chosen.items, job->chosen.count, sizeof(variable *), compare);
+}
+
+static bool is_saved(const variable *each, const reel_file_options *options)
+{
+    if (each->provisional && !variable_has_values(each))
+        return false;
+    return each->kind == VARIABLE_PARAMETER ||
+           (each->kind == VARIABLE_STATE && !options->parameters_only);
+}
+
+/* Between updates a sum of gradients is a third of the file, and no step will read it. */
+static bool is_spent(reel_context *ctx, const variable *each)
+{
+    int64_t position = 0;
+    return each->position && storage_read(ctx, each->position, &position) && position == 0;
+}
+
+static bool choose_variables(saving *job)
+{
+    name_glob only;
+    if (!glob_parse(&job->memory, job->options->only, &only))
+        return false;
+    FOR_EACH (each, job->context->variables.all)
+        if (is_saved(*each, job->options) && glob_matches(&only, (*each)->name) &&
+            !is_spent(job->context, *each) && !LIST_PUSH(&job->memory, job->chosen, *each))
+            return false;
+    if (job->options->only && job->chosen.count == 0)
+        return error_set(job->memory.error, REEL_INVALID, "reel_save: \"%s\" matches no variable",
+                         job->options->only);
+    return context_ok(job->context);
+}
+
+/* Takes `value`. jansson fails alike for want of memory and for text that is not UTF-8. */
+static bool put(saving *job, json_t *object, const char *key, json_t *value)
+{
+    if (json_object_set_new(object, key, value) == 0)
+        return true;
+    if (errno == ENOMEM)
+        return error_out_of_memory(job->memory.error);
+    return error_set(job->memory.error, REEL_INVALID,
+                     "reel_save: names and metadata must be UTF-8, and \"%s\" is not", key);
+}
+
+static bool add_metadata(saving *job)
+{
+    sort_chosen(job, compare_names);
+    char *kinds = NEW_ARRAY(&job->memory, char, job->chosen.count + 1);
+    for (int i = 0; kinds && i < job->chosen.count; i++)
+        kinds[i] = job->chosen.items[i]->kind == VARIABLE_PARAMETER ? 'p' : 's';
+    json_t *metadata = kinds ? json_object() : NULL;
+    /* transformers refuses a file whose metadata names no format. */
+    if (!put(job, job->header, "__metadata__", metadata) ||
+        !put(job, metadata, "format", json_string("pt")) ||
+        !put(job, metadata, VERSION_KEY, json_string(CHECKPOINT_VERSION)) ||
+        !put(job, metadata, KINDS_KEY, json_string(kinds)))
+        return false;
+    for (int i = 0; i < job->options->metadata_count; i++) {
+        const reel_metadata *entry = job->options->metadata ? &job->options->metadata[i] : NULL;
+        if (!entry || !entry->key || !entry->value)
+            return error_set(job->memory.error, REEL_INVALID,
+                             "reel_save: metadata entry %d has no key or no value", i);
+        if (strncmp(entry->key, RESERVED_PREFIX, strlen(RESERVED_PREFIX)) == 0)
+            return error_set(job->memory.error, REEL_INVALID,
+                             "reel_save: the metadata key \"%s\" is reserved", entry->key);
+        if (!put(job, metadata, entry->key, json_string(entry->value)))
+            return false;
+    }
+    return true;
+}
+
+static bool add_entry(saving *job, const variable *saved, json_int_t begin, json_int_t end)
+{
+    if (json_object_get(job->header, saved->name))
+        return error_set(job->memory.error, REEL_INVALID,
+                         "reel_save: safetensors cannot hold a tensor named \"%s\"", saved->name);
+    json_t *entry = json_pack("{s:s, s:[], s:[II]}", "dtype", safetensors_dtype(saved->dtype),
+                              "shape", "data_offsets", begin, end);
+    if (!put(job, job->header, saved->name, entry))
+        return false;
+    for (int axis = 0; axis < saved->shape.rank; axis++)
+        if (json_array_append_new(json_object_get(entry, "shape"),
+                                  json_integer(saved->shape.sizes[axis])) != 0)
+            return error_out_of_memory(job->memory.error);
+    return true;
+}
+
+static int append_json(const char *data, size_t length, void *out)
+{
+    text_append(out, data, length);
+    return 0;
+}
+
+static bool make_header(saving *job, text *out)
+{
+    errno = 0;
+    job->header = json_object();
+    if (!add_metadata(job))
+        return false;
+    sort_chosen(job, compare_for_layout);
+    json_int_t offset = 0;
+    FOR_EACH (each, job->chosen) {
+        json_int_t end = offset + (json_int_t)variable_bytes(*each);
+        if (!add_entry(job, *each, offset, end))
+            return false;
+        offset = end;
+    }
+    if (json_dump_callback(job->header, append_json, out, JSON_COMPACT) != 0)
+        return error_out_of_memory(job->memory.error);
+    text_printf(out, "%*s", (int)(-out->length % 8), "");
+    if (out->length > MAX_HEADER_BYTES)
+        return error_set(job->memory.error, REEL_INVALID,
+                         "reel_save: the header takes %zu bytes, and the most is %d", out->length,
+                         MAX_HEADER_BYTES);
+    return error_ok(job->memory.error);
+}
+
+/* `piece` is host memory of PIECE_BYTES, or NULL if the device's own memory is the host's. */
+static bool write_variable(reel_context *ctx, variable *saved, atomic_file *to, char *piece)
+{
+    size_t bytes = variable_bytes(saved);
+    if (saved->storage && saved->storage->loaded)
+        return atomic_file_write(to, saved->storage->loaded, bytes);
+    if (!storage_provide(ctx, &saved, 1))
+        return false;
+    const char *memory = saved->storage->memory;
+    if (!piece)
+        return atomic_file_write(to, memory, bytes);
+    device *on = ctx->device;
+    for (size_t done = 0; done < bytes; done += PIECE_BYTES) {
+        size_t count = bytes - done < PIECE_BYTES ? bytes - done : PIECE_BYTES;
+        if (!on->does->copy(on, piece, memory + done, count, on->stream) ||
+            !on->does->finish(on, on->stream) || !atomic_file_write(to, piece, count))
+            return false;
+    }
+    return true;
+}
+
+static bool write_file(saving *job)
+{
+    text header = {.memory = &job->memory};
+    char *piece =
+        job->context->device->target.cuda ? NEW_ARRAY(&job->memory, char, PIECE_BYTES) : NULL;
+    atomic_file file;
+    if (!make_header(job, &header) || !atomic_file_begin(&file, job->path, &job->memory))
+        return false;
+    uint64_t header_bytes = header.length;
+    bool whole = atomic_file_write(&file, &header_bytes, sizeof header_bytes) &&
+                 atomic_file_write(&file, header.data, header.length);
+    for (int i = 0; whole && i < job->chosen.count; i++)
+        whole = write_variable(job->context, job->chosen.items[i], &file, piece);
+    return atomic_file_end(&file);
+}
+
+/* Rank 0 takes in the sharded variables first, so that its writing can fail without the others. */
+static bool gather_shards(const saving *job)
+{
+    reel_context *ctx = job->context;
+    FOR_EACH (each, job->chosen) {
+        if (!variable_shard(*each))
+            continue;
+        void **whole = &(*each)->storage->loaded;
+        if (ctx->rank == 0 && !(*whole = malloc(variable_bytes(*each))))
+            error_out_of_memory(&ctx->error);
+        if (!storage_read(ctx, *each, *whole))
+            return false;
+    }
+    return true;
+}
+
+static void forget_gathered(const saving *job)
+{
+    FOR_EACH (each, job->chosen) {
+        if (variable_shard(*each)) {
+            free((*each)->storage->loaded);
+            (*each)->storage->loaded = NULL;
+        }
+    }
+}
+
+reel_status reel_save(reel_context *ctx, const char *path, const reel_file_options *options)
+{
+    if (!context_wait(ctx))
+        return reel_error_status(ctx);
+    saving job = {.context = ctx,
+                  .path = path,
+                  .options = options ? options : &(const reel_file_options){0},
+                  .memory = {.error = &ctx->error}};
+    if (!path)
+        error_set(&ctx->error, REEL_INVALID, "reel_save: the path is NULL");
+    else if (CHECK_RESERVED(&ctx->error, "reel_save", job.options) && choose_variables(&job) &&
+             gather_shards(&job)) {
+        if (ctx->rank == 0)
+            write_file(&job);
+        ranks_agree(ctx, "reel_save");
+    }
+    forget_gathered(&job);
+    json_decref(job.header);
+    arena_release(&job.memory);
+    return reel_error_status(ctx);
+}

@@ -1,0 +1,71 @@
+/* The inside of a context. */
+#ifndef REEL_RUNTIME_CONTEXT_CONTEXT_H
+#define REEL_RUNTIME_CONTEXT_CONTEXT_H
+
+#include "core/glob.h"
+#include "core/variable.h"
+#include "device/device.h"
+
+#include <reel/context.h>
+
+/* Something that the context frees when it closes, unless the user has done so. */
+typedef struct owned {
+    struct owned *next;
+    void *object;
+    enum { OWNED_TAPE, OWNED_STEP, OWNED_FILE } kind;
+} owned;
+
+typedef struct {
+    void *memory;
+    size_t bytes;
+} device_block;
+
+/* A file that was loaded before anything was recorded: the parameters to come must be in it. */
+typedef struct {
+    const char *path;
+    name_glob only;
+} load_promise;
+
+struct reel_context {
+    error_slot error;
+    reel_options options; /* without its strings */
+    device *device;       /* NULL if it did not open */
+    device_stream *own_stream;
+    struct communicator *ranks; /* NULL for a single rank */
+    int rank, rank_count;
+    variable_table variables;
+    LIST(device_block) blocks; /* that hold the variables */
+    LIST(load_promise) promises;
+    owned *owns;
+    int dumps; /* steps that REEL_DUMP has written */
+};
+
+/* As reel_open, on the device that `open` makes: tests pass an emulated GPU. */
+typedef device *device_opener(const char *name, error_slot *error, warning_log log);
+reel_context *context_open_with(device_opener *open, const reel_options *options);
+
+static inline bool context_ok(const reel_context *ctx)
+{
+    return ctx && error_ok(&ctx->error);
+}
+
+/* On failure the caller still owns the object. */
+bool context_adopt(reel_context *ctx, int kind, void *object);
+void context_disown(reel_context *ctx, const void *object);
+
+/* Waits for the device, and reports the faults that finished runs met. */
+bool context_wait(reel_context *ctx);
+
+void context_log(const reel_context *ctx, reel_log_level level, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+
+/* Fails if an option struct comes from a newer header, and uses a field that is unknown here. */
+bool check_reserved(error_slot *error, const char *call, const uint64_t *reserved, int count);
+#define CHECK_RESERVED(error, call, options)                                                       \
+    check_reserved(error, call, (options)->reserved, COUNT_OF((options)->reserved))
+
+/* Fails unless the caller's buffer is there and has the size of `info`. */
+bool check_buffer(error_slot *error, const char *call, const reel_tensor_info *info,
+                  const void *data, size_t bytes);
+
+#endif

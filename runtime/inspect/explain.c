@@ -1,0 +1,126 @@
+/* A step's sizes, and its explanation as text. */
+#include "runtime/inspect/explain.h"
+
+#include "partition/partition.h"
+#include "runtime/compile/budget.h"
+#include "runtime/variables/print.h"
+
+static int count_ops(const graph *of)
+{
+    int count = 0;
+    FOR_EACH (each, of->nodes)
+        count += node_class(*each) != CLASS_SOURCE && node_class(*each) != CLASS_PROJECTION;
+    return count;
+}
+
+reel_step_info step_facts(const reel_step *step)
+{
+    const variant *shown = step->variants.items[0];
+    footprint taken = step_footprint(step);
+    reel_step_info info = {
+        .kernels = shown->program ? shown->program->launches.count : count_ops(shown->graph),
+        .distinct_kernels = shown->program ? shown->program->kernels.count : 0,
+        .micro_steps = 1,
+        .temporary_bytes = taken.temporaries + taken.gradients,
+        .variable_bytes = taken.variables - taken.gradients,
+        .peak_bytes =
+            taken.temporaries + taken.variables + taken.ports + taken.constants + taken.workspace,
+        .compile_seconds = step->compile_seconds,
+    };
+    FOR_EACH (cycle, step->recorded->cycles)
+        info.micro_steps = cycle->length > info.micro_steps ? cycle->length : info.micro_steps;
+    for (int i = 0; shown->program && i < info.kernels; i++) {
+        info.flops += shown->program->launches.items[i]->flops;
+        info.bytes += shown->program->launches.items[i]->bytes;
+    }
+    return info;
+}
+
+reel_status reel_describe_step(reel_step *step, reel_step_info *info)
+{
+    if (info)
+        *info = step_ok(step) ? step_facts(step) : (reel_step_info){0};
+    return step_status(step);
+}
+
+void explain_summary(const reel_step *step, text *out)
+{
+    reel_step_info info = step_facts(step);
+    if (step->variants.items[0]->program)
+        text_printf(out, "%d launches of %d generated kernels and of vendor libraries\n",
+                    info.kernels, info.distinct_kernels);
+    else
+        text_printf(out, "%d ops, run by the interpreter\n", info.kernels);
+    text_printf(out, "%s at the peak: %s of variables and %s of temporaries\n",
+                bytes_text(info.peak_bytes).text, bytes_text(info.variable_bytes).text,
+                bytes_text(info.temporary_bytes).text);
+}
+
+/* Scopes are the user's text, and this is a comment in a source file. */
+static void append_as_comment(const char *string, text *out)
+{
+    text_printf(out, "//   ");
+    for (; *string; string++)
+        text_append(out, (unsigned char)*string < ' ' || *string == '\\' ? " " : string, 1);
+    text_printf(out, "\n");
+}
+
+void explain_kernel(const program *code, const kernel *of, text *out)
+{
+    text_printf(out, "// %s comes from\n", of->name);
+    FOR_EACH (each, code->launches)
+        if ((*each)->kernel == of)
+            append_as_comment((*each)->origin, out);
+    text_printf(out, "%s\n", of->source);
+}
+
+void explain_as_text(const reel_step *step, text *out)
+{
+    const variant *shown = step->variants.items[0];
+    explain_summary(step, out);
+    FOR_EACH (each, shown->stages) {
+        text_printf(out, "\n== The graph after %s: %d nodes\n", each->pass,
+                    each->after->nodes.count);
+        graph_dump(each->after, out);
+    }
+    text_printf(out, "\n== Saved and recomputed\n");
+    partition_dump(shown->graph, out);
+    if (!shown->program)
+        return;
+    text_printf(out, "\n== Memory and launches\n");
+    program_dump(shown->program, out);
+    text_printf(out, "\n== Kernels\n");
+    FOR_EACH (each, shown->program->kernels)
+        explain_kernel(shown->program, *each, out);
+}
+
+typedef struct {
+    reel_step *step;
+    reel_format format;
+    const char *result;
+} request;
+
+static void answer(void *data)
+{
+    request *asked = data;
+    text out = {.memory = &asked->step->explanation};
+    if (asked->format == REEL_AS_TEXT)
+        explain_as_text(asked->step, &out);
+    else if (asked->format == REEL_AS_JSON)
+        explain_as_json(asked->step, &out);
+    else if (asked->format == REEL_AS_HTML)
+        explain_as_html(asked->step, &out);
+    else
+        error_set(out.memory->error, REEL_INVALID, "reel_explain: there is no format %d",
+                  asked->format);
+    asked->result = text_string(&out);
+}
+
+const char *reel_explain(reel_step *step, reel_format format)
+{
+    if (!step_ok(step))
+        return NULL;
+    arena_release(&step->explanation);
+    request asked = {.step = step, .format = format};
+    return error_guard(step->memory.error, answer, &asked) ? asked.result : NULL;
+}

@@ -1,0 +1,19 @@
+/* Showing what the compiler did. */
+#ifndef REEL_RUNTIME_INSPECT_EXPLAIN_H
+#define REEL_RUNTIME_INSPECT_EXPLAIN_H
+
+#include "runtime/step/step.h"
+
+/* All of these run under error_guard. */
+void explain_summary(const reel_step *step, text *out);
+void explain_kernel(const program *code, const kernel *of, text *out);
+void explain_as_text(const reel_step *step, text *out);
+void explain_as_json(const reel_step *step, text *out);
+void explain_as_html(const reel_step *step, text *out);
+
+/* Follows REEL_DUMP. A failure is only a warning. */
+void dump_if_asked(reel_step *step);
+
+reel_step_info step_facts(const reel_step *step);
+
+#endif

@@ -1,0 +1,15 @@
+/* A step's inputs and outputs. */
+#ifndef REEL_RUNTIME_STEP_PORTS_H
+#define REEL_RUNTIME_STEP_PORTS_H
+
+#include "runtime/step/step.h"
+
+void ports_declare(reel_step *step); /* from the recorded graph; under error_guard */
+bool ports_allocate(reel_step *step);
+void ports_release(reel_step *step);
+
+port *port_named(const port_table *ports, const char *name); /* NULL if there is none */
+size_t port_capacity(const port *of);                        /* bytes, at the dims' bounds */
+reel_tensor_info port_info(const port *of, const int64_t *dims);
+
+#endif

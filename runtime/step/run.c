@@ -1,0 +1,288 @@
+/* Running a step: choosing its variant, and keeping the books of what each run wrote. */
+#include "runtime/compile/variant.h"
+#include "runtime/context/ranks.h"
+#include "runtime/inspect/check.h"
+#include "runtime/step/ports.h"
+#include "runtime/variables/storage.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+bool step_can_run(reel_step *step, const char *call)
+{
+    if (step_ok(step) && step->planned_only)
+        error_set(step->memory.error, REEL_INVALID,
+                  "%s: this step was only planned for a target; compile it without one", call);
+    return step_ok(step);
+}
+
+const int64_t *step_dims(reel_step *step)
+{
+    /* One to spare, so that there is an array even without dims. */
+    while (step->dims.count <= size_dim_count(step->sizes)) {
+        int dim = step->dims.count;
+        if (!LIST_PUSH(&step->memory, step->dims, 0))
+            return NULL;
+        if (dim < step->dim_count)
+            step->dims.items[dim] = size_dim_at(step->sizes, dim).most;
+    }
+    return step->dims.items;
+}
+
+static int find_dim(reel_step *step, const char *name)
+{
+    for (int dim = 0; name && dim < step->dim_count; dim++)
+        if (strcmp(size_dim_at(step->sizes, dim).name, name) == 0)
+            return dim;
+    error_set(step->memory.error, REEL_INVALID, "reel_resize: the step has no dim \"%s\"",
+              name ? name : "(NULL)");
+    return -1;
+}
+
+/* Whether the port has another shape if `dim` is `value`. */
+static bool changes_shape(const port *input, int64_t *dims, int dim, int64_t value)
+{
+    reel_tensor_info before = port_info(input, dims);
+    int64_t kept = dims[dim];
+    dims[dim] = value;
+    reel_tensor_info after = port_info(input, dims);
+    dims[dim] = kept;
+    return memcmp(before.shape.sizes, after.shape.sizes, sizeof after.shape.sizes) != 0;
+}
+
+reel_status reel_resize(reel_step *step, const char *dim, int64_t size)
+{
+    int number = step_ok(step) ? find_dim(step, dim) : -1;
+    if (number < 0 || step->dims.items[number] == size)
+        return step_status(step);
+    int64_t most = size_dim_at(step->sizes, number).most;
+    if (size < 0 || size > most) {
+        error_set(step->memory.error, REEL_INVALID,
+                  "reel_resize: \"%s\" goes from 0 to %" PRId64 ", so it cannot be %" PRId64, dim,
+                  most, size);
+        return REEL_INVALID;
+    }
+    FOR_EACH (each, step->inputs.all)
+        if (!(*each)->borrowed && changes_shape(*each, step->dims.items, number, size))
+            (*each)->holds_value = false;
+    step->dims.items[number] = size;
+    step->under_way = NULL;
+    return REEL_OK;
+}
+
+static bool check_fed(reel_step *step, const port *input, const char *call)
+{
+    if (input->holds_value || port_info(input, step->dims.items).bytes == 0)
+        return true;
+    return error_set(step->memory.error, REEL_INVALID, "%s: the input \"%s\" has not been fed%s",
+                     call, input->name, step->dim_count ? " at its present size" : "");
+}
+
+static void mark_fresh(variable *copy)
+{
+    copy->storage->version = copy->original->storage->version;
+}
+
+static bool refresh_copies(reel_step *step)
+{
+    bool stale = false;
+    FOR_EACH (each, step->copies)
+        stale |= (*each)->storage->version != (*each)->original->storage->version;
+    if (!stale)
+        return true;
+    if (!variant_run(step->refresh, ALL_PHASES))
+        return false;
+    FOR_EACH (each, step->copies)
+        mark_fresh(*each);
+    return true;
+}
+
+bool step_prepare(reel_step *step, const variant *about_to_run, unsigned phases, const char *call)
+{
+    if (phases == ALL_PHASES) {
+        FOR_EACH (each, step->inputs.all)
+            if (!check_fed(step, *each, call))
+                return false;
+    } else {
+        FOR_EACH (each, about_to_run->effects[__builtin_ctz(phases)].inputs)
+            if (!check_fed(step, *each, call))
+                return false;
+    }
+    /* Later phases go on with the weights that forward saw. */
+    return !(phases & (1U << PHASE_FORWARD)) || refresh_copies(step);
+}
+
+void note_writes(const phase_effects *done)
+{
+    FOR_EACH (each, done->writes)
+        (*each)->storage->version += (*each)->kind != VARIABLE_COPY;
+    FOR_EACH (each, done->writes)
+        if ((*each)->kind == VARIABLE_COPY)
+            mark_fresh(*each);
+}
+
+static void note_effects(const phase_effects *done)
+{
+    FOR_EACH (each, done->outputs)
+        (*each)->holds_value = true;
+    note_writes(done);
+}
+
+static bool read_position(reel_context *ctx, variable *position)
+{
+    if (!storage_provide(ctx, &position, 1))
+        return false;
+    variable_storage *kept = position->storage;
+    if (kept->position_version != kept->version && !storage_read(ctx, position, &kept->position))
+        return false;
+    kept->position_version = kept->version;
+    return true;
+}
+
+static bool find_places(reel_step *step, bool flush)
+{
+    for (int i = 0; i < step->recorded->cycles.count; i++) {
+        const graph_cycle *cycle = &step->recorded->cycles.items[i];
+        int64_t position = 0;
+        if (cycle->length > 1) {
+            if (!read_position(step->context, cycle->position))
+                return false;
+            position = cycle->position->storage->position;
+        }
+        step->places[i] =
+            (cycle_place){.first = position <= 0, .last = flush || position >= cycle->length - 1};
+    }
+    return true;
+}
+
+static bool advance_cycles(reel_step *step, const variant *done)
+{
+    device *on = step->context->device;
+    for (int i = 0; i < step->recorded->cycles.count; i++) {
+        const graph_cycle *cycle = &step->recorded->cycles.items[i];
+        if (cycle->length == 1)
+            continue;
+        variable_storage *kept = cycle->position->storage;
+        kept->position = done->places[i].last ? 0 : done->places[i].first ? 1 : kept->position + 1;
+        if (!on->does->copy(on, kept->memory, &kept->position, sizeof kept->position, on->stream))
+            return false;
+    }
+    return true;
+}
+
+static bool queue_phases(reel_step *step, variant *chosen, unsigned phases, const char *call)
+{
+    if (!step_prepare(step, chosen, phases, call))
+        return false;
+    if (phases & (1U << PHASE_FORWARD)) {
+        FOR_EACH (each, step->outputs.all)
+            (*each)->holds_value = false;
+        memcpy(step->output_dims, step->dims.items, step->dim_count * sizeof *step->output_dims);
+    }
+    step->under_way = NULL;
+    step->has_run = true;
+    if (!(step->options.checks ? run_checked(chosen, phases) : variant_run(chosen, phases)))
+        return false;
+    for (int done = 0; done < PHASE_COUNT; done++)
+        if (phases & (1U << done))
+            note_effects(&chosen->effects[done]);
+    return !(phases & (1U << PHASE_UPDATE)) || advance_cycles(step, chosen);
+}
+
+static bool run_phases(reel_step *step, variant *chosen, unsigned phases, const char *call)
+{
+    if (!chosen)
+        return false;
+    communicator_begin_run(step->context->ranks);
+    bool queued = queue_phases(step, chosen, phases, call);
+    return communicator_end_run(step->context->ranks, step->with_ranks) && queued;
+}
+
+static reel_status run_whole(reel_step *step, bool flush, const char *call)
+{
+    if (step_can_run(step, call) && find_places(step, flush))
+        run_phases(step, step_next_variant(step), ALL_PHASES, call);
+    return step_status(step);
+}
+
+reel_status reel_run(reel_step *step)
+{
+    return run_whole(step, false, "reel_run");
+}
+
+reel_status reel_run_and_flush(reel_step *step)
+{
+    return run_whole(step, true, "reel_run_and_flush");
+}
+
+void step_note_feed(reel_step *step, const port *input)
+{
+    bool read[2] = {false}; /* by a phase that is done, and by one that is to come */
+    for (int each = 0; step->under_way && each < PHASE_COUNT; each++)
+        FOR_EACH (used, step->under_way->effects[each].inputs)
+            read[each >= (int)step->next_phase] |= *used == input;
+    if (read[0] && read[1])
+        step->fed_too_soon = input;
+}
+
+/* Of a variable that forward writes, backward has a copy. */
+static uint64_t versions_for_backward(const variant *of)
+{
+    uint64_t sum = 0;
+    FOR_EACH (read, of->effects[PHASE_BACKWARD].reads) {
+        bool copied = false;
+        FOR_EACH (written, of->effects[PHASE_FORWARD].writes)
+            copied |= *written == *read;
+        sum += copied ? 0 : (*read)->storage->version;
+    }
+    return sum;
+}
+
+static bool is_as_forward_left_it(const reel_step *step)
+{
+    if (step->fed_too_soon)
+        return error_set(step->memory.error, REEL_INVALID,
+                         "reel_run_phase: \"%s\" was fed between two phases that read it; start "
+                         "again at forward",
+                         step->fed_too_soon->name);
+    return step->next_phase != PHASE_BACKWARD ||
+           versions_for_backward(step->under_way) == step->versions_after_forward ||
+           error_set(step->memory.error, REEL_INVALID,
+                     "reel_run_phase: a variable that backward reads was written after forward; "
+                     "start again at forward");
+}
+
+static variant *variant_for_phase(reel_step *step, reel_phase wanted)
+{
+    error_slot *error = step->memory.error;
+    if (!step->options.separate_phases)
+        error_set(error, REEL_INVALID, "reel_run_phase: compile the step with separate_phases");
+    else if (wanted == REEL_FORWARD)
+        return find_places(step, false) ? step_next_variant(step) : NULL;
+    else if (step->under_way && (phase)wanted == step->next_phase)
+        return is_as_forward_left_it(step) ? step->under_way : NULL;
+    else
+        error_set(error, REEL_INVALID,
+                  "reel_run_phase: the phases go forward, backward, update, with no resize or "
+                  "whole run between them");
+    return NULL;
+}
+
+reel_status reel_run_phase(reel_step *step, reel_phase phase)
+{
+    variant *chosen = step_can_run(step, "reel_run_phase") ? variant_for_phase(step, phase) : NULL;
+    if (chosen && run_phases(step, chosen, 1U << phase, "reel_run_phase") && phase != REEL_UPDATE) {
+        step->under_way = chosen;
+        step->fed_too_soon = NULL;
+        step->versions_after_forward = versions_for_backward(chosen);
+        step->next_phase = phase == REEL_FORWARD ? PHASE_BACKWARD : PHASE_UPDATE;
+    }
+    return step_status(step);
+}
+
+void step_check_faults(reel_step *step)
+{
+    FOR_EACH (each, step->variants)
+        if ((*each)->executor)
+            executor_check_faults((*each)->executor);
+}

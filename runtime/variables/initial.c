@@ -1,0 +1,143 @@
+/* A variable's first values, made on the host's cores a chunk at a time.
+ *
+ * The normal distribution comes from Box and Muller's method, over polynomials of our own: libm's
+ * logarithm and sine neither vectorise nor give the same bits everywhere. */
+#include "runtime/variables/initial.h"
+
+#include "core/random.h"
+#include "device/parallel.h"
+#include "runtime/variables/storage.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* Elements: drawn in one loop, made by one thread, and sent to the device in one copy. */
+enum { RUN = 1024, SHARE = 256 * RUN, CHUNK = 16 * SHARE };
+
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__SANITIZE_THREAD__)
+#define FOR_EACH_VECTOR_WIDTH __attribute__((target_clones("avx2", "default")))
+#else
+#define FOR_EACH_VECTOR_WIDTH
+#endif
+
+typedef union {
+    float real;
+    int32_t bits;
+} float_bits;
+
+/* For a normal x > 0: x = m 2^e with m near 1, and ln m = 2 atanh((m - 1) / (m + 1)). */
+static inline float logarithm(float x)
+{
+    const int32_t root_of_half = 0x3f3504f3;
+    int32_t shifted = (float_bits){.real = x}.bits - root_of_half;
+    float m = (float_bits){.bits = (shifted & 0x7fffff) + root_of_half}.real;
+    float s = (m - 1) / (m + 1);
+    float z = s * s;
+    float series = 2 + z * (2.0F / 3 + z * (2.0F / 5 + z * (2.0F / 7 + z * (2.0F / 9))));
+    return s * series + (float)(shifted >> 23) * (float)M_LN2;
+}
+
+/* For |x| <= pi / 2. */
+static inline float sine(float x)
+{
+    float z = x * x;
+    float tail = 1.0F / 362880 - z * (1.0F / 39916800);
+    return x * (1 - z * (1.0F / 6 - z * (1.0F / 120 - z * (1.0F / 5040 - z * tail))));
+}
+
+/* The sine of half a turn's angles is distributed as that of a whole turn's. */
+FOR_EACH_VECTOR_WIDTH static void draw_normal(uint64_t seed, int64_t first, float *values)
+{
+    unsigned long long radius_seed = random_seed(seed, (uint64_t)first / RUN * 2);
+    unsigned long long angle_seed = random_seed(seed, (uint64_t)first / RUN * 2 + 1);
+#pragma omp simd
+    for (unsigned i = 0; i < RUN; i++) {
+        float radius = sqrtf(-2 * logarithm(1 - random_uniform(radius_seed, i)));
+        values[i] = radius * sine((random_uniform(angle_seed, i) - 0.5F) * (float)M_PI);
+    }
+}
+
+FOR_EACH_VECTOR_WIDTH static void draw_uniform(uint64_t seed, int64_t first, float *values)
+{
+    unsigned long long run_seed = random_seed(seed, (uint64_t)first / RUN);
+#pragma omp simd
+    for (unsigned i = 0; i < RUN; i++)
+        values[i] = random_uniform(run_seed, i);
+}
+
+/* The `count` <= RUN elements from `first` on. */
+static void make_run(const variable *of, uint64_t seed, int64_t first, int count, void *elements)
+{
+    float draws[RUN] = {0};
+    double scale = 0;
+    if (of->init.kind == INIT_NORMAL) {
+        draw_normal(seed, first, draws);
+        scale = of->init.b;
+    } else if (of->init.kind == INIT_UNIFORM) {
+        draw_uniform(seed, first, draws);
+        scale = of->init.b - of->init.a;
+    }
+    double offset = of->init.a;
+    if (of->dtype == REEL_F32) {
+#pragma omp simd
+        for (int i = 0; i < count; i++)
+            ((float *)elements)[i] = (float)offset + (float)scale * draws[i];
+        return;
+    }
+    for (int i = 0; i < count; i++) {
+        scalar value = {.real = offset + scale * draws[i]};
+        scalar_store(elements, of->dtype, i, scalar_cast(value, REEL_F64, of->dtype));
+    }
+}
+
+typedef struct {
+    const variable *of;
+    uint64_t seed;
+    int64_t first, count;
+    char *elements;
+} chunk;
+
+static void make_share(void *data, int share)
+{
+    const chunk *part = data;
+    int64_t end = (share + 1) * (int64_t)SHARE;
+    end = end < part->count ? end : part->count;
+    for (int64_t at = share * (int64_t)SHARE; at < end; at += RUN)
+        make_run(part->of, part->seed, part->first + at, (int)(end - at < RUN ? end - at : RUN),
+                 part->elements + at * dtype_bytes(part->of->dtype));
+}
+
+/* FNV-1a, and not the library's own hash, which is free to change. */
+static uint64_t seed_for(uint64_t seed, const char *name)
+{
+    uint64_t hash = 0xcbf29ce484222325ULL;
+    for (; *name; name++)
+        hash = (hash ^ (unsigned char)*name) * 0x100000001b3ULL;
+    return random_seed(seed, hash);
+}
+
+bool write_initial_values(device *on, uint64_t seed, const variable *of, void *memory)
+{
+    size_t bytes = variable_bytes(of);
+    if (bytes == 0)
+        return true;
+    if (of->init.kind == INIT_DEFAULT || (of->init.kind == INIT_CONSTANT && of->init.a == 0))
+        return on->does->fill(on, memory, 0, bytes, on->stream);
+
+    size_t element_bytes = dtype_bytes(of->dtype);
+    int64_t total = (int64_t)(bytes / element_bytes);
+    chunk part = {.of = of,
+                  .seed = seed_for(seed, of->name),
+                  .elements = malloc((total < CHUNK ? total : CHUNK) * element_bytes)};
+    if (!part.elements)
+        return error_out_of_memory(on->error);
+    bool copied = true;
+    for (; copied && part.first < total; part.first += CHUNK) {
+        part.count = total - part.first < CHUNK ? total - part.first : CHUNK;
+        parallel_for((int)((part.count + SHARE - 1) / SHARE), processor_count(), make_share, &part);
+        copied = on->does->copy(on, (char *)memory + part.first * element_bytes, part.elements,
+                                part.count * element_bytes, on->stream);
+    }
+    free(part.elements);
+    return copied;
+}

@@ -1,0 +1,142 @@
+/* Device memory for variables. */
+#include "runtime/variables/storage.h"
+
+#include "inductor/program.h"
+#include "runtime/variables/initial.h"
+#include "runtime/variables/shards.h"
+
+#include <stdlib.h>
+
+size_t variable_bytes(const variable *of)
+{
+    size_t bytes = dtype_bytes(of->dtype);
+    for (int axis = 0; axis < of->shape.rank; axis++)
+        bytes *= (size_t)of->shape.sizes[axis];
+    return bytes;
+}
+
+reel_tensor_info variable_info(const variable *of)
+{
+    return (reel_tensor_info){.name = of->name,
+                              .dtype = of->dtype,
+                              .shape = of->shape,
+                              .bytes = variable_bytes(of),
+                              .parameter = of->kind == VARIABLE_PARAMETER};
+}
+
+variable_storage *storage_of(reel_context *ctx, variable *of)
+{
+    if (!of->storage)
+        of->storage = NEW(&ctx->variables.memory, variable_storage);
+    return of->storage;
+}
+
+static size_t room_for(const variable *of)
+{
+    return (variable_bytes(of) + BUFFER_ALIGNMENT - 1) / BUFFER_ALIGNMENT * BUFFER_ALIGNMENT;
+}
+
+static char *new_block(reel_context *ctx, size_t bytes)
+{
+    device_block block = {device_allocate(ctx->device, MEMORY_DEVICE, bytes), bytes};
+    if (block.memory && !LIST_PUSH(&ctx->variables.memory, ctx->blocks, block)) {
+        device_release(ctx->device, MEMORY_DEVICE, block.memory, bytes);
+        return NULL;
+    }
+    return block.memory;
+}
+
+static bool move_in(reel_context *ctx, variable *of, void *memory)
+{
+    device *on = ctx->device;
+    variable_storage *storage = of->storage;
+    if (storage->loaded) {
+        if (!on->does->copy(on, memory, storage->loaded, variable_bytes(of), on->stream))
+            return false;
+        free(storage->loaded);
+        storage->loaded = NULL;
+    } else if (of->kind == VARIABLE_SHARD) {
+        if (!shard_move_in(ctx, of, memory))
+            return false;
+    } else if (of->kind != VARIABLE_COPY &&
+               !write_initial_values(on, ctx->options.seed, of, memory)) {
+        return false;
+    }
+    storage->memory = memory;
+    storage->version = of->kind != VARIABLE_COPY; /* a copy starts stale */
+    return true;
+}
+
+/* A GPU rounds every allocation up to 2 MiB and takes long over each, so there they share one. */
+static bool provide_together(reel_context *ctx, variable *const *variables, int count)
+{
+    size_t bytes = 0;
+    int missing = 0;
+    for (int i = 0; i < count; i++) {
+        if (!storage_of(ctx, variables[i]))
+            return false;
+        if (variable_shard(variables[i]))
+            return shard_refuse(ctx, variables[i]);
+        if (!variable_has_memory(variables[i])) {
+            bytes += room_for(variables[i]);
+            missing++;
+        }
+    }
+    if (missing == 0)
+        return true;
+    char *next = new_block(ctx, bytes);
+    for (int i = 0; next && i < count; i++) {
+        if (variable_has_memory(variables[i]))
+            continue;
+        if (!move_in(ctx, variables[i], next))
+            return false;
+        next += room_for(variables[i]);
+    }
+    return next != NULL;
+}
+
+bool storage_provide(reel_context *ctx, variable *const *variables, int count)
+{
+    if (ctx->device->target.cuda)
+        return provide_together(ctx, variables, count);
+    for (int i = 0; i < count; i++)
+        if (!provide_together(ctx, &variables[i], 1))
+            return false;
+    return true;
+}
+
+static bool copy_and_finish(device *on, void *to, const void *from, size_t bytes)
+{
+    return bytes == 0 ||
+           (on->does->copy(on, to, from, bytes, on->stream) && on->does->finish(on, on->stream));
+}
+
+bool storage_read(reel_context *ctx, variable *from, void *data)
+{
+    if (variable_shard(from))
+        return shard_gather(ctx, variable_shard(from), data);
+    if (!from->storage || !from->storage->loaded)
+        if (!storage_provide(ctx, &from, 1))
+            return false;
+    const void *values = from->storage->loaded ? from->storage->loaded : from->storage->memory;
+    return copy_and_finish(ctx->device, data, values, variable_bytes(from));
+}
+
+bool storage_write(reel_context *ctx, variable *to, const void *data)
+{
+    if (variable_shard(to))
+        return shard_write(ctx, variable_shard(to), data);
+    if (!storage_provide(ctx, &to, 1))
+        return false;
+    to->storage->version++;
+    return copy_and_finish(ctx->device, to->storage->memory, data, variable_bytes(to));
+}
+
+void storage_release_all(reel_context *ctx)
+{
+    FOR_EACH (block, ctx->blocks)
+        device_release(ctx->device, MEMORY_DEVICE, block->memory, block->bytes);
+    FOR_EACH (each, ctx->variables.all)
+        if ((*each)->storage)
+            free((*each)->storage->loaded);
+}

@@ -1,0 +1,50 @@
+/* Device memory for variables. A variable gets it when it is first needed, and it never moves. */
+#ifndef REEL_RUNTIME_VARIABLES_STORAGE_H
+#define REEL_RUNTIME_VARIABLES_STORAGE_H
+
+#include "runtime/context/context.h"
+
+typedef struct variable_storage {
+    void *memory;    /* NULL until first needed */
+    void *loaded;    /* from malloc: a file's values, which wait here until then */
+    variable *shard; /* that holds the values instead */
+    /* Counts writes. A 16-bit copy holds instead the count of its original when it was made, so
+     * it is fresh while the two are equal. */
+    uint64_t version;
+    /* A cycle's position is kept on the host as well; it is valid at this version. */
+    int64_t position;
+    uint64_t position_version;
+} variable_storage;
+
+size_t variable_bytes(const variable *of);
+reel_tensor_info variable_info(const variable *of);
+
+static inline bool variable_has_memory(const variable *of)
+{
+    return of->storage && of->storage->memory;
+}
+
+/* Whether it was ever given values, on the device or from a file. */
+static inline bool variable_has_values(const variable *of)
+{
+    return of->storage && (of->storage->memory || of->storage->loaded || of->storage->shard);
+}
+
+static inline const variable *variable_shard(const variable *of)
+{
+    return of->storage ? of->storage->shard : NULL;
+}
+
+/* Makes sure of the record, without device memory. */
+variable_storage *storage_of(reel_context *ctx, variable *of);
+
+/* Gives memory and first values to those of `variables` that have none. */
+bool storage_provide(reel_context *ctx, variable *const *variables, int count);
+
+/* Whole variables, to and from host or device memory, after all earlier work. */
+bool storage_read(reel_context *ctx, variable *from, void *data);
+bool storage_write(reel_context *ctx, variable *to, const void *data);
+
+void storage_release_all(reel_context *ctx);
+
+#endif

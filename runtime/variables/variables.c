@@ -1,0 +1,94 @@
+/* The public calls on a context's variables. */
+#include "runtime/variables/print.h"
+#include "runtime/variables/storage.h"
+
+static bool is_listed(const variable *of)
+{
+    return !of->original && (!of->provisional || variable_has_values(of));
+}
+
+int reel_variable_count(const reel_context *ctx)
+{
+    int count = 0;
+    for (int i = 0; ctx && i < ctx->variables.all.count; i++)
+        count += is_listed(ctx->variables.all.items[i]);
+    return count;
+}
+
+const char *reel_variable_name(const reel_context *ctx, int index)
+{
+    for (int i = 0; ctx && i < ctx->variables.all.count; i++)
+        if (is_listed(ctx->variables.all.items[i]) && index-- == 0)
+            return ctx->variables.all.items[i]->name;
+    return NULL;
+}
+
+bool reel_has_variable(const reel_context *ctx, const char *name)
+{
+    const variable *found = ctx && name ? variable_find(&ctx->variables, name) : NULL;
+    return found && is_listed(found);
+}
+
+static variable *find(reel_context *ctx, const char *call, const char *name)
+{
+    if (!context_ok(ctx))
+        return NULL;
+    if (reel_has_variable(ctx, name))
+        return variable_find(&ctx->variables, name);
+    error_set(&ctx->error, REEL_INVALID, "%s: there is no variable \"%s\"", call,
+              name ? name : "(NULL)");
+    return NULL;
+}
+
+static variable *find_for_copy(reel_context *ctx, const char *call, const char *name,
+                               const void *data, size_t bytes)
+{
+    variable *found = find(ctx, call, name);
+    if (!found)
+        return NULL;
+    reel_tensor_info info = variable_info(found);
+    return check_buffer(&ctx->error, call, &info, data, bytes) ? found : NULL;
+}
+
+reel_status reel_describe_variable(reel_context *ctx, const char *name, reel_tensor_info *info)
+{
+    const variable *found = find(ctx, "reel_describe_variable", name);
+    if (info)
+        *info = found ? variable_info(found) : (reel_tensor_info){0};
+    return reel_error_status(ctx);
+}
+
+reel_status reel_read(reel_context *ctx, const char *name, void *data, size_t bytes)
+{
+    variable *found = find_for_copy(ctx, "reel_read", name, data, bytes);
+    if (found && context_wait(ctx))
+        storage_read(ctx, found, data);
+    return reel_error_status(ctx);
+}
+
+reel_status reel_write(reel_context *ctx, const char *name, const void *data, size_t bytes)
+{
+    variable *found = find_for_copy(ctx, "reel_write", name, data, bytes);
+    if (found)
+        storage_write(ctx, found, data);
+    return reel_error_status(ctx);
+}
+
+void *reel_variable_pointer(reel_context *ctx, const char *name)
+{
+    variable *found = find(ctx, "reel_variable_pointer", name);
+    if (!found || !storage_provide(ctx, &found, 1))
+        return NULL;
+    found->storage->version++;
+    return found->storage->memory;
+}
+
+reel_status reel_print_variable(reel_context *ctx, const char *name, FILE *to)
+{
+    variable *found = find(ctx, "reel_print_variable", name);
+    if (found && storage_provide(ctx, &found, 1)) {
+        reel_tensor_info info = variable_info(found);
+        print_tensor(ctx, &info, found->storage->memory, to);
+    }
+    return reel_error_status(ctx);
+}
