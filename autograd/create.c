@@ -30,12 +30,12 @@ static bool holds(reel_dtype dtype, double value)
 reel_tensor *reel_full(reel_tape *tape, reel_dtype dtype, reel_shape shape_given, double value)
 {
     call op = call_on(tape, "full");
-    shape of;
-    if (!call_dtype(&op, dtype) || !call_shape(&op, shape_given, &of) ||
+    shape form;
+    if (!call_dtype(&op, dtype) || !call_shape(&op, shape_given, &form) ||
         !call_not_token(&op, value) ||
         !call_require(&op, holds(dtype, value), "%s cannot hold %g", dtype_name(dtype), value))
         return NULL;
-    return call_result(&op, node_full(tape->graph, dtype, &of, value));
+    return call_result(&op, node_full(tape->graph, dtype, &form, value));
 }
 
 reel_tensor *reel_zeros(reel_tape *tape, reel_dtype dtype, reel_shape shape)
@@ -58,9 +58,9 @@ reel_tensor *tensor_number(reel_tensor *x, double value)
 reel_tensor *reel_arange(reel_tape *tape, int64_t count)
 {
     call op = call_on(tape, "arange");
-    shape of;
-    return call_shape(&op, REEL_SHAPE(count), &of)
-               ? call_result(&op, node_iota(tape->graph, &of, 0))
+    shape form;
+    return call_shape(&op, REEL_SHAPE(count), &form)
+               ? call_result(&op, node_iota(tape->graph, &form, 0))
                : NULL;
 }
 
@@ -80,19 +80,19 @@ reel_tensor *reel_constant(reel_tape *tape, reel_dtype dtype, reel_shape shape_g
                            const void *data, size_t bytes)
 {
     call op = call_on(tape, "constant");
-    shape of;
-    if (!call_dtype(&op, dtype) || !call_shape(&op, shape_given, &of))
+    shape form;
+    if (!call_dtype(&op, dtype) || !call_shape(&op, shape_given, &form))
         return NULL;
-    for (int axis = 0; axis < of.rank; axis++)
-        if (!size_is_constant(of.sizes[axis]))
+    for (int axis = 0; axis < form.rank; axis++)
+        if (!size_is_constant(form.sizes[axis]))
             return call_fail(&op, "its shape depends on a dim, which a constant's cannot");
-    double wanted = (double)shape_elements(&of).constant * (double)dtype_bytes(dtype);
+    double wanted = (double)shape_elements(&form).constant * (double)dtype_bytes(dtype);
     if (wanted != (double)bytes)
         return call_fail(&op, "its dtype and shape take %.0f bytes, but %zu were given", wanted,
                          bytes);
     if (!data && bytes)
         return call_fail(&op, "the data is NULL");
-    return call_result(&op, node_data(tape->graph, dtype, &of, bytes ? data : ""));
+    return call_result(&op, node_data(tape->graph, dtype, &form, bytes ? data : ""));
 }
 
 reel_tensor *reel_one_hot(reel_tensor *indices, int64_t classes)

@@ -26,10 +26,10 @@ bool tape_find_token(const reel_tape *tape, int64_t token, size *result)
 }
 
 /* From the printed form, so that a program sees the same tokens every time it runs. */
-static int64_t unused_token(reel_tape *tape, size of)
+static int64_t unused_token(reel_tape *tape, size extent)
 {
     text printed = {.memory = &tape->memory};
-    size_dump(of, &printed);
+    size_dump(extent, &printed);
     for (uint64_t seed = 0;; seed++) {
         uint64_t hash = hash_bytes(seed, text_string(&printed), printed.length);
         int64_t token = TOKEN_BASE + (int64_t)(hash % PLAIN_LIMIT);
@@ -39,18 +39,18 @@ static int64_t unused_token(reel_tape *tape, size of)
     }
 }
 
-int64_t tape_token(reel_tape *tape, size of)
+int64_t tape_token(reel_tape *tape, size extent)
 {
-    bool small = of.constant > -PLAIN_LIMIT && of.constant < PLAIN_LIMIT;
-    if (size_is_constant(of) && (small || !tape->tokens.count))
-        return of.constant;
-    const int64_t *known = map_find(&tape->token_by_size, &of, sizeof of);
+    bool small = extent.constant > -PLAIN_LIMIT && extent.constant < PLAIN_LIMIT;
+    if (size_is_constant(extent) && (small || !tape->tokens.count))
+        return extent.constant;
+    const int64_t *known = map_find(&tape->token_by_size, &extent, sizeof extent);
     if (known)
         return *known;
-    int64_t token = unused_token(tape, of);
+    int64_t token = unused_token(tape, extent);
     arena *memory = &tape->memory;
-    map_set(&tape->size_by_token, &token, sizeof token, arena_copy(memory, &of, sizeof of));
-    map_set(&tape->token_by_size, &of, sizeof of, arena_copy(memory, &token, sizeof token));
+    map_set(&tape->size_by_token, &token, sizeof token, arena_copy(memory, &extent, sizeof extent));
+    map_set(&tape->token_by_size, &extent, sizeof extent, arena_copy(memory, &token, sizeof token));
     LIST_PUSH(memory, tape->tokens, token);
     return tape_ready(tape) ? token : FAILED_SIZE;
 }

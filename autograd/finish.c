@@ -66,14 +66,14 @@ static attributes copy_attributes(finishing *work, const node *old)
 }
 
 /* The nodes that the outputs need, and every input. */
-static const bool *find_needed(arena *memory, const graph *of)
+static const bool *find_needed(arena *memory, const graph *recorded)
 {
-    bool *needed = NEW_ARRAY(memory, bool, of->nodes.count);
-    FOR_EACH (output, of->outputs)
+    bool *needed = NEW_ARRAY(memory, bool, recorded->nodes.count);
+    FOR_EACH (output, recorded->outputs)
         needed[output->value->id] = true;
-    FOR_EACH (each, of->nodes)
+    FOR_EACH (each, recorded->nodes)
         needed[(*each)->id] |= (*each)->op == OP_INPUT;
-    graph_mark_ancestors(of, needed);
+    graph_mark_ancestors(recorded, needed);
     return needed;
 }
 

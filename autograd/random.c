@@ -69,23 +69,23 @@ node *tape_random_key(const call *op)
 }
 
 /* f32 in [0, 1), with 24 random bits. */
-static reel_tensor *draw(const call *op, const shape *of)
+static reel_tensor *draw(const call *op, const shape *form)
 {
     node *key = tape_random_key(op);
-    return call_result(op, node_random(key, op->tape->random_streams++, of));
+    return call_result(op, node_random(key, op->tape->random_streams++, form));
 }
 
-static reel_tensor *wide_uniform(const call *op, reel_dtype dtype, const shape *of)
+static reel_tensor *wide_uniform(const call *op, reel_dtype dtype, const shape *form)
 {
-    reel_tensor *first = draw(op, of);
+    reel_tensor *first = draw(op, form);
     if (dtype != REEL_F64)
         return first;
-    return reel_add(reel_cast(first, REEL_F64), reel_mul_scalar(draw(op, of), 0x1p-24));
+    return reel_add(reel_cast(first, REEL_F64), reel_mul_scalar(draw(op, form), 0x1p-24));
 }
 
-static bool read_type(const call *op, reel_dtype dtype, reel_shape given, shape *of)
+static bool read_type(const call *op, reel_dtype dtype, reel_shape given, shape *form)
 {
-    return call_dtype(op, dtype) && call_shape(op, given, of) &&
+    return call_dtype(op, dtype) && call_shape(op, given, form) &&
            call_require(op, dtype_is_real(dtype), "it gives floating-point values, not %s",
                         dtype_name(dtype));
 }
@@ -93,10 +93,10 @@ static bool read_type(const call *op, reel_dtype dtype, reel_shape given, shape 
 reel_tensor *reel_rand(reel_tape *tape, reel_dtype dtype, reel_shape shape_given)
 {
     call op = call_on(tape, "rand");
-    shape of;
-    if (!read_type(&op, dtype, shape_given, &of))
+    shape form;
+    if (!read_type(&op, dtype, shape_given, &form))
         return NULL;
-    reel_tensor *uniform = wide_uniform(&op, dtype, &of);
+    reel_tensor *uniform = wide_uniform(&op, dtype, &form);
     if (!dtype_is_half(dtype))
         return uniform;
     /* Rounding to nearest could give 1. */
@@ -107,13 +107,13 @@ reel_tensor *reel_rand(reel_tape *tape, reel_dtype dtype, reel_shape shape_given
 reel_tensor *reel_randint(reel_tape *tape, reel_shape shape_given, int64_t limit)
 {
     call op = call_on(tape, "randint");
-    shape of;
+    shape form;
     size bound;
-    if (!call_shape(&op, shape_given, &of) || !call_size(&op, limit, &bound) ||
+    if (!call_shape(&op, shape_given, &form) || !call_size(&op, limit, &bound) ||
         !call_require(&op, size_most(bound) > 0 && size_most(bound) <= INT64_C(1) << 32,
                       "the limit must be from 1 to 2^32"))
         return NULL;
-    return reel_cast(reel_mul(wide_uniform(&op, REEL_F64, &of), reel_int(tape, limit)), REEL_I64);
+    return reel_cast(reel_mul(wide_uniform(&op, REEL_F64, &form), reel_int(tape, limit)), REEL_I64);
 }
 
 static reel_tensor *exponential(reel_tensor *uniform)
@@ -125,11 +125,12 @@ static reel_tensor *exponential(reel_tensor *uniform)
 reel_tensor *reel_randn(reel_tape *tape, reel_dtype dtype, reel_shape shape_given)
 {
     call op = call_on(tape, "randn");
-    shape of;
-    if (!read_type(&op, dtype, shape_given, &of))
+    shape form;
+    if (!read_type(&op, dtype, shape_given, &form))
         return NULL;
-    reel_tensor *radius = reel_sqrt(reel_mul_scalar(exponential(wide_uniform(&op, dtype, &of)), 2));
-    reel_tensor *angle = reel_mul_scalar(wide_uniform(&op, dtype, &of), 2 * M_PI);
+    reel_tensor *radius =
+        reel_sqrt(reel_mul_scalar(exponential(wide_uniform(&op, dtype, &form)), 2));
+    reel_tensor *angle = reel_mul_scalar(wide_uniform(&op, dtype, &form), 2 * M_PI);
     return reel_cast(reel_mul(radius, reel_cos(angle)), dtype);
 }
 

@@ -119,7 +119,7 @@ bool call_shape(const call *op, reel_shape given, shape *result);
 bool call_not_token(const call *op, double value); /* nor anything that C made of one */
 
 bool tape_find_token(const reel_tape *tape, int64_t token, size *result);
-int64_t tape_token(reel_tape *tape, size of); /* a plain number where it can be */
+int64_t tape_token(reel_tape *tape, size extent); /* a plain number where it can be */
 node *tape_random_key(const call *op);
 
 node *tensor_read(reel_tensor *x); /* its value at this point of the tape */

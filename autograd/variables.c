@@ -38,11 +38,11 @@ static reel_tensor *source_tensor(const call *op, node *source)
 reel_tensor *reel_input(reel_tape *tape, const char *name, reel_dtype dtype, reel_shape shape_given)
 {
     call op = call_on(tape, "input");
-    shape of;
-    if (!call_dtype(&op, dtype) || !call_shape(&op, shape_given, &of) ||
+    shape form;
+    if (!call_dtype(&op, dtype) || !call_shape(&op, shape_given, &form) ||
         !claim_name(&op, &tape->input_names, name))
         return NULL;
-    return source_tensor(&op, node_input(tape->graph, name, dtype, &of));
+    return source_tensor(&op, node_input(tape->graph, name, dtype, &form));
 }
 
 reel_status reel_output(reel_tensor *x, const char *name)
@@ -56,21 +56,21 @@ reel_status reel_output(reel_tensor *x, const char *name)
     return call_status(&op);
 }
 
-static reel_tensor *variable_tensor(const call *op, variable *of)
+static reel_tensor *variable_tensor(const call *op, variable *stored)
 {
     reel_tape *tape = op->tape;
-    if (!tape_ready(tape) || !of)
+    if (!tape_ready(tape) || !stored)
         return NULL;
-    reel_tensor *x = map_find(&tape->tensor_by_variable, (const void *)&of, sizeof(variable *));
+    reel_tensor *x = map_find(&tape->tensor_by_variable, (const void *)&stored, sizeof(variable *));
     if (!x) {
-        x = source_tensor(op, node_variable(tape->graph, of));
+        x = source_tensor(op, node_variable(tape->graph, stored));
         if (!x)
             return NULL;
-        map_set(&tape->tensor_by_variable, (const void *)&of, sizeof(variable *), x);
+        map_set(&tape->tensor_by_variable, (const void *)&stored, sizeof(variable *), x);
         LIST_PUSH(&tape->memory, tape->variables, x);
     }
     /* One that came from a file becomes a parameter only when it is declared as one. */
-    if (of->kind == VARIABLE_PARAMETER && !x->trained)
+    if (stored->kind == VARIABLE_PARAMETER && !x->trained)
         x->trained = LIST_PUSH(&tape->memory, tape->parameters, x);
     return tape_ready(tape) ? x : NULL;
 }
@@ -103,16 +103,16 @@ static bool init_is_valid(reel_init init)
 static reel_tensor *declare(call op, variable wanted)
 {
     wanted.name = full_name(&op, wanted.name);
-    shape of;
-    if (!wanted.name || !call_dtype(&op, wanted.dtype) || !call_shape(&op, wanted.shape, &of))
+    shape form;
+    if (!wanted.name || !call_dtype(&op, wanted.dtype) || !call_shape(&op, wanted.shape, &form))
         return NULL;
     double elements = 1;
-    for (int axis = 0; axis < of.rank; axis++) {
-        if (!size_is_constant(of.sizes[axis]))
+    for (int axis = 0; axis < form.rank; axis++) {
+        if (!size_is_constant(form.sizes[axis]))
             return call_fail(&op, "the shape of \"%s\" depends on a dim, which a variable's cannot",
                              wanted.name);
-        wanted.shape.sizes[axis] = of.sizes[axis].constant;
-        elements *= fmax(1, (double)of.sizes[axis].constant);
+        wanted.shape.sizes[axis] = form.sizes[axis].constant;
+        elements *= fmax(1, (double)form.sizes[axis].constant);
     }
     if (elements > (double)REEL_MAX_ELEMENTS)
         return call_fail(&op, "\"%s\" has %.3g elements, and the limit is %.3g", wanted.name,

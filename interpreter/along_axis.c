@@ -15,9 +15,9 @@ typedef struct {
     int64_t index;
 } item;
 
-static int64_t place_in(const tensor *of, const line *along, int64_t i)
+static int64_t place_in(const tensor *values, const line *along, int64_t i)
 {
-    return (((along->outer * of->sizes[along->axis]) + i) * along->stride) + along->inner;
+    return (((along->outer * values->sizes[along->axis]) + i) * along->stride) + along->inner;
 }
 
 static scalar get(const tensor *from, const line *along, int64_t i)

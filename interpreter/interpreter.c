@@ -66,28 +66,28 @@ static void release_all(interpreter *machine)
 static void allocate_values(void *data)
 {
     interpreter *machine = data;
-    const graph *of = machine->graph;
+    const graph *model = machine->graph;
     machine->dims = NEW_ARRAY(&machine->memory, int64_t, machine->dim_count);
-    machine->values = NEW_ARRAY(&machine->memory, value, of->nodes.count);
-    FOR_EACH (item, of->nodes)
+    machine->values = NEW_ARRAY(&machine->memory, value, model->nodes.count);
+    FOR_EACH (item, model->nodes)
         machine->values[(*item)->id].results =
             NEW_ARRAY(&machine->memory, tensor, node_result_count(*item));
 }
 
-interpreter *interpreter_new(const graph *of, const interpreter_options *options)
+interpreter *interpreter_new(const graph *model, const interpreter_options *options)
 {
-    error_slot *error = of->memory->error;
+    error_slot *error = model->memory->error;
     interpreter *machine = malloc(sizeof *machine);
     if (!machine) {
         error_out_of_memory(error);
         return NULL;
     }
-    *machine = (interpreter){.graph = of,
+    *machine = (interpreter){.graph = model,
                              .options = *options,
                              .error = error,
                              .memory.error = error,
                              .scratch.error = error,
-                             .dim_count = size_dim_count(of->sizes)};
+                             .dim_count = size_dim_count(model->sizes)};
     if (error_guard(error, allocate_values, machine))
         return machine;
     interpreter_free(machine);
@@ -268,31 +268,31 @@ static void run_node(interpreter *machine, const node *op)
 /* Only the nodes that an output needs get a use, and only those run. */
 static void count_uses(interpreter *machine)
 {
-    const graph *of = machine->graph;
-    for (int id = 0; id < of->nodes.count; id++)
+    const graph *model = machine->graph;
+    for (int id = 0; id < model->nodes.count; id++)
         machine->values[id] = (value){.results = machine->values[id].results};
-    FOR_EACH (output, of->outputs)
+    FOR_EACH (output, model->outputs)
         machine->values[output->value->id].uses++;
-    for (int id = of->nodes.count - 1; id >= 0; id--)
-        for (int i = 0; machine->values[id].uses && i < of->nodes.items[id]->in_count; i++)
-            machine->values[of->nodes.items[id]->in[i]->id].uses++;
+    for (int id = model->nodes.count - 1; id >= 0; id--)
+        for (int i = 0; machine->values[id].uses && i < model->nodes.items[id]->in_count; i++)
+            machine->values[model->nodes.items[id]->in[i]->id].uses++;
 }
 
 static void write_outputs(interpreter *machine)
 {
-    const graph *of = machine->graph;
-    void **places = NEW_ARRAY(&machine->scratch, void *, of->outputs.count);
-    for (int i = 0; i < of->outputs.count; i++) {
-        const node *op = of->outputs.items[i].value;
+    const graph *model = machine->graph;
+    void **places = NEW_ARRAY(&machine->scratch, void *, model->outputs.count);
+    for (int i = 0; i < model->outputs.count; i++) {
+        const node *op = model->outputs.items[i].value;
         if (op->phase < machine->first || op->phase > machine->last ||
             !machine->values[op->id].results->count)
             continue;
-        places[i] = machine->options.destination(machine->options.user, &of->outputs.items[i]);
+        places[i] = machine->options.destination(machine->options.user, &model->outputs.items[i]);
         if (!places[i])
             error_escape(machine->error, REEL_INTERNAL, "an output has no storage");
     }
-    for (int i = 0; i < of->outputs.count; i++) {
-        const node *op = of->outputs.items[i].value;
+    for (int i = 0; i < model->outputs.count; i++) {
+        const node *op = model->outputs.items[i].value;
         const tensor *result = machine->values[op->id].results;
         if (places[i])
             convert(places[i], op->dtype, result->elements, result->dtype, result->count);

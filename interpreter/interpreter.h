@@ -23,7 +23,7 @@ typedef struct {
 } interpreter_options;
 
 /* The graph must outlive it. NULL if memory ran out. */
-interpreter *interpreter_new(const graph *of, const interpreter_options *options);
+interpreter *interpreter_new(const graph *model, const interpreter_options *options);
 void interpreter_free(interpreter *machine);
 
 /* Runs the phases `first` to `last` and then writes their outputs; a failure, such as an index out

@@ -79,28 +79,28 @@ typedef struct {
 
 typedef struct {
     const convolution_attributes *is;
-    planes of[ROLES];
+    planes roles[ROLES];
     int result;
 } convolution;
 
-static planes load_planes(const operation *at, const tensor *of)
+static planes load_planes(const operation *at, const tensor *operand)
 {
     static const int orders[2][AXES] = {{OUTER, CHANNELS, HEIGHT, WIDTH},
                                         {OUTER, HEIGHT, WIDTH, CHANNELS}};
     const int *order = orders[at->op->is.convolution->channels_last];
-    planes made = {.values = load_wide(at, of)};
+    planes made = {.values = load_wide(at, operand)};
     int64_t stride = 1;
-    for (int axis = AXES - 1; axis >= 0; stride *= of->sizes[axis--]) {
-        made.sizes[order[axis]] = of->sizes[axis];
+    for (int axis = AXES - 1; axis >= 0; stride *= operand->sizes[axis--]) {
+        made.sizes[order[axis]] = operand->sizes[axis];
         made.strides[order[axis]] = stride;
     }
     return made;
 }
 
-static double *element(const planes *of, int64_t outer, int64_t channel, int64_t y, int64_t x)
+static double *element(const planes *operand, int64_t outer, int64_t channel, int64_t y, int64_t x)
 {
-    const int64_t *by = of->strides;
-    return of->values + (outer * by[OUTER]) + (channel * by[CHANNELS]) + (y * by[HEIGHT]) +
+    const int64_t *by = operand->strides;
+    return operand->values + (outer * by[OUTER]) + (channel * by[CHANNELS]) + (y * by[HEIGHT]) +
            (x * by[WIDTH]);
 }
 
@@ -108,19 +108,19 @@ static double *element(const planes *of, int64_t outer, int64_t channel, int64_t
 static void convolve_tap(const convolution *job, int64_t image, int64_t filter, int64_t tap)
 {
     const convolution_attributes *is = job->is;
-    const int64_t *input = job->of[INPUT].sizes, *weight = job->of[WEIGHT].sizes;
+    const int64_t *input = job->roles[INPUT].sizes, *weight = job->roles[WEIGHT].sizes;
     int64_t row = tap / weight[WIDTH] % weight[HEIGHT], column = tap % weight[WIDTH];
     int64_t channel = tap / weight[WIDTH] / weight[HEIGHT];
     int64_t plane = (filter / (weight[OUTER] / is->groups) * weight[CHANNELS]) + channel;
-    for (int64_t i = 0; i < job->of[OUTPUT].sizes[HEIGHT]; i++)
-        for (int64_t j = 0; j < job->of[OUTPUT].sizes[WIDTH]; j++) {
+    for (int64_t i = 0; i < job->roles[OUTPUT].sizes[HEIGHT]; i++)
+        for (int64_t j = 0; j < job->roles[OUTPUT].sizes[WIDTH]; j++) {
             int64_t y = (i * is->stride[0]) + (row * is->dilation[0]) - is->padding[0];
             int64_t x = (j * is->stride[1]) + (column * is->dilation[1]) - is->padding[1];
             if (y < 0 || y >= input[HEIGHT] || x < 0 || x >= input[WIDTH])
                 continue;
-            double *triple[ROLES] = {element(&job->of[INPUT], image, plane, y, x),
-                                     element(&job->of[WEIGHT], filter, channel, row, column),
-                                     element(&job->of[OUTPUT], image, filter, i, j)};
+            double *triple[ROLES] = {element(&job->roles[INPUT], image, plane, y, x),
+                                     element(&job->roles[WEIGHT], filter, channel, row, column),
+                                     element(&job->roles[OUTPUT], image, filter, i, j)};
             *triple[job->result] +=
                 *triple[(job->result + 1) % ROLES] * *triple[(job->result + 2) % ROLES];
         }
@@ -137,8 +137,8 @@ void run_convolution(const operation *at)
     if (at->op->op == OP_CONVOLUTION_TO_WEIGHT)
         job = (convolution){is, {second, out, first}, WEIGHT};
 
-    const int64_t *weight = job.of[WEIGHT].sizes;
-    for (int64_t image = 0; image < job.of[INPUT].sizes[OUTER]; image++)
+    const int64_t *weight = job.roles[WEIGHT].sizes;
+    for (int64_t image = 0; image < job.roles[INPUT].sizes[OUTER]; image++)
         for (int64_t filter = 0; filter < weight[OUTER]; filter++)
             for (int64_t tap = 0; tap < weight[CHANNELS] * weight[HEIGHT] * weight[WIDTH]; tap++)
                 convolve_tap(&job, image, filter, tap);

@@ -29,12 +29,12 @@ static void advance(walk *place)
 }
 
 /* The strides of `of` when it is broadcast to `rank` axes. */
-static void broadcast_strides(const tensor *of, int rank, int64_t *strides)
+static void broadcast_strides(const tensor *operand, int rank, int64_t *strides)
 {
     int64_t stride = 1;
-    for (int axis = of->rank - 1; axis >= 0; axis--) {
-        strides[axis + rank - of->rank] = of->sizes[axis] == 1 ? 0 : stride;
-        stride *= of->sizes[axis];
+    for (int axis = operand->rank - 1; axis >= 0; axis--) {
+        strides[axis + rank - operand->rank] = operand->sizes[axis] == 1 ? 0 : stride;
+        stride *= operand->sizes[axis];
     }
 }
 
