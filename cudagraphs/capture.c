@@ -87,18 +87,18 @@ static bool await_producers(recording *self, const launch *next)
     return true;
 }
 
-static bool record_launch(recording *self, const instance *of, const launch *next)
+static bool record_launch(recording *self, const instance *bound, const launch *next)
 {
     int lane = self->owner->lanes[next->id];
     device_stream *stream = self->streams[lane];
-    if (!await_producers(self, next) || !instance_queue(self->owner, of, next, true, stream))
+    if (!await_producers(self, next) || !instance_queue(self->owner, bound, next, true, stream))
         return false;
     self->known[lane].over[lane] = next->id + 1;
     self->known_after[next->id] = self->known[lane];
     return !self->done[next->id] || self->on->does->record(self->on, self->done[next->id], stream);
 }
 
-static device_graph *record_all(recording *self, const instance *of)
+static device_graph *record_all(recording *self, const instance *bound)
 {
     device *on = self->on;
     device_stream *origin = self->streams[0];
@@ -107,7 +107,7 @@ static device_graph *record_all(recording *self, const instance *of)
     self->joined[0] = true;
     bool ok = on->does->record(on, self->start, origin);
     FOR_EACH (each, self->owner->code->launches)
-        ok = ok && (!in_phases(*each, self->phases) || record_launch(self, of, *each));
+        ok = ok && (!in_phases(*each, self->phases) || record_launch(self, bound, *each));
     for (int lane = 1; lane < MOST_LANES; lane++) {
         if (self->joined[lane])
             ok = on->does->record(on, self->start, self->streams[lane]) &&
@@ -120,7 +120,7 @@ static device_graph *record_all(recording *self, const instance *of)
     return NULL;
 }
 
-device_graph *capture_phases(executor *owner, const instance *of, unsigned phases)
+device_graph *capture_phases(executor *owner, const instance *bound, unsigned phases)
 {
     arena memory = {.error = owner->on->error};
     int count = owner->code->launches.count;
@@ -131,7 +131,7 @@ device_graph *capture_phases(executor *owner, const instance *of, unsigned phase
                       .known_after = NEW_ARRAY(&memory, progress, count)};
     device_graph *captured = NULL;
     if (self.done && self.known_after) {
-        captured = set_up(&self) ? record_all(&self, of) : NULL;
+        captured = set_up(&self) ? record_all(&self, bound) : NULL;
         tear_down(&self);
     }
     arena_release(&memory);

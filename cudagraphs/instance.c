@@ -13,17 +13,18 @@ static size_t round_up(size_t value, size_t unit)
 }
 
 /* Without `addresses` it is good only for planning. */
-static operand evaluate_view(const view *of, const int64_t *dims, void *const *addresses)
+static operand evaluate_view(const view *viewed, const int64_t *dims, void *const *addresses)
 {
-    int64_t offset = size_evaluate(of->offset, dims) * (int64_t)dtype_bytes(of->dtype);
+    int64_t offset = size_evaluate(viewed->offset, dims) * (int64_t)dtype_bytes(viewed->dtype);
     uint64_t low_bits = (uint64_t)offset | BUFFER_ALIGNMENT;
-    operand out = {
-        .alignment = (int)(low_bits & -low_bits), .dtype = of->dtype, .rank = of->shape.rank};
-    if (addresses && of->buffer)
-        out.data = (char *)addresses[of->buffer->id] + offset;
+    operand out = {.alignment = (int)(low_bits & -low_bits),
+                   .dtype = viewed->dtype,
+                   .rank = viewed->shape.rank};
+    if (addresses && viewed->buffer)
+        out.data = (char *)addresses[viewed->buffer->id] + offset;
     for (int axis = 0; axis < out.rank; axis++) {
-        out.sizes[axis] = size_evaluate(of->shape.sizes[axis], dims);
-        out.strides[axis] = size_evaluate(of->strides[axis], dims);
+        out.sizes[axis] = size_evaluate(viewed->shape.sizes[axis], dims);
+        out.strides[axis] = size_evaluate(viewed->strides[axis], dims);
     }
     return out;
 }
@@ -64,10 +65,10 @@ bool instance_plan_ahead(const executor *owner, const int64_t *dims, error_slot 
 }
 
 /* As a compiler lays the kernel's struct out, padding at the end included. */
-static size_t argument_bytes(const launch *of)
+static size_t argument_bytes(const launch *task)
 {
     size_t bytes = 0, alignment = WORD;
-    FOR_EACH (each, of->arguments) {
+    FOR_EACH (each, task->arguments) {
         if (each->kind == PASS_TENSOR_MAP) {
             alignment = TENSOR_MAP_ALIGNMENT;
             bytes = round_up(bytes, alignment) + TENSOR_MAP_BYTES;
@@ -82,15 +83,16 @@ static bool write_tensor_map(device *on, const instance *self, const tensor_map 
 {
     if (!on->does->encode_tensor_map)
         return error_set(on->error, REEL_UNSUPPORTED, "%s has no tensor maps", on->name);
-    operand of = evaluate_view(&given->of, self->dims, self->addresses);
+    operand mapped = evaluate_view(&given->of, self->dims, self->addresses);
     /* An empty tensor cannot be described, and no kernel has a reason to touch it. */
-    return operand_elements(&of) == 0 || on->does->encode_tensor_map(on, &of, &given->form, to);
+    return operand_elements(&mapped) == 0 ||
+           on->does->encode_tensor_map(on, &mapped, &given->form, to);
 }
 
-static bool write_arguments(device *on, const instance *self, const launch *of, char *to)
+static bool write_arguments(device *on, const instance *self, const launch *task, char *to)
 {
     size_t at = 0;
-    FOR_EACH (each, of->arguments) {
+    FOR_EACH (each, task->arguments) {
         if (each->kind == PASS_TENSOR_MAP) {
             at = round_up(at, TENSOR_MAP_ALIGNMENT);
             if (!write_tensor_map(on, self, each->map, to + at))
@@ -107,15 +109,15 @@ static bool write_arguments(device *on, const instance *self, const launch *of, 
     return true;
 }
 
-static bool prepare_kernel(executor *owner, instance *self, const launch *of)
+static bool prepare_kernel(executor *owner, instance *self, const launch *task)
 {
-    kernel_call *call = &self->launches[of->id].kernel;
-    *call = (kernel_call){.function = owner->functions[of->kernel->id],
-                          .blocks = size_evaluate(of->blocks, self->dims),
-                          .threads = of->kernel->threads,
-                          .cluster = of->kernel->cluster,
-                          .shared_bytes = of->kernel->shared_bytes,
-                          .argument_bytes = argument_bytes(of)};
+    kernel_call *call = &self->launches[task->id].kernel;
+    *call = (kernel_call){.function = owner->functions[task->kernel->id],
+                          .blocks = size_evaluate(task->blocks, self->dims),
+                          .threads = task->kernel->threads,
+                          .cluster = task->kernel->cluster,
+                          .shared_bytes = task->kernel->shared_bytes,
+                          .argument_bytes = argument_bytes(task)};
     if (call->blocks <= 0)
         return true;
     char *arguments = NEW_ARRAY(&self->memory, char, call->argument_bytes + TENSOR_MAP_ALIGNMENT);
@@ -123,7 +125,7 @@ static bool prepare_kernel(executor *owner, instance *self, const launch *of)
         return false;
     arguments += -(uintptr_t)arguments % TENSOR_MAP_ALIGNMENT;
     call->arguments = arguments;
-    return write_arguments(owner->on, self, of, arguments);
+    return write_arguments(owner->on, self, task, arguments);
 }
 
 static bool prepare_calls(executor *owner, instance *self)
@@ -158,14 +160,14 @@ static bool prepare_calls(executor *owner, instance *self)
 static bool check_addresses(const executor *owner)
 {
     FOR_EACH (each, owner->code->buffers) {
-        const buffer *of = *each;
-        uintptr_t address = (uintptr_t)owner->addresses[of->id];
-        if ((!address && of->bytes > 0) || address % BUFFER_ALIGNMENT != 0)
+        const buffer *which = *each;
+        uintptr_t address = (uintptr_t)owner->addresses[which->id];
+        if ((!address && which->bytes > 0) || address % BUFFER_ALIGNMENT != 0)
             return error_set(owner->on->error, REEL_INVALID,
                              "the memory of \"%s\" is missing, or not aligned to %d bytes",
-                             of->variable ? of->variable->name
-                             : of->name   ? of->name
-                                          : "",
+                             which->variable ? which->variable->name
+                             : which->name   ? which->name
+                                             : "",
                              BUFFER_ALIGNMENT);
     }
     return true;

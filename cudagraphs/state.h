@@ -57,7 +57,7 @@ bool instance_queue(executor *owner, const instance *self, const launch *which, 
                     device_stream *on);
 
 /* The launches of some phases as one graph, with each lane as a branch. */
-device_graph *capture_phases(executor *owner, const instance *of, unsigned phases);
+device_graph *capture_phases(executor *owner, const instance *bound, unsigned phases);
 
 static inline bool in_phases(const launch *which, unsigned phases)
 {

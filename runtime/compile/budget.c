@@ -111,12 +111,12 @@ static bool ranks_before(const buffer *a, const buffer *b)
     return a->bytes != b->bytes ? a->bytes > b->bytes : a->id < b->id;
 }
 
-void list_largest_temporaries(const program *of, text *out)
+void list_largest_temporaries(const program *planned, text *out)
 {
     const buffer *previous = NULL;
     for (int listed = 0; listed < LARGEST_LISTED; listed++) {
         const buffer *next = NULL;
-        FOR_EACH (each, of->buffers)
+        FOR_EACH (each, planned->buffers)
             if ((*each)->kind == BUFFER_TEMPORARY && (!previous || ranks_before(previous, *each)) &&
                 (!next || ranks_before(*each, next)))
                 next = *each;

@@ -68,13 +68,13 @@ static void *destination_memory(void *user, const graph_output *output)
                             : port_named(&step->outputs, output->name)->memory;
 }
 
-static operand flat_operand(const node *of, void *data, const int64_t *dims)
+static operand flat_operand(const node *value, void *data, const int64_t *dims)
 {
     return (operand){.data = data,
-                     .alignment = (int)dtype_bytes(of->dtype),
-                     .dtype = of->dtype,
+                     .alignment = (int)dtype_bytes(value->dtype),
+                     .dtype = value->dtype,
                      .rank = 1,
-                     .sizes = {size_evaluate(shape_elements(&of->shape), dims)},
+                     .sizes = {size_evaluate(shape_elements(&value->shape), dims)},
                      .strides = {1}};
 }
 

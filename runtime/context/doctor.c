@@ -121,8 +121,8 @@ static void examine_cache(examination *exam)
 static reel_step *compile_trial(reel_context *ctx, reel_dtype precision)
 {
     reel_tape *tape = reel_tape_new(ctx);
-    reel_shape of = REEL_SHAPE(2, 2, 64, 32);
-    reel_tensor *x = reel_state(tape, "x", REEL_F32, of, reel_init_normal(0, 1));
+    reel_shape sizes = REEL_SHAPE(2, 2, 64, 32);
+    reel_tensor *x = reel_state(tape, "x", REEL_F32, sizes, reel_init_normal(0, 1));
     reel_tensor *hidden = reel_nn_linear(x, "in", 32, NULL);
     hidden = reel_attention(hidden, hidden, hidden, &(reel_attention_options){.causal = true});
     reel_tensor *loss = reel_mse(reel_nn_linear(reel_gelu(hidden), "out", 32, NULL), x);

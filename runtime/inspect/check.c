@@ -11,7 +11,7 @@
 #include <string.h>
 
 typedef struct inspection {
-    variant *of;
+    variant *inspected;
     probe_set probes;
     void **copies; /* by node id, from malloc */
 } inspection;
@@ -46,12 +46,12 @@ bool add_checks_from_environment(unsigned *checks, error_slot *error)
 
 static void make_inspection(void *data)
 {
-    variant *of = data;
-    inspection *made = NEW(&of->step->memory, inspection);
-    made->of = of;
-    made->probes = make_probes(of->program, &of->step->memory);
-    made->copies = NEW_ARRAY(&of->step->memory, void *, made->probes.node_count);
-    of->inspection = made;
+    variant *compiled = data;
+    inspection *made = NEW(&compiled->step->memory, inspection);
+    made->inspected = compiled;
+    made->probes = make_probes(compiled->program, &compiled->step->memory);
+    made->copies = NEW_ARRAY(&compiled->step->memory, void *, made->probes.node_count);
+    compiled->inspection = made;
 }
 
 static void drop_copy(inspection *self, int id)
@@ -73,29 +73,29 @@ typedef struct {
     int64_t count, lowest, span, offset;
 } layout;
 
-static layout layout_of(const view *of, const int64_t *dims)
+static layout layout_of(const view *viewed, const int64_t *dims)
 {
-    layout made = {.rank = of->shape.rank, .count = 1, .span = 1};
+    layout made = {.rank = viewed->shape.rank, .count = 1, .span = 1};
     for (int axis = 0; axis < made.rank; axis++) {
-        made.sizes[axis] = size_evaluate(of->shape.sizes[axis], dims);
-        made.strides[axis] = size_evaluate(of->strides[axis], dims);
+        made.sizes[axis] = size_evaluate(viewed->shape.sizes[axis], dims);
+        made.strides[axis] = size_evaluate(viewed->strides[axis], dims);
         int64_t reach = (made.sizes[axis] - 1) * made.strides[axis];
         made.count *= made.sizes[axis];
         made.span += llabs(reach);
         made.offset += reach < 0 ? -reach : 0;
     }
-    made.lowest = size_evaluate(of->offset, dims) - made.offset;
+    made.lowest = size_evaluate(viewed->offset, dims) - made.offset;
     return made;
 }
 
-static void make_dense(const layout *of, const char *strided, size_t element_bytes, char *dense)
+static void make_dense(const layout *lies, const char *strided, size_t element_bytes, char *dense)
 {
-    for (int64_t i = 0; i < of->count; i++) {
-        int64_t at = of->offset;
+    for (int64_t i = 0; i < lies->count; i++) {
+        int64_t at = lies->offset;
         int64_t rest = i;
-        for (int axis = of->rank - 1; axis >= 0 && of->sizes[axis] > 0; axis--) {
-            at += rest % of->sizes[axis] * of->strides[axis];
-            rest /= of->sizes[axis];
+        for (int axis = lies->rank - 1; axis >= 0 && lies->sizes[axis] > 0; axis--) {
+            at += rest % lies->sizes[axis] * lies->strides[axis];
+            rest /= lies->sizes[axis];
         }
         memcpy(dense + i * element_bytes, strided + at * element_bytes, element_bytes);
     }
@@ -103,8 +103,8 @@ static void make_dense(const layout *of, const char *strided, size_t element_byt
 
 static bool copy_value(inspection *self, const node *value, const view *at, const char *memory)
 {
-    device *on = self->of->step->context->device;
-    layout lies = layout_of(at, self->of->step->dims.items);
+    device *on = self->inspected->step->context->device;
+    layout lies = layout_of(at, self->inspected->step->dims.items);
     size_t element_bytes = dtype_bytes(at->dtype);
     size_t bytes = lies.count ? lies.span * element_bytes : 0;
     char *strided = malloc(bytes + 1);
@@ -132,7 +132,7 @@ static bool copy_sources(inspection *self, const probe *next)
         if (self->copies[source->id] || node_class(source) != CLASS_SOURCE)
             continue;
         view dense = view_dense(NULL, source->dtype, &source->shape);
-        if (!copy_value(self, source, &dense, step_source_memory(self->of->step, source)))
+        if (!copy_value(self, source, &dense, step_source_memory(self->inspected->step, source)))
             return false;
     }
     return true;
@@ -142,7 +142,7 @@ static bool copy_results(inspection *self, const probe *done)
 {
     FOR_EACH (each, done->results)
         if (!copy_value(self, each->value, &each->at,
-                        executor_address(self->of->executor, each->at.buffer)))
+                        executor_address(self->inspected->executor, each->at.buffer)))
             return false;
     return true;
 }
@@ -156,7 +156,7 @@ static void drop_if_unread(inspection *self, const node *value, const launch *do
 static bool judge_launch(inspection *self, const launch *done)
 {
     const probe *its = &self->probes.by_launch[done->id];
-    if (!copy_results(self, its) || !judge(self->of->step, done, its, self->copies))
+    if (!copy_results(self, its) || !judge(self->inspected->step, done, its, self->copies))
         return false;
     FOR_EACH (each, its->operands)
         drop_if_unread(self, *each, done);

@@ -5,10 +5,10 @@
 #include "runtime/compile/budget.h"
 #include "runtime/variables/print.h"
 
-static int count_ops(const graph *of)
+static int count_ops(const graph *whole)
 {
     int count = 0;
-    FOR_EACH (each, of->nodes)
+    FOR_EACH (each, whole->nodes)
         count += node_class(*each) != CLASS_SOURCE && node_class(*each) != CLASS_PROJECTION;
     return count;
 }
@@ -65,13 +65,13 @@ static void append_as_comment(const char *string, text *out)
     text_printf(out, "\n");
 }
 
-void explain_kernel(const program *code, const kernel *of, text *out)
+void explain_kernel(const program *code, const kernel *shown, text *out)
 {
-    text_printf(out, "// %s comes from\n", of->name);
+    text_printf(out, "// %s comes from\n", shown->name);
     FOR_EACH (each, code->launches)
-        if ((*each)->kernel == of)
+        if ((*each)->kernel == shown)
             append_as_comment((*each)->origin, out);
-    text_printf(out, "%s\n", of->source);
+    text_printf(out, "%s\n", shown->source);
 }
 
 void explain_as_text(const reel_step *step, text *out)

@@ -46,14 +46,14 @@ static double mebibytes(size_t bytes)
     return (double)bytes / (1 << 20);
 }
 
-static json_t *describe_passes(const subject *of)
+static json_t *describe_passes(const subject *topic)
 {
     json_t *passes = json_array();
-    for (int i = 0; i < of->shown->stages.count; i++) {
-        const stage *each = &of->shown->stages.items[i];
-        passes = append(passes, json_pack(of->graphs ? "{s:s, s:i, s:o}" : "{s:s, s:i}", "name",
+    for (int i = 0; i < topic->shown->stages.count; i++) {
+        const stage *each = &topic->shown->stages.items[i];
+        passes = append(passes, json_pack(topic->graphs ? "{s:s, s:i, s:o}" : "{s:s, s:i}", "name",
                                           each->pass, "nodes", each->after->nodes.count, "graph",
-                                          of->graphs ? any_string(of->graphs[i]) : NULL));
+                                          topic->graphs ? any_string(topic->graphs[i]) : NULL));
     }
     return passes;
 }
@@ -102,24 +102,24 @@ static json_t *describe_sources(const program *code)
     return sources;
 }
 
-static json_t *describe(const subject *of)
+static json_t *describe(const subject *topic)
 {
-    reel_step_info info = step_facts(of->step);
-    const program *code = of->shown->program;
+    reel_step_info info = step_facts(topic->step);
+    const program *code = topic->shown->program;
     char target_name[16] = "cpu";
-    if (of->step->target.cuda)
-        snprintf(target_name, sizeof target_name, "sm_%d", of->step->target.sm);
+    if (topic->step->target.cuda)
+        snprintf(target_name, sizeof target_name, "sm_%d", topic->step->target.sm);
     return json_pack("{s:s, s:s, s:i, s:f, s:f, s:f, s:f, s:f, s:o, s:o, s:o, s:o, s:o}", //
                      "target", target_name,                                               //
-                     "precision", dtype_name(of->step->options.precision),                //
+                     "precision", dtype_name(topic->step->options.precision),             //
                      "kernels", info.kernels,                                             //
                      "peak_mib", mebibytes(info.peak_bytes),                              //
                      "temporaries_mib", mebibytes(info.temporary_bytes),                  //
                      "variables_mib", mebibytes(info.variable_bytes),                     //
                      "flops", info.flops,                                                 //
                      "bytes", info.bytes,                                                 //
-                     "passes", describe_passes(of),                                       //
-                     "partition", any_string(of->cut),                                    //
+                     "passes", describe_passes(topic),                                    //
+                     "partition", any_string(topic->cut),                                 //
                      "launches", describe_launches(code),                                 //
                      "temporaries", describe_temporaries(code),                           //
                      "sources", describe_sources(code));
@@ -159,17 +159,18 @@ static char *print_json(const json_t *whole)
 
 static void write_json(const reel_step *step, bool with_graphs, text *out)
 {
-    subject of = {.step = step, .shown = step->variants.items[0]};
+    subject topic = {.step = step, .shown = step->variants.items[0]};
     text cut = {.memory = out->memory};
-    partition_dump(of.shown->graph, &cut);
-    of.cut = text_string(&cut);
-    of.graphs = with_graphs ? NEW_ARRAY(out->memory, const char *, of.shown->stages.count) : NULL;
-    for (int i = 0; with_graphs && i < of.shown->stages.count; i++) {
+    partition_dump(topic.shown->graph, &cut);
+    topic.cut = text_string(&cut);
+    topic.graphs =
+        with_graphs ? NEW_ARRAY(out->memory, const char *, topic.shown->stages.count) : NULL;
+    for (int i = 0; with_graphs && i < topic.shown->stages.count; i++) {
         text lines = {.memory = out->memory};
-        graph_dump(of.shown->stages.items[i].after, &lines);
-        of.graphs[i] = text_string(&lines);
+        graph_dump(topic.shown->stages.items[i].after, &lines);
+        topic.graphs[i] = text_string(&lines);
     }
-    json_t *whole = describe(&of);
+    json_t *whole = describe(&topic);
     char *json = print_json(whole);
     json_decref(whole);
     if (json)

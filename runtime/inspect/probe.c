@@ -35,15 +35,15 @@ static int in_graph_order(const void *left, const void *right)
     return (*(const node *const *)left)->id - (*(const node *const *)right)->id;
 }
 
-static void find_members(cutter *self, const launch *of)
+static void find_members(cutter *self, const launch *task)
 {
     self->members.count = 0;
-    FOR_EACH (each, of->completes)
-        visit(self, of, each->value);
+    FOR_EACH (each, task->completes)
+        visit(self, task, each->value);
     for (int i = 0; i < self->members.count; i++) {
         const node *member = self->members.items[i];
         for (int input = 0; !is_operand(self, member) && input < member->in_count; input++)
-            visit(self, of, member->in[input]);
+            visit(self, task, member->in[input]);
     }
     if (self->members.count > 1)
         qsort(self->members.items, self->members.count, sizeof(node *), in_graph_order);
@@ -85,13 +85,13 @@ static node *copy_member(cutter *self, const launch *by, probe *into, const node
     return copy;
 }
 
-static void make_probe(cutter *self, const launch *of, probe *into)
+static void make_probe(cutter *self, const launch *task, probe *into)
 {
     *into = (probe){.piece = graph_new(self->memory, self->code->sizes), .interpretable = true};
-    find_members(self, of);
+    find_members(self, task);
     FOR_EACH (each, self->members)
-        self->renamed[(*each)->id] = copy_member(self, of, into, *each);
-    FOR_EACH (each, of->completes) {
+        self->renamed[(*each)->id] = copy_member(self, task, into, *each);
+    FOR_EACH (each, task->completes) {
         if (is_partial_reduction(each->value))
             continue;
         LIST_PUSH(self->memory, into->piece->outputs,
@@ -101,21 +101,21 @@ static void make_probe(cutter *self, const launch *of, probe *into)
     }
 }
 
-probe_set make_probes(const program *of, arena *memory)
+probe_set make_probes(const program *code, arena *memory)
 {
     int count = 0;
-    FOR_EACH (each, of->launches)
+    FOR_EACH (each, code->launches)
         if ((*each)->completes.count)
             count = (*each)->completes.items[0].value->graph->nodes.count;
     cutter self = {.memory = memory,
-                   .code = of,
-                   .made = {.by_launch = NEW_ARRAY(memory, probe, of->launches.count),
+                   .code = code,
+                   .made = {.by_launch = NEW_ARRAY(memory, probe, code->launches.count),
                             .last_reader = NEW_ARRAY(memory, int, count),
                             .node_count = count},
                    .in_memory = NEW_ARRAY(memory, bool, count),
                    .visited_by = NEW_ARRAY(memory, int, count),
                    .renamed = NEW_ARRAY(memory, node *, count)};
-    FOR_EACH (each, of->launches)
+    FOR_EACH (each, code->launches)
         make_probe(&self, *each, &self.made.by_launch[(*each)->id]);
     return self.made;
 }

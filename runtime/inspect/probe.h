@@ -22,6 +22,6 @@ typedef struct {
 } probe_set;
 
 /* Under error_guard. The program must have been compiled with `inspected`. */
-probe_set make_probes(const program *of, arena *memory);
+probe_set make_probes(const program *code, arena *memory);
 
 #endif

@@ -19,11 +19,11 @@ typedef struct {
     bool overwrites; /* nothing is kept */
 } trial;
 
-static size_t written_bytes(const variant *of)
+static size_t written_bytes(const variant *compiled)
 {
     size_t bytes = 0;
     for (int each = 0; each < PHASE_COUNT; each++)
-        FOR_EACH (written, of->effects[each].writes)
+        FOR_EACH (written, compiled->effects[each].writes)
             bytes += variable_bytes(*written);
     return bytes;
 }

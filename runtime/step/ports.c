@@ -13,22 +13,22 @@ port *port_named(const port_table *ports, const char *name)
     return map_find(&ports->by_name, name, strlen(name));
 }
 
-size_t port_capacity(const port *of)
+size_t port_capacity(const port *which)
 {
-    size bytes = size_of((int64_t)dtype_bytes(of->dtype));
-    for (int axis = 0; axis < of->shape.rank; axis++)
-        bytes = size_mul(bytes, size_of(size_most(of->shape.sizes[axis])));
+    size bytes = size_of((int64_t)dtype_bytes(which->dtype));
+    for (int axis = 0; axis < which->shape.rank; axis++)
+        bytes = size_mul(bytes, size_of(size_most(which->shape.sizes[axis])));
     return (size_t)bytes.constant;
 }
 
-reel_tensor_info port_info(const port *of, const int64_t *dims)
+reel_tensor_info port_info(const port *which, const int64_t *dims)
 {
-    reel_tensor_info info = {.name = of->name,
-                             .dtype = of->dtype,
-                             .shape.rank = of->shape.rank,
-                             .bytes = dtype_bytes(of->dtype)};
-    for (int axis = 0; axis < of->shape.rank; axis++) {
-        info.shape.sizes[axis] = size_evaluate(of->shape.sizes[axis], dims);
+    reel_tensor_info info = {.name = which->name,
+                             .dtype = which->dtype,
+                             .shape.rank = which->shape.rank,
+                             .bytes = dtype_bytes(which->dtype)};
+    for (int axis = 0; axis < which->shape.rank; axis++) {
+        info.shape.sizes[axis] = size_evaluate(which->shape.sizes[axis], dims);
         info.bytes *= (size_t)info.shape.sizes[axis];
     }
     return info;
@@ -70,10 +70,10 @@ bool ports_allocate(reel_step *step)
            allocate_table(step->context->device, &step->outputs);
 }
 
-static void release_memory(device *on, const port *of)
+static void release_memory(device *on, const port *which)
 {
-    if (!of->borrowed)
-        device_release(on, MEMORY_DEVICE, of->memory, port_capacity(of));
+    if (!which->borrowed)
+        device_release(on, MEMORY_DEVICE, which->memory, port_capacity(which));
 }
 
 static void release_table(device *on, const port_table *ports)

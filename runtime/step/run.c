@@ -226,12 +226,12 @@ void step_note_feed(reel_step *step, const port *input)
 }
 
 /* Of a variable that forward writes, backward has a copy. */
-static uint64_t versions_for_backward(const variant *of)
+static uint64_t versions_for_backward(const variant *compiled)
 {
     uint64_t sum = 0;
-    FOR_EACH (read, of->effects[PHASE_BACKWARD].reads) {
+    FOR_EACH (read, compiled->effects[PHASE_BACKWARD].reads) {
         bool copied = false;
-        FOR_EACH (written, of->effects[PHASE_FORWARD].writes)
+        FOR_EACH (written, compiled->effects[PHASE_FORWARD].writes)
             copied |= *written == *read;
         sum += copied ? 0 : (*read)->storage->version;
     }

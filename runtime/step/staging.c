@@ -50,13 +50,13 @@ void staging_free(device *on, staging *queue)
     free_slots(on, queue->spare, queue->bytes);
 }
 
-static staging *staging_of(reel_step *step, port *of)
+static staging *staging_of(reel_step *step, port *which)
 {
-    if (!of->staging)
-        of->staging = NEW(&step->memory, staging);
-    if (of->staging)
-        of->staging->bytes = port_capacity(of);
-    return of->staging;
+    if (!which->staging)
+        which->staging = NEW(&step->memory, staging);
+    if (which->staging)
+        which->staging->bytes = port_capacity(which);
+    return which->staging;
 }
 
 static slot *new_slot(device *on, size_t bytes)

@@ -40,7 +40,7 @@ typedef struct {
     const disk_cache *cache;
     cache_key setting; /* all but the candidate that a verdict depends on */
     int lock;          /* a descriptor, or -1 */
-    contest *of;
+    contest *match;
     verdict *verdicts; /* by candidate */
 } referee;
 
@@ -60,7 +60,7 @@ static cache_key describe_setting(const device *on, const executor_options *runn
 
 static cache_key key_of(const referee *self, int number)
 {
-    return add_string(self->setting, self->of->candidates.items[number].identity);
+    return add_string(self->setting, self->match->candidates.items[number].identity);
 }
 
 static void record(referee *self, int number, const verdict *outcome)
@@ -75,8 +75,8 @@ static void drop(referee *self, int number, const char *failure)
     (void)snprintf(outcome.failure, sizeof outcome.failure, "%.*s", (int)sizeof outcome.failure - 1,
                    failure);
     record(self, number, &outcome);
-    device_warn(self->on, "tuning %s: dropped %s: %s", self->of->title,
-                self->of->candidates.items[number].name, outcome.failure);
+    device_warn(self->on, "tuning %s: dropped %s: %s", self->match->title,
+                self->match->candidates.items[number].name, outcome.failure);
 }
 
 /* Where there are no locks, every process counts as alone. */
@@ -94,7 +94,7 @@ static bool take_lock(const referee *self)
 static int recall(referee *self, arena *memory, bool alone)
 {
     int open = 0;
-    for (int number = 0; number < self->of->candidates.count; number++) {
+    for (int number = 0; number < self->match->candidates.count; number++) {
         verdict *known = &self->verdicts[number];
         text entry = {.memory = memory};
         if (cache_load(self->cache, key_of(self, number), &entry) && entry.length == sizeof *known)
@@ -129,20 +129,21 @@ static bool judge(referee *self, testbed *bed, int number)
         drop(self, number, on->error->message);
     on->error->status = REEL_OK;
     if (on->does->finish(on, on->stream))
-        return !innocent && number != self->of->reference;
+        return !innocent && number != self->match->reference;
     on->error->status = REEL_OK;
     return error_set(on->error, REEL_DEVICE_ERROR,
                      "tuning %s: the candidate %s faulted, and the GPU is lost to this process; "
                      "run again, and it will be left out",
-                     self->of->title, self->of->candidates.items[number].name);
+                     self->match->title, self->match->candidates.items[number].name);
 }
 
 static void run_trials(referee *self)
 {
-    const contest *of = self->of;
-    testbed bed = {self->on, of, self->options->running, {.error = self->on->error}, .dims = NULL};
-    bool going = testbed_open(&bed) && judge(self, &bed, of->reference);
-    for (int number = 0; going && number < of->candidates.count; number++)
+    const contest *match = self->match;
+    testbed bed = {
+        self->on, match, self->options->running, {.error = self->on->error}, .dims = NULL};
+    bool going = testbed_open(&bed) && judge(self, &bed, match->reference);
+    for (int number = 0; going && number < match->candidates.count; number++)
         if (is_open(self, number) && clock_seconds() < self->deadline)
             going = judge(self, &bed, number);
     testbed_close(&bed);
@@ -152,19 +153,19 @@ static void run_trials(referee *self)
 static bool pick_winner(const referee *self)
 {
     const verdict *all = self->verdicts;
-    int count = self->of->candidates.count, first = 0;
+    int count = self->match->candidates.count, first = 0;
     while (first < count && all[first].state == FAILED)
         first++;
     if (first == count)
         return error_set(self->on->error, REEL_INTERNAL,
                          "tuning %s: every candidate has failed, the first because %.*s",
-                         self->of->title, (int)sizeof all->failure, all->failure);
-    self->of->winner = first;
+                         self->match->title, (int)sizeof all->failure, all->failure);
+    self->match->winner = first;
     double best = all[first].state == TIMED ? margin * all[first].microseconds : 0;
     for (int number = first + 1; number < count; number++) {
         if (all[number].state == TIMED && all[number].microseconds < best) {
             best = all[number].microseconds;
-            self->of->winner = number;
+            self->match->winner = number;
         }
     }
     return true;
@@ -172,16 +173,16 @@ static bool pick_winner(const referee *self)
 
 static void report(const referee *self, arena *memory, int place, int places)
 {
-    const contest *of = self->of;
+    const contest *match = self->match;
     text line = {.memory = memory};
-    text_printf(&line, "tuning %d/%d, %s:", place, places, of->title);
+    text_printf(&line, "tuning %d/%d, %s:", place, places, match->title);
     const char *separator = " ";
-    for (int number = 0; number < of->candidates.count; number++) {
+    for (int number = 0; number < match->candidates.count; number++) {
         if (self->verdicts[number].state != TIMED)
             continue;
         long tenths = lround(10.0 * self->verdicts[number].microseconds);
-        text_printf(&line, "%s%s %ld.%ld us%s", separator, of->candidates.items[number].name,
-                    tenths / 10, tenths % 10, number == of->winner ? " (chosen)" : "");
+        text_printf(&line, "%s%s %ld.%ld us%s", separator, match->candidates.items[number].name,
+                    tenths / 10, tenths % 10, number == match->winner ? " (chosen)" : "");
         separator = ", ";
     }
     if (self->options->progress.write)
@@ -193,11 +194,12 @@ static bool hold(referee *self, int place, int places)
 {
     error_slot *error = self->on->error;
     arena memory = {.error = error};
-    self->verdicts = NEW_ARRAY(&memory, verdict, self->of->candidates.count);
+    self->verdicts = NEW_ARRAY(&memory, verdict, self->match->candidates.count);
     if (!self->verdicts)
         return false;
     bool alone = take_lock(self);
-    bool open = recall(self, &memory, alone) && self->verdicts[self->of->reference].state != FAILED;
+    bool open =
+        recall(self, &memory, alone) && self->verdicts[self->match->reference].state != FAILED;
     bool tried = open && alone && error_ok(error) && clock_seconds() < self->deadline;
     if (tried) {
         run_trials(self);
@@ -228,15 +230,15 @@ static int compile_ahead(referee self, contest *const *next, int count)
     LIST(kernel_source) sources = {0};
     int taken = 0;
     while (taken < count && sources.count < KERNELS_A_PROCESSOR * processor_count()) {
-        self.of = next[taken++];
-        for (int number = 0; number < self.of->candidates.count; number++) {
+        self.match = next[taken++];
+        for (int number = 0; number < self.match->candidates.count; number++) {
             if (cache_load(self.cache, key_of(&self, number), &(text){.memory = &memory}))
                 continue;
-            FOR_EACH (each, self.of->candidates.items[number].code->kernels) {
+            FOR_EACH (each, self.match->candidates.items[number].code->kernels) {
                 const kernel *code = *each;
                 if (map_find(&seen, code->name, strlen(code->name)))
                     continue;
-                map_set(&seen, code->name, strlen(code->name), self.of);
+                map_set(&seen, code->name, strlen(code->name), self.match);
                 LIST_PUSH(&memory, sources,
                           (kernel_source){code->name, code->source, code->shared_bytes, true});
             }
@@ -275,8 +277,8 @@ bool autotune(device *on, tuner *contests, const autotune_options *options)
     for (int place = 0, compiled = 0; place < places && error_ok(&own); place++) {
         if (place == compiled)
             compiled += compile_ahead(self, queue + place, places - place);
-        self.of = queue[place];
-        self.of->held = true;
+        self.match = queue[place];
+        self.match->held = true;
         unfinished += hold(&self, place + 1, places);
     }
     on->error = kept;

@@ -21,13 +21,13 @@ static const double round_seconds = 1.5e-3;
 /* One candidate under test. */
 typedef struct {
     testbed *bed;
-    const candidate *of;
+    const candidate *entrant;
     guarded *buffers; /* by id */
 } trial;
 
-static char *inside(const guarded *of)
+static char *inside(const guarded *memory)
 {
-    return of->block + GUARD_BYTES;
+    return memory->block + GUARD_BYTES;
 }
 
 static bool reserve(device *on, guarded *memory, size_t bytes)
@@ -46,10 +46,10 @@ static void release(device *on, guarded *memory)
 
 bool testbed_open(testbed *self)
 {
-    const size_table *sizes = self->of->candidates.items[0].code->sizes;
+    const size_table *sizes = self->match->candidates.items[0].code->sizes;
     self->dims = NEW_ARRAY(&self->memory, int64_t, size_dim_count(sizes));
-    self->operands = NEW_ARRAY(&self->memory, guarded, self->of->operand_count);
-    self->expected = NEW_ARRAY(&self->memory, guarded, self->of->operand_count);
+    self->operands = NEW_ARRAY(&self->memory, guarded, self->match->operand_count);
+    self->expected = NEW_ARRAY(&self->memory, guarded, self->match->operand_count);
     if (!self->dims || !self->operands || !self->expected)
         return false;
     for (int dim = 0; dim < size_dim_count(sizes); dim++)
@@ -60,7 +60,7 @@ bool testbed_open(testbed *self)
 
 void testbed_close(testbed *self)
 {
-    for (int i = 0; self->operands && self->expected && i < self->of->operand_count; i++) {
+    for (int i = 0; self->operands && self->expected && i < self->match->operand_count; i++) {
         release(self->on, &self->operands[i]);
         release(self->on, &self->expected[i]);
     }
@@ -98,24 +98,24 @@ static bool fill_with_pattern(testbed *bed, const guarded *memory, reel_dtype dt
 }
 
 /* Integers are 0, which is in range as an index, and so are a candidate's own counters. */
-static bool fill(trial *self, const buffer *of, bool coarse)
+static bool fill(trial *self, const buffer *which, bool coarse)
 {
     device *on = self->bed->on;
-    const guarded *memory = &self->buffers[of->id];
-    int operand = self->of->operand_of[of->id];
+    const guarded *memory = &self->buffers[which->id];
+    int operand = self->entrant->operand_of[which->id];
     if (!on->does->fill(on, memory->block, GUARD_BYTE, memory->bytes + (size_t)2 * GUARD_BYTES,
                         on->stream))
         return false;
-    if (of->kind == BUFFER_TEMPORARY)
+    if (which->kind == BUFFER_TEMPORARY)
         return true;
-    if (operand >= 0 && (dtype_is_real(of->dtype) || of->dtype == REEL_BOOL))
-        return fill_with_pattern(self->bed, memory, of->dtype, operand, coarse);
+    if (operand >= 0 && (dtype_is_real(which->dtype) || which->dtype == REEL_BOOL))
+        return fill_with_pattern(self->bed, memory, which->dtype, operand, coarse);
     return on->does->fill(on, inside(memory), 0, memory->bytes, on->stream);
 }
 
 static bool run_on_fresh_data(trial *self, executor *runner, bool coarse)
 {
-    FOR_EACH (each, self->of->code->buffers) {
+    FOR_EACH (each, self->entrant->code->buffers) {
         if (!fill(self, *each, coarse))
             return false;
         /* The executor holds these itself. */
@@ -126,7 +126,7 @@ static bool run_on_fresh_data(trial *self, executor *runner, bool coarse)
     return executor_run(runner, ALL_PHASES, self->bed->dims) && on->does->finish(on, on->stream);
 }
 
-static bool guards_hold(testbed *bed, const guarded *memory, const buffer *of)
+static bool guards_hold(testbed *bed, const guarded *memory, const buffer *which)
 {
     const char *zones[] = {memory->block, inside(memory) + memory->bytes};
     for (int side = 0; side < COUNT_OF(zones); side++) {
@@ -135,7 +135,7 @@ static bool guards_hold(testbed *bed, const guarded *memory, const buffer *of)
         if (bed->staging[0] != (char)GUARD_BYTE ||
             memcmp(bed->staging, bed->staging + 1, GUARD_BYTES - 1) != 0)
             return error_set(bed->on->error, REEL_INTERNAL, "it wrote %s \"%s\"",
-                             side ? "past the end of" : "before the start of", of->name);
+                             side ? "past the end of" : "before the start of", which->name);
     }
     return true;
 }
@@ -171,19 +171,20 @@ static bool close_enough(const char *got, const char *expected, reel_dtype dtype
 }
 
 /* In the part of a buffer that starts `done` bytes in. */
-static void clear_padding(const buffer *of, char *part, size_t done, size_t bytes)
+static void clear_padding(const buffer *which, char *part, size_t done, size_t bytes)
 {
-    size_t pitch = (size_t)size_most(of->pitch) * dtype_bytes(of->dtype);
+    size_t pitch = (size_t)size_most(which->pitch) * dtype_bytes(which->dtype);
     if (pitch == 0)
         return;
-    size_t used = (size_t)size_most(of->shape.sizes[of->shape.rank - 1]) * dtype_bytes(of->dtype);
+    size_t used =
+        (size_t)size_most(which->shape.sizes[which->shape.rank - 1]) * dtype_bytes(which->dtype);
     for (size_t row = done / pitch * pitch; row < done + bytes; row += pitch)
         for (size_t at = row + used; at < row + pitch; at++)
             if (at >= done && at < done + bytes)
                 part[at - done] = 0;
 }
 
-static bool agrees(testbed *bed, const guarded *got, const guarded *expected, const buffer *of)
+static bool agrees(testbed *bed, const guarded *got, const guarded *expected, const buffer *which)
 {
     char *first = bed->staging, *second = bed->staging + STAGING_BYTES;
     for (size_t done = 0; done < got->bytes; done += STAGING_BYTES) {
@@ -191,46 +192,46 @@ static bool agrees(testbed *bed, const guarded *got, const guarded *expected, co
         if (!copy_now(bed->on, first, inside(got) + done, bytes) ||
             !copy_now(bed->on, second, inside(expected) + done, bytes))
             return false;
-        clear_padding(of, first, done, bytes);
-        clear_padding(of, second, done, bytes);
-        if (!close_enough(first, second, of->dtype, bytes))
+        clear_padding(which, first, done, bytes);
+        clear_padding(which, second, done, bytes);
+        if (!close_enough(first, second, which->dtype, bytes))
             return error_set(bed->on->error, REEL_INTERNAL,
-                             "it disagrees with the reference on \"%s\"", of->name);
+                             "it disagrees with the reference on \"%s\"", which->name);
     }
     return true;
 }
 
-static bool is_written(const program *code, const buffer *of)
+static bool is_written(const program *code, const buffer *which)
 {
     FOR_EACH (each, code->launches)
         FOR_EACH (use, (*each)->uses)
-            if (use->buffer == of && use->writes)
+            if (use->buffer == which && use->writes)
                 return true;
     return false;
 }
 
 /* The reference may write more than others, such as a product that they never store. */
-static bool check_buffer(trial *self, const buffer *of, bool is_reference)
+static bool check_buffer(trial *self, const buffer *which, bool is_reference)
 {
     testbed *bed = self->bed;
-    const guarded *memory = &self->buffers[of->id];
-    int operand = self->of->operand_of[of->id];
-    if (!guards_hold(bed, memory, of))
+    const guarded *memory = &self->buffers[which->id];
+    int operand = self->entrant->operand_of[which->id];
+    if (!guards_hold(bed, memory, which))
         return false;
-    if (operand < 0 || !is_written(self->of->code, of))
+    if (operand < 0 || !is_written(self->entrant->code, which))
         return true;
     guarded *expected = &bed->expected[operand];
     if (is_reference)
-        return reserve(bed->on, expected, of->bytes) &&
-               copy_now(bed->on, inside(expected), inside(memory), of->bytes);
-    return !expected->block || agrees(bed, memory, expected, of);
+        return reserve(bed->on, expected, which->bytes) &&
+               copy_now(bed->on, inside(expected), inside(memory), which->bytes);
+    return !expected->block || agrees(bed, memory, expected, which);
 }
 
 static bool check(trial *self, bool is_reference, executor *runner)
 {
     if (!run_on_fresh_data(self, runner, true))
         return false;
-    FOR_EACH (each, self->of->code->buffers)
+    FOR_EACH (each, self->entrant->code->buffers)
         if (!check_buffer(self, *each, is_reference))
             return false;
     return true;
@@ -309,7 +310,7 @@ static bool measure(trial *self, double seconds_once, double *microseconds)
 {
     testbed *bed = self->bed;
     int repeats = times_within(round_seconds, seconds_once, MOST_REPEATS);
-    const program *code = chain(&bed->memory, self->of->code, repeats);
+    const program *code = chain(&bed->memory, self->entrant->code, repeats);
     executor *runner = code ? executor_new(bed->on, code, &bed->options, bed->dims) : NULL;
     double milliseconds = 0;
     bool ok =
@@ -323,8 +324,8 @@ static bool measure(trial *self, double seconds_once, double *microseconds)
 
 static bool reserve_buffers(trial *self)
 {
-    FOR_EACH (each, self->of->code->buffers) {
-        int id = (*each)->id, operand = self->of->operand_of[id];
+    FOR_EACH (each, self->entrant->code->buffers) {
+        int id = (*each)->id, operand = self->entrant->operand_of[id];
         guarded *memory = operand < 0 ? &self->buffers[id] : &self->bed->operands[operand];
         if (!reserve(self->bed->on, memory, (*each)->bytes))
             return false;
@@ -335,18 +336,18 @@ static bool reserve_buffers(trial *self)
 
 bool testbed_try(testbed *self, int number, double *microseconds)
 {
-    const candidate *of = &self->of->candidates.items[number];
-    trial work = {self, of, NEW_ARRAY(&self->memory, guarded, of->code->buffers.count)};
+    const candidate *entrant = &self->match->candidates.items[number];
+    trial work = {self, entrant, NEW_ARRAY(&self->memory, guarded, entrant->code->buffers.count)};
     const program *once =
-        work.buffers && reserve_buffers(&work) ? chain(&self->memory, of->code, 1) : NULL;
+        work.buffers && reserve_buffers(&work) ? chain(&self->memory, entrant->code, 1) : NULL;
     executor *runner = once ? executor_new(self->on, once, &self->options, self->dims) : NULL;
     double seconds = 0;
-    bool ok = runner && check(&work, number == self->of->reference, runner) &&
+    bool ok = runner && check(&work, number == self->match->reference, runner) &&
               time_run(self, runner, &seconds);
     executor_free(runner);
     ok = ok && measure(&work, seconds, microseconds);
-    for (int id = 0; work.buffers && id < of->code->buffers.count; id++)
-        if (of->operand_of[id] < 0)
+    for (int id = 0; work.buffers && id < entrant->code->buffers.count; id++)
+        if (entrant->operand_of[id] < 0)
             release(self->on, &work.buffers[id]);
     return ok;
 }

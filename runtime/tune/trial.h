@@ -15,7 +15,7 @@ typedef struct {
 /* The scratch memory of one contest. Start one with its first four fields. */
 typedef struct {
     device *on;
-    const contest *of;
+    const contest *match;
     executor_options options;
     arena memory; /* holds the device's error slot */
     int64_t *dims;

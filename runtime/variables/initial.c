@@ -66,19 +66,19 @@ FOR_EACH_VECTOR_WIDTH static void draw_uniform(uint64_t seed, int64_t first, flo
 }
 
 /* The `count` <= RUN elements from `first` on. */
-static void make_run(const variable *of, uint64_t seed, int64_t first, int count, void *elements)
+static void make_run(const variable *which, uint64_t seed, int64_t first, int count, void *elements)
 {
     float draws[RUN] = {0};
     double scale = 0;
-    if (of->init.kind == INIT_NORMAL) {
+    if (which->init.kind == INIT_NORMAL) {
         draw_normal(seed, first, draws);
-        scale = of->init.b;
-    } else if (of->init.kind == INIT_UNIFORM) {
+        scale = which->init.b;
+    } else if (which->init.kind == INIT_UNIFORM) {
         draw_uniform(seed, first, draws);
-        scale = of->init.b - of->init.a;
+        scale = which->init.b - which->init.a;
     }
-    double offset = of->init.a;
-    if (of->dtype == REEL_F32) {
+    double offset = which->init.a;
+    if (which->dtype == REEL_F32) {
 #pragma omp simd
         for (int i = 0; i < count; i++)
             ((float *)elements)[i] = (float)offset + (float)scale * draws[i];
@@ -86,12 +86,12 @@ static void make_run(const variable *of, uint64_t seed, int64_t first, int count
     }
     for (int i = 0; i < count; i++) {
         scalar value = {.real = offset + scale * draws[i]};
-        scalar_store(elements, of->dtype, i, scalar_cast(value, REEL_F64, of->dtype));
+        scalar_store(elements, which->dtype, i, scalar_cast(value, REEL_F64, which->dtype));
     }
 }
 
 typedef struct {
-    const variable *of;
+    const variable *which;
     uint64_t seed;
     int64_t first, count;
     char *elements;
@@ -103,8 +103,8 @@ static void make_share(void *data, int share)
     int64_t end = (share + 1) * (int64_t)SHARE;
     end = end < part->count ? end : part->count;
     for (int64_t at = share * (int64_t)SHARE; at < end; at += RUN)
-        make_run(part->of, part->seed, part->first + at, (int)(end - at < RUN ? end - at : RUN),
-                 part->elements + at * dtype_bytes(part->of->dtype));
+        make_run(part->which, part->seed, part->first + at, (int)(end - at < RUN ? end - at : RUN),
+                 part->elements + at * dtype_bytes(part->which->dtype));
 }
 
 /* FNV-1a, and not the library's own hash, which is free to change. */
@@ -116,18 +116,19 @@ static uint64_t seed_for(uint64_t seed, const char *name)
     return random_seed(seed, hash);
 }
 
-bool write_initial_values(device *on, uint64_t seed, const variable *of, void *memory)
+bool write_initial_values(device *on, uint64_t seed, const variable *which, void *memory)
 {
-    size_t bytes = variable_bytes(of);
+    size_t bytes = variable_bytes(which);
     if (bytes == 0)
         return true;
-    if (of->init.kind == INIT_DEFAULT || (of->init.kind == INIT_CONSTANT && of->init.a == 0))
+    if (which->init.kind == INIT_DEFAULT ||
+        (which->init.kind == INIT_CONSTANT && which->init.a == 0))
         return on->does->fill(on, memory, 0, bytes, on->stream);
 
-    size_t element_bytes = dtype_bytes(of->dtype);
+    size_t element_bytes = dtype_bytes(which->dtype);
     int64_t total = (int64_t)(bytes / element_bytes);
-    chunk part = {.of = of,
-                  .seed = seed_for(seed, of->name),
+    chunk part = {.which = which,
+                  .seed = seed_for(seed, which->name),
                   .elements = malloc((total < CHUNK ? total : CHUNK) * element_bytes)};
     if (!part.elements)
         return error_out_of_memory(on->error);

@@ -5,6 +5,6 @@
 
 #include "device/device.h"
 
-bool write_initial_values(device *on, uint64_t seed, const variable *of, void *memory);
+bool write_initial_values(device *on, uint64_t seed, const variable *which, void *memory);
 
 #endif

@@ -10,13 +10,13 @@ enum {
     END_LENGTH = 3,
 };
 
-short_text type_text(reel_dtype dtype, const reel_shape *of)
+short_text type_text(reel_dtype dtype, const reel_shape *sizes)
 {
     short_text out;
     int length = snprintf(out.text, sizeof out.text, "%s[", dtype_name(dtype));
-    for (int axis = 0; axis < of->rank; axis++)
+    for (int axis = 0; axis < sizes->rank; axis++)
         length += snprintf(out.text + length, sizeof out.text - length, "%s%" PRId64,
-                           axis ? "," : "", of->sizes[axis]);
+                           axis ? "," : "", sizes->sizes[axis]);
     snprintf(out.text + length, sizeof out.text - length, "]");
     return out;
 }

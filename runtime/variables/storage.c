@@ -7,33 +7,33 @@
 
 #include <stdlib.h>
 
-size_t variable_bytes(const variable *of)
+size_t variable_bytes(const variable *which)
 {
-    size_t bytes = dtype_bytes(of->dtype);
-    for (int axis = 0; axis < of->shape.rank; axis++)
-        bytes *= (size_t)of->shape.sizes[axis];
+    size_t bytes = dtype_bytes(which->dtype);
+    for (int axis = 0; axis < which->shape.rank; axis++)
+        bytes *= (size_t)which->shape.sizes[axis];
     return bytes;
 }
 
-reel_tensor_info variable_info(const variable *of)
+reel_tensor_info variable_info(const variable *which)
 {
-    return (reel_tensor_info){.name = of->name,
-                              .dtype = of->dtype,
-                              .shape = of->shape,
-                              .bytes = variable_bytes(of),
-                              .parameter = of->kind == VARIABLE_PARAMETER};
+    return (reel_tensor_info){.name = which->name,
+                              .dtype = which->dtype,
+                              .shape = which->shape,
+                              .bytes = variable_bytes(which),
+                              .parameter = which->kind == VARIABLE_PARAMETER};
 }
 
-variable_storage *storage_of(reel_context *ctx, variable *of)
+variable_storage *storage_of(reel_context *ctx, variable *which)
 {
-    if (!of->storage)
-        of->storage = NEW(&ctx->variables.memory, variable_storage);
-    return of->storage;
+    if (!which->storage)
+        which->storage = NEW(&ctx->variables.memory, variable_storage);
+    return which->storage;
 }
 
-static size_t room_for(const variable *of)
+static size_t room_for(const variable *which)
 {
-    return (variable_bytes(of) + BUFFER_ALIGNMENT - 1) / BUFFER_ALIGNMENT * BUFFER_ALIGNMENT;
+    return (variable_bytes(which) + BUFFER_ALIGNMENT - 1) / BUFFER_ALIGNMENT * BUFFER_ALIGNMENT;
 }
 
 static char *new_block(reel_context *ctx, size_t bytes)
@@ -46,24 +46,24 @@ static char *new_block(reel_context *ctx, size_t bytes)
     return block.memory;
 }
 
-static bool move_in(reel_context *ctx, variable *of, void *memory)
+static bool move_in(reel_context *ctx, variable *which, void *memory)
 {
     device *on = ctx->device;
-    variable_storage *storage = of->storage;
+    variable_storage *storage = which->storage;
     if (storage->loaded) {
-        if (!on->does->copy(on, memory, storage->loaded, variable_bytes(of), on->stream))
+        if (!on->does->copy(on, memory, storage->loaded, variable_bytes(which), on->stream))
             return false;
         free(storage->loaded);
         storage->loaded = NULL;
-    } else if (of->kind == VARIABLE_SHARD) {
-        if (!shard_move_in(ctx, of, memory))
+    } else if (which->kind == VARIABLE_SHARD) {
+        if (!shard_move_in(ctx, which, memory))
             return false;
-    } else if (of->kind != VARIABLE_COPY &&
-               !write_initial_values(on, ctx->options.seed, of, memory)) {
+    } else if (which->kind != VARIABLE_COPY &&
+               !write_initial_values(on, ctx->options.seed, which, memory)) {
         return false;
     }
     storage->memory = memory;
-    storage->version = of->kind != VARIABLE_COPY; /* a copy starts stale */
+    storage->version = which->kind != VARIABLE_COPY; /* a copy starts stale */
     return true;
 }
 

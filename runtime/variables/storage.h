@@ -16,27 +16,28 @@ typedef struct variable_storage {
     uint64_t position_version;
 } variable_storage;
 
-size_t variable_bytes(const variable *of);
-reel_tensor_info variable_info(const variable *of);
+size_t variable_bytes(const variable *which);
+reel_tensor_info variable_info(const variable *which);
 
-static inline bool variable_has_memory(const variable *of)
+static inline bool variable_has_memory(const variable *which)
 {
-    return of->storage && of->storage->memory;
+    return which->storage && which->storage->memory;
 }
 
 /* Whether it was ever given values, on the device or from a file. */
-static inline bool variable_has_values(const variable *of)
+static inline bool variable_has_values(const variable *which)
 {
-    return of->storage && (of->storage->memory || of->storage->loaded || of->storage->shard);
+    return which->storage &&
+           (which->storage->memory || which->storage->loaded || which->storage->shard);
 }
 
-static inline const variable *variable_shard(const variable *of)
+static inline const variable *variable_shard(const variable *which)
 {
-    return of->storage ? of->storage->shard : NULL;
+    return which->storage ? which->storage->shard : NULL;
 }
 
 /* Makes sure of the record, without device memory. */
-variable_storage *storage_of(reel_context *ctx, variable *of);
+variable_storage *storage_of(reel_context *ctx, variable *which);
 
 /* Gives memory and first values to those of `variables` that have none. */
 bool storage_provide(reel_context *ctx, variable *const *variables, int count);

@@ -2,9 +2,9 @@
 #include "runtime/variables/print.h"
 #include "runtime/variables/storage.h"
 
-static bool is_listed(const variable *of)
+static bool is_listed(const variable *which)
 {
-    return !of->original && (!of->provisional || variable_has_values(of));
+    return !which->original && (!which->provisional || variable_has_values(which));
 }
 
 int reel_variable_count(const reel_context *ctx)
