@@ -11,15 +11,16 @@ add_test(NAME emulator/self_check COMMAND sh -c
     ${CMAKE_CURRENT_SOURCE_DIR})
 
 # Test programs that run a second time, through the CUDA emitter.
-function(reel_test_emulated room name card)
-    add_test(NAME emulated/${room}/${name}/${card} COMMAND test_${room}_${name})
-    set_tests_properties(emulated/${room}/${name}/${card} PROPERTIES TIMEOUT 600
-        ENVIRONMENT "REEL_TEST_DEVICE=emulated:${card};REEL_CACHE_DIR=${PROJECT_BINARY_DIR}/cache")
+function(reel_test_emulated test card)
+    string(REPLACE / _ program test_${test})
+    reel_add_test(emulated/${test}/${card} ${program})
+    set_property(TEST emulated/${test}/${card} APPEND PROPERTY
+                 ENVIRONMENT REEL_TEST_DEVICE=emulated:${card})
 endfunction()
 
-reel_test_emulated(inductor scatter sm_90)
-reel_test_emulated(inductor scans sm_75)
-reel_test_emulated(inductor kernels sm_90)
-reel_test_emulated(inductor matmul sm_90)
-reel_test_emulated(inductor tuning sm_90)
-reel_test_emulated(partition budget sm_90)
+reel_test_emulated(inductor/indexing/scatter sm_90)
+reel_test_emulated(inductor/indexing/scans sm_75)
+reel_test_emulated(inductor/emit/kernels sm_90)
+reel_test_emulated(inductor/matmul/matmul sm_90)
+reel_test_emulated(inductor/tune/tuning sm_90)
+reel_test_emulated(partition/budget sm_90)

@@ -1,6 +1,6 @@
 /* Attention against the interpreter, on the device under test. An argument picks tests by a glob.
  * REEL_TARGET=sm_75 or sm_80 runs those cards' kernels on a later GPU. */
-#include "tests/inductor/attention_cases.h"
+#include "tests/inductor/attention/cases.h"
 
 #include <math.h>
 #include <string.h>

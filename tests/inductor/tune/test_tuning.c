@@ -1,5 +1,5 @@
 /* The candidates that REEL_MAX_AUTOTUNE tries for attention and for fused kernels. Each must agree
- * with the reference, or check_agreement finds it dropped. test_matmul.c covers the matmuls. */
+ * with the reference, or check_agreement finds it dropped. matmul/ covers the matmuls. */
 #include "tests/inductor/agreement.h"
 
 static void record_attention(recording *on)

@@ -1,6 +1,6 @@
 /* The GPU's attention kernels where there is no GPU: planned for named cards, compiled for them,
  * and run in the emulator. */
-#include "tests/inductor/attention_cases.h"
+#include "tests/inductor/attention/cases.h"
 
 #include "core/embedded.h"
 #include "core/random.h"

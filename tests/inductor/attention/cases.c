@@ -1,5 +1,5 @@
 /* Attention problems for tests, and their comparison with the interpreter in f64. */
-#include "tests/inductor/attention_cases.h"
+#include "tests/inductor/attention/cases.h"
 
 #include "runtime/context/context.h"
 #include "tests/emulator/device.h"
