@@ -1,6 +1,7 @@
 /* Mixed precision, as torch.autocast means it. The tape is replayed: products get 16-bit operands,
  * and the builder promotes whatever their results meet. */
 #include "aot/aot.h"
+#include "core/attributes.h"
 #include "core/build.h"
 
 typedef struct {
@@ -22,38 +23,15 @@ static int narrowed_operands(const replay *state, const node *old)
 {
     if (state->precision == REEL_F32 || old->dtype != REEL_F32 || state->in_optimizer[old->id])
         return 0;
-    if (old->op == OP_MATMUL || old->op == OP_CONVOLUTION)
-        return 2;
-    return old->op == OP_ATTENTION ? 3 : 0;
+    autocast_rule rule = op_table[old->op].autocast;
+    return rule == AUTOCAST_NARROWS_3 ? 3 : rule == AUTOCAST_NARROWS_2 ? 2 : 0;
 }
 
-/* Ops that lose too much in 16 bits, and ops whose operands are fixed by code outside the graph. */
-static bool keeps_dtypes(const node *op)
+/* A body keeps its precision, but its tape ops must be resolved too. */
+static const graph *resolve_body(const graph *body, void *unused)
 {
-    switch (op->op) {
-    case OP_EXP:
-    case OP_EXPM1:
-    case OP_LOG:
-    case OP_LOG1P:
-    case OP_RSQRT:
-    case OP_POW:
-    case OP_SUM:
-    case OP_PRODUCT:
-        return true;
-    case OP_SCATTER:
-    case OP_ARGSORT:
-        return false;
-    default:
-        return node_class(op) == CLASS_OPAQUE || node_class(op) == CLASS_COLLECTIVE;
-    }
-}
-
-static const attention_attributes *resolve_callbacks(arena *memory, const attention_attributes *old)
-{
-    attention_attributes *is = arena_copy(memory, old, sizeof *old);
-    is->score = is->score ? aot_autocast(is->score, REEL_F32) : NULL;
-    is->visible = is->visible ? aot_autocast(is->visible, REEL_F32) : NULL;
-    return is;
+    (void)unused;
+    return aot_autocast(body, REEL_F32);
 }
 
 static node *infer_again(graph *into, const node *old, node **in)
@@ -74,11 +52,9 @@ static node *infer_again(graph *into, const node *old, node **in)
     case OP_PAD:
         description.is.window.fill = scalar_cast(old->is.window.fill, old->dtype, in[0]->dtype);
         break;
-    case OP_MATMUL:
-    case OP_CONVOLUTION:
-        description.dtype = in[0]->dtype;
-        break;
     default:
+        if (op_table[old->op].autocast >= AUTOCAST_NARROWS_2)
+            description.dtype = in[0]->dtype;
         if (node_class(old) == CLASS_POINTWISE && old->in_count == 2)
             return node_binary(old->op, in[0], in[1]);
     }
@@ -105,13 +81,12 @@ static node *replay_node(const replay *state, const node *old)
     for (int i = 0; i < old->in_count; i++) {
         if (i < narrowed)
             in[i] = autocast(in[i], state->precision);
-        else if (keeps_dtypes(old))
+        else if (op_table[old->op].autocast != AUTOCAST_FOLLOWS)
             in[i] = node_convert(in[i], old->in[i]->dtype);
         changed |= in[i]->dtype != old->in[i]->dtype;
     }
     node *made = changed ? infer_again(into, old, in) : graph_copy(into, old, in);
-    if (old->op == OP_ATTENTION)
-        made->is.attention = resolve_callbacks(into->memory, old->is.attention);
+    attributes_replace_bodies(made, into->memory, resolve_body, NULL);
     return made;
 }
 

@@ -2,6 +2,7 @@
  * that serves all of that loss's requests. */
 #include "aot/aot.h"
 #include "aot/backward.h"
+#include "core/attributes.h"
 
 typedef LIST(const node *) request_list;
 
@@ -59,11 +60,10 @@ node *behind_tape_ops(node *x)
     return x;
 }
 
-static const graph *plain_callback(const graph *callback)
+static const graph *plain_body(const graph *body, void *unused)
 {
-    if (!callback)
-        return NULL;
-    graph *own = graph_prune(callback);
+    (void)unused;
+    graph *own = graph_prune(body);
     FOR_EACH (item, own->nodes)
         if ((*item)->op == OP_GRAD)
             op_fail(*item, "an attention callback cannot ask for a gradient");
@@ -77,13 +77,7 @@ void bypass_tape_ops(graph *own)
         node *op = *item;
         for (int i = 0; i < op->in_count; i++)
             op->in[i] = behind_tape_ops(op->in[i]);
-        if (op->op == OP_ATTENTION || op->op == OP_ATTENTION_BACKWARD) {
-            attention_attributes *is = arena_copy(own->memory, op->is.attention, sizeof *is);
-            is->score = plain_callback(is->score);
-            is->visible = plain_callback(is->visible);
-            is->score_backward = plain_callback(is->score_backward);
-            op->is.attention = is;
-        }
+        attributes_replace_bodies(op, own->memory, plain_body, NULL);
     }
     FOR_EACH (output, own->outputs)
         output->value = behind_tape_ops(output->value);

@@ -2,6 +2,7 @@
 #include "aot/simplify.h"
 
 #include "aot/aot.h"
+#include "core/attributes.h"
 #include "core/evaluate.h"
 
 static void put(simplifier *state, int64_t word)
@@ -15,66 +16,12 @@ static void put_size(simplifier *state, size value)
     put(state, (intptr_t)value.terms);
 }
 
-/* False for an op that is never merged with another. */
-static bool put_attributes(simplifier *state, const node *op)
-{
-    const attributes *is = &op->is;
-    switch (op->op) {
-    case OP_INPUT:
-    case OP_VARIABLE:
-    case OP_DATA:
-    case OP_ATTENTION:
-    case OP_ATTENTION_BACKWARD:
-    case OP_CONVOLUTION:
-    case OP_CONVOLUTION_TO_INPUT:
-    case OP_CONVOLUTION_TO_WEIGHT:
-        put(state, (intptr_t)is->data); /* each is a pointer */
-        return true;
-    case OP_CONSTANT:
-        put(state, is->constant.value.integer);
-        return true;
-    case OP_SIZE:
-        put_size(state, is->size);
-        return true;
-    case OP_CHECK:
-        put_size(state, is->check.limit);
-        return true;
-    case OP_RANDOM:
-        put(state, (int64_t)is->stream);
-        return true;
-    case OP_ARGUMENT:
-    case OP_RESULT:
-        put(state, is->number);
-        return true;
-    case OP_IOTA:
-    case OP_CAT:
-    case OP_GATHER:
-    case OP_SCATTER:
-    case OP_SCATTER_ADD:
-    case OP_CUMSUM:
-    case OP_ARGSORT:
-        put(state, is->axis);
-        return true;
-    case OP_PERMUTE:
-        for (int axis = 0; axis < op->shape.rank; axis++)
-            put(state, is->order[axis]);
-        return true;
-    case OP_SLICE:
-    case OP_PAD:
-        put(state, is->window.axis);
-        put_size(state, is->window.start);
-        put(state, is->window.stride);
-        put(state, is->window.fill.integer);
-        return true;
-    default:
-        if (node_class(op) == CLASS_REDUCTION)
-            put(state, is->axes);
-        return node_class(op) <= CLASS_VIEW || op->op == OP_MATMUL;
-    }
-}
-
 static node *intern(simplifier *state, const node *description)
 {
+    int64_t words[MOST_ATTRIBUTE_WORDS];
+    int word_count = attributes_identify(description, words);
+    if (word_count < 0)
+        return graph_add(state->into, description);
     state->key.count = 0;
     put(state, description->op);
     put(state, description->dtype);
@@ -83,8 +30,8 @@ static node *intern(simplifier *state, const node *description)
         put_size(state, description->shape.sizes[axis]);
     for (int i = 0; i < description->in_count; i++)
         put(state, description->in[i]->id);
-    if (!put_attributes(state, description))
-        return graph_add(state->into, description);
+    for (int i = 0; i < word_count; i++)
+        put(state, words[i]);
     size_t bytes = (size_t)state->key.count * sizeof(int64_t);
     node *found = map_find(&state->known, state->key.items, bytes);
     if (!found) {

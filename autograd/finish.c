@@ -1,5 +1,6 @@
 /* Copying what a tape's results need out of the tape, so that a step can outlive it. */
 #include "autograd/record.h"
+#include "core/attributes.h"
 
 typedef struct {
     reel_tape *tape;
@@ -7,11 +8,6 @@ typedef struct {
     map scopes; /* the copy of each scope's path, by its address */
     graph *result;
 } finishing;
-
-static const char *copy_string(arena *memory, const char *string)
-{
-    return string ? arena_string(memory, string) : NULL;
-}
 
 static const char *copy_scope(finishing *work, const char *path)
 {
@@ -25,44 +21,9 @@ static const char *copy_scope(finishing *work, const char *path)
 
 static graph *copy_graph(finishing *work, const graph *old);
 
-static const attention_attributes *copy_attention(finishing *work, const attention_attributes *old)
+static const graph *copy_body(const graph *body, void *work)
 {
-    attention_attributes *copy = arena_copy(work->memory, old, sizeof *old);
-    copy->score = old->score ? copy_graph(work, old->score) : NULL;
-    copy->visible = old->visible ? copy_graph(work, old->visible) : NULL;
-    return copy;
-}
-
-static const kernel_attributes *copy_kernel(arena *memory, const kernel_attributes *old)
-{
-    kernel_attributes *copy = arena_copy(memory, old, sizeof *old);
-    copy->name = copy_string(memory, old->name);
-    copy->cuda_source = copy_string(memory, old->cuda_source);
-    copy->c_source = copy_string(memory, old->c_source);
-    copy->results =
-        arena_copy(memory, old->results, (size_t)old->result_count * sizeof *old->results);
-    return copy;
-}
-
-static attributes copy_attributes(finishing *work, const node *old)
-{
-    arena *memory = work->memory;
-    attributes is = old->is;
-    if (old->op == OP_INPUT)
-        is.name = arena_string(memory, is.name);
-    else if (old->op == OP_DATA)
-        is.data =
-            arena_copy(memory, is.data,
-                       (size_t)size_most(shape_elements(&old->shape)) * dtype_bytes(old->dtype));
-    else if (old->op == OP_CHECK)
-        is.check.what = arena_string(memory, is.check.what);
-    else if (old->op == OP_ATTENTION)
-        is.attention = copy_attention(work, is.attention);
-    else if (old->op == OP_CONVOLUTION)
-        is.convolution = arena_copy(memory, is.convolution, sizeof *is.convolution);
-    else if (old->op == OP_KERNEL)
-        is.kernel = copy_kernel(memory, is.kernel);
-    return is;
+    return copy_graph(work, body);
 }
 
 /* The nodes that the outputs need, and every input. */
@@ -90,13 +51,15 @@ static graph *copy_graph(finishing *work, const graph *old)
         node **inputs = NEW_ARRAY(memory, node *, description.in_count);
         for (int i = 0; i < description.in_count; i++)
             inputs[i] = copies[description.in[i]->id];
-        description.is = copy_attributes(work, &description);
+        attributes_move(&description, memory);
+        attributes_replace_bodies(&description, memory, copy_body, work);
         description.scope = copy_scope(work, description.scope);
         copies[id] = graph_copy(copy, &description, inputs);
     }
     FOR_EACH (output, old->outputs)
         LIST_PUSH(memory, copy->outputs,
-                  (graph_output){copies[output->value->id], copy_string(memory, output->name),
+                  (graph_output){copies[output->value->id],
+                                 output->name ? arena_string(memory, output->name) : NULL,
                                  output->variable});
     FOR_EACH (cycle, old->cycles)
         LIST_PUSH(memory, copy->cycles,

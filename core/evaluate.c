@@ -77,7 +77,7 @@ static int64_t wrap_pow(int64_t base, int64_t exponent)
 
 #define NONE 0
 /* NOLINTBEGIN(bugprone-branch-clone,bugprone-narrowing-conversions,readability-function-*) */
-#define OP(id, name, class, inputs, rule, real_code, integer_code)                                 \
+#define OP(id, name, class, inputs, rule, attributes, autocast, cost, real_code, integer_code)     \
     case OP_##id:                                                                                  \
         return real_code;
 
@@ -100,7 +100,7 @@ static double in_f64(op_kind op, double a, double b, double c)
 }
 
 #undef OP
-#define OP(id, name, class, inputs, rule, real_code, integer_code)                                 \
+#define OP(id, name, class, inputs, rule, attributes, autocast, cost, real_code, integer_code)     \
     case OP_##id:                                                                                  \
         return integer_code;
 

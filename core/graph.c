@@ -7,10 +7,18 @@
 #define SECOND(first, second, ...) second
 #define CODE(string, ...) SECOND(__VA_ARGS__, string, )
 
+#define FROM(count) count, .takes_more = true
+
 const op_info op_table[OP_COUNT] = {
-#define OP(id, name, class, inputs, rule, real_code, integer_code)                                 \
-    [OP_##id] = {name, CLASS_##class, inputs, CODE(#real_code, real_code),                         \
-                 CODE(#integer_code, integer_code)},
+#define OP(id, name, class, inputs, rule, attributes, autocast, cost, real_code, integer_code)     \
+    [OP_##id] = {name,                                                                             \
+                 CLASS_##class,                                                                    \
+                 ATTRIBUTES_##attributes,                                                          \
+                 AUTOCAST_##autocast,                                                              \
+                 COST_##cost,                                                                      \
+                 CODE(#real_code, real_code),                                                      \
+                 CODE(#integer_code, integer_code),                                                \
+                 inputs},
 #include "core/ops.def"
 #undef OP
 };
@@ -184,7 +192,7 @@ graph *graph_reorder(const graph *old, node *const *first, int count)
 
 bool node_is_tuple(const node *op)
 {
-    return op->op == OP_ATTENTION || op->op == OP_ATTENTION_BACKWARD || op->op == OP_KERNEL;
+    return node_attributes(op) == ATTRIBUTES_ATTENTION || node_attributes(op) == ATTRIBUTES_KERNEL;
 }
 
 int node_result_count(const node *op)

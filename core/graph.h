@@ -31,11 +31,59 @@ typedef enum {
     CLASS_TAPE, /* gone after aot/ */
 } op_class;
 
+/* Which member of `attributes` a node has. core/attributes.c is what handles each kind. */
+typedef enum {
+    ATTRIBUTES_NONE,
+    ATTRIBUTES_NAME,
+    ATTRIBUTES_VARIABLE,
+    ATTRIBUTES_DATA,
+    ATTRIBUTES_NUMBER,
+    ATTRIBUTES_CONSTANT,
+    ATTRIBUTES_SIZE,
+    ATTRIBUTES_STREAM,
+    ATTRIBUTES_CHECK,
+    ATTRIBUTES_CAST,
+    ATTRIBUTES_AXES,
+    ATTRIBUTES_AXIS,
+    ATTRIBUTES_ORDER,
+    ATTRIBUTES_WINDOW,
+    ATTRIBUTES_ATTENTION,
+    ATTRIBUTES_CONVOLUTION,
+    ATTRIBUTES_KERNEL,
+    ATTRIBUTES_COLLECTIVE,
+    ATTRIBUTES_MICRO_STEP,
+} attribute_kind;
+
+/* What mixed precision does to an op's operands. */
+typedef enum {
+    AUTOCAST_FOLLOWS,   /* it takes them as they come, and promotes */
+    AUTOCAST_KEEPS,     /* they get the dtypes that were recorded */
+    AUTOCAST_NARROWS_2, /* the first two get 16 bits, and the rest are kept */
+    AUTOCAST_NARROWS_3,
+} autocast_rule;
+
+/* What it takes to compute an op again. Each pass that weighs ops has a figure for each cost. */
+typedef enum {
+    COST_FREE,
+    COST_SIMPLE,
+    COST_QUICK, /* one instruction of the special function unit, or one load */
+    COST_DIVISION,
+    COST_SLOW, /* a polynomial */
+    COST_RANDOM,
+    COST_PRODUCT, /* bound by the matrix units */
+    COST_ONCE,    /* it is never computed again */
+    COST_COUNT
+} op_cost;
+
 typedef struct {
     const char *name;
     op_class class;
-    int inputs;
+    attribute_kind attributes;
+    autocast_rule autocast;
+    op_cost cost;
     const char *real_code, *integer_code; /* NULL for NONE */
+    int inputs;
+    bool takes_more; /* inputs than that */
 } op_info;
 extern const op_info op_table[OP_COUNT];
 
@@ -228,6 +276,11 @@ tensor_type node_result_type(const node *op, int number);
 static inline op_class node_class(const node *of)
 {
     return op_table[of->op].class;
+}
+
+static inline attribute_kind node_attributes(const node *op)
+{
+    return op_table[op->op].attributes;
 }
 
 #endif

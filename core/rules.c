@@ -53,6 +53,8 @@ static bool rule_given(node *op)
 
 static bool rule_tuple(node *op)
 {
+    if (node_result_count(op) < 1)
+        return op_fail(op, "it has no results");
     tensor_type first = op->op == OP_KERNEL ? op->is.kernel->results[0]
                                             : (tensor_type){op->in[0]->dtype, op->in[0]->shape};
     op->dtype = first.dtype;
@@ -270,8 +272,9 @@ static bool rule_matmul(node *op)
     if (!infer_product_dtype(op))
         return false;
     return op->in_count == 2 ||
-           (op->in[2]->dtype == op->dtype && shape_equal(&op->in[2]->shape, &op->shape)) ||
-           op_fail(op, "the addend must have the result's dtype and shape");
+           (op->in_count == 3 && op->in[2]->dtype == op->dtype &&
+            shape_equal(&op->in[2]->shape, &op->shape)) ||
+           op_fail(op, "it takes one addend, of the result's dtype and shape");
 }
 
 static bool rule_attention(node *op)
@@ -340,6 +343,11 @@ static bool rule_grad(node *op)
            op_fail(op, "the upstream gradient must have the shape of the value");
 }
 
+static bool rule_custom_grad(node *op)
+{
+    return op->in_count % 2 == 0 ? rule_same(op) : op_fail(op, "an input has no derivative");
+}
+
 static bool rule_cast_like(node *op)
 {
     op->dtype = op->in[1]->dtype;
@@ -351,27 +359,6 @@ static bool (*const rules[OP_COUNT])(node *) = {
 #include "core/ops.def"
 #undef OP
 };
-
-static bool check_arity(const node *op)
-{
-    int count = op->in_count;
-    switch (op->op) {
-    case OP_CAT:
-        return count >= 1;
-    case OP_MATMUL:
-        return count == 2 || count == 3;
-    case OP_KERNEL:
-        return op->is.kernel->result_count >= 1;
-    case OP_ATTENTION:
-        return count >= ATTENTION_CAPTURES;
-    case OP_ATTENTION_BACKWARD:
-        return count >= ATTENTION_BACKWARD_CAPTURES;
-    case OP_CUSTOM_GRAD:
-        return count >= 2 && count % 2 == 0;
-    default:
-        return count == op_table[op->op].inputs;
-    }
-}
 
 static bool check_type(const node *op)
 {
@@ -393,8 +380,9 @@ static bool check_type(const node *op)
 
 static bool infer(node *op)
 {
-    if (!check_arity(op))
-        return op_fail(op, "wrong number of operands or results");
+    const op_info *info = &op_table[op->op];
+    if (op->in_count < info->inputs || (op->in_count > info->inputs && !info->takes_more))
+        return op_fail(op, "wrong number of operands");
     for (int i = 0; i < op->in_count; i++)
         if (op->in[i]->graph != op->graph)
             return op_fail(op, "the operands come from different tapes");

@@ -52,11 +52,10 @@ static void describe(const vendor_call *call, plan_key *key)
     const node *op = call->op;
     key->count = 0;
     add_words(key, (int64_t[]){op->op, call->algorithm, call->tf32, call->deterministic}, 4);
-    if (op->op == OP_ATTENTION || op->op == OP_ATTENTION_BACKWARD) {
+    if (node_attributes(op) == ATTRIBUTES_ATTENTION) {
         const attention_attributes *is = op->is.attention;
         add_words(key, (double[]){is->scale, is->dropout, is->causal}, 3);
-    } else if (op->op == OP_CONVOLUTION || op->op == OP_CONVOLUTION_TO_INPUT ||
-               op->op == OP_CONVOLUTION_TO_WEIGHT) {
+    } else if (node_attributes(op) == ATTRIBUTES_CONVOLUTION) {
         add_words(key, op->is.convolution, sizeof *op->is.convolution / sizeof *key->words);
     }
     for (const operand *each = call->operands; each < call->operands + call->count; each++) {

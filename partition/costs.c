@@ -9,9 +9,11 @@
 
 /* Roughly a current GPU's: only the order of the choices depends on them. */
 static const double tensor_flops_per_byte = 200;
-static const double simple_op_cost = 0.04; /* for one element */
-static const double costly_op_cost = 0.4;
-static const double random_cost = 1;
+static const double element_costs[COST_COUNT] = {[COST_SIMPLE] = 0.04,
+                                                 [COST_DIVISION] = 0.04,
+                                                 [COST_QUICK] = 0.4,
+                                                 [COST_SLOW] = 0.4,
+                                                 [COST_RANDOM] = 1};
 
 typedef struct {
     bool stored;         /* forward writes it to memory anyway */
@@ -44,8 +46,7 @@ static bool is_opaque(const node *op)
 
 static bool is_free(const node *op)
 {
-    return node_class(op) == CLASS_VIEW ||
-           (node_class(op) == CLASS_GENERATOR && op->op != OP_RANDOM);
+    return node_class(op) == CLASS_VIEW || op_table[op->op].cost == COST_FREE;
 }
 
 static usage *find_stages(const graph *of)
@@ -103,12 +104,13 @@ static double flops_of(const node *op)
 {
     double results = elements_of(&op->shape);
     const shape *second = &op->in[1]->shape;
-    if (op->op == OP_MATMUL)
-        return 2 * results * (double)size_most(second->sizes[second->rank - 2]);
-    if (op->op == OP_CONVOLUTION)
+    if (node_attributes(op) == ATTRIBUTES_CONVOLUTION)
         return 2 * results * (double)size_most(shape_product(second, 1, 4));
-    /* Two products, at about half a matmul's rate. */
-    return (op->is.attention->causal ? 4 : 8) * results * (double)size_most(second->sizes[2]);
+    /* Attention has two products, at about half a matmul's rate. */
+    int products = node_attributes(op) != ATTRIBUTES_ATTENTION ? 1
+                   : op->is.attention->causal                  ? 2
+                                                               : 4;
+    return 2 * products * results * (double)size_most(second->sizes[second->rank - 2]);
 }
 
 static double heavy_cost(const node *op)
@@ -118,18 +120,10 @@ static double heavy_cost(const node *op)
         traffic += node_bytes(op->in[i]);
     if (node_class(op) == CLASS_REDUCTION)
         return traffic;
-    if (op->op != OP_MATMUL && op->op != OP_CONVOLUTION && op->op != OP_ATTENTION)
+    if (op_table[op->op].cost != COST_PRODUCT)
         return INFINITY;
     return fmax(traffic,
                 flops_of(op) / tensor_flops_per_byte * (dtype_is_half(op->in[0]->dtype) ? 1 : 8));
-}
-
-static double element_cost(op_kind op)
-{
-    if (op == OP_RANDOM)
-        return random_cost;
-    bool costly = op_table[op].real_code && !op_table[op].integer_code;
-    return costly || op == OP_POW || op == OP_GATHER ? costly_op_cost : simple_op_cost;
 }
 
 static double recompute_cost(const node *op, const usage *use, const cut_policy *policy)
@@ -140,7 +134,7 @@ static double recompute_cost(const node *op, const usage *use, const cut_policy 
         return INFINITY;
     if (is_opaque(op) || node_class(op) == CLASS_REDUCTION)
         return policy->heavy ? heavy_cost(op) : INFINITY;
-    double arithmetic = elements_of(&op->shape) * element_cost(op->op);
+    double arithmetic = elements_of(&op->shape) * element_costs[op_table[op->op].cost];
     return arithmetic + (use->read_whole ? 2 * node_bytes(op) : 0);
 }
 

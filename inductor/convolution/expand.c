@@ -206,12 +206,6 @@ static node *as_matmul(const node *op, node *const *in, const void *on)
     return weight_of_filters(&g, product(node_transpose(left, 1, 2), patches, op->dtype));
 }
 
-static bool is_convolution(const node *of)
-{
-    return of->op == OP_CONVOLUTION || of->op == OP_CONVOLUTION_TO_INPUT ||
-           of->op == OP_CONVOLUTION_TO_WEIGHT;
-}
-
 /* Shallow patches cost no more to write out than the result does, and cuDNN is slow on them. */
 static bool is_better_as_matmul(const node *op, const target *on)
 {
@@ -225,8 +219,9 @@ static bool is_better_as_matmul(const node *op, const target *on)
 static bool needs_expanding(const node *of, const void *user)
 {
     const target *on = user;
-    return is_convolution(of) && (is_better_as_matmul(of, on) || !on->cuda ||
-                                  !(on->has_cudnn || convolution_gathers(of, on)));
+    return node_attributes(of) == ATTRIBUTES_CONVOLUTION &&
+           (is_better_as_matmul(of, on) || !on->cuda ||
+            !(on->has_cudnn || convolution_gathers(of, on)));
 }
 
 const graph *expand_convolutions(const graph *old, const target *on)

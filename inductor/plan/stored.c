@@ -107,31 +107,13 @@ static void add_leaf(expression *to, const node *leaf)
         to->leaves[to->leaf_count++] = leaf;
 }
 
-static int cost_of(const node *of)
+/* In simple ops. A slow one is too much for a broadcast reader to repeat. */
+static int cost_of(const node *op)
 {
-    switch (of->op) {
-    case OP_CONSTANT:
-    case OP_SIZE:
-    case OP_IOTA:
-        return 0;
-    case OP_RANDOM:
-    case OP_EXPM1:
-    case OP_LOG:
-    case OP_LOG1P:
-    case OP_SQRT:
-    case OP_SIN:
-    case OP_COS:
-    case OP_TANH:
-    case OP_ERF:
-    case OP_NORMAL_CDF:
-    case OP_DIV:
-    case OP_REMAINDER:
-    case OP_POW:
-    case OP_ATAN2:
+    op_cost cost = op_table[op->op].cost;
+    if (cost == COST_DIVISION || cost == COST_SLOW || cost == COST_RANDOM)
         return MOST_BROADCAST_OPS + 1;
-    default:
-        return 1;
-    }
+    return cost != COST_FREE;
 }
 
 static expression expression_of(const plan *self, const node *of, const expression *all)

@@ -59,8 +59,7 @@ static node *reduce_in_first_block(const node *partial, node *rows)
 
 static bool has_vendor_dropout(const launch *by, const node *op)
 {
-    return by->call && (op->op == OP_ATTENTION || op->op == OP_ATTENTION_BACKWARD) &&
-           op->is.attention->dropout > 0;
+    return by->call && node_attributes(op) == ATTRIBUTES_ATTENTION && op->is.attention->dropout > 0;
 }
 
 static node *copy_member(cutter *self, const launch *by, probe *into, const node *member)
