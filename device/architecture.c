@@ -63,10 +63,10 @@ bool architecture_choose(int card, int held_to, int driver_version, const compil
     return true;
 }
 
-architecture_name architecture_option(const architecture *of)
+architecture_name architecture_option(const architecture *chosen)
 {
     architecture_name name;
-    (void)snprintf(name.text, sizeof name.text, "%s_%d%s", of->cubin ? "sm" : "compute",
-                   of->built_for, of->wgmma ? "a" : "");
+    (void)snprintf(name.text, sizeof name.text, "%s_%d%s", chosen->cubin ? "sm" : "compute",
+                   chosen->built_for, chosen->wgmma ? "a" : "");
     return name;
 }

@@ -26,7 +26,7 @@ bool architecture_choose(int card, int held_to, int driver_version, const compil
 typedef struct {
     char text[24];
 } architecture_name;
-architecture_name architecture_option(const architecture *of); /* "sm_90a", "compute_86" */
+architecture_name architecture_option(const architecture *chosen); /* "sm_90a", "compute_86" */
 
 /* For a "%d.%d" in a format. */
 #define CUDA_VERSION_PARTS(version) (version) / 1000, (version) % 1000 / 10

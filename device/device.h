@@ -84,7 +84,7 @@ typedef struct {
                              size_t shared_bytes);
     bool (*launch)(device *self, const kernel_call *call, device_stream *on);
     /* NULL where there is no TMA. */
-    bool (*encode_tensor_map)(device *self, const operand *of, const map_form *form, void *map);
+    bool (*encode_tensor_map)(device *self, const operand *tensor, const map_form *form, void *map);
 
     /* A plan depends on everything in the call but its `data` pointers, which are not yet set. */
     device_plan *(*plan)(device *self, const vendor_call *call, size_t *workspace_bytes,

@@ -2,19 +2,20 @@
 #include "device/gemm.h"
 
 /* An axis of size 1 may have any stride, so it is never asked for one. */
-static bool stored_by_rows(const operand *of, bool flipped, int64_t *leading)
+static bool stored_by_rows(const operand *matrix, bool flipped, int64_t *leading)
 {
-    int row = of->rank - (flipped ? 1 : 2), column = of->rank - (flipped ? 2 : 1);
-    *leading = of->sizes[row] == 1 ? of->sizes[column] : of->strides[row];
-    return (of->sizes[column] == 1 || of->strides[column] == 1) && *leading >= of->sizes[column];
+    int row = matrix->rank - (flipped ? 1 : 2), column = matrix->rank - (flipped ? 2 : 1);
+    *leading = matrix->sizes[row] == 1 ? matrix->sizes[column] : matrix->strides[row];
+    return (matrix->sizes[column] == 1 || matrix->strides[column] == 1) &&
+           *leading >= matrix->sizes[column];
 }
 
 static bool describe_matrix(const vendor_call *call, int number, bool flipped, gemm_matrix *out)
 {
-    const operand *of = &call->operands[number];
+    const operand *matrix = &call->operands[number];
     out->operand = number;
-    out->transposed = !stored_by_rows(of, flipped, &out->leading);
-    return !out->transposed || stored_by_rows(of, !flipped, &out->leading);
+    out->transposed = !stored_by_rows(matrix, flipped, &out->leading);
+    return !out->transposed || stored_by_rows(matrix, !flipped, &out->leading);
 }
 
 static void add_batch_axis(const vendor_call *call, int axis, gemm *out)
@@ -58,10 +59,11 @@ bool gemm_describe(const vendor_call *call, gemm *out, error_slot *error)
     return true;
 }
 
-int64_t gemm_offset(const gemm *of, int matrix, int64_t batch)
+int64_t gemm_offset(const gemm *problem, int matrix, int64_t batch)
 {
     int64_t offset = 0;
-    for (int axis = 0; axis < of->batch_rank; batch /= of->batch_sizes[axis++])
-        offset += batch % of->batch_sizes[axis] * of->matrices[matrix].batch_strides[axis];
+    for (int axis = 0; axis < problem->batch_rank; batch /= problem->batch_sizes[axis++])
+        offset +=
+            batch % problem->batch_sizes[axis] * problem->matrices[matrix].batch_strides[axis];
     return offset;
 }

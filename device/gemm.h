@@ -26,6 +26,6 @@ typedef struct {
 bool gemm_describe(const vendor_call *call, gemm *out, error_slot *error);
 
 /* Where a matrix of one batch starts, in elements. */
-int64_t gemm_offset(const gemm *of, int matrix, int64_t batch);
+int64_t gemm_offset(const gemm *problem, int matrix, int64_t batch);
 
 #endif

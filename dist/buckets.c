@@ -95,12 +95,12 @@ static shape as_rows(const bucketing *pass, const node *side, bool divided)
 }
 
 /* Odd sizes go last, so that the others stay aligned for vector accesses. */
-static const node **in_storage_order(const bucketing *pass, const bucket *of)
+static const node **in_storage_order(const bucketing *pass, const bucket *filled)
 {
-    const node **sorted = NEW_ARRAY(pass->old->memory, const node *, of->members.count);
+    const node **sorted = NEW_ARRAY(pass->old->memory, const node *, filled->members.count);
     int count = 0;
     for (int odd = 0; odd < 2; odd++)
-        FOR_EACH (each, of->members)
+        FOR_EACH (each, filled->members)
             if ((element_count(*each) % ALIGNED_ELEMENTS != 0) == odd)
                 sorted[count++] = *each;
     return sorted;
@@ -118,38 +118,38 @@ static node *exchange_joined(const bucketing *pass, const node *like, node *join
 }
 
 /* The first gradients to travel belong to backward, with what little leads to them. */
-static phase phase_of(const bucketing *pass, const bucket *of)
+static phase phase_of(const bucketing *pass, const bucket *filled)
 {
-    if (averages_gradient(of->last.op) && of->last.depth == 1 && !pass->plan->keep_phases &&
-        pass->old->nodes.items[of->last.ready]->phase < PHASE_UPDATE)
+    if (averages_gradient(filled->last.op) && filled->last.depth == 1 && !pass->plan->keep_phases &&
+        pass->old->nodes.items[filled->last.ready]->phase < PHASE_UPDATE)
         return PHASE_BACKWARD;
     phase latest = PHASE_FORWARD;
-    FOR_EACH (each, of->members)
+    FOR_EACH (each, filled->members)
         latest = (*each)->phase > latest ? (*each)->phase : latest;
     return latest;
 }
 
-static void build_bucket(bucketing *pass, bucket *of)
+static void build_bucket(bucketing *pass, bucket *filled)
 {
-    const node **members = in_storage_order(pass, of), *like = members[0];
-    node **parts = NEW_ARRAY(pass->old->memory, node *, of->members.count);
+    const node **members = in_storage_order(pass, filled), *like = members[0];
+    node **parts = NEW_ARRAY(pass->old->memory, node *, filled->members.count);
     bool narrows = averages_gradient(like) && like->dtype == REEL_F32 && pass->plan->reduce_in_bf16;
-    phase now = pass->into->phase = phase_of(pass, of);
-    for (int i = 0; i < of->members.count; i++) {
+    phase now = pass->into->phase = phase_of(pass, filled);
+    for (int i = 0; i < filled->members.count; i++) {
         node *part = pass->renamed[members[i]->in[0]->id];
         shape rows = as_rows(pass, part, like->op == OP_REDUCE_SCATTER);
         pass->into->scope = members[i]->scope;
         parts[i] = node_reshape(narrows ? node_cast(part, REEL_BF16) : part, &rows);
     }
-    node *joined = of->members.count > 1 ? node_cat(parts, of->members.count, 1) : parts[0];
-    of->collective = exchange_joined(pass, like, joined);
+    node *joined = filled->members.count > 1 ? node_cat(parts, filled->members.count, 1) : parts[0];
+    filled->collective = exchange_joined(pass, like, joined);
     size first = size_of(0);
-    for (int i = 0; i < of->members.count; i++) {
+    for (int i = 0; i < filled->members.count; i++) {
         size count = as_rows(pass, members[i], like->op == OP_ALL_GATHER).sizes[1];
         pass->into->scope = members[i]->scope;
         pass->into->phase = members[i]->phase > now ? members[i]->phase : now;
         node *own =
-            node_reshape(node_slice(of->collective, 1, first, count, 1), &members[i]->shape);
+            node_reshape(node_slice(filled->collective, 1, first, count, 1), &members[i]->shape);
         pass->renamed[members[i]->id] = narrows ? node_cast(own, like->dtype) : own;
         first = size_add(first, count);
     }

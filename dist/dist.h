@@ -17,7 +17,7 @@ typedef struct {
     shards; /* each VARIABLE_SHARD that the passes have put in a variable's place */
 } dist_plan;
 
-bool dist_has_collectives(const graph *of);
+bool dist_has_collectives(const graph *step_graph);
 
 /* Equal on ranks that have recorded the same model, whatever their batch sizes and constants. */
 uint64_t dist_fingerprint(const graph *recorded, const dist_plan *plan);

@@ -4,9 +4,9 @@
 
 #include <string.h>
 
-bool dist_has_collectives(const graph *of)
+bool dist_has_collectives(const graph *step_graph)
 {
-    FOR_EACH (each, of->nodes)
+    FOR_EACH (each, step_graph->nodes)
         if (node_class(*each) == CLASS_COLLECTIVE)
             return true;
     return false;

@@ -15,13 +15,13 @@ static bool is_others_state(const graph_output *output)
            element_count(output->value) == 0;
 }
 
-static const bool *find_used(const graph *of, const dist_plan *plan)
+static const bool *find_used(const graph *step_graph, const dist_plan *plan)
 {
-    bool *used = NEW_ARRAY(of->memory, bool, of->nodes.count);
-    FOR_EACH (output, of->outputs)
+    bool *used = NEW_ARRAY(step_graph->memory, bool, step_graph->nodes.count);
+    FOR_EACH (output, step_graph->outputs)
         used[output->value->id] |= !is_others_state(output);
-    for (int id = of->nodes.count - 1; id >= 0; id--) {
-        const node *op = of->nodes.items[id];
+    for (int id = step_graph->nodes.count - 1; id >= 0; id--) {
+        const node *op = step_graph->nodes.items[id];
         for (int i = 0; used[id] && !is_received(op, plan) && i < op->in_count; i++)
             used[op->in[i]->id] = true;
     }

@@ -5,9 +5,9 @@
 #include "core/build.h"
 #include "dist/dist.h"
 
-static inline int64_t element_count(const node *of)
+static inline int64_t element_count(const node *value)
 {
-    return size_most(shape_elements(&of->shape));
+    return size_most(shape_elements(&value->shape));
 }
 
 static inline node *flattened(node *x)
@@ -16,14 +16,14 @@ static inline node *flattened(node *x)
 }
 
 /* Whether it is a collective of the compiler's, which may therefore be moved and joined. */
-static inline bool is_implied(const node *of)
+static inline bool is_implied(const node *value)
 {
-    return node_class(of) == CLASS_COLLECTIVE && of->is.purpose != FOR_USER;
+    return node_class(value) == CLASS_COLLECTIVE && value->is.purpose != FOR_USER;
 }
 
-static inline bool averages_gradient(const node *of)
+static inline bool averages_gradient(const node *value)
 {
-    return node_class(of) == CLASS_COLLECTIVE && of->is.purpose == FOR_GRADIENT;
+    return node_class(value) == CLASS_COLLECTIVE && value->is.purpose == FOR_GRADIENT;
 }
 
 static inline node *marked_as(node *collective, collective_purpose purpose)

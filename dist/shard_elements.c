@@ -21,9 +21,9 @@ typedef struct {
 } sharding;
 
 /* Of each rank's part; 0 if that would leave a rank with nothing. */
-static int64_t part_length(const sharding *pass, const node *of)
+static int64_t part_length(const sharding *pass, const node *value)
 {
-    int64_t count = element_count(of), ranks = pass->plan->rank_count;
+    int64_t count = element_count(value), ranks = pass->plan->rank_count;
     int64_t least = (count + ranks - 1) / ranks;
     int64_t aligned = (least + ALIGNED_ELEMENTS - 1) / ALIGNED_ELEMENTS * ALIGNED_ELEMENTS;
     if (aligned * (ranks - 1) < count)

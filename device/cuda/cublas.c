@@ -99,12 +99,12 @@ static cublasStatus_t describe_matrix(const cublas_library *self, cublas_plan *p
 }
 
 /* Of every address at which one of the batches starts. */
-static uint32_t alignment_of(const cublas_plan *plan, const operand *of, int which)
+static uint32_t alignment_of(const cublas_plan *plan, const operand *matrix, int which)
 {
-    uint64_t bits = (uint64_t)of->alignment;
+    uint64_t bits = (uint64_t)matrix->alignment;
     for (int axis = 0; axis < plan->problem.batch_rank; axis++)
-        bits |=
-            (uint64_t)plan->problem.matrices[which].batch_strides[axis] * dtype_bytes(of->dtype);
+        bits |= (uint64_t)plan->problem.matrices[which].batch_strides[axis] *
+                dtype_bytes(matrix->dtype);
     return (uint32_t)(bits & -bits);
 }
 
@@ -217,9 +217,10 @@ void cublas_plan_free(const cublas_library *self, cublas_plan *plan)
     free(plan);
 }
 
-static void *address_of(const gemm *problem, const operand *of, int which, int64_t batch)
+static void *address_of(const gemm *problem, const operand *matrix, int which, int64_t batch)
 {
-    return (char *)of->data + gemm_offset(problem, which, batch) * (int64_t)dtype_bytes(of->dtype);
+    return (char *)matrix->data +
+           gemm_offset(problem, which, batch) * (int64_t)dtype_bytes(matrix->dtype);
 }
 
 bool cublas_run(const cublas_library *self, const cublas_plan *plan, const vendor_call *call,

@@ -57,6 +57,6 @@ void cuda_unload(device *self, device_module *module);
 device_function *cuda_find(device *self, device_module *module, const char *name,
                            size_t shared_bytes);
 bool cuda_launch(device *self, const kernel_call *call, device_stream *on);
-bool cuda_encode_tensor_map(device *self, const operand *of, const map_form *form, void *map);
+bool cuda_encode_tensor_map(device *self, const operand *tensor, const map_form *form, void *map);
 
 #endif

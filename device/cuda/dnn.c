@@ -50,10 +50,10 @@ static dnn_handle *take_handle(dnn_library *self)
     return busy;
 }
 
-static bool get(const dnn_plan *plan, descriptor of, cudnnBackendAttributeName_t name,
+static bool get(const dnn_plan *plan, descriptor owner, cudnnBackendAttributeName_t name,
                 cudnnBackendAttributeType_t type, int64_t most, int64_t *count, void *values)
 {
-    return plan->library->cudnnBackendGetAttribute(of, name, type, most, count, values) ==
+    return plan->library->cudnnBackendGetAttribute(owner, name, type, most, count, values) ==
            CUDNN_STATUS_SUCCESS;
 }
 

@@ -11,10 +11,11 @@ enum { HEAD_AXIS = 1, ROW_AXIS, COLUMN_AXIS };
 
 static const dnn_tensor nothing;
 
-static dnn_layout transposed(dnn_layout of)
+static dnn_layout transposed(dnn_layout layout)
 {
-    return (dnn_layout){{of.sizes[0], of.sizes[1], of.sizes[3], of.sizes[2]},
-                        {of.strides[0], of.strides[1], of.strides[3], of.strides[2]}};
+    return (dnn_layout){
+        {layout.sizes[0], layout.sizes[1], layout.sizes[3], layout.sizes[2]},
+        {layout.strides[0], layout.strides[1], layout.strides[3], layout.strides[2]}};
 }
 
 static dnn_layout dense_with(dnn_layout like, int axis, int64_t new_size)
@@ -24,9 +25,9 @@ static dnn_layout dense_with(dnn_layout like, int axis, int64_t new_size)
 }
 
 /* cuDNN looks at the stride of an axis of size 1 too, where ours may be anything. */
-static dnn_layout heads_layout(const operand *of)
+static dnn_layout heads_layout(const operand *tensor)
 {
-    dnn_layout layout = dnn_layout_of(of);
+    dnn_layout layout = dnn_layout_of(tensor);
     int64_t span = layout.sizes[COLUMN_AXIS];
     for (int axis = ROW_AXIS; axis >= 0; axis--) {
         if (layout.sizes[axis] == 1)

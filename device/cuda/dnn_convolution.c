@@ -23,17 +23,17 @@ static const convolution_kind to_input =
 static const convolution_kind to_weight = KIND(
     BACKWARD_FILTER, BWD_FILTER, {NAME(BWD_FILTER, DY), NAME(BWD_FILTER, X), NAME(BWD_FILTER, DW)});
 
-static bool has_channels_first(const operand *of)
+static bool has_channels_first(const operand *tensor)
 {
-    return of->sizes[CHANNEL_AXIS] > 1 && of->strides[CHANNEL_AXIS] != 1;
+    return tensor->sizes[CHANNEL_AXIS] > 1 && tensor->strides[CHANNEL_AXIS] != 1;
 }
 
 /* cuDNN tells the format from the strides, those of axes of size 1 included. Such an operand fits
  * either format, and is given the one that the others have. */
-static dnn_layout image_layout(const operand *of, bool channels_last)
+static dnn_layout image_layout(const operand *tensor, bool channels_last)
 {
     static const int inner_to_outer[2][4] = {{3, 2, 1, 0}, {1, 3, 2, 0}};
-    dnn_layout layout = dnn_layout_of(of);
+    dnn_layout layout = dnn_layout_of(tensor);
     int64_t span = 1;
     for (int i = 0; i < 4; i++) {
         int axis = inner_to_outer[channels_last][i];

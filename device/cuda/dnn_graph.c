@@ -27,11 +27,11 @@ descriptor dnn_create(dnn_plan *plan, cudnnBackendDescriptorType_t type)
     return made;
 }
 
-void dnn_set(dnn_plan *plan, descriptor of, cudnnBackendAttributeName_t name,
+void dnn_set(dnn_plan *plan, descriptor owner, cudnnBackendAttributeName_t name,
              cudnnBackendAttributeType_t type, int64_t count, const void *values)
 {
     if (plan->status == CUDNN_STATUS_SUCCESS)
-        dnn_check(plan, plan->library->cudnnBackendSetAttribute(of, name, type, count, values));
+        dnn_check(plan, plan->library->cudnnBackendSetAttribute(owner, name, type, count, values));
 }
 
 descriptor dnn_finalize(dnn_plan *plan, descriptor made)
@@ -63,12 +63,12 @@ dnn_layout dnn_dense(int64_t a, int64_t b, int64_t c, int64_t d)
     return (dnn_layout){{a, b, c, d}, {b * c * d, c * d, d, 1}};
 }
 
-dnn_layout dnn_layout_of(const operand *of)
+dnn_layout dnn_layout_of(const operand *tensor)
 {
     dnn_layout layout;
     for (int axis = 0; axis < 4; axis++) {
-        layout.sizes[axis] = of->sizes[axis];
-        layout.strides[axis] = of->strides[axis];
+        layout.sizes[axis] = tensor->sizes[axis];
+        layout.strides[axis] = tensor->strides[axis];
     }
     return layout;
 }
@@ -106,8 +106,8 @@ dnn_tensor dnn_bound(dnn_plan *plan, cudnnDataType_t type, dnn_layout layout, in
 
 dnn_tensor dnn_operand(dnn_plan *plan, const vendor_call *call, int number, dnn_layout layout)
 {
-    const operand *of = &call->operands[number];
-    return dnn_bound(plan, dnn_type(of->dtype), layout, of->alignment,
+    const operand *tensor = &call->operands[number];
+    return dnn_bound(plan, dnn_type(tensor->dtype), layout, tensor->alignment,
                      (dnn_binding){.place = IN_OPERAND, .operand = number});
 }
 

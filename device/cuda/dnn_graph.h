@@ -39,7 +39,7 @@ struct dnn_plan {
 
 bool dnn_check(dnn_plan *plan, cudnnStatus_t status);
 descriptor dnn_create(dnn_plan *plan, cudnnBackendDescriptorType_t type);
-void dnn_set(dnn_plan *plan, descriptor of, cudnnBackendAttributeName_t name,
+void dnn_set(dnn_plan *plan, descriptor owner, cudnnBackendAttributeName_t name,
              cudnnBackendAttributeType_t type, int64_t count, const void *values);
 descriptor dnn_finalize(dnn_plan *plan, descriptor made);
 void dnn_add_op(dnn_plan *plan, descriptor op);
@@ -51,7 +51,7 @@ void dnn_add_op(dnn_plan *plan, descriptor op);
 
 cudnnDataType_t dnn_type(reel_dtype dtype);
 dnn_layout dnn_dense(int64_t a, int64_t b, int64_t c, int64_t d);
-dnn_layout dnn_layout_of(const operand *of);
+dnn_layout dnn_layout_of(const operand *tensor);
 
 /* A virtual tensor exists only inside the fused kernel. */
 dnn_tensor dnn_virtual(dnn_plan *plan, cudnnDataType_t type, dnn_layout layout);

@@ -9,10 +9,10 @@
 static const executor_options replayed = {.replay = true};
 static const int64_t whole = MOST_ELEMENTS;
 
-static uint32_t element(handmade *self, const buffer *of, int at)
+static uint32_t element(handmade *self, const buffer *source, int at)
 {
     uint32_t values[MOST_ELEMENTS];
-    handmade_read(self, of, values);
+    handmade_read(self, source, values);
     return values[at];
 }
 

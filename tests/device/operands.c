@@ -44,19 +44,20 @@ void workbench_clear(workbench *self)
     self->used = 0;
 }
 
-static size_t bytes_of(const mirror *of)
+static size_t bytes_of(const mirror *tensor)
 {
-    return (size_t)of->span * dtype_bytes(of->on_device.dtype);
+    return (size_t)tensor->span * dtype_bytes(tensor->on_device.dtype);
 }
 
-mirror mirror_new(workbench *self, reel_dtype dtype, reel_shape of, const char *order, int padding)
+mirror mirror_new(workbench *self, reel_dtype dtype, reel_shape shape, const char *order,
+                  int padding)
 {
-    mirror made = {{self->block + self->used, ALIGNMENT, dtype, of.rank, {0}, {0}}, NULL, 1};
-    for (int i = of.rank - 1; i >= 0; i--) {
+    mirror made = {{self->block + self->used, ALIGNMENT, dtype, shape.rank, {0}, {0}}, NULL, 1};
+    for (int i = shape.rank - 1; i >= 0; i--) {
         int axis = order[i] - '0';
-        made.on_device.sizes[axis] = of.sizes[axis];
+        made.on_device.sizes[axis] = shape.sizes[axis];
         made.on_device.strides[axis] = made.span;
-        made.span *= of.sizes[axis] + (i == of.rank - 1 ? padding : 0);
+        made.span *= shape.sizes[axis] + (i == shape.rank - 1 ? padding : 0);
     }
     self->used += (bytes_of(&made) / ALIGNMENT + 1) * ALIGNMENT;
     assert_true(self->used <= BLOCK_BYTES);
@@ -69,18 +70,18 @@ mirror mirror_new(workbench *self, reel_dtype dtype, reel_shape of, const char *
     return made;
 }
 
-double *mirror_at(const mirror *of, int64_t a, int64_t b, int64_t c, int64_t d)
+double *mirror_at(const mirror *tensor, int64_t a, int64_t b, int64_t c, int64_t d)
 {
-    const int64_t *strides = of->on_device.strides;
-    return of->host + a * strides[0] + b * strides[1] + c * strides[2] + d * strides[3];
+    const int64_t *strides = tensor->on_device.strides;
+    return tensor->host + a * strides[0] + b * strides[1] + c * strides[2] + d * strides[3];
 }
 
-void mirror_zero(const mirror *of)
+void mirror_zero(const mirror *tensor)
 {
-    const int64_t *n = of->on_device.sizes;
-    for (int64_t i = 0; i < operand_elements(&of->on_device); i++)
-        *mirror_at(of, i / n[3] / n[2] / n[1], i / n[3] / n[2] % n[1], i / n[3] % n[2], i % n[3]) =
-            0;
+    const int64_t *n = tensor->on_device.sizes;
+    for (int64_t i = 0; i < operand_elements(&tensor->on_device); i++)
+        *mirror_at(tensor, i / n[3] / n[2] / n[1], i / n[3] / n[2] % n[1], i / n[3] % n[2],
+                   i % n[3]) = 0;
 }
 
 static void copy_and_wait(workbench *self, void *to, const void *from, size_t bytes)
@@ -90,32 +91,32 @@ static void copy_and_wait(workbench *self, void *to, const void *from, size_t by
     assert_well(self);
 }
 
-void mirror_upload(workbench *self, const mirror *of)
+void mirror_upload(workbench *self, const mirror *tensor)
 {
-    reel_dtype dtype = of->on_device.dtype;
-    char *stored = NEW_ARRAY(&self->memory, char, bytes_of(of));
-    for (int64_t i = 0; i < of->span; i++)
-        scalar_store(stored, dtype, i, scalar_cast((scalar){of->host[i]}, REEL_F64, dtype));
-    copy_and_wait(self, of->on_device.data, stored, bytes_of(of));
+    reel_dtype dtype = tensor->on_device.dtype;
+    char *stored = NEW_ARRAY(&self->memory, char, bytes_of(tensor));
+    for (int64_t i = 0; i < tensor->span; i++)
+        scalar_store(stored, dtype, i, scalar_cast((scalar){tensor->host[i]}, REEL_F64, dtype));
+    copy_and_wait(self, tensor->on_device.data, stored, bytes_of(tensor));
 }
 
-double *mirror_download(workbench *self, const mirror *of)
+double *mirror_download(workbench *self, const mirror *tensor)
 {
-    char *stored = NEW_ARRAY(&self->memory, char, bytes_of(of));
-    double *values = NEW_ARRAY(&self->memory, double, of->span);
-    copy_and_wait(self, stored, of->on_device.data, bytes_of(of));
-    for (int64_t i = 0; i < of->span; i++)
-        values[i] = scalar_load(stored, of->on_device.dtype, i).real;
+    char *stored = NEW_ARRAY(&self->memory, char, bytes_of(tensor));
+    double *values = NEW_ARRAY(&self->memory, double, tensor->span);
+    copy_and_wait(self, stored, tensor->on_device.data, bytes_of(tensor));
+    for (int64_t i = 0; i < tensor->span; i++)
+        values[i] = scalar_load(stored, tensor->on_device.dtype, i).real;
     return values;
 }
 
-double mirror_error(workbench *self, const mirror *of)
+double mirror_error(workbench *self, const mirror *tensor)
 {
-    const double *actual = mirror_download(self, of);
+    const double *actual = mirror_download(self, tensor);
     double distance = 0, length = 0;
-    for (int64_t i = 0; i < of->span; i++) {
-        distance += (actual[i] - of->host[i]) * (actual[i] - of->host[i]);
-        length += of->host[i] * of->host[i];
+    for (int64_t i = 0; i < tensor->span; i++) {
+        distance += (actual[i] - tensor->host[i]) * (actual[i] - tensor->host[i]);
+        length += tensor->host[i] * tensor->host[i];
     }
     return isnan(distance) ? INFINITY : sqrt(distance / fmax(length, 1));
 }

@@ -28,15 +28,16 @@ void workbench_clear(workbench *self); /* forgets every mirror */
 
 /* Random elements. `order` lists the axes from the outermost, as in "0213", and each stored row is
  * `padding` elements longer than it need be. */
-mirror mirror_new(workbench *self, reel_dtype dtype, reel_shape of, const char *order, int padding);
-double *mirror_at(const mirror *of, int64_t a, int64_t b, int64_t c, int64_t d);
-void mirror_zero(const mirror *of); /* the host's elements, but not the padding */
-void mirror_upload(workbench *self, const mirror *of);
-double *mirror_download(workbench *self, const mirror *of); /* a new copy */
+mirror mirror_new(workbench *self, reel_dtype dtype, reel_shape shape, const char *order,
+                  int padding);
+double *mirror_at(const mirror *tensor, int64_t a, int64_t b, int64_t c, int64_t d);
+void mirror_zero(const mirror *tensor); /* the host's elements, but not the padding */
+void mirror_upload(workbench *self, const mirror *tensor);
+double *mirror_download(workbench *self, const mirror *tensor); /* a new copy */
 
 /* The distance between the device's elements and the host's, padding included. It is relative,
  * except for a result that has cancelled to less than the size of one input. */
-double mirror_error(workbench *self, const mirror *of);
+double mirror_error(workbench *self, const mirror *tensor);
 
 /* Fails the test if the call does. It is replayed from a graph where the device has them. */
 void workbench_call(workbench *self, vendor_call call, const mirror *const *operands);

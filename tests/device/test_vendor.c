@@ -12,14 +12,14 @@ static double tolerance_of(reel_dtype dtype)
     return dtype == REEL_F64 ? 1e-13 : dtype == REEL_F32 ? 3e-6 : dtype == REEL_F16 ? 1e-3 : 6e-3;
 }
 
-static void assert_agrees(workbench *self, const mirror *of, double tolerance, const char *what,
+static void assert_agrees(workbench *self, const mirror *tensor, double tolerance, const char *what,
                           int variant)
 {
-    double error = mirror_error(self, of);
-    const int64_t *n = of->on_device.sizes;
+    double error = mirror_error(self, tensor);
+    const int64_t *n = tensor->on_device.sizes;
     if (!(error <= tolerance))
         fail_msg("%s %s[%ld,%ld,%ld,%ld], variant %d, is off by %g", what,
-                 dtype_name(of->on_device.dtype), n[0], n[1], n[2], n[3], variant, error);
+                 dtype_name(tensor->on_device.dtype), n[0], n[1], n[2], n[3], variant, error);
 }
 
 /* The bits of `variant` transpose each matrix, add the result in, and make the batches awkward. */
@@ -126,11 +126,12 @@ static void make_heads(workbench *self, const attention_case *c, mirror *t)
     workbench_clear(self);
     for (int i = 0; i < ATTENTION_OPERANDS; i++) {
         bool by_key = i == K || i == V || i == DK || i == DV;
-        reel_shape of = REEL_SHAPE(2, by_key ? c->key_heads : c->heads,
-                                   by_key ? c->keys : c->queries, i == LSE ? 1 : c->width);
-        t[i] = i == SEED  ? mirror_new(self, REEL_I64, REEL_SHAPE(4), "0", 0)
-               : i == LSE ? mirror_new(self, REEL_F32, of, "0123", 0)
-                          : mirror_new(self, c->dtype, of, "0213", i == OUT || i == DOUT ? 0 : 8);
+        reel_shape shape = REEL_SHAPE(2, by_key ? c->key_heads : c->heads,
+                                      by_key ? c->keys : c->queries, i == LSE ? 1 : c->width);
+        t[i] = i == SEED ? mirror_new(self, REEL_I64, REEL_SHAPE(4), "0", 0)
+               : i == LSE
+                   ? mirror_new(self, REEL_F32, shape, "0123", 0)
+                   : mirror_new(self, c->dtype, shape, "0213", i == OUT || i == DOUT ? 0 : 8);
     }
 }
 

@@ -44,22 +44,22 @@ typedef struct {
     uint16_t arrivals : 15, parity : 1;
 } mbarrier;
 
-static mbarrier *mbarrier_at(const block *of, unsigned address)
+static mbarrier *mbarrier_at(const block *owner, unsigned address)
 {
-    mbarrier *found = (mbarrier *)shared_at(of, address, sizeof(mbarrier), 8);
+    mbarrier *found = (mbarrier *)shared_at(owner, address, sizeof(mbarrier), 8);
     if (found->missing > found->arrivals)
-        emulator_fail("the mbarrier at %#x of block %u is not initialised", address, of->index);
+        emulator_fail("the mbarrier at %#x of block %u is not initialised", address, owner->index);
     return found;
 }
 
-static void try_next_phase(block *of, unsigned address)
+static void try_next_phase(block *owner, unsigned address)
 {
-    mbarrier *barrier = (mbarrier *)(of->shared + address);
+    mbarrier *barrier = (mbarrier *)(owner->shared + address);
     if (barrier->missing || barrier->bytes)
         return;
     barrier->parity ^= 1;
     barrier->missing = barrier->arrivals;
-    block_wake(of, AT_MBARRIER, address);
+    block_wake(owner, AT_MBARRIER, address);
 }
 
 void emulator_mbarrier_init(unsigned barrier, int arrivals)
@@ -70,13 +70,14 @@ void emulator_mbarrier_init(unsigned barrier, int arrivals)
 
 void emulator_mbarrier_arrive(unsigned barrier, unsigned cluster_rank, unsigned expected_bytes)
 {
-    block *of = block_of_cluster(cluster_rank);
-    mbarrier *state = mbarrier_at(of, barrier);
+    block *owner = block_of_cluster(cluster_rank);
+    mbarrier *state = mbarrier_at(owner, barrier);
     if (!state->missing)
-        emulator_fail("one arrival too many at the mbarrier %#x of block %u", barrier, of->index);
+        emulator_fail("one arrival too many at the mbarrier %#x of block %u", barrier,
+                      owner->index);
     state->bytes += (int32_t)expected_bytes;
     state->missing--;
-    try_next_phase(of, barrier);
+    try_next_phase(owner, barrier);
 }
 
 void emulator_mbarrier_wait(unsigned barrier, unsigned parity)
@@ -187,7 +188,7 @@ static char *global_row(const pending_transfer *job, int row)
     return start;
 }
 
-static void move_box(const block *of, const pending_transfer *job, bool loads)
+static void move_box(const block *owner, const pending_transfer *job, bool loads)
 {
     size_t bytes = (size_t)element_bytes(&job->map);
     unsigned address = job->transfer.tile, end = address + job->transfer.bytes;
@@ -197,7 +198,7 @@ static void move_box(const block *of, const pending_transfer *job, bool loads)
     for (int row = 0; address < end; row++) {
         char *start = global_row(job, row);
         for (int i = 0; i < job->map.box[0]; i++, address += (unsigned)bytes) {
-            char *shared = of->shared + shared_swizzle(address, job->map.swizzle_bytes);
+            char *shared = owner->shared + shared_swizzle(address, job->map.swizzle_bytes);
             int64_t column = (int64_t)job->transfer.corner[0] + i;
             if (!start || column < 0 || column >= width) {
                 if (loads)

@@ -80,19 +80,19 @@ static bool launch(device *self, const kernel_call *call, device_stream *on)
            error_set(self->error, REEL_DEVICE_ERROR, "kernel %s: %s", found.dli_sname, failure);
 }
 
-static bool encode_tensor_map(device *self, const operand *of, const map_form *form, void *map)
+static bool encode_tensor_map(device *self, const operand *tensor, const map_form *form, void *map)
 {
     emulator_tensor_map made = {
-        .base = of->data, .rank = of->rank, .swizzle_bytes = form->swizzle_bytes};
+        .base = tensor->data, .rank = tensor->rank, .swizzle_bytes = form->swizzle_bytes};
     _Static_assert(sizeof made <= TENSOR_MAP_BYTES, "it stands in for a CUtensorMap");
-    made.element = of->dtype == REEL_BF16  ? EMULATOR_BF16
-                   : of->dtype == REEL_F16 ? EMULATOR_F16
-                                           : EMULATOR_F32;
-    for (int i = 0; i < of->rank && i < COUNT_OF(made.box); i++) {
-        int axis = of->rank - 1 - i;
-        made.sizes[i] = of->sizes[axis] ? of->sizes[axis] : 1;
+    made.element = tensor->dtype == REEL_BF16  ? EMULATOR_BF16
+                   : tensor->dtype == REEL_F16 ? EMULATOR_F16
+                                               : EMULATOR_F32;
+    for (int i = 0; i < tensor->rank && i < COUNT_OF(made.box); i++) {
+        int axis = tensor->rank - 1 - i;
+        made.sizes[i] = tensor->sizes[axis] ? tensor->sizes[axis] : 1;
         made.strides[i] =
-            made.sizes[i] > 1 ? of->strides[axis] * (int64_t)dtype_bytes(of->dtype) : 16;
+            made.sizes[i] > 1 ? tensor->strides[axis] * (int64_t)dtype_bytes(tensor->dtype) : 16;
         made.box[i] = (short)(!form->walks ? form->box[axis] : i < 2 ? form->box[1 - i] : 1);
     }
     for (int i = 0; form->walks && i < 2; i++) {
@@ -125,12 +125,12 @@ static void plan_free(device *self, device_plan *made)
     free(made);
 }
 
-/* Where element `at` of the result lies in `of`, leaving out the axis `skipped`. */
-static int64_t offset_in(const operand *of, const operand *result, int64_t at, int skipped)
+/* Where element `at` of the result lies in `tensor`, leaving out the axis `skipped`. */
+static int64_t offset_in(const operand *tensor, const operand *result, int64_t at, int skipped)
 {
     int64_t offset = 0;
     for (int axis = result->rank - 1; axis >= 0; at /= result->sizes[axis--])
-        offset += axis == skipped ? 0 : at % result->sizes[axis] * of->strides[axis];
+        offset += axis == skipped ? 0 : at % result->sizes[axis] * tensor->strides[axis];
     return offset;
 }
 

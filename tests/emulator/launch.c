@@ -50,22 +50,22 @@ block *block_of_cluster(unsigned rank)
     return found;
 }
 
-static thread *first_runnable(block *of, bool backwards)
+static thread *first_runnable(block *owner, bool backwards)
 {
-    int warps = (of->thread_count + WARP - 1) / WARP;
+    int warps = (owner->thread_count + WARP - 1) / WARP;
     for (int i = 0; i < warps; i++) {
         int warp = backwards ? warps - 1 - i : i;
-        uint32_t lanes = of->runnable[warp];
+        uint32_t lanes = owner->runnable[warp];
         if (lanes)
-            return &of->threads[warp * WARP +
-                                (backwards ? 31 - __builtin_clz(lanes) : __builtin_ctz(lanes))];
+            return &owner->threads[warp * WARP +
+                                   (backwards ? 31 - __builtin_clz(lanes) : __builtin_ctz(lanes))];
     }
     return NULL;
 }
 
-static thread *next_in(block *of)
+static thread *next_in(block *owner)
 {
-    return first_runnable(of, of->index / (unsigned)machine.grid.cluster % 2);
+    return first_runnable(owner, owner->index / (unsigned)machine.grid.cluster % 2);
 }
 
 static void enter(fiber *from, thread *next)
@@ -94,9 +94,9 @@ void thread_wake(thread *waiting)
     waiting->block->runnable[waiting->index / WARP] |= 1U << waiting->index % WARP;
 }
 
-void block_wake(block *of, thread_state state, unsigned awaited)
+void block_wake(block *owner, thread_state state, unsigned awaited)
 {
-    for (thread *each = of->threads; each < of->threads + of->thread_count; each++)
+    for (thread *each = owner->threads; each < owner->threads + owner->thread_count; each++)
         if (each->state == state && each->awaited == awaited)
             thread_wake(each);
 }
@@ -212,21 +212,21 @@ static bool deliver_load(void)
     return false;
 }
 
-static void describe_waiting(const block *of)
+static void describe_waiting(const block *owner)
 {
     static const char *const places[] = {
         [SLEEPING] = "a spin loop",  [AT_BARRIER] = "barrier",
         [AT_MBARRIER] = "mbarrier",  [AT_CLUSTER_BARRIER] = "the cluster barrier",
         [AT_WARP] = "a warp's mask", [AT_WARPGROUP] = "a warpgroup instruction",
     };
-    for (int first = 0, end = 0; first < of->thread_count; first = end) {
-        const thread *like = &of->threads[first];
-        while (end < of->thread_count && of->threads[end].state == like->state &&
-               of->threads[end].awaited == like->awaited)
+    for (int first = 0, end = 0; first < owner->thread_count; first = end) {
+        const thread *like = &owner->threads[first];
+        while (end < owner->thread_count && owner->threads[end].state == like->state &&
+               owner->threads[end].awaited == like->awaited)
             end++;
         if (like->state != EXITED)
             say("%s\n  block %u, threads %d to %d wait at %s %#x",
-                machine.failure[0] ? "" : "deadlock:", of->index, first, end - 1,
+                machine.failure[0] ? "" : "deadlock:", owner->index, first, end - 1,
                 places[like->state], like->awaited);
     }
 }

@@ -97,7 +97,7 @@ typedef struct block {
 thread *thread_current(void);
 void thread_suspend(thread_state state, unsigned awaited);
 void thread_wake(thread *waiting);
-void block_wake(block *of, thread_state state, unsigned awaited);
+void block_wake(block *owner, thread_state state, unsigned awaited);
 block *block_of_cluster(unsigned rank);
 void *must_have(void *allocated);
 
@@ -106,8 +106,8 @@ void warpgroup_meet(void *mine, emulator_teamwork *work);
 void meetings_excuse(thread *exited);
 
 /* shared_memory.c */
-void shared_reset(block *of, size_t dynamic_bytes);
-char *shared_at(const block *of, unsigned address, size_t bytes, size_t alignment);
+void shared_reset(block *owner, size_t dynamic_bytes);
+char *shared_at(const block *owner, unsigned address, size_t bytes, size_t alignment);
 unsigned shared_swizzle(unsigned address, int swizzle_bytes);
 
 /* copies.c */

@@ -5,12 +5,12 @@
 /* Runs the instruction for which `caller` has come, if all its lanes are there. */
 static bool try_warp(const thread *caller)
 {
-    block *of = caller->block;
+    block *owner = caller->block;
     int warp = caller->index / WARP;
-    uint32_t lanes = caller->awaited & ~of->exited[warp];
-    if ((of->meeting[warp] & lanes) != lanes)
+    uint32_t lanes = caller->awaited & ~owner->exited[warp];
+    if ((owner->meeting[warp] & lanes) != lanes)
         return false;
-    thread *first = &of->threads[caller->index - caller->index % WARP];
+    thread *first = &owner->threads[caller->index - caller->index % WARP];
     void *brought[WARP] = {0};
     for (int lane = 0; lane < WARP; lane++) {
         if (!(lanes >> lane & 1))
@@ -21,7 +21,7 @@ static bool try_warp(const thread *caller)
     }
     if (caller->work)
         caller->work(brought);
-    of->meeting[warp] &= ~lanes;
+    owner->meeting[warp] &= ~lanes;
     for (int lane = 0; lane < WARP; lane++)
         if (lanes >> lane & 1)
             thread_wake(first + lane);
@@ -61,12 +61,12 @@ void warpgroup_meet(void *mine, emulator_teamwork *work)
     work(brought);
 }
 
-static bool try_barrier(block *of, int number)
+static bool try_barrier(block *owner, int number)
 {
-    named_barrier *barrier = &of->barriers[number];
-    if (barrier->arrived < (barrier->expected ? barrier->expected : of->alive))
+    named_barrier *barrier = &owner->barriers[number];
+    if (barrier->arrived < (barrier->expected ? barrier->expected : owner->alive))
         return false;
-    for (thread *each = of->threads; each < of->threads + of->thread_count; each++) {
+    for (thread *each = owner->threads; each < owner->threads + owner->thread_count; each++) {
         if (each->state == AT_BARRIER && each->awaited == (unsigned)number) {
             each->votes = barrier->votes;
             thread_wake(each);
@@ -122,14 +122,14 @@ void emulator_cluster_sync(void)
 /* Nobody waits for a thread that has exited. */
 void meetings_excuse(thread *exited)
 {
-    block *of = exited->block;
+    block *owner = exited->block;
     int warp = exited->index / WARP;
-    of->exited[warp] |= 1U << exited->index % WARP;
-    for (int lane = 0; lane < WARP && of->meeting[warp]; lane++)
-        if (of->meeting[warp] >> lane & 1)
-            try_warp(&of->threads[warp * WARP + lane]);
-    if (of->barriers[0].arrived)
-        try_barrier(of, 0);
-    if (of->at_cluster_barrier == of->alive)
-        try_cluster_barrier(of);
+    owner->exited[warp] |= 1U << exited->index % WARP;
+    for (int lane = 0; lane < WARP && owner->meeting[warp]; lane++)
+        if (owner->meeting[warp] >> lane & 1)
+            try_warp(&owner->threads[warp * WARP + lane]);
+    if (owner->barriers[0].arrived)
+        try_barrier(owner, 0);
+    if (owner->at_cluster_barrier == owner->alive)
+        try_cluster_barrier(owner);
 }

@@ -11,24 +11,24 @@
 
 enum { RESERVED = 1024, WINDOW = 288 << 10, GAP = 64, MOST_STATIC_BYTES = 48 << 10 };
 
-static void claim(block *of, unsigned address, size_t bytes)
+static void claim(block *owner, unsigned address, size_t bytes)
 {
     if (__asan_unpoison_memory_region)
-        __asan_unpoison_memory_region(of->shared + address, bytes);
-    memset(of->shared + address, POISON, bytes);
-    of->shared_end = address + (unsigned)bytes;
+        __asan_unpoison_memory_region(owner->shared + address, bytes);
+    memset(owner->shared + address, POISON, bytes);
+    owner->shared_end = address + (unsigned)bytes;
 }
 
-void shared_reset(block *of, size_t dynamic_bytes)
+void shared_reset(block *owner, size_t dynamic_bytes)
 {
-    if (!of->shared) {
-        of->shared = must_have(aligned_alloc(RESERVED, WINDOW));
-        of->shared_end = WINDOW;
+    if (!owner->shared) {
+        owner->shared = must_have(aligned_alloc(RESERVED, WINDOW));
+        owner->shared_end = WINDOW;
     }
     if (__asan_poison_memory_region)
-        __asan_poison_memory_region(of->shared, (of->shared_end + 7) & ~7U);
-    of->static_count = 0;
-    claim(of, RESERVED, dynamic_bytes);
+        __asan_poison_memory_region(owner->shared, (owner->shared_end + 7) & ~7U);
+    owner->static_count = 0;
+    claim(owner, RESERVED, dynamic_bytes);
 }
 
 void *emulator_dynamic_shared(void)
@@ -59,14 +59,14 @@ unsigned emulator_shared_address(const void *pointer)
     return (unsigned)address;
 }
 
-char *shared_at(const block *of, unsigned address, size_t bytes, size_t alignment)
+char *shared_at(const block *owner, unsigned address, size_t bytes, size_t alignment)
 {
-    if (address < RESERVED || address + bytes > of->shared_end)
+    if (address < RESERVED || address + bytes > owner->shared_end)
         emulator_fail("%zu bytes at %#x lie outside shared memory, which is %#x to %#x", bytes,
-                      address, RESERVED, of->shared_end);
+                      address, RESERVED, owner->shared_end);
     if (address & (alignment - 1))
         emulator_fail("the shared address %#x is not a multiple of %zu", address, alignment);
-    return of->shared + address;
+    return owner->shared + address;
 }
 
 void *emulator_shared_pointer(unsigned address, size_t bytes, size_t alignment)
