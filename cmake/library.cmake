@@ -1,7 +1,7 @@
 # One set of objects makes libreel.so (reel::reel), libreel.a (reel::static) and, for the tests, a
 # library that hides nothing.
 
-set(rooms core interpreter autograd optim aot dist partition inductor cudagraphs device runtime)
+set(rooms core formats interpreter autograd optim aot dist partition inductor cudagraphs device runtime)
 list(TRANSFORM rooms PREPEND ${PROJECT_SOURCE_DIR}/)
 list(TRANSFORM rooms APPEND /*.c)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${rooms})
@@ -56,3 +56,11 @@ add_library(reel::static ALIAS reel_static)
 add_library(reel_internal STATIC EXCLUDE_FROM_ALL $<TARGET_OBJECTS:reel_objects>)
 target_link_libraries(reel_internal PUBLIC reel_dependencies)
 target_include_directories(reel_internal PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+
+# The programs read and write the library's file formats, which are no part of its API. So they link
+# that code a second time, with the little of core/ that it needs.
+file(GLOB formats CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/formats/*.c)
+add_library(reel_formats STATIC EXCLUDE_FROM_ALL
+    ${formats} core/arena.c core/dtype.c core/error.c core/map.c core/text.c)
+target_link_libraries(reel_formats PUBLIC PkgConfig::JANSSON m)
+target_include_directories(reel_formats PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)

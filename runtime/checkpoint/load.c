@@ -1,7 +1,7 @@
 /* Loading checkpoints. Everything is checked and read before any variable changes. */
 #include "core/glob.h"
 #include "runtime/checkpoint/checkpoint.h"
-#include "runtime/checkpoint/safetensors.h"
+#include "runtime/checkpoint/file.h"
 #include "runtime/variables/print.h"
 #include "runtime/variables/storage.h"
 
@@ -9,7 +9,7 @@
 #include <string.h>
 
 typedef struct {
-    const file_tensor *tensor;
+    const stored_tensor *tensor;
     variable_kind kind; /* by the file's word */
     variable *into;     /* NULL until it is declared */
     void *values;       /* from malloc */
@@ -44,7 +44,7 @@ static int compare_names(const void *left, const void *right)
 /* In a file that does not say, every tensor counts as a parameter. */
 static bool list_arrivals(loading *job)
 {
-    FOR_EACH (tensor, job->file->tensors)
+    FOR_EACH (tensor, job->file->contents.tensors)
         if (!LIST_PUSH(&job->file->memory, job->arrivals, (arrival){.tensor = tensor}))
             return false;
     if (job->arrivals.count > 1)
@@ -118,7 +118,7 @@ static bool check_complete(loading *job)
             !glob_matches(&job->only, (*each)->name))
             continue;
         job->before_recording = false;
-        if (!job->options->allow_missing && !file_find(job->file, (*each)->name))
+        if (!job->options->allow_missing && !reel_file_has_tensor(job->file, (*each)->name))
             return lacks(job->context, "reel_load", job->file->path, *each);
     }
     return true;
@@ -130,7 +130,8 @@ static bool read_values(loading *job)
         each->values = malloc(each->tensor->info.bytes + 1);
         if (!each->values)
             return error_out_of_memory(&job->context->error);
-        if (!file_read_tensor(job->file, each->tensor, each->values))
+        if (!stored_tensor_read(each->tensor, each->tensor->info.dtype, each->values,
+                                &job->context->error))
             return false;
     }
     return true;

@@ -1,12 +1,10 @@
 /* Writing checkpoints. */
 #include "core/glob.h"
-#include "runtime/checkpoint/atomic_file.h"
+#include "formats/safetensors.h"
 #include "runtime/checkpoint/checkpoint.h"
-#include "runtime/checkpoint/safetensors.h"
 #include "runtime/context/ranks.h"
 #include "runtime/variables/storage.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,7 +16,8 @@ typedef struct {
     const reel_file_options *options;
     arena memory;
     LIST(variable *) chosen;
-    json_t *header;
+    LIST(reel_metadata) metadata;
+    LIST(reel_tensor_info) tensors;
 } saving;
 
 static int compare_names(const void *left, const void *right)
@@ -72,30 +71,14 @@ static bool choose_variables(saving *job)
     return context_ok(job->context);
 }
 
-/* Takes `value`. jansson fails alike for want of memory and for text that is not UTF-8. */
-static bool put(saving *job, json_t *object, const char *key, json_t *value)
-{
-    if (json_object_set_new(object, key, value) == 0)
-        return true;
-    if (errno == ENOMEM)
-        return error_out_of_memory(job->memory.error);
-    return error_set(job->memory.error, REEL_INVALID,
-                     "reel_save: names and metadata must be UTF-8, and \"%s\" is not", key);
-}
-
-static bool add_metadata(saving *job)
+static bool list_metadata(saving *job)
 {
     sort_chosen(job, compare_names);
     char *kinds = NEW_ARRAY(&job->memory, char, job->chosen.count + 1);
     for (int i = 0; kinds && i < job->chosen.count; i++)
         kinds[i] = job->chosen.items[i]->kind == VARIABLE_PARAMETER ? 'p' : 's';
-    json_t *metadata = kinds ? json_object() : NULL;
-    /* transformers refuses a file whose metadata names no format. */
-    if (!put(job, job->header, "__metadata__", metadata) ||
-        !put(job, metadata, "format", json_string("pt")) ||
-        !put(job, metadata, VERSION_KEY, json_string(CHECKPOINT_VERSION)) ||
-        !put(job, metadata, KINDS_KEY, json_string(kinds)))
-        return false;
+    LIST_PUSH(&job->memory, job->metadata, (reel_metadata){VERSION_KEY, CHECKPOINT_VERSION});
+    LIST_PUSH(&job->memory, job->metadata, (reel_metadata){KINDS_KEY, kinds});
     for (int i = 0; i < job->options->metadata_count; i++) {
         const reel_metadata *entry = job->options->metadata ? &job->options->metadata[i] : NULL;
         if (!entry || !entry->key || !entry->value)
@@ -104,55 +87,20 @@ static bool add_metadata(saving *job)
         if (strncmp(entry->key, RESERVED_PREFIX, strlen(RESERVED_PREFIX)) == 0)
             return error_set(job->memory.error, REEL_INVALID,
                              "reel_save: the metadata key \"%s\" is reserved", entry->key);
-        if (!put(job, metadata, entry->key, json_string(entry->value)))
-            return false;
+        LIST_PUSH(&job->memory, job->metadata, *entry);
     }
-    return true;
+    return error_ok(job->memory.error);
 }
 
-static bool add_entry(saving *job, const variable *saved, json_int_t begin, json_int_t end)
+static bool list_tensors(saving *job)
 {
-    if (json_object_get(job->header, saved->name))
-        return error_set(job->memory.error, REEL_INVALID,
-                         "reel_save: safetensors cannot hold a tensor named \"%s\"", saved->name);
-    json_t *entry = json_pack("{s:s, s:[], s:[II]}", "dtype", safetensors_dtype(saved->dtype),
-                              "shape", "data_offsets", begin, end);
-    if (!put(job, job->header, saved->name, entry))
-        return false;
-    for (int axis = 0; axis < saved->shape.rank; axis++)
-        if (json_array_append_new(json_object_get(entry, "shape"),
-                                  json_integer(saved->shape.sizes[axis])) != 0)
-            return error_out_of_memory(job->memory.error);
-    return true;
-}
-
-static int append_json(const char *data, size_t length, void *out)
-{
-    text_append(out, data, length);
-    return 0;
-}
-
-static bool make_header(saving *job, text *out)
-{
-    errno = 0;
-    job->header = json_object();
-    if (!add_metadata(job))
-        return false;
     sort_chosen(job, compare_for_layout);
-    json_int_t offset = 0;
-    FOR_EACH (each, job->chosen) {
-        json_int_t end = offset + (json_int_t)variable_bytes(*each);
-        if (!add_entry(job, *each, offset, end))
-            return false;
-        offset = end;
-    }
-    if (json_dump_callback(job->header, append_json, out, JSON_COMPACT) != 0)
-        return error_out_of_memory(job->memory.error);
-    text_printf(out, "%*s", (int)(-out->length % 8), "");
-    if (out->length > MAX_HEADER_BYTES)
-        return error_set(job->memory.error, REEL_INVALID,
-                         "reel_save: the header takes %zu bytes, and the most is %d", out->length,
-                         MAX_HEADER_BYTES);
+    FOR_EACH (each, job->chosen)
+        LIST_PUSH(&job->memory, job->tensors,
+                  (reel_tensor_info){.name = (*each)->name,
+                                     .dtype = (*each)->dtype,
+                                     .shape = (*each)->shape,
+                                     .bytes = variable_bytes(*each)});
     return error_ok(job->memory.error);
 }
 
@@ -179,15 +127,14 @@ static bool write_variable(reel_context *ctx, variable *saved, atomic_file *to, 
 
 static bool write_file(saving *job)
 {
-    text header = {.memory = &job->memory};
     char *piece =
         job->context->device->target.cuda ? NEW_ARRAY(&job->memory, char, PIECE_BYTES) : NULL;
-    atomic_file file;
-    if (!make_header(job, &header) || !atomic_file_begin(&file, job->path, &job->memory))
+    if (!list_metadata(job) || !list_tensors(job))
         return false;
-    uint64_t header_bytes = header.length;
-    bool whole = atomic_file_write(&file, &header_bytes, sizeof header_bytes) &&
-                 atomic_file_write(&file, header.data, header.length);
+    safetensors_header header = {job->tensors.items, job->tensors.count, job->metadata.items,
+                                 job->metadata.count};
+    atomic_file file;
+    bool whole = safetensors_begin(&file, job->path, &header, &job->memory);
     for (int i = 0; whole && i < job->chosen.count; i++)
         whole = write_variable(job->context, job->chosen.items[i], &file, piece);
     return atomic_file_end(&file);
@@ -236,7 +183,6 @@ reel_status reel_save(reel_context *ctx, const char *path, const reel_file_optio
         ranks_agree(ctx, "reel_save");
     }
     forget_gathered(&job);
-    json_decref(job.header);
     arena_release(&job.memory);
     return reel_error_status(ctx);
 }

@@ -1,0 +1,83 @@
+/* Reads parts of files by their offsets. */
+#include "formats/file_range.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static bool unreadable(const char *path, int cause, error_slot *error)
+{
+    return error_set(error, REEL_FILE_ERROR, "cannot read %s: %s", path, strerror(cause));
+}
+
+bool range_open(file_range *file, const char *path, error_slot *error)
+{
+    struct stat status;
+    *file = (file_range){path, open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK), 0, 0};
+    int cause = 0;
+    if (file->descriptor < 0 || fstat(file->descriptor, &status) != 0)
+        cause = errno;
+    else if (!S_ISREG(status.st_mode))
+        cause = S_ISDIR(status.st_mode) ? EISDIR : ESPIPE;
+    else
+        file->bytes = (uint64_t)status.st_size;
+    if (cause)
+        range_close(file);
+    return !cause || unreadable(path, cause, error);
+}
+
+void range_close(file_range *file)
+{
+    if (file->path && file->descriptor >= 0)
+        close(file->descriptor);
+    file->descriptor = -1;
+}
+
+bool range_holds(file_range range, uint64_t offset, uint64_t bytes)
+{
+    return offset <= range.bytes && bytes <= range.bytes - offset;
+}
+
+file_range range_part(file_range range, uint64_t offset, uint64_t bytes)
+{
+    return (file_range){range.path, range.descriptor, range.start + offset, bytes};
+}
+
+static bool ends_early(file_range range, uint64_t offset, error_slot *error)
+{
+    return error_set(error, REEL_FILE_ERROR, "cannot read %s: it ends after %" PRIu64 " bytes",
+                     range.path, range.start + offset);
+}
+
+bool range_read(file_range range, uint64_t offset, void *data, size_t bytes, error_slot *error)
+{
+    if (!range_holds(range, offset, bytes))
+        return ends_early(range, range.bytes, error);
+    for (size_t done = 0; done < bytes;) {
+        ssize_t count = pread(range.descriptor, (char *)data + done, bytes - done,
+                              (off_t)(range.start + offset + done));
+        if (count == 0)
+            return ends_early(range, offset + done, error);
+        if (count < 0 && errno != EINTR)
+            return unreadable(range.path, errno, error);
+        done += count > 0 ? (size_t)count : 0;
+    }
+    return true;
+}
+
+void *range_load(file_range range, arena *memory)
+{
+    void *data = arena_array(memory, range.bytes + 1, 1);
+    return data && range_read(range, 0, data, range.bytes, memory->error) ? data : NULL;
+}
+
+uint64_t little_endian(const unsigned char *bytes, size_t width)
+{
+    uint64_t number = 0;
+    for (size_t i = 0; i < width; i++)
+        number |= (uint64_t)bytes[i] << (8 * i);
+    return number;
+}

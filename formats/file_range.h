@@ -1,0 +1,28 @@
+/* A run of bytes in an open file. It is read by offset, so that no file is ever held whole, and a
+ * part of one is a range too, so that one archive can be read inside another. */
+#ifndef REEL_FORMATS_FILE_RANGE_H
+#define REEL_FORMATS_FILE_RANGE_H
+
+#include "core/arena.h"
+
+typedef struct {
+    const char *path; /* for messages */
+    int descriptor;
+    uint64_t start, bytes;
+} file_range;
+
+/* The whole of a plain file. `path` must outlast it. Closing is harmless after a failure. */
+bool range_open(file_range *file, const char *path, error_slot *error);
+void range_close(file_range *file);
+
+bool range_holds(file_range range, uint64_t offset, uint64_t bytes);
+file_range range_part(file_range range, uint64_t offset, uint64_t bytes); /* which it must hold */
+
+bool range_read(file_range range, uint64_t offset, void *data, size_t bytes, error_slot *error);
+/* All of it, followed by a zero; NULL on failure. */
+void *range_load(file_range range, arena *memory);
+
+/* An unsigned little-endian number of up to 8 bytes. */
+uint64_t little_endian(const unsigned char *bytes, size_t width);
+
+#endif

@@ -1,0 +1,17 @@
+/* Python's pickles, protocols 2 to 5, as data. Nothing that a pickle names is looked up or run. */
+#ifndef REEL_FORMATS_PICKLE_H
+#define REEL_FORMATS_PICKLE_H
+
+#include "core/text.h"
+#include "formats/file_range.h"
+#include "formats/py_value.h"
+
+/* Reads the pickle at the start of a range, and leaves in `from` what follows it. NULL on failure.
+ * A persistent id reads as a call of the name "persistent", and an OrderedDict as a dictionary.
+ * The result may hold cycles. */
+py_value *pickle_read(file_range *from, arena *memory);
+
+/* Writes integers, strings and dictionaries of them. */
+void pickle_write(text *out, const py_value *value);
+
+#endif
