@@ -13,9 +13,9 @@ typedef struct {
     bool *waits;   /* is placed just before its first user */
 } sorter;
 
-static bool *new_marks(const graph *of)
+static bool *new_marks(const graph *whole)
 {
-    return NEW_ARRAY(of->memory, bool, of->nodes.count);
+    return NEW_ARRAY(whole->memory, bool, whole->nodes.count);
 }
 
 static void follow_inputs(node *op)

@@ -65,10 +65,11 @@ node *simplified(simplifier *state, node description)
     return simpler ? simpler : intern(state, &description);
 }
 
-node *simplified_constant(simplifier *state, reel_dtype dtype, const shape *of, scalar value)
+node *simplified_constant(simplifier *state, reel_dtype dtype, const shape *extents, scalar value)
 {
     return simplified(
-        state, (node){.op = OP_CONSTANT, .dtype = dtype, .shape = *of, .is.constant.value = value});
+        state,
+        (node){.op = OP_CONSTANT, .dtype = dtype, .shape = *extents, .is.constant.value = value});
 }
 
 node *simplified_expand(simplifier *state, node *x, const shape *to)

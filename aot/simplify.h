@@ -14,7 +14,7 @@ typedef struct {
  * added only if the graph has nothing equal. */
 node *simplified(simplifier *state, node description);
 
-node *simplified_constant(simplifier *state, reel_dtype dtype, const shape *of, scalar value);
+node *simplified_constant(simplifier *state, reel_dtype dtype, const shape *extents, scalar value);
 node *simplified_expand(simplifier *state, node *x, const shape *to);
 
 /* Each gives a simpler node with the very same elements, or NULL if it knows none. */

@@ -1,9 +1,9 @@
 /* The builders of all but the pointwise ops. Each writes a description for node_make to check. */
 #include "core/build.h"
 
-static node *source(graph *into, op_kind op, reel_dtype dtype, const shape *of, attributes is)
+static node *source(graph *into, op_kind op, reel_dtype dtype, const shape *extents, attributes is)
 {
-    return node_make(into, (node){.op = op, .dtype = dtype, .shape = *of, .is = is});
+    return node_make(into, (node){.op = op, .dtype = dtype, .shape = *extents, .is = is});
 }
 
 /* `to` is for the ops whose rule does not find the shape, and NULL for the others. */
@@ -19,26 +19,26 @@ static node *apply(op_kind op, node *const *in, int count, const shape *to, attr
                                           .is = is});
 }
 
-node *node_input(graph *into, const char *name, reel_dtype dtype, const shape *of)
+node *node_input(graph *into, const char *name, reel_dtype dtype, const shape *extents)
 {
     const char *copy = into ? arena_string(into->memory, name) : NULL;
-    return copy ? source(into, OP_INPUT, dtype, of, (attributes){.name = copy}) : NULL;
+    return copy ? source(into, OP_INPUT, dtype, extents, (attributes){.name = copy}) : NULL;
 }
 
-node *node_variable(graph *into, variable *of)
+node *node_variable(graph *into, variable *declared)
 {
-    if (!of)
+    if (!declared)
         return NULL;
-    shape sizes = shape_of_constants(&of->shape);
-    return source(into, OP_VARIABLE, of->dtype, &sizes, (attributes){.variable = of});
+    shape sizes = shape_of_constants(&declared->shape);
+    return source(into, OP_VARIABLE, declared->dtype, &sizes, (attributes){.variable = declared});
 }
 
-node *node_data(graph *into, reel_dtype dtype, const shape *of, const void *elements)
+node *node_data(graph *into, reel_dtype dtype, const shape *extents, const void *elements)
 {
-    node *data = source(into, OP_DATA, dtype, of, (attributes){0});
+    node *data = source(into, OP_DATA, dtype, extents, (attributes){0});
     if (!data)
         return NULL;
-    size count = shape_elements(of);
+    size count = shape_elements(extents);
     if (!size_is_constant(count)) {
         op_fail(data, "constant data cannot have a run-time size");
         return NULL;
@@ -47,20 +47,21 @@ node *node_data(graph *into, reel_dtype dtype, const shape *of, const void *elem
     return data->is.data ? data : NULL;
 }
 
-node *node_argument(graph *into, int number, reel_dtype dtype, const shape *of)
+node *node_argument(graph *into, int number, reel_dtype dtype, const shape *extents)
 {
-    return source(into, OP_ARGUMENT, dtype, of, (attributes){.number = number});
+    return source(into, OP_ARGUMENT, dtype, extents, (attributes){.number = number});
 }
 
-node *node_constant(graph *into, reel_dtype dtype, const shape *of, scalar value)
+node *node_constant(graph *into, reel_dtype dtype, const shape *extents, scalar value)
 {
     attributes is = {.constant.value = scalar_cast(value, dtype, dtype)};
-    return source(into, OP_CONSTANT, dtype, of, is);
+    return source(into, OP_CONSTANT, dtype, extents, is);
 }
 
-node *node_full(graph *into, reel_dtype dtype, const shape *of, double value)
+node *node_full(graph *into, reel_dtype dtype, const shape *extents, double value)
 {
-    return node_constant(into, dtype, of, scalar_cast((scalar){.real = value}, REEL_F64, dtype));
+    return node_constant(into, dtype, extents,
+                         scalar_cast((scalar){.real = value}, REEL_F64, dtype));
 }
 
 node *node_zeros_like(const node *x)
@@ -73,16 +74,16 @@ node *node_size(graph *into, size value)
     return source(into, OP_SIZE, REEL_I64, &(shape){0}, (attributes){.size = value});
 }
 
-node *node_iota(graph *into, const shape *of, int axis)
+node *node_iota(graph *into, const shape *extents, int axis)
 {
-    return source(into, OP_IOTA, REEL_I64, of, (attributes){.axis = axis});
+    return source(into, OP_IOTA, REEL_I64, extents, (attributes){.axis = axis});
 }
 
-node *node_random(node *key, uint64_t stream, const shape *of)
+node *node_random(node *key, uint64_t stream, const shape *extents)
 {
     node draw = {.op = OP_RANDOM,
                  .dtype = REEL_F32,
-                 .shape = *of,
+                 .shape = *extents,
                  .in = &key,
                  .in_count = 1,
                  .is.stream = stream};
@@ -214,11 +215,11 @@ node *node_matmul(node *a, node *b)
     return apply_promoted(OP_MATMUL, (node *[]){a, b}, 2, 2, (attributes){0});
 }
 
-node *node_result(node *op, int number, reel_dtype dtype, const shape *of)
+node *node_result(node *op, int number, reel_dtype dtype, const shape *extents)
 {
     node result = {.op = OP_RESULT,
                    .dtype = dtype,
-                   .shape = *of,
+                   .shape = *extents,
                    .in = &op,
                    .in_count = 1,
                    .is.number = number};

@@ -27,19 +27,19 @@ const graph *graph_expand(const graph *old, bool (*matches)(const node *op, cons
 bool op_fail(const node *op, const char *format, ...) PRINTF_LIKE(2, 3);
 
 /* Names and elements are copied into the graph's arena. */
-node *node_input(graph *into, const char *name, reel_dtype dtype, const shape *of);
-node *node_variable(graph *into, variable *of);
-node *node_data(graph *into, reel_dtype dtype, const shape *of, const void *elements);
-node *node_argument(graph *into, int number, reel_dtype dtype, const shape *of);
+node *node_input(graph *into, const char *name, reel_dtype dtype, const shape *extents);
+node *node_variable(graph *into, variable *declared);
+node *node_data(graph *into, reel_dtype dtype, const shape *extents, const void *elements);
+node *node_argument(graph *into, int number, reel_dtype dtype, const shape *extents);
 
-node *node_full(graph *into, reel_dtype dtype, const shape *of, double value);
+node *node_full(graph *into, reel_dtype dtype, const shape *extents, double value);
 node *node_zeros_like(const node *x);
-node *node_constant(graph *into, reel_dtype dtype, const shape *of, scalar value);
+node *node_constant(graph *into, reel_dtype dtype, const shape *extents, scalar value);
 node *node_real(graph *into, double value);     /* a weak scalar */
 node *node_integer(graph *into, int64_t value); /* a weak scalar */
 node *node_size(graph *into, size value);
-node *node_iota(graph *into, const shape *of, int axis);
-node *node_random(node *key, uint64_t stream, const shape *of);
+node *node_iota(graph *into, const shape *extents, int axis);
+node *node_random(node *key, uint64_t stream, const shape *extents);
 
 /* Promotion is PyTorch's. An op that takes only reals turns integers into f32, but OP_DIV of two
  * integers rounds down. Arithmetic on weak constants alone gives a weak constant. */
@@ -64,7 +64,7 @@ node *node_gather(node *base, int axis, node *index);
 node *node_scatter(op_kind op, node *base, int axis, node *index, node *source);
 
 node *node_matmul(node *a, node *b);
-node *node_result(node *op, int number, reel_dtype dtype, const shape *of);
+node *node_result(node *op, int number, reel_dtype dtype, const shape *extents);
 
 /* These copy their attributes, but not the callback graphs, which must live in the same arena.
  * Attention and kernels give the op itself: read it through node_result_of. `inputs` of an

@@ -2,10 +2,10 @@
 #include "core/attributes.h"
 #include "core/build.h"
 
-void node_dump_type(const node *of, text *out)
+void node_dump_type(const node *op, text *out)
 {
-    text_printf(out, "%s", dtype_name(of->dtype));
-    shape_dump(&of->shape, out);
+    text_printf(out, "%s", dtype_name(op->dtype));
+    shape_dump(&op->shape, out);
 }
 
 void node_describe(const node *op, text *out)
@@ -42,10 +42,10 @@ const char *phase_name(phase which)
     return names[which];
 }
 
-void graph_dump(const graph *of, text *out)
+void graph_dump(const graph *whole, text *out)
 {
     phase shown = PHASE_FORWARD;
-    FOR_EACH (item, of->nodes) {
+    FOR_EACH (item, whole->nodes) {
         const node *op = *item;
         if (op->phase != shown)
             text_printf(out, "%s:\n", phase_name(op->phase));
@@ -59,7 +59,7 @@ void graph_dump(const graph *of, text *out)
         text_printf(out, "%s%s%s\n", op->recomputed ? " recomputed" : "", *op->scope ? "  ; " : "",
                     op->scope);
     }
-    FOR_EACH (output, of->outputs)
+    FOR_EACH (output, whole->outputs)
         text_printf(out, "%s \"%s\" = %%%d\n", output->variable ? "write" : "output",
                     output->variable ? output->variable->name : output->name, output->value->id);
 }

@@ -114,21 +114,21 @@ const graph *graph_expand(const graph *old, bool (*matches)(const node *op, cons
     return into;
 }
 
-void graph_mark_ancestors(const graph *of, bool *marked)
+void graph_mark_ancestors(const graph *whole, bool *marked)
 {
-    for (int id = of->nodes.count - 1; id >= 0; id--)
-        for (int i = 0; marked[id] && i < of->nodes.items[id]->in_count; i++)
-            marked[of->nodes.items[id]->in[i]->id] = true;
+    for (int id = whole->nodes.count - 1; id >= 0; id--)
+        for (int i = 0; marked[id] && i < whole->nodes.items[id]->in_count; i++)
+            marked[whole->nodes.items[id]->in[i]->id] = true;
 }
 
-bool *graph_live_nodes(const graph *of)
+bool *graph_live_nodes(const graph *whole)
 {
-    bool *live = NEW_ARRAY(of->memory, bool, of->nodes.count);
+    bool *live = NEW_ARRAY(whole->memory, bool, whole->nodes.count);
     if (!live)
         return NULL;
-    FOR_EACH (output, of->outputs)
+    FOR_EACH (output, whole->outputs)
         live[output->value->id] = true;
-    graph_mark_ancestors(of, live);
+    graph_mark_ancestors(whole, live);
     return live;
 }
 

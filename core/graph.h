@@ -253,29 +253,29 @@ struct graph {
 
 graph *graph_new(arena *memory, size_table *sizes);
 graph *graph_like(const graph *old); /* no nodes or outputs, but the same arena, sizes and cycles */
-graph *graph_prune(const graph *old);        /* a copy without the nodes that no output needs */
-void graph_dump(const graph *of, text *out); /* one line a node, without addresses */
-bool graph_verify(const graph *of);          /* order, arity, dtypes and shapes; sets the error */
+graph *graph_prune(const graph *old);           /* a copy without the nodes that no output needs */
+void graph_dump(const graph *whole, text *out); /* one line a node, without addresses */
+bool graph_verify(const graph *whole); /* order, arity, dtypes and shapes; sets the error */
 
 /* A copy with `first` in that order, each after those of its ancestors that are not placed yet, and
  * then whatever else the outputs need. */
 graph *graph_reorder(const graph *old, node *const *first, int count);
 
 /* Extends `marked`, which is indexed by id, to all ancestors of the marked nodes. */
-void graph_mark_ancestors(const graph *of, bool *marked);
-bool *graph_live_nodes(const graph *of); /* by id: whether an output needs it */
+void graph_mark_ancestors(const graph *whole, bool *marked);
+bool *graph_live_nodes(const graph *whole); /* by id: whether an output needs it */
 
 void node_describe(const node *op, text *out);  /* block3/mlp: matmul(f32[8,4], f32[4,2]) */
-void node_dump_type(const node *of, text *out); /* f32[8,2] */
+void node_dump_type(const node *op, text *out); /* f32[8,2] */
 
 /* Whether the op is read through OP_RESULT, and what its results are. Any other op has one. */
 bool node_is_tuple(const node *op);
 int node_result_count(const node *op);
 tensor_type node_result_type(const node *op, int number);
 
-static inline op_class node_class(const node *of)
+static inline op_class node_class(const node *op)
 {
-    return op_table[of->op].class;
+    return op_table[op->op].class;
 }
 
 static inline attribute_kind node_attributes(const node *op)

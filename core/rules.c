@@ -8,10 +8,10 @@
 /* Far beyond any device, and small enough that byte counts and their sums fit in 64 bits. */
 #define MOST_ELEMENTS ((int64_t)1 << 52)
 
-static const char *shape_text(const node *op, const shape *of)
+static const char *shape_text(const node *op, const shape *extents)
 {
     text out = {.memory = op->graph->memory};
-    shape_dump(of, &out);
+    shape_dump(extents, &out);
     return text_string(&out);
 }
 
@@ -401,9 +401,9 @@ node *node_make(graph *into, node description)
     return infer(&description) ? graph_add(into, &description) : NULL;
 }
 
-static bool verify_node(const graph *of, const node *op, int id)
+static bool verify_node(const graph *whole, const node *op, int id)
 {
-    if (op->id != id || op->graph != of)
+    if (op->id != id || op->graph != whole)
         return op_fail(op, "node %d is out of place", id);
     for (int i = 0; i < op->in_count; i++) {
         if (op->in[i]->id >= id || op->in[i]->phase > op->phase)
@@ -418,15 +418,15 @@ static bool verify_node(const graph *of, const node *op, int id)
            op_fail(op, "node %d has the wrong dtype or shape", id);
 }
 
-bool graph_verify(const graph *of)
+bool graph_verify(const graph *whole)
 {
-    for (int id = 0; id < of->nodes.count; id++)
-        if (!verify_node(of, of->nodes.items[id], id))
+    for (int id = 0; id < whole->nodes.count; id++)
+        if (!verify_node(whole, whole->nodes.items[id], id))
             return false;
-    FOR_EACH (output, of->outputs) {
+    FOR_EACH (output, whole->outputs) {
         const node *value = output->value;
         const variable *written = output->variable;
-        if (value->graph != of)
+        if (value->graph != whole)
             return op_fail(value, "an output belongs to another graph");
         if (written &&
             (written->dtype != value->dtype ||

@@ -1,17 +1,17 @@
 /* Shapes: products, equality and broadcasting. */
 #include "core/size.h"
 
-size shape_product(const shape *of, int first, int end)
+size shape_product(const shape *extents, int first, int end)
 {
     size product = size_of(1);
     for (int axis = first; axis < end; axis++)
-        product = size_mul(product, of->sizes[axis]);
+        product = size_mul(product, extents->sizes[axis]);
     return product;
 }
 
-size shape_elements(const shape *of)
+size shape_elements(const shape *extents)
 {
-    return shape_product(of, 0, of->rank);
+    return shape_product(extents, 0, extents->rank);
 }
 
 bool shape_equal(const shape *a, const shape *b)
@@ -37,10 +37,10 @@ bool shape_broadcast(const shape *a, const shape *b, shape *out)
     return true;
 }
 
-shape shape_of_constants(const reel_shape *of)
+shape shape_of_constants(const reel_shape *constants)
 {
-    shape result = {.rank = of->rank};
-    for (int axis = 0; axis < of->rank; axis++)
-        result.sizes[axis] = size_of(of->sizes[axis]);
+    shape result = {.rank = constants->rank};
+    for (int axis = 0; axis < constants->rank; axis++)
+        result.sizes[axis] = size_of(constants->sizes[axis]);
     return result;
 }

@@ -133,10 +133,10 @@ static void refuse(size_table *table)
     error_unwind(table->memory.error);
 }
 
-static int degree(const term *of)
+static int degree(const term *product)
 {
     int count = 0;
-    while (of->factors[count])
+    while (product->factors[count])
         count++;
     return count;
 }

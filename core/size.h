@@ -81,12 +81,12 @@ typedef struct {
     size sizes[REEL_MAX_RANK];
 } shape;
 
-size shape_product(const shape *of, int first, int end); /* of the axes first <= axis < end */
-size shape_elements(const shape *of);
+size shape_product(const shape *extents, int first, int end); /* of the axes first <= axis < end */
+size shape_elements(const shape *extents);
 /* The shape that `a` and `b` broadcast to. False if there is none; `out` may be either. */
 bool shape_broadcast(const shape *a, const shape *b, shape *out);
-shape shape_of_constants(const reel_shape *of);
+shape shape_of_constants(const reel_shape *constants);
 bool shape_equal(const shape *a, const shape *b);
-void shape_dump(const shape *of, text *out); /* [8,length,768] */
+void shape_dump(const shape *extents, text *out); /* [8,length,768] */
 
 #endif

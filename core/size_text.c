@@ -76,12 +76,12 @@ void size_emit(size a, text *out)
     text_printf(out, "%s", is_plain(a) ? "" : ")");
 }
 
-void shape_dump(const shape *of, text *out)
+void shape_dump(const shape *extents, text *out)
 {
     text_printf(out, "[");
-    for (int axis = 0; axis < of->rank; axis++) {
+    for (int axis = 0; axis < extents->rank; axis++) {
         text_printf(out, "%s", axis ? "," : "");
-        size_dump(of->sizes[axis], out);
+        size_dump(extents->sizes[axis], out);
     }
     text_printf(out, "]");
 }

@@ -16,11 +16,11 @@ variable *variable_find(const variable_table *table, const char *name)
     return map_find(&table->by_name, name, strlen(name));
 }
 
-static const char *type_of(const variable *of, arena *memory)
+static const char *type_of(const variable *declared, arena *memory)
 {
     text out = {.memory = memory};
-    shape sizes = shape_of_constants(&of->shape);
-    text_printf(&out, "%s", dtype_name(of->dtype));
+    shape sizes = shape_of_constants(&declared->shape);
+    text_printf(&out, "%s", dtype_name(declared->dtype));
     shape_dump(&sizes, &out);
     return text_string(&out);
 }

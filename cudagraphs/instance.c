@@ -83,7 +83,7 @@ static bool write_tensor_map(device *on, const instance *self, const tensor_map 
 {
     if (!on->does->encode_tensor_map)
         return error_set(on->error, REEL_UNSUPPORTED, "%s has no tensor maps", on->name);
-    operand mapped = evaluate_view(&given->of, self->dims, self->addresses);
+    operand mapped = evaluate_view(&given->tensor, self->dims, self->addresses);
     /* An empty tensor cannot be described, and no kernel has a reason to touch it. */
     return operand_elements(&mapped) == 0 ||
            on->does->encode_tensor_map(on, &mapped, &given->form, to);

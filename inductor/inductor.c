@@ -7,21 +7,22 @@
 /* Each attempt mends all that it finds, and copies never need mending. */
 enum { MOST_ATTEMPTS = 16 };
 
-static plan plan_storage(graph *of, const inductor_options *options)
+static plan plan_storage(graph *whole, const inductor_options *options)
 {
     for (int attempt = 0; attempt < MOST_ATTEMPTS; attempt++) {
-        plan made = {.memory = of->memory,
+        plan made = {.memory = whole->memory,
                      .options = options,
-                     .graph = of,
-                     .of = NEW_ARRAY(of->memory, value_plan, of->nodes.count)};
+                     .graph = whole,
+                     .values = NEW_ARRAY(whole->memory, value_plan, whole->nodes.count)};
         choose_stored_values(&made);
         find_reads(&made);
         graph *with_copies = assign_storage(&made);
         if (!with_copies)
             return made;
-        of = with_copies;
+        whole = with_copies;
     }
-    error_escape(of->memory->error, REEL_INTERNAL, "the graph's values found no places in memory");
+    error_escape(whole->memory->error, REEL_INTERNAL,
+                 "the graph's values found no places in memory");
 }
 
 /* `gathers` says whether products may share launches, and afterwards whether any do. */
@@ -57,11 +58,11 @@ typedef struct {
     program *made;
 } draft;
 
-static draft draft_by_rules(const graph *of, const inductor_options *options)
+static draft draft_by_rules(const graph *whole, const inductor_options *options)
 {
     inductor_options by_rules = *options;
     by_rules.tuner = NULL;
-    graph *shaped = choose_layouts(of, options);
+    graph *shaped = choose_layouts(whole, options);
     if (!options->eager)
         shaped = fold_addends(shaped);
     draft out = {shape_reductions(shaped, &options->target), .gathers = !options->eager};

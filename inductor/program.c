@@ -1,51 +1,51 @@
 /* The text dump of a program, and its verifier. */
 #include "inductor/program.h"
 
-static void dump_buffer(const buffer *of, text *out)
+static void dump_buffer(const buffer *storage, text *out)
 {
     static const char *const kinds[] = {"temporary", "input", "output",
                                         "variable",  "data",  "faults"};
-    text_printf(out, "b%d %s %s", of->id, kinds[of->kind], dtype_name(of->dtype));
-    shape_dump(&of->shape, out);
-    text_printf(out, ", %zu bytes", of->bytes);
-    if (of->kind == BUFFER_TEMPORARY)
-        text_printf(out, " at %zu, launches %d to %d", of->offset, of->first_launch,
-                    of->last_launch);
-    text_printf(out, "  # %s\n", of->name);
+    text_printf(out, "b%d %s %s", storage->id, kinds[storage->kind], dtype_name(storage->dtype));
+    shape_dump(&storage->shape, out);
+    text_printf(out, ", %zu bytes", storage->bytes);
+    if (storage->kind == BUFFER_TEMPORARY)
+        text_printf(out, " at %zu, launches %d to %d", storage->offset, storage->first_launch,
+                    storage->last_launch);
+    text_printf(out, "  # %s\n", storage->name);
 }
 
-static void dump_uses(const launch *of, bool writes, text *out)
+static void dump_uses(const launch *each, bool writes, text *out)
 {
-    FOR_EACH (use, of->uses)
+    FOR_EACH (use, each->uses)
         if (use->writes == writes)
             text_printf(out, " b%d", use->buffer->id);
 }
 
-static void dump_launch(const launch *of, text *out)
+static void dump_launch(const launch *each, text *out)
 {
     static const char *const phases[] = {"forward", "backward", "update"};
-    text_printf(out, "%d %s %s", of->id, phases[of->phase],
-                of->kernel ? of->kernel->name : op_table[of->call->op].name);
-    if (of->kernel) {
+    text_printf(out, "%d %s %s", each->id, phases[each->phase],
+                each->kernel ? each->kernel->name : op_table[each->call->op].name);
+    if (each->kernel) {
         text_printf(out, " <");
-        size_dump(of->blocks, out);
-        text_printf(out, " x %d>", of->kernel->threads);
+        size_dump(each->blocks, out);
+        text_printf(out, " x %d>", each->kernel->threads);
     }
-    dump_uses(of, false, out);
+    dump_uses(each, false, out);
     text_printf(out, " ->");
-    dump_uses(of, true, out);
-    for (int i = 0; i < of->after.count; i++)
-        text_printf(out, "%s %d", i ? "" : ", after", of->after.items[i]->id);
-    text_printf(out, "  # %s\n", of->origin);
+    dump_uses(each, true, out);
+    for (int i = 0; i < each->after.count; i++)
+        text_printf(out, "%s %d", i ? "" : ", after", each->after.items[i]->id);
+    text_printf(out, "  # %s\n", each->origin);
 }
 
-void program_dump(const program *of, text *out)
+void program_dump(const program *code, text *out)
 {
     text_printf(out, "%d launches of %d kernels and vendor calls, %zu bytes of temporaries\n",
-                of->launches.count, of->kernels.count, of->temporary_bytes);
-    FOR_EACH (each, of->buffers)
+                code->launches.count, code->kernels.count, code->temporary_bytes);
+    FOR_EACH (each, code->buffers)
         dump_buffer(*each, out);
-    FOR_EACH (each, of->launches)
+    FOR_EACH (each, code->launches)
         dump_launch(*each, out);
 }
 
@@ -64,10 +64,10 @@ static bool conflict(const launch *a, const launch *b)
     return false;
 }
 
-static bool verify_lifetimes(const program *of, error_slot *error)
+static bool verify_lifetimes(const program *code, error_slot *error)
 {
-    FOR_EACH (a, of->buffers)
-        for (buffer *const *b = of->buffers.items; b < a; b++)
+    FOR_EACH (a, code->buffers)
+        for (buffer *const *b = code->buffers.items; b < a; b++)
             if (overlap(*a, *b) && (*a)->first_launch <= (*b)->last_launch &&
                 (*b)->first_launch <= (*a)->last_launch)
                 return error_set(error, REEL_INTERNAL,
@@ -76,17 +76,17 @@ static bool verify_lifetimes(const program *of, error_slot *error)
     return true;
 }
 
-bool program_verify(const program *of, arena *memory)
+bool program_verify(const program *code, arena *memory)
 {
-    bool *precedes = NEW_ARRAY(memory, bool, of->launches.count);
+    bool *precedes = NEW_ARRAY(memory, bool, code->launches.count);
     if (!precedes)
         return false;
-    FOR_EACH (each, of->launches) {
+    FOR_EACH (each, code->launches) {
         const launch *later = *each;
         for (int id = 0; id <= later->id; id++)
             precedes[id] = id == later->id;
         for (int id = later->id; id >= 0; id--) {
-            const launch *earlier = of->launches.items[id];
+            const launch *earlier = code->launches.items[id];
             if (!precedes[id] && conflict(earlier, later))
                 return error_set(memory->error, REEL_INTERNAL,
                                  "launches %d and %d touch the same memory in no fixed order", id,
@@ -95,5 +95,5 @@ bool program_verify(const program *of, arena *memory)
                 precedes[earlier->after.items[i]->id] = true;
         }
     }
-    return verify_lifetimes(of, memory->error);
+    return verify_lifetimes(code, memory->error);
 }

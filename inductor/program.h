@@ -64,7 +64,7 @@ typedef struct {
 } kernel;
 
 typedef struct {
-    view of;
+    view tensor;
     map_form form;
 } tensor_map;
 
@@ -106,9 +106,9 @@ typedef struct launch {
 } launch;
 
 /* Its kernel's name, or that of the op which a library runs. */
-static inline const char *launch_name(const launch *of)
+static inline const char *launch_name(const launch *each)
 {
-    return of->kernel ? of->kernel->name : op_table[of->call->op].name;
+    return each->kernel ? each->kernel->name : op_table[each->call->op].name;
 }
 
 /* An index that a kernel found out of range. */
@@ -126,9 +126,9 @@ typedef struct {
     size_t temporary_bytes;
 } program;
 
-void program_dump(const program *of, text *out); /* buffers and launches, without sources */
+void program_dump(const program *code, text *out); /* buffers and launches, without sources */
 
 /* Fails if two launches that touch the same bytes, one of them writing, are not ordered. */
-bool program_verify(const program *of, arena *memory);
+bool program_verify(const program *code, arena *memory);
 
 #endif

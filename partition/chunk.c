@@ -35,13 +35,14 @@ static node **chunks_of(const chunker *state, const node *old)
     return &state->chunks[(size_t)old->id * (size_t)state->count];
 }
 
-/* `rows`, then the last `trailing` sizes of `of`, with ones for those that it lacks. */
-static shape with_rows(size rows, const shape *of, int trailing)
+/* `rows`, then the last `trailing` sizes of `dimensions`, with ones for those that it lacks. */
+static shape with_rows(size rows, const shape *extents, int trailing)
 {
     shape result = {1 + trailing, {rows}};
     for (int i = 0; i < trailing; i++)
-        result.sizes[1 + i] =
-            i < trailing - of->rank ? size_of(1) : of->sizes[of->rank - trailing + i];
+        result.sizes[1 + i] = i < trailing - extents->rank
+                                  ? size_of(1)
+                                  : extents->sizes[extents->rank - trailing + i];
     return result;
 }
 
@@ -182,20 +183,20 @@ static void order_chunks(const chunker *state, const graph *joint, phase last, n
 }
 
 /* An output is still written in its own phase. */
-static void move_into_forward(graph *of, const node_list *moved)
+static void move_into_forward(graph *whole, const node_list *moved)
 {
-    bool *early = NEW_ARRAY(of->memory, bool, of->nodes.count);
+    bool *early = NEW_ARRAY(whole->memory, bool, whole->nodes.count);
     FOR_EACH (item, *moved)
         early[(*item)->id] = true;
-    graph_mark_ancestors(of, early);
-    int count = of->nodes.count;
-    FOR_EACH (output, of->outputs) {
-        of->phase = output->value->phase;
-        if (of->phase != PHASE_FORWARD && early[output->value->id])
+    graph_mark_ancestors(whole, early);
+    int count = whole->nodes.count;
+    FOR_EACH (output, whole->outputs) {
+        whole->phase = output->value->phase;
+        if (whole->phase != PHASE_FORWARD && early[output->value->id])
             output->value = node_reshape(output->value, &output->value->shape);
     }
     for (int id = 0; id < count; id++)
-        of->nodes.items[id]->phase = early[id] ? PHASE_FORWARD : of->nodes.items[id]->phase;
+        whole->nodes.items[id]->phase = early[id] ? PHASE_FORWARD : whole->nodes.items[id]->phase;
 }
 
 static void schedule(const chunker *state, const graph *joint, chunked_graph *result)

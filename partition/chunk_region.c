@@ -7,11 +7,11 @@
  * NARROW elements a row are statistics of a row. */
 enum { WIDENING = 4, NARROW = 8 };
 
-int row_axes(const chunk_region *region, const shape *of)
+int row_axes(const chunk_region *region, const shape *extents)
 {
     size product = size_of(1);
-    for (int axis = 0; axis < of->rank; axis++) {
-        product = size_mul(product, of->sizes[axis]);
+    for (int axis = 0; axis < extents->rank; axis++) {
+        product = size_mul(product, extents->sizes[axis]);
         if (size_equal(product, region->rows))
             return axis + 1;
     }

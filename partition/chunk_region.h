@@ -22,6 +22,6 @@ typedef struct {
 chunk_region find_chunk_region(const graph *joint);
 
 /* How many leading axes of the shape make up the rows; -1 if none do. */
-int row_axes(const chunk_region *region, const shape *of);
+int row_axes(const chunk_region *region, const shape *extents);
 
 #endif

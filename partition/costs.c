@@ -29,9 +29,9 @@ static int larger(int a, int b)
     return a > b ? a : b;
 }
 
-static double elements_of(const shape *of)
+static double elements_of(const shape *extents)
 {
-    return (double)size_most(shape_elements(of));
+    return (double)size_most(shape_elements(extents));
 }
 
 double node_bytes(const node *x)
@@ -49,10 +49,10 @@ static bool is_free(const node *op)
     return node_class(op) == CLASS_VIEW || op_table[op->op].cost == COST_FREE;
 }
 
-static usage *find_stages(const graph *of)
+static usage *find_stages(const graph *whole)
 {
-    usage *uses = NEW_ARRAY(of->memory, usage, of->nodes.count);
-    FOR_EACH (item, of->nodes) {
+    usage *uses = NEW_ARRAY(whole->memory, usage, whole->nodes.count);
+    FOR_EACH (item, whole->nodes) {
         const node *op = *item;
         int before = 0;
         for (int i = 0; i < op->in_count; i++)
@@ -62,11 +62,11 @@ static usage *find_stages(const graph *of)
     return uses;
 }
 
-int graph_depth(const graph *of)
+int graph_depth(const graph *whole)
 {
-    const usage *uses = find_stages(of);
+    const usage *uses = find_stages(whole);
     int depth = 0;
-    for (int id = 0; id < of->nodes.count; id++)
+    for (int id = 0; id < whole->nodes.count; id++)
         depth = larger(depth, uses[id].stage);
     return depth;
 }
@@ -86,13 +86,13 @@ static void note_use(const node *user, const usage *by, usage *used)
     }
 }
 
-static usage *find_usage(const graph *of)
+static usage *find_usage(const graph *whole)
 {
-    usage *uses = find_stages(of);
-    FOR_EACH (output, of->outputs)
+    usage *uses = find_stages(whole);
+    FOR_EACH (output, whole->outputs)
         uses[output->value->id].stored = true;
-    for (int id = of->nodes.count - 1; id >= 0; id--) {
-        const node *op = of->nodes.items[id];
+    for (int id = whole->nodes.count - 1; id >= 0; id--) {
+        const node *op = whole->nodes.items[id];
         uses[id].stored |= is_opaque(op) || node_class(op) == CLASS_SOURCE || op->op == OP_RESULT;
         for (int i = 0; i < op->in_count; i++)
             note_use(op, &uses[id], &uses[op->in[i]->id]);

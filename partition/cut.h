@@ -23,8 +23,8 @@ typedef struct {
 
 choice_costs *price_choices(const graph *joint, const cut_policy *policy); /* by id */
 
-double node_bytes(const node *x); /* at the bounds of the dims */
-int graph_depth(const graph *of); /* the most opaque ops along one path of forward */
+double node_bytes(const node *x);    /* at the bounds of the dims */
+int graph_depth(const graph *whole); /* the most opaque ops along one path of forward */
 
 /* The cheapest cut under `policy`. Adds the cost of what it recomputes to `*extra`. */
 graph *partition_by(const graph *joint, const cut_policy *policy, double *extra);

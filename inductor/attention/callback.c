@@ -72,43 +72,43 @@ static range arithmetic_range(op_kind op, range a, range b)
 }
 
 /* `known` has the ranges of the earlier nodes, by id. */
-static range range_of(const node *of, const range *known, const node *attention)
+static range range_of(const node *op, const range *known, const node *attention)
 {
-    range a = of->in_count > 0 ? known[of->in[0]->id] : unbounded;
-    range b = of->in_count > 1 ? known[of->in[1]->id] : a;
-    switch (of->op) {
+    range a = op->in_count > 0 ? known[op->in[0]->id] : unbounded;
+    range b = op->in_count > 1 ? known[op->in[1]->id] : a;
+    switch (op->op) {
     case OP_ARGUMENT:
-        return argument_range(attention, of->is.number);
+        return argument_range(attention, op->is.number);
     case OP_CONSTANT:
-        return (range){(double)of->is.constant.value.integer,
-                       (double)of->is.constant.value.integer};
+        return (range){(double)op->is.constant.value.integer,
+                       (double)op->is.constant.value.integer};
     case OP_SIZE:
-        return (range){(double)size_least(of->is.size), (double)size_most(of->is.size)};
+        return (range){(double)size_least(op->is.size), (double)size_most(op->is.size)};
     case OP_CHECK:
-        return below(of->is.check.limit);
+        return below(op->is.check.limit);
     case OP_CAST:
     case OP_GATHER:
         return a;
     case OP_WHERE:
-        return hull(b, known[of->in[2]->id]);
+        return hull(b, known[op->in[2]->id]);
     case OP_MAXIMUM:
         return (range){fmax(a.least, b.least), fmax(a.most, b.most)};
     case OP_MINIMUM:
         return (range){fmin(a.least, b.least), fmin(a.most, b.most)};
     default:
-        return arithmetic_range(of->op, a, b);
+        return arithmetic_range(op->op, a, b);
     }
 }
 
 /* A result that may leave its dtype wraps, and could be anything in it. */
-static range typed_range(const node *of, const range *known, const node *attention)
+static range typed_range(const node *op, const range *known, const node *attention)
 {
-    if (dtype_is_real(of->dtype))
+    if (dtype_is_real(op->dtype))
         return unbounded;
-    if (of->dtype == REEL_BOOL)
+    if (op->dtype == REEL_BOOL)
         return (range){0, 1};
-    range found = range_of(of, known, attention);
-    return of->dtype == REEL_I32 && !within(found, any_i32) ? any_i32 : found;
+    range found = range_of(op, known, attention);
+    return op->dtype == REEL_I32 && !within(found, any_i32) ? any_i32 : found;
 }
 
 /* The emitter prints C, where operands of mixed widths need no casts; so none are added. */
@@ -134,12 +134,12 @@ static node *guard_index(const node *check, node *index, reel_dtype dtype, node 
 
 /* The difference is one rounding of an f32 on its way to 16 bits, and a division is ten times the
  * work. */
-static bool may_use_reciprocal(const node *of, const node *attention)
+static bool may_use_reciprocal(const node *op, const node *attention)
 {
-    if (of->op != OP_DIV || of->dtype != REEL_F32 || !dtype_is_half(attention->in[0]->dtype) ||
-        of->in[1]->op != OP_CONSTANT)
+    if (op->op != OP_DIV || op->dtype != REEL_F32 || !dtype_is_half(attention->in[0]->dtype) ||
+        op->in[1]->op != OP_CONSTANT)
         return false;
-    double divisor = fabs(of->in[1]->is.constant.value.real);
+    double divisor = fabs(op->in[1]->is.constant.value.real);
     return divisor > 1e-30 && divisor < 1e30;
 }
 
@@ -194,11 +194,11 @@ bool callback_reads(const graph *body, int argument)
     FOR_EACH (output, body->outputs)
         needed[output->value->id] = true;
     for (int id = body->nodes.count - 1; id >= 0; id--) {
-        const node *of = body->nodes.items[id];
-        if (needed[id] && of->op == OP_ARGUMENT && of->is.number == argument)
+        const node *op = body->nodes.items[id];
+        if (needed[id] && op->op == OP_ARGUMENT && op->is.number == argument)
             return true;
-        for (int i = 0; needed[id] && i < of->in_count; i++)
-            needed[of->in[i]->id] = true;
+        for (int i = 0; needed[id] && i < op->in_count; i++)
+            needed[op->in[i]->id] = true;
     }
     return false;
 }

@@ -34,15 +34,15 @@ static int query_tile(const site *at)
 }
 
 /* a->NAME and its four NAME_STRIDE_axis; NAME_WANTED is 0 for an unread result. */
-static void pass_heads(instance *of, const char *name, const view *heads, bool writes)
+static void pass_heads(instance *self, const char *name, const view *heads, bool writes)
 {
-    arena *memory = of->at->memory;
-    instance_flag(of, arena_printf(memory, "%s_WANTED", name), heads->buffer != NULL);
+    arena *memory = self->at->memory;
+    instance_flag(self, arena_printf(memory, "%s_WANTED", name), heads->buffer != NULL);
     if (!heads->buffer)
         return;
     for (int axis = BATCH; axis <= FEATURE; axis++)
-        instance_size(of, arena_printf(memory, "%s_STRIDE_%d", name, axis), heads->strides[axis]);
-    instance_pointer(of, name, heads, writes);
+        instance_size(self, arena_printf(memory, "%s_STRIDE_%d", name, axis), heads->strides[axis]);
+    instance_pointer(self, name, heads, writes);
 }
 
 static const node *first_check(const graph *body)
@@ -54,10 +54,10 @@ static const node *first_check(const graph *body)
 }
 
 /* Opens the function `name` and computes `body` in it. The caller returns one of the results. */
-static const char **begin_callback(instance *of, text *out, const char *type, const char *name,
+static const char **begin_callback(instance *self, text *out, const char *type, const char *name,
                                    const graph *body)
 {
-    site *at = of->at;
+    site *at = self->at;
     int captures = at->op->in_count - first_capture(at->op);
     const char **arguments = NEW_ARRAY(at->memory, const char *, ARGUMENT_FIRST_CAPTURE + captures);
     const char *const scalars[] = {"score", "batch", "head", "query", "key", "gradient"};
@@ -67,7 +67,7 @@ static const char **begin_callback(instance *of, text *out, const char *type, co
     const char *fault = NULL;
     if (first_check(body)) {
         view record = site_fault_record(at, first_check(body));
-        instance_pointer(of, arena_printf(at->memory, "%s_fault", name), &record, true);
+        instance_pointer(self, arena_printf(at->memory, "%s_fault", name), &record, true);
         fault = arena_printf(at->memory, "(i64 *)a->%s_fault", name);
     }
     const char **results = NEW_ARRAY(at->memory, const char *, body->outputs.count);
@@ -193,20 +193,20 @@ static int64_t count_copies(const site *at)
 }
 
 /* Writes score_gradient, which also adds to the captures' gradients, and clear_copy. */
-static void differentiate_score(instance *of, int64_t copy_count, view *copies)
+static void differentiate_score(instance *self, int64_t copy_count, view *copies)
 {
-    site *at = of->at;
+    site *at = self->at;
     const attention_attributes *is = at->op->is.attention;
-    text *out = &of->functions, clearing = {.memory = at->memory};
-    const char **results = begin_callback(of, out, "real", "score_gradient", is->score_backward);
+    text *out = &self->functions, clearing = {.memory = at->memory};
+    const char **results = begin_callback(self, out, "real", "score_gradient", is->score_backward);
     for (int i = 0; i < is->learned_count; i++) {
         const view *gradient = &at->results[3 + i];
         if (!gradient->buffer)
             continue;
         size count = shape_elements(&gradient->shape);
         copies[i] = site_scratch(at, gradient->dtype, &(shape){2, {size_of(copy_count), count}});
-        instance_pointer(of, arena_printf(at->memory, "copies_%d", i), &copies[i], true);
-        instance_size(of, arena_printf(at->memory, "COUNT_%d", i), count);
+        instance_pointer(self, arena_printf(at->memory, "copies_%d", i), &copies[i], true);
+        instance_size(self, arena_printf(at->memory, "COUNT_%d", i), count);
         text_line(out, "a->copies_%d[copy * COUNT_%d + (%s)] += %s;", i, i, results[1 + 2 * i],
                   results[2 + 2 * i]);
         text_printf(&clearing, "    for (i64 i = 0; i < COUNT_%d; i++)\n", i);

@@ -80,9 +80,9 @@ static view seed_of(site *at)
 }
 
 /* cuDNN writes every result, read or not. */
-static view result_or_scratch(site *at, int number, reel_dtype dtype, shape of)
+static view result_or_scratch(site *at, int number, reel_dtype dtype, shape extents)
 {
-    return at->results[number].buffer ? at->results[number] : site_scratch(at, dtype, &of);
+    return at->results[number].buffer ? at->results[number] : site_scratch(at, dtype, &extents);
 }
 
 static void lower_attention(site *at)

@@ -11,7 +11,7 @@
 enum { PLAIN_THREADS = 256 }; /* of the kernels that multiply nothing */
 
 typedef struct {
-    view of;
+    view tensor;
     bool writes;
 } passed_view;
 
@@ -46,25 +46,25 @@ static const char *printed(const writer *out, size value)
 }
 
 /* Passes the view, and returns the expression for its first element. */
-static const char *pointer(writer *out, const view *of, const char *type, bool writes)
+static const char *pointer(writer *out, const view *tensor, const char *type, bool writes)
 {
-    if (!of->buffer)
+    if (!tensor->buffer)
         return "nullptr";
-    LIST_PUSH(out->at->memory, out->pointers, (passed_view){*of, writes});
+    LIST_PUSH(out->at->memory, out->pointers, (passed_view){*tensor, writes});
     return arena_printf(out->at->memory, "((%s *)in.pointers[%d])", type, out->pointers.count - 1);
 }
 
-static const char *typed_pointer(writer *out, const view *of, bool writes)
+static const char *typed_pointer(writer *out, const view *tensor, bool writes)
 {
-    return pointer(out, of, stored_type(of->dtype), writes);
+    return pointer(out, tensor, stored_type(tensor->dtype), writes);
 }
 
-static void set_tensor(writer *out, const char *field, const view *of, bool writes)
+static void set_tensor(writer *out, const char *field, const view *tensor, bool writes)
 {
-    if (of->buffer)
-        text_line(&out->body, "job.%s = {%s, %s, %s, %s};", field, typed_pointer(out, of, writes),
-                  printed(out, of->strides[0]), printed(out, of->strides[1]),
-                  printed(out, of->strides[2]));
+    if (tensor->buffer)
+        text_line(&out->body, "job.%s = {%s, %s, %s, %s};", field,
+                  typed_pointer(out, tensor, writes), printed(out, tensor->strides[0]),
+                  printed(out, tensor->strides[1]), printed(out, tensor->strides[2]));
 }
 
 static void set_size(writer *out, const char *field, size value)
@@ -72,11 +72,11 @@ static void set_size(writer *out, const char *field, size value)
     text_line(&out->body, "job.%s = %s;", field, printed(out, value));
 }
 
-static const char *learned_sum(writer *out, const learned_gradient *of)
+static const char *learned_sum(writer *out, const learned_gradient *gradient)
 {
-    const char *sums = pointer(out, &of->sums, "u64", true);
+    const char *sums = pointer(out, &gradient->sums, "u64", true);
     return arena_printf(out->at->memory, "attention::learned_sum{%s, %s}", sums,
-                        pointer(out, &of->exponents, "u32", true));
+                        pointer(out, &gradient->exponents, "u32", true));
 }
 
 /* What a 64-bit sum can spare below its largest addend, if every score adds to one element. */
@@ -261,15 +261,15 @@ static void set_problem(writer *out, attention_pass pass)
     }
 }
 
-static void pass_map(writer *out, launch *to, const view *of)
+static void pass_map(writer *out, launch *to, const view *tensor)
 {
     tensor_map *map = NEW(out->at->memory, tensor_map);
-    *map = (tensor_map){*of, {.box = {1, 1, CELL, CELL}, .swizzle_bytes = 128}};
+    *map = (tensor_map){*tensor, {.box = {1, 1, CELL, CELL}, .swizzle_bytes = 128}};
     /* A map has no empty axis, and minds the stride even of an axis of one. */
     for (int axis = 0; axis < 3; axis++) {
-        if (size_is(of->shape.sizes[axis], 1))
-            map->of.strides[axis] = size_of(8);
-        map->of.shape.sizes[axis] = size_max(of->shape.sizes[axis], size_of(1));
+        if (size_is(tensor->shape.sizes[axis], 1))
+            map->tensor.strides[axis] = size_of(8);
+        map->tensor.shape.sizes[axis] = size_max(tensor->shape.sizes[axis], size_of(1));
     }
     site_pass_tensor_map(out->at, to, map, false);
 }
@@ -318,7 +318,7 @@ static launch *add_launch(writer *out, const char *header, kernel code, size blo
     /* As an argument, the stream does not keep the layers of a model from sharing a kernel. */
     site_pass_size(out->at, made, size_of((int64_t)out->problem->is->stream));
     FOR_EACH (passed, out->pointers)
-        site_pass_view(out->at, made, &passed->of, passed->writes);
+        site_pass_view(out->at, made, &passed->tensor, passed->writes);
     return made;
 }
 
@@ -404,10 +404,10 @@ void attention_launch_survey(const attention_problem *problem)
     add_launch(&out, "attention_cells.cuh", code, shape_elements(cells));
 }
 
-static void launch_over_elements(writer *out, const learned_gradient *of, const char *name,
+static void launch_over_elements(writer *out, const learned_gradient *gradient, const char *name,
                                  const char *statement)
 {
-    size count = shape_elements(&of->result.shape);
+    size count = shape_elements(&gradient->result.shape);
     text_line(&out->body, "const i64 i = blockIdx.x * %dLL + threadIdx.x;", PLAIN_THREADS);
     text_line(&out->body, "if (i < %s)", printed(out, count));
     text_line(&out->body, "    %s", statement);
@@ -415,20 +415,21 @@ static void launch_over_elements(writer *out, const learned_gradient *of, const 
                size_ceil_div(count, size_of(PLAIN_THREADS)));
 }
 
-void attention_launch_clear(const attention_problem *problem, const learned_gradient *of)
+void attention_launch_clear(const attention_problem *problem, const learned_gradient *gradient)
 {
     writer out = writer_for(problem);
     launch_over_elements(
-        &out, of, "attention_clear_sums",
-        arena_printf(out.at->memory, "attention::clear_sum(%s, i);", learned_sum(&out, of)));
+        &out, gradient, "attention_clear_sums",
+        arena_printf(out.at->memory, "attention::clear_sum(%s, i);", learned_sum(&out, gradient)));
 }
 
-void attention_launch_finish(const attention_problem *problem, const learned_gradient *of)
+void attention_launch_finish(const attention_problem *problem, const learned_gradient *gradient)
 {
     writer out = writer_for(problem);
-    const char *result = typed_pointer(&out, &of->result, true);
-    launch_over_elements(
-        &out, of, "attention_finish_sums",
-        arena_printf(out.at->memory, "%s[i] = attention::finished_sum<%s>(%s, i, %d);", result,
-                     stored_type(problem->real), learned_sum(&out, of), learned_bits(problem)));
+    const char *result = typed_pointer(&out, &gradient->result, true);
+    launch_over_elements(&out, gradient, "attention_finish_sums",
+                         arena_printf(out.at->memory,
+                                      "%s[i] = attention::finished_sum<%s>(%s, i, %d);", result,
+                                      stored_type(problem->real), learned_sum(&out, gradient),
+                                      learned_bits(problem)));
 }

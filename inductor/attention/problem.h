@@ -59,8 +59,8 @@ attention_tiling attention_tile(const attention_problem *problem, attention_pass
 /* Each appends launches. */
 void attention_launch_pass(const attention_problem *problem, attention_pass pass);
 void attention_launch_survey(const attention_problem *problem);
-void attention_launch_clear(const attention_problem *problem, const learned_gradient *of);
-void attention_launch_finish(const attention_problem *problem, const learned_gradient *of);
+void attention_launch_clear(const attention_problem *problem, const learned_gradient *gradient);
+void attention_launch_finish(const attention_problem *problem, const learned_gradient *gradient);
 void attention_generate(site *at, attention_tiles tiles); /* the whole op */
 
 #endif

@@ -31,12 +31,13 @@ static bool is_aligned(const attention_problem *problem)
 }
 
 /* The copy engine takes neither broadcast nor reversed axes. */
-static bool is_mappable(const view *of)
+static bool is_mappable(const view *tensor)
 {
     for (int axis = 0; axis < 4; axis++) {
-        size stride = of->strides[axis];
-        if (size_most(of->shape.sizes[axis]) == 0 ||
-            (!size_is(of->shape.sizes[axis], 1) && (size_is(stride, 0) || size_least(stride) < 0)))
+        size stride = tensor->strides[axis];
+        if (size_most(tensor->shape.sizes[axis]) == 0 ||
+            (!size_is(tensor->shape.sizes[axis], 1) &&
+             (size_is(stride, 0) || size_least(stride) < 0)))
             return false;
     }
     return true;

@@ -179,8 +179,8 @@ static node *product(node *a, node *b, reel_dtype dtype)
 
 static geometry geometry_of(const node *op, const target *on)
 {
-    const convolution_shapes of = convolution_shapes_of(op);
-    geometry g = {op->is.convolution, of.image, of.weight, of.output,
+    const convolution_shapes shapes = convolution_shapes_of(op);
+    geometry g = {op->is.convolution, shapes.image, shapes.weight, shapes.output,
                   .groups = size_of(op->is.convolution->groups)};
     for (int i = 0; i < 2; i++)
         g.padded[i] = size_add(g.image.sizes[HEIGHT + i], size_of(2 * g.is->padding[i]));
@@ -216,12 +216,12 @@ static bool is_better_as_matmul(const node *op, const target *on)
            (has_one_tap(&g) || shallow);
 }
 
-static bool needs_expanding(const node *of, const void *user)
+static bool needs_expanding(const node *op, const void *user)
 {
     const target *on = user;
-    return node_attributes(of) == ATTRIBUTES_CONVOLUTION &&
-           (is_better_as_matmul(of, on) || !on->cuda ||
-            !(on->has_cudnn || convolution_gathers(of, on)));
+    return node_attributes(op) == ATTRIBUTES_CONVOLUTION &&
+           (is_better_as_matmul(op, on) || !on->cuda ||
+            !(on->has_cudnn || convolution_gathers(op, on)));
 }
 
 const graph *expand_convolutions(const graph *old, const target *on)

@@ -11,10 +11,10 @@
 
 enum { BOX_CHANNELS = 64, ALIGNED_ELEMENTS = 8, LARGEST_EXTENT = 1 << 30 };
 
-static shape channels_first(const node *op, const node *of)
+static shape channels_first(const node *op, const node *value)
 {
-    const size *n = of->shape.sizes;
-    return op->is.convolution->channels_last ? (shape){4, {n[0], n[3], n[1], n[2]}} : of->shape;
+    const size *n = value->shape.sizes;
+    return op->is.convolution->channels_last ? (shape){4, {n[0], n[3], n[1], n[2]}} : value->shape;
 }
 
 convolution_shapes convolution_shapes_of(const node *op)
@@ -27,12 +27,13 @@ convolution_shapes convolution_shapes_of(const node *op)
 }
 
 /* Without strides, the gradient of the image is a convolution with the taps reversed. */
-static bool describe_axis(const node *op, const convolution_shapes *of, int i, matmul_patches *out)
+static bool describe_axis(const node *op, const convolution_shapes *shapes, int i,
+                          matmul_patches *out)
 {
     const convolution_attributes *is = op->is.convolution;
     const bool reversed = op->op == OP_CONVOLUTION_TO_INPUT;
-    const size places = (reversed ? of->image : of->output).sizes[HEIGHT + i];
-    const size taps = of->weight.sizes[HEIGHT + i];
+    const size places = (reversed ? shapes->image : shapes->output).sizes[HEIGHT + i];
+    const size taps = shapes->weight.sizes[HEIGHT + i];
     if (!size_is_constant(places) || !size_is_constant(taps) || is->dilation[i] > MOST_TAP_OFFSET ||
         taps.constant > MOST_TAP_OFFSET || is->stride[i] > (reversed ? 1 : MOST_WALK_STRIDE))
         return false;
@@ -49,11 +50,11 @@ static bool describe_axis(const node *op, const convolution_shapes *of, int i, m
 
 static bool describe_patches(const node *op, matmul_patches *out)
 {
-    const convolution_shapes of = convolution_shapes_of(op);
+    const convolution_shapes shapes = convolution_shapes_of(op);
     const int gathered = op->op == OP_CONVOLUTION_TO_INPUT ? IMAGES : CHANNELS;
-    const size channels = of.weight.sizes[gathered];
-    const size others = of.weight.sizes[IMAGES + CHANNELS - gathered];
-    const shape *all[] = {&of.image, &of.weight, &of.output};
+    const size channels = shapes.weight.sizes[gathered];
+    const size others = shapes.weight.sizes[IMAGES + CHANNELS - gathered];
+    const shape *all[] = {&shapes.image, &shapes.weight, &shapes.output};
     for (int i = 0; i < COUNT_OF(all); i++) {
         const int64_t elements = size_most(shape_elements(all[i]));
         if (elements == 0 || elements > LARGEST_EXTENT)
@@ -63,7 +64,7 @@ static bool describe_patches(const node *op, matmul_patches *out)
     return op->is.convolution->groups == 1 && size_is_constant(channels) &&
            size_divides(size_of(BOX_CHANNELS), channels, NULL) &&
            size_divides(size_of(ALIGNED_ELEMENTS), others, NULL) &&
-           describe_axis(op, &of, 0, out) && describe_axis(op, &of, 1, out);
+           describe_axis(op, &shapes, 0, out) && describe_axis(op, &shapes, 1, out);
 }
 
 bool convolution_gathers(const node *op, const target *on)

@@ -16,13 +16,13 @@ typedef struct {
 
 static void call_engine(site *at, int engine)
 {
-    const convolution_shapes of = convolution_shapes_of(at->op);
+    const convolution_shapes shapes = convolution_shapes_of(at->op);
     view operands[] = {at->inputs[0], at->inputs[1], at->results[0]};
     for (int i = 0; i < COUNT_OF(operands); i++)
         view_permute(&operands[i], (const int8_t[REEL_MAX_RANK]){0, 3, 1, 2});
     launch *call = site_call(at, operands, COUNT_OF(operands), 1);
-    call->flops = 2 * (double)size_most(shape_elements(&of.output)) *
-                  (double)size_most(shape_product(&of.weight, CHANNELS, WIDTH + 1));
+    call->flops = 2 * (double)size_most(shape_elements(&shapes.output)) *
+                  (double)size_most(shape_product(&shapes.weight, CHANNELS, WIDTH + 1));
     for (int i = 0; i < COUNT_OF(operands); i++)
         call->bytes += view_bytes(&operands[i]);
     call->algorithm = engine;
@@ -31,13 +31,13 @@ static void call_engine(site *at, int engine)
 
 static const char *lower_method(site *at, const void *ways, int number)
 {
-    const choices *of = ways;
-    if (number < of->template_count) {
-        matmul_launch_template(at, &of->problem, &of->templates[number]);
-        return matmul_method_name(at->memory, &of->templates[number]);
+    const choices *offered = ways;
+    if (number < offered->template_count) {
+        matmul_launch_template(at, &offered->problem, &offered->templates[number]);
+        return matmul_method_name(at->memory, &offered->templates[number]);
     }
-    call_engine(at, number - of->template_count);
-    return arena_printf(at->memory, "cuDNN %d", number - of->template_count);
+    call_engine(at, number - offered->template_count);
+    return arena_printf(at->memory, "cuDNN %d", number - offered->template_count);
 }
 
 static bool takes_layout(const inductor_options *options, const node *op, int number,

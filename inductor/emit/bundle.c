@@ -41,7 +41,7 @@ static bool has_room(const site *at, const bundle *in, const kernel_part *part)
            (in->functions.count < MOST_FUNCTIONS || function_for(in, part));
 }
 
-static void add_part(arena *memory, bundle *to, const kernel_part *part, phase of)
+static void add_part(arena *memory, bundle *to, const kernel_part *part, phase part_phase)
 {
     function *same = function_for(to, part);
     if (!same) {
@@ -53,16 +53,17 @@ static void add_part(arena *memory, bundle *to, const kernel_part *part, phase o
     to->part_count++;
     to->shared_bytes =
         part->shared_bytes > to->shared_bytes ? part->shared_bytes : to->shared_bytes;
-    to->phase = of > to->phase ? of : to->phase;
+    to->phase = part_phase > to->phase ? part_phase : to->phase;
 }
 
-static void print_call(const function *of, int number, int first_word, bool last, text *out)
+static void print_call(const function *called, int number, int first_word, bool last, text *out)
 {
-    const kernel_part *part = of->parts.items[0];
+    const kernel_part *part = called->parts.items[0];
     const char *blocks = code_for_size(out->memory, part->blocks);
-    const char *all = code_for_size(out->memory, size_mul(part->blocks, size_of(of->parts.count)));
+    const char *all =
+        code_for_size(out->memory, size_mul(part->blocks, size_of(called->parts.count)));
     text_line(out, last ? "{" : "if (block < %s) {", all);
-    if (of->parts.count == 1) {
+    if (called->parts.count == 1) {
         text_line(out, "void *const *w = a->words + %d;", first_word);
     } else {
         text_line(out, "void *const *w = a->words + %d + block / %s * %d;", first_word, blocks,
@@ -80,19 +81,20 @@ static void print_call(const function *of, int number, int first_word, bool last
         text_line(out, "block -= %s;", all);
 }
 
-static const char *print_kernel(const site *at, const bundle *of, size blocks)
+static const char *print_kernel(const site *at, const bundle *joined, size blocks)
 {
     bool cuda = at->options->target.cuda;
     text out = {.memory = at->memory};
     text_printf(&out, "#include \"%s\"\n\n", cuda ? "loops.cuh" : "loops.h");
     text_printf(&out, "struct $_arguments {\n    i64 dims[%d];\n    void *words[%d];\n};\n\n",
-                site_dim_words(at), of->words);
-    for (int i = 0; i < of->functions.count; i++)
+                site_dim_words(at), joined->words);
+    for (int i = 0; i < joined->functions.count; i++)
         text_printf(&out, "%s void $_part%d%s\n", cuda ? "INLINE" : "static", i,
-                    of->functions.items[i].parts.items[0]->source);
+                    joined->functions.items[i].parts.items[0]->source);
     if (cuda) {
-        int resident = of->first->blocks_per_processor;
-        text_line(&out, "extern \"C\" __global__ void __launch_bounds__(%d%s)", of->first->threads,
+        int resident = joined->first->blocks_per_processor;
+        text_line(&out, "extern \"C\" __global__ void __launch_bounds__(%d%s)",
+                  joined->first->threads,
                   resident ? arena_printf(at->memory, ", %d", resident) : "");
         text_line(&out, "$(const __grid_constant__ $_arguments arguments)");
         text_line(&out, "{");
@@ -109,9 +111,9 @@ static const char *print_kernel(const site *at, const bundle *of, size blocks)
         text_line(&out, "const struct $_arguments *a = arguments;");
     }
     text_line(&out, "const i64 *dims = a->dims;");
-    for (int i = 0, word = 0; i < of->functions.count; i++) {
-        const function *each = &of->functions.items[i];
-        print_call(each, i, word, i == of->functions.count - 1, &out);
+    for (int i = 0, word = 0; i < joined->functions.count; i++) {
+        const function *each = &joined->functions.items[i];
+        print_call(each, i, word, i == joined->functions.count - 1, &out);
         word += each->parts.count * each->parts.items[0]->body->parameters.count;
     }
     text_line(&out, "}");
@@ -119,7 +121,7 @@ static const char *print_kernel(const site *at, const bundle *of, size blocks)
 }
 
 /* The most telling ops first, then the table backwards, so that plain arithmetic comes last. */
-static const char *list_ops(arena *memory, const bundle *of, const char *separator, int most)
+static const char *list_ops(arena *memory, const bundle *joined, const char *separator, int most)
 {
     static const op_kind telling[] = {OP_GATHER, OP_RANDOM, OP_NORMAL_CDF, OP_ERF, OP_TANH,
                                       OP_EXP,    OP_LOG,    OP_RSQRT,      OP_SQRT};
@@ -128,7 +130,7 @@ static const char *list_ops(arena *memory, const bundle *of, const char *separat
     for (int turn = -COUNT_OF(telling); turn < OP_COUNT && most > 0; turn++) {
         op_kind op = turn < 0 ? telling[COUNT_OF(telling) + turn] : (op_kind)(OP_COUNT - 1 - turn);
         bool used = false;
-        FOR_EACH (each, of->functions)
+        FOR_EACH (each, joined->functions)
             used |= each->parts.items[0]->body->uses_op[op];
         if (!used || listed[op])
             continue;
@@ -154,25 +156,26 @@ void pass_loop_parameters(site *at, launch *to, const loop *body)
     }
 }
 
-static void launch_bundle(site *at, const bundle *of)
+static void launch_bundle(site *at, const bundle *joined)
 {
-    const char *scope = of->first_group->members.items[of->first_group->members.count - 1]->scope;
+    const char *scope =
+        joined->first_group->members.items[joined->first_group->members.count - 1]->scope;
     const char *others =
-        of->part_count > 1 ? arena_printf(at->memory, " (%d parts)", of->part_count) : "";
-    at->phase = of->phase;
+        joined->part_count > 1 ? arena_printf(at->memory, " (%d parts)", joined->part_count) : "";
+    at->phase = joined->phase;
     at->origin = arena_printf(at->memory, "%s%s%s%s", scope, *scope ? ": " : "",
-                              list_ops(at->memory, of, ", ", OP_COUNT), others);
+                              list_ops(at->memory, joined, ", ", OP_COUNT), others);
     size blocks = size_of(0);
-    FOR_EACH (each, of->functions)
+    FOR_EACH (each, joined->functions)
         blocks =
             size_add(blocks, size_mul(each->parts.items[0]->blocks, size_of(each->parts.count)));
-    kernel code = {.name = list_ops(at->memory, of, "_", OPS_IN_A_NAME),
-                   .source = print_kernel(at, of, blocks),
-                   .threads = of->first->threads,
-                   .shared_bytes = of->shared_bytes};
+    kernel code = {.name = list_ops(at->memory, joined, "_", OPS_IN_A_NAME),
+                   .source = print_kernel(at, joined, blocks),
+                   .threads = joined->first->threads,
+                   .shared_bytes = joined->shared_bytes};
     launch *made = site_kernel(at, &code, blocks);
     site_pass_dims(at, made);
-    FOR_EACH (each, of->functions)
+    FOR_EACH (each, joined->functions)
         FOR_EACH (part, each->parts)
             pass_loop_parameters(at, made, (*part)->body);
 }

@@ -77,7 +77,7 @@ static void finish_elements(printer *to, int pass)
         else
             text_line(&to->out, "%s = %s;", sum,
                       print_combined(to, store->member->op, store->member->dtype, sum,
-                                     to->names[store->of->id]));
+                                     to->names[store->value->id]));
     }
 }
 

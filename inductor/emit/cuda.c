@@ -141,7 +141,7 @@ static void emit_store(emitter *self, const loop_store *store, const char *value
 static void emit_plain_store(emitter *self, const loop_store *store, const char *guard)
 {
     printer *to = &self->to;
-    emit_store(self, store, to->names[store->of->id], print_index(to, store->at), guard,
+    emit_store(self, store, to->names[store->value->id], print_index(to, store->at), guard,
                is_wide_access(to->body, store->parameter, store->at, NULL));
 }
 
@@ -216,7 +216,7 @@ static void emit_pass(emitter *self, int pass)
             emit_plain_store(self, store, "inside[k]");
         else if (store->kind == STORE_PARTIAL && loop_store_pass(body, store) == pass)
             accumulate(self, store->member->op, FORMAT(to, "sums%d[k][l]", store->parameter),
-                       store->of);
+                       store->value);
     }
     if (self->grid.streams)
         text_line(&to->out, "}");

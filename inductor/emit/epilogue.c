@@ -163,7 +163,7 @@ static void emit_apply(emitter *self, size m)
             continue;
         }
         text_line(&to->out, "%s lanes%d[LANES]; EACH_LANE lanes%d[l] = %s;",
-                  computed_type(store->member->dtype), i, i, to->names[store->of->id]);
+                  computed_type(store->member->dtype), i, i, to->names[store->value->id]);
         text_line(&to->out, "store_wide(p%d + (%s), lanes%d);", store->parameter,
                   print_index(to, store->at), i);
     }

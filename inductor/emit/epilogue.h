@@ -10,20 +10,21 @@ typedef struct epilogue {
     const group *group; /* the op, and then what was fused onto it */
 } epilogue;
 
-static inline bool epilogue_is_fused(const epilogue *of)
+static inline bool epilogue_is_fused(const epilogue *fused)
 {
-    return of->group->members.count > 1;
+    return fused->group->members.count > 1;
 }
 
 /* Whether anything but the epilogue reads the product. */
-static inline bool epilogue_keeps_product(const epilogue *of)
+static inline bool epilogue_keeps_product(const epilogue *fused)
 {
-    return !epilogue_is_fused(of) || is_needed_outside(of->plan, of->group->members.items[0]);
+    return !epilogue_is_fused(fused) ||
+           is_needed_outside(fused->plan, fused->group->members.items[0]);
 }
 
-static inline bool epilogue_caches_product(const epilogue *of)
+static inline bool epilogue_caches_product(const epilogue *fused)
 {
-    return of->plan->of[of->group->members.items[0]->id].cached;
+    return fused->plan->values[fused->group->members.items[0]->id].cached;
 }
 
 /* Appends `struct $_epilogue`, whose fields are the dims and then the loop's parameters. */

@@ -18,9 +18,9 @@ typedef struct {
 /* May lower the loop's lanes, to have more threads. */
 geometry choose_geometry(loop *body, const target *on, thread_load load);
 
-static inline int tile_columns(const geometry *of, const loop *body)
+static inline int tile_columns(const geometry *layout, const loop *body)
 {
-    return of->across * of->chunks * (body->lanes_on_rows ? 1 : body->lanes);
+    return layout->across * layout->chunks * (body->lanes_on_rows ? 1 : body->lanes);
 }
 
 #endif

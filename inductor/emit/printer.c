@@ -5,7 +5,7 @@
 
 static void mark_store(const loop_store *store, bool *needed)
 {
-    needed[store->of->id] = true;
+    needed[store->value->id] = true;
     for (int i = 0; i < store->at->count; i++)
         needed[store->at->terms[i].atom->id] = true;
 }
@@ -40,11 +40,12 @@ bool *values_for_pass(const printer *to, int pass)
     return needed;
 }
 
-const char *print_parameter_type(arena *memory, const loop_parameter *of)
+const char *print_parameter_type(arena *memory, const loop_parameter *parameter)
 {
-    if (of->kind != PARAMETER_MEMORY)
-        return of->kind == PARAMETER_NUMBER ? "u64" : "i64 *";
-    return arena_printf(memory, "%s%s *", of->written ? "" : "const ", stored_type(of->dtype));
+    if (parameter->kind != PARAMETER_MEMORY)
+        return parameter->kind == PARAMETER_NUMBER ? "u64" : "i64 *";
+    return arena_printf(memory, "%s%s *", parameter->written ? "" : "const ",
+                        stored_type(parameter->dtype));
 }
 
 printer start_printer(const loop *body, const char *block_type)
@@ -90,11 +91,11 @@ const char *print_index(const printer *to, const loop_index *at)
     return text_string(&sum);
 }
 
-const char *print_type(const loop_value *of)
+const char *print_type(const loop_value *value)
 {
-    return of->kind <= VALUE_OFFSET ? "ix"
-           : of->kind == VALUE_SEED ? "u64"
-                                    : computed_type(of->dtype);
+    return value->kind <= VALUE_OFFSET ? "ix"
+           : value->kind == VALUE_SEED ? "u64"
+                                       : computed_type(value->dtype);
 }
 
 const char *print_condition(const printer *to, const char *guard, const loop_value *mask)
@@ -138,58 +139,60 @@ static const char *print_load(const printer *to, const loop_value *load)
 }
 
 /* An i64 that is known to fit the type of indices, which is often narrower. */
-static bool is_index(const loop_value *of)
+static bool is_index(const loop_value *value)
 {
-    return of && (of->kind == VALUE_POSITION || of->kind == VALUE_CHECK);
+    return value && (value->kind == VALUE_POSITION || value->kind == VALUE_CHECK);
 }
 
-const char *print_value(const printer *to, const loop_value *of, const char *guard)
+const char *print_value(const printer *to, const loop_value *value, const char *guard)
 {
     const char *in[3] = {NULL};
-    const loop_value *last = of;
-    for (int i = 0; i < COUNT_OF(in) && of->in[i]; i++) {
-        in[i] = to->names[of->in[i]->id];
-        last = of->in[i];
+    const loop_value *last = value;
+    for (int i = 0; i < COUNT_OF(in) && value->in[i]; i++) {
+        in[i] = to->names[value->in[i]->id];
+        last = value->in[i];
     }
-    switch (of->kind) {
+    switch (value->kind) {
     case VALUE_DIGIT:
-        return print_digit(to, of);
+        return print_digit(to, value);
     case VALUE_OFFSET:
         return FORMAT(to, "(ix)%s", in[0]);
     case VALUE_POSITION:
-        return print_index(to, of->at);
+        return print_index(to, value->at);
     case VALUE_WITHIN:
-        return FORMAT(to, "(ux)(%s) < (ux)%s", print_index(to, of->at), print_size(to, of->extent));
+        return FORMAT(to, "(ux)(%s) < (ux)%s", print_index(to, value->at),
+                      print_size(to, value->extent));
     case VALUE_LOAD:
-        return guarded(to, print_load(to, of), guard, of->in[0]);
+        return guarded(to, print_load(to, value), guard, value->in[0]);
     case VALUE_CAST:
     case VALUE_ROUND:
-        return code_for_cast(to->memory, in[0], last->dtype, of->fits);
+        return code_for_cast(to->memory, in[0], last->dtype, value->fits);
     case VALUE_ERF:
         return FORMAT(to, "erf_near_one(%s)", in[0]);
     case VALUE_INVERSE:
         return FORMAT(to, "fast_inverse(%s)", in[0]);
     case VALUE_SEED:
-        return FORMAT(to, "random_seed(%s, p%d)", in[0], of->parameter);
+        return FORMAT(to, "random_seed(%s, p%d)", in[0], value->parameter);
     case VALUE_RANDOM:
-        return FORMAT(to, "random_uniform(%s, (ux)(%s))", in[0], print_index(to, of->at));
+        return FORMAT(to, "random_uniform(%s, (ux)(%s))", in[0], print_index(to, value->at));
     case VALUE_CHECK:
         return guarded(to,
-                       FORMAT(to, "checked_index(%s, %s, p%d)", in[0], print_size(to, of->extent),
-                              of->parameter),
-                       guard, of->in[1]);
+                       FORMAT(to, "checked_index(%s, %s, p%d)", in[0],
+                              print_size(to, value->extent), value->parameter),
+                       guard, value->in[1]);
     default:
-        if (op_compares(of->op) && is_index(of->in[0]) && is_index(of->in[1]))
+        if (op_compares(value->op) && is_index(value->in[0]) && is_index(value->in[1]))
             for (int i = 0; i < 2; i++)
                 in[i] = FORMAT(to, "(ix)%s", in[i]);
-        return code_for_op(to->memory, of->op, last->dtype, in);
+        return code_for_op(to->memory, value->op, last->dtype, in);
     }
 }
 
 const char *print_store(const printer *to, const loop_store *store)
 {
-    return FORMAT(to, "p%d[%s] = %s;", store->parameter, print_index(to, store->at),
-                  code_for_narrowing(to->memory, to->names[store->of->id], store->member->dtype));
+    return FORMAT(
+        to, "p%d[%s] = %s;", store->parameter, print_index(to, store->at),
+        code_for_narrowing(to->memory, to->names[store->value->id], store->member->dtype));
 }
 
 const char *print_combined(const printer *to, op_kind op, reel_dtype dtype, const char *a,

@@ -41,12 +41,12 @@ printer start_printer(const loop *body, const char *block_type);
 
 const char *print_size(const printer *to, size value);
 const char *print_index(const printer *to, const loop_index *at);
-const char *print_type(const loop_value *of);
-const char *print_parameter_type(arena *memory, const loop_parameter *of);
+const char *print_type(const loop_value *value);
+const char *print_parameter_type(arena *memory, const loop_parameter *parameter);
 
 /* Any value but a position or a reduction. Memory and checks are left alone unless `guard` holds;
  * it may be NULL. */
-const char *print_value(const printer *to, const loop_value *of, const char *guard);
+const char *print_value(const printer *to, const loop_value *value, const char *guard);
 
 /* The guard and the mask joined, or NULL if there is neither. */
 const char *print_condition(const printer *to, const char *guard, const loop_value *mask);

@@ -140,16 +140,16 @@ static void lower_scatter(site *at)
                       .source = &at->inputs[2],
                       .axis = at->op->is.axis,
                       .adds = at->op->op == OP_SCATTER_ADD};
-    const shape *of = &job.index->shape;
+    const shape *extents = &job.index->shape;
     /* With nothing to write to, every index has already been reported. */
-    if (size_most(shape_elements(of)) == 0 || size_most(job.base->shape.sizes[job.axis]) == 0)
+    if (size_most(shape_elements(extents)) == 0 || size_most(job.base->shape.sizes[job.axis]) == 0)
         return;
-    for (int axis = of->rank - 1; axis > job.axis && is_uniform(job.index, axis); axis--)
+    for (int axis = extents->rank - 1; axis > job.axis && is_uniform(job.index, axis); axis--)
         job.column_axes |= 1U << axis;
-    job.line_axes = axes_except(of, job.axis) & ~job.column_axes;
-    job.lines = axes_product(of, job.line_axes);
-    job.entries = of->sizes[job.axis];
-    job.columns = axes_product(of, job.column_axes);
+    job.line_axes = axes_except(extents, job.axis) & ~job.column_axes;
+    job.lines = axes_product(extents, job.line_axes);
+    job.entries = extents->sizes[job.axis];
+    job.columns = axes_product(extents, job.column_axes);
 
     launch *made = at->options->target.cuda ? scatter_on_gpu(&job) : scatter_on_cpu(&job);
     made->bytes = view_bytes(job.index) + (job.adds ? 3 : 2) * view_bytes(job.source);

@@ -5,29 +5,29 @@
 #include <inttypes.h>
 #include <string.h>
 
-static view new_buffer(site *at, buffer_kind kind, reel_dtype dtype, const shape *of)
+static view new_buffer(site *at, buffer_kind kind, reel_dtype dtype, const shape *extents)
 {
     program *into = at->assembly->program;
     buffer *made = NEW(at->memory, buffer);
-    view whole = view_dense(made, dtype, of);
+    view whole = view_dense(made, dtype, extents);
     *made = (buffer){.id = into->buffers.count,
                      .kind = kind,
                      .bytes = view_extent_bytes(&whole),
                      .name = at->origin,
                      .dtype = dtype,
-                     .shape = *of};
+                     .shape = *extents};
     LIST_PUSH(at->memory, into->buffers, made);
     return whole;
 }
 
-view site_scratch(site *at, reel_dtype dtype, const shape *of)
+view site_scratch(site *at, reel_dtype dtype, const shape *extents)
 {
-    return new_buffer(at, BUFFER_TEMPORARY, dtype, of);
+    return new_buffer(at, BUFFER_TEMPORARY, dtype, extents);
 }
 
-view site_counters(site *at, reel_dtype dtype, const shape *of)
+view site_counters(site *at, reel_dtype dtype, const shape *extents)
 {
-    view counters = new_buffer(at, BUFFER_DATA, dtype, of);
+    view counters = new_buffer(at, BUFFER_DATA, dtype, extents);
     counters.buffer->data = arena_array(at->memory, counters.buffer->bytes, 1);
     return counters;
 }
@@ -109,13 +109,14 @@ static void record_use(site *at, launch *by, buffer *used, bool writes)
     LIST_PUSH(at->memory, by->uses, (buffer_use){used, writes});
 }
 
-void site_pass_view(site *at, launch *to, const view *of, bool writes)
+void site_pass_view(site *at, launch *to, const view *tensor, bool writes)
 {
-    size bytes = size_mul(of->offset, size_of((int64_t)dtype_bytes(of->dtype)));
-    argument pointer = {
-        .kind = of->buffer ? PASS_POINTER : PASS_SIZE, .buffer = of->buffer, .value = bytes};
+    size bytes = size_mul(tensor->offset, size_of((int64_t)dtype_bytes(tensor->dtype)));
+    argument pointer = {.kind = tensor->buffer ? PASS_POINTER : PASS_SIZE,
+                        .buffer = tensor->buffer,
+                        .value = bytes};
     LIST_PUSH(at->memory, to->arguments, pointer);
-    record_use(at, to, of->buffer, writes);
+    record_use(at, to, tensor->buffer, writes);
 }
 
 void site_pass_size(site *at, launch *to, size value)
@@ -139,10 +140,10 @@ void site_pass_dims(site *at, launch *to)
 void site_pass_tensor_map(site *at, launch *to, const tensor_map *map, bool writes)
 {
     argument described = {.kind = PASS_TENSOR_MAP,
-                          .buffer = map->of.buffer,
+                          .buffer = map->tensor.buffer,
                           .map = arena_copy(at->memory, map, sizeof *map)};
     LIST_PUSH(at->memory, to->arguments, described);
-    record_use(at, to, map->of.buffer, writes);
+    record_use(at, to, map->tensor.buffer, writes);
 }
 
 launch *site_call(site *at, const view *operands, int count, int written)

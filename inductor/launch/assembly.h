@@ -12,6 +12,6 @@ typedef struct assembly {
 } assembly;
 
 /* Orders the launches by what they touch, and lays the temporaries out in one block. */
-void plan_memory(program *of, arena *memory, const inductor_options *options);
+void plan_memory(program *code, arena *memory, const inductor_options *options);
 
 #endif

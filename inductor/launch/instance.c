@@ -11,24 +11,24 @@ instance instance_begin(site *at)
     return made;
 }
 
-void instance_type(instance *of, const char *name, reel_dtype dtype)
+void instance_type(instance *self, const char *name, reel_dtype dtype)
 {
     const char *stored = stored_type(dtype);
-    text_line(&of->source, "typedef %s %s_stored;", stored, name);
-    text_line(&of->source, "typedef %s %s_value;", computed_type(dtype), name);
+    text_line(&self->source, "typedef %s %s_stored;", stored, name);
+    text_line(&self->source, "typedef %s %s_value;", computed_type(dtype), name);
     if (dtype_is_half(dtype)) {
-        text_line(&of->source, "#define %s_load(x) from_%s(x)", name, stored);
-        text_line(&of->source, "#define %s_store(x) to_%s(x)", name, stored);
+        text_line(&self->source, "#define %s_load(x) from_%s(x)", name, stored);
+        text_line(&self->source, "#define %s_store(x) to_%s(x)", name, stored);
     } else {
-        text_line(&of->source, "#define %s_load(x) (x)", name);
-        text_line(&of->source, "#define %s_store(x) ((%s)(%s))", name, stored,
+        text_line(&self->source, "#define %s_load(x) (x)", name);
+        text_line(&self->source, "#define %s_store(x) ((%s)(%s))", name, stored,
                   dtype == REEL_BOOL ? "(x) != 0" : "x");
     }
 }
 
-void instance_flag(instance *of, const char *name, int64_t value)
+void instance_flag(instance *self, const char *name, int64_t value)
 {
-    text_line(&of->source, "#define %s %lld", name, (long long)value);
+    text_line(&self->source, "#define %s %lld", name, (long long)value);
 }
 
 static const char *size_code(arena *memory, size value)
@@ -38,22 +38,22 @@ static const char *size_code(arena *memory, size value)
     return text_string(&code);
 }
 
-void instance_size(instance *of, const char *name, size value)
+void instance_size(instance *self, const char *name, size value)
 {
-    text_line(&of->source, "#define %s ((i64)%s)", name, size_code(of->at->memory, value));
+    text_line(&self->source, "#define %s ((i64)%s)", name, size_code(self->at->memory, value));
 }
 
-unsigned axes_except(const shape *of, int axis)
+unsigned axes_except(const shape *extents, int axis)
 {
-    return ((1U << of->rank) - 1) & ~(1U << axis);
+    return ((1U << extents->rank) - 1) & ~(1U << axis);
 }
 
-size axes_product(const shape *of, unsigned axes)
+size axes_product(const shape *extents, unsigned axes)
 {
     size product = size_of(1);
-    for (int axis = 0; axis < of->rank; axis++)
+    for (int axis = 0; axis < extents->rank; axis++)
         if (axes >> axis & 1)
-            product = size_mul(product, of->sizes[axis]);
+            product = size_mul(product, extents->sizes[axis]);
     return product;
 }
 
@@ -77,57 +77,57 @@ static view merge_axes(const view *layout, unsigned axes)
     return merged;
 }
 
-void instance_offset(instance *of, const char *name, const view *layout, unsigned axes)
+void instance_offset(instance *self, const char *name, const view *layout, unsigned axes)
 {
-    arena *memory = of->at->memory;
+    arena *memory = self->at->memory;
     view merged = merge_axes(layout, axes);
     int64_t positions = size_most(shape_elements(&merged.shape));
     const char *type = positions <= UINT32_MAX ? "u32" : "u64";
-    text_printf(&of->source, "#define %s(i) (0", name);
+    text_printf(&self->source, "#define %s(i) (0", name);
     for (int axis = 0; axis < merged.shape.rank && positions; axis++) {
         if (size_is(merged.strides[axis], 0))
             continue;
         /* One axis needs no division, and then a narrow type would only hinder vectorising. */
-        text_printf(&of->source, " + (i64)((%s)(i)", merged.shape.rank > 1 ? type : "i64");
+        text_printf(&self->source, " + (i64)((%s)(i)", merged.shape.rank > 1 ? type : "i64");
         if (axis > 0)
-            text_printf(&of->source, " / (%s)%s", type,
+            text_printf(&self->source, " / (%s)%s", type,
                         size_code(memory, shape_product(&merged.shape, 0, axis)));
         if (axis < merged.shape.rank - 1)
-            text_printf(&of->source, " %% (%s)%s", type,
+            text_printf(&self->source, " %% (%s)%s", type,
                         size_code(memory, merged.shape.sizes[axis]));
-        text_printf(&of->source, ") * %s", size_code(memory, merged.strides[axis]));
+        text_printf(&self->source, ") * %s", size_code(memory, merged.strides[axis]));
     }
-    text_printf(&of->source, ")\n");
+    text_printf(&self->source, ")\n");
 }
 
-void instance_pointer(instance *of, const char *name, const view *to, bool writes)
+void instance_pointer(instance *self, const char *name, const view *to, bool writes)
 {
-    text_line(&of->fields, "    %s%s *%s;", writes ? "" : "const ", stored_type(to->dtype), name);
-    LIST_PUSH(of->at->memory, of->operands, (instance_operand){*to, writes});
+    text_line(&self->fields, "    %s%s *%s;", writes ? "" : "const ", stored_type(to->dtype), name);
+    LIST_PUSH(self->at->memory, self->operands, (instance_operand){*to, writes});
 }
 
-double view_bytes(const view *of)
+double view_bytes(const view *tensor)
 {
-    double bytes = (double)dtype_bytes(of->dtype);
-    for (int axis = 0; axis < of->shape.rank; axis++)
-        if (!size_is(of->strides[axis], 0))
-            bytes *= (double)size_most(of->shape.sizes[axis]);
+    double bytes = (double)dtype_bytes(tensor->dtype);
+    for (int axis = 0; axis < tensor->shape.rank; axis++)
+        if (!size_is(tensor->strides[axis], 0))
+            bytes *= (double)size_most(tensor->shape.sizes[axis]);
     return bytes;
 }
 
-launch *instance_launch(instance *of, const char *file, kernel code, size blocks)
+launch *instance_launch(instance *self, const char *file, kernel code, size blocks)
 {
-    text_printf(&of->source, "typedef struct {\n%s    i64 dim_values[%d];\n} arguments;\n",
-                text_string(&of->fields), site_dim_words(of->at));
-    text_printf(&of->source, "%s#include \"%s\"\n", text_string(&of->functions), file);
-    code.source = text_string(&of->source);
+    text_printf(&self->source, "typedef struct {\n%s    i64 dim_values[%d];\n} arguments;\n",
+                text_string(&self->fields), site_dim_words(self->at));
+    text_printf(&self->source, "%s#include \"%s\"\n", text_string(&self->functions), file);
+    code.source = text_string(&self->source);
     code.alone = true; /* its names have no prefix */
-    launch *made = site_kernel(of->at, &code, blocks);
-    FOR_EACH (operand, of->operands) {
-        site_pass_view(of->at, made, &operand->of, operand->writes);
-        made->bytes += view_bytes(&operand->of);
+    launch *made = site_kernel(self->at, &code, blocks);
+    FOR_EACH (operand, self->operands) {
+        site_pass_view(self->at, made, &operand->tensor, operand->writes);
+        made->bytes += view_bytes(&operand->tensor);
     }
-    site_pass_dims(of->at, made);
+    site_pass_dims(self->at, made);
     return made;
 }
 

@@ -10,7 +10,7 @@
 enum { LOOKAHEAD_BYTES = 1 << 15 }; /* of scratch, for a template that includes lookahead.h */
 
 typedef struct {
-    view of;
+    view tensor;
     bool writes;
 } instance_operand;
 
@@ -24,22 +24,22 @@ typedef struct {
 instance instance_begin(site *at);
 
 /* Defines the types NAME_stored and NAME_value, and NAME_load and NAME_store between them. */
-void instance_type(instance *of, const char *name, reel_dtype dtype);
-void instance_flag(instance *of, const char *name, int64_t value); /* fit for #if */
-void instance_size(instance *of, const char *name, size value);
+void instance_type(instance *self, const char *name, reel_dtype dtype);
+void instance_flag(instance *self, const char *name, int64_t value); /* fit for #if */
+void instance_size(instance *self, const char *name, size value);
 
 /* Defines NAME(i): the offset in `layout` of the i-th position along `axes`, one bit an axis. */
-void instance_offset(instance *of, const char *name, const view *layout, unsigned axes);
+void instance_offset(instance *self, const char *name, const view *layout, unsigned axes);
 
 /* Adds the argument a->NAME, which points at the first element. */
-void instance_pointer(instance *of, const char *name, const view *to, bool writes);
+void instance_pointer(instance *self, const char *name, const view *to, bool writes);
 
 /* Includes the embedded `file` and appends the launch. `code` gives all but the source. */
-launch *instance_launch(instance *of, const char *file, kernel code, size blocks);
+launch *instance_launch(instance *self, const char *file, kernel code, size blocks);
 
-unsigned axes_except(const shape *of, int axis);
-size axes_product(const shape *of, unsigned axes);
-double view_bytes(const view *of); /* at the bounds of the dims */
+unsigned axes_except(const shape *extents, int axis);
+size axes_product(const shape *extents, unsigned axes);
+double view_bytes(const view *tensor); /* at the bounds of the dims */
 
 /* For a provider that reads or writes through any strides. */
 bool takes_any_layout(const inductor_options *options, const node *op, int number,

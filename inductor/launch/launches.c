@@ -15,26 +15,26 @@ typedef struct {
     const group **last_counted;
 } launching;
 
-static site site_for(launching *work, const group *of)
+static site site_for(launching *work, const group *fused)
 {
     return (site){.memory = work->plan->memory,
                   .options = work->plan->options,
                   .assembly = &work->assembly,
-                  .phase = of->phase};
+                  .phase = fused->phase};
 }
 
 /* Adds `change` once for each buffer that the group reads from outside. */
-static void count_reads(launching *work, const group *of, int change)
+static void count_reads(launching *work, const group *fused, int change)
 {
-    const value_plan *values = work->plan->of;
+    const value_plan *values = work->plan->values;
     for (int round = 0; round < 2; round++) {
-        FOR_EACH (member, of->members) {
+        FOR_EACH (member, fused->members) {
             FOR_EACH (read, values[(*member)->id].reads) {
                 int id = values[read->from->id].storage.buffer->id;
-                if (round == 0 && values[read->from->id].group != of &&
-                    work->last_counted[id] != of) {
+                if (round == 0 && values[read->from->id].group != fused &&
+                    work->last_counted[id] != fused) {
                     work->readers_left[id] += change;
-                    work->last_counted[id] = of;
+                    work->last_counted[id] = fused;
                 } else if (round == 1) {
                     work->last_counted[id] = NULL;
                 }
@@ -43,13 +43,13 @@ static void count_reads(launching *work, const group *of, int change)
     }
 }
 
-static site site_of_op(launching *work, const group *of)
+static site site_of_op(launching *work, const group *fused)
 {
     const plan *self = work->plan;
-    const node *op = of->members.items[0];
+    const node *op = fused->members.items[0];
     view *inputs = NEW_ARRAY(self->memory, view, op->in_count);
     for (int i = 0; i < op->in_count; i++) {
-        inputs[i] = self->of[view_base(op->in[i])->id].storage;
+        inputs[i] = self->values[view_base(op->in[i])->id].storage;
         view_from_base(&inputs[i], op->in[i]);
     }
     view *results = NEW_ARRAY(self->memory, view, node_result_count(op));
@@ -57,33 +57,33 @@ static site site_of_op(launching *work, const group *of)
         tensor_type type = node_result_type(op, number);
         results[number] = view_dense(NULL, type.dtype, &type.shape);
     }
-    FOR_EACH (member, of->members)
+    FOR_EACH (member, fused->members)
         if (!node_is_tuple(*member) && maker_of(*member) == op)
-            results[*member == op ? 0 : (*member)->is.number] = self->of[(*member)->id].storage;
-    site at = site_for(work, of);
+            results[*member == op ? 0 : (*member)->is.number] = self->values[(*member)->id].storage;
+    site at = site_for(work, fused);
     at.origin = arena_printf(self->memory, "%s%s%s", op->scope, *op->scope ? ": " : "",
                              op_table[op->op].name);
     at.op = op;
-    at.epilogue = arena_copy(self->memory, &(epilogue){self, of}, sizeof(epilogue));
+    at.epilogue = arena_copy(self->memory, &(epilogue){self, fused}, sizeof(epilogue));
     at.inputs = inputs;
     at.results = results;
     return at;
 }
 
-static void launch_opaque(launching *work, const group *of)
+static void launch_opaque(launching *work, const group *fused)
 {
     arena *memory = work->plan->memory;
-    int count = of->alike ? of->members.count : 1;
+    int count = fused->alike ? fused->members.count : 1;
     site *sites = NEW_ARRAY(memory, site, count);
     for (int i = 0; i < count; i++) {
-        group *own = arena_copy(memory, of, sizeof *of);
+        group *own = arena_copy(memory, fused, sizeof *fused);
         own->members.items += i;
         own->members.count -= count - 1;
         sites[i] = site_of_op(work, own);
     }
     sites->others = sites + 1;
     sites->other_count = count - 1;
-    if (of->alike)
+    if (fused->alike)
         sites->origin = arena_printf(memory, "%s, and %d alike", sites->origin, count - 1);
     provider_of(sites->op)->lower(sites);
 }
@@ -111,22 +111,22 @@ static const char *lower_loops(site *at, const void *loops, int load)
 {
     static const char *const names[] = {"usual threads", "half the work a thread",
                                         "twice the work a thread"};
-    const wave_loops *of = loops;
+    const wave_loops *wave_work = loops;
     const target *on = &at->options->target;
-    kernel_part *parts = NEW_ARRAY(at->memory, kernel_part, of->count);
-    for (int i = 0; i < of->count; i++)
-        parts[i] = on->cuda ? emit_cuda_part(of->bodies[i], on, (thread_load)load)
-                            : emit_c_part(of->bodies[i]);
-    launch_parts(at, parts, of->groups, of->count);
+    kernel_part *parts = NEW_ARRAY(at->memory, kernel_part, wave_work->count);
+    for (int i = 0; i < wave_work->count; i++)
+        parts[i] = on->cuda ? emit_cuda_part(wave_work->bodies[i], on, (thread_load)load)
+                            : emit_c_part(wave_work->bodies[i]);
+    launch_parts(at, parts, wave_work->groups, wave_work->count);
     return names[load];
 }
 
-static void launch_generated(launching *work, const wave *of)
+static void launch_generated(launching *work, const wave *current)
 {
     plan *self = work->plan;
-    wave_loops loops = {NEW_ARRAY(self->memory, loop *, of->groups.count),
-                        NEW_ARRAY(self->memory, const group *, of->groups.count), 0};
-    FOR_EACH (each, of->groups) {
+    wave_loops loops = {NEW_ARRAY(self->memory, loop *, current->groups.count),
+                        NEW_ARRAY(self->memory, const group *, current->groups.count), 0};
+    FOR_EACH (each, current->groups) {
         if (size_most((*each)->space.elements) == 0)
             continue;
         loop *body = build_loop(self, *each);
@@ -137,16 +137,16 @@ static void launch_generated(launching *work, const wave *of)
         loops.groups[loops.count] = *each;
         loops.bodies[loops.count++] = body;
     }
-    site at = site_for(work, of->groups.items[0]);
+    site at = site_for(work, current->groups.items[0]);
     /* Partial sums depend on which block takes which rows, so they could not be compared. */
     bool worth_timing = loops.count == 1 && !loops.bodies[0]->partial_blocks &&
                         size_most(loops.groups[0]->space.elements) >= FEWEST_TIMED_ELEMENTS;
     site_choose(&at, lower_loops, &loops, worth_timing ? LOAD_COUNT : 1, 0);
 }
 
-static bool writes_to(const launch *of, const buffer *written)
+static bool writes_to(const launch *each, const buffer *written)
 {
-    FOR_EACH (use, of->uses)
+    FOR_EACH (use, each->uses)
         if (use->buffer == written && use->writes)
             return true;
     return false;
@@ -154,11 +154,11 @@ static bool writes_to(const launch *of, const buffer *written)
 
 /* A value is complete after the last launch of its wave that writes its buffer. One that fusion
  * kept in registers has no such launch. */
-static void note_completed(launching *work, const group *of, int first_launch)
+static void note_completed(launching *work, const group *fused, int first_launch)
 {
     const program *made = work->assembly.program;
-    FOR_EACH (member, of->members) {
-        stored_value stored = {*member, work->plan->of[(*member)->id].storage};
+    FOR_EACH (member, fused->members) {
+        stored_value stored = {*member, work->plan->values[(*member)->id].storage};
         int id = node_is_tuple(*member) ? -1 : made->launches.count - 1;
         while (id >= first_launch && !writes_to(made->launches.items[id], stored.at.buffer))
             id--;
@@ -167,21 +167,21 @@ static void note_completed(launching *work, const group *of, int first_launch)
     }
 }
 
-program *make_launches(plan *of)
+program *make_launches(plan *self)
 {
-    program *made = NEW(of->memory, program);
-    *made = (program){.target = of->options->target, .sizes = of->graph->sizes};
-    FOR_EACH (each, of->buffers)
-        LIST_PUSH(of->memory, made->buffers, *each);
-    launching work = {.plan = of,
+    program *made = NEW(self->memory, program);
+    *made = (program){.target = self->options->target, .sizes = self->graph->sizes};
+    FOR_EACH (each, self->buffers)
+        LIST_PUSH(self->memory, made->buffers, *each);
+    launching work = {.plan = self,
                       .assembly = {.program = made,
-                                   .kernels = {.memory = of->memory},
-                                   .checks = {.memory = of->memory}},
-                      .readers_left = NEW_ARRAY(of->memory, int, of->buffers.count),
-                      .last_counted = NEW_ARRAY(of->memory, const group *, of->buffers.count)};
-    FOR_EACH (each, of->groups)
+                                   .kernels = {.memory = self->memory},
+                                   .checks = {.memory = self->memory}},
+                      .readers_left = NEW_ARRAY(self->memory, int, self->buffers.count),
+                      .last_counted = NEW_ARRAY(self->memory, const group *, self->buffers.count)};
+    FOR_EACH (each, self->groups)
         count_reads(&work, *each, 1);
-    FOR_EACH (each, of->waves) {
+    FOR_EACH (each, self->waves) {
         const group *first = each->groups.items[0];
         int first_launch = made->launches.count;
         if (first->generated)
@@ -190,7 +190,7 @@ program *make_launches(plan *of)
             launch_opaque(&work, first);
         FOR_EACH (finished, each->groups) {
             count_reads(&work, *finished, -1);
-            if (of->options->inspected)
+            if (self->options->inspected)
                 note_completed(&work, *finished, first_launch);
         }
     }

@@ -4,6 +4,6 @@
 
 #include "inductor/plan/plan.h"
 
-program *make_launches(plan *of);
+program *make_launches(plan *self);
 
 #endif

@@ -51,18 +51,18 @@ typedef struct {
 const provider *provider_of(const node *op);
 
 /* A dense temporary that lives for this site's launches. Its contents start undefined. */
-view site_scratch(site *at, reel_dtype dtype, const shape *of);
+view site_scratch(site *at, reel_dtype dtype, const shape *extents);
 
 /* Storage that is zero before the first run and that nothing else uses. The site's launches must
  * leave it zero again. */
-view site_counters(site *at, reel_dtype dtype, const shape *of);
+view site_counters(site *at, reel_dtype dtype, const shape *extents);
 
 /* Appends a launch of `code`, which is copied, and compiled once however often it is given. Write
  * `$` in the source wherever the kernel's name belongs; `code->name` is a readable stem for it. */
 launch *site_kernel(site *at, const kernel *code, size blocks);
 
 /* Append to a kernel launch's arguments, and record what it touches. */
-void site_pass_view(site *at, launch *to, const view *of, bool writes); /* its first element */
+void site_pass_view(site *at, launch *to, const view *tensor, bool writes); /* its first element */
 void site_pass_size(site *at, launch *to, size value);
 void site_pass_dims(site *at, launch *to); /* every dim, or one 0 if there are none */
 void site_pass_tensor_map(site *at, launch *to, const tensor_map *map, bool writes);
@@ -75,10 +75,10 @@ int site_dim_words(const site *at); /* how many words site_pass_dims appends */
 /* The fault_record through which a kernel reports this OP_CHECK, as a view to pass. */
 view site_fault_record(site *at, const node *check);
 
-view view_dense(buffer *in, reel_dtype dtype, const shape *of);
-bool view_is_dense(const view *of);
+view view_dense(buffer *in, reel_dtype dtype, const shape *extents);
+bool view_is_dense(const view *tensor);
 /* Whether `axis` has stride 1, and the offset and all other strides are multiples of `bytes`. */
-bool view_is_aligned(const view *of, int axis, int bytes);
+bool view_is_aligned(const view *tensor, int axis, int bytes);
 
 /* Names of the preludes' types: as stored ("bf16"), and as computed with ("f32"). */
 const char *stored_type(reel_dtype dtype);

@@ -12,28 +12,28 @@ static const char *code_for_check(arena *memory, const node *check, const char *
                  : arena_printf(memory, "(u64)%s < (u64)%s ? %s : 0", index, limit, index);
 }
 
-static const char *code_for_node(arena *memory, const node *of, const char *const *names,
+static const char *code_for_node(arena *memory, const node *op, const char *const *names,
                                  const char *fault)
 {
     const char *operands[3] = {NULL};
-    for (int i = 0; i < of->in_count && i < COUNT_OF(operands); i++)
-        operands[i] = names[of->in[i]->id];
-    switch (of->op) {
+    for (int i = 0; i < op->in_count && i < COUNT_OF(operands); i++)
+        operands[i] = names[op->in[i]->id];
+    switch (op->op) {
     case OP_SIZE:
-        return code_for_size(memory, of->is.size);
+        return code_for_size(memory, op->is.size);
     case OP_GATHER:
         return code_for_widening(memory, arena_printf(memory, "%s[%s]", operands[0], operands[1]),
-                                 of->dtype);
+                                 op->dtype);
     case OP_CHECK:
-        return code_for_check(memory, of, operands[0], fault);
+        return code_for_check(memory, op, operands[0], fault);
     case OP_CAST:
-        return code_for_cast(memory, operands[0], of->in[0]->dtype, of->dtype);
+        return code_for_cast(memory, operands[0], op->in[0]->dtype, op->dtype);
     default:
-        if (node_class(of) != CLASS_POINTWISE)
+        if (node_class(op) != CLASS_POINTWISE)
             error_escape(memory->error, REEL_INTERNAL, "%s cannot go into a template's slot",
-                         op_table[of->op].name);
-        const char *code = code_for_op(memory, of->op, of->in[of->in_count - 1]->dtype, operands);
-        return dtype_is_half(of->dtype) ? code_for_cast(memory, code, REEL_F32, of->dtype) : code;
+                         op_table[op->op].name);
+        const char *code = code_for_op(memory, op->op, op->in[op->in_count - 1]->dtype, operands);
+        return dtype_is_half(op->dtype) ? code_for_cast(memory, code, REEL_F32, op->dtype) : code;
     }
 }
 

@@ -17,7 +17,7 @@ typedef struct {
 static const loop_index *bounds_checked(lowering *self, const node *stored, const loop_index *at,
                                         const loop_value *mask)
 {
-    const view *storage = &self->plan->of[stored->id].storage;
+    const view *storage = &self->plan->values[stored->id].storage;
     node *check = NEW(self->plan->memory, node);
     *check = (node){.op = OP_CHECK, .dtype = REEL_I64, .scope = stored->scope};
     check->is.check.limit =
@@ -33,7 +33,7 @@ static address address_of(lowering *self, const node *stored, const loop_index *
                           const loop_value *mask, bool written)
 {
     loop *in = self->body;
-    const view *storage = &self->plan->of[stored->id].storage;
+    const view *storage = &self->plan->values[stored->id].storage;
     const loop_index *at = index_through(in, flat, storage);
     if (self->plan->options->check_bounds)
         at = bounds_checked(self, stored, at, mask);
@@ -71,11 +71,11 @@ static const loop_value *read_stored(lowering *self, const node *stored, const l
                                               .parameter = from.parameter});
 }
 
-bool is_needed_outside(const plan *of, const node *member)
+bool is_needed_outside(const plan *self, const node *member)
 {
-    const value_plan *its = &of->of[member->id];
+    const value_plan *its = &self->values[member->id];
     FOR_EACH (reader, its->readers)
-        if (of->of[(*reader)->id].group != its->group)
+        if (self->values[(*reader)->id].group != its->group)
             return true;
     return its->shares_storage;
 }
@@ -92,7 +92,7 @@ static void add_partial(lowering *self, const node *member, const loop_index *fl
 {
     loop *in = self->body;
     const loop_value *addend = lower_element(self, member->in[0], flat, NULL);
-    loop_parameter memory = {.buffer = self->plan->of[member->id].storage.buffer,
+    loop_parameter memory = {.buffer = self->plan->values[member->id].storage.buffer,
                              .dtype = member->dtype,
                              .written = true,
                              .bytes = most_bytes(member)};
@@ -160,11 +160,11 @@ static void add_member(lowering *self, const node *member, const loop_index *fla
         (loop_store){per_row ? STORE_ROW : STORE_ELEMENT, value, member, to.parameter, to.at});
 }
 
-static loop *build_with_width(const plan *of, const group *members, size rows, size width,
+static loop *build_with_width(const plan *planned, const group *members, size rows, size width,
                               size step, const product_form *product)
 {
-    building work = {members, product, {.memory = of->memory}};
-    lowering self = start_lowering(of, of->memory, rows, width);
+    building work = {members, product, {.memory = planned->memory}};
+    lowering self = start_lowering(planned, planned->memory, rows, width);
     self.read = read_stored;
     self.user = &work;
     loop *in = self.body;
@@ -174,36 +174,37 @@ static loop *build_with_width(const plan *of, const group *members, size rows, s
     FOR_EACH (member, members->members)
         add_member(&self, *member, flat);
     FOR_EACH (store, in->stores)
-        if (store->kind != STORE_ROW && store->of->pass >= in->passes)
-            in->passes = store->of->pass + 1;
+        if (store->kind != STORE_ROW && store->value->pass >= in->passes)
+            in->passes = store->value->pass + 1;
     return in;
 }
 
-loop *build_loop(const plan *of, const group *members)
+loop *build_loop(const plan *self, const group *members)
 {
     const domain *space = &members->space;
-    const target *on = &of->options->target;
+    const target *on = &self->options->target;
     if (space->reduces_rows || space->sums_columns) {
-        loop *by_rows = build_with_width(of, members, space->rows, space->width, space->step, NULL);
+        loop *by_rows =
+            build_with_width(self, members, space->rows, space->width, space->step, NULL);
         choose_lanes(by_rows, on);
         return by_rows;
     }
     /* Pointwise work is one long row, unless its last axis lets more accesses be wide. */
-    loop *flat = build_with_width(of, members, size_of(1), space->elements, size_of(1), NULL);
+    loop *flat = build_with_width(self, members, size_of(1), space->elements, size_of(1), NULL);
     double flat_cost = choose_lanes(flat, on);
     const shape *last = &members->members.items[members->members.count - 1]->shape;
     if (flat_cost == 0 || last->rank < 2 || size_most(last->sizes[last->rank - 1]) < 8)
         return flat;
-    loop *by_rows = build_with_width(of, members, shape_product(last, 0, last->rank - 1),
+    loop *by_rows = build_with_width(self, members, shape_product(last, 0, last->rank - 1),
                                      last->sizes[last->rank - 1], size_of(1), NULL);
     return choose_lanes(by_rows, on) < flat_cost ? by_rows : flat;
 }
 
-loop *build_epilogue(const plan *of, const group *members, const product_form *form)
+loop *build_epilogue(const plan *self, const group *members, const product_form *form)
 {
     const node *product = members->members.items[0];
     const int rank = product->shape.rank;
     const int row_axes = product->op == OP_CONVOLUTION_TO_WEIGHT ? 1 : rank - 1;
-    return build_with_width(of, members, shape_product(&product->shape, 0, row_axes),
+    return build_with_width(self, members, shape_product(&product->shape, 0, row_axes),
                             shape_product(&product->shape, row_axes, rank), size_of(1), form);
 }

@@ -158,12 +158,12 @@ static bool split_at_a_factor(loop *in, const loop_index *a, size whole, size *u
     return false;
 }
 
-static const loop_index *digit(loop *in, const loop_index *of, size divisor, size extent,
+static const loop_index *digit(loop *in, const loop_index *index, size divisor, size extent,
                                bool wraps)
 {
     loop_value wanted = {.kind = VALUE_DIGIT,
                          .dtype = REEL_I64,
-                         .at = of,
+                         .at = index,
                          .divisor = divisor,
                          .extent = extent,
                          .wraps = wraps};
@@ -232,20 +232,20 @@ const loop_index *index_assume(loop *in, const loop_index *a, size extent)
 
 const loop_index *index_through(loop *in, const loop_index *flat, const view *layout)
 {
-    const shape *of = &layout->shape;
+    const shape *extents = &layout->shape;
     const loop_index *place = index_constant(in, layout->offset);
     size below = size_of(1);
-    for (int axis = of->rank - 1; axis >= 0;) {
+    for (int axis = extents->rank - 1; axis >= 0;) {
         /* Axes that follow each other in memory are one digit. */
         size run = size_of(1), stride = size_of(0);
         for (; axis >= 0; axis--) {
-            if (size_is(of->sizes[axis], 1))
+            if (size_is(extents->sizes[axis], 1))
                 continue;
             if (size_is(run, 1))
                 stride = layout->strides[axis];
             else if (!size_equal(layout->strides[axis], size_mul(stride, run)))
                 break;
-            run = size_mul(run, of->sizes[axis]);
+            run = size_mul(run, extents->sizes[axis]);
         }
         if (!size_is(stride, 0)) {
             const loop_index *along = index_divide(in, flat, below);

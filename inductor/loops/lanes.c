@@ -4,9 +4,9 @@
 
 enum { WIDEST_ACCESS = 16 }; /* bytes, on a GPU */
 
-static bool divides(int lanes, size of)
+static bool divides(int lanes, size value)
 {
-    return size_divides(size_of(lanes), of, NULL);
+    return size_divides(size_of(lanes), value, NULL);
 }
 
 /* LANES_COUNTING if lane l is at lane 0's index plus l; `aligned` if that is a multiple of them. */

@@ -37,25 +37,25 @@ const loop_value *loop_add(loop *to, const loop_value *wanted)
     return added;
 }
 
-bool loop_is_aliased(const loop *of, int parameter)
+bool loop_is_aliased(const loop *body, int parameter)
 {
-    const loop_parameter *own = &of->parameters.items[parameter];
-    FOR_EACH (other, of->parameters)
+    const loop_parameter *own = &body->parameters.items[parameter];
+    FOR_EACH (other, body->parameters)
         if (other != own && own->buffer && other->buffer == own->buffer &&
             (own->written || other->written))
             return true;
     return false;
 }
 
-int loop_store_pass(const loop *of, const loop_store *store)
+int loop_store_pass(const loop *body, const loop_store *store)
 {
-    return loop_is_aliased(of, store->parameter) ? of->passes - 1 : store->of->pass;
+    return loop_is_aliased(body, store->parameter) ? body->passes - 1 : store->value->pass;
 }
 
-void loop_mark_operands(const loop *of, bool *needed)
+void loop_mark_operands(const loop *body, bool *needed)
 {
-    for (int id = of->values.count - 1; id >= 0; id--) {
-        const loop_value *value = of->values.items[id];
+    for (int id = body->values.count - 1; id >= 0; id--) {
+        const loop_value *value = body->values.items[id];
         if (!needed[id] || value->kind == VALUE_REDUCE)
             continue;
         for (int i = 0; i < COUNT_OF(value->in); i++)
@@ -66,9 +66,9 @@ void loop_mark_operands(const loop *of, bool *needed)
     }
 }
 
-static double magnitude(size of)
+static double magnitude(size value)
 {
-    double most = (double)size_most(of), least = (double)size_least(of);
+    double most = (double)size_most(value), least = (double)size_least(value);
     return most > -least ? most : -least;
 }
 
@@ -80,15 +80,15 @@ static double reach_of(const loop_index *at)
     return reach;
 }
 
-bool loop_is_small(const loop *of)
+bool loop_is_small(const loop *body)
 {
     const double limit = 1 << 30;
-    FOR_EACH (store, of->stores)
+    FOR_EACH (store, body->stores)
         if (reach_of(store->at) > limit)
             return false;
-    FOR_EACH (value, of->values)
+    FOR_EACH (value, body->values)
         if (reach_of((*value)->at) > limit || magnitude((*value)->extent) > limit ||
             magnitude((*value)->divisor) > limit)
             return false;
-    return magnitude(of->columns) * (of->partial_blocks + 1) <= limit;
+    return magnitude(body->columns) * (body->partial_blocks + 1) <= limit;
 }

@@ -89,10 +89,10 @@ typedef struct {
     enum {
         STORE_ELEMENT,
         STORE_ROW,
-        /* `of` combined over the rows of a block, at block * columns + column */
+        /* `value` combined over the rows of a block, at block * columns + column */
         STORE_PARTIAL,
     } kind;
-    const loop_value *of;
+    const loop_value *value;
     const node *member;
     int parameter;
     const loop_index *at;
@@ -115,7 +115,7 @@ typedef struct {
 } loop;
 
 /* The loops of a group, with the lanes that suit the target. */
-loop *build_loop(const plan *of, const group *members);
+loop *build_loop(const plan *self, const group *members);
 
 /* What a template has done with a product by the time that it calls the epilogue. */
 typedef struct {
@@ -123,26 +123,26 @@ typedef struct {
 } product_form;
 
 /* The loop of a group that starts with a product, over the rows of all its batches. */
-loop *build_epilogue(const plan *of, const group *members, const product_form *form);
+loop *build_epilogue(const plan *self, const group *members, const product_form *form);
 
 /* Whether a group's member must reach its storage. */
-bool is_needed_outside(const plan *of, const node *member);
+bool is_needed_outside(const plan *self, const node *member);
 
 /* Lets results overwrite the temporaries that this kernel is the last to read.
  * `readers_left[buffer id]` counts the groups that have yet to finish with each. */
-void reuse_dying_buffers(plan *of, loop *body, const int *readers_left);
+void reuse_dying_buffers(plan *self, loop *body, const int *readers_left);
 
 /* Finds or adds a value. `wanted` must be zero wherever it says nothing. */
 const loop_value *loop_add(loop *to, const loop_value *wanted);
 
 /* The pass in which a store happens: the last one if its memory is also read. */
-int loop_store_pass(const loop *of, const loop_store *store);
-bool loop_is_aliased(const loop *of, int parameter);
+int loop_store_pass(const loop *body, const loop_store *store);
+bool loop_is_aliased(const loop *body, int parameter);
 
 /* Sets `needed[id]` for everything that the values already marked depend on. */
-void loop_mark_operands(const loop *of, bool *needed);
+void loop_mark_operands(const loop *body, bool *needed);
 
 /* Whether 32 bits hold every index, with room to spare for those past the last element. */
-bool loop_is_small(const loop *of);
+bool loop_is_small(const loop *body);
 
 #endif

@@ -3,7 +3,7 @@
 
 #include "core/evaluate.h"
 
-lowering start_lowering(const plan *of, arena *memory, size rows, size columns)
+lowering start_lowering(const plan *self, arena *memory, size rows, size columns)
 {
     loop *body = NEW(memory, loop);
     *body = (loop){.memory = memory,
@@ -16,7 +16,7 @@ lowering start_lowering(const plan *of, arena *memory, size rows, size columns)
     body->row = loop_add(body, &(loop_value){.kind = VALUE_ROW, .dtype = REEL_I64, .extent = rows});
     body->column =
         loop_add(body, &(loop_value){.kind = VALUE_COLUMN, .dtype = REEL_I64, .extent = columns});
-    return (lowering){.plan = of, .body = body, .known = {.memory = memory}};
+    return (lowering){.plan = self, .body = body, .known = {.memory = memory}};
 }
 
 int add_parameter(loop *to, loop_parameter wanted)
@@ -106,27 +106,28 @@ const loop_index *lower_offset(loop *in, const loop_value *index, size extent)
         typed(in, (loop_value){.kind = VALUE_OFFSET, .in = {index}, .extent = extent}, REEL_I64));
 }
 
-static const loop_index *coordinate(loop *in, const loop_index *at, const shape *of, int axis)
+static const loop_index *coordinate(loop *in, const loop_index *at, const shape *extents, int axis)
 {
-    view along = {.shape = *of};
+    view along = {.shape = *extents};
     along.strides[axis] = size_of(1);
     return index_through(in, at, &along);
 }
 
-/* The position in `source` that has the coordinates of `at` in `of`, but for `along` on one axis.
+/* The position in `source` that has the coordinates of `at` in `dimensions`, but for `along` on one
+ * axis.
  */
-static const loop_index *moved(loop *in, const loop_index *at, const shape *of, const node *source,
-                               int axis, const loop_index *along)
+static const loop_index *moved(loop *in, const loop_index *at, const shape *extents,
+                               const node *source, int axis, const loop_index *along)
 {
     view others = view_dense(NULL, source->dtype, &source->shape);
     size stride = others.strides[axis];
-    others.shape = *of;
+    others.shape = *extents;
     others.strides[axis] = size_of(0);
     return index_add(in, index_through(in, at, &others), along, stride);
 }
 
 /* The element of `source` placed at start, start + stride, ... of the axis, else `otherwise`. */
-static const loop_value *placed(lowering *self, const node *of, const loop_index *at,
+static const loop_value *placed(lowering *self, const node *op, const loop_index *at,
                                 const loop_value *mask, const node *source, int axis, size start,
                                 int64_t stride, const loop_value *otherwise)
 {
@@ -135,15 +136,15 @@ static const loop_value *placed(lowering *self, const node *of, const loop_index
     if (size_most(span) == 0)
         return otherwise;
     const loop_index *shifted =
-        index_add(in, coordinate(in, at, &of->shape, axis), index_constant(in, start), size_of(-1));
+        index_add(in, coordinate(in, at, &op->shape, axis), index_constant(in, start), size_of(-1));
     const loop_value *inside = within(in, shifted, span);
     shifted = index_assume(in, shifted, span);
     inside = both(in, inside, within(in, index_modulo(in, shifted, size_of(stride)), size_of(1)));
     const loop_index *from =
-        moved(in, at, &of->shape, source, axis, index_divide(in, shifted, size_of(stride)));
+        moved(in, at, &op->shape, source, axis, index_divide(in, shifted, size_of(stride)));
     const loop_value *element = lower_element(self, source, from, both(in, mask, inside));
-    element = converted(in, element, of->dtype);
-    return inside && otherwise ? apply(in, OP_WHERE, of->dtype, inside, element, otherwise)
+    element = converted(in, element, op->dtype);
+    return inside && otherwise ? apply(in, OP_WHERE, op->dtype, inside, element, otherwise)
                                : element;
 }
 
@@ -189,119 +190,119 @@ static const loop_value *lower_random(lowering *self, const node *random, const 
     return typed(in, (loop_value){.kind = VALUE_RANDOM, .in = {seed}, .at = at}, REEL_F32);
 }
 
-static bool is_one(const node *of)
+static bool is_one(const node *op)
 {
-    return of->op == OP_CONSTANT && constant_operand(of).real == 1;
+    return op->op == OP_CONSTANT && constant_operand(op).real == 1;
 }
 
 /* Whether every user adds the value to 1, which rounds away its low bits wherever it is small. */
-static bool is_only_added_to_one(const plan *in, const node *of)
+static bool is_only_added_to_one(const plan *in, const node *op)
 {
-    FOR_EACH (user, in->of[of->id].users) {
+    FOR_EACH (user, in->values[op->id].users) {
         if ((*user)->op != OP_ADD && (*user)->op != OP_SUB)
             return false;
-        const node *other = (*user)->in[(*user)->in[0] == of];
+        const node *other = (*user)->in[(*user)->in[0] == op];
         if (!is_one(other))
             return false;
     }
-    return in->of[of->id].users.count > 0 && !in->of[of->id].shares_storage;
+    return in->values[op->id].users.count > 0 && !in->values[op->id].shares_storage;
 }
 
 /* 1 / (1 + exp(x)) */
-static bool is_logistic(const node *of)
+static bool is_logistic(const node *op)
 {
-    if (of->op != OP_DIV || !is_one(of->in[0]) || of->in[1]->op != OP_ADD)
+    if (op->op != OP_DIV || !is_one(op->in[0]) || op->in[1]->op != OP_ADD)
         return false;
-    node *const *terms = of->in[1]->in;
+    node *const *terms = op->in[1]->in;
     return (terms[0]->op == OP_EXP && is_one(terms[1])) ||
            (is_one(terms[0]) && terms[1]->op == OP_EXP);
 }
 
-static const loop_value *lower_pointwise(lowering *self, const node *of, const loop_index *at,
+static const loop_value *lower_pointwise(lowering *self, const node *op, const loop_index *at,
                                          const loop_value *mask)
 {
     loop *in = self->body;
     const loop_value *operands[3] = {NULL};
-    for (int i = 0; i < of->in_count; i++) {
-        const node *input = of->in[i];
+    for (int i = 0; i < op->in_count; i++) {
+        const node *input = op->in[i];
         view spread = view_dense(NULL, input->dtype, &input->shape);
-        view_expand(&spread, &of->shape);
+        view_expand(&spread, &op->shape);
         operands[i] = input->op == OP_CONSTANT
                           ? constant(in, input->dtype, constant_operand(input))
                           : lower_element(self, input, index_through(in, at, &spread), mask);
     }
-    if (of->dtype == REEL_F32 && self->plan->options->target.cuda && is_logistic(of))
+    if (op->dtype == REEL_F32 && self->plan->options->target.cuda && is_logistic(op))
         return typed(in, (loop_value){.kind = VALUE_INVERSE, .in = {operands[1]}}, REEL_F32);
-    if (of->dtype == REEL_F32 && of->op == OP_ERF && is_only_added_to_one(self->plan, of))
+    if (op->dtype == REEL_F32 && op->op == OP_ERF && is_only_added_to_one(self->plan, op))
         return typed(in, (loop_value){.kind = VALUE_ERF, .in = {operands[0]}}, REEL_F32);
-    return apply(in, of->op, of->dtype, operands[0], operands[1], operands[2]);
+    return apply(in, op->op, op->dtype, operands[0], operands[1], operands[2]);
 }
 
-static const loop_value *compute(lowering *self, const node *of, const loop_index *at,
+static const loop_value *compute(lowering *self, const node *op, const loop_index *at,
                                  const loop_value *mask)
 {
     loop *in = self->body;
-    in->uses_op[of->op] = true;
-    switch (of->op) {
+    in->uses_op[op->op] = true;
+    switch (op->op) {
     case OP_CONSTANT:
-        return constant(in, of->dtype, constant_element(of));
+        return constant(in, op->dtype, constant_element(op));
     case OP_SIZE:
-        return converted(in, lower_position(in, index_constant(in, of->is.size)), of->dtype);
+        return converted(in, lower_position(in, index_constant(in, op->is.size)), op->dtype);
     case OP_IOTA:
-        return lower_position(in, coordinate(in, at, &of->shape, of->is.axis));
+        return lower_position(in, coordinate(in, at, &op->shape, op->is.axis));
     case OP_RANDOM:
-        return lower_random(self, of, at);
+        return lower_random(self, op, at);
     case OP_CAST:
-        return converted(in, lower_element(self, of->in[0], at, mask), of->dtype);
+        return converted(in, lower_element(self, op->in[0], at, mask), op->dtype);
     case OP_CHECK:
-        return lower_check(in, of, lower_element(self, of->in[0], at, mask), mask);
+        return lower_check(in, op, lower_element(self, op->in[0], at, mask), mask);
     case OP_PAD:
-        return placed(self, of, at, mask, of->in[0], of->is.window.axis, of->is.window.start,
-                      of->is.window.stride, constant(in, of->dtype, of->is.window.fill));
+        return placed(self, op, at, mask, op->in[0], op->is.window.axis, op->is.window.start,
+                      op->is.window.stride, constant(in, op->dtype, op->is.window.fill));
     case OP_CAT:
-        return lower_cat(self, of, at, mask);
+        return lower_cat(self, op, at, mask);
     case OP_GATHER:
-        return lower_gather(self, of, at, mask);
+        return lower_gather(self, op, at, mask);
     default:
-        return lower_pointwise(self, of, at, mask);
+        return lower_pointwise(self, op, at, mask);
     }
 }
 
-const loop_value *lower_definition(lowering *self, const node *of, const loop_index *at)
+const loop_value *lower_definition(lowering *self, const node *op, const loop_index *at)
 {
-    return compute(self, of, at, NULL);
+    return compute(self, op, at, NULL);
 }
 
 /* Follows as many views as one set of strides can express, and returns the node that they lead to.
  */
-static const node *follow_views(const node *of, view *layout)
+static const node *follow_views(const node *op, view *layout)
 {
-    if (node_class(of) == CLASS_VIEW) {
-        const node *base = follow_views(of->in[0], layout);
-        if (view_apply(layout, of))
+    if (node_class(op) == CLASS_VIEW) {
+        const node *base = follow_views(op->in[0], layout);
+        if (view_apply(layout, op))
             return base;
     }
-    /* Here `of` is no view, or a reshape, which keeps each element's flat position. */
-    *layout = view_dense(NULL, of->dtype, &of->shape);
-    return node_class(of) == CLASS_VIEW ? of->in[0] : of;
+    /* Here `op` is no view, or a reshape, which keeps each element's flat position. */
+    *layout = view_dense(NULL, op->dtype, &op->shape);
+    return node_class(op) == CLASS_VIEW ? op->in[0] : op;
 }
 
-const loop_value *lower_element(lowering *self, const node *of, const loop_index *at,
+const loop_value *lower_element(lowering *self, const node *op, const loop_index *at,
                                 const loop_value *mask)
 {
-    while (node_class(of) == CLASS_VIEW) {
+    while (node_class(op) == CLASS_VIEW) {
         view layout;
-        const node *base = follow_views(of, &layout);
+        const node *base = follow_views(op, &layout);
         at = index_through(self->body, at, &layout);
-        of = base;
+        op = base;
     }
-    bool free = node_class(of) == CLASS_GENERATOR && of->op != OP_RANDOM;
-    if (self->plan->of[of->id].stored && !free)
-        return self->read(self, of, at, mask);
-    const void *key[] = {of, at, mask};
+    bool free = node_class(op) == CLASS_GENERATOR && op->op != OP_RANDOM;
+    if (self->plan->values[op->id].stored && !free)
+        return self->read(self, op, at, mask);
+    const void *key[] = {op, at, mask};
     const loop_value *value = map_find(&self->known, (const void *)key, sizeof key);
     if (!value) {
-        value = compute(self, of, at, mask);
+        value = compute(self, op, at, mask);
         map_set(&self->known, (const void *)key, sizeof key, (void *)value);
     }
     return value;

@@ -16,14 +16,14 @@ typedef struct lowering {
 } lowering;
 
 /* Starts a loop over rows x columns. */
-lowering start_lowering(const plan *of, arena *memory, size rows, size columns);
+lowering start_lowering(const plan *self, arena *memory, size rows, size columns);
 
 /* The element of any node; a stored one is read. */
-const loop_value *lower_element(lowering *self, const node *of, const loop_index *at,
+const loop_value *lower_element(lowering *self, const node *op, const loop_index *at,
                                 const loop_value *mask);
 
 /* The element of a stored value that is no reduction, computed from its inputs. */
-const loop_value *lower_definition(lowering *self, const node *of, const loop_index *at);
+const loop_value *lower_definition(lowering *self, const node *op, const loop_index *at);
 
 const loop_value *lower_position(loop *in, const loop_index *at);
 

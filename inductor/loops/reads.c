@@ -10,13 +10,13 @@ typedef struct {
 
 static void note(plan *self, const node *reader, reading how)
 {
-    value_plan *from = &self->of[how.from->id];
+    value_plan *from = &self->values[how.from->id];
     if (!from->readers.count || from->readers.items[from->readers.count - 1] != reader) {
         LIST_PUSH(self->memory, from->readers, reader);
-        LIST_PUSH(self->memory, self->of[reader->id].reads, how);
+        LIST_PUSH(self->memory, self->values[reader->id].reads, how);
         return;
     }
-    FOR_EACH (earlier, self->of[reader->id].reads)
+    FOR_EACH (earlier, self->values[reader->id].reads)
         if (earlier->from == how.from &&
             (earlier->kind != how.kind || !size_equal(earlier->step, how.step)))
             earlier->kind = READ_OTHER;
@@ -70,7 +70,7 @@ static void survey_all(void *data)
     plan *self = all->plan;
     FOR_EACH (each, self->graph->nodes) {
         const node *reader = *each;
-        if (!self->of[reader->id].stored || reader->op == OP_RESULT)
+        if (!self->values[reader->id].stored || reader->op == OP_RESULT)
             continue;
         if (!is_generated(self, reader)) {
             for (int i = 0; i < reader->in_count; i++)

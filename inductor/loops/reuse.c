@@ -28,10 +28,10 @@ static bool can_overwrite(loop *body, const loop_store *store, const buffer *old
     return true;
 }
 
-void reuse_dying_buffers(plan *of, loop *body, const int *readers_left)
+void reuse_dying_buffers(plan *self, loop *body, const int *readers_left)
 {
     FOR_EACH (store, body->stores) {
-        value_plan *result = &of->of[store->member->id];
+        value_plan *result = &self->values[store->member->id];
         loop_parameter *to = &body->parameters.items[store->parameter];
         if (store->kind != STORE_ELEMENT || result->shares_storage)
             continue;

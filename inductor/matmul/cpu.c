@@ -20,20 +20,20 @@ typedef struct {
     int64_t tile_rows, tile_columns;
 } product;
 
-static view transposed(view of)
+static view transposed(view tensor)
 {
-    int last = of.shape.rank - 1;
-    view out = of;
+    int last = tensor.shape.rank - 1;
+    view out = tensor;
     for (int i = 0; i < 2; i++) {
-        out.shape.sizes[last - i] = of.shape.sizes[last - 1 + i];
-        out.strides[last - i] = of.strides[last - 1 + i];
+        out.shape.sizes[last - i] = tensor.shape.sizes[last - 1 + i];
+        out.strides[last - i] = tensor.strides[last - 1 + i];
     }
     return out;
 }
 
-static bool is_contiguous_along(const view *of, int axis)
+static bool is_contiguous_along(const view *tensor, int axis)
 {
-    return size_is(of->strides[axis], 1) || size_most(of->shape.sizes[axis]) <= 1;
+    return size_is(tensor->strides[axis], 1) || size_most(tensor->shape.sizes[axis]) <= 1;
 }
 
 /* A single column would fill one lane of each vector, so it becomes a single row. */

@@ -4,9 +4,9 @@
 #include "inductor/emit/epilogue.h"
 
 /* TMA takes one batch axis, whose stride is not 0. */
-static bool stack_batches(matmul_matrix *of, size rows, size columns)
+static bool stack_batches(matmul_matrix *matrix, size rows, size columns)
 {
-    view batches = *of->whole;
+    view batches = *matrix->whole;
     batches.shape.rank -= 2;
     bool shared = true;
     for (int axis = 0; axis < batches.shape.rank; axis++)
@@ -14,11 +14,11 @@ static bool stack_batches(matmul_matrix *of, size rows, size columns)
     const shape flat = {1, {shape_elements(&batches.shape)}};
     if (!shared && !view_reshape(&batches, &flat))
         return false;
-    of->stacked = *of->whole;
-    of->stacked.shape = (shape){3, {shared ? size_of(1) : flat.sizes[0], rows, columns}};
-    of->stacked.strides[0] = shared ? size_mul(rows, of->stride) : batches.strides[0];
-    of->stacked.strides[1] = of->stride;
-    of->stacked.strides[2] = size_of(1);
+    matrix->stacked = *matrix->whole;
+    matrix->stacked.shape = (shape){3, {shared ? size_of(1) : flat.sizes[0], rows, columns}};
+    matrix->stacked.strides[0] = shared ? size_mul(rows, matrix->stride) : batches.strides[0];
+    matrix->stacked.strides[1] = matrix->stride;
+    matrix->stacked.strides[2] = size_of(1);
     return true;
 }
 
@@ -43,13 +43,13 @@ static matmul_matrix describe_matrix(const view *whole, int usual)
     return made;
 }
 
-static void survey_epilogue(const site *at, matmul_problem *of)
+static void survey_epilogue(const site *at, matmul_problem *problem)
 {
     const loop *body = build_epilogue(at->epilogue->plan, at->epilogue->group, &(product_form){0});
-    of->epilogue_ops = at->epilogue->group->ops;
-    of->epilogue_writes = body->stores.count;
+    problem->epilogue_ops = at->epilogue->group->ops;
+    problem->epilogue_writes = body->stores.count;
     FOR_EACH (value, body->values)
-        of->epilogue_reads +=
+        problem->epilogue_reads +=
             (*value)->kind == VALUE_LOAD && (*value)->by_row && (*value)->by_column;
 }
 
@@ -95,14 +95,14 @@ bool matmul_units_take(const target *on, reel_dtype dtype)
     return dtype == REEL_F16 || (dtype == REEL_BF16 && on->sm >= 80);
 }
 
-size_t matmul_shared_bytes(const matmul_problem *of, const matmul_method *by)
+size_t matmul_shared_bytes(const matmul_problem *problem, const matmul_method *by)
 {
     enum { BARRIER_BYTES = 512 };
     size_t m = (size_t)by->tile_m, n = (size_t)by->tile_n, stages = (size_t)by->stages;
     size_t staged_rows = by->helpers ? m : 64 * (size_t)by->consumers;
     if (by->kind == METHOD_HOPPER)
-        return stages * (m + n) * 128 + (of->rounds && by->splits == 1 ? 2 * staged_rows * n : 0) +
-               BARRIER_BYTES;
+        return stages * (m + n) * 128 +
+               (problem->rounds && by->splits == 1 ? 2 * staged_rows * n : 0) + BARRIER_BYTES;
     if (by->kind == METHOD_PLAIN)
         return (m + n + 2) * (size_t)by->tile_k * sizeof(double);
     size_t operands = stages * (m + n) * (size_t)by->tile_k * 2;
@@ -110,10 +110,11 @@ size_t matmul_shared_bytes(const matmul_problem *of, const matmul_method *by)
     return operands > sums ? operands : sums;
 }
 
-size matmul_tiles(const matmul_problem *of, const matmul_method *by)
+size matmul_tiles(const matmul_problem *problem, const matmul_method *by)
 {
     int64_t cluster = by->cluster ? by->cluster : 1;
-    size each = size_mul(size_ceil_div(of->m, size_of(by->tile_m * cluster)),
-                         size_ceil_div(of->n, size_of(by->tile_n)));
-    return size_mul(size_mul(each, of->batches), size_of(cluster * by->splits * of->count));
+    size each = size_mul(size_ceil_div(problem->m, size_of(by->tile_m * cluster)),
+                         size_ceil_div(problem->n, size_of(by->tile_n)));
+    return size_mul(size_mul(each, problem->batches),
+                    size_of(cluster * by->splits * problem->count));
 }

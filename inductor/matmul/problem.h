@@ -36,9 +36,9 @@ matmul_problem matmul_describe(const site *at);
 matmul_problem matmul_describe_views(const site *at, const view *a, const view *b,
                                      const view *product);
 
-static inline bool matmul_gathers(const matmul_problem *of)
+static inline bool matmul_gathers(const matmul_problem *problem)
 {
-    return of->a.patches || of->b.patches;
+    return problem->a.patches || problem->b.patches;
 }
 
 typedef struct {
@@ -54,7 +54,7 @@ enum { MOST_METHODS = 12 };
 
 /* Fills in the methods worth timing, with the rules' choice first. Returns their number, and the
  * place of the plainest in `reference`; but only METHOD_HOPPER can gather. */
-int matmul_methods(const matmul_problem *of, const target *on, matmul_method *methods,
+int matmul_methods(const matmul_problem *problem, const target *on, matmul_method *methods,
                    int *reference);
 
 const char *matmul_method_name(arena *memory, const matmul_method *by);
@@ -62,11 +62,11 @@ const char *matmul_method_name(arena *memory, const matmul_method *by);
 /* Whether the matrix units of this GPU take operands of this dtype. */
 bool matmul_units_take(const target *on, reel_dtype dtype);
 
-size_t matmul_shared_bytes(const matmul_problem *of, const matmul_method *by);
-size matmul_tiles(const matmul_problem *of,
+size_t matmul_shared_bytes(const matmul_problem *problem, const matmul_method *by);
+size matmul_tiles(const matmul_problem *problem,
                   const matmul_method *by); /* of all products, batches and splits */
 
 /* Appends the launches of a template, epilogue included. */
-void matmul_launch_template(site *at, const matmul_problem *of, const matmul_method *by);
+void matmul_launch_template(site *at, const matmul_problem *problem, const matmul_method *by);
 
 #endif

@@ -51,11 +51,11 @@ typedef struct {
 
 static const char *lower_method(site *at, const void *ways, int number)
 {
-    const choices *of = ways;
-    const matmul_method *by = &of->methods[number];
+    const choices *offered = ways;
+    const matmul_method *by = &offered->methods[number];
     if (by->kind == METHOD_HOPPER)
-        matmul_launch_template(at, &of->problem, by);
-    for (int i = 0; by->kind != METHOD_HOPPER && i < of->problem.count; i++) {
+        matmul_launch_template(at, &offered->problem, by);
+    for (int i = 0; by->kind != METHOD_HOPPER && i < offered->problem.count; i++) {
         site one = site_of_member(at, i);
         matmul_problem its = matmul_describe(&one);
         if (by->kind == METHOD_VENDOR) {

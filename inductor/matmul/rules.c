@@ -21,24 +21,24 @@ typedef struct {
     matmul_method all[MOST_LISTED];
 } listing;
 
-static double result_elements(const listing *of)
+static double result_elements(const listing *list)
 {
-    return of->batches * of->m * of->n;
+    return list->batches * list->m * list->n;
 }
 
-static double tiles_of(const listing *of, const matmul_method *by)
+static double tiles_of(const listing *list, const matmul_method *by)
 {
-    return (double)size_most(matmul_tiles(of->problem, by));
+    return (double)size_most(matmul_tiles(list->problem, by));
 }
 
-static double steps_of(const listing *of, const matmul_method *by)
+static double steps_of(const listing *list, const matmul_method *by)
 {
-    return ceil(of->k / (by->tile_k * by->splits));
+    return ceil(list->k / (by->tile_k * by->splits));
 }
 
-static double combining_time(const listing *of, const matmul_method *by)
+static double combining_time(const listing *list, const matmul_method *by)
 {
-    return by->splits > 1 ? 2 + result_elements(of) * 4 * (by->splits + 1) / bytes_moved : 0;
+    return by->splits > 1 ? 2 + result_elements(list) * 4 * (by->splits + 1) / bytes_moved : 0;
 }
 
 /* Keeps the list sorted, with the earlier of equals first. */
@@ -56,24 +56,24 @@ static void add(listing *to, matmul_method method)
 }
 
 /* The splits that fill the card once, if the tiles alone do not and k is long enough. */
-static int splits_for(const listing *of, const matmul_method *whole)
+static int splits_for(const listing *list, const matmul_method *whole)
 {
-    double splits = fmin(floor(of->on->processors / fmax(tiles_of(of, whole), 1)),
-                         floor(steps_of(of, whole) / 4));
-    return of->problem->count > 1 ? 1 : (int)fmax(1, fmin(splits, MOST_SPLITS));
+    double splits = fmin(floor(list->on->processors / fmax(tiles_of(list, whole), 1)),
+                         floor(steps_of(list, whole) / 4));
+    return list->problem->count > 1 ? 1 : (int)fmax(1, fmin(splits, MOST_SPLITS));
 }
 
 /* Whether one warpgroup would take longer over a tile's epilogue than the tensor cores over k. */
-static bool epilogue_dominates(const listing *of)
+static bool epilogue_dominates(const listing *list)
 {
-    const matmul_problem *problem = of->problem;
-    return problem->epilogue_ops * 64.0 > OPS_A_STEP * of->k ||
+    const matmul_problem *problem = list->problem;
+    return problem->epilogue_ops * 64.0 > OPS_A_STEP * list->k ||
            problem->epilogue_reads + problem->epilogue_writes > 2;
 }
 
-static void assign_roles(const listing *of, matmul_method *by, double waves)
+static void assign_roles(const listing *list, matmul_method *by, double waves)
 {
-    const matmul_problem *problem = of->problem;
+    const matmul_problem *problem = list->problem;
     bool staged = problem->rounds && by->splits == 1;
     bool one_suffices = by->tile_m * by->tile_n <= 128 * 192; /* for one warpgroup's registers */
     by->consumers = by->tile_m / 64;
@@ -81,11 +81,11 @@ static void assign_roles(const listing *of, matmul_method *by, double waves)
         return;
     /* A team has one warp a scheduler to feed the tensor cores, which a long epilogue starves. */
     bool team_suffices = !problem->epilogue_reads && problem->epilogue_ops <= TEAM_EPILOGUE_OPS &&
-                         !epilogue_dominates(of);
+                         !epilogue_dominates(list);
     if (!problem->fused || team_suffices || by->tile_m == 64) {
         by->consumers = 1;
         by->teams = 2;
-    } else if (epilogue_dominates(of) &&
+    } else if (epilogue_dominates(list) &&
                (by->tile_n <= 128 || problem->epilogue_ops <= LIGHT_EPILOGUE_OPS)) {
         by->consumers = 1;
         by->helpers = 2;
@@ -178,50 +178,50 @@ static void add_mma_tiles(listing *to)
 
 /* The library spreads any shape evenly over the card, but is slow on unaligned ones, and leaves
  * the epilogue a pass of its own. */
-static double vendor_time(const listing *of)
+static double vendor_time(const listing *list)
 {
-    const matmul_problem *problem = of->problem;
+    const matmul_problem *problem = list->problem;
     bool aligned = problem->a.aligned && problem->b.aligned && problem->result.aligned;
-    double arithmetic = 2 * result_elements(of) * of->k / flops_of_a_processor / of->on->processors;
-    double traffic = 2 * of->batches * (of->m + of->n) * of->k / bytes_moved;
+    double arithmetic =
+        2 * result_elements(list) * list->k / flops_of_a_processor / list->on->processors;
+    double traffic = 2 * list->batches * (list->m + list->n) * list->k / bytes_moved;
     double time = aligned ? 3.2 + fmax(arithmetic * (problem->rounds ? 1.12 : 1), traffic)
                           : 6.5 + fmax(arithmetic * 6, traffic * 2);
     return problem->count * time +
-           (problem->fused ? 1.5 + result_elements(of) * 4 / bytes_moved : 0);
+           (problem->fused ? 1.5 + result_elements(list) * 4 / bytes_moved : 0);
 }
 
-int matmul_methods(const matmul_problem *of, const target *on, matmul_method *methods,
+int matmul_methods(const matmul_problem *problem, const target *on, matmul_method *methods,
                    int *reference)
 {
-    listing list = {of,
+    listing list = {problem,
                     on,
-                    (double)size_most(of->batches),
-                    (double)size_most(of->m),
-                    (double)size_most(of->n),
-                    (double)size_most(of->k),
+                    (double)size_most(problem->batches),
+                    (double)size_most(problem->m),
+                    (double)size_most(problem->n),
+                    (double)size_most(problem->k),
                     .count = 0};
-    reel_dtype dtype = of->a.whole->dtype;
-    bool has_vendor = on->has_blas && !matmul_gathers(of) && dtype_is_real(dtype) &&
+    reel_dtype dtype = problem->a.whole->dtype;
+    bool has_vendor = on->has_blas && !matmul_gathers(problem) && dtype_is_real(dtype) &&
                       (dtype != REEL_BF16 || on->sm >= 80);
     double tiles = list.batches * ceil(list.m / 16) * ceil(list.n / 16);
     if (matmul_units_take(on, dtype) &&
         fmax(fmax(list.m, list.n), fmax(list.k, tiles)) <= LARGEST_EXTENT) {
-        if (on->wgmma && of->a.mappable && of->b.mappable)
+        if (on->wgmma && problem->a.mappable && problem->b.mappable)
             add_hopper_tiles(&list);
-        if (of->count == 1 && !matmul_gathers(of))
+        if (problem->count == 1 && !matmul_gathers(problem))
             add_mma_tiles(&list);
     }
     int count = 0;
-    bool template_first =
-        list.count &&
-        (!has_vendor || of->count > 1 ||
-         (on->wgmma && !of->result.transposed && list.all[0].microseconds < vendor_time(&list)));
+    bool template_first = list.count && (!has_vendor || problem->count > 1 ||
+                                         (on->wgmma && !problem->result.transposed &&
+                                          list.all[0].microseconds < vendor_time(&list)));
     if (template_first)
         methods[count++] = list.all[0];
     *reference = count;
     if (has_vendor)
         methods[count++] = (matmul_method){METHOD_VENDOR, .microseconds = vendor_time(&list)};
-    else if (!matmul_gathers(of))
+    else if (!matmul_gathers(problem))
         methods[count++] = (matmul_method){METHOD_PLAIN, 64, 64, 16, .splits = 1};
     for (int i = template_first; i < list.count && i < TEMPLATES_TRIED; i++)
         if (list.all[i].microseconds < 1.25 * list.all[0].microseconds + 1)

@@ -21,9 +21,9 @@ static const char *code_of(const draft *self, size value)
     return code_for_size(self->at->memory, value);
 }
 
-static int width_within(const matmul_problem *of, int most)
+static int width_within(const matmul_problem *problem, int most)
 {
-    while (!size_divides(size_of(most), of->n, NULL))
+    while (!size_divides(size_of(most), problem->n, NULL))
         most /= 2;
     return most;
 }
@@ -41,34 +41,34 @@ static void define_epilogue(draft *self, const char *file, product_form form, in
 
 static void open_config(draft *self)
 {
-    const matmul_problem *of = self->problem;
+    const matmul_problem *problem = self->problem;
     const matmul_method *by = self->method;
     text *out = &self->source;
     text_line(out, "struct $_config {");
-    text_line(out, "typedef %s element;", stored_type(of->a.whole->dtype));
-    text_line(out, "static constexpr bool a_transposed = %d, b_transposed = %d;", of->a.transposed,
-              of->b.transposed);
+    text_line(out, "typedef %s element;", stored_type(problem->a.whole->dtype));
+    text_line(out, "static constexpr bool a_transposed = %d, b_transposed = %d;",
+              problem->a.transposed, problem->b.transposed);
     text_line(out, "static constexpr int tile_m = %d, tile_n = %d, stages = %d, splits = %d;",
               by->tile_m, by->tile_n, by->stages, by->splits);
 }
 
 static void open_kernel(draft *self, const char *fields, int threads)
 {
-    const matmul_problem *of = self->problem;
+    const matmul_problem *problem = self->problem;
     text *out = &self->source;
     text_line(out, "struct $_problem {");
     text_line(out, "%s", fields);
     text_line(out, "$_epilogue epilogue;");
     text_line(out, "};");
-    text_line(out, "struct $_arguments { $_problem problems[%d]; };", of->count);
+    text_line(out, "struct $_arguments { $_problem problems[%d]; };", problem->count);
     text_line(out, "extern \"C\" __global__ void __launch_bounds__(%d, 1)", threads);
     text_line(out, "$(const __grid_constant__ $_arguments all)");
     text_line(out, "{");
     text_line(out, "const $_problem &given = all.problems[0];");
     text_line(out, "const i64 *dims = given.epilogue.dims;");
     text_line(out, "const matmul::shape size = {(int)%s, (int)%s, (int)%s, (int)%s};",
-              code_of(self, of->batches), code_of(self, of->m), code_of(self, of->n),
-              code_of(self, of->k));
+              code_of(self, problem->batches), code_of(self, problem->m), code_of(self, problem->n),
+              code_of(self, problem->k));
 }
 
 static launch *close_kernel(draft *self, const char *name, int threads, size_t shared_bytes,
@@ -97,20 +97,20 @@ static void pass_epilogue(const draft *self, launch *to)
     to->bytes += view_bytes(self->partials);
 }
 
-static void pass_map(site *at, launch *to, const matmul_matrix *of, int rows, bool writes)
+static void pass_map(site *at, launch *to, const matmul_matrix *matrix, int rows, bool writes)
 {
-    tensor_map map = {of->stacked, {.box = {1, rows, BOX}, .swizzle_bytes = SWIZZLE}};
-    if (of->patches)
-        map.form = (map_form){{rows, BOX}, SWIZZLE, true, of->patches->walk};
+    tensor_map map = {matrix->stacked, {.box = {1, rows, BOX}, .swizzle_bytes = SWIZZLE}};
+    if (matrix->patches)
+        map.form = (map_form){{rows, BOX}, SWIZZLE, true, matrix->patches->walk};
     site_pass_tensor_map(at, to, &map, writes);
-    to->bytes += view_bytes(of->patches ? &of->stacked : of->whole);
+    to->bytes += view_bytes(matrix->patches ? &matrix->stacked : matrix->whole);
 }
 
-static void configure_patches(const matmul_problem *of, text *out)
+static void configure_patches(const matmul_problem *problem, text *out)
 {
-    const matmul_patches *all = of->a.patches ? of->a.patches : of->b.patches;
-    text_line(out, "static constexpr bool a_gathered = %d, b_gathered = %d;", of->a.patches != NULL,
-              of->b.patches != NULL);
+    const matmul_patches *all = problem->a.patches ? problem->a.patches : problem->b.patches;
+    text_line(out, "static constexpr bool a_gathered = %d, b_gathered = %d;",
+              problem->a.patches != NULL, problem->b.patches != NULL);
     for (int i = 0; all && i < 2; i++)
         text_line(out, "typedef matmul::window<%d, %d, %d, %d, %d> %s;", all->places[i],
                   all->taps[i], all->walk.first[i], all->walk.stride[i], all->dilation[i],
@@ -130,39 +130,41 @@ static int rows_in_group(const draft *self)
 }
 
 /* TMA stores whole pieces of 16 bytes, so it runs over the end of a row that stops inside one. */
-static bool tma_may_store(const matmul_problem *of)
+static bool tma_may_store(const matmul_problem *problem)
 {
-    const buffer *in = of->result.whole->buffer;
-    if (!of->result.mappable || of->result.transposed)
+    const buffer *in = problem->result.whole->buffer;
+    if (!problem->result.mappable || problem->result.transposed)
         return false;
-    return size_divides(size_of(8), of->n, NULL) ||
-           (in && !size_is(in->pitch, 0) && size_equal(in->shape.sizes[in->shape.rank - 1], of->n));
+    return size_divides(size_of(8), problem->n, NULL) ||
+           (in && !size_is(in->pitch, 0) &&
+            size_equal(in->shape.sizes[in->shape.rank - 1], problem->n));
 }
 
 static launch *launch_hopper(draft *self)
 {
-    const matmul_problem *of = self->problem;
+    const matmul_problem *problem = self->problem;
     const matmul_method *by = self->method;
     text *out = &self->source;
-    bool rounds = of->rounds && !self->partials;
-    bool by_tma = rounds && tma_may_store(of) && epilogue_keeps_product(self->at->epilogue);
-    bool whole = size_divides(size_of((int64_t)by->tile_m * by->cluster), of->m, NULL) &&
-                 size_divides(size_of(by->tile_n), of->n, NULL);
+    bool rounds = problem->rounds && !self->partials;
+    bool by_tma = rounds && tma_may_store(problem) && epilogue_keeps_product(self->at->epilogue);
+    bool whole = size_divides(size_of((int64_t)by->tile_m * by->cluster), problem->m, NULL) &&
+                 size_divides(size_of(by->tile_n), problem->n, NULL);
     int threads = 128 * (1 + by->teams * by->consumers + by->helpers);
     define_epilogue(self, "matmul_hopper.cuh", (product_form){.rounded = rounds, .written = by_tma},
-                    width_within(of, rounds ? 8 : 2));
+                    width_within(problem, rounds ? 8 : 2));
     open_config(self);
     text_line(out, "static constexpr int consumers = %d, teams = %d, helpers = %d, cluster = %d;",
               by->consumers, by->teams, by->helpers, by->cluster);
     text_line(out, "static constexpr int group = %d, problems = %d;", rows_in_group(self),
-              of->count);
+              problem->count);
     text_line(out, "static constexpr bool a_batched = %d, b_batched = %d;",
-              !size_is(of->a.stacked.shape.sizes[0], 1), !size_is(of->b.stacked.shape.sizes[0], 1));
+              !size_is(problem->a.stacked.shape.sizes[0], 1),
+              !size_is(problem->b.stacked.shape.sizes[0], 1));
     text_line(out, "static constexpr bool rounds = %d, stores_product = %d, whole_tiles = %d;",
               rounds, by_tma, whole);
     text_line(out, "static constexpr bool keeps_product = %d, fused = %d;",
-              epilogue_caches_product(self->at->epilogue), of->fused);
-    configure_patches(of, out);
+              epilogue_caches_product(self->at->epilogue), problem->fused);
+    configure_patches(problem, out);
     text_line(out, "};");
     open_kernel(self, by_tma ? "matmul::tensor_map a, b, product;" : "matmul::tensor_map a, b;",
                 threads);
@@ -170,33 +172,34 @@ static launch *launch_hopper(draft *self)
     text_line(out, "matmul::hopper<$_config, $_problem>{{}, all.problems, size, swizzled}.run();");
 
     int resident = self->at->options->target.processors / by->cluster * by->cluster;
-    launch *made = close_kernel(self, "matmul_wgmma", threads, matmul_shared_bytes(of, by),
-                                by->cluster, size_min(matmul_tiles(of, by), size_of(resident)));
-    pass_map(self->at, made, &of->a, of->a.patches ? by->tile_m : BOX, false);
-    pass_map(self->at, made, &of->b, BOX, false);
+    launch *made =
+        close_kernel(self, "matmul_wgmma", threads, matmul_shared_bytes(problem, by), by->cluster,
+                     size_min(matmul_tiles(problem, by), size_of(resident)));
+    pass_map(self->at, made, &problem->a, problem->a.patches ? by->tile_m : BOX, false);
+    pass_map(self->at, made, &problem->b, BOX, false);
     if (by_tma)
-        pass_map(self->at, made, &of->result, STRIP, true);
+        pass_map(self->at, made, &problem->result, STRIP, true);
     return made;
 }
 
-static void locate_batch(draft *self, const char *name, const matmul_matrix *of)
+static void locate_batch(draft *self, const char *name, const matmul_matrix *matrix)
 {
-    const shape *batches = &of->whole->shape;
+    const shape *batches = &matrix->whole->shape;
     text offset = {.memory = self->at->memory};
     for (int axis = 0; axis < batches->rank - 2; axis++)
         if (size_most(batches->sizes[axis]) > 1)
             text_printf(&offset, " + (i64)(batch / (u32)%s %% (u32)%s) * %s",
                         code_of(self, shape_product(batches, axis + 1, batches->rank - 2)),
                         code_of(self, batches->sizes[axis]),
-                        code_of(self, of->whole->strides[axis]));
+                        code_of(self, matrix->whole->strides[axis]));
     text_line(&self->source, "%s = {given.%s%s, %s};", name, name, text_string(&offset),
-              code_of(self, of->stride));
+              code_of(self, matrix->stride));
 }
 
 /* The mma and the plain template, which take pointers and have a block for each tile. */
 static launch *launch_tiled(draft *self)
 {
-    const matmul_problem *of = self->problem;
+    const matmul_problem *problem = self->problem;
     const matmul_method *by = self->method;
     text *out = &self->source;
     bool plain = by->kind == METHOD_PLAIN;
@@ -205,27 +208,27 @@ static launch *launch_tiled(draft *self)
     while (widest > 2 && by->tile_m * by->tile_n < widest * threads)
         widest /= 2;
     define_epilogue(self, plain ? "matmul_plain.cuh" : "matmul_mma.cuh", (product_form){0},
-                    width_within(of, widest));
+                    width_within(problem, widest));
     open_config(self);
     text_line(out, "static constexpr int tile_k = %d, warps_m = %d, warps_n = %d, warps_k = %d;",
               by->tile_k, by->warps_m, by->warps_n, by->warps_k);
-    text_line(out, "static constexpr bool a_aligned = %d, b_aligned = %d;", of->a.aligned,
-              of->b.aligned);
+    text_line(out, "static constexpr bool a_aligned = %d, b_aligned = %d;", problem->a.aligned,
+              problem->b.aligned);
     text_line(out, "};");
     open_kernel(self, "const $_config::element *a, *b;", threads);
     text_line(out, "extern __shared__ __align__(128) u8 tiles[];");
     text_line(out, "typedef matmul::%s<$_config, $_epilogue> kernel;", plain ? "plain" : "mma");
     text_line(out, "kernel{{}, given.epilogue, size, tiles}.run([&](u32 batch, matmul::matrix &a, "
                    "matmul::matrix &b) {");
-    locate_batch(self, "a", &of->a);
-    locate_batch(self, "b", &of->b);
+    locate_batch(self, "a", &problem->a);
+    locate_batch(self, "b", &problem->b);
     text_line(out, "});");
 
     launch *made = close_kernel(self, plain ? "matmul_plain" : "matmul_mma", threads,
-                                matmul_shared_bytes(of, by), 0, matmul_tiles(of, by));
-    site_pass_view(self->at, made, of->a.whole, false);
-    site_pass_view(self->at, made, of->b.whole, false);
-    made->bytes += view_bytes(of->a.whole) + view_bytes(of->b.whole);
+                                matmul_shared_bytes(problem, by), 0, matmul_tiles(problem, by));
+    site_pass_view(self->at, made, problem->a.whole, false);
+    site_pass_view(self->at, made, problem->b.whole, false);
+    made->bytes += view_bytes(problem->a.whole) + view_bytes(problem->b.whole);
     return made;
 }
 
@@ -259,21 +262,22 @@ static void pass_other_products(const draft *first, launch *to)
     }
 }
 
-void matmul_launch_template(site *at, const matmul_problem *of, const matmul_method *by)
+void matmul_launch_template(site *at, const matmul_problem *problem, const matmul_method *by)
 {
-    const draft empty = {at, of, by, {.memory = at->memory}, NULL, NULL};
+    const draft empty = {at, problem, by, {.memory = at->memory}, NULL, NULL};
     draft first = empty, second = empty;
     view partials;
     if (by->splits > 1) {
-        partials = site_scratch(at, REEL_F32,
-                                &(shape){4, {of->batches, size_of(by->splits), of->m, of->n}});
+        partials = site_scratch(
+            at, REEL_F32,
+            &(shape){4, {problem->batches, size_of(by->splits), problem->m, problem->n}});
         first.partials = &partials;
     }
     launch *made = by->kind == METHOD_HOPPER ? launch_hopper(&first) : launch_tiled(&first);
     pass_epilogue(&first, made);
     pass_other_products(&first, made);
-    made->flops = 2.0 * of->count * (double)size_most(shape_elements(&at->op->shape)) *
-                  (double)size_most(of->k);
+    made->flops = 2.0 * problem->count * (double)size_most(shape_elements(&at->op->shape)) *
+                  (double)size_most(problem->k);
     if (first.partials)
         launch_combining(&second, &partials);
 }

@@ -3,11 +3,11 @@
 
 #include "inductor/launch/instance.h"
 
-static bool stored_along(const view *of, int inner, int outer)
+static bool stored_along(const view *tensor, int inner, int outer)
 {
-    const size *sizes = of->shape.sizes;
-    return (size_is(of->strides[inner], 1) || size_most(sizes[inner]) <= 1) &&
-           (size_at_most(sizes[inner], of->strides[outer]) || size_most(sizes[outer]) <= 1);
+    const size *sizes = tensor->shape.sizes;
+    return (size_is(tensor->strides[inner], 1) || size_most(sizes[inner]) <= 1) &&
+           (size_at_most(sizes[inner], tensor->strides[outer]) || size_most(sizes[outer]) <= 1);
 }
 
 bool matmul_vendor_takes(const view *layout)

@@ -3,11 +3,11 @@
  * kernel's other inputs. */
 #include "inductor/plan/plan.h"
 
-static bool is_worth_keeping(const plan *self, const group *of)
+static bool is_worth_keeping(const plan *self, const group *fused)
 {
-    const node *op = of->members.items[0];
+    const node *op = fused->members.items[0];
     double share = most_bytes(op) / (double)self->options->target.cache_bytes;
-    return op->op == OP_MATMUL && of->members.count == 1 && share > 0.1 && share < 0.4;
+    return op->op == OP_MATMUL && fused->members.count == 1 && share > 0.1 && share < 0.4;
 }
 
 void keep_products_cached(plan *self)
@@ -21,7 +21,7 @@ void keep_products_cached(plan *self)
             FOR_EACH (edge, (*each)->inputs) {
                 if ((*each)->generated && (*edge)->how.from == product) {
                     (*each)->fresh = product;
-                    self->of[product->id].cached = true;
+                    self->values[product->id].cached = true;
                 }
             }
         }

@@ -29,9 +29,9 @@ typedef struct {
     bool last_round;
 } fusion;
 
-static group *group_at(const fusion *work, const node *of)
+static group *group_at(const fusion *work, const node *op)
 {
-    return work->plan->of[of->id].group;
+    return work->plan->values[op->id].group;
 }
 
 static bool has_rows(const domain *space)
@@ -128,13 +128,13 @@ static bool wants_epilogue(const plan *self, const node *op)
     return by && by->takes_epilogue && by->takes_epilogue(self->options, op);
 }
 
-static bool could_be_epilogue(const fusion *work, const group *of)
+static bool could_be_epilogue(const fusion *work, const group *fused)
 {
-    if (has_rows(&of->space) || of->ops > MOST_EPILOGUE_OPS)
+    if (has_rows(&fused->space) || fused->ops > MOST_EPILOGUE_OPS)
         return false;
-    FOR_EACH (edge, of->inputs) {
+    FOR_EACH (edge, fused->inputs) {
         const node *op = (*edge)->before;
-        if ((*edge)->how.kind == READ_SAME && op->phase == of->phase &&
+        if ((*edge)->how.kind == READ_SAME && op->phase == fused->phase &&
             wants_epilogue(work->plan, op))
             return true;
     }
@@ -150,7 +150,7 @@ static bool sums_bar_epilogue(const fusion *work, const candidate *pair)
         size_most(sums->elements) < LARGE_ELEMENTS)
         return false;
     bool is_operand = false;
-    FOR_EACH (reader, work->plan->of[pair->first->id].readers)
+    FOR_EACH (reader, work->plan->values[pair->first->id].readers)
         is_operand |= (*reader)->op == OP_MATMUL;
     return is_operand && could_be_epilogue(work, group_at(work, pair->first));
 }
@@ -187,7 +187,7 @@ static bool reads_all_of(const plan *self, const node *reader, const node *value
 {
     if (!is_generated(self, reader))
         return false;
-    FOR_EACH (read, self->of[reader->id].reads)
+    FOR_EACH (read, self->values[reader->id].reads)
         if (read->from == value)
             return size_is(read->width, 1);
     return false;
@@ -197,7 +197,7 @@ static void find_siblings(fusion *work, const node *value)
 {
     const node *recent[SIBLINGS_TRIED];
     int seen = 0;
-    FOR_EACH (reader, work->plan->of[value->id].readers) {
+    FOR_EACH (reader, work->plan->values[value->id].readers) {
         if (!reads_all_of(work->plan, *reader, value))
             continue;
         for (int back = 1; back <= seen && back <= SIBLINGS_TRIED; back++)
@@ -260,10 +260,10 @@ static void fuse_epilogues(fusion *work)
     const plan *self = work->plan;
     for (int id = self->graph->nodes.count - 1; id >= 0; id--) {
         const node *op = self->graph->nodes.items[id];
-        if (self->of[id].overwriter || !wants_epilogue(self, op))
+        if (self->values[id].overwriter || !wants_epilogue(self, op))
             continue;
         group *product = group_at(work, op);
-        FOR_EACH (reader, self->of[id].readers)
+        FOR_EACH (reader, self->values[id].readers)
             if (takes_as_epilogue(work, product, group_at(work, *reader)))
                 merge_groups(work->plan, product, group_at(work, *reader), &product->space);
     }

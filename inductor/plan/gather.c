@@ -27,11 +27,11 @@ static gathering *gathering_for(map *open, const node *op)
     return found;
 }
 
-static int first_reader(const plan *self, const group *of)
+static int first_reader(const plan *self, const group *fused)
 {
     int first = INT_MAX;
-    FOR_EACH (edge, of->outputs) {
-        int position = self->of[(*edge)->after->id].group->position;
+    FOR_EACH (edge, fused->outputs) {
+        int position = self->values[(*edge)->after->id].group->position;
         first = position < first ? position : first;
     }
     return first;

@@ -5,7 +5,7 @@ enum { LARGE_BYTES = 4 << 20 };
 
 static void depend(plan *self, const node *before, const node *after, reading how)
 {
-    group *earlier = self->of[before->id].group, *later = self->of[after->id].group;
+    group *earlier = self->values[before->id].group, *later = self->values[after->id].group;
     if (!earlier || earlier == later)
         return;
     dependency *edge = NEW(self->memory, dependency);
@@ -16,7 +16,7 @@ static void depend(plan *self, const node *before, const node *after, reading ho
 
 static group *group_of(plan *self, const node *value)
 {
-    const value_plan *its = &self->of[value->id];
+    const value_plan *its = &self->values[value->id];
     group *made = NEW(self->memory, group);
     *made = (group){.generated = is_generated(self, value),
                     .space = domain_of(value),
@@ -34,10 +34,10 @@ static group *group_of(plan *self, const node *value)
 /* All that read a value come before whatever takes over its storage. */
 static void protect_readers(plan *self, const node *value, const node *overwriter)
 {
-    FOR_EACH (reader, self->of[value->id].readers) {
+    FOR_EACH (reader, self->values[value->id].readers) {
         reading how = {.from = value, .kind = READ_OTHER};
-        if (is_generated(self, *reader) && view_is_dense(&self->of[overwriter->id].storage))
-            FOR_EACH (read, self->of[(*reader)->id].reads)
+        if (is_generated(self, *reader) && view_is_dense(&self->values[overwriter->id].storage))
+            FOR_EACH (read, self->values[(*reader)->id].reads)
                 how = read->from == value ? *read : how;
         depend(self, *reader, overwriter, how);
     }
@@ -48,11 +48,11 @@ void make_groups(plan *self)
     const node *collective = NULL;
     FOR_EACH (at, self->graph->nodes) {
         const node *value = *at;
-        value_plan *its = &self->of[value->id];
+        value_plan *its = &self->values[value->id];
         if (!its->stored || node_class(value) == CLASS_SOURCE)
             continue;
         its->group =
-            value->op == OP_RESULT ? self->of[value->in[0]->id].group : group_of(self, value);
+            value->op == OP_RESULT ? self->values[value->in[0]->id].group : group_of(self, value);
         LIST_PUSH(self->memory, its->group->members, value);
         FOR_EACH (read, its->reads)
             depend(self, read->from, value, *read);
@@ -64,22 +64,22 @@ void make_groups(plan *self)
         }
     }
     FOR_EACH (at, self->graph->nodes)
-        if (self->of[(*at)->id].overwriter)
-            protect_readers(self, *at, self->of[(*at)->id].overwriter);
+        if (self->values[(*at)->id].overwriter)
+            protect_readers(self, *at, self->values[(*at)->id].overwriter);
 }
 
 void merge_groups(plan *self, group *kept, group *gone, const domain *space)
 {
     arena *memory = self->memory;
     FOR_EACH (member, gone->members) {
-        self->of[(*member)->id].group = kept;
+        self->values[(*member)->id].group = kept;
         LIST_PUSH(memory, kept->members, *member);
     }
     FOR_EACH (edge, gone->inputs)
-        if (self->of[(*edge)->before->id].group != kept)
+        if (self->values[(*edge)->before->id].group != kept)
             LIST_PUSH(memory, kept->inputs, *edge);
     FOR_EACH (edge, gone->outputs)
-        if (self->of[(*edge)->after->id].group != kept)
+        if (self->values[(*edge)->after->id].group != kept)
             LIST_PUSH(memory, kept->outputs, *edge);
     kept->space = *space;
     kept->phase = kept->phase > gone->phase ? kept->phase : gone->phase;

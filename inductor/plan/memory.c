@@ -40,9 +40,10 @@ typedef struct {
     travelling; /* last read by a collective that backward should not wait for */
 } planner;
 
-static size_t padded_bytes(const buffer *of)
+static size_t padded_bytes(const buffer *storage)
 {
-    return (of->bytes ? of->bytes - 1 : 0) / BUFFER_ALIGNMENT * BUFFER_ALIGNMENT + BUFFER_ALIGNMENT;
+    return (storage->bytes ? storage->bytes - 1 : 0) / BUFFER_ALIGNMENT * BUFFER_ALIGNMENT +
+           BUFFER_ALIGNMENT;
 }
 
 static void wait_for(planner *work, launch *later, launch *earlier)
@@ -53,9 +54,9 @@ static void wait_for(planner *work, launch *later, launch *earlier)
     LIST_PUSH(work->memory, later->after, earlier);
 }
 
-static void wait_for_users(planner *work, launch *later, const buffer *of)
+static void wait_for_users(planner *work, launch *later, const buffer *storage)
 {
-    const history *past = &work->histories[of->id];
+    const history *past = &work->histories[storage->id];
     if (!past->readers.count)
         wait_for(work, later, past->writer);
     FOR_EACH (reader, past->readers)
@@ -167,11 +168,11 @@ static void retire_after(planner *work, const buffer *done, const launch *last,
 }
 
 /* Fusion leaves many temporaries that nothing touches. */
-static void keep_used_buffers(program *of)
+static void keep_used_buffers(program *code)
 {
-    FOR_EACH (each, of->buffers)
+    FOR_EACH (each, code->buffers)
         (*each)->first_launch = (*each)->last_launch = -1;
-    FOR_EACH (each, of->launches) {
+    FOR_EACH (each, code->launches) {
         FOR_EACH (use, (*each)->uses) {
             if (use->buffer->first_launch < 0)
                 use->buffer->first_launch = (*each)->id;
@@ -179,22 +180,22 @@ static void keep_used_buffers(program *of)
         }
     }
     int kept = 0;
-    FOR_EACH (each, of->buffers) {
+    FOR_EACH (each, code->buffers) {
         if ((*each)->kind == BUFFER_TEMPORARY && (*each)->first_launch < 0)
             continue;
         (*each)->id = kept;
-        of->buffers.items[kept++] = *each;
+        code->buffers.items[kept++] = *each;
     }
-    of->buffers.count = kept;
+    code->buffers.count = kept;
 }
 
-void plan_memory(program *of, arena *memory, const inductor_options *options)
+void plan_memory(program *code, arena *memory, const inductor_options *options)
 {
-    keep_used_buffers(of);
+    keep_used_buffers(code);
     planner work = {.memory = memory,
-                    .histories = NEW_ARRAY(memory, history, of->buffers.count),
-                    .latest_waiter = NEW_ARRAY(memory, int, of->launches.count)};
-    FOR_EACH (at, of->launches) {
+                    .histories = NEW_ARRAY(memory, history, code->buffers.count),
+                    .latest_waiter = NEW_ARRAY(memory, int, code->launches.count)};
+    FOR_EACH (at, code->launches) {
         launch *each = *at;
         while (each->phase == PHASE_UPDATE && work.travelling.count)
             release(&work, work.travelling.items[--work.travelling.count]);
@@ -208,5 +209,5 @@ void plan_memory(program *of, arena *memory, const inductor_options *options)
                 retire_after(&work, use->buffer, each, options);
         }
     }
-    of->temporary_bytes = work.end;
+    code->temporary_bytes = work.end;
 }

@@ -16,7 +16,7 @@ static adjacency search(ordering *order, group *from, const group *to, group_set
         int edge_count = forward ? at->outputs.count : at->inputs.count;
         for (int i = 0; i < edge_count; i++) {
             group *other =
-                order->plan->of[(forward ? edges[i]->after : edges[i]->before)->id].group;
+                order->plan->values[(forward ? edges[i]->after : edges[i]->before)->id].group;
             if (--budget < 0)
                 return TOO_FAR_APART;
             if (other == to && at != from)

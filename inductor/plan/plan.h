@@ -71,7 +71,7 @@ typedef struct {
     arena *memory;
     const inductor_options *options;
     const graph *graph;
-    value_plan *of; /* by node id */
+    value_plan *values; /* by node id */
     LIST(buffer *) buffers;
     LIST(group *) groups;
     LIST(wave) waves;
@@ -95,7 +95,7 @@ void merge_groups(plan *self, group *kept, group *gone, const domain *space);
 void drop_empty_groups(plan *self);
 
 /* Whether the emitters compute this stored value. */
-bool is_generated(const plan *self, const node *of);
+bool is_generated(const plan *self, const node *op);
 
 /* The op that writes a value: itself, unless it is one result of several. */
 static inline const node *maker_of(const node *value)
@@ -103,19 +103,19 @@ static inline const node *maker_of(const node *value)
     return value->op == OP_RESULT ? value->in[0] : value;
 }
 
-static inline bool is_opaque(const node *of)
+static inline bool is_opaque(const node *op)
 {
-    return node_class(of) == CLASS_OPAQUE || node_class(of) == CLASS_COLLECTIVE;
+    return node_class(op) == CLASS_OPAQUE || node_class(op) == CLASS_COLLECTIVE;
 }
 
-static inline int64_t most_elements(const node *of)
+static inline int64_t most_elements(const node *op)
 {
-    return size_most(shape_elements(&of->shape));
+    return size_most(shape_elements(&op->shape));
 }
 
-static inline double most_bytes(const node *of)
+static inline double most_bytes(const node *op)
 {
-    return (double)most_elements(of) * (double)dtype_bytes(of->dtype);
+    return (double)most_elements(op) * (double)dtype_bytes(op->dtype);
 }
 
 domain domain_of(const node *stored);

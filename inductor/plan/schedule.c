@@ -26,9 +26,9 @@ typedef struct {
     int first_opaque;    /* that is not done */
 } scheduler;
 
-static task *task_of(const scheduler *work, const node *of)
+static task *task_of(const scheduler *work, const node *op)
 {
-    return &work->tasks[work->plan->of[of->id].group->position];
+    return &work->tasks[work->plan->values[op->id].group->position];
 }
 
 static bool comes_first(const task *a, const task *b)
@@ -62,44 +62,44 @@ static task *pop_ready(scheduler *work)
 
 static double temporary_bytes(const plan *self, const node *value)
 {
-    const buffer *storage = self->of[value->id].storage.buffer;
+    const buffer *storage = self->values[value->id].storage.buffer;
     return storage && storage->kind == BUFFER_TEMPORARY ? most_bytes(value) : 0;
 }
 
-static double bytes_held(const plan *self, const group *of)
+static double bytes_held(const plan *self, const group *fused)
 {
     double bytes = 0;
-    FOR_EACH (edge, of->inputs)
-        if (self->of[(*edge)->before->id].group != of)
+    FOR_EACH (edge, fused->inputs)
+        if (self->values[(*edge)->before->id].group != fused)
             bytes += temporary_bytes(self, (*edge)->before);
     return bytes;
 }
 
-static double bytes_made(const plan *self, const group *of)
+static double bytes_made(const plan *self, const group *fused)
 {
     double bytes = 0;
-    FOR_EACH (member, of->members)
+    FOR_EACH (member, fused->members)
         bytes += temporary_bytes(self, *member);
     return bytes;
 }
 
 /* Forward work on variables alone, such as casting weights, can all be done at the start. */
-static bool starts_early(const plan *self, const group *of)
+static bool starts_early(const plan *self, const group *fused)
 {
     bool reads = false;
-    FOR_EACH (member, of->members) {
-        FOR_EACH (read, self->of[(*member)->id].reads) {
-            if (read->from->op != OP_VARIABLE && self->of[read->from->id].group != of)
+    FOR_EACH (member, fused->members) {
+        FOR_EACH (read, self->values[(*member)->id].reads) {
+            if (read->from->op != OP_VARIABLE && self->values[read->from->id].group != fused)
                 return false;
             reads = true;
         }
     }
-    return reads && of->phase == PHASE_FORWARD && bytes_made(self, of) <= HOISTED_BYTES;
+    return reads && fused->phase == PHASE_FORWARD && bytes_made(self, fused) <= HOISTED_BYTES;
 }
 
-static int64_t turn_in_phase(const plan *self, phase of, int place)
+static int64_t turn_in_phase(const plan *self, phase part_phase, int place)
 {
-    return (self->options->separate_phases ? (int64_t)of << 32 : 0) + place;
+    return (self->options->separate_phases ? (int64_t)part_phase << 32 : 0) + place;
 }
 
 /* Last group first, so that a chain of small kernels waits as a whole. */
@@ -109,19 +109,20 @@ static void assign_turns(scheduler *work)
     double delayed = 0;
     for (int position = self->groups.count - 1; position >= 0; position--) {
         task *each = &work->tasks[position];
-        const group *of = each->group;
-        each->turn = turn_in_phase(self, of->phase, of->members.items[0]->id);
-        if (!of->generated || self->options->eager)
+        const group *fused = each->group;
+        each->turn = turn_in_phase(self, fused->phase, fused->members.items[0]->id);
+        if (!fused->generated || self->options->eager)
             continue;
-        double held = bytes_held(self, of);
-        double growth =
-            of->phase == PHASE_UPDATE ? 0 : held - bytes_made(self, of); /* it is last anyway */
-        if (starts_early(self, of)) {
+        double held = bytes_held(self, fused);
+        double growth = fused->phase == PHASE_UPDATE
+                            ? 0
+                            : held - bytes_made(self, fused); /* it is last anyway */
+        if (starts_early(self, fused)) {
             each->turn = 0;
         } else if (held <= SMALL_BYTES && delayed + growth <= DELAYED_BYTES) {
             delayed += growth > 0 ? growth : 0;
-            each->turn = turn_in_phase(self, of->phase, self->graph->nodes.count);
-            FOR_EACH (edge, of->outputs)
+            each->turn = turn_in_phase(self, fused->phase, self->graph->nodes.count);
+            FOR_EACH (edge, fused->outputs)
                 if (task_of(work, (*edge)->after) != each &&
                     task_of(work, (*edge)->after)->turn < each->turn)
                     each->turn = task_of(work, (*edge)->after)->turn;
@@ -175,7 +176,7 @@ void schedule_groups(plan *self)
         each->group = self->groups.items[position];
         each->group->position = position;
         FOR_EACH (edge, each->group->inputs)
-            each->unfinished_inputs += self->of[(*edge)->before->id].group != each->group;
+            each->unfinished_inputs += self->values[(*edge)->before->id].group != each->group;
     }
     assign_turns(&work);
     FOR_EACH (at, self->graph->nodes)

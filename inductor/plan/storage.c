@@ -23,9 +23,9 @@ typedef struct {
     bool needs_copies;
 } placing;
 
-static value_plan *facts(const placing *work, const node *of)
+static value_plan *facts(const placing *work, const node *op)
 {
-    return &work->plan->of[of->id];
+    return &work->plan->values[op->id];
 }
 
 static buffer *new_buffer(plan *self, buffer_kind kind, const view *layout, const char *name)
@@ -41,16 +41,16 @@ static buffer *new_buffer(plan *self, buffer_kind kind, const view *layout, cons
     return made;
 }
 
-static view dense_in_new_buffer(plan *self, buffer_kind kind, const node *of, const char *name)
+static view dense_in_new_buffer(plan *self, buffer_kind kind, const node *op, const char *name)
 {
-    view layout = view_dense(NULL, of->dtype, &of->shape);
+    view layout = view_dense(NULL, op->dtype, &op->shape);
     layout.buffer = new_buffer(self, kind, &layout, name);
     return layout;
 }
 
-static int last_reader(const placing *work, const node *of)
+static int last_reader(const placing *work, const node *op)
 {
-    const value_plan *its = facts(work, of);
+    const value_plan *its = facts(work, op);
     return its->readers.count ? its->readers.items[its->readers.count - 1]->id : -1;
 }
 
@@ -301,13 +301,13 @@ static view destination_of(placing *work, const graph_output *output)
 
 static void place_outputs(placing *work)
 {
-    const graph *of = work->plan->graph;
+    const graph *whole = work->plan->graph;
     work->output_of =
-        NEW_ARRAY(work->plan->memory, int, work->plan->buffers.count + of->outputs.count);
-    for (int i = 0; i < of->outputs.count; i++) {
-        view place = destination_of(work, &of->outputs.items[i]);
+        NEW_ARRAY(work->plan->memory, int, work->plan->buffers.count + whole->outputs.count);
+    for (int i = 0; i < whole->outputs.count; i++) {
+        view place = destination_of(work, &whole->outputs.items[i]);
         work->output_of[place.buffer->id] = i + 1;
-        if (!hand_down(work, of->outputs.items[i].value, place, NULL)) {
+        if (!hand_down(work, whole->outputs.items[i].value, place, NULL)) {
             work->routes[i] = COPIED;
             work->needs_copies = true;
         }
@@ -366,22 +366,22 @@ static graph *with_copies(const placing *work)
 
 graph *assign_storage(plan *self)
 {
-    const graph *of = self->graph;
+    const graph *whole = self->graph;
     placing work = {.plan = self,
                     .variables = {.memory = self->memory},
-                    .routes = NEW_ARRAY(self->memory, route, of->outputs.count),
-                    .copied_sources = NEW_ARRAY(self->memory, bool, of->nodes.count),
-                    .copied_inputs = NEW_ARRAY(self->memory, bool *, of->nodes.count)};
-    FOR_EACH (at, of->nodes)
+                    .routes = NEW_ARRAY(self->memory, route, whole->outputs.count),
+                    .copied_sources = NEW_ARRAY(self->memory, bool, whole->nodes.count),
+                    .copied_inputs = NEW_ARRAY(self->memory, bool *, whole->nodes.count)};
+    FOR_EACH (at, whole->nodes)
         if (node_class(*at) == CLASS_SOURCE)
             place_source(&work, *at);
     place_outputs(&work);
-    for (int id = of->nodes.count - 1; id >= 0; id--) {
-        const node *value = of->nodes.items[id];
-        if (self->of[id].stored && node_class(value) != CLASS_SOURCE && !node_is_tuple(value))
+    for (int id = whole->nodes.count - 1; id >= 0; id--) {
+        const node *value = whole->nodes.items[id];
+        if (self->values[id].stored && node_class(value) != CLASS_SOURCE && !node_is_tuple(value))
             place_value(&work, value);
     }
-    FOR_EACH (at, of->nodes)
+    FOR_EACH (at, whole->nodes)
         if (is_opaque(*at))
             check_operands(&work, *at);
     return work.needs_copies ? with_copies(&work) : NULL;

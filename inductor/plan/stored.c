@@ -25,10 +25,10 @@ typedef struct {
     bool too_wide, gathers;
 } expression;
 
-bool is_generated(const plan *self, const node *of)
+bool is_generated(const plan *self, const node *op)
 {
-    return !is_opaque(of) && node_class(of) != CLASS_SOURCE && of->op != OP_RESULT &&
-           !self->of[of->id].assembled;
+    return !is_opaque(op) && node_class(op) != CLASS_SOURCE && op->op != OP_RESULT &&
+           !self->values[op->id].assembled;
 }
 
 domain domain_of(const node *stored)
@@ -49,7 +49,7 @@ static void find_users(plan *self)
 {
     FOR_EACH (at, self->graph->nodes) {
         for (int i = 0; i < (*at)->in_count; i++) {
-            value_plan *input = &self->of[(*at)->in[i]->id];
+            value_plan *input = &self->values[(*at)->in[i]->id];
             if (!input->users.count || input->users.items[input->users.count - 1] != *at)
                 LIST_PUSH(self->memory, input->users, *at);
         }
@@ -65,13 +65,13 @@ static bool is_assembled(const node *cat, const usage *use)
     return assembled;
 }
 
-static usage use_by(const plan *self, const node *user, const node *of, const usage *all)
+static usage use_by(const plan *self, const node *user, const node *op, const usage *all)
 {
     bool view = node_class(user) == CLASS_VIEW;
     usage use = view ? all[user->id] : (usage){.readers = 1, .last_phase = user->phase};
-    use.broadcast |= most_elements(user) > most_elements(of) && node_class(user) != CLASS_MOVE;
+    use.broadcast |= most_elements(user) > most_elements(op) && node_class(user) != CLASS_MOVE;
     use.merged |= node_class(user) == CLASS_REDUCTION || user->op == OP_CAT;
-    use.needs_memory |= is_opaque(user) || self->of[user->id].assembled;
+    use.needs_memory |= is_opaque(user) || self->values[user->id].assembled;
     return use;
 }
 
@@ -81,17 +81,17 @@ static usage *find_usage(plan *self)
     FOR_EACH (output, self->graph->outputs)
         all[view_base(output->value)->id].needs_memory = true;
     for (int id = self->graph->nodes.count - 1; id >= 0; id--) {
-        const node *of = self->graph->nodes.items[id];
+        const node *op = self->graph->nodes.items[id];
         usage *sum = &all[id];
-        FOR_EACH (user, self->of[id].users) {
-            usage use = use_by(self, *user, of, all);
+        FOR_EACH (user, self->values[id].users) {
+            usage use = use_by(self, *user, op, all);
             sum->readers += use.readers;
             sum->last_phase = use.last_phase > sum->last_phase ? use.last_phase : sum->last_phase;
             sum->broadcast |= use.broadcast;
             sum->merged |= use.merged;
             sum->needs_memory |= use.needs_memory;
         }
-        self->of[id].assembled = of->op == OP_CAT && is_assembled(of, sum);
+        self->values[id].assembled = op->op == OP_CAT && is_assembled(op, sum);
     }
     return all;
 }
@@ -116,12 +116,12 @@ static int cost_of(const node *op)
     return cost != COST_FREE;
 }
 
-static expression expression_of(const plan *self, const node *of, const expression *all)
+static expression expression_of(const plan *self, const node *op, const expression *all)
 {
-    expression whole = {.ops = cost_of(of), .gathers = of->op == OP_GATHER};
-    for (int i = 0; i < of->in_count; i++) {
-        const node *input = view_base(of->in[i]);
-        if (self->of[input->id].stored && cost_of(input) > 0) {
+    expression whole = {.ops = cost_of(op), .gathers = op->op == OP_GATHER};
+    for (int i = 0; i < op->in_count; i++) {
+        const node *input = view_base(op->in[i]);
+        if (self->values[input->id].stored && cost_of(input) > 0) {
             add_leaf(&whole, input);
             continue;
         }
@@ -134,22 +134,22 @@ static expression expression_of(const plan *self, const node *of, const expressi
     return whole;
 }
 
-static double bytes_read(const expression *by, const node *of)
+static double bytes_read(const expression *by, const node *op)
 {
     double bytes = 0;
     for (int i = 0; i < by->leaf_count; i++) {
         int64_t elements = most_elements(by->leaves[i]);
-        elements = elements < most_elements(of) ? elements : most_elements(of);
+        elements = elements < most_elements(op) ? elements : most_elements(op);
         bytes += (double)elements * (double)dtype_bytes(by->leaves[i]->dtype);
     }
     return bytes;
 }
 
-static bool is_worth_storing(const node *of, const usage *use, const expression *work)
+static bool is_worth_storing(const node *op, const usage *use, const expression *work)
 {
     if (work->too_wide || work->ops > MOST_OPS)
         return true;
-    if (work->leaf_count > 0 && of->phase == PHASE_FORWARD && use->last_phase > PHASE_FORWARD)
+    if (work->leaf_count > 0 && op->phase == PHASE_FORWARD && use->last_phase > PHASE_FORWARD)
         return true; /* the partitioner chose to save it */
     if (use->broadcast && work->ops > MOST_BROADCAST_OPS)
         return true;
@@ -159,7 +159,7 @@ static bool is_worth_storing(const node *of, const usage *use, const expression 
         return true;
     /* Storing costs a write and a read; computing it again costs the reads of its operands. */
     return use->readers > 1 &&
-           (work->ops > MOST_SHARED_OPS || bytes_read(work, of) > 1.75 * most_bytes(of));
+           (work->ops > MOST_SHARED_OPS || bytes_read(work, op) > 1.75 * most_bytes(op));
 }
 
 void choose_stored_values(plan *self)
@@ -168,17 +168,17 @@ void choose_stored_values(plan *self)
     const usage *uses = find_usage(self);
     expression *work = NEW_ARRAY(self->memory, expression, self->graph->nodes.count);
     FOR_EACH (at, self->graph->nodes) {
-        const node *of = *at;
-        value_plan *its = &self->of[of->id];
-        if (node_class(of) == CLASS_VIEW)
+        const node *op = *at;
+        value_plan *its = &self->values[op->id];
+        if (node_class(op) == CLASS_VIEW)
             continue;
-        its->stored = !is_generated(self, of);
+        its->stored = !is_generated(self, op);
         if (its->stored)
             continue;
-        work[of->id] = expression_of(self, of, work);
-        its->ops = work[of->id].ops;
-        its->stored = uses[of->id].needs_memory || node_class(of) == CLASS_REDUCTION ||
-                      is_copy(of) || (self->options->eager && cost_of(of) > 0) ||
-                      is_worth_storing(of, &uses[of->id], &work[of->id]);
+        work[op->id] = expression_of(self, op, work);
+        its->ops = work[op->id].ops;
+        its->stored = uses[op->id].needs_memory || node_class(op) == CLASS_REDUCTION ||
+                      is_copy(op) || (self->options->eager && cost_of(op) > 0) ||
+                      is_worth_storing(op, &uses[op->id], &work[op->id]);
     }
 }

@@ -1,13 +1,13 @@
 /* Strided views: how the graph's view ops act on them. */
 #include "inductor/plan/view.h"
 
-view view_dense(buffer *in, reel_dtype dtype, const shape *of)
+view view_dense(buffer *in, reel_dtype dtype, const shape *extents)
 {
-    view dense = {.buffer = in, .dtype = dtype, .shape = *of};
+    view dense = {.buffer = in, .dtype = dtype, .shape = *extents};
     size stride = size_of(1);
-    for (int axis = of->rank - 1; axis >= 0; axis--) {
+    for (int axis = extents->rank - 1; axis >= 0; axis--) {
         dense.strides[axis] = stride;
-        stride = size_mul(stride, of->sizes[axis]);
+        stride = size_mul(stride, extents->sizes[axis]);
     }
     return dense;
 }
@@ -20,10 +20,10 @@ static bool same_strides(const view *a, const view *b)
     return true;
 }
 
-bool view_is_dense(const view *of)
+bool view_is_dense(const view *tensor)
 {
-    view dense = view_dense(NULL, of->dtype, &of->shape);
-    return same_strides(of, &dense);
+    view dense = view_dense(NULL, tensor->dtype, &tensor->shape);
+    return same_strides(tensor, &dense);
 }
 
 bool view_equal(const view *a, const view *b)
@@ -32,49 +32,50 @@ bool view_equal(const view *a, const view *b)
            shape_equal(&a->shape, &b->shape) && same_strides(a, b);
 }
 
-bool view_is_aligned(const view *of, int axis, int bytes)
+bool view_is_aligned(const view *tensor, int axis, int bytes)
 {
-    size elements = size_max(size_of(bytes / (int)dtype_bytes(of->dtype)), size_of(1));
-    for (int other = 0; other < of->shape.rank; other++) {
-        size stride = of->strides[other];
+    size elements = size_max(size_of(bytes / (int)dtype_bytes(tensor->dtype)), size_of(1));
+    for (int other = 0; other < tensor->shape.rank; other++) {
+        size stride = tensor->strides[other];
         bool fits = other == axis ? size_is(stride, 1) : size_divides(elements, stride, NULL);
-        if (!fits && !size_is(of->shape.sizes[other], 1))
+        if (!fits && !size_is(tensor->shape.sizes[other], 1))
             return false;
     }
-    return size_divides(elements, of->offset, NULL);
+    return size_divides(elements, tensor->offset, NULL);
 }
 
-size_t view_extent_bytes(const view *of)
+size_t view_extent_bytes(const view *tensor)
 {
-    size end = size_add(of->offset, shape_elements(&of->shape));
-    for (int axis = 0; axis < of->shape.rank; axis++) {
-        size span = size_add(of->offset, size_mul(of->strides[axis], of->shape.sizes[axis]));
+    size end = size_add(tensor->offset, shape_elements(&tensor->shape));
+    for (int axis = 0; axis < tensor->shape.rank; axis++) {
+        size span =
+            size_add(tensor->offset, size_mul(tensor->strides[axis], tensor->shape.sizes[axis]));
         if (size_most(span) > size_most(end))
             end = span;
     }
-    return (size_t)size_most(size_mul(end, size_of((int64_t)dtype_bytes(of->dtype))));
+    return (size_t)size_most(size_mul(end, size_of((int64_t)dtype_bytes(tensor->dtype))));
 }
 
-const node *view_base(const node *of)
+const node *view_base(const node *op)
 {
-    while (node_class(of) == CLASS_VIEW)
-        of = of->in[0];
-    return of;
+    while (node_class(op) == CLASS_VIEW)
+        op = op->in[0];
+    return op;
 }
 
 /* From the right, each run of axes that is contiguous in itself is dealt out to the new axes. */
-bool view_reshape(view *of, const shape *to)
+bool view_reshape(view *tensor, const shape *to)
 {
-    view result = *of;
+    view result = *tensor;
     result.shape = *to;
-    int old = of->shape.rank - 1;
+    int old = tensor->shape.rank - 1;
     size stride = size_of(1), left = size_of(1);
     for (int axis = to->rank - 1; axis >= 0; axis--) {
         size wanted = to->sizes[axis];
         while (!size_is(wanted, 1) && !size_divides(wanted, left, NULL)) {
             if (old < 0)
                 return false;
-            size next = of->shape.sizes[old], next_stride = of->strides[old--];
+            size next = tensor->shape.sizes[old], next_stride = tensor->strides[old--];
             if (size_is(next, 1))
                 continue;
             if (size_is(left, 1))
@@ -87,53 +88,53 @@ bool view_reshape(view *of, const shape *to)
         size_divides(wanted, left, &left);
         stride = size_mul(stride, wanted);
     }
-    *of = result;
+    *tensor = result;
     return true;
 }
 
-static bool reshape_any(view *of, const shape *to)
+static bool reshape_any(view *tensor, const shape *to)
 {
-    if (!view_is_dense(of))
-        return view_reshape(of, to);
-    size offset = of->offset;
-    *of = view_dense(of->buffer, of->dtype, to);
-    of->offset = offset;
+    if (!view_is_dense(tensor))
+        return view_reshape(tensor, to);
+    size offset = tensor->offset;
+    *tensor = view_dense(tensor->buffer, tensor->dtype, to);
+    tensor->offset = offset;
     return true;
 }
 
-void view_permute(view *of, const int8_t *order)
+void view_permute(view *tensor, const int8_t *order)
 {
-    view old = *of;
+    view old = *tensor;
     for (int axis = 0; axis < old.shape.rank; axis++) {
-        of->shape.sizes[axis] = old.shape.sizes[order[axis]];
-        of->strides[axis] = old.strides[order[axis]];
+        tensor->shape.sizes[axis] = old.shape.sizes[order[axis]];
+        tensor->strides[axis] = old.strides[order[axis]];
     }
 }
 
-void view_expand(view *of, const shape *to)
+void view_expand(view *tensor, const shape *to)
 {
-    view old = *of;
-    of->shape = *to;
+    view old = *tensor;
+    tensor->shape = *to;
     for (int axis = 0; axis < to->rank; axis++) {
         int from = axis - (to->rank - old.shape.rank);
         bool kept = from >= 0 && size_equal(old.shape.sizes[from], to->sizes[axis]);
-        of->strides[axis] = kept ? old.strides[from] : size_of(0);
+        tensor->strides[axis] = kept ? old.strides[from] : size_of(0);
     }
 }
 
-bool view_apply(view *of, const node *op)
+bool view_apply(view *tensor, const node *op)
 {
     if (op->op == OP_RESHAPE)
-        return reshape_any(of, &op->shape);
+        return reshape_any(tensor, &op->shape);
     if (op->op == OP_PERMUTE) {
-        view_permute(of, op->is.order);
+        view_permute(tensor, op->is.order);
     } else if (op->op == OP_EXPAND) {
-        view_expand(of, &op->shape);
+        view_expand(tensor, &op->shape);
     } else {
-        size *stride = &of->strides[op->is.window.axis];
-        of->offset = size_add(of->offset, size_mul(op->is.window.start, *stride));
+        size *stride = &tensor->strides[op->is.window.axis];
+        tensor->offset = size_add(tensor->offset, size_mul(op->is.window.start, *stride));
         *stride = size_mul(*stride, size_of(op->is.window.stride));
-        of->shape = op->shape;
+        tensor->shape = op->shape;
     }
     return true;
 }
@@ -144,15 +145,15 @@ bool view_from_base(view *storage, const node *through)
            (view_from_base(storage, through->in[0]) && view_apply(storage, through));
 }
 
-bool view_to_base(view *of, const node *through)
+bool view_to_base(view *tensor, const node *through)
 {
     for (; node_class(through) == CLASS_VIEW; through = through->in[0]) {
         if (through->op == OP_PERMUTE) {
             int8_t inverse[REEL_MAX_RANK] = {0};
             for (int axis = 0; axis < through->shape.rank; axis++)
                 inverse[through->is.order[axis]] = (int8_t)axis;
-            view_permute(of, inverse);
-        } else if (through->op != OP_RESHAPE || !reshape_any(of, &through->in[0]->shape)) {
+            view_permute(tensor, inverse);
+        } else if (through->op != OP_RESHAPE || !reshape_any(tensor, &through->in[0]->shape)) {
             return false;
         }
     }

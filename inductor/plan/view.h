@@ -4,25 +4,25 @@
 
 #include "inductor/launch/provider.h"
 
-/* The first node at or above `of` that is no view. */
-const node *view_base(const node *of);
+/* The first node at or above `op` that is no view. */
+const node *view_base(const node *op);
 
 /* False, changing nothing, if no strides can express the new shape. */
-bool view_reshape(view *of, const shape *to);
-void view_permute(view *of, const int8_t *order);
-void view_expand(view *of, const shape *to);
+bool view_reshape(view *tensor, const shape *to);
+void view_permute(view *tensor, const int8_t *order);
+void view_expand(view *tensor, const shape *to);
 
 /* Takes the view of `op`'s input to the view of its result. */
-bool view_apply(view *of, const node *op);
+bool view_apply(view *tensor, const node *op);
 
 /* Takes the storage of view_base(through) to the view of `through`, and back. Only reshapes and
  * permutations can be undone. */
 bool view_from_base(view *storage, const node *through);
-bool view_to_base(view *of, const node *through);
+bool view_to_base(view *tensor, const node *through);
 
 bool view_equal(const view *a, const view *b);
 
 /* From the start of the buffer to the end of the last row, at the bounds of the dims. */
-size_t view_extent_bytes(const view *of);
+size_t view_extent_bytes(const view *tensor);
 
 #endif

@@ -12,13 +12,13 @@
 enum { LONGEST_VIEW_CHAIN = 32 };
 
 typedef struct {
-    int8_t of[REEL_MAX_RANK];
+    int8_t axes[REEL_MAX_RANK];
 } axis_order;
 
 static const axis_order NATURAL = {{0, 1, 2, 3, 4, 5, 6, 7}};
 static const axis_order CHANNELS_LAST = {{0, 3, 1, 2, 4, 5, 6, 7}};
 
-/* Axis i of the old node is axis order.of[i] of `stored`. */
+/* Axis i of the old node is axis order.axes[i] of `stored`. */
 typedef struct {
     node *stored;
     axis_order order;
@@ -48,10 +48,10 @@ static node *permuted(node *x, axis_order by)
 {
     if (x->op == OP_PERMUTE) {
         for (int axis = 0; axis < x->shape.rank; axis++)
-            by.of[axis] = x->is.order[by.of[axis]];
+            by.axes[axis] = x->is.order[by.axes[axis]];
         x = x->in[0];
     }
-    return same_order(&by, &NATURAL) ? x : node_permute(x, by.of);
+    return same_order(&by, &NATURAL) ? x : node_permute(x, by.axes);
 }
 
 /* The value with its axes as they would be stored under `order`. */
@@ -59,7 +59,7 @@ static node *in_order(const arranged *value, const axis_order *order)
 {
     axis_order by = NATURAL;
     for (int axis = 0; axis < value->stored->shape.rank; axis++)
-        by.of[order->of[axis]] = value->order.of[axis];
+        by.axes[order->axes[axis]] = value->order.axes[axis];
     return permuted(value->stored, by);
 }
 
@@ -68,27 +68,27 @@ static node *logical(const layout_pass *pass, const node *old)
     return in_order(&pass->now[old->id], &NATURAL);
 }
 
-static shape stored_shape(const shape *of, const axis_order *order)
+static shape stored_shape(const shape *extents, const axis_order *order)
 {
-    shape stored = {.rank = of->rank};
-    for (int axis = 0; axis < of->rank; axis++)
-        stored.sizes[order->of[axis]] = of->sizes[axis];
+    shape stored = {.rank = extents->rank};
+    for (int axis = 0; axis < extents->rank; axis++)
+        stored.sizes[order->axes[axis]] = extents->sizes[axis];
     return stored;
 }
 
 /* An order that moves only axes of size 1 is the natural one. */
-static arranged arrange(node *stored, const axis_order *order, const shape *of)
+static arranged arrange(node *stored, const axis_order *order, const shape *extents)
 {
     int previous = -1;
-    for (int axis = 0; axis < of->rank; axis++) {
-        if (size_is(of->sizes[axis], 1))
+    for (int axis = 0; axis < extents->rank; axis++) {
+        if (size_is(extents->sizes[axis], 1))
             continue;
-        if (order->of[axis] < previous)
+        if (order->axes[axis] < previous)
             return (arranged){.stored = stored, .order = *order};
-        previous = (unsigned char)order->of[axis];
+        previous = (unsigned char)order->axes[axis];
     }
-    bool same = shape_equal(&stored->shape, of);
-    return (arranged){.stored = same ? stored : node_reshape(stored, of), .order = NATURAL};
+    bool same = shape_equal(&stored->shape, extents);
+    return (arranged){.stored = same ? stored : node_reshape(stored, extents), .order = NATURAL};
 }
 
 /* The operands that are as large as the result decide; if they disagree, the natural order wins.
@@ -129,12 +129,12 @@ static void renumber_axes(node *description, const axis_order *order)
     if (node_class(description) == CLASS_REDUCTION) {
         unsigned axes = 0;
         for (int axis = 0; axis < description->shape.rank; axis++)
-            axes |= (is->axes >> axis & 1U) << order->of[axis];
+            axes |= (is->axes >> axis & 1U) << order->axes[axis];
         is->axes = axes;
     } else if (description->op == OP_SLICE || description->op == OP_PAD) {
-        is->window.axis = (unsigned char)order->of[is->window.axis];
+        is->window.axis = (unsigned char)order->axes[is->window.axis];
     } else if (description->op == OP_CAT) {
-        is->axis = (unsigned char)order->of[is->axis];
+        is->axis = (unsigned char)order->axes[is->axis];
     }
 }
 
@@ -158,18 +158,18 @@ static arranged follow_reshape(layout_pass *pass, const node *old)
 {
     const arranged *operand = &pass->now[old->in[0]->id];
     view layout = view_dense(NULL, old->dtype, &operand->stored->shape);
-    view_permute(&layout, operand->order.of);
+    view_permute(&layout, operand->order.axes);
     if (same_order(&operand->order, &NATURAL) || !view_reshape(&layout, &old->shape))
         return (arranged){.stored = node_reshape(logical(pass, old->in[0]), &old->shape),
                           .order = NATURAL,
                           .indifferent = operand->indifferent};
     axis_order order = NATURAL;
     for (int axis = 0; axis < old->shape.rank; axis++) {
-        order.of[axis] = 0;
+        order.axes[axis] = 0;
         for (int other = 0; other < old->shape.rank; other++) {
             int64_t mine = size_most(layout.strides[axis]), its = size_most(layout.strides[other]);
-            order.of[axis] =
-                (int8_t)(order.of[axis] + (its > mine || (its == mine && other < axis)));
+            order.axes[axis] =
+                (int8_t)(order.axes[axis] + (its > mine || (its == mine && other < axis)));
         }
     }
     shape stored = stored_shape(&old->shape, &order);
@@ -181,7 +181,7 @@ static arranged follow_permute(layout_pass *pass, const node *old)
     const arranged *operand = &pass->now[old->in[0]->id];
     axis_order order = NATURAL;
     for (int axis = 0; axis < old->shape.rank; axis++)
-        order.of[axis] = operand->order.of[old->is.order[axis]];
+        order.axes[axis] = operand->order.axes[old->is.order[axis]];
     arranged result = arrange(operand->stored, &order, &old->shape);
     result.indifferent = operand->indifferent;
     return result;
@@ -225,7 +225,7 @@ static const axis_order *result_order(const layout_pass *pass, const node *old)
     if (old->is.number >= like_operands)
         return &NATURAL;
     const axis_order *order = &pass->now[op->in[old->is.number]->id].order;
-    return order->of[3] == 3 ? order : &NATURAL;
+    return order->axes[3] == 3 ? order : &NATURAL;
 }
 
 static node *opaque_operand(layout_pass *pass, const node *old)

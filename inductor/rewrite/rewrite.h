@@ -24,17 +24,17 @@ graph *fold_addends(const graph *old);
  * One that is too long for a block is done in two such steps. */
 graph *shape_reductions(const graph *old, const target *on);
 
-static inline bool is_partial_reduction(const node *of)
+static inline bool is_partial_reduction(const node *op)
 {
-    return node_class(of) == CLASS_REDUCTION && of->shape.rank == 2;
+    return node_class(op) == CLASS_REDUCTION && op->shape.rank == 2;
 }
 
 /* After choose_layouts, a cast that changes nothing is a copy: a value with storage of its own. */
 node *copy_of(node *x);
 
-static inline bool is_copy(const node *of)
+static inline bool is_copy(const node *op)
 {
-    return of->op == OP_CAST && of->dtype == of->in[0]->dtype;
+    return op->op == OP_CAST && op->dtype == op->in[0]->dtype;
 }
 
 #endif

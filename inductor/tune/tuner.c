@@ -43,28 +43,28 @@ static void adopt(entering *work, buffer **used)
     *used = code->buffers.items[id];
 }
 
-static void adopt_all(entering *work, launch *of)
+static void adopt_all(entering *work, launch *launched)
 {
-    FOR_EACH (use, of->uses)
+    FOR_EACH (use, launched->uses)
         adopt(work, &use->buffer);
-    FOR_EACH (operand, of->operands)
+    FOR_EACH (operand, launched->operands)
         adopt(work, &operand->buffer);
-    FOR_EACH (each, of->arguments) {
+    FOR_EACH (each, launched->arguments) {
         adopt(work, &each->buffer);
         if (each->map) {
             tensor_map *copy = arena_copy(work->memory, each->map, sizeof *copy);
-            copy->of.buffer = each->buffer;
+            copy->tensor.buffer = each->buffer;
             each->map = copy;
         }
     }
 }
 
-static void describe_view(const view *of, text *out)
+static void describe_view(const view *tensor, text *out)
 {
-    text_printf(out, "%s", dtype_name(of->dtype));
-    shape_dump(&of->shape, out);
-    for (int axis = 0; axis < of->shape.rank; axis++) {
-        size_dump(of->strides[axis], out);
+    text_printf(out, "%s", dtype_name(tensor->dtype));
+    shape_dump(&tensor->shape, out);
+    for (int axis = 0; axis < tensor->shape.rank; axis++) {
+        size_dump(tensor->strides[axis], out);
         text_printf(out, ",");
     }
 }
@@ -76,12 +76,12 @@ static const char *identify(arena *memory, const program *code)
     FOR_EACH (each, code->buffers)
         text_printf(&out, "%zu ", (*each)->bytes);
     FOR_EACH (each, code->launches) {
-        const launch *of = *each;
+        const launch *launched = *each;
         text_printf(&out, "\n%s %d %.0f ",
-                    of->kernel ? of->kernel->name : op_table[of->call->op].name, of->algorithm,
-                    of->flops);
-        size_dump(of->blocks, &out);
-        FOR_EACH (operand, of->operands)
+                    launched->kernel ? launched->kernel->name : op_table[launched->call->op].name,
+                    launched->algorithm, launched->flops);
+        size_dump(launched->blocks, &out);
+        FOR_EACH (operand, launched->operands)
             describe_view(operand, &out);
     }
     return text_string(&out);

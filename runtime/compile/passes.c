@@ -22,20 +22,20 @@ static const graph *after(variant *self, const char *pass, const graph *made)
     return made;
 }
 
-static bool has_user_kernel(const graph *of)
+static bool has_user_kernel(const graph *whole)
 {
-    FOR_EACH (each, of->nodes)
+    FOR_EACH (each, whole->nodes)
         if ((*each)->op == OP_KERNEL)
             return true;
     return false;
 }
 
-static bool is_interpreted(const reel_step *step, const graph *of)
+static bool is_interpreted(const reel_step *step, const graph *whole)
 {
     if (step->target.cuda || step->planned_only)
         return false;
     return !step->context->device->toolchain[0] ||
-           (step->options.mode == REEL_EAGER && !has_user_kernel(of));
+           (step->options.mode == REEL_EAGER && !has_user_kernel(whole));
 }
 
 static program *generate(const reel_step *step, const graph *partitioned, bool frugal,

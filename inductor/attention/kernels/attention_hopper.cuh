@@ -277,7 +277,7 @@ struct hopper_tiles {
         }
     }
 
-    METHOD void measure_rows(const Job &, const work &, f32 (&of)[2][STATISTICS]) const
+    METHOD void measure_rows(const Job &, const work &, f32 (&statistic)[2][STATISTICS]) const
     {
         f32 dot[2] = {};
         UNROLL
@@ -293,8 +293,8 @@ struct hopper_tiles {
         }
         UNROLL
         for (int half = 0; half < 2; half++) {
-            of[half][SHIFT] = shift_of<Job>(logsumexp[8 * half]);
-            of[half][DELTA] = quad_sum(dot[half]);
+            statistic[half][SHIFT] = shift_of<Job>(logsumexp[8 * half]);
+            statistic[half][DELTA] = quad_sum(dot[half]);
         }
     }
 

@@ -37,19 +37,19 @@ INLINE void add_scaled(learned_sum to, i64 index, Real addend, int bits)
     atomicAdd(&to.sums[index], (u64)llrint(fmin(fmax(scaled, -limit), limit)));
 }
 
-INLINE void clear_sum(learned_sum of, i64 index)
+INLINE void clear_sum(learned_sum sum, i64 index)
 {
-    of.sums[index] = 0;
-    of.exponents[index] = 0;
+    sum.sums[index] = 0;
+    sum.exponents[index] = 0;
 }
 
 template <typename Real>
-INLINE Real finished_sum(learned_sum of, i64 index, int bits)
+INLINE Real finished_sum(learned_sum sum, i64 index, int bits)
 {
-    const u32 exponent = of.exponents[index];
+    const u32 exponent = sum.exponents[index];
     if (exponent == NOT_FINITE)
         return F32_NAN;
-    return ldexp((Real)(i64)of.sums[index], (int)exponent - EXPONENT_BIAS - bits);
+    return ldexp((Real)(i64)sum.sums[index], (int)exponent - EXPONENT_BIAS - bits);
 }
 
 } // namespace attention

@@ -70,7 +70,8 @@ INLINE const auto &operand_of(const Pair &pair)
 
 /* A query's statistics, straight from global memory. The four lanes of a quad share the work. */
 template <typename Job, typename real>
-INLINE void measure_query(const Job &job, int batch, int head, int query, real (&of)[STATISTICS])
+INLINE void measure_query(const Job &job, int batch, int head, int query,
+                          real (&statistic)[STATISTICS])
 {
     constexpr int step = Job::aligned ? 16 / sizeof(typename Job::element) : 1;
     using piece = vec<typename Job::element, step>;
@@ -86,8 +87,8 @@ INLINE void measure_query(const Job &job, int batch, int head, int query, real (
                 dot = fma(widen(out.at[i]), widen(gradient.at[i]), dot);
         }
     }
-    of[SHIFT] = shift_of<Job>(logsumexp);
-    of[DELTA] = quad_sum(dot);
+    statistic[SHIFT] = shift_of<Job>(logsumexp);
+    statistic[DELTA] = quad_sum(dot);
 }
 
 /* The `Tiles` of attention_passes.cuh. Its products are done when they return. */
@@ -110,10 +111,11 @@ struct warp_tiles {
         words = stage->words;
     }
 
-    METHOD void measure_rows(const Job &job, const work &item, real (&of)[2][STATISTICS]) const
+    METHOD void measure_rows(const Job &job, const work &item,
+                             real (&statistic)[2][STATISTICS]) const
     {
-        measure_query(job, item.batch, item.head, item.row, of[0]);
-        measure_query(job, item.batch, item.head, item.row + 8, of[1]);
+        measure_query(job, item.batch, item.head, item.row, statistic[0]);
+        measure_query(job, item.batch, item.head, item.row + 8, statistic[1]);
     }
 
     template <int Operand>
