@@ -36,6 +36,7 @@ include(cmake/library.cmake)
 
 if(REEL_BUILD_APPS)
     add_subdirectory(apps/common)
+    add_subdirectory(apps/lm)
     add_subdirectory(apps/nanogpt)
     add_subdirectory(apps/reel)
 endif()

@@ -24,3 +24,4 @@ foreach(source IN LISTS sources)
     set_tests_properties(examples/${name} PROPERTIES TIMEOUT 600
         ENVIRONMENT "REEL_CACHE_DIR=${PROJECT_BINARY_DIR}/cache")
 endforeach()
+target_link_libraries(example_llama PRIVATE lm_models)

@@ -1,48 +1,16 @@
-/* A Llama-style model (RMS norm, rotary positions, grouped-query attention, SwiGLU) learns to
- * repeat the token two places back, which it can do only by attending to it. */
+/* The Llama of apps/lm/models/llama.c learns to repeat the token two places back, which it can do
+ * only by attending to it. Its rate warms up and decays, and its gradients are clipped. */
+#include "apps/lm/models/llama.h"
 #include "example.h"
 
-enum { BATCH = 16, LENGTH = 16, VOCABULARY = 16, WIDTH = 32, LAYERS = 2 };
-enum { HEADS = 4, KEY_HEADS = 2, HEAD_SIZE = WIDTH / HEADS, UPDATES = 150 };
+enum { BATCH = 16, LENGTH = 16, VOCABULARY = 16, UPDATES = 150 };
 
-static reel_tensor *linear(reel_tensor *x, const char *name, int64_t features)
-{
-    return reel_nn_linear(x, name, features, &(reel_linear_options){.no_bias = true});
-}
-
-static reel_tensor *heads(reel_tensor *x, const char *name, int64_t count)
-{
-    return reel_split_heads(linear(x, name, count * HEAD_SIZE), count);
-}
-
-static reel_tensor *attention(reel_tensor *x, reel_tensor *positions)
-{
-    reel_tensor *q = reel_rotary(heads(x, "q", HEADS), positions, NULL);
-    reel_tensor *k = reel_rotary(heads(x, "k", KEY_HEADS), positions, NULL);
-    x = reel_attention(q, k, heads(x, "v", KEY_HEADS), &(reel_attention_options){.causal = true});
-    return linear(reel_merge_heads(x), "out", WIDTH);
-}
-
-static reel_tensor *swiglu(reel_tensor *x)
-{
-    reel_tensor *halves[2];
-    reel_chunk(linear(x, "up", 4 * WIDTH), -1, 2, halves);
-    return linear(reel_mul(reel_silu(halves[0]), halves[1]), "down", WIDTH);
-}
-
-static reel_tensor *model(reel_tensor *tokens)
-{
-    reel_tape *tape = reel_tape_of(tokens);
-    reel_tensor *positions = reel_arange(tape, reel_size(tokens, 1));
-    reel_tensor *x = reel_nn_embedding(tokens, "tokens", VOCABULARY, WIDTH, NULL);
-    for (int layer = 0; layer < LAYERS; layer++) {
-        reel_scope_begin(tape, "layers.%d", layer);
-        x = reel_add(x, attention(reel_nn_rms_norm(x, "norm1", NULL), positions));
-        x = reel_add(x, swiglu(reel_nn_rms_norm(x, "norm2", NULL)));
-        reel_scope_end(tape);
-    }
-    return linear(reel_nn_rms_norm(x, "norm", NULL), "head", VOCABULARY);
-}
+static const llama_config model = {.vocab_size = VOCABULARY,
+                                   .layers = 2,
+                                   .width = 32,
+                                   .hidden_width = 64,
+                                   .heads = 4,
+                                   .key_heads = 2};
 
 int main(void)
 {
@@ -50,7 +18,7 @@ int main(void)
     reel_tape *tape = reel_tape_new(ctx);
     reel_tensor *tokens = reel_randint(tape, REEL_SHAPE(BATCH, LENGTH), VOCABULARY);
     reel_tensor *targets = reel_pad(tokens, 1, 2, -2, -1);
-    reel_tensor *loss = reel_cross_entropy(model(tokens), targets, -1);
+    reel_tensor *loss = reel_cross_entropy(llama_logits(&model, tokens), targets, -1);
     reel_output(loss, "loss");
 
     reel_tensor *rate =

@@ -3,7 +3,7 @@
 #ifndef NANOGPT_GENERATOR_H
 #define NANOGPT_GENERATOR_H
 
-#include "model.h"
+#include "apps/lm/models/gpt.h"
 #include "tokenizer/bpe.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
 # The workloads are a library of their own, so that tests can compile them too.
 file(GLOB workloads CONFIGURE_DEPENDS workloads/*.c)
 add_library(reel_workloads STATIC ${workloads})
-target_include_directories(reel_workloads PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(reel_workloads PUBLIC lm_models)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(reel_program ${sources})

@@ -80,14 +80,16 @@ static reel_step *measure(reel_context *ctx, request *asked, result *out)
     return reel_time_with(step, 1, &out->phases, &in_place) == REEL_OK ? step : NULL;
 }
 
-static double step_ms(const result *of)
+static double step_ms(const result *measured)
 {
-    return of->rounds_ms[ROUNDS / 2];
+    return measured->rounds_ms[ROUNDS / 2];
 }
 
-static double share_ms(const result *of, double phase_ms)
+static double share_ms(const result *measured, double phase_ms)
 {
-    return of->phases.median_ms > 0 ? step_ms(of) * phase_ms / of->phases.median_ms : 0;
+    return measured->phases.median_ms > 0
+               ? step_ms(measured) * phase_ms / measured->phases.median_ms
+               : 0;
 }
 
 static json_int_t mebibytes(size_t bytes)
@@ -100,54 +102,58 @@ static json_t *real_or_null(double value)
     return isfinite(value) ? json_real(value) : json_null();
 }
 
-static bool print_json(const request *asked, const result *of)
+static bool print_json(const request *asked, const result *measured)
 {
-    json_t *line = json_pack(
-        "{ss ss ss ss sf sf sf sf sI sf sf sf si sI so so so}",                                //
-        "workload", of->name,                                                                  //
-        "mode", mode_name(asked->compile.mode),                                                //
-        "device", of->device.cuda ? of->device.name : "cpu",                                   //
-        "precision", precision_name(asked->compile.precision),                                 //
-        "step_ms", step_ms(of),                                                                //
-        "min_ms", of->rounds_ms[0],                                                            //
-        "max_ms", of->rounds_ms[ROUNDS - 1],                                                   //
-        "first_step_s", of->first_step_seconds,                                                //
-        "peak_mib", mebibytes(of->step.peak_bytes),                                            //
-        "forward_ms", share_ms(of, of->phases.forward_ms),                                     //
-        "backward_ms", share_ms(of, of->phases.backward_ms),                                   //
-        "update_ms", share_ms(of, of->phases.update_ms),                                       //
-        "kernels", of->step.kernels,                                                           //
-        "temporaries_mib", mebibytes(of->step.temporary_bytes),                                //
-        "taken_mib", of->device.cuda ? json_integer(mebibytes(of->taken_bytes)) : json_null(), //
-        "first_loss", real_or_null(of->first_loss),                                            //
-        "last_loss", real_or_null(of->last_loss));
+    json_t *line = json_pack("{ss ss ss ss sf sf sf sf sI sf sf sf si sI so so so}",          //
+                             "workload", measured->name,                                      //
+                             "mode", mode_name(asked->compile.mode),                          //
+                             "device", measured->device.cuda ? measured->device.name : "cpu", //
+                             "precision", precision_name(asked->compile.precision),           //
+                             "step_ms", step_ms(measured),                                    //
+                             "min_ms", measured->rounds_ms[0],                                //
+                             "max_ms", measured->rounds_ms[ROUNDS - 1],                       //
+                             "first_step_s", measured->first_step_seconds,                    //
+                             "peak_mib", mebibytes(measured->step.peak_bytes),                //
+                             "forward_ms", share_ms(measured, measured->phases.forward_ms),   //
+                             "backward_ms", share_ms(measured, measured->phases.backward_ms), //
+                             "update_ms", share_ms(measured, measured->phases.update_ms),     //
+                             "kernels", measured->step.kernels,                               //
+                             "temporaries_mib", mebibytes(measured->step.temporary_bytes),    //
+                             "taken_mib",
+                             measured->device.cuda ? json_integer(mebibytes(measured->taken_bytes))
+                                                   : json_null(),              //
+                             "first_loss", real_or_null(measured->first_loss), //
+                             "last_loss", real_or_null(measured->last_loss));
     bool printed = json_dumpf(line, stdout, JSON_REAL_PRECISION(6)) == 0;
     json_decref(line);
     return printed && putchar('\n') != EOF;
 }
 
-static void print_plain(const request *asked, const result *of)
+static void print_plain(const request *asked, const result *measured)
 {
-    printf("%s: %.3f ms a step (%.3f to %.3f) on %s, %s, %s mode\n", of->name, step_ms(of),
-           of->rounds_ms[0], of->rounds_ms[ROUNDS - 1], of->device.name,
-           precision_name(asked->compile.precision), mode_name(asked->compile.mode));
+    printf("%s: %.3f ms a step (%.3f to %.3f) on %s, %s, %s mode\n", measured->name,
+           step_ms(measured), measured->rounds_ms[0], measured->rounds_ms[ROUNDS - 1],
+           measured->device.name, precision_name(asked->compile.precision),
+           mode_name(asked->compile.mode));
     printf("  forward %.3f ms, backward %.3f ms, update %.3f ms, in %d kernels\n",
-           share_ms(of, of->phases.forward_ms), share_ms(of, of->phases.backward_ms),
-           share_ms(of, of->phases.update_ms), of->step.kernels);
+           share_ms(measured, measured->phases.forward_ms),
+           share_ms(measured, measured->phases.backward_ms),
+           share_ms(measured, measured->phases.update_ms), measured->step.kernels);
     printf("  %lld MiB at the peak, %lld of them temporaries; first step after %.2f s\n",
-           mebibytes(of->step.peak_bytes), mebibytes(of->step.temporary_bytes),
-           of->first_step_seconds);
+           mebibytes(measured->step.peak_bytes), mebibytes(measured->step.temporary_bytes),
+           measured->first_step_seconds);
 }
 
 /* With --json the table goes to stderr, so that stdout stays JSON. */
-static bool report_profile(reel_step *step, const request *asked, const result *of, bool prints)
+static bool report_profile(reel_step *step, const request *asked, const result *measured,
+                           bool prints)
 {
     int count = 0;
     const reel_kernel_time *launches = reel_profile_with(step, PROFILE_REPEATS, &count, &in_place);
     bool narrow = asked->compile.precision != REEL_F32;
-    profile_options options = {.peak_flops =
-                                   narrow ? of->device.peak_flops : of->device.peak_flops_f32,
-                               .peak_bandwidth = of->device.peak_bandwidth,
+    profile_options options = {.peak_flops = narrow ? measured->device.peak_flops
+                                                    : measured->device.peak_flops_f32,
+                               .peak_bandwidth = measured->device.peak_bandwidth,
                                .in_order = asked->in_order};
     return launches &&
            (!prints || print_profile(launches, count, &options, asked->json ? stderr : stdout));

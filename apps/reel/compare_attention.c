@@ -64,24 +64,24 @@ static bool measure_way(reel_context *ctx, request *asked, layer_way way, compar
     return way == WAY_CUDNN;
 }
 
-static void print_heading(const comparison *of, FILE *to)
+static void print_heading(const comparison *table, FILE *to)
 {
     fprintf(to, "Causal attention layer, %d x %d x %d, %d heads, %s, on ", (int)measured.batch,
-            (int)measured.length, (int)measured.width, measured.heads, of->precision);
+            (int)measured.length, (int)measured.width, measured.heads, table->precision);
 }
 
-static void print_table(const comparison *of)
+static void print_table(const comparison *table)
 {
-    print_heading(of, stdout);
-    printf("%s\n\n%-28s", of->device.name, "");
+    print_heading(table, stdout);
+    printf("%s\n\n%-28s", table->device.name, "");
     for (int i = 0; i < MEASURE_COUNT; i++)
         printf("   %s", measures[i].title);
     for (int way = 0; way < WAY_COUNT; way++) {
         printf("\n%-28s", layer_way_names[way]);
         for (int i = 0; i < MEASURE_COUNT; i++) {
             int width = (int)strlen(measures[i].title);
-            if (of->ran[way])
-                printf("   %*.*f", width, measures[i].decimals, of->values[way][i]);
+            if (table->ran[way])
+                printf("   %*.*f", width, measures[i].decimals, table->values[way][i]);
             else
                 printf("   %*s", width, "-");
         }
@@ -89,14 +89,14 @@ static void print_table(const comparison *of)
     printf("\n");
 }
 
-static bool print_json(const comparison *of, layer_way way)
+static bool print_json(const comparison *table, layer_way way)
 {
-    json_t *line =
-        json_pack("{ss ss ss ss}", "workload", ATTENTION_COMPARISON, "way", layer_way_names[way],
-                  "device", of->device.cuda ? of->device.name : "cpu", "precision", of->precision);
+    json_t *line = json_pack(
+        "{ss ss ss ss}", "workload", ATTENTION_COMPARISON, "way", layer_way_names[way], "device",
+        table->device.cuda ? table->device.name : "cpu", "precision", table->precision);
     bool whole = line != NULL;
     for (int i = 0; whole && i < MEASURE_COUNT; i++)
-        whole = json_object_set_new(line, measures[i].key, json_real(of->values[way][i])) == 0;
+        whole = json_object_set_new(line, measures[i].key, json_real(table->values[way][i])) == 0;
     whole = whole && json_dumpf(line, stdout, JSON_REAL_PRECISION(6)) == 0 && putchar('\n') != EOF;
     json_decref(line);
     return whole || complain("cannot write the output");
@@ -105,21 +105,21 @@ static bool print_json(const comparison *of, layer_way way)
 /* In pixels. The panels stand side by side, to the right of the ways' names. */
 enum { MARGIN = 16, NAMES = 210, PANEL = 240, LONGEST_BAR = 170, TOP = 72, ROW = 30, BAR = 20 };
 
-static void draw_panel(const comparison *of, int measure, FILE *to)
+static void draw_panel(const comparison *table, int measure, FILE *to)
 {
     int left = MARGIN + NAMES + measure * PANEL;
     double most = 0;
     for (int way = 0; way < WAY_COUNT; way++)
-        most = of->ran[way] ? fmax(most, of->values[way][measure]) : most;
+        most = table->ran[way] ? fmax(most, table->values[way][measure]) : most;
     fprintf(to, "<text x=\"%d\" y=\"%d\" font-weight=\"bold\">%s</text>\n", left, TOP - 12,
             measures[measure].title);
     for (int way = 0; way < WAY_COUNT; way++) {
         int top = TOP + way * ROW;
-        if (!of->ran[way]) {
+        if (!table->ran[way]) {
             fprintf(to, "<text x=\"%d\" y=\"%d\">not run</text>\n", left, top + 15);
             continue;
         }
-        double value = of->values[way][measure];
+        double value = table->values[way][measure];
         double length = most > 0 ? LONGEST_BAR * value / most : 0;
         fprintf(to, "<rect x=\"%d\" y=\"%d\" width=\"%.1f\" height=\"%d\" fill=\"%s\"/>\n", left,
                 top, length, BAR, measures[measure].colour);
@@ -128,7 +128,7 @@ static void draw_panel(const comparison *of, int measure, FILE *to)
     }
 }
 
-static void draw_chart(const comparison *of, FILE *to)
+static void draw_chart(const comparison *table, FILE *to)
 {
     fprintf(to,
             "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%d\" "
@@ -136,23 +136,23 @@ static void draw_chart(const comparison *of, FILE *to)
             "<rect width=\"100%%\" height=\"100%%\" fill=\"white\"/>\n"
             "<text x=\"%d\" y=\"28\" font-size=\"15\">",
             MARGIN + NAMES + MEASURE_COUNT * PANEL, TOP + WAY_COUNT * ROW + MARGIN, MARGIN);
-    print_heading(of, to);
-    for (const char *c = of->device.name; *c; c++)
+    print_heading(table, to);
+    for (const char *c = table->device.name; *c; c++)
         fprintf(to, strchr("<>&", *c) ? "&#%d;" : "%c", *c);
     fprintf(to, "</text>\n");
     for (int way = 0; way < WAY_COUNT; way++)
         fprintf(to, "<text x=\"%d\" y=\"%d\">%s</text>\n", MARGIN, TOP + way * ROW + 15,
                 layer_way_names[way]);
     for (int i = 0; i < MEASURE_COUNT; i++)
-        draw_panel(of, i, to);
+        draw_panel(table, i, to);
     fprintf(to, "</svg>\n");
 }
 
-static bool write_chart(const comparison *of, const char *path)
+static bool write_chart(const comparison *table, const char *path)
 {
     FILE *file = fopen(path, "w");
     if (file) {
-        draw_chart(of, file);
+        draw_chart(table, file);
         bool failed = ferror(file);
         if (fclose(file) == 0 && !failed)
             return true;
@@ -160,14 +160,14 @@ static bool write_chart(const comparison *of, const char *path)
     return complain("cannot write %s: %s", path, strerror(errno));
 }
 
-static bool report(const comparison *of, const request *asked)
+static bool report(const comparison *table, const request *asked)
 {
     if (!asked->json)
-        print_table(of);
+        print_table(table);
     for (int way = 0; asked->json && way < WAY_COUNT; way++)
-        if (of->ran[way] && !print_json(of, (layer_way)way))
+        if (table->ran[way] && !print_json(table, (layer_way)way))
             return false;
-    return !asked->svg || write_chart(of, asked->svg);
+    return !asked->svg || write_chart(table, asked->svg);
 }
 
 bool compare_attention(request *asked)

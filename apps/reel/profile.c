@@ -16,7 +16,7 @@ static bool are_alike(const reel_kernel_time *a, const reel_kernel_time *b)
            strcmp(a->name, b->name) == 0;
 }
 
-static int gather(const reel_kernel_time *launches, int count, bool in_order, group *groups)
+static int group_launches(const reel_kernel_time *launches, int count, bool in_order, group *groups)
 {
     int found = 0;
     for (int i = 0; i < count; i++) {
@@ -68,7 +68,7 @@ bool print_profile(const reel_kernel_time *launches, int count, const profile_op
     group *groups = calloc(count + 1, sizeof *groups);
     if (!groups)
         return false;
-    int found = gather(launches, count, options->in_order, groups);
+    int found = group_launches(launches, count, options->in_order, groups);
     if (!options->in_order)
         qsort(groups, found, sizeof *groups, slowest_first);
     double total_ms = 0;

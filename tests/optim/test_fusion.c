@@ -2,7 +2,7 @@
  */
 #include "tests/autograd/scene.h"
 
-#include "apps/nanogpt/model.h"
+#include "apps/lm/models/gpt.h"
 
 enum { BATCH = 8, LENGTH = 512, LAYERS = 3, HEADS = 10, WIDTH = 640, VOCABULARY = 8192 };
 

@@ -3,7 +3,7 @@
 #ifndef NANOGPT_SAVED_H
 #define NANOGPT_SAVED_H
 
-#include "model.h"
+#include "apps/lm/models/gpt.h"
 #include "tokenizer/tokenizer.h"
 #include "weights/tensor.h"
 

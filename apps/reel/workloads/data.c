@@ -29,17 +29,17 @@ static void fill(const reel_tensor_info *info, fill_kind kind, int64_t limit, vo
     }
 }
 
-bool feed_random(const recording *of, reel_step *step)
+bool feed_random(const recording *recorded, reel_step *step)
 {
     unsigned short state[3] = {1, 2, 3};
-    for (int i = 0; i < of->input_count; i++) {
+    for (int i = 0; i < recorded->input_count; i++) {
         reel_tensor_info info;
-        if (reel_describe_input(step, of->inputs[i].name, &info) != REEL_OK)
+        if (reel_describe_input(step, recorded->inputs[i].name, &info) != REEL_OK)
             return false;
         void *data = malloc(info.bytes);
         if (!data)
             return false;
-        fill(&info, of->inputs[i].fill, of->inputs[i].limit, data, state);
+        fill(&info, recorded->inputs[i].fill, recorded->inputs[i].limit, data, state);
         reel_status status = reel_feed(step, info.name, data, info.bytes);
         free(data);
         if (status != REEL_OK)

@@ -30,7 +30,7 @@ extern const workload *const workloads[]; /* ends with NULL */
 const workload *workload_named(const char *name);
 
 /* Feeds every input with seeded random data. False if memory ran out or reel failed. */
-bool feed_random(const recording *of, reel_step *step);
+bool feed_random(const recording *recorded, reel_step *step);
 
 /* For writing a workload. Real inputs may be f32 or bf16, and indices are i64. */
 reel_tensor *normal_input(recording *into, const char *name, reel_dtype dtype, reel_shape shape);

@@ -1,7 +1,7 @@
 /* nanoGPT's model, with its parameter names and initialisation. Tokens are integer tensors of
  * [batch, length], and the length is at most the block size. */
-#ifndef NANOGPT_MODEL_H
-#define NANOGPT_MODEL_H
+#ifndef REEL_APPS_LM_MODELS_GPT_H
+#define REEL_APPS_LM_MODELS_GPT_H
 
 #include <reel/reel.h>
 
@@ -20,6 +20,8 @@ typedef struct {
 
 /* [batch, length, vocab_size]. With a cache, which may be NULL, the last token's only. */
 reel_tensor *gpt_logits(const gpt_config *config, reel_tensor *tokens, const gpt_cache *cache);
+/* One block's attention layer, on [batch, length, n_embd]. */
+reel_tensor *gpt_attention(const gpt_config *config, reel_tensor *x, const gpt_cache *cache);
 /* The mean cross-entropy over the targets that are not -1. */
 reel_tensor *gpt_loss(const gpt_config *config, reel_tensor *tokens, reel_tensor *targets);
 

@@ -1,5 +1,5 @@
 /* The size of whole models' programs, planned for an H100 that need not be there. */
-#include "apps/nanogpt/model.h"
+#include "apps/lm/models/gpt.h"
 #include "apps/reel/workloads/workloads.h"
 #include "tests/support/support.h"
 

@@ -1,5 +1,5 @@
 /* A GPT, written with public ops. The compiler derives its backward and finds its kernels. */
-#include "model.h"
+#include "apps/lm/models/gpt.h"
 
 #include <math.h>
 
@@ -58,7 +58,7 @@ static reel_tensor *attend(const gpt_config *config, const gpt_cache *cache, ree
     return reel_cast_like(reel_attention(reel_cast(q, cache->dtype), keys, values, &options), q);
 }
 
-static reel_tensor *attention(const gpt_config *config, const gpt_cache *cache, reel_tensor *x)
+reel_tensor *gpt_attention(const gpt_config *config, reel_tensor *x, const gpt_cache *cache)
 {
     reel_tensor *qkv[3];
     reel_chunk(linear(config, x, "attn.c_attn", 3 * config->n_embd, DEVIATION), -1, 3, qkv);
@@ -92,7 +92,7 @@ reel_tensor *gpt_logits(const gpt_config *config, reel_tensor *tokens, const gpt
     reel_tensor *x = reel_dropout(reel_add(reel_embedding(tokens, words), places), config->dropout);
     for (int layer = 0; layer < config->n_layer; layer++) {
         reel_scope_begin(tape, "h.%d", layer);
-        x = reel_add(x, attention(config, cache, norm(config, x, "ln_1")));
+        x = reel_add(x, gpt_attention(config, norm(config, x, "ln_1"), cache));
         x = reel_add(x, mlp(config, norm(config, x, "ln_2")));
         reel_scope_end(tape);
     }

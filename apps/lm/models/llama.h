@@ -1,0 +1,17 @@
+/* Llama: RMS norm, rotary positions, grouped-query attention and SwiGLU, with the parameter names
+ * of `transformers`. Tokens are integer tensors of [batch, length]. */
+#ifndef REEL_APPS_LM_MODELS_LLAMA_H
+#define REEL_APPS_LM_MODELS_LLAMA_H
+
+#include <reel/reel.h>
+
+typedef struct {
+    int64_t vocab_size, layers, width;
+    int64_t hidden_width; /* inside the feed-forward layer */
+    int64_t heads, key_heads;
+} llama_config;
+
+/* [batch, length, vocab_size]. */
+reel_tensor *llama_logits(const llama_config *config, reel_tensor *tokens);
+
+#endif

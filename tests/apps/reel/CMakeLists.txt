@@ -1,0 +1,2 @@
+target_link_libraries(tests_apps_reel INTERFACE reel_workloads apps_common test_support)
+add_dependencies(test_apps_reel_program reel_program)

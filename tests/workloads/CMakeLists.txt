@@ -1,4 +1,0 @@
-add_library(workload_models STATIC $<TARGET_OBJECTS:reel_workloads> $<TARGET_OBJECTS:nanogpt_model>)
-target_link_libraries(workload_models PUBLIC test_support apps_common)
-target_link_libraries(tests_workloads INTERFACE workload_models)
-add_dependencies(test_workloads_program reel_program)
