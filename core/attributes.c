@@ -119,7 +119,7 @@ int attributes_identify(const node *op, int64_t words[MOST_ATTRIBUTE_WORDS])
     case ATTRIBUTES_CHECK:
         return IDENTIFIED_BY(SIZE_WORDS(is->check.limit));
     case ATTRIBUTES_AXES:
-        return IDENTIFIED_BY(is->axes);
+        return IDENTIFIED_BY(is->axes, is->partial);
     case ATTRIBUTES_AXIS:
         return IDENTIFIED_BY(is->axis);
     case ATTRIBUTES_ORDER:

@@ -173,7 +173,12 @@ typedef union {
         const char *what; /* the public op, for the message */
     } check;
     cast_origin cast;
-    unsigned axes; /* reductions: one bit an axis */
+    /* Reductions have one bit for each axis. A partial one takes [R, C] to [P, C]: it deals the
+     * rows out to P blocks, in a way that is its kernel's own. */
+    struct {
+        unsigned axes;
+        bool partial;
+    };
     /* IOTA (i64), CAT, CUMSUM, ARGSORT (stable, ascending with NaN last, i64), and as in PyTorch,
      * with indices that are known to be in range and whose other axes match the base's:
      * GATHER(base, index), SCATTER(base, index, source), SCATTER_ADD(base, index, source). */

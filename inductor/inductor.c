@@ -1,13 +1,10 @@
-/* The code generator's passes, in order. */
-#include "inductor/convolution/expand.h"
+/* The steps from a graph to its program, in order. */
 #include "inductor/launch/assembly.h"
-#include "inductor/launch/launches.h"
-#include "inductor/rewrite/rewrite.h"
 
 /* Each attempt mends all that it finds, and copies never need mending. */
 enum { MOST_ATTEMPTS = 16 };
 
-static plan plan_storage(graph *whole, const inductor_options *options)
+static plan plan_storage(const graph *whole, const inductor_options *options)
 {
     for (int attempt = 0; attempt < MOST_ATTEMPTS; attempt++) {
         plan made = {.memory = whole->memory,
@@ -25,63 +22,32 @@ static plan plan_storage(graph *whole, const inductor_options *options)
                  "the graph's values found no places in memory");
 }
 
-/* `gathers` says whether products may share launches, and afterwards whether any do. */
-static program *generate(graph *shaped, const inductor_options *options, bool *gathers)
+static program *generate(const graph *shaped, const inductor_options *options, bool may_bundle)
 {
     plan made = plan_storage(shaped, options);
     make_groups(&made);
     if (!options->eager)
         fuse_groups(&made);
-    *gathers = *gathers && gather_products(&made);
+    bool bundled = may_bundle && bundle_alike_ops(&made);
     schedule_groups(&made);
     keep_products_cached(&made);
 
     program *result = make_launches(&made);
+    result->bundles_ops = bundled;
     plan_memory(result, made.memory, options);
     return result;
 }
 
-/* A product that waits for others keeps its operands alive, which must not raise the peak. */
-static program *generate_by_rules(graph *shaped, const inductor_options *options, bool *gathers)
+/* An op that waits for others of its bundle keeps its operands alive, which must not raise the
+ * peak. Tuning keeps that choice, so that it meets the same sites whichever ways win. */
+program *inductor_compile(const graph *shaped, const inductor_options *options)
 {
-    program *gathered = generate(shaped, options, gathers);
-    if (!*gathers)
-        return gathered;
-    program *apart = generate(shaped, options, &(bool){false});
-    *gathers = gathered->temporary_bytes <= apart->temporary_bytes + apart->temporary_bytes / 100;
-    return *gathers ? gathered : apart;
-}
-
-typedef struct {
-    graph *shaped;
-    bool gathers;
-    program *made;
-} draft;
-
-static draft draft_by_rules(const graph *whole, const inductor_options *options)
-{
-    inductor_options by_rules = *options;
-    by_rules.tuner = NULL;
-    graph *shaped = choose_layouts(whole, options);
-    if (!options->eager)
-        shaped = fold_addends(shaped);
-    draft out = {shape_reductions(shaped, &options->target), .gathers = !options->eager};
-    out.made = generate_by_rules(out.shaped, &by_rules, &out.gathers);
-    return out;
-}
-
-program *inductor_compile(const graph *partitioned, const inductor_options *options)
-{
-    const graph *plain = expand_convolutions(partitioned, &options->target);
-    if (!options->target.cuda && !options->frugal)
-        plain = split_deep_products(plain);
-    draft best = draft_by_rules(plain, options);
-    /* Fused, a chain of outer products may hold all its operands or results at once. */
-    const graph *expanded = expand_outer_products(plain);
-    if (expanded != plain) {
-        draft other = draft_by_rules(expanded, options);
-        if (other.made->temporary_bytes <= best.made->temporary_bytes)
-            best = other;
-    }
-    return options->tuner ? generate(best.shaped, options, &best.gathers) : best.made;
+    if (options->tuner)
+        return generate(shaped, options, options->untuned->bundles_ops);
+    program *bundled = generate(shaped, options, !options->eager);
+    if (!bundled->bundles_ops)
+        return bundled;
+    program *apart = generate(shaped, options, false);
+    size_t allowed = apart->temporary_bytes + apart->temporary_bytes / 100;
+    return bundled->temporary_bytes <= allowed ? bundled : apart;
 }

@@ -1,4 +1,4 @@
-/* The code generator: a partitioned graph in, a program out. */
+/* The code generator: a graph in, a program out. */
 #ifndef REEL_INDUCTOR_INDUCTOR_H
 #define REEL_INDUCTOR_INDUCTOR_H
 
@@ -9,14 +9,16 @@ typedef struct {
     bool eager;           /* one kernel an op, and no storage is reused */
     bool separate_phases; /* nothing fuses across phases, and launches are sorted by phase */
     bool deterministic;
-    bool tf32;           /* f32 matmuls and convolutions may round their operands to TF32 */
-    bool check_bounds;   /* generated kernels test every access */
-    bool inspected;      /* each launch lists the values that it completes */
-    bool frugal;         /* memory is short, so none is spent on running launches side by side */
-    struct tuner *tuner; /* times candidates on the device; NULL to choose by rules */
+    bool tf32;              /* f32 matmuls and convolutions may round their operands to TF32 */
+    bool check_bounds;      /* generated kernels test every access */
+    bool inspected;         /* each launch lists the values that it completes */
+    bool frugal;            /* memory is short, so none is spent on running launches side by side */
+    struct tuner *tuner;    /* times candidates on the device; NULL to choose by rules */
+    const program *untuned; /* with a tuner: what the rules made of the same graph */
 } inductor_options;
 
-/* Runs under error_guard. The program lives in the graph's arena, and points into the graph. */
-program *inductor_compile(const graph *partitioned, const inductor_options *options);
+/* Takes what the passes of rewrite/rewrite.h made, and runs under error_guard. The program lives in
+ * the graph's arena, and points into the graph. */
+program *inductor_compile(const graph *shaped, const inductor_options *options);
 
 #endif

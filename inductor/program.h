@@ -124,6 +124,7 @@ typedef struct {
     LIST(launch *) launches;
     LIST(const node *) checks; /* the OP_CHECK of each fault_record */
     size_t temporary_bytes;
+    bool bundles_ops; /* some opaque ops share their launches */
 } program;
 
 void program_dump(const program *code, text *out); /* buffers and launches, without sources */

@@ -2,10 +2,9 @@
  *
  * With channels last and a batch for each group, an image becomes its patches
  * [group, image x output pixel, tap x channel], and the weight [group, filter, tap x channel]. */
-#include "inductor/convolution/expand.h"
-
 #include "core/build.h"
 #include "inductor/convolution/problem.h"
+#include "inductor/rewrite/rewrite.h"
 
 #include <string.h>
 

@@ -2,7 +2,7 @@
 #ifndef REEL_INDUCTOR_LAUNCH_ASSEMBLY_H
 #define REEL_INDUCTOR_LAUNCH_ASSEMBLY_H
 
-#include "inductor/launch/provider.h"
+#include "inductor/plan/plan.h"
 
 typedef struct assembly {
     program *program;
@@ -10,6 +10,8 @@ typedef struct assembly {
     map checks;  /* node to its record's view */
     buffer *faults;
 } assembly;
+
+program *make_launches(plan *self);
 
 /* Orders the launches by what they touch, and lays the temporaries out in one block. */
 void plan_memory(program *code, arena *memory, const inductor_options *options);

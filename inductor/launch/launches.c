@@ -1,6 +1,4 @@
 /* Turns a finished plan into launches, wave by wave. */
-#include "inductor/launch/launches.h"
-
 #include "inductor/emit/bundle.h"
 #include "inductor/emit/epilogue.h"
 #include "inductor/launch/assembly.h"

@@ -45,6 +45,11 @@ typedef struct {
     void (*lower)(site *at);
     /* Whether pointwise work on the result should become part of the site. NULL means never. */
     bool (*takes_epilogue)(const inductor_options *options, const node *op);
+    /* How many independent ops of this one's sizes should share a site, at most. NULL means one. */
+    int (*most_in_launch)(const inductor_options *options, const node *op);
+    /* Its operands and results are matrices: on a GPU it is much faster if their rows are aligned.
+     */
+    bool takes_matrices;
 } provider;
 
 /* Each in its own file; inductor/launch/table.c says which op goes to which. */

@@ -1,6 +1,4 @@
 /* Chooses how a matmul runs. */
-#include "inductor/matmul/provider.h"
-
 #include "inductor/emit/epilogue.h"
 #include "inductor/matmul/cpu.h"
 #include "inductor/matmul/problem.h"
@@ -28,7 +26,7 @@ static bool takes_epilogue(const inductor_options *options, const node *op)
 
 /* A weight's gradient has few tiles and a long k, so it takes several to fill the card evenly. Each
  * has two tensor maps, the dims and two pointers among the kernel's 4 KB of arguments. */
-int matmul_most_in_launch(const inductor_options *options, const node *op)
+static int most_in_launch(const inductor_options *options, const node *op)
 {
     enum { ARGUMENT_BYTES = 4096, MAP_BYTES = 128, EVEN_WAVES = 6 };
     const double fewest_flops_each = 8e6; /* for a processor; below that, latency is all */
@@ -136,4 +134,6 @@ const provider provider_matmul = {.reads = takes_layout,
                                   .writes = takes_layout,
                                   .overwrites = overwritten_addend,
                                   .lower = lower_matmul,
-                                  .takes_epilogue = takes_epilogue};
+                                  .takes_epilogue = takes_epilogue,
+                                  .most_in_launch = most_in_launch,
+                                  .takes_matrices = true};

@@ -7,7 +7,7 @@ static bool is_worth_keeping(const plan *self, const group *fused)
 {
     const node *op = fused->members.items[0];
     double share = most_bytes(op) / (double)self->options->target.cache_bytes;
-    return op->op == OP_MATMUL && fused->members.count == 1 && share > 0.1 && share < 0.4;
+    return takes_matrices(op) && fused->members.count == 1 && share > 0.1 && share < 0.4;
 }
 
 void keep_products_cached(plan *self)

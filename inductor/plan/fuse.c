@@ -151,7 +151,7 @@ static bool sums_bar_epilogue(const fusion *work, const candidate *pair)
         return false;
     bool is_operand = false;
     FOR_EACH (reader, work->plan->values[pair->first->id].readers)
-        is_operand |= (*reader)->op == OP_MATMUL;
+        is_operand |= takes_matrices(*reader);
     return is_operand && could_be_epilogue(work, group_at(work, pair->first));
 }
 

@@ -86,7 +86,7 @@ graph *assign_storage(plan *self);
 
 void make_groups(plan *self); /* one for each stored value */
 void fuse_groups(plan *self);
-bool gather_products(plan *self); /* returns whether any now share a group */
+bool bundle_alike_ops(plan *self); /* returns whether any now share a group */
 void schedule_groups(plan *self);
 void keep_products_cached(plan *self);
 
@@ -106,6 +106,11 @@ static inline const node *maker_of(const node *value)
 static inline bool is_opaque(const node *op)
 {
     return node_class(op) == CLASS_OPAQUE || node_class(op) == CLASS_COLLECTIVE;
+}
+
+static inline bool takes_matrices(const node *op)
+{
+    return provider_of(op) && provider_of(op)->takes_matrices;
 }
 
 static inline int64_t most_elements(const node *op)

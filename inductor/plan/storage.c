@@ -101,7 +101,7 @@ static bool suits_all(const placing *work, const node *value, const view *layout
 static bool permuted_layout(const placing *work, const node *value, view *layout)
 {
     FOR_EACH (user, facts(work, value)->users) {
-        if (is_opaque(maker_of(value)) && value->op != OP_MATMUL && (*user)->op == OP_PERMUTE) {
+        if (is_opaque(maker_of(value)) && !takes_matrices(value) && (*user)->op == OP_PERMUTE) {
             *layout = view_dense(NULL, value->dtype, &(*user)->shape);
             return view_to_base(layout, *user);
         }
@@ -112,9 +112,9 @@ static bool permuted_layout(const placing *work, const node *value, view *layout
 /* A GPU's fast matmuls need every row to start on an aligned address. */
 static bool padded_layout(const placing *work, const node *value, view *layout)
 {
-    bool meets_matmul = value->op == OP_MATMUL;
+    bool meets_matmul = takes_matrices(value);
     FOR_EACH (reader, facts(work, value)->readers)
-        meets_matmul |= (*reader)->op == OP_MATMUL;
+        meets_matmul |= takes_matrices(*reader);
     int last = value->shape.rank - 1;
     if (!meets_matmul || !work->plan->options->target.cuda || last < 1)
         return false;

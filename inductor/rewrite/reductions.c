@@ -23,12 +23,13 @@ typedef struct {
 static node *reduced(op_kind op, node *x, shape from, shape to)
 {
     node *input = node_reshape(x, &from);
-    return graph_add(x->graph, &(node){.op = op,
-                                       .dtype = x->dtype,
-                                       .shape = to,
-                                       .in = &input,
-                                       .in_count = 1,
-                                       .is.axes = from.rank == 3 ? 2 : 1});
+    return graph_add(x->graph,
+                     &(node){.op = op,
+                             .dtype = x->dtype,
+                             .shape = to,
+                             .in = &input,
+                             .in_count = 1,
+                             .is = {.axes = from.rank == 3 ? 2 : 1, .partial = from.rank == 2}});
 }
 
 static node *reduced_rows(op_kind op, node *x, size outer, size length, size inner)

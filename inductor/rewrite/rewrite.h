@@ -1,14 +1,18 @@
-/* The graph rewrites that prepare for fusion, in the order in which they run. */
+/* The passes that prepare a partitioned graph for inductor_compile, in the order in which they run.
+ * Those that return a const graph give `old` itself if they find nothing to do. */
 #ifndef REEL_INDUCTOR_REWRITE_REWRITE_H
 #define REEL_INDUCTOR_REWRITE_REWRITE_H
 
 #include "inductor/inductor.h"
 
-/* [M, 1] @ [1, N] becomes a broadcast multiplication. Gives `old` if it has none. */
-const graph *expand_outer_products(const graph *old);
+/* Convolutions that neither the template nor cuDNN runs well become ordinary matmuls. */
+const graph *expand_convolutions(const graph *old, const target *on);
 
-/* For a CPU, a deep matmul becomes the sum of a few shallower ones. Gives `old` if it has none. */
+/* For a CPU, a deep matmul becomes the sum of a few shallower ones. */
 const graph *split_deep_products(const graph *old);
+
+/* [M, 1] @ [1, N] becomes a broadcast multiplication. */
+const graph *expand_outer_products(const graph *old);
 
 /* Pushes permutations past pointwise ops and reductions, so that every kernel can run through its
  * elements in the order in which they lie in memory, and gives convolutions channels-last operands.
@@ -26,7 +30,7 @@ graph *shape_reductions(const graph *old, const target *on);
 
 static inline bool is_partial_reduction(const node *op)
 {
-    return node_class(op) == CLASS_REDUCTION && op->shape.rank == 2;
+    return node_class(op) == CLASS_REDUCTION && op->is.partial;
 }
 
 /* After choose_layouts, a cast that changes nothing is a copy: a value with storage of its own. */

@@ -3,7 +3,7 @@
 
 #include "core/build.h"
 #include "core/clock.h"
-#include "inductor/inductor.h"
+#include "inductor/rewrite/rewrite.h"
 #include "partition/partition.h"
 #include "runtime/compile/budget.h"
 #include "runtime/compile/variant.h"
@@ -18,7 +18,6 @@ static const graph *after(variant *self, const char *pass, const graph *made)
     if (!made || !error_ok(error) || !graph_verify(made))
         error_escape(error, REEL_INTERNAL, "the pass \"%s\" failed", pass);
     LIST_PUSH(&self->step->memory, self->stages, (stage){pass, made});
-    self->graph = made;
     return made;
 }
 
@@ -38,40 +37,55 @@ static bool is_interpreted(const reel_step *step, const graph *whole)
            (step->options.mode == REEL_EAGER && !has_user_kernel(whole));
 }
 
-static program *generate(const reel_step *step, const graph *partitioned, bool frugal,
-                         tuner *contests)
+static inductor_options code_options(const reel_step *step, bool frugal)
 {
-    return inductor_compile(partitioned,
-                            &(inductor_options){
-                                .target = step->target,
-                                .eager = step->options.mode == REEL_EAGER,
-                                .separate_phases = step->options.separate_phases,
-                                .deterministic = step->options.deterministic,
-                                .tf32 = step->options.tf32,
-                                .inspected = step->options.checks != 0,
-                                .check_bounds = step->options.checks & REEL_CHECK_BOUNDS,
-                                .frugal = frugal,
-                                .tuner = contests,
-                            });
+    return (inductor_options){
+        .target = step->target,
+        .eager = step->options.mode == REEL_EAGER,
+        .separate_phases = step->options.separate_phases,
+        .deterministic = step->options.deterministic,
+        .tf32 = step->options.tf32,
+        .inspected = step->options.checks != 0,
+        .check_bounds = step->options.checks & REEL_CHECK_BOUNDS,
+        .frugal = frugal,
+    };
+}
+
+/* The passes from self->graph to self->program. */
+static void generate(variant *self, bool frugal)
+{
+    const inductor_options options = code_options(self->step, frugal);
+    const graph *shaped = self->graph;
+    shaped = after(self, "expand-convolutions", expand_convolutions(shaped, &options.target));
+    if (!options.target.cuda && !frugal)
+        shaped = after(self, "split-deep-products", split_deep_products(shaped));
+    shaped = after(self, "expand-outer-products", expand_outer_products(shaped));
+    shaped = after(self, "choose-layouts", choose_layouts(shaped, &options));
+    if (!options.eager)
+        shaped = after(self, "fold-addends", fold_addends(shaped));
+    shaped = after(self, "shape-reductions", shape_reductions(shaped, &options.target));
+    self->program = inductor_compile(shaped, &options);
 }
 
 static size_t measure(const graph *candidate, text *largest, void *step)
 {
-    const program *planned = generate(step, candidate, true, NULL);
+    variant trial = {.step = step, .graph = candidate};
+    generate(&trial, true);
     if (largest)
-        list_largest_temporaries(planned, largest);
-    return planned->temporary_bytes;
+        list_largest_temporaries(trial.program, largest);
+    return trial.program->temporary_bytes;
 }
 
 /* Cuts again, with more recomputed, if the temporaries do not fit. Returns whether it had to. */
-static bool fit(variant *self, const graph *joint, size_t budget_bytes)
+static bool fit(variant *self, int joint_stages, size_t budget_bytes)
 {
     memory_budget budget = {budget_bytes, measure, self->step};
     if (self->program->temporary_bytes <= budget.bytes)
         return false;
-    self->stages.count--;
-    self->program = generate(self->step, after(self, "partition", partition_within(joint, &budget)),
-                             true, NULL);
+    self->stages.count = joint_stages;
+    self->graph = after(self, "partition",
+                        partition_within(self->stages.items[joint_stages - 1].after, &budget));
+    generate(self, true);
     return true;
 }
 
@@ -87,7 +101,11 @@ static void tune(variant *self, size_t budget_bytes, bool frugal)
     if (step->options.mode != REEL_MAX_AUTOTUNE || !step->target.cuda || step->planned_only)
         return;
     step->contests.known.memory = &step->memory;
-    generate(step, self->graph, frugal, &step->contests);
+    const graph *shaped = self->stages.items[self->stages.count - 1].after;
+    inductor_options options = code_options(step, frugal);
+    options.tuner = &step->contests;
+    options.untuned = self->program;
+    inductor_compile(shaped, &options);
     double allowed =
         step->options.tune_seconds > 0 ? step->options.tune_seconds : DEFAULT_TUNE_SECONDS;
     autotune_options how = {
@@ -102,7 +120,7 @@ static void tune(variant *self, size_t budget_bytes, bool frugal)
     step->tuning_seconds += clock_seconds() - start;
     if (!held)
         error_unwind(step->memory.error);
-    program *tuned = generate(step, self->graph, frugal, &step->contests);
+    program *tuned = inductor_compile(shaped, &options);
     if (tuned->temporary_bytes <= budget_bytes)
         self->program = tuned;
     else
@@ -130,16 +148,16 @@ variant *compile_variant(reel_step *step, const cycle_place *places)
     }
     if (optimise && !step->options.separate_phases)
         joint = after(self, "accumulate", aot_accumulate_early(joint));
-    if (optimise) {
+    if (optimise)
         joint = after(self, "copy-weights", aot_copy_weights(joint, &step->context->variables));
-        after(self, "partition", partition_graph(joint));
-    }
+    int joint_stages = self->stages.count;
+    self->graph = optimise ? after(self, "partition", partition_graph(joint)) : joint;
     variant_survey(self);
     if (!is_interpreted(step, self->graph))
-        self->program = generate(step, self->graph, false, NULL);
+        generate(self, false);
     if (optimise) {
         size_t budget_bytes = temporary_budget(step);
-        tune(self, budget_bytes, fit(self, joint, budget_bytes));
+        tune(self, budget_bytes, fit(self, joint_stages, budget_bytes));
     }
     return self;
 }
@@ -154,6 +172,7 @@ variant *compile_refresh(reel_step *step)
     }
     variant *self = NEW(&step->memory, variant);
     self->step = step;
-    self->program = generate(step, after(self, "refresh", casts), false, NULL);
+    self->graph = after(self, "refresh", casts);
+    generate(self, false);
     return self;
 }

@@ -46,7 +46,7 @@ typedef struct {
     reel_step *step;
     const cycle_place *places; /* one for each cycle */
     LIST(stage) stages;
-    const graph *graph; /* after the last pass */
+    const graph *graph; /* before the code generator's own passes */
     program *program;   /* NULL if it is interpreted */
     executor *executor;
     interpreter *interpreter;

@@ -1,29 +1,29 @@
-/* Gathers independent matmuls of the same sizes, such as the weight gradients of a model's layers,
+/* Bundles independent products of the same sizes, such as the weight gradients of a model's layers,
  * into one group. They all wait for the last of them, so none may have a reader before that: a
  * gradient that travels to other ranks during backward is not held up. */
-#include "inductor/matmul/provider.h"
 #include "inductor/plan/order.h"
 
 #include <limits.h>
 
 typedef struct {
     size m, n, k;
-    int64_t operands, dtype, phase;
+    int64_t op, operands, dtype, phase;
 } product_kind;
 
 typedef struct {
     group *latest; /* which holds all so far */
     int deadline;  /* the position of their first reader */
-} gathering;
+} bundling;
 
-static gathering *gathering_for(map *open, const node *op)
+static bundling *bundling_for(map *open, const node *op)
 {
     const size *sizes = op->shape.sizes;
-    product_kind kind = {sizes[0],     sizes[1],         op->in[0]->shape.sizes[1],
-                         op->in_count, op->in[0]->dtype, op->phase};
-    gathering *found = map_find(open, &kind, sizeof kind);
+    product_kind kind = {sizes[0], sizes[1],     op->in[0]->shape.sizes[1],
+                         op->op,   op->in_count, op->in[0]->dtype,
+                         op->phase};
+    bundling *found = map_find(open, &kind, sizeof kind);
     if (!found)
-        map_set(open, &kind, sizeof kind, found = NEW(open->memory, gathering));
+        map_set(open, &kind, sizeof kind, found = NEW(open->memory, bundling));
     return found;
 }
 
@@ -37,7 +37,7 @@ static int first_reader(const plan *self, const group *fused)
     return first;
 }
 
-bool gather_products(plan *self)
+bool bundle_alike_ops(plan *self)
 {
     if (!self->groups.count)
         return false;
@@ -47,17 +47,16 @@ bool gather_products(plan *self)
     FOR_EACH (each, self->groups) {
         group *next = *each;
         const node *op = next->members.items[0];
-        int most = op->op == OP_MATMUL && next->members.count == 1
-                       ? matmul_most_in_launch(self->options, op)
-                       : 1;
+        const provider *by = next->members.count == 1 ? provider_of(op) : NULL;
+        int most = by && by->most_in_launch ? by->most_in_launch(self->options, op) : 1;
         if (most < 2)
             continue;
-        gathering *its = gathering_for(&open, op);
+        bundling *its = bundling_for(&open, op);
         if (its->latest && next->position < its->deadline && its->latest->members.count < most) {
             merge_groups(self, next, its->latest, &next->space);
             next->alike = true;
         }
-        *its = (gathering){next, first_reader(self, next)};
+        *its = (bundling){next, first_reader(self, next)};
     }
     drop_empty_groups(self);
     return self->groups.count < before;
