@@ -24,11 +24,11 @@ struct vendor_plan {
     size_t workspace_bytes;
 };
 
-int64_t operand_elements(const operand *of)
+int64_t operand_elements(const operand *tensor)
 {
     int64_t elements = 1;
-    for (int axis = 0; axis < of->rank; axis++)
-        elements *= of->sizes[axis];
+    for (int axis = 0; axis < tensor->rank; axis++)
+        elements *= tensor->sizes[axis];
     return elements;
 }
 
@@ -169,14 +169,14 @@ void vendor_drop_idle_plans(device *on, int keep)
 }
 
 /* Joins into one run all the axes that are contiguous, in whatever order, leaving them size 1. */
-static int64_t take_contiguous_run(operand *of)
+static int64_t take_contiguous_run(operand *tensor)
 {
     int64_t run = 1;
-    for (int pass = 0; pass < of->rank; pass++) {
-        for (int axis = 0; axis < of->rank; axis++) {
-            if (of->sizes[axis] > 1 && of->strides[axis] == run) {
-                run *= of->sizes[axis];
-                of->sizes[axis] = 1;
+    for (int pass = 0; pass < tensor->rank; pass++) {
+        for (int axis = 0; axis < tensor->rank; axis++) {
+            if (tensor->sizes[axis] > 1 && tensor->strides[axis] == run) {
+                run *= tensor->sizes[axis];
+                tensor->sizes[axis] = 1;
             }
         }
     }

@@ -17,7 +17,7 @@
 
 #include "device/device.h"
 
-int64_t operand_elements(const operand *of);
+int64_t operand_elements(const operand *tensor);
 
 /* A device's plan, shared by all calls that differ only in their addresses. */
 typedef struct vendor_plan vendor_plan;
