@@ -125,29 +125,61 @@ static void plan_free(device *self, device_plan *made)
     free(made);
 }
 
-/* Where element `at` of the result lies in `tensor`, leaving out the axis `skipped`. */
-static int64_t offset_in(const operand *tensor, const operand *result, int64_t at, int skipped)
+/* Where the matrix numbered `batch` begins. */
+static int64_t batch_offset(const operand *matrices, const operand *result, int64_t batch)
 {
     int64_t offset = 0;
-    for (int axis = result->rank - 1; axis >= 0; at /= result->sizes[axis--])
-        offset += axis == skipped ? 0 : at % result->sizes[axis] * tensor->strides[axis];
+    for (int axis = result->rank - 3; axis >= 0; batch /= result->sizes[axis--])
+        offset += batch % result->sizes[axis] * matrices->strides[axis];
     return offset;
+}
+
+/* One matrix as doubles, a line after another; `along` is the axis on which a line runs. */
+static double *widen_lines(const operand *matrices, int64_t offset, int along)
+{
+    int across = 2 * matrices->rank - 3 - along;
+    int64_t lines = matrices->sizes[across], length = matrices->sizes[along];
+    double *wide = calloc((size_t)(lines * length) + 1, sizeof *wide);
+    for (int64_t line = 0; wide && line < lines; line++)
+        for (int64_t k = 0; k < length; k++) {
+            int64_t at = offset + line * matrices->strides[across] + k * matrices->strides[along];
+            wide[line * length + k] = scalar_load(matrices->data, matrices->dtype, at).real;
+        }
+    return wide;
+}
+
+static double dot(const double *left, const double *right, int64_t length)
+{
+    double sum = 0;
+#pragma omp simd reduction(+ : sum)
+    for (int64_t k = 0; k < length; k++)
+        sum += left[k] * right[k];
+    return sum;
 }
 
 static bool multiply(device *self, device_plan *made, const vendor_call *call, void *workspace,
                      device_stream *on)
 {
-    (void)self, (void)made, (void)workspace, (void)on;
+    (void)made, (void)workspace, (void)on;
     const operand *a = &call->operands[0], *b = a + 1, *addend = a + 2, *c = a + call->count - 1;
     int last = c->rank - 1;
-    for (int64_t at = 0; at < operand_elements(c); at++) {
-        int64_t row = offset_in(a, c, at, last), column = offset_in(b, c, at, last - 1);
-        int64_t place = offset_in(c, c, at, -1);
-        scalar sum = addend == c ? (scalar){0} : scalar_load(addend->data, c->dtype, place);
-        for (int64_t k = 0; k < a->sizes[last]; k++)
-            sum.real += scalar_load(a->data, a->dtype, row + k * a->strides[last]).real *
-                        scalar_load(b->data, b->dtype, column + k * b->strides[last - 1]).real;
-        scalar_store(c->data, c->dtype, place, scalar_cast(sum, REEL_F64, c->dtype));
+    int64_t height = c->sizes[last - 1], width = c->sizes[last], depth = a->sizes[last];
+    for (int64_t batch = 0; batch * height * width < operand_elements(c); batch++) {
+        double *rows = widen_lines(a, batch_offset(a, c, batch), last);
+        double *columns = widen_lines(b, batch_offset(b, c, batch), last - 1);
+        bool widened = rows && columns;
+        for (int64_t at = 0; widened && at < height * width; at++) {
+            int64_t row = at / width, column = at % width;
+            int64_t place =
+                batch_offset(c, c, batch) + row * c->strides[last - 1] + column * c->strides[last];
+            scalar sum = addend == c ? (scalar){0} : scalar_load(addend->data, c->dtype, place);
+            sum.real += dot(rows + row * depth, columns + column * depth, depth);
+            scalar_store(c->data, c->dtype, place, scalar_cast(sum, REEL_F64, c->dtype));
+        }
+        free(rows);
+        free(columns);
+        if (!widened)
+            return error_out_of_memory(self->error);
     }
     return true;
 }

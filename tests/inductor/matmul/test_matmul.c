@@ -138,7 +138,7 @@ static void test_equal_layers(void **state)
 /* The perceptron on which torch.compile's tuner failed with "XBLOCK is not defined". */
 static void record_perceptron(recording *on)
 {
-    reel_tensor *x = parameter(on, REEL_SHAPE(1000, 151));
+    reel_tensor *x = parameter(on, REEL_SHAPE(test_on_gpu() ? 1000 : 200, 151));
     reel_tensor *scale = reel_add_scalar(reel_square(parameter(on, REEL_SHAPE(1))), 1);
     x = reel_tanh(reel_mul(
         reel_linear(x, reel_mul_scalar(parameter(on, REEL_SHAPE(512, 151)), 0.05)), scale));
