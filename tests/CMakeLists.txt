@@ -29,11 +29,10 @@ function(reel_add_test name)
 endfunction()
 
 # reel_add_python_test(NAME SCRIPT ARGUMENT...): the same for a script in the calling room.
-find_package(Python3 QUIET COMPONENTS Interpreter)
+# It runs under the python3 that is on the PATH when the tests run.
 function(reel_add_python_test name script)
-    if(Python3_FOUND)
-        reel_add_test(${name} Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${ARGN})
-    endif()
+    reel_add_test(${name} ${PROJECT_SOURCE_DIR}/tests/support/run_python
+                  ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${ARGN})
 endfunction()
 
 function(reel_add_room room outer_helpers)

@@ -64,7 +64,7 @@ static void matmuls_agree(void **state)
                                            {REEL_F16, REEL_F16}};
     workbench *self = *state;
     if (!self->on->target.has_blas)
-        skip();
+        skip_for_lack_of("a GPU with cuBLASLt");
     for (int i = 0; i < COUNT_OF(dtypes); i++) {
         for (int at = 0; at < COUNT_OF(sizes) * 32; at++)
             check_matmul(self, sizes[at / 32], dtypes[i][0], dtypes[i][1], at % 32);
@@ -152,7 +152,7 @@ static void attend_on_device(workbench *self, const attention_case *c, const mir
 static void skip_without_cudnn(const workbench *self)
 {
     if (!self->on->target.has_cudnn || self->on->target.sm < 80)
-        skip();
+        skip_for_lack_of("a GPU of sm_80 or later, with cuDNN");
 }
 
 static void attention_agrees(void **state)

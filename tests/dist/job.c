@@ -54,10 +54,8 @@ void job_run(int ranks, const char *argument, job_result *result)
                        "timeout 300 mpirun --oversubscribe --bind-to none -np %d \"$program\" %s",
                        ranks, argument);
     run_shell(launch, result);
-    if (result->status == NOT_FOUND) {
-        print_message("%s", result->output);
-        skip();
-    }
+    if (result->status == NOT_FOUND && strstr(result->output, "timeout: "))
+        skip_for_lack_of("a launcher");
 }
 
 void job_run_bare(int ranks, int started, const char *argument, job_result *result)

@@ -2,6 +2,7 @@
  * checks, against a context of its own that stays alone. */
 #include "tests/dist/job.h"
 #include "tests/dist/model.h"
+#include "tests/support/programs.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,6 +15,9 @@ typedef struct {
     reel_step *step;
 } trainer;
 
+/* Two ranks run compiled code. Four run the interpreter, which goes through the same passes. */
+static reel_mode rank_mode;
+
 /* Rank 0's seed must win. */
 static trainer start(bool alone, update_kind kind, reel_compile_options options)
 {
@@ -22,6 +26,8 @@ static trainer start(bool alone, update_kind kind, reel_compile_options options)
     trainer made = {reel_open(&how), NULL};
     made.step = reel_compile(record_model(made.ctx, kind), &options);
     assert_ok(made.ctx);
+    if (options.mode != REEL_EAGER)
+        assert_compiled_without_races(made.step);
     return made;
 }
 
@@ -68,28 +74,22 @@ static void check_training(update_kind kind, reel_compile_options options, doubl
     reel_close(alone.ctx);
 }
 
-/* The interpreter runs the same passes, and needs no compiler. */
-static reel_mode quick_mode(void)
-{
-    return test_on_gpu() || getenv("REEL_TEST_THOROUGH") ? REEL_DEFAULT : REEL_EAGER;
-}
-
 static void buckets_average_gradients(void **state)
 {
     (void)state;
-    check_training(WITH_ADAMW, (reel_compile_options){.bucket_bytes = 700}, 2e-5);
+    check_training(WITH_ADAMW, (reel_compile_options){rank_mode, .bucket_bytes = 700}, 2e-5);
 }
 
 static void gradients_may_travel_in_bf16(void **state)
 {
     (void)state;
-    check_training(WITH_OWN, (reel_compile_options){quick_mode(), .reduce_in_bf16 = true}, 2e-3);
+    check_training(WITH_OWN, (reel_compile_options){rank_mode, .reduce_in_bf16 = true}, 2e-3);
 }
 
 static void any_optimizer_can_be_sharded(void **state)
 {
     (void)state;
-    reel_compile_options options = {quick_mode(), .shard_optimizer = true, .bucket_bytes = 700};
+    reel_compile_options options = {rank_mode, .shard_optimizer = true, .bucket_bytes = 700};
     check_training(WITH_OWN, options, 2e-5);
     check_training(WITH_MUON, options, 2e-4);
 }
@@ -97,7 +97,7 @@ static void any_optimizer_can_be_sharded(void **state)
 static void loss_scaling_and_separate_phases_shard_too(void **state)
 {
     (void)state;
-    reel_compile_options options = {quick_mode(), REEL_F16, .separate_phases = true,
+    reel_compile_options options = {rank_mode, REEL_F16, .separate_phases = true,
                                     .shard_optimizer = true};
     check_training(WITH_OWN, options, 2e-3);
 }
@@ -106,7 +106,7 @@ static void loss_scaling_and_separate_phases_shard_too(void **state)
 static void sharded_checkpoints_resume_under_any_count(void **state)
 {
     (void)state;
-    reel_compile_options options = {.shard_optimizer = true};
+    reel_compile_options options = {rank_mode, .shard_optimizer = true};
     trainer ranks = start(false, WITH_ADAMW, options), alone = start_alone(WITH_ADAMW, REEL_F32);
     char *folder = test_folder_new(), path[512];
     (void)snprintf(path, sizeof path, "%s/ranks.safetensors", folder);
@@ -149,7 +149,7 @@ static void clipping_follows_the_mean(void **state)
     reel_output(reel_grad_norm(sgd), "norm");
     reel_output(reel_max_all(reel_all_reduce(x, REEL_MEAN)), "mean");
     reel_output(reel_sum_all(reel_broadcast(x, 1)), "second");
-    reel_step *step = reel_compile(tape, &(reel_compile_options){.mode = quick_mode()});
+    reel_step *step = reel_compile(tape, &(reel_compile_options){.mode = rank_mode});
     float values[2] = {rank % 2 ? 0 : 6, rank % 2 ? 8 : 0};
     reel_feed(step, "x", values, sizeof values);
     reel_run(step);
@@ -168,10 +168,10 @@ static void clipping_follows_the_mean(void **state)
     reel_close(ctx);
 }
 
-static void check_ranks(int count)
+static void check_ranks(int count, const char *mode)
 {
     static job_result result;
-    job_run(count, "rank", &result);
+    job_run(count, mode, &result);
     if (result.status != 0)
         (void)fputs(result.output, stderr);
     assert_int_equal(result.status, 0);
@@ -181,15 +181,15 @@ static void check_ranks(int count)
 static void two_ranks_train_as_one(void **state)
 {
     (void)state;
-    check_ranks(2);
+    check_ranks(2, "compiled");
 }
 
 static void four_ranks_train_as_one(void **state)
 {
     (void)state;
     if (test_on_gpu()) /* they would take turns on it too slowly */
-        skip();
-    check_ranks(4);
+        skip_for_lack_of("the CPU");
+    check_ranks(4, "interpreted");
 }
 
 int main(int count, char **arguments)
@@ -206,8 +206,9 @@ int main(int count, char **arguments)
         cmocka_unit_test(two_ranks_train_as_one),
         cmocka_unit_test(four_ranks_train_as_one),
     };
-    if (count < 2 || strcmp(arguments[1], "rank") != 0)
+    if (count < 2)
         return cmocka_run_group_tests(jobs, NULL, NULL);
+    rank_mode = strcmp(arguments[1], "interpreted") == 0 ? REEL_EAGER : REEL_DEFAULT;
     job_enter();
     setenv("REEL_RANK_TIMEOUT", "60", 0);
     return cmocka_run_group_tests(as_rank, NULL, NULL);

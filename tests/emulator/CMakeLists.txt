@@ -10,10 +10,10 @@ add_test(NAME emulator/self_check COMMAND sh -c
     "\"$0/compile\" 90 \"$0/self_check.cu\" self_check -fsanitize=address && ./self_check"
     ${CMAKE_CURRENT_SOURCE_DIR})
 
-# Test programs that run a second time, through the CUDA emitter.
+# reel_test_emulated(TEST CARD ARGUMENT...): runs a test a second time, through the CUDA emitter.
 function(reel_test_emulated test card)
     string(REPLACE / _ program test_${test})
-    reel_add_test(emulated/${test}/${card} ${program})
+    reel_add_test(emulated/${test}/${card} ${program} ${ARGN})
     set_property(TEST emulated/${test}/${card} APPEND PROPERTY
                  ENVIRONMENT REEL_TEST_DEVICE=emulated:${card})
 endfunction()
@@ -22,5 +22,6 @@ reel_test_emulated(inductor/indexing/scatter sm_90)
 reel_test_emulated(inductor/indexing/scans sm_75)
 reel_test_emulated(inductor/emit/kernels sm_90)
 reel_test_emulated(inductor/matmul/matmul sm_90)
-reel_test_emulated(inductor/tune/tuning sm_90)
+reel_test_emulated(inductor/convolution/convolution sm_90)
+reel_test_emulated(fuzz/programs sm_90 0 100)
 reel_test_emulated(partition/budget sm_90)

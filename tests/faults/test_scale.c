@@ -52,8 +52,7 @@ static void logits_beyond_32_bits_are_planned_whole(void **state)
 static void the_last_row_of_such_logits_is_right(void **state)
 {
     (void)state;
-    if (strncmp(test_device(), "cuda", 4) != 0)
-        skip();
+    skip_without_gpu();
     reel_context *ctx = test_open(0);
     float losses[2];
     float gradients[2][16];

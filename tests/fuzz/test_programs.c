@@ -6,7 +6,7 @@
 #include "core/dtype.h"
 #include "core/random.h"
 #include "tests/fuzz/generator.h"
-#include "tests/support/support.h"
+#include "tests/support/programs.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -144,6 +144,8 @@ static int count_differences(seeds range)
         sides[i].step = reel_compile(tape, &options[i]);
     }
     int differences = !without_error(sides, range);
+    if (!differences)
+        assert_compiled_without_races(sides[ACTUAL].step);
     for (int run = 0; run < RUNS && !differences; run++) {
         for (int i = 0; i < SIDES; i++)
             run_side(&sides[i], range.first, run);

@@ -1,8 +1,11 @@
 /* Holds compiled code against the interpreter. */
 #include "tests/inductor/agreement.h"
 
-#include "runtime/step/step.h"
+#include "core/clock.h"
+#include "runtime/context/context.h"
+#include "tests/support/programs.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -113,20 +116,27 @@ static void compare_output(reel_step *const *steps, const char *output, const ag
         fail_msg("%s, of %zu elements, is off by %g", output, count, error);
 }
 
-static void verify_programs(reel_step *step)
-{
-    FOR_EACH (each, step->variants)
-        if ((*each)->program)
-            program_verify((*each)->program, &step->memory);
-    assert_ok(step->context);
-}
+typedef struct {
+    int contests, dropped;
+} tuning_tally;
 
-static void count_dropped(reel_log_level level, const char *message, void *count)
+/* A contest's line gives a time for each candidate, and one candidate alone is no contest. */
+static void tally_tuning(reel_log_level level, const char *message, void *user)
 {
+    tuning_tally *tally = user;
+    const char *first_time = strstr(message, " us");
+    tally->contests += strstr(message, "tuning ") && first_time && strstr(first_time + 1, " us");
     if (level == REEL_LOG_WARNING && strstr(message, "dropped")) {
         print_error("%s\n", message);
-        ++*(int *)count;
+        tally->dropped++;
     }
+}
+
+/* Verdicts are cached for each model of device, and a cached one would be taken without a trial. */
+static void forget_verdicts(device *on)
+{
+    size_t used = strlen(on->model);
+    snprintf(on->model + used, sizeof on->model - used, " at %.6f", clock_seconds());
 }
 
 void check_agreement(void (*record)(recording *on), agreement how)
@@ -134,13 +144,17 @@ void check_agreement(void (*record)(recording *on), agreement how)
     reel_context *contexts[] = {test_open(5),
                                 reel_open(&(reel_options){.device = "cpu", .seed = 5})};
     reel_compile_options plain = {.mode = REEL_EAGER, .precision = how.options.precision};
-    int results, dropped = 0;
-    contexts[0]->options.log = count_dropped;
-    contexts[0]->options.log_user = &dropped;
+    int results;
+    tuning_tally tally = {0};
+    forget_verdicts(contexts[0]->device);
+    contexts[0]->options.log = tally_tuning;
+    contexts[0]->options.log_user = &tally;
     reel_step *steps[] = {compile_side(contexts[0], record, how.dtype, &how.options, &results),
                           compile_side(contexts[1], record, how.dtype, &plain, &results)};
-    verify_programs(steps[0]);
-    assert_int_equal(dropped, 0);
+    if (how.options.mode != REEL_EAGER || contexts[0]->device->target.cuda)
+        assert_compiled_without_races(steps[0]);
+    assert_int_equal(tally.dropped, 0);
+    assert_in_range(tally.contests, how.least_contests, INT_MAX);
     for (int turn = 0; turn < (how.size_count ? how.size_count : 2); turn++) {
         for (int side = 0; side < 2; side++) {
             if (how.size_count)

@@ -35,7 +35,8 @@ typedef struct {
     const int64_t *sizes; /* for the dim "n", in turn */
     int size_count;
     reel_compile_options options;
-    bool each_element; /* the tolerance holds for every element instead, as in is_close */
+    bool each_element;  /* the tolerance holds for every element instead, as in is_close */
+    int least_contests; /* that tuning must hold, each between two or more candidates */
 } agreement;
 
 /* Fills in `sizes` and `size_count`. */

@@ -14,13 +14,5 @@ endforeach()
 add_executable(write_logits write_logits.c)
 target_link_libraries(write_logits PRIVATE nanogpt_parts reel::reel)
 
-find_package(Python3 QUIET COMPONENTS Interpreter)
-if(Python3_FOUND)
-    foreach(group Checkpoints Gpt2)
-        string(TOLOWER nanogpt/pytorch_${group} name)
-        add_test(NAME ${name}
-                 COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/against_pytorch.py ${group})
-        set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900
-            ENVIRONMENT "REEL_CACHE_DIR=${PROJECT_BINARY_DIR}/cache;REEL_BUILD_DIR=${PROJECT_BINARY_DIR}")
-    endforeach()
-endif()
+reel_add_python_test(nanogpt/pytorch_checkpoints against_pytorch.py Checkpoints)
+reel_add_python_test(nanogpt/pytorch_gpt2 against_pytorch.py Gpt2)

@@ -17,16 +17,12 @@ import tempfile
 import unittest
 from pathlib import Path
 
-SKIPPED = 77
-try:
-    import numpy as np
-    import torch
-    import torch.nn.functional as F
-    import transformers
-except ImportError as missing:
-    print(f"skipped: {missing}")
-    sys.exit(SKIPPED)
+import numpy as np
+import torch
+import torch.nn.functional as F
+import transformers
 
+SKIPPED = 77
 BUILD = Path(os.environ.get("REEL_BUILD_DIR", "build")).resolve()
 GPT2 = "openai-community/gpt2"
 MASK = 2**64 - 1
@@ -282,7 +278,7 @@ class Gpt2(InFolder):
             cls.model = transformers.GPT2LMHeadModel.from_pretrained(GPT2, local_files_only=offline)
         except OSError as error:
             hint = "REEL_TEST_DOWNLOAD=1 fetches it" if offline else error
-            raise unittest.SkipTest(f"{GPT2} is not in the cache: {hint}") from error
+            raise unittest.SkipTest(f"needs data, {GPT2}: {hint}") from error
         cls.ids = cls.tokenizer(cls.PROMPT)["input_ids"]
         cls.logits = cls.model(torch.tensor([cls.ids])).logits[0].detach()
         cls.greedy_text = cls.tokenizer.decode(greedy(cls.model, cls.ids, 24))

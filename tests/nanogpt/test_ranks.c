@@ -12,7 +12,7 @@
 static void set_up(pool *memory)
 {
     if (!strstr(succeeds(memory, "mpirun --version || true"), "Open MPI"))
-        skip();
+        skip_for_lack_of("Open MPI");
     setenv("ASAN_OPTIONS", "detect_leaks=0", 1); /* Open MPI leaves memory behind when it ends */
     setenv("OMPI_MCA_pml", "ob1", 1);            /* and is slow to try the network's transports */
     setenv("OMPI_MCA_btl", "self,vader", 1);

@@ -163,7 +163,7 @@ static void shipped_configs_are_read(void **state)
 {
     const char *source = getenv("REEL_SOURCE_DIR");
     if (!source)
-        skip();
+        skip_for_lack_of("REEL_SOURCE_DIR");
     glob_t found;
     assert_int_equal(glob(path_join(*state, source, "apps/nanogpt/configs/*.py"), 0, NULL, &found),
                      0);

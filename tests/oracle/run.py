@@ -1,12 +1,10 @@
 """Compares libreel.so with PyTorch: every op, layer and optimizer, and a small GPT."""
 
 import argparse
-import importlib.util
 import os
 import sys
 from pathlib import Path
 
-SKIPPED = 77
 PARTS = ["f64", "f32", "bf16", "training", "gpt"]
 # Random draws cannot equal PyTorch's, and the last two have no twin there; the C tests cover them.
 NOT_COMPARED = {
@@ -34,6 +32,8 @@ def check(arguments):
     cases = [case for case in op_cases(reel) + nn_cases(reel) if arguments.only in case.name]
     index, count = map(int, arguments.share.split("/"))
     cases = cases[index::count]
+    if not cases:
+        return ["no case was chosen"]
     dtypes = {"f64": torch.float64, "f32": torch.float32, "bf16": torch.bfloat16}
     failures = []
     for part in arguments.parts:
@@ -61,9 +61,6 @@ def main():
     parser.add_argument("--only", default="", help="the cases with this in their name")
     parser.add_argument("--share", default="0/1", help="I/N: every Nth case, from the Ith")
     arguments = parser.parse_args()
-    if not importlib.util.find_spec("torch"):
-        print(f"skipped: {sys.executable} has no PyTorch")
-        return SKIPPED
     failures = check(arguments)
     print("\n".join(failures) or "all agree")
     return 1 if failures else 0

@@ -1,8 +1,26 @@
-/* Assertions on floating-point values and text. */
+/* Skips, and assertions on floating-point values and text. */
 #include "tests/support/compare.h"
 
 #include <math.h>
 #include <string.h>
+
+static size_t skipped_cases;
+
+void skip_for_lack_of(const char *needed)
+{
+    print_message("skipped: needs %s\n", needed);
+    skipped_cases++;
+    skip();
+}
+
+int run_cases(const char *group, const struct CMUnitTest *cases, size_t count,
+              CMFixtureFunction set_up, CMFixtureFunction tear_down)
+{
+    skipped_cases = 0;
+    if (_cmocka_run_group_tests(group, cases, count, set_up, tear_down) != 0)
+        return 1;
+    return skipped_cases == count ? TEST_SKIPPED : 0;
+}
 
 bool is_close(double actual, double expected, double tolerance)
 {

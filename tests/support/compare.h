@@ -1,4 +1,4 @@
-/* cmocka, and assertions on floating-point values. */
+/* cmocka, with skips that show, and assertions on floating-point values. */
 #ifndef REEL_TESTS_SUPPORT_COMPARE_H
 #define REEL_TESTS_SUPPORT_COMPARE_H
 
@@ -9,6 +9,19 @@
 #include <stdint.h>
 
 #include <cmocka.h>
+
+/* The exit status with which a whole program reports itself skipped. */
+enum { TEST_SKIPPED = 77 };
+
+/* Skips the running case, and says what it needs, such as "a GPU". scripts/test lists these. */
+void skip_for_lack_of(const char *needed);
+
+/* cmocka's own counts a program as passed when all its cases were skipped. */
+#undef cmocka_run_group_tests
+#define cmocka_run_group_tests(cases, set_up, tear_down)                                           \
+    run_cases(#cases, cases, sizeof(cases) / sizeof *(cases), set_up, tear_down)
+int run_cases(const char *group, const struct CMUnitTest *cases, size_t count,
+              CMFixtureFunction set_up, CMFixtureFunction tear_down);
 
 /* |actual - expected| <= tolerance * (1 + |expected|). NaN and infinities match only themselves. */
 bool is_close(double actual, double expected, double tolerance);

@@ -22,10 +22,8 @@ bool test_on_gpu(void)
 
 void skip_without_gpu(void)
 {
-    if (test_on_gpu())
-        return;
-    print_message("needs a GPU: set REEL_TEST_DEVICE=cuda\n");
-    skip();
+    if (!test_on_gpu())
+        skip_for_lack_of("a GPU");
 }
 
 char *test_folder_new(void)

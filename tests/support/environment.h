@@ -6,9 +6,6 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* The exit status with which a whole program reports itself skipped. */
-enum { TEST_SKIPPED = 77 };
-
 const char *test_device(void); /* REEL_TEST_DEVICE, or "cpu" */
 bool test_on_gpu(void);
 void skip_without_gpu(void); /* skips the running test unless the device under test is a GPU */

@@ -3,7 +3,7 @@
 #include "apps/reel/workloads/workloads.h"
 #include "tests/support/support.h"
 
-enum { BATCH = 12, LENGTH = 1024, LAYERS = 3, VOCABULARY = 50304 };
+enum { BATCH = 12, LENGTH = 1024, LAYERS = 3, WIDTH = 640, HEADS = 10, VOCABULARY = 50304 };
 
 static reel_step_info plan(void (*record)(recording *, const void *), const void *settings)
 {
@@ -24,14 +24,12 @@ static void record_nanogpt(recording *into, const void *settings)
     gpt_config config = {.block_size = LENGTH,
                          .vocab_size = VOCABULARY,
                          .n_layer = LAYERS,
-                         .n_head = 12,
-                         .n_embd = 768};
+                         .n_head = HEADS,
+                         .n_embd = WIDTH};
     train_with_adamw(gpt_loss(&config,
                               index_input(into, "ids", REEL_SHAPE(BATCH, LENGTH), VOCABULARY),
                               index_input(into, "targets", REEL_SHAPE(BATCH, LENGTH), VOCABULARY)));
 }
-
-enum { WIDTH = 640, HEADS = 10 };
 
 static reel_tensor *own_norm(reel_tensor *x, const char *name)
 {

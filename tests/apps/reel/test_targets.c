@@ -1,83 +1,118 @@
-/* The workloads' kernels compile with NVRTC for every generation of GPU, with no GPU at hand.
+/* Whole models, planned for every generation of GPU with no GPU at hand: their launches do not
+ * race, and NVRTC compiles their kernels.
  *
- * usage: test_targets [all | WORKLOAD...]   by default one small workload, for two targets */
+ * usage: test_targets              compiles one small workload for every target
+ *        test_targets WORKLOAD...  the same for these
+ *        test_targets all          compiles each form of kernel that any workload has, once */
 #include "apps/reel/workloads/workloads.h"
-#include "device/gpu.h"
-#include "device/kernels.h"
 #include "runtime/step/step.h"
-#include "tests/support/support.h"
+#include "tests/support/programs.h"
 
+#include <ctype.h>
 #include <string.h>
 
-static const char *const targets[] = {"sm_75", "sm_90", "sm_80", "sm_89", "sm_120"};
+static const char *const targets[] = {"sm_75", "sm_80", "sm_89", "sm_90", "sm_100", "sm_120"};
 
-typedef struct {
-    char **names;
-    int count;
-} choice;
-
-static void compile_for(const workload *chosen, const char *target_name)
+static reel_step *plan(const workload *model, const char *target_name, size_t budget)
 {
     reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
-    target wanted;
-    assert_true(target_named(target_name, &wanted));
-    device *compiler = gpu_open_compiler(&wanted, &ctx->error);
     recording recorded = {.tape = reel_tape_new(ctx)};
-    chosen->record(&recorded, chosen->settings);
-    reel_dtype precision = wanted.sm < 80 ? REEL_F16 : REEL_BF16;
-    reel_step *step = reel_compile(
-        recorded.tape, &(reel_compile_options){.precision = precision, .target = target_name});
-    print_message("%s for %s\n", chosen->name, target_name);
+    model->record(&recorded, model->settings);
+    reel_dtype precision = strcmp(target_name, "sm_75") == 0 ? REEL_F16 : REEL_BF16;
+    reel_compile_options options = {
+        .precision = precision, .target = target_name, .memory_budget = budget};
+    reel_step *step = reel_compile(recorded.tape, &options);
+    print_message("%s for %s\n", model->name, target_name);
     assert_ok(ctx);
-
-    const program *code = step->variants.items[0]->program;
-    kernel_source *sources = NEW_ARRAY(&step->memory, kernel_source, code->kernels.count);
-    FOR_EACH (each, code->kernels)
-        sources[(*each)->id] =
-            (kernel_source){(*each)->name, (*each)->source, (*each)->shared_bytes, (*each)->alone};
-    FOR_EACH (each, code->kernels)
-        assert_in_range((*each)->shared_bytes, 0, wanted.shared_bytes);
-    kernels_compile(compiler, sources, code->kernels.count);
-    assert_ok(ctx);
-    device_close(compiler);
-    reel_close(ctx);
+    return step;
 }
 
-static bool is_chosen(const choice *asked, const workload *each)
+static void check_races(const workload *model, const char *target_name, size_t budget)
 {
-    for (int i = 0; i < asked->count; i++)
-        if (strcmp(asked->names[i], "all") == 0 || strcmp(asked->names[i], each->name) == 0)
-            return true;
-    return asked->count == 0 && each == &mlp_workload;
+    reel_step *step = plan(model, target_name, budget);
+    assert_compiled_without_races(step);
+    reel_close(step->context);
 }
 
-static void kernels_compile_for_each_target(void **state)
+/* Only sm_90 has matmuls with epilogues; the other cards plan much as sm_80 does. */
+static void no_plan_has_a_race(void **state)
 {
-    const choice *asked = *state;
-    int compiled = 0;
-    for (const workload *const *each = workloads; *each; each++)
-        for (int i = 0; is_chosen(asked, *each) && i < (asked->count ? COUNT_OF(targets) : 2);
-             i++) {
-            compile_for(*each, targets[i]);
-            compiled++;
-        }
-    assert_true(compiled > 0);
+    (void)state;
+    for (const workload *const *each = workloads; *each; each++) {
+        check_races(*each, "sm_90", 0);
+        check_races(*each, "sm_80", 0);
+        check_races(*each, "cpu", 0);
+    }
+    check_races(workload_named("gpt2"), "sm_90", (size_t)3 << 29);
+}
+
+/* Kernels have one form if they take the same resources, and differ only in name and numbers. */
+static bool is_new_form(map *forms, const kernel *code)
+{
+    text form = {.memory = forms->memory};
+    text_printf(&form, "%d %zu ", code->alone ? code->threads : 0,
+                code->alone ? code->shared_bytes : 0);
+    size_t name_length = strlen(code->name);
+    for (const char *at = code->source; *at; at++) {
+        if (strncmp(at, code->name, name_length) == 0)
+            at += name_length - 1;
+        else if (!isdigit((unsigned char)*at))
+            text_append(&form, at, 1);
+    }
+    if (map_find(forms, form.data, form.length))
+        return false;
+    map_set(forms, form.data, form.length, forms);
+    return true;
+}
+
+/* With `forms`, it leaves out the kernels whose form is there. */
+static void compile_for(const workload *model, const char *target_name, map *forms)
+{
+    reel_step *step = plan(model, target_name, 0);
+    const program *planned = step->variants.items[0]->program;
+    kernel_list chosen = {0};
+    FOR_EACH (each, planned->kernels)
+        if (!forms || is_new_form(forms, *each))
+            LIST_PUSH(&step->memory, chosen, *each);
+    print_message("%d of %d kernels\n", chosen.count, planned->kernels.count);
+    assert_nvrtc_compiles(&planned->target, &chosen);
+    reel_close(step->context);
+}
+
+static void named_workloads_compile(void **state)
+{
+    skip_without_nvrtc();
+    for (char *const *name = *state; *name; name++) {
+        assert_non_null(workload_named(*name));
+        for (int i = 0; i < COUNT_OF(targets); i++)
+            compile_for(workload_named(*name), targets[i], NULL);
+    }
+}
+
+/* Each workload begins with another target, so that the targets share the forms they all have. */
+static void every_form_of_kernel_compiles(void **state)
+{
+    (void)state;
+    skip_without_nvrtc();
+    error_slot error = {0};
+    arena memory = {.error = &error};
+    map forms = {.memory = &memory};
+    for (int number = 0; workloads[number]; number++)
+        for (int i = 0; i < COUNT_OF(targets); i++)
+            compile_for(workloads[number], targets[(number + i) % COUNT_OF(targets)], &forms);
+    arena_release(&memory);
+    assert_true(error_ok(&error));
 }
 
 int main(int argc, char **argv)
 {
-    error_slot error = {0};
-    target newest;
-    target_named("sm_120", &newest);
-    device *compiler = gpu_open_compiler(&newest, &error);
-    if (!compiler) {
-        printf("skipped: %s\n", error.message);
-        return TEST_SKIPPED;
-    }
-    device_close(compiler);
-    choice asked = {argv + 1, argc - 1};
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test_prestate(kernels_compile_for_each_target, &asked),
+    char *smallest[] = {"mlp", NULL};
+    const struct CMUnitTest usual[] = {
+        cmocka_unit_test(no_plan_has_a_race),
+        cmocka_unit_test_prestate(named_workloads_compile, argc > 1 ? argv + 1 : smallest),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    const struct CMUnitTest all[] = {cmocka_unit_test(every_form_of_kernel_compiles)};
+    if (argc > 1 && strcmp(argv[1], "all") == 0)
+        return cmocka_run_group_tests(all, NULL, NULL);
+    return cmocka_run_group_tests(usual, NULL, NULL);
 }

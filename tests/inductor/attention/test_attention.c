@@ -143,7 +143,7 @@ static void cudnn_agrees(void **state)
                          .backend = REEL_ATTENTION_CUDNN};
     if (!reel_compile(record_attention_case(*state, &of, of.dtype), NULL)) {
         assert_fails_with(*state, "cuDNN was asked for");
-        skip();
+        skip_for_lack_of("a GPU on which cuDNN serves attention");
     }
     check_attention_case(test_device(), &of);
 }

@@ -87,6 +87,8 @@ int main(void)
         cmocka_unit_test(few_queries_decode),
         cmocka_unit_test(halves_are_computed_wide),
     };
-    return strcmp(test_device(), "cpu") == 0 ? cmocka_run_group_tests(tests, NULL, NULL)
-                                             : TEST_SKIPPED;
+    if (strcmp(test_device(), "cpu") == 0)
+        return cmocka_run_group_tests(tests, NULL, NULL);
+    print_message("skipped: needs the CPU\n");
+    return TEST_SKIPPED;
 }

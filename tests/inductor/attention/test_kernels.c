@@ -2,13 +2,9 @@
  * and run in the emulator. */
 #include "tests/inductor/attention/cases.h"
 
-#include "core/embedded.h"
 #include "core/random.h"
 #include "runtime/step/step.h"
-
-#ifdef REEL_WITH_CUDA
-#include "device/cuda/rtc.h"
-#endif
+#include "tests/support/programs.h"
 
 #include <string.h>
 
@@ -172,39 +168,30 @@ static void dropout_has_no_pattern(void **state)
         assert_close(sums[i] / SIDE, 0, 5);
 }
 
-#ifdef REEL_WITH_CUDA
 /* The templates assert that their shared memory is what the host allowed for. */
-static void compile_for(reel_context *ctx, const rtc_library *compiler, const char *card, int size)
+static void compile_for(reel_context *ctx, const char *card, int size)
 {
-    attention_case of = demanding;
-    of.size = size;
-    const program *planned = plan(ctx, card, of);
-    int sm = planned->target.sm;
-    arena memory = {.error = &ctx->error};
-    FOR_EACH (code, planned->kernels) {
-        text source = {.memory = &memory}, binary = {.memory = &memory};
-        embedded_expand((*code)->source, &source);
-        if (strstr((*code)->name, "attention"))
-            rtc_build(compiler, &(architecture){sm, true, planned->target.wgmma, sm},
-                      text_string(&source), &binary);
-    }
-    arena_release(&memory);
+    attention_case sized = demanding;
+    sized.size = size;
+    const program *planned = plan(ctx, card, sized);
     assert_ok(ctx);
+    kernel_list chosen = {0};
+    arena memory = {.error = &ctx->error};
+    FOR_EACH (code, planned->kernels)
+        if (strstr((*code)->name, "attention"))
+            LIST_PUSH(&memory, chosen, *code);
+    assert_true(chosen.count > 0);
+    assert_nvrtc_compiles(&planned->target, &chosen);
+    arena_release(&memory);
 }
 
 static void nvrtc_compiles_them(void **state)
 {
-    error_slot absence = {0};
-    rtc_library compiler = {0};
-    if (!rtc_open(&compiler, 0, &absence)) {
-        print_message("%s\n", absence.message);
-        skip();
-    }
-    compile_for(*state, &compiler, "sm_75", 256);
-    compile_for(*state, &compiler, "sm_80", 64);
-    compile_for(*state, &compiler, "sm_90", 128);
+    skip_without_nvrtc();
+    compile_for(*state, "sm_75", 256);
+    compile_for(*state, "sm_80", 64);
+    compile_for(*state, "sm_90", 128);
 }
-#endif
 
 int main(void)
 {
@@ -218,9 +205,7 @@ int main(void)
         cmocka_unit_test(only_doubtful_indices_are_checked),
         cmocka_unit_test(every_head_size_fits_every_card),
         cmocka_unit_test(dropout_has_no_pattern),
-#ifdef REEL_WITH_CUDA
         cmocka_unit_test(nvrtc_compiles_them),
-#endif
     };
     return cmocka_run_group_tests(tests, open_cpu, close_cpu);
 }

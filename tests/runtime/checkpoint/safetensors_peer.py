@@ -7,13 +7,9 @@ import subprocess
 import sys
 import tempfile
 
-try:
-    import numpy as np
-    from safetensors import safe_open
-    from safetensors.numpy import save_file
-except ImportError as missing:
-    print(f"skipped: {missing}")
-    sys.exit(77)
+import numpy as np
+from safetensors import safe_open
+from safetensors.numpy import save_file
 
 values = np.random.default_rng(1).normal(size=(2, 3, 5)) * 100
 tensors = {name: values.astype(name) for name in ["f2", "f4", "f8", "i4", "i8"]}
