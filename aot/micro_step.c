@@ -12,7 +12,9 @@ graph *aot_fold_micro_steps(const graph *tape, const cycle_place *places)
             renamed[old->id] = graph_copy_renamed(folded, old, renamed);
             continue;
         }
-        cycle_place place = places ? places[old->is.micro_step.cycle] : (cycle_place){true, true};
+        int cycle = old->is.micro_step.cycle;
+        cycle_place place =
+            places && cycle < tape->cycles.count ? places[cycle] : (cycle_place){true, true};
         renamed[old->id] = node_full(folded, REEL_BOOL, &old->shape,
                                      old->is.micro_step.last ? place.last : place.first);
     }

@@ -44,6 +44,7 @@ static reel_tensor *claim_counter(reel_tape *tape)
         reel_state(tape, name, REEL_I64, REEL_SCALAR, reel_init_constant((double)start));
     if (counter) {
         tape->random_counter = counter->source->is.variable;
+        tape->random_counter->bookkeeping = true;
         tape->random_counter->holders++;
     }
     return counter;

@@ -19,8 +19,6 @@ typedef struct scope {
     struct scope *outer;
 } scope;
 
-typedef LIST(reel_tensor *) tensor_list;
-
 struct reel_tape {
     arena memory;
     tape_setup setup;
@@ -76,6 +74,7 @@ struct reel_tensor {
     /* Of a base. */
     node *source; /* of an input or a variable: its value at the start of the run */
     bool read_only, trained;
+    const micro_step_flags *update; /* of a parameter; see tensor_note_update */
 
     /* Of a view. */
     reel_tensor *parent, *child; /* `child` is scratch for walking down the chain */

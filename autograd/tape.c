@@ -55,6 +55,22 @@ arena *tape_memory(reel_tape *tape)
     return &tape->memory;
 }
 
+variable_table *tape_variables(reel_tape *tape)
+{
+    return tape->setup.variables;
+}
+
+void tape_warn(reel_tape *tape, const char *format, ...)
+{
+    char message[sizeof tape->setup.error->message];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    if (tape->setup.warn)
+        tape->setup.warn(tape->setup.context, message);
+}
+
 int tape_rank_count(const reel_tape *tape)
 {
     return tape && tape->setup.rank_count > 1 ? tape->setup.rank_count : 1;

@@ -6,7 +6,8 @@
 
 /* The context's parts, which must outlive the tape. */
 typedef struct {
-    reel_context *context; /* only handed back */
+    reel_context *context;                            /* only handed back */
+    void (*warn)(void *context, const char *message); /* may be NULL */
     error_slot *error;
     variable_table *variables;
     uint64_t seed;

@@ -17,13 +17,54 @@ micro_step_flags tape_add_cycle(reel_tensor *position, int length)
     return (micro_step_flags){first, call_result(&op, node_micro_step(into, cycle, true))};
 }
 
+reel_tensor *tape_next_cycle_begins(reel_tape *tape)
+{
+    call op = call_on(tape, "minimize");
+    return op.tape
+               ? call_result(&op, node_micro_step(tape->graph, tape->graph->cycles.count, false))
+               : NULL;
+}
+
+void tensor_note_update(reel_tensor *param, const micro_step_flags *when)
+{
+    param->update = when;
+}
+
+const micro_step_flags *tensor_update(const reel_tensor *param)
+{
+    return param ? param->update : NULL;
+}
+
+/* What is computed from gradients is the state of an optimizer that the user wrote out. The trace
+ * ends at a custom derivative, which every write to a parameter has. */
+tensor_list tape_model_buffers(reel_tape *tape)
+{
+    tensor_list buffers = {0};
+    bool *from_gradients = NEW_ARRAY(&tape->memory, bool, tape->graph->nodes.count);
+    if (!tape_ready(tape))
+        return buffers;
+    FOR_EACH (each, tape->graph->nodes) {
+        const node *op = *each;
+        from_gradients[op->id] = op->op == OP_GRAD;
+        for (int i = 0; op->op != OP_CUSTOM_GRAD && i < op->in_count; i++)
+            from_gradients[op->id] |= from_gradients[op->in[i]->id];
+    }
+    FOR_EACH (each, tape->variables) {
+        const variable *stored = tensor_variable(*each);
+        if (stored->kind == VARIABLE_STATE && !stored->bookkeeping &&
+            !from_gradients[(*each)->latest->value->id])
+            LIST_PUSH(&tape->memory, buffers, *each);
+    }
+    return buffers;
+}
+
 void tape_mark_gradient_sum(reel_tensor *state)
 {
     call op = CALL("minimize", state);
     if (!op.tape)
         return;
     const graph *into = op.tape->graph;
-    state->source->is.variable->position = into->cycles.items[into->cycles.count - 1].position;
+    tensor_variable(state)->position = into->cycles.items[into->cycles.count - 1].position;
 }
 
 reel_tensor *tape_if_f16(reel_tensor *in_f16, reel_tensor *otherwise)

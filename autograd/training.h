@@ -2,12 +2,16 @@
 #ifndef REEL_AUTOGRAD_TRAINING_H
 #define REEL_AUTOGRAD_TRAINING_H
 
-#include "core/arena.h"
+#include "core/variable.h"
 
 /* The number of the OP_ARGUMENT that stands for the upstream of a custom derivative. */
 enum { ARGUMENT_UPSTREAM = -1 };
 
+typedef LIST(reel_tensor *) tensor_list;
+
 arena *tape_memory(reel_tape *tape);
+variable_table *tape_variables(reel_tape *tape);
+void tape_warn(reel_tape *tape, const char *format, ...) PRINTF_LIKE(2, 3);
 int tape_rank_count(const reel_tape *tape);
 
 /* Whether recording can go on. If not, the tape is marked so that it never compiles. */
@@ -31,6 +35,17 @@ static inline double option_or(double given, double usual)
 bool tensor_has_one_element(const reel_tensor *x);
 reel_tensor *tensor_widen(reel_tensor *x); /* to f32, unless it is f64 */
 
+/* Declares bookkeeping, in the current scope: reel_param_at does not list it, and it is no buffer
+ * of the model. `split_from` may be NULL. */
+variable *tape_declare_own(reel_tape *tape, variable wanted, variable *split_from);
+reel_tensor *tape_variable_tensor(reel_tape *tape, variable *stored);
+variable *tensor_variable(const reel_tensor *x); /* NULL if it is none */
+/* The tape's variables are numbered in the order of their first use; NULL past the last. */
+int tape_variable_count(const reel_tape *tape);
+variable *tape_variable_at(const reel_tape *tape, int index);
+/* The state that belongs to the model, such as running statistics. */
+tensor_list tape_model_buffers(reel_tape *tape);
+
 /* One flag for each of reel_param_at's parameters: whether a gradient of y can reach it. */
 const bool *tape_params_used_by(reel_tensor *y);
 /* As reel_grad_with, but this rank's own. */
@@ -43,6 +58,12 @@ typedef struct {
     reel_tensor *first, *last;
 } micro_step_flags;
 micro_step_flags tape_add_cycle(reel_tensor *position, int length);
+/* Whether a run is the first of the next cycle that the tape adds; always true if it adds none. */
+reel_tensor *tape_next_cycle_begins(reel_tape *tape);
+
+/* When the latest reel_minimize updates this parameter: `last` holds in the runs that do. */
+void tensor_note_update(reel_tensor *param, const micro_step_flags *when);
+const micro_step_flags *tensor_update(const reel_tensor *param); /* NULL if none has so far */
 
 /* Marks a state as gradients that add up over the newest cycle. */
 void tape_mark_gradient_sum(reel_tensor *state);

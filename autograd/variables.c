@@ -61,6 +61,8 @@ static reel_tensor *variable_tensor(const call *op, variable *stored)
     reel_tape *tape = op->tape;
     if (!tape_ready(tape) || !stored)
         return NULL;
+    if (stored->pack)
+        return reel_select(variable_tensor(op, stored->pack), 0, stored->first);
     reel_tensor *x = map_find(&tape->tensor_by_variable, (const void *)&stored, sizeof(variable *));
     if (!x) {
         x = source_tensor(op, node_variable(tape->graph, stored));
@@ -70,7 +72,7 @@ static reel_tensor *variable_tensor(const call *op, variable *stored)
         LIST_PUSH(&tape->memory, tape->variables, x);
     }
     /* One that came from a file becomes a parameter only when it is declared as one. */
-    if (stored->kind == VARIABLE_PARAMETER && !x->trained)
+    if (stored->kind == VARIABLE_PARAMETER && !stored->bookkeeping && !x->trained)
         x->trained = LIST_PUSH(&tape->memory, tape->parameters, x);
     return tape_ready(tape) ? x : NULL;
 }
@@ -100,32 +102,45 @@ static bool init_is_valid(reel_init init)
     }
 }
 
-static reel_tensor *declare(call op, variable wanted)
+static bool read_constant_shape(const call *op, variable *wanted)
 {
-    wanted.name = full_name(&op, wanted.name);
     shape form;
-    if (!wanted.name || !call_dtype(&op, wanted.dtype) || !call_shape(&op, wanted.shape, &form))
-        return NULL;
+    if (!call_shape(op, wanted->shape, &form))
+        return false;
     double elements = 1;
     for (int axis = 0; axis < form.rank; axis++) {
-        if (!size_is_constant(form.sizes[axis]))
-            return call_fail(&op, "the shape of \"%s\" depends on a dim, which a variable's cannot",
-                             wanted.name);
-        wanted.shape.sizes[axis] = form.sizes[axis].constant;
+        if (!call_require(op, size_is_constant(form.sizes[axis]),
+                          "the shape of \"%s\" depends on a dim, which a variable's cannot",
+                          wanted->name))
+            return false;
+        wanted->shape.sizes[axis] = form.sizes[axis].constant;
         elements *= fmax(1, (double)form.sizes[axis].constant);
     }
-    if (elements > (double)REEL_MAX_ELEMENTS)
-        return call_fail(&op, "\"%s\" has %.3g elements, and the limit is %.3g", wanted.name,
-                         elements, (double)REEL_MAX_ELEMENTS);
-    if (!init_is_valid(wanted.init))
-        return call_fail(&op,
-                         "\"%s\" has no valid start; make one with a reel_init_* function, from "
-                         "finite numbers in order",
-                         wanted.name);
-    if (wanted.kind == VARIABLE_PARAMETER && !dtype_is_real(wanted.dtype))
-        return call_fail(&op, "\"%s\" is %s, which cannot be trained; use reel_state", wanted.name,
-                         dtype_name(wanted.dtype));
-    return variable_tensor(&op, variable_declare(op.tape->setup.variables, &wanted));
+    return call_require(op, elements <= (double)REEL_MAX_ELEMENTS,
+                        "\"%s\" has %.3g elements, and the limit is %.3g", wanted->name, elements,
+                        (double)REEL_MAX_ELEMENTS);
+}
+
+static variable *declare_variable(const call *op, variable wanted)
+{
+    wanted.name = full_name(op, wanted.name);
+    if (!wanted.name || !call_dtype(op, wanted.dtype) || !read_constant_shape(op, &wanted) ||
+        !call_require(op, init_is_valid(wanted.init),
+                      "\"%s\" has no valid start; make one with a reel_init_* function, from "
+                      "finite numbers in order",
+                      wanted.name) ||
+        !call_require(op, wanted.kind != VARIABLE_PARAMETER || dtype_is_real(wanted.dtype),
+                      "\"%s\" is %s, which cannot be trained; use reel_state", wanted.name,
+                      dtype_name(wanted.dtype)))
+        return NULL;
+    /* The state that an update rule declares is its optimizer's. */
+    wanted.bookkeeping |= op->tape->update_gate && wanted.kind != VARIABLE_PARAMETER;
+    return variable_declare(op->tape->setup.variables, &wanted);
+}
+
+static reel_tensor *declare(call op, variable wanted)
+{
+    return variable_tensor(&op, declare_variable(&op, wanted));
 }
 
 reel_tensor *reel_param(reel_tape *tape, const char *name, reel_dtype dtype, reel_shape shape,
@@ -164,9 +179,43 @@ reel_tensor *reel_variable(reel_tape *tape, const char *name)
     if (!full)
         return NULL;
     variable *found = variable_find(tape->setup.variables, full);
-    if (!found || found->original)
+    if (!found || found->original || found->kind == VARIABLE_PACK)
         return call_fail(&op, "no variable is named \"%s\"", full);
     return variable_tensor(&op, found);
+}
+
+variable *tape_declare_own(reel_tape *tape, variable wanted, variable *split_from)
+{
+    call op = call_on(tape, "state");
+    wanted.bookkeeping = true;
+    variable *kept = declare_variable(&op, wanted);
+    if (kept && split_from && !kept->split_from) {
+        if (!LIST_PUSH(&tape->setup.variables->memory, split_from->parts, kept))
+            return NULL;
+        kept->split_from = split_from;
+    }
+    return kept;
+}
+
+reel_tensor *tape_variable_tensor(reel_tape *tape, variable *stored)
+{
+    call op = call_on(tape, "state");
+    return variable_tensor(&op, stored);
+}
+
+variable *tensor_variable(const reel_tensor *x)
+{
+    return x && x->source && x->source->op == OP_VARIABLE ? x->source->is.variable : NULL;
+}
+
+int tape_variable_count(const reel_tape *tape)
+{
+    return tape->variables.count;
+}
+
+variable *tape_variable_at(const reel_tape *tape, int index)
+{
+    return index < tape->variables.count ? tensor_variable(tape->variables.items[index]) : NULL;
 }
 
 int reel_param_count(const reel_tape *tape)

@@ -8,7 +8,9 @@
 
 void variable_table_init(variable_table *table, error_slot *error)
 {
-    *table = (variable_table){.memory = {.error = error}, .by_name = {.memory = &table->memory}};
+    *table = (variable_table){.memory = {.error = error},
+                              .by_name = {.memory = &table->memory},
+                              .optimizers = {.memory = &table->memory}};
 }
 
 variable *variable_find(const variable_table *table, const char *name)
@@ -44,6 +46,7 @@ variable *variable_declare(variable_table *table, const variable *wanted)
     if (found && found->provisional) {
         found->kind = wanted->kind;
         found->init = wanted->init;
+        found->bookkeeping = wanted->bookkeeping;
         found->provisional = wanted->provisional;
     }
     if (found)
@@ -59,4 +62,25 @@ variable *variable_declare(variable_table *table, const variable *wanted)
     added->name = name;
     table->all.items[table->all.count++] = added;
     return added;
+}
+
+bool variable_pack(variable_table *table, variable *const *scalars, int count)
+{
+    arena *memory = &table->memory;
+    variable wanted = {.name = arena_printf(memory, "%s (pack of %d)", scalars[0]->name, count),
+                       .kind = VARIABLE_PACK,
+                       .dtype = scalars[0]->dtype,
+                       .shape = {1, {count}},
+                       .bookkeeping = true};
+    variable **elements = arena_copy(memory, (const void *)scalars, count * sizeof(variable *));
+    variable *pack = wanted.name && elements ? variable_declare(table, &wanted) : NULL;
+    if (!pack)
+        return false;
+    pack->elements.items = elements;
+    pack->elements.count = count;
+    for (int i = 0; i < count; i++) {
+        scalars[i]->pack = pack;
+        scalars[i]->first = i;
+    }
+    return true;
 }

@@ -14,7 +14,11 @@ typedef enum {
     VARIABLE_TRANSIENT, /* state that checkpoints leave out */
     VARIABLE_COPY,      /* the 16-bit cache of `original`; never listed or saved */
     VARIABLE_SHARD,     /* this rank's elements of `original`, from `first` on; likewise */
+    VARIABLE_PACK,      /* a vector whose elements are scalar variables; likewise */
 } variable_kind;
+
+/* How the name of one parameter's count of updates ends. */
+#define UPDATE_COUNT_SUFFIX ".update_count"
 
 typedef struct variable {
     const char *name;
@@ -23,11 +27,18 @@ typedef struct variable {
     reel_shape shape; /* never symbolic */
     reel_init init;
     bool provisional; /* known only from a file, until a tape declares it */
+    bool bookkeeping; /* an optimizer's or reel's own, and so no part of the model */
     int holders;      /* the steps that read it, and the tape whose random counter it is */
     /* For a sum of gradients: the position in its cycle. At position 0 the sum holds nothing. */
     struct variable *position;
     struct variable *original;
+    struct variable *pack; /* whose element number `first` it is */
     int64_t first;
+    LIST(struct variable *) elements; /* of a pack */
+    /* A scalar that some parameters have for themselves is split from that of the whole optimizer.
+     * A file that has the `witness` shows that they took part in what the whole one counted. */
+    struct variable *split_from, *witness;
+    LIST(struct variable *) parts;    /* that are split from this one */
     struct variable_storage *storage; /* runtime/'s; NULL until first needed */
 } variable;
 
@@ -35,6 +46,7 @@ typedef struct {
     arena memory;
     map by_name;
     LIST(variable *) all; /* in order of declaration */
+    map optimizers;       /* what optim/ knows of each name that reel_minimize was given */
 } variable_table;
 
 void variable_table_init(variable_table *table, error_slot *error);
@@ -42,5 +54,8 @@ variable *variable_find(const variable_table *table, const char *name);
 
 /* Finds or adds the variable. NULL, with the error set, if the name has another dtype or shape. */
 variable *variable_declare(variable_table *table, const variable *wanted);
+
+/* Makes scalars of one dtype, which are in no pack yet, the elements of a new one. */
+bool variable_pack(variable_table *table, variable *const *scalars, int count);
 
 #endif

@@ -1,12 +1,76 @@
-/* A moving average of a tape's parameters, under other names. */
+/* A moving average of a tape's parameters, under other names, as torch's AveragedModel keeps it. */
+#include "core/dtype.h"
 #include "optim/optimizer.h"
 
 #include <string.h>
 
-static bool is_within(const char *name, const char *prefix)
+typedef struct {
+    reel_tape *tape;
+    const char *prefix;
+    reel_tensor *begun;  /* whether the averages hold anything yet */
+    reel_tensor *weight; /* of the newest values */
+} averaging;
+
+static bool is_an_average(const averaging *work, const reel_tensor *x)
 {
-    size_t length = strlen(prefix);
-    return strncmp(name, prefix, length) == 0 && name[length] == '.';
+    const char *name = reel_name_of(x);
+    size_t length = strlen(work->prefix);
+    return strncmp(name, work->prefix, length) == 0 && name[length] == '.';
+}
+
+/* An average moves once an update: with it, or, if it is recorded before the update, on the first
+ * micro-step that sees the new weights. */
+static micro_step_flags when_to_move(const reel_tensor *param)
+{
+    const micro_step_flags *update = tensor_update(param);
+    if (update)
+        return *update;
+    reel_tensor *begins = tape_next_cycle_begins(reel_tape_of(param));
+    return (micro_step_flags){begins, begins};
+}
+
+/* Until the averages have begun they are copies, from the first micro-step on. */
+static void write_average(const averaging *work, micro_step_flags when, reel_tensor *average,
+                          reel_tensor *moved, reel_tensor *start)
+{
+    reel_tensor *value = reel_where(work->begun, reel_where(when.last, moved, average), start);
+    tape_begin_update(reel_logical_or(when.first, when.last));
+    reel_copy_(average, value);
+    tape_end_update(work->tape);
+    tensor_detach_in_place(average);
+}
+
+static void average_param(const averaging *work, reel_tensor *param, micro_step_flags when)
+{
+    reel_tape *tape = work->tape;
+    reel_dtype dtype = reel_dtype_of(param);
+    reel_shape sizes = reel_shape_of(param);
+    reel_tensor *average =
+        reel_param(tape, reel_name_of(param), dtype, sizes, reel_init_constant(0));
+    if (!dtype_is_half(dtype)) {
+        write_average(work, when, average, reel_lerp(average, param, work->weight), param);
+        return;
+    }
+    /* A move is mostly too small for 16 bits, so what rounding leaves over is kept in f32. */
+    variable wanted = {.name = arena_printf(tape_memory(tape), "%s.remainder", reel_name_of(param)),
+                       .kind = VARIABLE_STATE,
+                       .dtype = REEL_F32,
+                       .shape = sizes};
+    reel_tensor *remainder = tape_variable_tensor(tape, tape_declare_own(tape, wanted, NULL));
+    reel_tensor *exact =
+        reel_lerp(reel_add(tensor_widen(average), remainder), tensor_widen(param), work->weight);
+    reel_tensor *rounded = reel_cast(exact, dtype);
+    write_average(work, when, average, rounded, param);
+    write_average(work, when, remainder, reel_sub(exact, tensor_widen(rounded)),
+                  reel_scalar(tape, 0));
+}
+
+/* Running statistics are averages already, so the averaged model gets them as they are. */
+static void copy_buffer(const averaging *work, reel_tensor *buffer, micro_step_flags when)
+{
+    reel_tensor *copy = reel_state(work->tape, reel_name_of(buffer), reel_dtype_of(buffer),
+                                   reel_shape_of(buffer), reel_init_constant(0));
+    write_average(work, when, copy, buffer, buffer);
 }
 
 reel_status reel_average_params(reel_tape *tape, const char *prefix, reel_tensor *decay)
@@ -16,21 +80,33 @@ reel_status reel_average_params(reel_tape *tape, const char *prefix, reel_tensor
                       "it needs a prefix, and a decay with one element") ||
         !named || reel_scope_begin(tape, "/%s", prefix) != REEL_OK)
         return tape_status(tape);
+    tensor_list buffers = tape_model_buffers(tape);
     /* A parameter, so that it is saved wherever the averages are. */
-    reel_tensor *flag =
-        reel_param(tape, "average_begun", REEL_F32, REEL_SCALAR, reel_init_constant(0));
-    reel_tensor *begun = reel_gt_scalar(flag, 0);
-    reel_tensor *weight = reel_sub(reel_scalar(tape, 1), reel_reshape(decay, REEL_SCALAR));
-    int count = reel_param_count(tape);
-    for (int i = 0; i < count; i++) {
+    variable wanted = {.name = "average_begun", .kind = VARIABLE_PARAMETER, .dtype = REEL_F32};
+    reel_tensor *flag = tape_variable_tensor(tape, tape_declare_own(tape, wanted, NULL));
+    averaging work = {
+        .tape = tape,
+        .prefix = prefix,
+        .begun = reel_gt_scalar(flag, 0),
+        .weight = reel_sub(reel_scalar(tape, 1), reel_reshape(tensor_widen(decay), REEL_SCALAR)),
+    };
+
+    reel_tensor *always = reel_full(tape, REEL_BOOL, REEL_SCALAR, 1);
+    micro_step_flags all = {always, always};
+    for (int i = 0, count = reel_param_count(tape); i < count; i++) {
         reel_tensor *param = reel_param_at(tape, i);
-        if (is_within(reel_name_of(param), prefix))
+        if (is_an_average(&work, param))
             continue;
-        reel_tensor *average = reel_param(tape, reel_name_of(param), reel_dtype_of(param),
-                                          reel_shape_of(param), reel_init_constant(0));
-        tensor_detach_in_place(
-            reel_copy_(average, reel_where(begun, reel_lerp(average, param, weight), param)));
+        micro_step_flags when = when_to_move(param);
+        average_param(&work, param, when);
+        all.first = reel_logical_and(all.first, when.first);
+        all.last = reel_logical_and(all.last, when.last);
     }
+    FOR_EACH (buffer, buffers)
+        if (!is_an_average(&work, *buffer))
+            copy_buffer(&work, *buffer, all);
+    tape_begin_update(all.last);
     reel_fill_(flag, 1);
+    tape_end_update(tape);
     return reel_scope_end(tape);
 }

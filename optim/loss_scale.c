@@ -4,13 +4,11 @@
 
 enum { FIRST_SCALE = 65536, STREAK_TO_GROW = 2000 };
 
-loss_scaler loss_scaler_declare(reel_tape *tape)
+loss_scaler loss_scaler_declare(reel_tape *tape, const char *prefix)
 {
     loss_scaler scaler;
-    scaler.stored =
-        reel_state(tape, "loss_scale", REEL_F32, REEL_SCALAR, reel_init_constant(FIRST_SCALE));
-    scaler.streak =
-        reel_state(tape, "loss_scale_streak", REEL_I64, REEL_SCALAR, reel_init_constant(0));
+    scaler.stored = optimizer_scalar(tape, prefix, "loss_scale", REEL_F32, FIRST_SCALE);
+    scaler.streak = optimizer_scalar(tape, prefix, "loss_scale_streak", REEL_I64, 0);
     scaler.scale = tape_if_f16(scaler.stored, reel_full(tape, REEL_F32, REEL_SCALAR, 1));
     return scaler;
 }
@@ -32,5 +30,8 @@ reel_tensor *loss_scaler_update(const loss_scaler *scaler, reel_tensor *grad_nor
     reel_copy_(scaler->stored, scale);
     reel_copy_(scaler->streak, reel_masked_fill(streak, grows, 0));
     tape_end_update(tape);
-    return tape_if_f16(reel_where(last, finite, last), last);
+    /* Even without a scale the answer follows the gradients until it is folded, which puts every
+     * write that it guards in the update phase. */
+    reel_tensor *unscaled = reel_where(reel_full(tape, REEL_BOOL, REEL_SCALAR, 1), last, finite);
+    return tape_if_f16(reel_where(last, finite, last), unscaled);
 }

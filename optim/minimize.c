@@ -9,16 +9,12 @@
 static const char usual_name[] = "optimizer";
 
 typedef struct {
-    reel_tensor *param;
-    const parameter_group *group;
-    reel_tensor *sum; /* of its gradients, over micro-steps and ranks */
-} trainee;
-
-typedef struct {
     reel_tape *tape;
     reel_minimize_options options;
     LIST(trainee) trainees;
+    const char *prefix; /* of the state that they have together */
     micro_step_flags flags;
+    variable *position;       /* in the accumulation, if there is one */
     reel_tensor *micro_steps; /* done so far, this one included */
     reel_tensor *unscale;     /* undoes the loss scale */
 } step;
@@ -64,9 +60,10 @@ static bool choose_trainees(step *work, reel_tensor *y, const reel_optimizer *op
                         "the loss depends on no parameter that the optimizer takes");
 }
 
-static reel_tensor *counter(reel_tape *tape, const char *name)
+/* The updates of all the optimizers of the current scope's name. */
+static reel_tensor *count_by_name(reel_tape *tape)
 {
-    return reel_state(tape, name, REEL_I64, REEL_SCALAR, reel_init_constant(0));
+    return optimizer_scalar(tape, "", "count", REEL_I64, 0);
 }
 
 static void begin_cycle(step *work)
@@ -77,7 +74,8 @@ static void begin_cycle(step *work)
         work->flags.first = work->flags.last = reel_full(tape, REEL_BOOL, REEL_SCALAR, 1);
         return;
     }
-    reel_tensor *position = counter(tape, "micro_step");
+    reel_tensor *position = optimizer_scalar(tape, work->prefix, "micro_step", REEL_I64, 0);
+    work->position = tensor_variable(position);
     work->flags = tape_add_cycle(position, work->options.accumulate);
     work->micro_steps = reel_add(position, work->micro_steps);
 }
@@ -89,8 +87,14 @@ static reel_tensor *accumulate(const step *work, const trainee *one, reel_tensor
         return grad;
     grad = tape_if_f16(reel_mul(grad, reel_cast_like(work->unscale, grad)), grad);
     reel_scope_begin(work->tape, "%s", reel_name_of(one->param));
-    reel_tensor *kept = reel_state(work->tape, "grad_sum", reel_dtype_of(grad), reel_shape_of(grad),
-                                   reel_init_constant(0));
+    variable wanted = {.name = "grad_sum",
+                       .kind = VARIABLE_STATE,
+                       .dtype = reel_dtype_of(grad),
+                       .shape = reel_shape_of(grad)};
+    reel_tensor *kept =
+        tape_variable_tensor(work->tape, tape_declare_own(work->tape, wanted, NULL));
+    if (work->position && !work->position->witness)
+        work->position->witness = tensor_variable(kept);
     tape_mark_gradient_sum(kept);
     reel_tensor *sum = reel_where(work->flags.first, grad, reel_add(kept, grad));
     reel_copy_(kept, reel_where(work->flags.last, kept, sum));
@@ -111,21 +115,37 @@ static reel_tensor *sum_gradients(step *work, reel_tensor *y, reel_tensor *upstr
     return reel_sqrt(reel_sum_all(reel_stack(squares, work->trainees.count, 0)));
 }
 
-static void apply_rules(const step *work, reel_tensor *factor, reel_tensor *gate)
+static void apply_rule(reel_tape *tape, const trainee *one, reel_tensor *factor)
+{
+    variable *own_count = one->own_count;
+    trainee_update call = {.update.param = one->param, .one = one};
+    call.update.grad = reel_mul(one->sum, reel_cast_like(factor, one->sum));
+    if (own_count)
+        call.update.count = reel_clone(reel_select(one->counts, 0, own_count->first));
+    int known = tape_variable_count(tape);
+    one->group->rule(&call.update, one->group->user);
+    /* A checkpoint that has the rule's state for this parameter had been training it. */
+    for (int i = known; own_count && !own_count->witness && i < tape_variable_count(tape); i++)
+        if (tape_variable_at(tape, i)->kind == VARIABLE_STATE)
+            own_count->witness = tape_variable_at(tape, i);
+}
+
+static void apply_rules(step *work, reel_tensor *factor, reel_tensor *gate)
 {
     reel_tape *tape = work->tape;
-    reel_tensor *count = counter(tape, "count");
-    reel_tensor *next = reel_add(count, reel_int(tape, 1));
+    reel_tensor *count = count_by_name(tape);
+    micro_step_flags when = {work->flags.first, reel_clone(gate)};
+    const micro_step_flags *kept = arena_copy(tape_memory(tape), &when, sizeof when);
     tape_begin_update(gate);
+    advance_counts(tape, work->trainees.items, work->trainees.count, tensor_variable(count));
     FOR_EACH (one, work->trainees) {
         if (reel_scope_begin(tape, "%s", reel_name_of(one->param)) != REEL_OK)
             break;
-        reel_update update = {.param = one->param, .count = reel_clone(next)};
-        update.grad = reel_mul(one->sum, reel_cast_like(factor, one->sum));
-        one->group->rule(&update, one->group->user);
+        apply_rule(tape, one, factor);
+        tensor_note_update(one->param, kept);
         reel_scope_end(tape);
     }
-    reel_copy_(count, next);
+    reel_add_(count, reel_int(tape, 1));
     tape_end_update(tape);
 }
 
@@ -134,7 +154,7 @@ static reel_tensor *record_step(step *work, reel_tensor *y, reel_tensor *upstrea
 {
     reel_tape *tape = work->tape;
     begin_cycle(work);
-    loss_scaler scaler = loss_scaler_declare(tape);
+    loss_scaler scaler = loss_scaler_declare(tape, work->prefix);
     work->unscale = reel_reciprocal(scaler.scale);
     reel_tensor *scaled = reel_cast_like(reel_mul(upstream, scaler.scale), upstream);
     reel_tensor *sum_norm = sum_gradients(work, y, tape_if_f16(scaled, upstream));
@@ -182,7 +202,9 @@ reel_tensor *reel_minimize_with(reel_tensor *y, reel_tensor *upstream, reel_opti
         !options_are_valid(&work, optimizer) || !choose_trainees(&work, y, optimizer) ||
         reel_scope_begin(work.tape, "/%s", work.options.name) != REEL_OK)
         return NULL;
-    reel_tensor *updates = record_step(&work, y, upstream, optimizer);
+    work.prefix =
+        choose_state_prefix(work.tape, work.options.name, work.trainees.items, work.trainees.count);
+    reel_tensor *updates = work.prefix ? record_step(&work, y, upstream, optimizer) : NULL;
     return reel_scope_end(work.tape) == REEL_OK ? updates : NULL;
 }
 
@@ -200,9 +222,11 @@ reel_tensor *reel_minimize(reel_tensor *loss, reel_optimizer *optimizer,
 
 reel_tensor *reel_update_count(reel_tape *tape, const char *name)
 {
-    if (reel_scope_begin(tape, "/%s", name ? name : usual_name) != REEL_OK)
+    name = name ? name : usual_name;
+    if (reel_scope_begin(tape, "/%s", name) != REEL_OK)
         return NULL;
-    reel_tensor *count = reel_clone(counter(tape, "count"));
+    note_count_is_read(tape, name);
+    reel_tensor *count = reel_clone(count_by_name(tape));
     reel_scope_end(tape);
     return count;
 }

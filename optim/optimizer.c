@@ -22,8 +22,11 @@ reel_optimizer *reel_custom_optimizer(reel_tape *tape, reel_update_rule *rule,
                                       const reel_custom_optimizer_options *options)
 {
     reel_custom_optimizer_options chosen = OPTIONS(reel_custom_optimizer_options, options);
-    parameter_group group = {
-        .kind = "custom_optimizer", .pattern = chosen.params, .rule = rule, .user = chosen.user};
+    parameter_group group = {.kind = "custom_optimizer",
+                             .pattern = chosen.params,
+                             .rule = rule,
+                             .user = chosen.user,
+                             .counts_updates = true};
     return tape_require(tape, rule != NULL, group.kind, "the rule is NULL")
                ? optimizer_new(tape, group)
                : NULL;

@@ -1,5 +1,5 @@
 /* The built-in update rules, written as a user would write one. What a rule computes from scalars
- * alone is the same for every parameter, so the compiler keeps one copy. */
+ * and counts alone is the same for every parameter, so the compiler keeps one copy. */
 #include "optim/optimizer.h"
 
 #include <math.h>
@@ -61,11 +61,18 @@ static void sgd(const reel_update *update, void *user)
     descend(update, with, direction, with->learning_rate);
 }
 
-/* 1 - beta^count, without the cancellation that would cost f32 three digits at beta = 0.999. */
-static reel_tensor *bias_correction(const reel_update *update, double beta)
+/* 1 - beta^count for each count of the parameter's pack, without the cancellation that would cost
+ * f32 three digits at beta = 0.999. */
+static reel_tensor *bias_corrections(const reel_update *update, double beta)
 {
-    return reel_neg(reel_expm1(
-        reel_mul_scalar(reel_cast(update->count, reel_dtype_of(update->grad)), log(beta))));
+    reel_tensor *counts = ((const trainee_update *)update)->one->counts;
+    return reel_neg(
+        reel_expm1(reel_mul_scalar(reel_cast(counts, reel_dtype_of(update->grad)), log(beta))));
+}
+
+static reel_tensor *own_element(const reel_update *update, reel_tensor *for_pack)
+{
+    return reel_select(for_pack, 0, ((const trainee_update *)update)->one->own_count->first);
 }
 
 static void adam(const reel_update *update, void *user)
@@ -77,10 +84,15 @@ static void adam(const reel_update *update, void *user)
     reel_tensor *square = moment(update, "exp_avg_sq");
     reel_tensor *kept = reel_mul_scalar(square, with->beta2);
     reel_copy_(square, reel_add(kept, reel_mul_scalar(reel_square(grad), 1 - with->beta2)));
-    reel_tensor *correction = reel_rsqrt(bias_correction(update, with->beta2));
+    reel_tensor *correction =
+        own_element(update, reel_rsqrt(bias_corrections(update, with->beta2)));
     reel_tensor *spread = reel_add_scalar(reel_mul(reel_sqrt(square), correction), with->eps);
-    reel_tensor *step_size = reel_div(with->learning_rate, bias_correction(update, with->momentum));
-    descend(update, with, reel_div(mean, spread), step_size);
+    reel_tensor *corrections = bias_corrections(update, with->momentum);
+    /* Beside a vector, a rate in f64 would be rounded to the vector's dtype. */
+    bool wide_rate = reel_dtype_of(with->learning_rate) == REEL_F64;
+    reel_tensor *step_sizes =
+        reel_div(with->learning_rate, wide_rate ? reel_cast(corrections, REEL_F64) : corrections);
+    descend(update, with, reel_div(mean, spread), own_element(update, step_sizes));
 }
 
 /* a x + b y, rounded to bf16 once. */
@@ -173,7 +185,9 @@ static reel_optimizer *any_adam(const char *kind, bool decay_in_gradient,
         .beta2 = option_or(options.beta2, 0.999),
         .eps = option_or(options.eps, 1e-8),
     };
-    return built_in((parameter_group){.kind = kind, .pattern = options.params, .rule = adam}, with);
+    parameter_group group = {
+        .kind = kind, .pattern = options.params, .rule = adam, .counts_updates = true};
+    return built_in(group, with);
 }
 
 reel_optimizer *reel_adamw(reel_tensor *learning_rate, const reel_adamw_options *options)

@@ -50,7 +50,7 @@ reel_optimizer *reel_muon(reel_tensor *learning_rate, const reel_muon_options *o
 typedef struct {
     reel_tensor *param;
     reel_tensor *grad;  /* averaged over micro-steps and ranks, and clipped */
-    reel_tensor *count; /* i64: the number of this update, from 1 */
+    reel_tensor *count; /* i64: the number of this parameter's update, from 1 */
 } reel_update;
 typedef void reel_update_rule(const reel_update *update, void *user);
 typedef struct {
@@ -107,8 +107,9 @@ reel_tensor *reel_schedule_step(reel_tensor *count, double peak, int64_t period,
                                 const reel_schedule_options *options);
 
 /* Keeps "PREFIX.NAME" as a moving average of every parameter NAME that the tape has used so far,
- * starting as a copy in the first run. Layers called inside the scope PREFIX read that set, as an
- * averaged teacher does; freeze it with "PREFIX.*", or detach what it gives. */
+ * starting as a copy in the first run and moving once for each update of NAME. Running statistics
+ * and the model's other state are copied. Layers called inside the scope PREFIX read that set, as
+ * an averaged teacher does; freeze it with "PREFIX.*", or detach what it gives. */
 reel_status reel_average_params(reel_tape *tape, const char *prefix, reel_tensor *decay);
 
 REEL_END_API

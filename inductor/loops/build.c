@@ -39,7 +39,7 @@ static address address_of(lowering *self, const node *stored, const loop_index *
         at = bounds_checked(self, stored, at, mask);
     int64_t offset = 0;
     if (size_is_constant(at->constant) && at->constant.constant > 0 && !mask)
-        offset = at->constant.constant / POINTER_STEP * POINTER_STEP;
+        offset = at->constant.constant - (at->count ? at->constant.constant % POINTER_STEP : 0);
     double most =
         (double)size_most(size_mul(in->rows, in->columns)) * (double)dtype_bytes(stored->dtype);
     const node *fresh = ((const building *)self->user)->group->fresh;

@@ -3,6 +3,7 @@
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/checkpoint/file.h"
 #include "runtime/variables/print.h"
+#include "runtime/variables/split.h"
 #include "runtime/variables/storage.h"
 
 #include <stdlib.h>
@@ -21,6 +22,7 @@ typedef struct {
     const reel_file_options *options;
     name_glob only;
     LIST(arrival) arrivals;
+    load_record *record;
     bool before_recording; /* no parameter that it could set has been declared */
 } loading;
 
@@ -165,11 +167,24 @@ static bool make_promise(loading *job)
            LIST_PUSH(memory, job->context->promises, promise);
 }
 
+static bool make_record(loading *job)
+{
+    job->record = NEW(&job->context->variables.memory, load_record);
+    if (!job->record)
+        return false;
+    FOR_EACH (tensor, job->file->contents.tensors) {
+        const char *last_part = strrchr(tensor->info.name, '.');
+        job->record->splits_state |= last_part && strcmp(last_part, UPDATE_COUNT_SUFFIX) == 0;
+    }
+    return true;
+}
+
 /* Only a failure of the device itself can stop this half-way. */
 static void commit(loading *job)
 {
     FOR_EACH (each, job->arrivals) {
         variable_storage *storage = each->into->storage;
+        split_note_load(each->into, job->record, each->values);
         if (storage->memory || storage->shard) {
             storage_write(job->context, each->into, each->values);
         } else {
@@ -178,6 +193,8 @@ static void commit(loading *job)
             each->values = NULL;
         }
     }
+    FOR_EACH (each, job->arrivals)
+        split_hand_down(job->context, each->into);
 }
 
 reel_status reel_load(reel_context *ctx, const char *path, const reel_file_options *options)
@@ -188,7 +205,7 @@ reel_status reel_load(reel_context *ctx, const char *path, const reel_file_optio
     if (job.file && check_version(job.file) &&
         glob_parse(&job.file->memory, job.options->only, &job.only) && list_arrivals(&job) &&
         choose_arrivals(&job) && check_complete(&job) && read_values(&job) &&
-        declare_variables(&job) && make_promise(&job))
+        declare_variables(&job) && make_record(&job) && make_promise(&job))
         commit(&job);
     FOR_EACH (each, job.arrivals)
         free(each->values);

@@ -49,11 +49,19 @@ static bool is_saved(const variable *each, const reel_file_options *options)
            (each->kind == VARIABLE_STATE && !options->parameters_only);
 }
 
-/* Between updates a sum of gradients is a third of the file, and no step will read it. */
-static bool is_spent(reel_context *ctx, const variable *each)
+/* Between updates the sums of gradients are a third of the file, and no step will read them. */
+static bool is_between_updates(reel_context *ctx)
 {
-    int64_t position = 0;
-    return each->position && storage_read(ctx, each->position, &position) && position == 0;
+    const variable *checked = NULL;
+    FOR_EACH (each, ctx->variables.all) {
+        int64_t position = 0;
+        if (!(*each)->position || (*each)->position == checked)
+            continue;
+        checked = (*each)->position;
+        if (!storage_read(ctx, (*each)->position, &position) || position != 0)
+            return false;
+    }
+    return true;
 }
 
 static bool choose_variables(saving *job)
@@ -61,9 +69,10 @@ static bool choose_variables(saving *job)
     name_glob only;
     if (!glob_parse(&job->memory, job->options->only, &only))
         return false;
+    bool sums_are_spent = is_between_updates(job->context);
     FOR_EACH (each, job->context->variables.all)
         if (is_saved(*each, job->options) && glob_matches(&only, (*each)->name) &&
-            !is_spent(job->context, *each) && !LIST_PUSH(&job->memory, job->chosen, *each))
+            !(sums_are_spent && (*each)->position) && !LIST_PUSH(&job->memory, job->chosen, *each))
             return false;
     if (job->options->only && job->chosen.count == 0)
         return error_set(job->memory.error, REEL_INVALID, "reel_save: \"%s\" matches no variable",

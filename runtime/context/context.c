@@ -220,6 +220,7 @@ reel_tape *reel_tape_new(reel_context *ctx)
     if (!context_ok(ctx))
         return NULL;
     reel_tape *tape = tape_new(&(tape_setup){.context = ctx,
+                                             .warn = log_warning,
                                              .error = &ctx->error,
                                              .variables = &ctx->variables,
                                              .seed = ctx->options.seed,

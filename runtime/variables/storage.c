@@ -4,6 +4,7 @@
 #include "inductor/program.h"
 #include "runtime/variables/initial.h"
 #include "runtime/variables/shards.h"
+#include "runtime/variables/split.h"
 
 #include <stdlib.h>
 
@@ -50,8 +51,11 @@ static bool move_in(reel_context *ctx, variable *which, void *memory)
 {
     device *on = ctx->device;
     variable_storage *storage = which->storage;
-    if (storage->loaded) {
-        if (!on->does->copy(on, memory, storage->loaded, variable_bytes(which), on->stream))
+    /* A variable has memory already if it was used before it became an element of a pack. */
+    const void *values = storage->loaded ? storage->loaded : storage->memory;
+    values = values ? values : split_inheritance(which);
+    if (values) {
+        if (!on->does->copy(on, memory, values, variable_bytes(which), on->stream))
             return false;
         free(storage->loaded);
         storage->loaded = NULL;
@@ -62,6 +66,10 @@ static bool move_in(reel_context *ctx, variable *which, void *memory)
                !write_initial_values(on, ctx->options.seed, which, memory)) {
         return false;
     }
+    FOR_EACH (element, which->elements)
+        if (!storage_of(ctx, *element) ||
+            !move_in(ctx, *element, (char *)memory + (*element)->first * variable_bytes(*element)))
+            return false;
     storage->memory = memory;
     storage->version = which->kind != VARIABLE_COPY; /* a copy starts stale */
     return true;
@@ -77,6 +85,8 @@ static bool provide_together(reel_context *ctx, variable *const *variables, int 
             return false;
         if (variable_shard(variables[i]))
             return shard_refuse(ctx, variables[i]);
+        if (variables[i]->pack && !provide_together(ctx, &variables[i]->pack, 1))
+            return false;
         if (!variable_has_memory(variables[i])) {
             bytes += room_for(variables[i]);
             missing++;

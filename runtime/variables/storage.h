@@ -14,6 +14,8 @@ typedef struct variable_storage {
     /* A cycle's position is kept on the host as well; it is valid at this version. */
     int64_t position;
     uint64_t position_version;
+    const struct load_record *last_load; /* that set it; see split.h */
+    uint64_t scalar_as_loaded;
 } variable_storage;
 
 size_t variable_bytes(const variable *which);

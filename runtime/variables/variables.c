@@ -1,10 +1,12 @@
 /* The public calls on a context's variables. */
 #include "runtime/variables/print.h"
+#include "runtime/variables/split.h"
 #include "runtime/variables/storage.h"
 
 static bool is_listed(const variable *which)
 {
-    return !which->original && (!which->provisional || variable_has_values(which));
+    return !which->original && which->kind != VARIABLE_PACK &&
+           (!which->provisional || variable_has_values(which));
 }
 
 int reel_variable_count(const reel_context *ctx)
@@ -69,7 +71,7 @@ reel_status reel_read(reel_context *ctx, const char *name, void *data, size_t by
 reel_status reel_write(reel_context *ctx, const char *name, const void *data, size_t bytes)
 {
     variable *found = find_for_copy(ctx, "reel_write", name, data, bytes);
-    if (found)
+    if (found && split_follow_write(ctx, found, data))
         storage_write(ctx, found, data);
     return reel_error_status(ctx);
 }
