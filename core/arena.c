@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 /* Under AddressSanitizer a gap follows each allocation, so that overruns show inside a block. */
 #ifdef __SANITIZE_ADDRESS__
@@ -18,7 +19,11 @@ enum { GAP = 16 };
 enum { GAP = 0 };
 #endif
 
-enum { FIRST_BLOCK = 4096, LARGEST_BLOCK = 1 << 20, ALIGNMENT = alignof(max_align_t) };
+enum { FIRST_BLOCK = 4096, LARGEST_BLOCK = 4 << 20, ALIGNMENT = alignof(max_align_t) };
+
+/* Blocks this large come straight from the system. malloc would keep their pages once they are
+ * freed, and a process would stay as large as its compiler ever was. */
+enum { MAPPED_BLOCK = 256 << 10 };
 
 struct arena_block {
     struct arena_block *older;
@@ -33,6 +38,24 @@ static void *fail(arena *memory)
     return NULL;
 }
 
+static struct arena_block *new_block(size_t capacity)
+{
+    size_t bytes = sizeof(struct arena_block) + capacity;
+    if (capacity < MAPPED_BLOCK)
+        return calloc(1, bytes);
+    void *pages = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return pages == MAP_FAILED ? NULL : pages;
+}
+
+static void free_block(struct arena_block *block)
+{
+    ASAN_UNPOISON_MEMORY_REGION(block->data, block->capacity);
+    if (block->capacity < MAPPED_BLOCK)
+        free(block);
+    else
+        munmap(block, sizeof *block + block->capacity);
+}
+
 static struct arena_block *add_block(arena *memory, size_t bytes)
 {
     struct arena_block *newest = memory->newest;
@@ -40,7 +63,7 @@ static struct arena_block *add_block(arena *memory, size_t bytes)
     if (newest)
         usual = newest->capacity < LARGEST_BLOCK / 2 ? 2 * newest->capacity : LARGEST_BLOCK;
     size_t capacity = bytes > usual ? bytes : usual;
-    struct arena_block *block = calloc(1, sizeof *block + capacity);
+    struct arena_block *block = new_block(capacity);
     if (!block)
         return NULL;
     block->capacity = capacity;
@@ -97,11 +120,31 @@ char *arena_printf(arena *memory, const char *format, ...)
 
 void arena_release(arena *memory)
 {
+    for (; memory->children; memory->children = memory->children->sibling)
+        arena_release(memory->children);
     while (memory->newest) {
         struct arena_block *block = memory->newest;
         memory->newest = block->older;
-        free(block);
+        free_block(block);
     }
+}
+
+arena *arena_child(arena *parent)
+{
+    arena *child = NEW(parent, arena);
+    if (child) {
+        *child = (arena){.error = parent->error, .sibling = parent->children};
+        parent->children = child;
+    }
+    return child;
+}
+
+bool arena_holds(const arena *memory, const void *address)
+{
+    for (const struct arena_block *block = memory->newest; block; block = block->older)
+        if ((uintptr_t)address - (uintptr_t)block->data < block->used)
+            return true;
+    return false;
 }
 
 bool list_reserve(arena *memory, void *items_field, int count, int *capacity, size_t element_bytes)

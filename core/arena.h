@@ -5,9 +5,10 @@
 #include "core/error.h"
 
 /* Start one as `arena memory = {.error = slot};`. It must not move once something points to it. */
-typedef struct {
+typedef struct arena {
     error_slot *error;
     struct arena_block *newest;
+    struct arena *children, *sibling;
 } arena;
 
 /* Zeroed and aligned for any type; never NULL for zero elements. On failure the error is set, and
@@ -17,6 +18,12 @@ void *arena_copy(arena *memory, const void *data, size_t bytes);
 char *arena_string(arena *memory, const char *string);
 char *arena_printf(arena *memory, const char *format, ...) PRINTF_LIKE(2, 3);
 void arena_release(arena *memory); /* frees everything; the arena can be used again */
+
+/* An arena for what is needed only for a while. Release it when that is over; if a failure comes
+ * first, it goes with its parent. */
+arena *arena_child(arena *parent);
+
+bool arena_holds(const arena *memory, const void *address); /* its children do not count */
 
 #define NEW(memory, type) ((type *)arena_array(memory, 1, sizeof(type)))
 #define NEW_ARRAY(memory, type, count) ((type *)arena_array(memory, (size_t)(count), sizeof(type)))
@@ -32,6 +39,15 @@ void arena_release(arena *memory); /* frees everything; the arena can be used ag
     list_pushed(list_reserve(memory, &(list).items, (list).count, &(list).capacity,                \
                              sizeof *(list).items) &&                                              \
                 ((list).items[(list).count] = (__VA_ARGS__), ++(list).count))
+/* Gives an empty list room for exactly so many items. Under error_guard. */
+#define LIST_RESERVE(memory, list, room)                                                           \
+    ((list).capacity = (room), (list).items = (__typeof__((list).items))arena_array(               \
+                                   memory, (size_t)(list).capacity, sizeof *(list).items))
+/* Gives a list, such as one that was copied with its owner, items of its own. Under error_guard. */
+#define LIST_MOVE(memory, list)                                                                    \
+    ((list).capacity = (list).count,                                                               \
+     (list).items = (__typeof__((list).items))arena_copy(                                          \
+         memory, (const void *)(list).items, (size_t)(list).count * sizeof *(list).items))
 /* `item` points at each element in turn. The list must not grow meanwhile. */
 #define FOR_EACH(item, list)                                                                       \
     for (__typeof__(&*(list).items) item = (list).items;                                           \

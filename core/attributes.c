@@ -153,6 +153,22 @@ static const kernel_attributes *copy_kernel(arena *memory, const kernel_attribut
     return copy;
 }
 
+const void *attributes_pointee(const node *op)
+{
+    switch (node_attributes(op)) {
+    case ATTRIBUTES_NAME:
+    case ATTRIBUTES_DATA:
+    case ATTRIBUTES_ATTENTION:
+    case ATTRIBUTES_CONVOLUTION:
+    case ATTRIBUTES_KERNEL:
+        return op->is.data; /* each is a pointer */
+    case ATTRIBUTES_CHECK:
+        return op->is.check.what;
+    default:
+        return NULL;
+    }
+}
+
 void attributes_move(node *op, arena *memory)
 {
     attributes *is = &op->is;

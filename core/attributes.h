@@ -12,6 +12,9 @@ void attributes_dump(const node *op, text *out);
  * or -1 for an op that is never merged with another. */
 int attributes_identify(const node *op, int64_t words[MOST_ATTRIBUTE_WORDS]);
 
+/* What attributes_move would copy, or NULL if there is nothing. */
+const void *attributes_pointee(const node *op);
+
 /* Both run under error_guard, and change `op` but nothing that it pointed to. The first moves all
  * that the attributes point to into `memory`, apart from variables and bodies. The second replaces
  * each body: a graph that the op holds, such as an attention's callback. */

@@ -24,4 +24,11 @@ void text_line(text *out, const char *format, ...) PRINTF_LIKE(2, 3);
 
 const char *text_string(const text *out); /* terminated, never NULL */
 
+/* For a few words within a message. */
+typedef struct {
+    char text[200];
+} short_text;
+
+short_text bytes_text(size_t bytes); /* 1.5 GiB */
+
 #endif

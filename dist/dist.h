@@ -13,6 +13,7 @@ typedef struct {
     bool reduce_in_bf16, shard_optimizer;
     bool keep_phases; /* no work may move from update to backward */
     variable_table *variables;
+    arena *memory; /* for `shards`, which outlive a pass */
     LIST(variable *)
     shards; /* each VARIABLE_SHARD that the passes have put in a variable's place */
 } dist_plan;

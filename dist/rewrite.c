@@ -17,7 +17,7 @@ variable *declare_shard(dist_plan *plan, const graph *in, variable *whole, int64
     if (!shard || shard->original != whole)
         error_escape(in->memory->error, REEL_INVALID, "the variable name \"%s\" is taken",
                      wanted.name);
-    LIST_PUSH(in->memory, plan->shards, shard);
+    LIST_PUSH(plan->memory, plan->shards, shard);
     return shard;
 }
 

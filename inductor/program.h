@@ -129,6 +129,11 @@ typedef struct {
 
 void program_dump(const program *code, text *out); /* buffers and launches, without sources */
 
+/* Under error_guard: a copy that points to nothing outside `memory` but sizes and variables, so
+ * that the graph and the plan can go. Its calls and checks are nodes without inputs, and no launch
+ * lists what it completes. */
+program *program_detach(const program *planned, arena *memory);
+
 /* Fails if two launches that touch the same bytes, one of them writing, are not ordered. */
 bool program_verify(const program *code, arena *memory);
 

@@ -1,5 +1,8 @@
 /* Fits a graph into a memory budget by raising the price of a saved byte until the planned memory
- * is small enough. The cut at each price gives up whatever is cheapest to recompute per byte. */
+ * is small enough. The cut at each price gives up whatever is cheapest to recompute per byte.
+ *
+ * Planning a cut costs as much as compiling it, so no cut is planned twice, and a graph is given up
+ * as soon as it is plain that no cut of it can fit. */
 #include "partition/cut.h"
 #include "partition/partition.h"
 
@@ -11,39 +14,51 @@ enum { PRICE_STEP = 4, HALVINGS = 7, CHUNKS_IN_BUDGET = 12 };
 typedef struct {
     const graph *joint;
     cut_policy policy;
-    size_t bytes;
     double extra;
+    const memory_use *use;
 } candidate;
 
 typedef struct {
     const memory_budget *budget;
     candidate fastest;  /* of those that fit; `joint` is NULL while none does */
     candidate smallest; /* for the error */
-    candidate trial;
-    arena scratch;
+    map measured;       /* a memory_use by the hash of a cut graph */
+    arena *scratch;
 } search;
 
-static void measure_trial(void *data)
+static uint64_t hash_structure(const graph *cut, uint64_t hash)
 {
-    search *state = data;
-    graph borrowed = *state->trial.joint;
-    borrowed.memory = &state->scratch;
-    const graph *cut = partition_by(&borrowed, &state->trial.policy, &state->trial.extra);
-    state->trial.bytes = state->budget->measure(cut, NULL, state->budget->user);
+    FOR_EACH (each, cut->nodes) {
+        hash = hash_bytes(hash, &(*each)->op, sizeof(*each)->op);
+        for (int i = 0; i < (*each)->in_count; i++)
+            hash = hash_bytes(hash, &(*each)->in[i]->id, sizeof(int));
+    }
+    return hash;
 }
 
-static bool fits(search *state, candidate trial, double price)
+static candidate try_price(search *state, candidate trial, double price)
 {
-    state->trial = trial;
-    state->trial.policy.price = price;
-    bool measured = error_guard(state->scratch.error, measure_trial, state);
-    arena_release(&state->scratch);
-    if (!measured)
-        error_unwind(state->scratch.error);
-    trial = state->trial;
-    if (!state->smallest.joint || trial.bytes < state->smallest.bytes)
+    trial.policy.price = price;
+    graph borrowed = *trial.joint;
+    borrowed.memory = state->scratch;
+    const graph *cut = partition_by(&borrowed, &trial.policy, &trial.extra);
+    uint64_t hash = hash_structure(cut, (uintptr_t)trial.joint);
+    trial.use = map_find(&state->measured, &hash, sizeof hash);
+    if (!trial.use) {
+        memory_use use = state->budget->measure(cut, state->budget->user);
+        trial.use = arena_copy(state->measured.memory, &use, sizeof use);
+        map_set(&state->measured, &hash, sizeof hash, (void *)trial.use);
+    }
+    arena_release(state->scratch);
+    if (!state->smallest.joint || trial.use->bytes < state->smallest.use->bytes)
         state->smallest = trial;
-    if (trial.bytes > state->budget->bytes)
+    return trial;
+}
+
+/* Keeps the trial if it is the fastest so far that fits. */
+static bool fits(search *state, candidate trial)
+{
+    if (trial.use->bytes > state->budget->bytes)
         return false;
     if (!state->fastest.joint || trial.extra < state->fastest.extra)
         state->fastest = trial;
@@ -53,50 +68,67 @@ static bool fits(search *state, candidate trial, double price)
 static void search_prices(search *state, candidate start)
 {
     double high = LEAST_PRICE;
-    while (!fits(state, start, high)) {
+    for (candidate trial; !fits(state, trial = try_price(state, start, high));) {
         high *= PRICE_STEP;
-        if (high > MOST_PRICE ||
-            (state->fastest.joint && state->trial.extra > state->fastest.extra))
+        if (high > MOST_PRICE || (state->fastest.joint && trial.extra > state->fastest.extra))
             return;
     }
     double low = high / PRICE_STEP;
     for (int i = 0; i < HALVINGS && high > LEAST_PRICE; i++) {
         double middle = sqrt(low * high);
-        *(fits(state, start, middle) ? &high : &low) = middle;
+        *(fits(state, try_price(state, start, middle)) ? &high : &low) = middle;
     }
 }
 
-static _Noreturn void refuse(const search *state, arena *memory)
+/* Recomputing shrinks neither the gradients nor any one tensor. Fusion may hide one of them under
+ * some cuts, so the cheapest and the dearest price must agree. */
+static bool is_hopeless(search *state, candidate start)
 {
-    const double mebibyte = 1 << 20;
-    const memory_budget *budget = state->budget;
-    text largest = {.memory = memory};
-    double extra = 0;
-    budget->measure(partition_by(state->smallest.joint, &state->smallest.policy, &extra), &largest,
-                    budget->user);
-    error_escape(memory->error, REEL_OUT_OF_MEMORY,
-                 "out of memory: the step needs %.1f MiB for temporaries and gradients even with "
-                 "recomputation, "
-                 "but %.1f MiB are free for them; use a smaller batch, or accumulate gradients. "
-                 "The largest tensors are %s",
-                 (double)state->smallest.bytes / mebibyte, (double)budget->bytes / mebibyte,
-                 text_string(&largest));
+    const double prices[] = {LEAST_PRICE, MOST_PRICE};
+    for (int i = 0; i < COUNT_OF(prices); i++) {
+        const memory_use *use = try_price(state, start, prices[i]).use;
+        if (use->gradients <= state->budget->bytes && use->largest <= state->budget->bytes)
+            return false;
+    }
+    return true;
+}
+
+static _Noreturn void refuse(const search *state)
+{
+    const memory_use *least = state->smallest.use;
+    bool for_gradients = least->gradients > state->budget->bytes;
+    error_escape(state->scratch->error, REEL_OUT_OF_MEMORY,
+                 "out of memory: the step needs %s for temporaries and gradients even with "
+                 "recomputation, but %s are free for them; %s. The largest tensors are %s",
+                 bytes_text(least->bytes).text, bytes_text(state->budget->bytes).text,
+                 for_gradients
+                     ? "the gradients alone need more than that, so train fewer parameters"
+                     : "use a smaller batch, or accumulate gradients",
+                 least->names);
 }
 
 graph *partition_within(const graph *joint, const memory_budget *budget)
 {
-    search state = {.budget = budget, .scratch.error = joint->memory->error};
+    search state = {budget, .measured.memory = joint->memory,
+                    .scratch = arena_child(joint->memory)};
     chunked_graph chunked = chunk_widest_layer(joint, (double)budget->bytes / CHUNKS_IN_BUDGET);
+    candidate starts[] = {{chunked.graph,
+                           {.heavy = true, .skips = 1, .pinned = chunked.pinned},
+                           .extra = chunked.extra},
+                          {joint, {.heavy = true, .skips = 1}, .extra = 0}};
+    for (int i = 0; i < COUNT_OF(starts); i++)
+        if (starts[i].joint && is_hopeless(&state, starts[i]))
+            starts[i].joint = NULL;
     /* Skipping more of the residual stream pays until a recomputed stretch outweighs the rest. */
     double most_skips = fmax(1, sqrt(graph_depth(joint)));
     for (int skips = 1; skips <= most_skips && !state.fastest.joint; skips = (2 * skips) + 1) {
-        cut_policy policy = {.heavy = true, .skips = skips, .pinned = chunked.pinned};
-        if (chunked.graph)
-            search_prices(&state, (candidate){chunked.graph, policy, .extra = chunked.extra});
-        policy.pinned = 0;
-        search_prices(&state, (candidate){joint, policy, .extra = 0});
+        for (int i = 0; i < COUNT_OF(starts); i++) {
+            starts[i].policy.skips = skips;
+            if (starts[i].joint)
+                search_prices(&state, starts[i]);
+        }
     }
     if (!state.fastest.joint)
-        refuse(&state, joint->memory);
+        refuse(&state);
     return partition_by(state.fastest.joint, &state.fastest.policy, &state.fastest.extra);
 }

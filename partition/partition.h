@@ -8,11 +8,18 @@
 /* The cut that moves the fewest bytes. */
 graph *partition_graph(const graph *joint);
 
+/* The bytes of temporaries that a graph's plan takes. */
 typedef struct {
     size_t bytes;
-    /* The bytes that a candidate would take. If `largest` is not NULL, it also lists the largest
-     * tensors there. Whatever it allocates in the candidate's arena is freed with the candidate. */
-    size_t (*measure)(const graph *candidate, text *largest, void *user);
+    size_t gradients; /* those of them that wait for the update */
+    size_t largest;   /* of one tensor */
+    char names[512];  /* of the largest few, for people */
+} memory_use;
+
+typedef struct {
+    size_t bytes;
+    /* Whatever it allocates in the candidate's arena is freed with the candidate. */
+    memory_use (*measure)(const graph *candidate, void *user);
     void *user;
 } memory_budget;
 

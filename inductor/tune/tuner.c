@@ -119,6 +119,22 @@ static const char *title_of(const site *at, const candidate *first)
     return text_string(&out);
 }
 
+/* A contest outlives the plan that met it first. */
+static contest *detach_contest(const contest *met, arena *memory)
+{
+    contest *copy = arena_copy(memory, met, sizeof *met);
+    copy->title = arena_string(memory, copy->title);
+    LIST_MOVE(memory, copy->candidates);
+    FOR_EACH (each, copy->candidates) {
+        each->name = arena_string(memory, each->name);
+        each->identity = arena_string(memory, each->identity);
+        each->code = program_detach(each->code, memory);
+        each->operand_of =
+            arena_copy(memory, each->operand_of, (size_t)each->code->buffers.count * sizeof(int));
+    }
+    return copy;
+}
+
 static contest *find_contest(const site *at, lower_way *lower, const void *ways, int count,
                              int reference)
 {
@@ -143,9 +159,18 @@ static contest *find_contest(const site *at, lower_way *lower, const void *ways,
     made->title = title_of(at, made->candidates.items);
     made->held = made->candidates.count < 2;
     made->operand_count = work.operands.count;
+    made = detach_contest(made, all->known.memory);
     map_set(&all->known, key.data, key.length, made);
-    LIST_PUSH(at->memory, all->contests, made);
+    LIST_PUSH(all->known.memory, all->contests, made);
     return made;
+}
+
+int tuner_count_upsets(const tuner *all)
+{
+    int count = 0;
+    FOR_EACH (each, all->contests)
+        count += (*each)->winner != 0;
+    return count;
 }
 
 void site_choose(site *at, lower_way *lower, const void *ways, int count, int reference)

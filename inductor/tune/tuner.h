@@ -25,11 +25,13 @@ typedef struct {
     bool held;
 } contest;
 
-/* Start one as `tuner t = {.known = {.memory = memory}};`, with the arena of the graphs. */
+/* Start one as `tuner t = {.known = {.memory = memory}};`, with an arena for the contests. */
 typedef struct tuner {
     map known;
     LIST(contest *) contests;
 } tuner;
+
+int tuner_count_upsets(const tuner *all); /* the contests that the rules' choice has lost */
 
 /* Appends the launches of way `number`, and returns a short name for it. */
 typedef const char *lower_way(site *at, const void *ways, int number);

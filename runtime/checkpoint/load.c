@@ -217,7 +217,7 @@ bool keep_load_promises(reel_step *step)
 {
     reel_context *ctx = step->context;
     bool has_parameters = false;
-    FOR_EACH (each, step->variables) {
+    FOR_EACH (each, step->compiled.variables) {
         if ((*each)->kind != VARIABLE_PARAMETER)
             continue;
         has_parameters = true;

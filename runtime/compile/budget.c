@@ -7,6 +7,8 @@
 #include "runtime/variables/print.h"
 #include "runtime/variables/storage.h"
 
+#include <string.h>
+
 enum { LARGEST_LISTED = 5 };
 
 /* Left free on a GPU for vendor workspaces, kernels' code and captured graphs. */
@@ -28,7 +30,7 @@ static size_t table_bytes(const port_table *ports)
 footprint step_footprint(const reel_step *step)
 {
     footprint total = {.ports = add_bytes(table_bytes(&step->inputs), table_bytes(&step->outputs))};
-    FOR_EACH (each, step->variables) {
+    FOR_EACH (each, step->compiled.variables) {
         total.variables = add_bytes(total.variables, variable_bytes(*each));
         if ((*each)->position)
             total.gradients = add_bytes(total.gradients, variable_bytes(*each));
@@ -38,9 +40,9 @@ footprint step_footprint(const reel_step *step)
     const device_shared *shared = step->context->device->shared;
     if (shared && !step->planned_only)
         total.workspace = shared->workspace_bytes;
-    if (step->refresh)
-        total.temporaries = step->refresh->program->temporary_bytes;
-    FOR_EACH (each, step->variants) {
+    if (step->compiled.refresh)
+        total.temporaries = step->compiled.refresh->program->temporary_bytes;
+    FOR_EACH (each, step->compiled.variants) {
         const program *code = (*each)->program;
         if (!code)
             continue;
@@ -55,7 +57,7 @@ footprint step_footprint(const reel_step *step)
 static const variable *largest_variable(const reel_step *step)
 {
     const variable *largest = NULL;
-    FOR_EACH (each, step->variables)
+    FOR_EACH (each, step->compiled.variables)
         if (!largest || variable_bytes(*each) > variable_bytes(largest))
             largest = *each;
     return largest;
@@ -77,7 +79,8 @@ static _Noreturn void refuse(reel_step *step, const footprint *needed, size_t fr
 
 static size_t budget_less_gradients(reel_step *step, const footprint *needed)
 {
-    size_t budget = step->options.memory_budget ? step->options.memory_budget : SIZE_MAX;
+    size_t budget =
+        step->compiled.options.memory_budget ? step->compiled.options.memory_budget : SIZE_MAX;
     if (needed->gradients > budget)
         error_escape(step->memory.error, REEL_OUT_OF_MEMORY,
                      "the memory budget is %s, but the accumulated gradients alone need %s",
@@ -111,7 +114,7 @@ static bool ranks_before(const buffer *a, const buffer *b)
     return a->bytes != b->bytes ? a->bytes > b->bytes : a->id < b->id;
 }
 
-void list_largest_temporaries(const program *planned, text *out)
+static void list_largest(const program *planned, memory_use *use)
 {
     const buffer *previous = NULL;
     for (int listed = 0; listed < LARGEST_LISTED; listed++) {
@@ -122,8 +125,34 @@ void list_largest_temporaries(const program *planned, text *out)
                 next = *each;
         if (!next)
             return;
-        text_printf(out, "%s%s (%s)", previous ? ", " : "", next->name,
-                    bytes_text(next->bytes).text);
+        size_t length = strlen(use->names);
+        snprintf(use->names + length, sizeof use->names - length, "%s%s (%s)", previous ? ", " : "",
+                 next->name, bytes_text(next->bytes).text);
+        use->largest = previous ? use->largest : next->bytes;
         previous = next;
     }
+}
+
+/* What backward leaves for the launches at the end, which do nothing but update. */
+static size_t waiting_gradients(const program *planned)
+{
+    launch *const *launches = planned->launches.items;
+    int end = planned->launches.count;
+    while (end > 0 && launches[end - 1]->phase == PHASE_UPDATE)
+        end--;
+    size_t bytes = 0;
+    FOR_EACH (each, planned->buffers) {
+        const buffer *held = *each;
+        if (held->kind == BUFFER_TEMPORARY && held->first_launch < end &&
+            held->last_launch >= end && launches[held->first_launch]->phase != PHASE_FORWARD)
+            bytes = add_bytes(bytes, held->bytes);
+    }
+    return bytes;
+}
+
+memory_use program_memory_use(const program *planned)
+{
+    memory_use use = {.bytes = planned->temporary_bytes, .gradients = waiting_gradients(planned)};
+    list_largest(planned, &use);
+    return use;
 }

@@ -2,6 +2,7 @@
 #ifndef REEL_RUNTIME_COMPILE_BUDGET_H
 #define REEL_RUNTIME_COMPILE_BUDGET_H
 
+#include "partition/partition.h"
 #include "runtime/step/step.h"
 
 /* By the plan, over the variants so far. */
@@ -17,6 +18,6 @@ footprint step_footprint(const reel_step *step);
  * the least over the ranks, once the variables and ports are in. Fails if not even those fit. */
 size_t temporary_budget(reel_step *step);
 
-void list_largest_temporaries(const program *code, text *out);
+memory_use program_memory_use(const program *planned);
 
 #endif

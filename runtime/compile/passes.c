@@ -6,20 +6,12 @@
 #include "inductor/rewrite/rewrite.h"
 #include "partition/partition.h"
 #include "runtime/compile/budget.h"
-#include "runtime/compile/variant.h"
+#include "runtime/compile/compile.h"
+#include "runtime/compile/stages.h"
+#include "runtime/compile/survey.h"
 #include "runtime/tune/autotune.h"
 
 enum { DEFAULT_TUNE_SECONDS = 120 };
-
-/* Keeps what a pass made, for reel_explain, once it is known to be sound. */
-static const graph *after(variant *self, const char *pass, const graph *made)
-{
-    error_slot *error = self->step->memory.error;
-    if (!made || !error_ok(error) || !graph_verify(made))
-        error_escape(error, REEL_INTERNAL, "the pass \"%s\" failed", pass);
-    LIST_PUSH(&self->step->memory, self->stages, (stage){pass, made});
-    return made;
-}
 
 static bool has_user_kernel(const graph *whole)
 {
@@ -31,31 +23,30 @@ static bool has_user_kernel(const graph *whole)
 
 static bool is_interpreted(const reel_step *step, const graph *whole)
 {
-    if (step->target.cuda || step->planned_only)
+    if (step->compiled.target.cuda || step->planned_only)
         return false;
     return !step->context->device->toolchain[0] ||
-           (step->options.mode == REEL_EAGER && !has_user_kernel(whole));
+           (step->compiled.options.mode == REEL_EAGER && !has_user_kernel(whole));
 }
 
 static inductor_options code_options(const reel_step *step, bool frugal)
 {
     return (inductor_options){
-        .target = step->target,
-        .eager = step->options.mode == REEL_EAGER,
-        .separate_phases = step->options.separate_phases,
-        .deterministic = step->options.deterministic,
-        .tf32 = step->options.tf32,
-        .inspected = step->options.checks != 0,
-        .check_bounds = step->options.checks & REEL_CHECK_BOUNDS,
+        .target = step->compiled.target,
+        .eager = step->compiled.options.mode == REEL_EAGER,
+        .separate_phases = step->compiled.options.separate_phases,
+        .deterministic = step->compiled.options.deterministic,
+        .tf32 = step->compiled.options.tf32,
+        .inspected = step->compiled.options.checks != 0,
+        .check_bounds = step->compiled.options.checks & REEL_CHECK_BOUNDS,
         .frugal = frugal,
     };
 }
 
-/* The passes from self->graph to self->program. */
-static void generate(variant *self, bool frugal)
+/* The passes from a partitioned graph to self->program. */
+static void generate(passage *self, const graph *shaped, bool frugal)
 {
     const inductor_options options = code_options(self->step, frugal);
-    const graph *shaped = self->graph;
     shaped = after(self, "expand-convolutions", expand_convolutions(shaped, &options.target));
     if (!options.target.cuda && !frugal)
         shaped = after(self, "split-deep-products", split_deep_products(shaped));
@@ -67,25 +58,21 @@ static void generate(variant *self, bool frugal)
     self->program = inductor_compile(shaped, &options);
 }
 
-static size_t measure(const graph *candidate, text *largest, void *step)
+static memory_use measure(const graph *candidate, void *step)
 {
-    variant trial = {.step = step, .graph = candidate};
-    generate(&trial, true);
-    if (largest)
-        list_largest_temporaries(trial.program, largest);
-    return trial.program->temporary_bytes;
+    passage *trial = passage_start(step, false, candidate->memory);
+    generate(trial, candidate, true);
+    return program_memory_use(trial->program);
 }
 
 /* Cuts again, with more recomputed, if the temporaries do not fit. Returns whether it had to. */
-static bool fit(variant *self, int joint_stages, size_t budget_bytes)
+static bool fit(passage *self, int joint_stages, size_t budget_bytes)
 {
     memory_budget budget = {budget_bytes, measure, self->step};
     if (self->program->temporary_bytes <= budget.bytes)
         return false;
-    self->stages.count = joint_stages;
-    self->graph = after(self, "partition",
-                        partition_within(self->stages.items[joint_stages - 1].after, &budget));
-    generate(self, true);
+    const graph *joint = passage_rewind(self, joint_stages);
+    generate(self, after(self, "partition", partition_within(joint, &budget)), true);
     return true;
 }
 
@@ -94,33 +81,42 @@ static void log_progress(void *context, const char *message)
     context_log(context, REEL_LOG_PROGRESS, "%s", message);
 }
 
-/* Generates once to collect the contests, and again with their winners. */
-static void tune(variant *self, size_t budget_bytes, bool frugal)
+static bool hold_contests(reel_step *step)
 {
-    reel_step *step = self->step;
-    if (step->options.mode != REEL_MAX_AUTOTUNE || !step->target.cuda || step->planned_only)
-        return;
-    step->contests.known.memory = &step->memory;
-    const graph *shaped = self->stages.items[self->stages.count - 1].after;
-    inductor_options options = code_options(step, frugal);
-    options.tuner = &step->contests;
-    options.untuned = self->program;
-    inductor_compile(shaped, &options);
-    double allowed =
-        step->options.tune_seconds > 0 ? step->options.tune_seconds : DEFAULT_TUNE_SECONDS;
+    const reel_compile_options *asked = &step->compiled.options;
+    double allowed = asked->tune_seconds > 0 ? asked->tune_seconds : DEFAULT_TUNE_SECONDS;
     autotune_options how = {
-        .running = {.replay = true,
-                    .tf32 = step->options.tf32,
-                    .deterministic = step->options.deterministic},
-        .seconds = allowed - step->tuning_seconds,
+        .running = {.replay = true, .tf32 = asked->tf32, .deterministic = asked->deterministic},
+        .seconds = allowed - step->recipe->tuning_seconds,
         .progress = {log_progress, step->context},
     };
     double start = clock_seconds();
-    bool held = autotune(step->context->device, &step->contests, &how);
-    step->tuning_seconds += clock_seconds() - start;
-    if (!held)
+    bool held = autotune(step->context->device, &step->recipe->contests, &how);
+    step->recipe->tuning_seconds += clock_seconds() - start;
+    return held;
+}
+
+/* Planning with the tuner collects the contests, and uses the winners that are known. So it plans
+ * again only if a new contest goes against the rules. */
+static void tune(passage *self, size_t budget_bytes, bool frugal)
+{
+    reel_step *step = self->step;
+    if (step->compiled.options.mode != REEL_MAX_AUTOTUNE || !step->compiled.target.cuda ||
+        step->planned_only)
+        return;
+    inductor_options options = code_options(step, frugal);
+    options.tuner = &step->recipe->contests;
+    options.tuner->known.memory = &step->compiled.memory;
+    options.untuned = self->program;
+    int upsets = tuner_count_upsets(options.tuner);
+    arena *planning = arena_child(self->work);
+    const program *tuned = inductor_compile(passage_copy(self, planning), &options);
+    if (!hold_contests(step))
         error_unwind(step->memory.error);
-    program *tuned = inductor_compile(shaped, &options);
+    if (tuner_count_upsets(options.tuner) > upsets) {
+        arena_release(planning);
+        tuned = inductor_compile(passage_copy(self, planning), &options);
+    }
     if (tuned->temporary_bytes <= budget_bytes)
         self->program = tuned;
     else
@@ -128,51 +124,72 @@ static void tune(variant *self, size_t budget_bytes, bool frugal)
                     "the tuned kernels do not fit in memory, so the usual ones run");
 }
 
-variant *compile_variant(reel_step *step, const cycle_place *places)
+static const program *keep_program(const passage *self)
 {
-    variant *self = NEW(&step->memory, variant);
-    self->step = step;
-    self->places = arena_copy(&step->memory, places, step->recorded->cycles.count * sizeof *places);
-    bool optimise = step->options.mode != REEL_EAGER && !is_interpreted(step, step->recorded);
+    compiled_step *compiled = &self->step->compiled;
+    return compiled->options.checks ? self->program
+                                    : program_detach(self->program, &compiled->memory);
+}
 
-    const graph *joint = after(self, "tape", step->recorded);
+compiled_variant *compile_variant(reel_step *step, const cycle_place *places, arena *scratch)
+{
+    compiled_step *compiled = &step->compiled;
+    compiled_variant *made = NEW(&compiled->memory, compiled_variant);
+    made->places = arena_copy(&compiled->memory, places, compiled->cycles.count * sizeof *places);
+    bool shown = compiled->variants.count == 0;
+    passage *self = passage_start(step, shown, scratch);
+    /* The checks read the graph behind a program, so for them the last pass's arena has to last. */
+    if (compiled->options.checks)
+        self->work = arena_child(&compiled->memory);
+
+    const graph *joint = after_packed(self, "tape", step->recipe->recorded);
+    bool optimise = compiled->options.mode != REEL_EAGER && !is_interpreted(step, joint);
     joint = after(self, "micro-step", aot_fold_micro_steps(joint, places));
-    joint = after(self, "autocast", aot_autocast(joint, step->options.precision));
+    joint = after(self, "autocast", aot_autocast(joint, compiled->options.precision));
     joint = after(self, "differentiate", aot_differentiate(joint));
     joint = after(self, "simplify", aot_simplify(joint));
-    if (dist_has_collectives(step->recorded)) {
-        joint = after(self, "shard-elements", dist_shard_elements(joint, &step->dist));
-        joint = after(self, "shard-tensors", dist_shard_tensors(joint, &step->dist));
-        joint = after(self, "bucket", dist_bucket(joint, &step->dist));
-        joint = after(self, "own-share", dist_keep_own_share(joint, &step->dist));
+    if (step->recipe->has_collectives) {
+        joint = after(self, "shard-elements", dist_shard_elements(joint, &step->recipe->dist));
+        joint = after(self, "shard-tensors", dist_shard_tensors(joint, &step->recipe->dist));
+        joint = after(self, "bucket", dist_bucket(joint, &step->recipe->dist));
+        joint = after(self, "own-share", dist_keep_own_share(joint, &step->recipe->dist));
     }
-    if (optimise && !step->options.separate_phases)
+    if (optimise && !compiled->options.separate_phases)
         joint = after(self, "accumulate", aot_accumulate_early(joint));
     if (optimise)
         joint = after(self, "copy-weights", aot_copy_weights(joint, &step->context->variables));
     int joint_stages = self->stages.count;
-    self->graph = optimise ? after(self, "partition", partition_graph(joint)) : joint;
-    variant_survey(self);
-    if (!is_interpreted(step, self->graph))
-        generate(self, false);
+    const graph *cut = optimise ? after(self, "partition", partition_graph(joint)) : joint;
+    int cut_stages = self->stages.count;
+    survey_effects(step, cut, made);
+    if (is_interpreted(step, cut))
+        made->graph = passage_copy(self, &compiled->memory);
+    else
+        generate(self, cut, false);
     if (optimise) {
         size_t budget_bytes = temporary_budget(step);
         tune(self, budget_bytes, fit(self, joint_stages, budget_bytes));
     }
-    return self;
+    made->program = self->program ? keep_program(self) : NULL;
+    if (shown) {
+        compiled->stages = self->stages;
+        compiled->partition_stage = cut_stages - 1;
+    }
+    return made;
 }
 
-variant *compile_refresh(reel_step *step)
+compiled_variant *compile_refresh(reel_step *step, arena *scratch)
 {
-    graph *casts = graph_new(&step->memory, step->sizes);
-    FOR_EACH (each, step->copies) {
+    passage *self = passage_start(step, false, scratch);
+    graph *casts = graph_new(self->work, step->compiled.sizes);
+    FOR_EACH (each, step->compiled.copies) {
         node *narrow = node_cast(node_variable(casts, (*each)->original), (*each)->dtype);
-        LIST_PUSH(&step->memory, casts->outputs,
-                  (graph_output){.value = narrow, .variable = *each});
+        LIST_PUSH(self->work, casts->outputs, (graph_output){.value = narrow, .variable = *each});
     }
-    variant *self = NEW(&step->memory, variant);
-    self->step = step;
-    self->graph = after(self, "refresh", casts);
-    generate(self, false);
-    return self;
+    compiled_variant *made = NEW(&step->compiled.memory, compiled_variant);
+    const graph *cut = after(self, "refresh", casts);
+    survey_effects(step, cut, made);
+    generate(self, cut, false);
+    made->program = program_detach(self->program, &step->compiled.memory);
+    return made;
 }

@@ -1,13 +1,14 @@
-/* The compiler's passes, in order. All of this runs under error_guard. */
+/* The compiler's passes, in order. All of this runs under error_guard, and leaves in `scratch` only
+ * what is no longer needed. */
 #ifndef REEL_RUNTIME_COMPILE_PASSES_H
 #define REEL_RUNTIME_COMPILE_PASSES_H
 
 #include "runtime/step/step.h"
 
 /* The step's recorded graph, compiled for a run at these places of its cycles. */
-variant *compile_variant(reel_step *step, const cycle_place *places);
+compiled_variant *compile_variant(reel_step *step, const cycle_place *places, arena *scratch);
 
 /* The variant that makes the step's 16-bit copies from their originals. */
-variant *compile_refresh(reel_step *step);
+compiled_variant *compile_refresh(reel_step *step, arena *scratch);
 
 #endif

@@ -172,13 +172,34 @@ void context_disown(reel_context *ctx, const void *object)
     free(entry);
 }
 
+void context_note_run(reel_context *ctx, reel_step *step)
+{
+    if (step->unchecked)
+        return;
+    step->unchecked = true;
+    step->next_unchecked = ctx->unchecked;
+    ctx->unchecked = step;
+}
+
+void context_forget_runs(reel_context *ctx, reel_step *step)
+{
+    if (!step->unchecked)
+        return;
+    reel_step **link = &ctx->unchecked;
+    while (*link != step)
+        link = &(*link)->next_unchecked;
+    *link = step->next_unchecked;
+    step->unchecked = false;
+}
+
 bool context_wait(reel_context *ctx)
 {
     if (!context_ok(ctx) || !ctx->device->does->finish(ctx->device, ctx->device->stream))
         return false;
-    for (const owned *entry = ctx->owns; entry; entry = entry->next)
-        if (entry->kind == OWNED_STEP)
-            step_check_faults(entry->object);
+    while (ctx->unchecked) {
+        step_check_faults(ctx->unchecked);
+        context_forget_runs(ctx, ctx->unchecked);
+    }
     return context_ok(ctx);
 }
 

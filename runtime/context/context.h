@@ -37,7 +37,8 @@ struct reel_context {
     LIST(device_block) blocks; /* that hold the variables */
     LIST(load_promise) promises;
     owned *owns;
-    int dumps; /* steps that REEL_DUMP has written */
+    reel_step *unchecked; /* the steps that have run since their faults were last looked for */
+    int dumps;            /* steps that REEL_DUMP has written */
 };
 
 /* As reel_open, on the device that `open` makes: tests pass an emulated GPU. */
@@ -52,6 +53,10 @@ static inline bool context_ok(const reel_context *ctx)
 /* On failure the caller still owns the object. */
 bool context_adopt(reel_context *ctx, int kind, void *object);
 void context_disown(reel_context *ctx, const void *object);
+
+/* The next wait looks for faults only in the steps that have been noted since the last. */
+void context_note_run(reel_context *ctx, reel_step *step);
+void context_forget_runs(reel_context *ctx, reel_step *step);
 
 /* Waits for the device, and reports the faults that finished runs met. */
 bool context_wait(reel_context *ctx);

@@ -4,8 +4,8 @@
 #include "runtime/inspect/check.h"
 
 #include "inductor/launch/provider.h"
-#include "runtime/compile/variant.h"
 #include "runtime/inspect/judge.h"
+#include "runtime/step/variant.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -46,12 +46,12 @@ bool add_checks_from_environment(unsigned *checks, error_slot *error)
 
 static void make_inspection(void *data)
 {
-    variant *compiled = data;
-    inspection *made = NEW(&compiled->step->memory, inspection);
-    made->inspected = compiled;
-    made->probes = make_probes(compiled->program, &compiled->step->memory);
-    made->copies = NEW_ARRAY(&compiled->step->memory, void *, made->probes.node_count);
-    compiled->inspection = made;
+    variant *inspected = data;
+    inspection *made = NEW(&inspected->step->memory, inspection);
+    made->inspected = inspected;
+    made->probes = make_probes(inspected->compiled->program, &inspected->step->memory);
+    made->copies = NEW_ARRAY(&inspected->step->memory, void *, made->probes.node_count);
+    inspected->inspection = made;
 }
 
 static void drop_copy(inspection *self, int id)
@@ -184,13 +184,13 @@ bool run_checked(variant *self, unsigned phases)
 {
     if (!self->executor)
         return variant_run(self, phases);
-    bool reads_values = self->step->options.checks & (REEL_CHECK_NAN | REEL_CHECK_COMPARE);
-    if (!step_dims(self->step) || (reads_values && !self->inspection &&
+    bool reads_values = self->step->compiled.options.checks & (REEL_CHECK_NAN | REEL_CHECK_COMPARE);
+    if (!variant_prepare(self) || (reads_values && !self->inspection &&
                                    !error_guard(self->step->memory.error, make_inspection, self)))
         return false;
     if (phases & (1U << PHASE_FORWARD))
         inspection_clear(self->inspection);
-    FOR_EACH (each, self->program->launches)
+    FOR_EACH (each, self->compiled->program->launches)
         if (phases & (1U << (*each)->phase) && !check_launch(self, *each))
             return false;
     return true;

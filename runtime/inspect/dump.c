@@ -1,5 +1,4 @@
 /* A step's explanation as a folder of files. */
-#include "partition/partition.h"
 #include "runtime/inspect/explain.h"
 
 #include <errno.h>
@@ -39,7 +38,8 @@ static void write_contents(dump *job, const char *name)
     bool whole = fputs(text_string(&job->contents), file) != EOF;
     if (fclose(file) != 0 || !whole)
         fail(job, path);
-    job->contents = (text){.memory = &job->memory};
+    arena_release(job->contents.memory);
+    job->contents = (text){.memory = job->contents.memory};
 }
 
 static void write_program(dump *job, const program *code)
@@ -47,8 +47,9 @@ static void write_program(dump *job, const program *code)
     program_dump(code, &job->contents);
     write_contents(job, "program.txt");
     make_folders(job, arena_printf(&job->memory, "%s/kernels", job->folder));
+    const text *comments = explain_kernels(code, &job->memory);
     FOR_EACH (each, code->kernels) {
-        explain_kernel(code, *each, &job->contents);
+        text_printf(&job->contents, "%s%s\n", text_string(&comments[(*each)->id]), (*each)->source);
         write_contents(job, arena_printf(&job->memory, "kernels/%s.%s", (*each)->name,
                                          code->target.cuda ? "cu" : "c"));
     }
@@ -57,14 +58,16 @@ static void write_program(dump *job, const program *code)
 static void write_dump(void *data)
 {
     dump *job = data;
-    const variant *shown = job->step->variants.items[0];
+    const compiled_step *compiled = &job->step->compiled;
+    const compiled_variant *shown = compiled->variants.items[0];
+    job->contents.memory = arena_child(&job->memory);
     make_folders(job, job->folder);
-    for (int i = 0; i < shown->stages.count; i++) {
-        graph_dump(shown->stages.items[i].after, &job->contents);
+    for (int i = 0; i < compiled->stages.count; i++) {
+        explain_stage(&compiled->stages.items[i], &job->contents);
         write_contents(job,
-                       arena_printf(&job->memory, "%d-%s.txt", i, shown->stages.items[i].pass));
+                       arena_printf(&job->memory, "%d-%s.txt", i, compiled->stages.items[i].pass));
     }
-    partition_dump(shown->graph, &job->contents);
+    explain_cut(job->step, &job->contents);
     write_contents(job, "saved.txt");
     if (shown->program)
         write_program(job, shown->program);
@@ -78,10 +81,7 @@ reel_status reel_dump(reel_step *step, const char *folder)
 {
     if (!step_ok(step))
         return step_status(step);
-    dump job = {.step = step,
-                .folder = folder,
-                .memory = {.error = step->memory.error},
-                .contents = {.memory = &job.memory}};
+    dump job = {.step = step, .folder = folder, .memory = {.error = step->memory.error}};
     if (folder && *folder)
         error_guard(job.memory.error, write_dump, &job);
     else

@@ -15,7 +15,7 @@ static int count_ops(const graph *whole)
 
 reel_step_info step_facts(const reel_step *step)
 {
-    const variant *shown = step->variants.items[0];
+    const compiled_variant *shown = step->compiled.variants.items[0];
     footprint taken = step_footprint(step);
     reel_step_info info = {
         .kernels = shown->program ? shown->program->launches.count : count_ops(shown->graph),
@@ -27,7 +27,7 @@ reel_step_info step_facts(const reel_step *step)
             taken.temporaries + taken.variables + taken.ports + taken.constants + taken.workspace,
         .compile_seconds = step->compile_seconds,
     };
-    FOR_EACH (cycle, step->recorded->cycles)
+    FOR_EACH (cycle, step->compiled.cycles)
         info.micro_steps = cycle->length > info.micro_steps ? cycle->length : info.micro_steps;
     for (int i = 0; shown->program && i < info.kernels; i++) {
         info.flops += shown->program->launches.items[i]->flops;
@@ -46,7 +46,7 @@ reel_status reel_describe_step(reel_step *step, reel_step_info *info)
 void explain_summary(const reel_step *step, text *out)
 {
     reel_step_info info = step_facts(step);
-    if (step->variants.items[0]->program)
+    if (step->compiled.variants.items[0]->program)
         text_printf(out, "%d launches of %d generated kernels and of vendor libraries\n",
                     info.kernels, info.distinct_kernels);
     else
@@ -65,33 +65,56 @@ static void append_as_comment(const char *string, text *out)
     text_printf(out, "\n");
 }
 
-void explain_kernel(const program *code, const kernel *shown, text *out)
+const text *explain_kernels(const program *code, arena *memory)
 {
-    text_printf(out, "// %s comes from\n", shown->name);
+    text *comments = NEW_ARRAY(memory, text, code->kernels.count);
+    FOR_EACH (each, code->kernels) {
+        comments[(*each)->id].memory = memory;
+        text_printf(&comments[(*each)->id], "// %s comes from\n", (*each)->name);
+    }
     FOR_EACH (each, code->launches)
-        if ((*each)->kernel == shown)
-            append_as_comment((*each)->origin, out);
-    text_printf(out, "%s\n", shown->source);
+        if ((*each)->kernel)
+            append_as_comment((*each)->origin, &comments[(*each)->kernel->id]);
+    return comments;
+}
+
+static void dump_unpacked(const stage *kept, void (*dump)(const graph *whole, text *out), text *out)
+{
+    arena *scratch = arena_child(out->memory);
+    dump(graph_unpack(&kept->after, scratch), out);
+    arena_release(scratch);
+}
+
+void explain_stage(const stage *kept, text *out)
+{
+    dump_unpacked(kept, graph_dump, out);
+}
+
+void explain_cut(const reel_step *step, text *out)
+{
+    const compiled_step *compiled = &step->compiled;
+    if (compiled->stages.count)
+        dump_unpacked(&compiled->stages.items[compiled->partition_stage], partition_dump, out);
 }
 
 void explain_as_text(const reel_step *step, text *out)
 {
-    const variant *shown = step->variants.items[0];
+    const compiled_variant *shown = step->compiled.variants.items[0];
     explain_summary(step, out);
-    FOR_EACH (each, shown->stages) {
-        text_printf(out, "\n== The graph after %s: %d nodes\n", each->pass,
-                    each->after->nodes.count);
-        graph_dump(each->after, out);
+    FOR_EACH (each, step->compiled.stages) {
+        text_printf(out, "\n== The graph after %s: %d nodes\n", each->pass, each->after.node_count);
+        explain_stage(each, out);
     }
     text_printf(out, "\n== Saved and recomputed\n");
-    partition_dump(shown->graph, out);
+    explain_cut(step, out);
     if (!shown->program)
         return;
     text_printf(out, "\n== Memory and launches\n");
     program_dump(shown->program, out);
     text_printf(out, "\n== Kernels\n");
+    const text *comments = explain_kernels(shown->program, out->memory);
     FOR_EACH (each, shown->program->kernels)
-        explain_kernel(shown->program, *each, out);
+        text_printf(out, "%s%s\n", text_string(&comments[(*each)->id]), (*each)->source);
 }
 
 typedef struct {

@@ -1,6 +1,5 @@
 /* A step's explanation as JSON, and the page that is drawn from it. */
 #include "core/embedded.h"
-#include "partition/partition.h"
 #include "runtime/inspect/explain.h"
 
 #include <jansson.h>
@@ -11,7 +10,7 @@
  * texts are made first, and the builders below give NULL if memory runs out. */
 typedef struct {
     const reel_step *step;
-    const variant *shown;
+    const compiled_variant *shown;
     const char *cut;     /* what is saved and recomputed */
     const char **graphs; /* after each stage; NULL to leave them out */
 } subject;
@@ -49,10 +48,10 @@ static double mebibytes(size_t bytes)
 static json_t *describe_passes(const subject *topic)
 {
     json_t *passes = json_array();
-    for (int i = 0; i < topic->shown->stages.count; i++) {
-        const stage *each = &topic->shown->stages.items[i];
+    for (int i = 0; i < topic->step->compiled.stages.count; i++) {
+        const stage *each = &topic->step->compiled.stages.items[i];
         passes = append(passes, json_pack(topic->graphs ? "{s:s, s:i, s:o}" : "{s:s, s:i}", "name",
-                                          each->pass, "nodes", each->after->nodes.count, "graph",
+                                          each->pass, "nodes", each->after.node_count, "graph",
                                           topic->graphs ? any_string(topic->graphs[i]) : NULL));
     }
     return passes;
@@ -107,11 +106,11 @@ static json_t *describe(const subject *topic)
     reel_step_info info = step_facts(topic->step);
     const program *code = topic->shown->program;
     char target_name[16] = "cpu";
-    if (topic->step->target.cuda)
-        snprintf(target_name, sizeof target_name, "sm_%d", topic->step->target.sm);
+    if (topic->step->compiled.target.cuda)
+        snprintf(target_name, sizeof target_name, "sm_%d", topic->step->compiled.target.sm);
     return json_pack("{s:s, s:s, s:i, s:f, s:f, s:f, s:f, s:f, s:o, s:o, s:o, s:o, s:o}", //
                      "target", target_name,                                               //
-                     "precision", dtype_name(topic->step->options.precision),             //
+                     "precision", dtype_name(topic->step->compiled.options.precision),    //
                      "kernels", info.kernels,                                             //
                      "peak_mib", mebibytes(info.peak_bytes),                              //
                      "temporaries_mib", mebibytes(info.temporary_bytes),                  //
@@ -159,15 +158,15 @@ static char *print_json(const json_t *whole)
 
 static void write_json(const reel_step *step, bool with_graphs, text *out)
 {
-    subject topic = {.step = step, .shown = step->variants.items[0]};
+    subject topic = {.step = step, .shown = step->compiled.variants.items[0]};
     text cut = {.memory = out->memory};
-    partition_dump(topic.shown->graph, &cut);
+    explain_cut(step, &cut);
     topic.cut = text_string(&cut);
     topic.graphs =
-        with_graphs ? NEW_ARRAY(out->memory, const char *, topic.shown->stages.count) : NULL;
-    for (int i = 0; with_graphs && i < topic.shown->stages.count; i++) {
+        with_graphs ? NEW_ARRAY(out->memory, const char *, step->compiled.stages.count) : NULL;
+    for (int i = 0; with_graphs && i < step->compiled.stages.count; i++) {
         text lines = {.memory = out->memory};
-        graph_dump(topic.shown->stages.items[i].after, &lines);
+        explain_stage(&step->compiled.stages.items[i], &lines);
         topic.graphs[i] = text_string(&lines);
     }
     json_t *whole = describe(&topic);

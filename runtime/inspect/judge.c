@@ -124,7 +124,7 @@ static tolerance tolerance_for(const hearing *self, const node *value, const voi
     if (!dtype_is_real(value->dtype))
         return (tolerance){0};
     double relative = value->dtype == REEL_F64 ? 1e-5 : 1e-4;
-    if (self->its->narrow || self->step->options.tf32)
+    if (self->its->narrow || self->step->compiled.options.tf32)
         relative = 0x1p-6;
     double squares = 0;
     double gap = 0;
@@ -172,7 +172,7 @@ static void compare(hearing *self)
 static void hear(void *data)
 {
     hearing *self = data;
-    unsigned checks = self->step->options.checks;
+    unsigned checks = self->step->compiled.options.checks;
     if (checks & REEL_CHECK_COMPARE && self->its->interpretable && self->its->results.count)
         compare(self);
     FOR_EACH (each, self->its->results)

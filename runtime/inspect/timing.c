@@ -1,7 +1,7 @@
 /* Timing a step without changing what it has learned. */
 #include "core/clock.h"
-#include "runtime/compile/variant.h"
 #include "runtime/step/ports.h"
+#include "runtime/step/variant.h"
 #include "runtime/variables/storage.h"
 
 #include <math.h>
@@ -19,7 +19,7 @@ typedef struct {
     bool overwrites; /* nothing is kept */
 } trial;
 
-static size_t written_bytes(const variant *compiled)
+static size_t written_bytes(const compiled_variant *compiled)
 {
     size_t bytes = 0;
     for (int each = 0; each < PHASE_COUNT; each++)
@@ -32,7 +32,7 @@ static bool copy_writes(const trial *self, char *kept, bool restore)
 {
     device *on = self->step->context->device;
     for (int each = 0; each < PHASE_COUNT; each++) {
-        FOR_EACH (written, self->timed->effects[each].writes) {
+        FOR_EACH (written, self->timed->compiled->effects[each].writes) {
             char *memory = (*written)->storage->memory;
             size_t bytes = variable_bytes(*written);
             if (!on->does->copy(on, restore ? memory : kept, restore ? kept : memory, bytes,
@@ -48,7 +48,7 @@ static bool copy_writes(const trial *self, char *kept, bool restore)
 static bool keep_writes(trial *self)
 {
     device *on = self->step->context->device;
-    size_t bytes = written_bytes(self->timed);
+    size_t bytes = written_bytes(self->timed->compiled);
     bool fits = on->does->free_bytes(on) / 2 > bytes;
     if (fits)
         self->on_device = (device_block){device_allocate(on, MEMORY_DEVICE, bytes), bytes};
@@ -72,8 +72,8 @@ static bool trial_begin(trial *self, reel_step *step, int repeats, const void *r
                   "%s: needs from 1 to %d repeats, and a place for its result", call, MOST_REPEATS);
         return false;
     }
-    for (int i = 0; i < step->recorded->cycles.count; i++)
-        step->places[i] = step->variants.items[0]->places[i];
+    for (int i = 0; i < step->compiled.cycles.count; i++)
+        step->places[i] = step->compiled.variants.items[0]->places[i];
     self->timed = step_next_variant(step);
     if (!self->timed || !step_prepare(step, self->timed, ALL_PHASES, call) ||
         !context_wait(step->context))
@@ -94,7 +94,7 @@ static bool trial_begin(trial *self, reel_step *step, int repeats, const void *r
 static void trial_end(trial *self)
 {
     for (int each = 0; self->overwrites && each < PHASE_COUNT; each++)
-        note_writes(&self->timed->effects[each]);
+        note_writes(&self->timed->compiled->effects[each]);
     if (self->kept && copy_writes(self, self->kept, true))
         context_wait(self->step->context);
     if (self->on_device.memory)
@@ -160,17 +160,18 @@ static reel_timing summarise(double *samples, int count)
 /* By launch id. NULL on failure. */
 static const double *time_launches(trial *self, int repeats)
 {
-    double *times = NEW_ARRAY(&self->memory, double, self->timed->program->launches.count);
-    const int64_t *dims = times ? step_dims(self->step) : NULL;
+    double *times =
+        NEW_ARRAY(&self->memory, double, self->timed->compiled->program->launches.count);
+    const int64_t *dims = times ? variant_prepare(self->timed) : NULL;
     return dims && executor_time_launches(self->timed->executor, dims, repeats, times) ? times
                                                                                        : NULL;
 }
 
 static bool weigh_phases(trial *self, double *weights)
 {
-    if (self->timed->program) {
+    if (self->timed->compiled->program) {
         const double *times = time_launches(self, PHASE_REPEATS);
-        FOR_EACH (each, self->timed->program->launches)
+        FOR_EACH (each, self->timed->compiled->program->launches)
             weights[(*each)->phase] += times ? times[(*each)->id] : 0;
         return times != NULL;
     }
@@ -217,7 +218,7 @@ reel_status reel_time(reel_step *step, int repeats, reel_timing *timing)
 static int profile(trial *self, int repeats)
 {
     reel_step *step = self->step;
-    const program *code = self->timed->program;
+    const program *code = self->timed->compiled->program;
     if (!code)
         return error_set(step->memory.error, REEL_UNSUPPORTED,
                          "reel_profile: this step is interpreted, so it has no kernels to time");

@@ -34,23 +34,21 @@ reel_tensor_info port_info(const port *which, const int64_t *dims)
     return info;
 }
 
-static void declare(port_table *ports, const char *name, const node *value)
+static void declare(port_table *ports, const port_type_list *types)
 {
     arena *memory = ports->by_name.memory;
-    port *added = NEW(memory, port);
-    *added = (port){.name = name, .dtype = value->dtype, .shape = value->shape};
-    LIST_PUSH(memory, ports->all, added);
-    map_set(&ports->by_name, name, strlen(name), added);
+    FOR_EACH (type, *types) {
+        port *added = NEW(memory, port);
+        *added = (port){type->name, type->dtype, type->shape, .number = ports->all.count};
+        LIST_PUSH(memory, ports->all, added);
+        map_set(&ports->by_name, type->name, strlen(type->name), added);
+    }
 }
 
 void ports_declare(reel_step *step)
 {
-    FOR_EACH (each, step->recorded->nodes)
-        if ((*each)->op == OP_INPUT && !port_named(&step->inputs, (*each)->is.name))
-            declare(&step->inputs, (*each)->is.name, *each);
-    FOR_EACH (output, step->recorded->outputs)
-        if (!output->variable)
-            declare(&step->outputs, output->name, output->value);
+    declare(&step->inputs, &step->compiled.inputs);
+    declare(&step->outputs, &step->compiled.outputs);
 }
 
 static bool allocate_table(device *on, const port_table *ports)
@@ -227,8 +225,7 @@ static bool bind_port(reel_step *step, port *bound, void *memory, size_t bytes, 
         bound->memory = memory;
         bound->borrowed = true;
         bound->holds_value = false;
-        if (step->runnable)
-            step_bind(step);
+        step_note_moved_memory(step);
     }
     return true;
 }

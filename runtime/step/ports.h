@@ -4,7 +4,7 @@
 
 #include "runtime/step/step.h"
 
-void ports_declare(reel_step *step); /* from the recorded graph; under error_guard */
+void ports_declare(reel_step *step); /* from the compiled half; under error_guard */
 bool ports_allocate(reel_step *step);
 void ports_release(reel_step *step);
 

@@ -1,8 +1,8 @@
 /* Running a step: choosing its variant, and keeping the books of what each run wrote. */
-#include "runtime/compile/variant.h"
 #include "runtime/context/ranks.h"
 #include "runtime/inspect/check.h"
 #include "runtime/step/ports.h"
+#include "runtime/step/variant.h"
 #include "runtime/variables/storage.h"
 
 #include <inttypes.h>
@@ -19,20 +19,20 @@ bool step_can_run(reel_step *step, const char *call)
 const int64_t *step_dims(reel_step *step)
 {
     /* One to spare, so that there is an array even without dims. */
-    while (step->dims.count <= size_dim_count(step->sizes)) {
+    while (step->dims.count <= size_dim_count(step->compiled.sizes)) {
         int dim = step->dims.count;
         if (!LIST_PUSH(&step->memory, step->dims, 0))
             return NULL;
-        if (dim < step->dim_count)
-            step->dims.items[dim] = size_dim_at(step->sizes, dim).most;
+        if (dim < step->compiled.dim_count)
+            step->dims.items[dim] = size_dim_at(step->compiled.sizes, dim).most;
     }
     return step->dims.items;
 }
 
 static int find_dim(reel_step *step, const char *name)
 {
-    for (int dim = 0; name && dim < step->dim_count; dim++)
-        if (strcmp(size_dim_at(step->sizes, dim).name, name) == 0)
+    for (int dim = 0; name && dim < step->compiled.dim_count; dim++)
+        if (strcmp(size_dim_at(step->compiled.sizes, dim).name, name) == 0)
             return dim;
     error_set(step->memory.error, REEL_INVALID, "reel_resize: the step has no dim \"%s\"",
               name ? name : "(NULL)");
@@ -55,7 +55,7 @@ reel_status reel_resize(reel_step *step, const char *dim, int64_t size)
     int number = step_ok(step) ? find_dim(step, dim) : -1;
     if (number < 0 || step->dims.items[number] == size)
         return step_status(step);
-    int64_t most = size_dim_at(step->sizes, number).most;
+    int64_t most = size_dim_at(step->compiled.sizes, number).most;
     if (size < 0 || size > most) {
         error_set(step->memory.error, REEL_INVALID,
                   "reel_resize: \"%s\" goes from 0 to %" PRId64 ", so it cannot be %" PRId64, dim,
@@ -75,7 +75,7 @@ static bool check_fed(reel_step *step, const port *input, const char *call)
     if (input->holds_value || port_info(input, step->dims.items).bytes == 0)
         return true;
     return error_set(step->memory.error, REEL_INVALID, "%s: the input \"%s\" has not been fed%s",
-                     call, input->name, step->dim_count ? " at its present size" : "");
+                     call, input->name, step->compiled.dim_count ? " at its present size" : "");
 }
 
 static void mark_fresh(variable *copy)
@@ -86,13 +86,13 @@ static void mark_fresh(variable *copy)
 static bool refresh_copies(reel_step *step)
 {
     bool stale = false;
-    FOR_EACH (each, step->copies)
+    FOR_EACH (each, step->compiled.copies)
         stale |= (*each)->storage->version != (*each)->original->storage->version;
     if (!stale)
         return true;
     if (!variant_run(step->refresh, ALL_PHASES))
         return false;
-    FOR_EACH (each, step->copies)
+    FOR_EACH (each, step->compiled.copies)
         mark_fresh(*each);
     return true;
 }
@@ -104,8 +104,8 @@ bool step_prepare(reel_step *step, const variant *about_to_run, unsigned phases,
             if (!check_fed(step, *each, call))
                 return false;
     } else {
-        FOR_EACH (each, about_to_run->effects[__builtin_ctz(phases)].inputs)
-            if (!check_fed(step, *each, call))
+        FOR_EACH (each, about_to_run->compiled->effects[__builtin_ctz(phases)].inputs)
+            if (!check_fed(step, step->inputs.all.items[*each], call))
                 return false;
     }
     /* Later phases go on with the weights that forward saw. */
@@ -121,10 +121,10 @@ void note_writes(const phase_effects *done)
             mark_fresh(*each);
 }
 
-static void note_effects(const phase_effects *done)
+static void note_effects(reel_step *step, const phase_effects *done)
 {
     FOR_EACH (each, done->outputs)
-        (*each)->holds_value = true;
+        step->outputs.all.items[*each]->holds_value = true;
     note_writes(done);
 }
 
@@ -141,8 +141,8 @@ static bool read_position(reel_context *ctx, variable *position)
 
 static bool find_places(reel_step *step, bool flush)
 {
-    for (int i = 0; i < step->recorded->cycles.count; i++) {
-        const graph_cycle *cycle = &step->recorded->cycles.items[i];
+    for (int i = 0; i < step->compiled.cycles.count; i++) {
+        const graph_cycle *cycle = &step->compiled.cycles.items[i];
         int64_t position = 0;
         if (cycle->length > 1) {
             if (!read_position(step->context, cycle->position))
@@ -155,11 +155,11 @@ static bool find_places(reel_step *step, bool flush)
     return true;
 }
 
-static bool advance_cycles(reel_step *step, const variant *done)
+static bool advance_cycles(reel_step *step, const compiled_variant *done)
 {
     device *on = step->context->device;
-    for (int i = 0; i < step->recorded->cycles.count; i++) {
-        const graph_cycle *cycle = &step->recorded->cycles.items[i];
+    for (int i = 0; i < step->compiled.cycles.count; i++) {
+        const graph_cycle *cycle = &step->compiled.cycles.items[i];
         if (cycle->length == 1)
             continue;
         variable_storage *kept = cycle->position->storage;
@@ -177,16 +177,18 @@ static bool queue_phases(reel_step *step, variant *chosen, unsigned phases, cons
     if (phases & (1U << PHASE_FORWARD)) {
         FOR_EACH (each, step->outputs.all)
             (*each)->holds_value = false;
-        memcpy(step->output_dims, step->dims.items, step->dim_count * sizeof *step->output_dims);
+        memcpy(step->output_dims, step->dims.items,
+               step->compiled.dim_count * sizeof *step->output_dims);
     }
     step->under_way = NULL;
     step->has_run = true;
-    if (!(step->options.checks ? run_checked(chosen, phases) : variant_run(chosen, phases)))
+    if (!(step->compiled.options.checks ? run_checked(chosen, phases)
+                                        : variant_run(chosen, phases)))
         return false;
     for (int done = 0; done < PHASE_COUNT; done++)
         if (phases & (1U << done))
-            note_effects(&chosen->effects[done]);
-    return !(phases & (1U << PHASE_UPDATE)) || advance_cycles(step, chosen);
+            note_effects(step, &chosen->compiled->effects[done]);
+    return !(phases & (1U << PHASE_UPDATE)) || advance_cycles(step, chosen->compiled);
 }
 
 static bool run_phases(reel_step *step, variant *chosen, unsigned phases, const char *call)
@@ -215,26 +217,27 @@ reel_status reel_run_and_flush(reel_step *step)
     return run_whole(step, true, "reel_run_and_flush");
 }
 
+static void note_readers(reel_step *step, const compiled_variant *under_way)
+{
+    FOR_EACH (each, step->inputs.all)
+        (*each)->read_in = 0;
+    for (int reader = 0; reader < PHASE_COUNT; reader++)
+        FOR_EACH (number, under_way->effects[reader].inputs)
+            step->inputs.all.items[*number]->read_in |= 1U << reader;
+}
+
 void step_note_feed(reel_step *step, const port *input)
 {
-    bool read[2] = {false}; /* by a phase that is done, and by one that is to come */
-    for (int each = 0; step->under_way && each < PHASE_COUNT; each++)
-        FOR_EACH (used, step->under_way->effects[each].inputs)
-            read[each >= (int)step->next_phase] |= *used == input;
-    if (read[0] && read[1])
+    unsigned done = (1U << step->next_phase) - 1;
+    if (step->under_way && (input->read_in & done) && (input->read_in & ~done))
         step->fed_too_soon = input;
 }
 
-/* Of a variable that forward writes, backward has a copy. */
-static uint64_t versions_for_backward(const variant *compiled)
+static uint64_t versions_for_backward(const variant *under_way)
 {
     uint64_t sum = 0;
-    FOR_EACH (read, compiled->effects[PHASE_BACKWARD].reads) {
-        bool copied = false;
-        FOR_EACH (written, compiled->effects[PHASE_FORWARD].writes)
-            copied |= *written == *read;
-        sum += copied ? 0 : (*read)->storage->version;
-    }
+    FOR_EACH (each, under_way->shared_with_backward)
+        sum += (*each)->storage->version;
     return sum;
 }
 
@@ -255,7 +258,7 @@ static bool is_as_forward_left_it(const reel_step *step)
 static variant *variant_for_phase(reel_step *step, reel_phase wanted)
 {
     error_slot *error = step->memory.error;
-    if (!step->options.separate_phases)
+    if (!step->compiled.options.separate_phases)
         error_set(error, REEL_INVALID, "reel_run_phase: compile the step with separate_phases");
     else if (wanted == REEL_FORWARD)
         return find_places(step, false) ? step_next_variant(step) : NULL;
@@ -273,6 +276,7 @@ reel_status reel_run_phase(reel_step *step, reel_phase phase)
     variant *chosen = step_can_run(step, "reel_run_phase") ? variant_for_phase(step, phase) : NULL;
     if (chosen && run_phases(step, chosen, 1U << phase, "reel_run_phase") && phase != REEL_UPDATE) {
         step->under_way = chosen;
+        note_readers(step, chosen->compiled);
         step->fed_too_soon = NULL;
         step->versions_after_forward = versions_for_backward(chosen);
         step->next_phase = phase == REEL_FORWARD ? PHASE_BACKWARD : PHASE_UPDATE;

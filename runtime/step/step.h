@@ -1,83 +1,62 @@
-/* The inside of a step.
+/* The inside of a step: its compiled half, and around that the half that runs it.
  *
- * A step holds a variant for each place in its accumulation cycles (first, middle, last). They
- * share the inputs, the outputs and one block of temporaries. */
+ * The variants share the inputs, the outputs and one block of temporaries. */
 #ifndef REEL_RUNTIME_STEP_STEP_H
 #define REEL_RUNTIME_STEP_STEP_H
 
-#include "aot/aot.h"
 #include "cudagraphs/executor.h"
-#include "dist/dist.h"
-#include "inductor/tune/tuner.h"
 #include "interpreter/interpreter.h"
 #include "runtime/context/context.h"
+#include "runtime/step/compiled.h"
 
 #include <reel/inspect.h>
 
-/* An input or an output. */
+/* An input or an output, and its memory. */
 typedef struct {
     const char *name;
     reel_dtype dtype;
     shape shape;
+    int number;              /* its place in its table */
     void *memory;            /* on the device, for the dims' bounds */
     bool borrowed;           /* `memory` is the caller's */
     bool holds_value;        /* fed, or computed by the latest run */
+    unsigned read_in;        /* the phases of the variant under way, as a sum of 1 << phase */
     struct staging *staging; /* for copies that do not wait; made on first use */
 } port;
 
 typedef struct {
-    LIST(port *) all;
+    LIST(port *) all; /* in the order of the compiled step's */
     map by_name;
 } port_table;
 
-typedef struct {
-    const char *pass;
-    const graph *after;
-} stage;
-
-/* What one phase of a variant touches. */
-typedef struct {
-    LIST(port *) inputs, outputs;
-    LIST(variable *) reads, writes;
-} phase_effects;
-
-/* One compiled graph. It has an executor or an interpreter, unless it is only planned. */
+/* A compiled variant that has started: it has an executor or an interpreter. */
 typedef struct {
     reel_step *step;
-    const cycle_place *places; /* one for each cycle */
-    LIST(stage) stages;
-    const graph *graph; /* before the code generator's own passes */
-    program *program;   /* NULL if it is interpreted */
+    const compiled_variant *compiled;
     executor *executor;
     interpreter *interpreter;
+    bool bound;                    /* the executor knows where the step's memory is now */
     struct inspection *inspection; /* for REEL_CHECK; made on first use */
-    phase_effects effects[PHASE_COUNT];
+    /* With separate phases: what backward reads as forward found it. Of a variable that forward
+     * writes, backward has a copy. */
+    variable_list shared_with_backward;
 } variant;
 
 struct reel_step {
     reel_context *context;
-    arena memory;
-    reel_compile_options options;
-    target target;
+    compiled_step compiled;
+    struct recipe *recipe; /* what it takes to compile more variants */
     bool planned_only;
-    size_table *sizes;
-    const graph *recorded;
     bool with_ranks; /* it has collectives, so all ranks compile and run it together */
-    dist_plan dist;
-    port_table inputs, outputs;
-    LIST(variable *) variables; /* all that any variant touches, with the 16-bit copies */
-    LIST(variable *) copies;
-    map known_variables;
+    double compile_seconds;
 
-    LIST(variant *) variants; /* the first is the one that ends every cycle */
-    variant *refresh;         /* makes `copies` from their originals; NULL if there are none */
+    arena memory;
+    port_table inputs, outputs;
+    LIST(variant *) variants; /* in the order of the compiled ones */
+    variant *refresh;
     device_block temporaries;
     bool runnable; /* every variant has started, and has its memory */
-    double compile_seconds;
-    tuner contests; /* of all variants */
-    double tuning_seconds;
 
-    int dim_count; /* when it was compiled; the tape may have gone on to add more */
     LIST(int64_t) dims;
     int64_t *output_dims;            /* `dims` as they were in the latest run */
     cycle_place *places;             /* of the run that is next, or under way */
@@ -86,6 +65,8 @@ struct reel_step {
     const port *fed_too_soon;        /* an input that changed between two phases that read it */
     phase next_phase;
     bool has_run;
+    bool unchecked; /* it is among the context's steps that may have a fault to report */
+    reel_step *next_unchecked;
     device_stream *feed_stream;
 
     reel_kernel_time *profile; /* from malloc */
@@ -102,6 +83,16 @@ static inline reel_status step_status(const reel_step *step)
     return step ? step->context->error.status : REEL_INVALID;
 }
 
+/* An empty step, which the context does not own yet. NULL on failure. */
+reel_step *step_new(reel_context *ctx);
+
+/* Under error_guard, once the compiled half has its dims, cycles and ports. */
+void step_declare(reel_step *step);
+
+/* Starts the variants and gives them memory. It does only what is not done yet, so it can follow a
+ * late variant, or a failure. */
+bool step_start(reel_step *step);
+
 /* As step_ok, and an error too if the step was only planned. */
 bool step_can_run(reel_step *step, const char *call);
 
@@ -111,8 +102,7 @@ const int64_t *step_dims(reel_step *step);
 /* The variant for step->places, compiled now if this is its first use. NULL on failure. */
 variant *step_next_variant(reel_step *step);
 
-/* Points every variant at the step's memory, as that is now. */
-void step_bind(reel_step *step);
+void step_note_moved_memory(reel_step *step);
 
 /* Fails if an input that these phases read is unfed, and refreshes stale 16-bit copies. */
 bool step_prepare(reel_step *step, const variant *about_to_run, unsigned phases, const char *call);

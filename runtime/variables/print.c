@@ -21,18 +21,6 @@ short_text type_text(reel_dtype dtype, const reel_shape *sizes)
     return out;
 }
 
-short_text bytes_text(size_t bytes)
-{
-    static const char *const units[] = {"bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-    double amount = (double)bytes;
-    int unit = 0;
-    for (; amount >= 1024 && unit + 1 < COUNT_OF(units); unit++)
-        amount /= 1024;
-    short_text out;
-    snprintf(out.text, sizeof out.text, "%.*f %s", unit ? 1 : 0, amount, units[unit]);
-    return out;
-}
-
 typedef struct {
     const reel_tensor_info *info;
     const void *elements;

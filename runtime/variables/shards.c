@@ -2,7 +2,6 @@
 #include "runtime/variables/shards.h"
 
 #include "runtime/context/ranks.h"
-#include "runtime/step/step.h"
 #include "runtime/variables/initial.h"
 #include "runtime/variables/storage.h"
 
@@ -36,16 +35,6 @@ bool shard_refuse(reel_context *ctx, const variable *original)
                      original->name);
 }
 
-static bool is_in_use(const reel_context *ctx, const variable *original)
-{
-    for (const owned *entry = ctx->owns; entry; entry = entry->next)
-        if (entry->kind == OWNED_STEP &&
-            map_find(&((const reel_step *)entry->object)->known_variables, (const void *)&original,
-                     sizeof original))
-            return true;
-    return false;
-}
-
 static bool take_initial_values(reel_context *ctx, const variable *shard, void *memory)
 {
     device *on = ctx->device;
@@ -63,7 +52,7 @@ bool shard_move_in(reel_context *ctx, variable *shard, void *memory)
     variable_storage *original = storage_of(ctx, shard->original);
     if (!original)
         return false;
-    if (original->shard || is_in_use(ctx, shard->original))
+    if (original->shard || shard->original->holders > 0)
         return error_set(&ctx->error, REEL_INVALID,
                          "shard_optimizer: another step keeps \"%s\" whole, or shards it otherwise",
                          shard->original->name);

@@ -7,8 +7,8 @@
 
 void assert_compiled_without_races(reel_step *step)
 {
-    assert_true(step->variants.count > 0);
-    FOR_EACH (each, step->variants) {
+    assert_true(step->compiled.variants.count > 0);
+    FOR_EACH (each, step->compiled.variants) {
         if (!(*each)->program)
             fail_msg("the step is interpreted");
         program_verify((*each)->program, &step->memory);

@@ -69,7 +69,7 @@ static bool is_new_form(map *forms, const kernel *code)
 static void compile_for(const workload *model, const char *target_name, map *forms)
 {
     reel_step *step = plan(model, target_name, 0);
-    const program *planned = step->variants.items[0]->program;
+    const program *planned = step->compiled.variants.items[0]->program;
     kernel_list chosen = {0};
     FOR_EACH (each, planned->kernels)
         if (!forms || is_new_form(forms, *each))

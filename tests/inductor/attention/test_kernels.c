@@ -35,7 +35,7 @@ static const program *plan(reel_context *ctx, const char *card, attention_case o
 {
     reel_step *step = reel_compile(record_attention_case(ctx, &of, of.dtype),
                                    &(reel_compile_options){.target = card});
-    return step ? step->variants.items[0]->program : NULL;
+    return step ? step->compiled.variants.items[0]->program : NULL;
 }
 
 /* Attention's own launches whose source has this in it; vendor calls have none. */

@@ -174,7 +174,7 @@ static const program *plan_layer(reel_context *ctx, const char *card)
     reel_output(reel_grad(loss, bias), "bias_gradient");
     reel_step *step = reel_compile(tape, &(reel_compile_options){.target = card});
     assert_ok(ctx);
-    return step->variants.items[0]->program;
+    return step->compiled.variants.items[0]->program;
 }
 
 static int count_kernels_with(const program *of, const char *stem, const char *code)
@@ -206,7 +206,7 @@ static const program *plan_branch(reel_context *ctx, int64_t rows)
     reel_output(reel_layer_norm(reel_add(stream, reel_linear(x, weight)), 1e-5), "y");
     reel_step *step = reel_compile(tape, &(reel_compile_options){.target = "sm_90"});
     assert_ok(ctx);
-    return step->variants.items[0]->program;
+    return step->compiled.variants.items[0]->program;
 }
 
 static void test_a_product_stays_in_the_cache_only_if_it_fits(void **state)
@@ -231,7 +231,7 @@ static void test_equal_weight_gradients_share_a_launch_on_sm_90(void **state)
     reel_step *step =
         reel_compile(on.tape, &(reel_compile_options){.target = "sm_90", .precision = REEL_BF16});
     assert_ok(ctx);
-    const program *planned = step->variants.items[0]->program;
+    const program *planned = step->compiled.variants.items[0]->program;
     assert_int_equal(count_kernels_with(planned, "matmul_wgmma", "problems = 3"), 1);
     reel_close(ctx);
 }

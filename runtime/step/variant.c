@@ -1,58 +1,9 @@
-/* Making a compiled graph runnable. */
-#include "runtime/compile/variant.h"
+/* Running a compiled variant, on the executor or on the interpreter. */
+#include "runtime/step/variant.h"
 
 #include "runtime/inspect/check.h"
 #include "runtime/step/ports.h"
 #include "runtime/variables/storage.h"
-
-static void note_variable(reel_step *step, variable *used)
-{
-    if (map_find(&step->known_variables, &used, sizeof used))
-        return;
-    if (used->kind == VARIABLE_COPY) {
-        note_variable(step, used->original);
-        LIST_PUSH(&step->memory, step->copies, used);
-    }
-    LIST_PUSH(&step->memory, step->variables, used);
-    map_set(&step->known_variables, &used, sizeof used, used);
-}
-
-/* `readers` has, for each node, the phases that are known to read it. */
-static void note_read(variant *self, const node *source, phase reader, unsigned *readers)
-{
-    if (readers[source->id] & (1U << reader))
-        return;
-    readers[source->id] |= 1U << reader;
-    if (source->op == OP_VARIABLE) {
-        note_variable(self->step, source->is.variable);
-        LIST_PUSH(&self->step->memory, self->effects[reader].reads, source->is.variable);
-    } else if (source->op == OP_INPUT) {
-        LIST_PUSH(&self->step->memory, self->effects[reader].inputs,
-                  port_named(&self->step->inputs, source->is.name));
-    }
-}
-
-void variant_survey(variant *self)
-{
-    arena *memory = &self->step->memory;
-    unsigned *readers = NEW_ARRAY(memory, unsigned, self->graph->nodes.count);
-    /* Also those that are empty here: their originals have left this rank all the same. */
-    FOR_EACH (shard, self->step->dist.shards)
-        note_variable(self->step, *shard);
-    FOR_EACH (each, self->graph->nodes)
-        for (int i = 0; i < (*each)->in_count; i++)
-            note_read(self, (*each)->in[i], (*each)->phase, readers);
-    FOR_EACH (output, self->graph->outputs) {
-        phase_effects *effects = &self->effects[output->value->phase];
-        note_read(self, output->value, output->value->phase, readers);
-        if (output->variable) {
-            note_variable(self->step, output->variable);
-            LIST_PUSH(memory, effects->writes, output->variable);
-        } else {
-            LIST_PUSH(memory, effects->outputs, port_named(&self->step->outputs, output->name));
-        }
-    }
-}
 
 const void *step_source_memory(void *user, const node *op)
 {
@@ -93,13 +44,13 @@ static bool run_foreign(void *user, const node *op, void *const *operands)
     return on->peers.collective(on->peers.state, &call, on->stream);
 }
 
-bool variant_start(variant *self)
+static bool start_engine(variant *self)
 {
     reel_step *step = self->step;
-    const reel_compile_options *options = &step->options;
-    if (!self->program) {
+    const reel_compile_options *options = &step->compiled.options;
+    if (!self->compiled->program) {
         self->interpreter = interpreter_new(
-            self->graph,
+            self->compiled->graph,
             &(interpreter_options){.stop_at_nan = options->checks & REEL_CHECK_NAN,
                                    .user = step,
                                    .source = step_source_memory,
@@ -115,17 +66,41 @@ bool variant_start(variant *self)
         .deterministic = options->deterministic,
         .synchronous = options->checks != 0,
     };
-    self->executor = dims ? executor_new(step->context->device, self->program, &how, dims) : NULL;
+    self->executor =
+        dims ? executor_new(step->context->device, self->compiled->program, &how, dims) : NULL;
     return self->executor != NULL;
 }
 
-void variant_bind(variant *self)
+static bool find_shared_with_backward(variant *self)
 {
-    if (!self || !self->executor)
-        return;
+    const phase_effects *effects = self->compiled->effects;
+    arena scratch = {.error = self->step->memory.error};
+    map written = {.memory = &scratch};
+    FOR_EACH (each, effects[PHASE_FORWARD].writes)
+        map_set(&written, (const void *)each, sizeof *each, *each);
+    FOR_EACH (each, effects[PHASE_BACKWARD].reads)
+        if (!map_find(&written, (const void *)each, sizeof *each))
+            LIST_PUSH(&self->step->memory, self->shared_with_backward, *each);
+    arena_release(&scratch);
+    return error_ok(scratch.error);
+}
+
+variant *variant_start(reel_step *step, const compiled_variant *compiled)
+{
+    variant *self = NEW(&step->memory, variant);
+    if (!self)
+        return NULL;
+    *self = (variant){.step = step, .compiled = compiled};
+    if (step->compiled.options.separate_phases && !find_shared_with_backward(self))
+        return NULL;
+    return start_engine(self) ? self : NULL;
+}
+
+static void bind_memory(variant *self)
+{
     const reel_step *step = self->step;
     executor_bind_temporaries(self->executor, step->temporaries.memory);
-    FOR_EACH (each, self->program->buffers) {
+    FOR_EACH (each, self->compiled->program->buffers) {
         const buffer *bound = *each;
         if (bound->kind == BUFFER_INPUT)
             executor_bind(self->executor, bound, port_named(&step->inputs, bound->name)->memory);
@@ -136,9 +111,18 @@ void variant_bind(variant *self)
     }
 }
 
+const int64_t *variant_prepare(variant *self)
+{
+    if (self->executor && !self->bound)
+        bind_memory(self);
+    self->bound = true;
+    context_note_run(self->step->context, self->step);
+    return step_dims(self->step);
+}
+
 bool variant_run(variant *self, unsigned phases)
 {
-    const int64_t *dims = step_dims(self->step);
+    const int64_t *dims = variant_prepare(self);
     if (!dims)
         return false;
     if (self->executor)
@@ -156,6 +140,4 @@ void variant_stop(variant *self)
     executor_free(self->executor);
     if (self->interpreter)
         interpreter_free(self->interpreter);
-    self->executor = NULL;
-    self->interpreter = NULL;
 }

@@ -1,0 +1,20 @@
+/* What a step keeps of its tape, so that it can compile a variant when that is first needed. */
+#ifndef REEL_RUNTIME_COMPILE_COMPILE_H
+#define REEL_RUNTIME_COMPILE_COMPILE_H
+
+#include "dist/dist.h"
+#include "inductor/tune/tuner.h"
+#include "runtime/step/step.h"
+
+typedef struct recipe {
+    packed_graph recorded;
+    bool has_collectives;
+    dist_plan dist;
+    tuner contests; /* of all variants */
+    double tuning_seconds;
+} recipe;
+
+/* Adds the variant for a run at these places to the compiled half, unless that has it. */
+bool compile_for_places(reel_step *step, const cycle_place *places);
+
+#endif

@@ -1,0 +1,69 @@
+/* The compiled half of a step: all that the compiler has decided, and nothing that a run changes.
+ *
+ * It holds a variant for each place in its accumulation cycles (first, middle, last). Outside its
+ * own arena it points only to its sizes and to the context's variables, so it needs no tape. */
+#ifndef REEL_RUNTIME_STEP_COMPILED_H
+#define REEL_RUNTIME_STEP_COMPILED_H
+
+#include "aot/aot.h"
+#include "core/pack.h"
+#include "inductor/program.h"
+
+#include <reel/step.h>
+
+/* An input or an output. */
+typedef struct {
+    const char *name;
+    reel_dtype dtype;
+    shape shape;
+} port_type;
+typedef LIST(port_type) port_type_list;
+
+typedef LIST(variable *) variable_list;
+typedef LIST(int) number_list;
+
+/* What one phase of a variant touches. */
+typedef struct {
+    number_list inputs, outputs;
+    variable_list reads, writes;
+} phase_effects;
+
+/* The graph as a pass left it. */
+typedef struct {
+    const char *pass;
+    packed_graph after;
+} stage;
+typedef LIST(stage) stage_list;
+
+typedef struct {
+    const cycle_place *places; /* one for each cycle */
+    const program *program;    /* NULL if it is interpreted */
+    const graph *graph;        /* only if it is */
+    phase_effects effects[PHASE_COUNT];
+} compiled_variant;
+
+typedef struct {
+    arena memory;
+    reel_compile_options options; /* without its strings */
+    target target;
+    size_table *sizes;
+    int dim_count; /* when it was compiled; the tape may have gone on to add more */
+    LIST(graph_cycle) cycles;
+    port_type_list inputs, outputs;
+    variable_list variables; /* all that any variant touches; it counts among their holders */
+    variable_list copies;    /* those of them that are 16-bit copies */
+
+    LIST(compiled_variant *) variants; /* the first is the one that ends every cycle */
+    compiled_variant *refresh; /* makes `copies` from their originals; NULL if there are none */
+
+    /* Of the first variant, for reel_explain. */
+    stage_list stages;
+    int partition_stage; /* the last one before the code generator's own */
+} compiled_step;
+
+/* The number of the variant for a run at these places, or -1. */
+int compiled_find_variant(const compiled_step *compiled, const cycle_place *places);
+
+void compiled_release(compiled_step *compiled);
+
+#endif

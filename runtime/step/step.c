@@ -1,0 +1,109 @@
+/* A step's life around its compiled half: made empty, declared, started, and freed. */
+#include "runtime/compile/budget.h"
+#include "runtime/compile/compile.h"
+#include "runtime/step/ports.h"
+#include "runtime/step/variant.h"
+#include "runtime/variables/storage.h"
+
+#include <stdlib.h>
+
+reel_step *step_new(reel_context *ctx)
+{
+    reel_step *step = calloc(1, sizeof *step);
+    if (!step) {
+        error_out_of_memory(&ctx->error);
+        return NULL;
+    }
+    step->context = ctx;
+    step->memory = step->compiled.memory = step->explanation = (arena){.error = &ctx->error};
+    step->inputs.by_name = step->outputs.by_name = (map){.memory = &step->memory};
+    return step;
+}
+
+void step_declare(reel_step *step)
+{
+    ports_declare(step);
+    step_dims(step);
+    step->output_dims = NEW_ARRAY(&step->memory, int64_t, step->compiled.dim_count);
+    step->places = NEW_ARRAY(&step->memory, cycle_place, step->compiled.cycles.count);
+}
+
+static bool start_variants(reel_step *step)
+{
+    const compiled_step *compiled = &step->compiled;
+    while (step->variants.count < compiled->variants.count) {
+        variant *started = variant_start(step, compiled->variants.items[step->variants.count]);
+        if (!started || !LIST_PUSH(&step->memory, step->variants, started)) {
+            variant_stop(started);
+            return false;
+        }
+    }
+    if (!compiled->refresh || (step->refresh && step->refresh->compiled == compiled->refresh))
+        return true;
+    variant_stop(step->refresh);
+    step->refresh = variant_start(step, compiled->refresh);
+    return step->refresh != NULL;
+}
+
+static bool provide_temporaries(reel_step *step)
+{
+    device *on = step->context->device;
+    size_t bytes = step_footprint(step).temporaries;
+    if (step->temporaries.memory && bytes <= step->temporaries.bytes)
+        return true;
+    device_release(on, MEMORY_DEVICE, step->temporaries.memory, step->temporaries.bytes);
+    step_note_moved_memory(step);
+    void *memory = device_allocate(on, MEMORY_DEVICE, bytes);
+    step->temporaries = (device_block){memory, memory ? bytes : 0};
+    return memory != NULL;
+}
+
+bool step_start(reel_step *step)
+{
+    const variable_list *variables = &step->compiled.variables;
+    step->runnable = start_variants(step) &&
+                     storage_provide(step->context, variables->items, variables->count) &&
+                     ports_allocate(step) && provide_temporaries(step);
+    return step->runnable;
+}
+
+variant *step_next_variant(reel_step *step)
+{
+    int number = compiled_find_variant(&step->compiled, step->places);
+    if (number >= 0 && step->runnable)
+        return step->variants.items[number];
+    step->runnable = false;
+    if (!compile_for_places(step, step->places) || !step_start(step))
+        return NULL;
+    return step->variants.items[compiled_find_variant(&step->compiled, step->places)];
+}
+
+void step_note_moved_memory(reel_step *step)
+{
+    FOR_EACH (each, step->variants)
+        (*each)->bound = false;
+    if (step->refresh)
+        step->refresh->bound = false;
+}
+
+void reel_step_free(reel_step *step)
+{
+    if (!step)
+        return;
+    /* A fault that its last runs met must not vanish with it. */
+    if (step->runnable)
+        context_wait(step->context);
+    context_forget_runs(step->context, step);
+    context_disown(step->context, step);
+    FOR_EACH (each, step->variants)
+        variant_stop(*each);
+    variant_stop(step->refresh);
+    ports_release(step);
+    device_release(step->context->device, MEMORY_DEVICE, step->temporaries.memory,
+                   step->temporaries.bytes);
+    compiled_release(&step->compiled);
+    free(step->profile);
+    arena_release(&step->explanation);
+    arena_release(&step->memory);
+    free(step);
+}
