@@ -82,7 +82,7 @@ bool torch_file_tensor(const torch_file *opened, const py_value *value, const ch
     const py_value *storage = arguments_of(py_item(parts, 0), "persistent");
     const py_value *offset = py_item(parts, 1);
     const py_value *sizes = py_item(parts, 2);
-    *tensor = (stored_tensor){.info.name = name};
+    *tensor = (stored_tensor){.info.name = name, .values.path = path};
     if (!py_item(storage, 2) || !py_is(offset, PY_INT) || !sizes)
         return error_set(error, REEL_FILE_ERROR, "%s: %s is %s, not a plain tensor", path, name,
                          py_type_name(value));

@@ -1,8 +1,8 @@
-/* The four commands. Each returns false once it has set a problem. */
-#ifndef NANOGPT_COMMANDS_H
-#define NANOGPT_COMMANDS_H
+/* The four commands. Each returns false once it has set an error. */
+#ifndef REEL_APPS_NANOGPT_COMMANDS_H
+#define REEL_APPS_NANOGPT_COMMANDS_H
 
-#include "settings.h"
+#include "apps/nanogpt/settings.h"
 
 bool command_prepare(pool *memory, const settings *given);
 bool command_train(pool *memory, const settings *given);

@@ -1,5 +1,7 @@
 /* nanogpt: picks the command, reads its settings, and prints the one message if it fails. */
-#include "commands.h"
+#include "apps/nanogpt/commands.h"
+
+#include "apps/nanogpt/terminal.h"
 
 #include <errno.h>
 #include <reel/reel.h>
@@ -25,7 +27,7 @@ static const command commands[] = {
 static void print_overview(FILE *stream)
 {
     fputs("usage: nanogpt COMMAND [--key=value...]\n\n", stream);
-    for (size_t i = 0; i < COUNT_OF(commands); i++)
+    for (int i = 0; i < COUNT_OF(commands); i++)
         fprintf(stream, "  %-9s%s\n", commands[i].name, commands[i].summary);
     fputs("\n`nanogpt COMMAND --help` lists that command's keys with their defaults.\n", stream);
 }
@@ -42,7 +44,7 @@ static bool is_help(const char *argument)
     return strcmp(argument, "--help") == 0 || strcmp(argument, "-h") == 0;
 }
 
-static bool run_command(const command *chosen, int argc, char **argv)
+static bool run_command(pool *memory, const command *chosen, int argc, char **argv)
 {
     for (int i = 2; i < argc; i++) {
         if (is_help(argv[i])) {
@@ -50,35 +52,47 @@ static bool run_command(const command *chosen, int argc, char **argv)
             return true;
         }
     }
-    pool memory = {0};
     settings given;
-    bool done = settings_read(&memory, chosen->kind, argc - 2, argv + 2, &given);
+    bool done = settings_read(memory, chosen->kind, argc - 2, argv + 2, &given);
     given.command_line = argv;
-    done = done && chosen->run(&memory, &given);
-    pool_free(&memory);
-    return done;
+    return done && chosen->run(memory, &given);
 }
 
-static bool run(int argc, char **argv)
+static bool run(pool *memory, int argc, char **argv)
 {
     const char *name = argv[1];
     if (strcmp(name, "--version") == 0)
         return printf("nanogpt %s\n", reel_version()) > 0;
     if (is_help(name) || strcmp(name, "help") == 0) {
         print_overview(stdout);
-        for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        for (int i = 0; i < COUNT_OF(commands); i++) {
             putchar('\n');
             print_help(&commands[i]);
         }
         return true;
     }
-    for (size_t i = 0; i < COUNT_OF(commands); i++)
+    for (int i = 0; i < COUNT_OF(commands); i++)
         if (strcmp(name, commands[i].name) == 0)
-            return run_command(&commands[i], argc, argv);
-    for (size_t i = 0; i < COUNT_OF(commands); i++)
+            return run_command(memory, &commands[i], argc, argv);
+    for (int i = 0; i < COUNT_OF(commands); i++)
         if (edit_distance(name, commands[i].name) <= 3)
-            return refuse("unknown command '%s'; did you mean '%s'?", name, commands[i].name);
-    return refuse("unknown command '%s'; the commands are prepare, train, sample and export", name);
+            return refuse(memory->error, "unknown command '%s'; did you mean '%s'?", name,
+                          commands[i].name);
+    return refuse(memory->error,
+                  "unknown command '%s'; the commands are prepare, train, sample and export", name);
+}
+
+typedef struct {
+    pool memory;
+    int argc;
+    char **argv;
+    bool done;
+} invocation;
+
+static void run_guarded(void *data)
+{
+    invocation *call = data;
+    call->done = run(&call->memory, call->argc, call->argv);
 }
 
 int main(int argc, char **argv)
@@ -89,10 +103,15 @@ int main(int argc, char **argv)
     }
     setvbuf(stdout, NULL, _IOLBF, 0); /* so that a log file or a pipe stays current */
     signal(SIGXFSZ, SIG_IGN);         /* a file size limit is an error like a full disk */
-    if (run(argc, argv) &&
-        (fflush(stdout) == 0 || refuse("cannot write the output: %s", strerror(errno))))
+    error_slot error = {0};
+    const listener terminal = terminal_listener();
+    invocation call = {pool_new(&error, &terminal), argc, argv, false};
+    error_guard(&error, run_guarded, &call);
+    pool_free(&call.memory);
+    if (call.done &&
+        (fflush(stdout) == 0 || refuse(&error, "cannot write the output: %s", strerror(errno))))
         return EXIT_SUCCESS;
-    if (problem_message()) /* ranks that this process started have spoken for themselves */
-        notice("%s", problem_message());
+    if (!error_ok(&error)) /* ranks that this process started have spoken for themselves */
+        terminal.notice(error.message);
     return EXIT_FAILURE;
 }

@@ -1,7 +1,8 @@
 /* Reads flags and config files into settings, and checks each key's type and range. */
-#include "settings.h"
+#include "apps/nanogpt/settings.h"
 
-#include "base/unicode.h"
+#include "apps/common/unicode.h"
+#include "apps/nanogpt/python/spelling.h"
 
 #include <math.h>
 #include <string.h>
@@ -21,7 +22,7 @@ static const key keys[] = {
 #define KEY(commands, type, name, initial, least, most, help)                                      \
     {#name, initial, help, least, most, offsetof(settings, name), commands, PY_##type},
 #define ALSO KEY
-#include "settings.def"
+#include "apps/nanogpt/settings.def"
 #undef KEY
 #undef ALSO
 };
@@ -30,7 +31,7 @@ enum { ANY_COMMAND = PREPARE | TRAIN | SAMPLE | EXPORT };
 
 static const key *find_key(unsigned commands, const char *name)
 {
-    for (size_t i = 0; i < COUNT_OF(keys); i++)
+    for (int i = 0; i < COUNT_OF(keys); i++)
         if ((keys[i].commands & commands) && strcmp(keys[i].name, name) == 0)
             return &keys[i];
     return NULL;
@@ -61,7 +62,7 @@ size_t edit_distance(const char *a, const char *b)
 static const char *near_key(unsigned commands, const char *name, size_t most_edits)
 {
     const char *nearest = NULL;
-    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+    for (int i = 0; i < COUNT_OF(keys); i++) {
         size_t distance = edit_distance(name, keys[i].name);
         if ((keys[i].commands & commands) && distance <= most_edits &&
             2 * distance <= strlen(name)) {
@@ -76,34 +77,35 @@ static const char *suggestion(unsigned command, const char *name)
 {
     const char *nearest =
         strcmp(name, "lr") == 0 && command == TRAIN ? "learning_rate" : near_key(command, name, 3);
-    for (size_t i = 0; !nearest && strlen(name) >= 3 && i < COUNT_OF(keys); i++)
+    for (int i = 0; !nearest && strlen(name) >= 3 && i < COUNT_OF(keys); i++)
         if ((keys[i].commands & command) && strstr(keys[i].name, name))
             nearest = keys[i].name;
     return nearest;
 }
 
-static bool refuse_unknown(unsigned command, const char *name)
+static bool refuse_unknown(unsigned command, const char *name, error_slot *error)
 {
     const char *nearest = suggestion(command, name);
     if (find_key(ANY_COMMAND, name))
-        return refuse("--%s belongs to another command; --help lists this one's keys", name);
+        return refuse(error, "--%s belongs to another command; --help lists this one's keys", name);
     if (nearest)
-        return refuse("unknown key --%s; did you mean --%s?", name, nearest);
-    return refuse("unknown key --%s; --help lists the keys", name);
+        return refuse(error, "unknown key --%s; did you mean --%s?", name, nearest);
+    return refuse(error, "unknown key --%s; --help lists the keys", name);
 }
 
 /* As in nanoGPT a flag's value is a Python literal if it reads as one. A string needs no quotes. */
-static py_value *flag_value(pool *memory, const key *about, const char *text)
+static py_value *flag_value(arena *memory, const key *about, const char *typed)
 {
-    bool truth = strcasecmp(text, "true") == 0;
-    if (about->kind == PY_BOOL && (truth || strcasecmp(text, "false") == 0))
+    bool truth = strcasecmp(typed, "true") == 0;
+    if (about->kind == PY_BOOL && (truth || strcasecmp(typed, "false") == 0))
         return py_bool(memory, truth);
-    size_t length = strlen(text);
-    bool quoted = length >= 2 && (text[0] == '\'' || text[0] == '"') && text[length - 1] == text[0];
-    py_value *literal = about->kind != PY_STRING || quoted ? config_literal(memory, text) : NULL;
+    size_t length = strlen(typed);
+    bool quoted =
+        length >= 2 && (typed[0] == '\'' || typed[0] == '"') && typed[length - 1] == typed[0];
+    py_value *literal = about->kind != PY_STRING || quoted ? config_literal(memory, typed) : NULL;
     if (literal && (about->kind != PY_STRING || literal->kind == PY_STRING))
         return literal;
-    return py_string(memory, text, length);
+    return py_string(memory, typed, length);
 }
 
 static bool is_flag(const char *argument)
@@ -115,46 +117,47 @@ static bool is_flag(const char *argument)
 static bool read_flag(settings *result, config_names *flags, int count, char *const *arguments,
                       int *at)
 {
-    pool *memory = flags->memory;
+    arena *memory = flags->memory;
     const char *flag = arguments[(*at)++];
     flag += strspn(flag, "-");
     size_t length = strcspn(flag, "=");
-    char *name = pool_string(memory, flag, length);
+    char *name = arena_printf(memory, "%.*s", (int)length, flag);
     for (char *dash; (dash = strchr(name, '-'));)
         *dash = '_';
     const key *about = find_key(result->command, name);
     if (!about)
-        return refuse_unknown(result->command, name);
+        return refuse_unknown(result->command, name, memory->error);
     const char *next = *at < count && strncmp(arguments[*at], "--", 2) != 0 ? arguments[*at] : NULL;
-    const char *text = "True";
+    const char *typed = "True";
     if (flag[length])
-        text = flag + length + 1;
+        typed = flag + length + 1;
     else if (next && (about->kind != PY_BOOL || flag_value(memory, about, next)->kind == PY_BOOL))
-        text = arguments[(*at)++];
+        typed = arguments[(*at)++];
     else if (about->kind != PY_BOOL)
-        return refuse("--%s needs a value, as in --%s=%s", name, name, about->initial);
-    py_value *value = flag_value(memory, about, text);
+        return refuse(memory->error, "--%s needs a value, as in --%s=%s", name, name,
+                      about->initial);
+    py_value *value = flag_value(memory, about, typed);
     config_set(flags, name, value, "the command line");
     config_set(&result->names, name, value, "the command line");
-    result->overrides = pool_format(memory, "%sOverriding: %s = %s\n", result->overrides, name,
-                                    py_str(memory, value));
+    result->overrides = arena_printf(memory, "%sOverriding: %s = %s\n", result->overrides, name,
+                                     py_str(memory, value));
     return true;
 }
 
-static bool read_operand(settings *result, const char *argument)
+static bool read_operand(pool *memory, settings *result, const char *argument)
 {
-    pool *memory = result->names.memory;
     size_t length = strlen(argument);
     bool is_python = length > 3 && strcmp(argument + length - 3, ".py") == 0;
     if (result->command == PREPARE || (result->command == EXPORT && !is_python)) {
         if (result->operand)
-            return refuse("expected one path, but got both %s and %s", result->operand, argument);
+            return refuse(memory->error, "expected one path, but got both %s and %s",
+                          result->operand, argument);
         result->operand = argument;
         return true;
     }
     if (strchr(argument, '=') && !path_exists(argument))
-        return refuse("%s is no config file; a flag starts with two dashes: --%s", argument,
-                      argument);
+        return refuse(memory->error, "%s is no config file; a flag starts with two dashes: --%s",
+                      argument, argument);
     const char *source = textfile_read(memory, argument, CONFIG_MAX_BYTES);
     if (!source || !config_read(&result->names, argument, source))
         return false;
@@ -165,48 +168,49 @@ static bool read_operand(settings *result, const char *argument)
 
 /* A config may set names of its own. One that nothing reads is named, and refused if it looks like
  * a slip for a key: nanoGPT would train on with that key's default. */
-static bool check_other_names(const settings *result)
+static bool check_other_names(pool *memory, const settings *result)
 {
-    for (size_t i = 0; i < result->names.count; i++) {
-        const config_binding *binding = &result->names.bindings[i];
+    FOR_EACH (binding, result->names.bindings) {
         if (binding->name[0] == '_' || find_key(ANY_COMMAND, binding->name))
             continue;
         const char *nearest =
             near_key(result->command, binding->name, strlen(binding->name) < 8 ? 1 : 2);
         bool slipped = nearest && !settings_given(result, nearest);
         if (slipped && binding->was_read)
-            notice("%s: %s is not a key; did you mean %s?", binding->origin, binding->name,
+            notice(memory, "%s: %s is not a key; did you mean %s?", binding->origin, binding->name,
                    nearest);
         if (binding->was_read)
             continue;
         if (slipped)
-            return refuse("%s: unknown key %s; did you mean %s?", binding->origin, binding->name,
-                          nearest);
+            return refuse(memory->error, "%s: unknown key %s; did you mean %s?", binding->origin,
+                          binding->name, nearest);
         nearest = suggestion(result->command, binding->name);
-        notice("%s: %s is not a key and has no effect%s%s", binding->origin, binding->name,
+        notice(memory, "%s: %s is not a key and has no effect%s%s", binding->origin, binding->name,
                nearest ? "; the nearest is " : "", nearest ? nearest : "");
     }
     return true;
 }
 
-static bool check_value(pool *memory, const key *about, const py_value *value)
+static bool check_value(arena *memory, const key *about, const py_value *value)
 {
     bool whole = value->kind == PY_INT || (value->kind == PY_FLOAT && fabs(value->real) < 0x1p53 &&
                                            value->real == trunc(value->real));
     bool fits =
         value->kind == about->kind || (whole && (about->kind == PY_INT || about->kind == PY_FLOAT));
     if (!fits)
-        return refuse("%s is %s, but must be %s", about->name, py_repr(memory, value),
-                      about->kind == PY_BOOL ? "True or False"
-                                             : py_type_name(py_new(memory, about->kind)));
+        return refuse(
+            memory->error, "%s is %s, but must be %s", about->name, py_repr(memory, value),
+            about->kind == PY_BOOL ? "True or False" : py_type_name(py_new(memory, about->kind)));
     if (about->kind == PY_STRING || about->kind == PY_BOOL)
         return true;
     if (!isfinite(value->real))
-        return refuse("%s is %s, but must be finite", about->name, py_str(memory, value));
+        return refuse(memory->error, "%s is %s, but must be finite", about->name,
+                      py_str(memory, value));
     bool low = value->real < about->least;
     if (low || value->real > about->most)
-        return refuse("%s is %s, but must be at %s %.0f", about->name, py_str(memory, value),
-                      low ? "least" : "most", low ? about->least : about->most);
+        return refuse(memory->error, "%s is %s, but must be at %s %.0f", about->name,
+                      py_str(memory, value), low ? "least" : "most",
+                      low ? about->least : about->most);
     return true;
 }
 
@@ -217,7 +221,7 @@ static bool store(settings *result, const key *about)
     if (value->kind == PY_NONE && about->offset == offsetof(settings, top_k))
         value = py_int(result->names.memory, 0);
     if (!check_value(result->names.memory, about, value))
-        return refuse_within("%s", binding->origin);
+        return refuse_within(result->names.memory->error, "%s", binding->origin);
     void *field = (char *)result + about->offset;
     if (about->kind == PY_BOOL)
         *(bool *)field = value->integer;
@@ -233,24 +237,24 @@ static bool store(settings *result, const key *about)
 bool settings_read(pool *memory, command_kind command, int count, char *const *arguments,
                    settings *result)
 {
-    *result = (settings){.command = command, .overrides = "", .names = {.memory = memory}};
+    *result = (settings){.command = command, .overrides = "", .names = {.memory = &memory->arena}};
     /* A training config may be given to any command, so it sees train's defaults too. */
-    for (size_t i = 0; i < COUNT_OF(keys); i++)
+    for (int i = 0; i < COUNT_OF(keys); i++)
         if (keys[i].commands & (command | TRAIN))
-            config_set(&result->names, keys[i].name, config_literal(memory, keys[i].initial), NULL);
-    config_names flags = {.memory = memory};
+            config_set(&result->names, keys[i].name,
+                       config_literal(&memory->arena, keys[i].initial), NULL);
+    config_names flags = {.memory = &memory->arena};
     for (int at = 0; at < count;) {
         if (!(is_flag(arguments[at]) ? read_flag(result, &flags, count, arguments, &at)
-                                     : read_operand(result, arguments[at++])))
+                                     : read_operand(memory, result, arguments[at++])))
             return false;
     }
-    for (size_t i = 0; i < flags.count; i++) /* a flag also overrides a later file */
-        config_set(&result->names, flags.bindings[i].name, flags.bindings[i].value,
-                   flags.bindings[i].origin);
-    for (size_t i = 0; i < COUNT_OF(keys); i++)
+    FOR_EACH (flag, flags.bindings) /* a flag also overrides a later file */
+        config_set(&result->names, flag->name, flag->value, flag->origin);
+    for (int i = 0; i < COUNT_OF(keys); i++)
         if ((keys[i].commands & command) && !store(result, &keys[i]))
             return false;
-    return check_other_names(result);
+    return check_other_names(memory, result);
 }
 
 bool settings_given(const settings *from, const char *key_name)
@@ -262,7 +266,7 @@ bool settings_given(const settings *from, const char *key_name)
 json_t *settings_json(const settings *from)
 {
     json_t *object = json_object();
-    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+    for (int i = 0; i < COUNT_OF(keys); i++) {
         const void *field = (const char *)from + keys[i].offset;
         if (!(keys[i].commands & from->command))
             continue;
@@ -280,7 +284,7 @@ json_t *settings_json(const settings *from)
 
 void settings_print_keys(command_kind command, FILE *stream)
 {
-    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+    for (int i = 0; i < COUNT_OF(keys); i++) {
         if (!(keys[i].commands & command))
             continue;
         int width = fprintf(stream, "  --%s=%s", keys[i].name, keys[i].initial);

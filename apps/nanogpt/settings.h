@@ -1,10 +1,10 @@
 /* A command's settings: defaults, then config files, then flags. settings.def lists the keys. */
-#ifndef NANOGPT_SETTINGS_H
-#define NANOGPT_SETTINGS_H
+#ifndef REEL_APPS_NANOGPT_SETTINGS_H
+#define REEL_APPS_NANOGPT_SETTINGS_H
 
-#include "python/config.h"
+#include "apps/common/json.h"
+#include "apps/nanogpt/python/config.h"
 
-#include <jansson.h>
 #include <stdio.h>
 
 typedef enum { PREPARE = 1, TRAIN = 2, SAMPLE = 4, EXPORT = 8 } command_kind;
@@ -17,7 +17,7 @@ typedef const char *setting_STRING;
 typedef struct { /* NOLINT(clang-analyzer-optin.performance.Padding): in the order of --help */
 #define KEY(commands, type, name, ...) setting_##type name;
 #define ALSO(...)
-#include "settings.def"
+#include "apps/nanogpt/settings.def"
 #undef KEY
 #undef ALSO
     command_kind command;

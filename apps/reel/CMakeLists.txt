@@ -6,5 +6,5 @@ target_link_libraries(reel_workloads PUBLIC lm_models)
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(reel_program ${sources})
 target_link_libraries(reel_program PRIVATE
-    reel_workloads apps_common reel::reel PkgConfig::JANSSON m)
+    reel_workloads apps_options reel::reel PkgConfig::JANSSON m)
 set_target_properties(reel_program PROPERTIES OUTPUT_NAME reel)

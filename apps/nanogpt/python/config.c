@@ -1,9 +1,9 @@
 /* A recursive-descent reader that computes each value as it goes. Every function leaves `at` on
- * the next token, and returns NULL once a problem is set. */
-#include "python/config.h"
+ * the next token, and returns NULL once an error is set. */
+#include "apps/nanogpt/python/config.h"
 
-#include "base/unicode.h"
-#include "python/operators.h"
+#include "apps/common/unicode.h"
+#include "apps/nanogpt/python/operators.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -14,7 +14,7 @@ enum { MAX_DEPTH = 100, MAX_NAMES = 4096, MAX_STRING_BYTES = 64 << 20 };
 
 typedef struct {
     config_names *names;
-    pool *memory;
+    arena *memory;
     const char *at;
     int brackets; /* inside them a line end is only space */
     int depth;
@@ -25,9 +25,9 @@ static py_value *expression(reader *in);
 
 config_binding *config_find(const config_names *names, const char *name)
 {
-    for (size_t i = 0; i < names->count; i++)
-        if (strcmp(names->bindings[i].name, name) == 0)
-            return &names->bindings[i];
+    FOR_EACH (binding, names->bindings)
+        if (strcmp(binding->name, name) == 0)
+            return binding;
     return NULL;
 }
 
@@ -35,10 +35,8 @@ void config_set(config_names *names, const char *name, py_value *value, const ch
 {
     config_binding *binding = config_find(names, name);
     if (!binding) {
-        names->bindings = pool_reserve(names->memory, names->bindings, &names->capacity,
-                                       names->count + 1, sizeof *binding);
-        binding = &names->bindings[names->count++];
-        binding->name = name;
+        LIST_PUSH(names->memory, names->bindings, (config_binding){.name = name});
+        binding = &names->bindings.items[names->bindings.count - 1];
     }
     binding->value = value;
     binding->origin = origin;
@@ -80,13 +78,14 @@ static py_value *unexpected(const reader *in, const char *wanted)
 {
     size_t length = strcspn(in->at, "\n");
     if (length == 0)
-        problem_set("expected %s before the end of the line", wanted);
+        refuse(in->memory->error, "expected %s before the end of the line", wanted);
     else
-        problem_set("expected %s, found: %.*s", wanted, length < 80 ? (int)length : 80, in->at);
+        refuse(in->memory->error, "expected %s, found: %.*s", wanted,
+               length < 80 ? (int)length : 80, in->at);
     return NULL;
 }
 
-/* A name such as `batch_size` or `time.time`; NULL, with no problem set, if none stands here. */
+/* A name such as `batch_size` or `time.time`; NULL, with no error, if none stands here. */
 static const char *take_name(reader *in)
 {
     const char *start = in->at;
@@ -94,7 +93,7 @@ static const char *take_name(reader *in)
         return NULL;
     while (in_name(*in->at) || *in->at == '.')
         in->at++;
-    const char *name = pool_string(in->memory, start, (size_t)(in->at - start));
+    const char *name = arena_printf(in->memory, "%.*s", (int)(in->at - start), start);
     skip_space(in);
     return name;
 }
@@ -103,7 +102,8 @@ static bool within_budget(reader *in, size_t string_bytes)
 {
     in->string_bytes += string_bytes;
     return in->string_bytes <= MAX_STRING_BYTES ||
-           refuse("the strings built so far exceed the limit of %d MiB", MAX_STRING_BYTES >> 20);
+           refuse(in->memory->error, "the strings built so far exceed the limit of %d MiB",
+                  MAX_STRING_BYTES >> 20);
 }
 
 static py_value *counted(reader *in, py_value *value)
@@ -115,28 +115,29 @@ static py_value *counted(reader *in, py_value *value)
 
 static py_value *number(reader *in)
 {
-    buffer digits = {.memory = in->memory};
-    buffer_add(&digits, "", 0);
+    text digits = {.memory = in->memory};
     bool hexadecimal = in->at[0] == '0' && tolower((unsigned char)in->at[1]) == 'x';
     for (bool signable = false;
          in_name(*in->at) || *in->at == '.' || (signable && (*in->at == '-' || *in->at == '+'));
          in->at++) {
         signable = !hexadecimal && tolower((unsigned char)*in->at) == 'e';
-        buffer_add(&digits, in->at, *in->at != '_');
+        text_append(&digits, in->at, *in->at != '_');
     }
     skip_space(in);
     char *end;
     errno = 0;
-    py_value *value = !hexadecimal && strpbrk(digits.bytes, ".eE")
-                          ? py_float(in->memory, strtod(digits.bytes, &end))
-                          : py_int(in->memory, strtoll(digits.bytes, &end, hexadecimal ? 16 : 10));
+    py_value *value =
+        !hexadecimal && strpbrk(text_string(&digits), ".eE")
+            ? py_float(in->memory, strtod(text_string(&digits), &end))
+            : py_int(in->memory, strtoll(text_string(&digits), &end, hexadecimal ? 16 : 10));
     if (*end == '\0' && (errno == 0 || value->kind == PY_FLOAT))
         return value;
-    problem_set("%s %s", digits.bytes, *end ? "is not a number" : "does not fit in 64 bits");
+    refuse(in->memory->error, "%s %s", text_string(&digits),
+           *end ? "is not a number" : "does not fit in 64 bits");
     return NULL;
 }
 
-static bool numbered_character(reader *in, int base, int most_digits, buffer *out)
+static bool numbered_character(reader *in, int base, int most_digits, text *out)
 {
     char digits[9] = "";
     int count = 0;
@@ -147,13 +148,14 @@ static bool numbered_character(reader *in, int base, int most_digits, buffer *ou
     bool surrogate = character >= 0xd800 && character < 0xe000;
     if ((base == 16 && count < most_digits) || !character || character >= UNICODE_LIMIT ||
         surrogate)
-        return refuse("a backslash in a string starts no valid escape; write \\\\ for a backslash");
+        return refuse(in->memory->error,
+                      "a backslash in a string starts no valid escape; write \\\\ for a backslash");
     utf8_append(out, (uint32_t)character);
     return true;
 }
 
 /* `at` follows the backslash. */
-static bool escape(reader *in, buffer *out)
+static bool escape(reader *in, text *out)
 {
     static const char letters[] = "abfnrtv\\'\"";
     static const char meanings[] = "\a\b\f\n\r\t\v\\'\"";
@@ -165,14 +167,14 @@ static bool escape(reader *in, buffer *out)
         return numbered_character(in, 16, letter == 'x' ? 2 : 4 << (letter == 'U'), out);
     const char *known = strchr(letters, letter);
     if (known)
-        buffer_add(out, &meanings[known - letters], 1);
+        text_append(out, &meanings[known - letters], 1);
     else if (letter != '\n')
-        buffer_add(out, in->at - 2, 2);
+        text_append(out, in->at - 2, 2);
     return true;
 }
 
 /* `at` follows the opening brace of an f-string's field. */
-static bool field(reader *in, buffer *out)
+static bool field(reader *in, text *out)
 {
     skip_space(in);
     const py_value *value = expression(in);
@@ -182,12 +184,12 @@ static bool field(reader *in, buffer *out)
     size_t length = specified ? strcspn(in->at, "}\n") : 0;
     if (in->at[length] != '}')
         return unexpected(in, "}");
-    const char *text = py_format(in->memory, value,
-                                 pool_string(in->memory, in->at + specified, length - specified));
+    const char *spelt = py_format(
+        in->memory, value, py_string(in->memory, in->at + specified, length - specified)->string);
     in->at += length + 1;
-    if (!text || !within_budget(in, strlen(text)))
+    if (!spelt || !within_budget(in, strlen(spelt)))
         return false;
-    buffer_add(out, text, strlen(text));
+    text_append(out, spelt, strlen(spelt));
     return true;
 }
 
@@ -197,7 +199,7 @@ static bool at_string(const reader *in)
     return prefix <= 2 && (in->at[prefix] == '"' || in->at[prefix] == '\'');
 }
 
-static bool string_piece(reader *in, buffer *out)
+static bool string_piece(reader *in, text *out)
 {
     bool raw = false;
     bool formatted = false;
@@ -211,7 +213,7 @@ static bool string_piece(reader *in, buffer *out)
         char character = *in->at;
         if (character == '\0' || (character == '\n' && quotes == 1)) {
             in->at = quote;
-            return refuse("the string is never closed");
+            return refuse(in->memory->error, "the string is never closed");
         }
         bool escaped = character == '\\' && in->at[1];
         bool doubled =
@@ -222,7 +224,7 @@ static bool string_piece(reader *in, buffer *out)
             if (!(opens_field ? field(in, out) : escape(in, out)))
                 return false;
         } else {
-            buffer_add(out, in->at - 1, 1U + escaped);
+            text_append(out, in->at - 1, 1U + escaped);
             in->at += escaped || doubled;
         }
     }
@@ -233,11 +235,11 @@ static bool string_piece(reader *in, buffer *out)
 
 static py_value *string(reader *in)
 {
-    buffer joined = {.memory = in->memory};
+    text joined = {.memory = in->memory};
     while (at_string(in))
         if (!string_piece(in, &joined))
             return NULL;
-    return py_string(in->memory, joined.bytes, joined.length);
+    return py_string(in->memory, joined.data, joined.length);
 }
 
 /* What stands between brackets, as a list; `at` is on the opening one. A dictionary is
@@ -263,7 +265,7 @@ static py_value *bracketed(reader *in, bool *has_comma)
     if (take(in, closing))
         return list;
     in->at = opening;
-    problem_set("this %c is never closed", *opening);
+    refuse(in->memory->error, "this %c is never closed", *opening);
     return NULL;
 }
 
@@ -276,8 +278,8 @@ static py_value *named(reader *in, const char *name)
         return counted(in, py_call(in->memory, name, bracketed(in, &has_comma)));
     config_binding *binding = config_find(in->names, name);
     if (!binding) {
-        problem_set("%s is not defined (a string needs quotes; True and False need capitals)",
-                    name);
+        refuse(in->memory->error,
+               "%s is not defined (a string needs quotes; True and False need capitals)", name);
         return NULL;
     }
     binding->was_read = true;
@@ -308,7 +310,7 @@ static py_value *atom(reader *in)
 static py_value *nested(reader *in, py_value *(*rule)(reader *))
 {
     if (in->depth == MAX_DEPTH) {
-        problem_set("the expression is nested more than %d deep", MAX_DEPTH);
+        refuse(in->memory->error, "the expression is nested more than %d deep", MAX_DEPTH);
         return NULL;
     }
     in->depth++;
@@ -383,7 +385,7 @@ static const char *take_target(reader *in, const char **symbol)
     if (name && take(in, ":"))
         take_name(in);
     *symbol = NULL;
-    for (size_t i = 0; name && !*symbol && i < COUNT_OF(updates); i++)
+    for (int i = 0; name && !*symbol && i < COUNT_OF(updates); i++)
         *symbol = take(in, updates[i]) ? updates[i] : NULL;
     if (name && !strchr(name, '.') && strncmp(in->at, "==", 2) != 0 && take(in, "="))
         return name;
@@ -399,7 +401,7 @@ static bool assignment(reader *in, const char *origin)
     for (const char *name; !previous && (name = take_target(in, &symbol));) {
         const config_binding *updated = symbol ? config_find(in->names, name) : NULL;
         if (symbol && !updated)
-            return refuse("%s is not defined", name);
+            return refuse(in->memory->error, "%s is not defined", name);
         previous = updated ? updated->value : NULL;
         py_append(in->memory, targets, py_string(in->memory, name, strlen(name)));
     }
@@ -407,9 +409,9 @@ static bool assignment(reader *in, const char *origin)
     py_value *value = has_effect ? expression(in) : unexpected(in, "key = value");
     if (previous)
         value = counted(in, py_binary(in->memory, symbol, previous, value));
-    if (in->names->count + targets->count > MAX_NAMES)
-        return refuse("more than %d names are set", MAX_NAMES);
-    for (size_t i = 0; value && i < targets->count; i++)
+    if (in->names->bindings.count + targets->count > MAX_NAMES)
+        return refuse(in->memory->error, "more than %d names are set", MAX_NAMES);
+    for (int i = 0; value && i < targets->count; i++)
         config_set(in->names, targets->items[i]->string, value, origin);
     return value != NULL;
 }
@@ -422,6 +424,7 @@ static bool statement(reader *in, const char *origin)
             return unexpected(in, "import");
         if (*in->at == '*') /* passing over it would silently drop that file's settings */
             return refuse(
+                in->memory->error,
                 "cannot import * from %s; name that file before this one on the command line",
                 module);
         in->at += strcspn(in->at, ";\n");
@@ -445,19 +448,19 @@ bool config_read(config_names *names, const char *path, const char *source)
             return true;
         for (; source < in.at; source++)
             line += *source == '\n';
-        well = take(&in, "\n") || statement(&in, pool_format(in.memory, "%s:%d", path, line));
+        well = take(&in, "\n") || statement(&in, arena_printf(in.memory, "%s:%d", path, line));
     }
     for (; source < in.at; source++)
         line += *source == '\n';
-    return refuse_within("%s:%d", path, line);
+    return refuse_within(in.memory->error, "%s:%d", path, line);
 }
 
-py_value *config_literal(pool *memory, const char *source)
+py_value *config_literal(arena *memory, const char *source)
 {
     config_names none = {.memory = memory};
     reader in = {.names = &none, .memory = memory, .at = source};
     skip_space(&in);
     py_value *value = expression(&in);
-    problem_clear();
+    error_clear(memory->error);
     return *in.at == '\0' ? value : NULL;
 }

@@ -1,9 +1,9 @@
 /* Reads a Python config file as data: assignments of expressions over literals and earlier names.
  */
-#ifndef NANOGPT_CONFIG_H
-#define NANOGPT_CONFIG_H
+#ifndef REEL_APPS_NANOGPT_PYTHON_CONFIG_H
+#define REEL_APPS_NANOGPT_PYTHON_CONFIG_H
 
-#include "python/value.h"
+#include "formats/py_value.h"
 
 #define CONFIG_MAX_BYTES (1 << 20)
 
@@ -14,11 +14,10 @@ typedef struct {
     bool was_read;      /* by a later expression */
 } config_binding;
 
-/* The names that are set so far. Start one as {.memory = pool}. */
+/* The names that are set so far. Start one as {.memory = arena}. */
 typedef struct {
-    pool *memory;
-    config_binding *bindings;
-    size_t count, capacity;
+    arena *memory;
+    LIST(config_binding) bindings;
 } config_names;
 
 config_binding *config_find(const config_names *names, const char *name);
@@ -26,7 +25,7 @@ void config_set(config_names *names, const char *name, py_value *value, const ch
 
 /* Applies the file's assignments in order. A failure names `path` and the line. */
 bool config_read(config_names *names, const char *path, const char *source);
-/* One expression that uses no names, or NULL, with no problem set, if `source` is not one. */
-py_value *config_literal(pool *memory, const char *source);
+/* One expression that uses no names, or NULL, with no error, if `source` is not one. */
+py_value *config_literal(arena *memory, const char *source);
 
 #endif

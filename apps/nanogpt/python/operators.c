@@ -1,5 +1,8 @@
 /* Python's operators and a few of its pure functions, on numbers and strings. */
-#include "python/operators.h"
+#include "apps/nanogpt/python/operators.h"
+
+#include "apps/common/errors.h"
+#include "apps/nanogpt/python/spelling.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -12,10 +15,15 @@ static bool is(const char *symbol, const char *candidate)
     return strcmp(symbol, candidate) == 0;
 }
 
-static py_value *failure(const char *reason)
+static py_value *failure(arena *memory, const char *reason)
 {
-    problem_set("%s", reason);
+    refuse(memory->error, "%s", reason);
     return NULL;
+}
+
+bool py_truth(const py_value *value)
+{
+    return value->real != 0 || value->length || value->count;
 }
 
 static bool power_overflows(int64_t base, int64_t exponent, int64_t *result)
@@ -29,7 +37,7 @@ static bool power_overflows(int64_t base, int64_t exponent, int64_t *result)
     return false;
 }
 
-static py_value *integer_arithmetic(pool *memory, const char *symbol, int64_t a, int64_t b)
+static py_value *integer_arithmetic(arena *memory, const char *symbol, int64_t a, int64_t b)
 {
     int64_t result = 0;
     bool overflow = false;
@@ -45,26 +53,27 @@ static py_value *integer_arithmetic(pool *memory, const char *symbol, int64_t a,
         overflow =
             b < 0 || power_overflows(2, b, &result) || __builtin_mul_overflow(a, result, &result);
     } else if (b == 0) {
-        return failure("division by zero");
+        return failure(memory, "division by zero");
     } else if (a == INT64_MIN && b == -1) {
         overflow = true;
     } else {
         bool rounded_up = a % b != 0 && (a < 0) != (b < 0);
         result = is(symbol, "//") ? a / b - rounded_up : a % b + (rounded_up ? b : 0);
     }
-    return overflow ? failure("the result does not fit in 64 bits") : py_int(memory, result);
+    return overflow ? failure(memory, "the result does not fit in 64 bits")
+                    : py_int(memory, result);
 }
 
-static py_value *float_arithmetic(pool *memory, const char *symbol, double a, double b)
+static py_value *float_arithmetic(arena *memory, const char *symbol, double a, double b)
 {
     if (is(symbol, "+") || is(symbol, "-"))
         return py_float(memory, is(symbol, "+") ? a + b : a - b);
     if (is(symbol, "*") || is(symbol, "**"))
         return py_float(memory, is(symbol, "*") ? a * b : pow(a, b));
     if (is(symbol, "<<"))
-        return failure("<< takes integers");
+        return failure(memory, "<< takes integers");
     if (b == 0)
-        return failure("division by zero");
+        return failure(memory, "division by zero");
     if (is(symbol, "/"))
         return py_float(memory, a / b);
     double remainder = fmod(a, b);
@@ -73,14 +82,14 @@ static py_value *float_arithmetic(pool *memory, const char *symbol, double a, do
     return py_float(memory, is(symbol, "%") ? remainder : round((a - remainder) / b));
 }
 
-static py_value *comparison(pool *memory, const char *symbol, int order)
+static py_value *comparison(arena *memory, const char *symbol, int order)
 {
     if (is(symbol, "!="))
         return py_bool(memory, order != 0);
     return py_bool(memory, strchr(symbol, "<=>"[(order > 0) - (order < 0) + 1]) != NULL);
 }
 
-py_value *py_binary(pool *memory, const char *symbol, py_value *left, py_value *right)
+py_value *py_binary(arena *memory, const char *symbol, py_value *left, py_value *right)
 {
     if (!left || !right)
         return NULL;
@@ -94,11 +103,11 @@ py_value *py_binary(pool *memory, const char *symbol, py_value *left, py_value *
     if (compares && strings)
         return comparison(memory, symbol, strcmp(left->string, right->string));
     if (strings && is(symbol, "+"))
-        return py_string(memory, pool_format(memory, "%s%s", left->string, right->string),
+        return py_string(memory, arena_printf(memory, "%s%s", left->string, right->string),
                          strlen(left->string) + strlen(right->string));
     if (!numbers) {
-        problem_set("cannot apply %s to %s and %s", symbol, py_type_name(left),
-                    py_type_name(right));
+        refuse(memory->error, "cannot apply %s to %s and %s", symbol, py_type_name(left),
+               py_type_name(right));
         return NULL;
     }
     if (left->kind == PY_FLOAT || right->kind == PY_FLOAT || is(symbol, "/") ||
@@ -107,49 +116,49 @@ py_value *py_binary(pool *memory, const char *symbol, py_value *left, py_value *
     return integer_arithmetic(memory, symbol, left->integer, right->integer);
 }
 
-static py_value *as_float(pool *memory, const py_value *value)
+static py_value *as_float(arena *memory, const py_value *value)
 {
     char *end = NULL;
     double real = value->kind == PY_STRING ? strtod(value->string, &end) : value->real;
     if (py_is_number(value) || (end && end != value->string && *end == '\0'))
         return py_float(memory, real);
-    problem_set("%s is not a number", py_repr(memory, value));
+    refuse(memory->error, "%s is not a number", py_repr(memory, value));
     return NULL;
 }
 
-static py_value *as_integer(pool *memory, py_value *value, double (*rounding)(double))
+static py_value *as_integer(arena *memory, py_value *value, double (*rounding)(double))
 {
     if (value->kind == PY_INT)
         return value;
     const py_value *number = as_float(memory, value);
     if (number && !(fabs(number->real) < 0x1p63))
-        return failure("the result does not fit in 64 bits");
+        return failure(memory, "the result does not fit in 64 bits");
     return number ? py_int(memory, (int64_t)rounding(number->real)) : NULL;
 }
 
-static py_value *from_c_string(pool *memory, const char *string)
+static py_value *from_c_string(arena *memory, const char *string)
 {
     return py_string(memory, string, strlen(string));
 }
 
-static py_value *formatted_time(pool *memory, const char *format)
+static py_value *formatted_time(arena *memory, const char *format)
 {
-    char text[256] = "";
+    char spelt[256] = "";
     struct tm local;
     time_t now = time(NULL);
-    size_t length = localtime_r(&now, &local) ? strftime(text, sizeof text, format, &local) : 0;
-    return py_string(memory, text, length);
+    size_t length = localtime_r(&now, &local) ? strftime(spelt, sizeof spelt, format, &local) : 0;
+    return py_string(memory, spelt, length);
 }
 
-/* NULL without a problem if there is no such function of one argument. */
-static py_value *call_with_one(pool *memory, const char *function, py_value *argument)
+/* NULL without an error if there is no such function of one argument. */
+static py_value *call_with_one(arena *memory, const char *function, py_value *argument)
 {
     static const struct {
         const char *name;
         double (*rounding)(double);
     } roundings[] = {
         {"int", trunc}, {"round", nearbyint}, {"math.floor", floor}, {"math.ceil", ceil}};
-    for (size_t i = 0; i < COUNT_OF(roundings); i++)
+    for (int i = 0; i < COUNT_OF(roundings); i++)
         if (is(function, roundings[i].name))
             return as_integer(memory, argument, roundings[i].rounding);
     if (is(function, "str") && argument->kind <= PY_STRING)
@@ -163,10 +172,10 @@ static py_value *call_with_one(pool *memory, const char *function, py_value *arg
     return NULL;
 }
 
-static py_value *extreme(pool *memory, const char *better, const py_value *candidates)
+static py_value *extreme(arena *memory, const char *better, const py_value *candidates)
 {
     py_value *best = candidates->items[0];
-    for (size_t i = 1; i < candidates->count; i++) {
+    for (int i = 1; i < candidates->count; i++) {
         const py_value *wins = py_binary(memory, better, candidates->items[i], best);
         if (!wins)
             return NULL;
@@ -176,17 +185,17 @@ static py_value *extreme(pool *memory, const char *better, const py_value *candi
 }
 
 /* Through decimal digits, as Python rounds. */
-static py_value *round_to_places(pool *memory, const py_value *number, const py_value *places)
+static py_value *round_to_places(arena *memory, const py_value *number, const py_value *places)
 {
     if (!py_is_number(number) || places->kind != PY_INT || places->integer < 0)
-        return failure("round() takes a number, and places from 0 up");
+        return failure(memory, "round() takes a number, and places from 0 up");
     if (number->kind != PY_FLOAT)
         return py_int(memory, number->integer);
     int digits = (int)fmin((double)places->integer, 340);
-    return py_float(memory, strtod(pool_format(memory, "%.*f", digits, number->real), NULL));
+    return py_float(memory, strtod(arena_printf(memory, "%.*f", digits, number->real), NULL));
 }
 
-py_value *py_call(pool *memory, const char *function, const py_value *arguments)
+py_value *py_call(arena *memory, const char *function, const py_value *arguments)
 {
     if (!arguments)
         return NULL;
@@ -204,11 +213,11 @@ py_value *py_call(pool *memory, const char *function, const py_value *arguments)
     py_value *result =
         arguments->count == 1 ? call_with_one(memory, function, arguments->items[0]) : NULL;
     if (!result)
-        problem_set("cannot call %s(): a config is read as data, never run", function);
+        refuse(memory->error, "cannot call %s(): a config is read as data, never run", function);
     return result;
 }
 
-const char *py_format(pool *memory, const py_value *value, const char *specification)
+const char *py_format(arena *memory, const py_value *value, const char *specification)
 {
     if (!specification[0] && value->kind <= PY_STRING)
         return py_str(memory, value);
@@ -218,14 +227,14 @@ const char *py_format(pool *memory, const py_value *value, const char *specifica
     long precision = *rest == '.' ? strtol(rest + 1, &rest, 10) : 6;
     if (py_is_number(value) && width <= 64 && precision >= 0 && precision <= 64) {
         if (value->kind != PY_FLOAT && (is(rest, "d") || (padded && is(rest, ""))))
-            return pool_format(memory, "%0*" PRId64, (int)width, value->integer);
+            return arena_printf(memory, "%0*" PRId64, (int)width, value->integer);
         if (is(rest, "f"))
-            return pool_format(memory, "%0*.*f", (int)width, (int)precision, value->real);
+            return arena_printf(memory, "%0*.*f", (int)width, (int)precision, value->real);
         if (is(rest, "e"))
-            return pool_format(memory, "%0*.*e", (int)width, (int)precision, value->real);
+            return arena_printf(memory, "%0*.*e", (int)width, (int)precision, value->real);
         if (is(rest, "g"))
-            return pool_format(memory, "%0*.*g", (int)width, (int)precision, value->real);
+            return arena_printf(memory, "%0*.*g", (int)width, (int)precision, value->real);
     }
-    problem_set("cannot format %s with ':%s'", py_type_name(value), specification);
+    refuse(memory->error, "cannot format %s with ':%s'", py_type_name(value), specification);
     return NULL;
 }

@@ -2,10 +2,12 @@
  *
  * The host runs ahead of the device. A logged iteration's loss is read once later work is queued,
  * and the clock is read when it arrives, so logging neither slows the run nor skews its times. */
-#include "train/loop.h"
+#include "apps/nanogpt/train/loop.h"
 
-#include "context.h"
-#include "train/processes.h"
+#include "apps/lm/weights/checkpoint.h"
+#include "apps/nanogpt/sources.h"
+#include "apps/nanogpt/train/processes.h"
+#include "core/clock.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -19,6 +21,7 @@ enum { NO_ITER = -1 };
 
 typedef struct {
     pool *memory;
+    const settings *given;
     trainer run;
     report *log;
     model_facts facts;  /* iter_num is the next iteration */
@@ -42,9 +45,9 @@ static bool read_loss(loop *state)
         return true;
     reel_fetch_finish(state->run.train, "loss", &loss, sizeof loss);
     reel_fetch_finish(state->run.train, "lr", &rate, sizeof rate);
-    if (!context_is_well(state->run.ctx))
+    if (!context_is_well(state->run.ctx, state->memory->error))
         return false;
-    double now = seconds_now();
+    double now = clock_seconds();
     report_iteration(state->log, iter, loss, rate,
                      (now - state->clock) / (double)(iter + 1 - state->clock_iter));
     state->clock = now;
@@ -67,8 +70,8 @@ static bool run_iteration(loop *state)
 {
     trainer *run = &state->run;
     int64_t iter = state->facts.iter_num++;
-    bool logs = iter % run->given->log_interval == 0;
-    for (int64_t micro_step = 0; micro_step < run->micro_steps; micro_step++) {
+    bool logs = iter % state->given->log_interval == 0;
+    for (int64_t micro_step = 0; micro_step < run->options.micro_steps; micro_step++) {
         if (!trainer_step(run, iter, micro_step) || !read_loss_if_ready(state))
             return false;
         if (logs && micro_step == 0)
@@ -95,7 +98,7 @@ static verdict vote(loop *state)
     if (iter < state->next_vote_iter)
         return GO_ON;
     reel_wait(state->run.ctx);
-    double now = seconds_now();
+    double now = clock_seconds();
     double ballot[] = {own, (now - state->vote_clock) / fmax(1, (double)(iter - state->vote_iter))};
     reel_all_reduce_host(state->run.ctx, ballot, 2, REEL_MAX);
     state->vote_clock = now;
@@ -114,19 +117,20 @@ static bool refuse_diverged(const loop *state)
             ? pool_format(state->memory, "the checkpoint of iteration %" PRId64 " is kept",
                           state->saved_iter)
             : "nothing was saved";
-    return refuse("the loss is NaN or infinite at iteration %" PRId64
+    return refuse(state->memory->error,
+                  "the loss is NaN or infinite at iteration %" PRId64
                   "; %s. A lower learning_rate may help",
                   iter, kept);
 }
 
 static bool save(loop *state, const char *name)
 {
-    const char *folder = state->run.given->out_dir;
+    const char *folder = state->given->out_dir;
     bool is_main = strcmp(name, CHECKPOINT_NAME) == 0;
-    pool memory = {0};
+    pool memory = pool_beside(state->memory);
     const char *path = path_join(&memory, folder, name);
     report_line(state->log, "saving checkpoint to %s", is_main ? folder : path);
-    bool saved = checkpoint_write(state->run.ctx, path, &state->facts);
+    bool saved = checkpoint_write(state->run.ctx, path, &state->facts, memory.error);
     if (saved && is_main && reel_rank(state->run.ctx) == 0)
         unlink(path_join(&memory, folder, LATEST_NAME));
     pool_free(&memory);
@@ -137,18 +141,18 @@ static bool save(loop *state, const char *name)
 
 static bool evaluate_and_save(loop *state)
 {
-    const settings *given = state->run.given;
+    const settings *given = state->given;
     int64_t iter = state->facts.iter_num;
     if (!read_loss(state))
         return false;
     reel_wait(state->run.ctx);
-    double started = seconds_now();
+    double started = clock_seconds();
     double losses[2];
     if (!trainer_evaluate(&state->run, iter, given->eval_iters, losses, &state->abandoned))
         return false;
     if (state->abandoned)
         return true;
-    report_evaluation(state->log, iter, losses[0], losses[1], seconds_now() - started);
+    report_evaluation(state->log, iter, losses[0], losses[1], clock_seconds() - started);
     if (!isfinite(losses[0] + losses[1]))
         return refuse_diverged(state);
     bool is_best = losses[1] < state->facts.best_val_loss;
@@ -158,7 +162,7 @@ static bool evaluate_and_save(loop *state)
                  (is_best || (given->always_save_checkpoint && iter > state->saved_iter));
     if (saves && !save(state, CHECKPOINT_NAME))
         return false;
-    state->clock += seconds_now() - started;
+    state->clock += clock_seconds() - started;
     return true;
 }
 
@@ -166,18 +170,20 @@ static bool evaluate_and_save(loop *state)
  * the checkpoint of the run before. */
 static bool set_earlier_run_aside(loop *state)
 {
-    const char *out_dir = state->run.given->out_dir;
+    const char *out_dir = state->given->out_dir;
     const char *folder = NULL;
     for (int number = 1; !folder || path_exists(folder); number++)
         folder =
             path_join(state->memory, out_dir, pool_format(state->memory, "earlier-%d", number));
     static const char *const names[] = {CHECKPOINT_NAME, LATEST_NAME, PYTORCH_NAME};
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
+    for (int i = 0; i < COUNT_OF(names); i++) {
         const char *path = path_join(state->memory, out_dir, names[i]);
         if (!path_exists(path))
             continue;
-        if (!folder_make(folder) || rename(path, path_join(state->memory, folder, names[i])) != 0)
-            return refuse("cannot move %s to %s: %s", path, folder, strerror(errno));
+        if (!folder_make(state->memory, folder) ||
+            rename(path, path_join(state->memory, folder, names[i])) != 0)
+            return refuse(state->memory->error, "cannot move %s to %s: %s", path, folder,
+                          strerror(errno));
         report_line(state->log, "moved an earlier run's %s to %s", names[i], folder);
     }
     if (path_exists(folder)) {
@@ -202,11 +208,11 @@ static bool save_interrupted(loop *state)
         if (!state->has_checkpoint && reel_rank(state->run.ctx) == 0 &&
             !set_earlier_run_aside(state))
             return false;
-        bool keeps_best = state->has_checkpoint && !state->run.given->always_save_checkpoint;
+        bool keeps_best = state->has_checkpoint && !state->given->always_save_checkpoint;
         if (!save(state, keeps_best ? LATEST_NAME : CHECKPOINT_NAME))
             return false;
     }
-    const char *out_dir = state->run.given->out_dir;
+    const char *out_dir = state->given->out_dir;
     if (iter == 0 && state->log) /* any earlier run stays in place */
         rename(path_join(state->memory, out_dir, EARLIER_LOG_NAME),
                path_join(state->memory, out_dir, LOG_NAME));
@@ -217,7 +223,7 @@ static bool save_interrupted(loop *state)
 
 static bool run_loop(loop *state)
 {
-    const settings *given = state->run.given;
+    const settings *given = state->given;
     if (given->eval_only)
         return evaluate_and_save(state);
     if (state->facts.iter_num > given->max_iters)
@@ -225,7 +231,7 @@ static bool run_loop(loop *state)
                     "nothing to do: the checkpoint is at iteration %" PRId64
                     " and max_iters is %" PRId64,
                     state->facts.iter_num, given->max_iters);
-    state->clock = state->vote_clock = seconds_now();
+    state->clock = state->vote_clock = clock_seconds();
     while (state->facts.iter_num <= given->max_iters) {
         int64_t iter = state->facts.iter_num;
         if ((iter % given->eval_interval == 0 || iter == given->max_iters) &&
@@ -240,19 +246,21 @@ static bool run_loop(loop *state)
     if (!read_loss(state))
         return false;
     reel_wait(state->run.ctx);
-    return context_is_well(state->run.ctx) &&
+    return context_is_well(state->run.ctx, state->memory->error) &&
            (state->diverged_iter == NO_ITER || refuse_diverged(state));
 }
 
-bool training_loop(pool *memory, const trainer *run, report *log)
+bool training_loop(pool *memory, const settings *given, const training_plan *plan,
+                   const trainer *run, report *log)
 {
-    int64_t first = run->plan->facts.iter_num;
+    int64_t first = plan->facts.iter_num;
     return run_loop(&(loop){.memory = memory,
+                            .given = given,
                             .run = *run,
                             .log = log,
-                            .facts = run->plan->facts,
+                            .facts = plan->facts,
                             .saved_iter = first,
-                            .has_checkpoint = run->plan->resumes,
+                            .has_checkpoint = plan->resumes,
                             .unread_iter = NO_ITER,
                             .diverged_iter = NO_ITER,
                             .clock_iter = first,

@@ -1,10 +1,12 @@
 /* The training loop, from the plan's first iteration to max_iters or an interrupt. */
-#ifndef NANOGPT_LOOP_H
-#define NANOGPT_LOOP_H
+#ifndef REEL_APPS_NANOGPT_TRAIN_LOOP_H
+#define REEL_APPS_NANOGPT_TRAIN_LOOP_H
 
-#include "train/report.h"
-#include "train/trainer.h"
+#include "apps/lm/train/trainer.h"
+#include "apps/nanogpt/train/plan.h"
+#include "apps/nanogpt/train/report.h"
 
-bool training_loop(pool *memory, const trainer *run, report *log);
+bool training_loop(pool *memory, const settings *given, const training_plan *plan,
+                   const trainer *run, report *log);
 
 #endif

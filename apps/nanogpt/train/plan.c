@@ -1,9 +1,10 @@
 /* Decides a run's model and data, and refuses those that do not fit each other. */
-#include "train/plan.h"
+#include "apps/nanogpt/train/plan.h"
 
-#include "context.h"
-#include "data/prepare.h"
-#include "weights/hub.h"
+#include "apps/lm/data/prepare.h"
+#include "apps/lm/hub/hub.h"
+#include "apps/nanogpt/device.h"
+#include "apps/nanogpt/sources.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -11,20 +12,21 @@
 
 enum { PADDED_GPT2_VOCABULARY = 50304, LLAMA_VOCABULARY = 128256 };
 
-static bool check_settings(const settings *given)
+static bool check_settings(const settings *given, error_slot *error)
 {
     const struct {
         const char *name;
         double value;
     } fractions[] = {{"dropout", given->dropout}, {"beta1", given->beta1}, {"beta2", given->beta2}};
-    for (size_t i = 0; i < COUNT_OF(fractions); i++)
+    for (int i = 0; i < COUNT_OF(fractions); i++)
         if (fractions[i].value >= 1)
-            return refuse("%s is 1, but must be less than 1", fractions[i].name);
+            return refuse(error, "%s is 1, but must be less than 1", fractions[i].name);
     if (given->gradient_accumulation_steps % given->gpus)
-        return refuse("gradient_accumulation_steps is %" PRId64
+        return refuse(error,
+                      "gradient_accumulation_steps is %" PRId64
                       ", but must be a multiple of gpus, %" PRId64,
                       given->gradient_accumulation_steps, given->gpus);
-    return context_check_settings(given);
+    return device_check_settings(given, error);
 }
 
 static void remark(pool *memory, training_plan *plan, const char *line)
@@ -39,8 +41,8 @@ static bool open_origin(pool *memory, const settings *given, training_plan *plan
         return true;
     }
     plan->resumes = strcmp(given->init_from, "resume") == 0;
-    plan->origin = plan->resumes ? saved_open_checkpoint(memory, given->out_dir, true)
-                                 : saved_open_pretrained(memory, given->init_from);
+    plan->origin = plan->resumes ? open_checkpoint(memory, given->out_dir, true)
+                                 : open_pretrained(memory, given->init_from);
     if (!plan->origin)
         return false;
     if (plan->resumes)
@@ -61,25 +63,41 @@ static const char *prepare_on_the_way(pool *memory, const settings *given, train
     if (plan->origin && !settings_given(given, "tokenizer"))
         chosen = saved_tokenizer(memory, plan->origin);
     else
-        prepare_tokenizer(memory, given->tokenizer, &chosen);
+        choose_tokenizer(memory, given->tokenizer, &chosen);
     plan->facts.tokenizer = chosen;
     const char *folder = path_join(memory, given->out_dir, "data");
-    return !problem_message() && prepare_text(path, chosen, folder, NULL) ? folder : NULL;
+    prepared result;
+    return error_ok(memory->error) && prepare_text(memory, path, chosen, folder, &result) ? folder
+                                                                                          : NULL;
+}
+
+/* If a split has no files at all, its error goes on with the remedy. */
+static bool suggest_preparing(pool *memory, const char *folder, const dataset *data)
+{
+    if (!data->train.absent && !data->val.absent)
+        return false;
+    const char *cause = arena_string(&memory->arena, memory->error->message);
+    error_clear(memory->error);
+    return refuse(memory->error, "%s; `nanogpt prepare TEXT_FILE --out_dir=%s` writes it", cause,
+                  folder);
 }
 
 static bool open_data(pool *memory, const settings *given, training_plan *plan)
 {
     const char *folder = dataset_folder(memory, given->dataset);
     const char *under_data = path_join(memory, "data", given->dataset);
-    const char *text = path_exists(given->dataset) ? given->dataset : under_data;
-    if (!folder && (!given->dataset[0] || !path_exists(text)))
+    const char *file = path_exists(given->dataset) ? given->dataset : under_data;
+    if (!folder && (!given->dataset[0] || !path_exists(file)))
         return refuse(
+            memory->error,
             "dataset is '%s', but there is no such folder or text file, here or under data/",
             given->dataset);
     if (!folder)
-        folder = prepare_on_the_way(memory, given, plan, text);
-    if (!folder || !dataset_open(memory, folder, &plan->data))
+        folder = prepare_on_the_way(memory, given, plan, file);
+    if (!folder)
         return false;
+    if (!dataset_open(memory, folder, &plan->data))
+        return suggest_preparing(memory, folder, &plan->data);
     const dataset_meta *meta = &plan->data.meta;
     if (meta->tokenizer)
         plan->facts.tokenizer = meta->tokenizer;
@@ -112,7 +130,7 @@ static bool is_gpt2_size(int64_t vocab_size)
     return vocab_size == GPT2_VOCABULARY || vocab_size == PADDED_GPT2_VOCABULARY;
 }
 
-static bool check_vocabulary(const settings *given, const training_plan *plan)
+static bool check_vocabulary(const settings *given, const training_plan *plan, error_slot *error)
 {
     const char *path = plan->origin->path;
     const model_facts *model = &plan->origin->facts;
@@ -122,10 +140,11 @@ static bool check_vocabulary(const settings *given, const training_plan *plan)
                      (is_gpt2_size(size) && is_gpt2_size(meta->vocab_size) && !meta->tokenizer) ||
                      (model->tokenizer && model->tokenizer->count == meta->vocab_size);
     if (meta->path && !same_size)
-        return refuse("%s has a vocabulary of %" PRId64 " tokens, but %s has %" PRId64, path, size,
-                      meta->path, meta->vocab_size);
+        return refuse(error, "%s has a vocabulary of %" PRId64 " tokens, but %s has %" PRId64, path,
+                      size, meta->path, meta->vocab_size);
     if (!meta->path && (size < GPT2_VOCABULARY || (model->tokenizer && !model->tokenizer->rules)))
-        return refuse("%s has a vocabulary of its own, of %" PRId64
+        return refuse(error,
+                      "%s has a vocabulary of its own, of %" PRId64
                       " tokens, but the dataset %s has no meta.pkl and so has GPT-2's",
                       path, size, given->dataset);
     int64_t id = model->tokenizer && plan->facts.tokenizer
@@ -133,23 +152,24 @@ static bool check_vocabulary(const settings *given, const training_plan *plan)
                      : -1;
     if (id >= 0)
         return refuse(
-            "%s has another vocabulary than the dataset %s: they differ at token %" PRId64, path,
-            given->dataset, id);
+            error, "%s has another vocabulary than the dataset %s: they differ at token %" PRId64,
+            path, given->dataset, id);
     return true;
 }
 
 /* As in nanoGPT the saved model's shape wins over the settings', and a shorter block crops it. */
-static bool adopt_saved_model(const settings *given, training_plan *plan)
+static bool adopt_saved_model(const settings *given, training_plan *plan, error_slot *error)
 {
     const model_facts *saved = &plan->origin->facts;
-    if (!check_vocabulary(given, plan))
+    if (!check_vocabulary(given, plan, error))
         return false;
     plan->length =
         settings_given(given, "block_size") || given->block_size < saved->config.block_size
             ? given->block_size
             : saved->config.block_size;
     if (plan->length > saved->config.block_size)
-        return refuse("block_size is %" PRId64 ", but the model in %s takes at most %" PRId64,
+        return refuse(error,
+                      "block_size is %" PRId64 ", but the model in %s takes at most %" PRId64,
                       plan->length, plan->origin->path, saved->config.block_size);
     plan->facts.config = saved->config;
     if (saved->tokenizer)
@@ -170,19 +190,19 @@ bool plan_training(pool *memory, const settings *given, training_plan *plan)
 {
     *plan = (training_plan){
         .facts.best_val_loss = INFINITY, .seed = (uint64_t)given->seed, .remarks = ""};
-    if (!check_settings(given) || !open_origin(memory, given, plan) ||
+    if (!check_settings(given, memory->error) || !open_origin(memory, given, plan) ||
         !open_data(memory, given, plan))
         return false;
     if (!plan->origin)
         choose_new_model(memory, given, plan);
-    else if (!adopt_saved_model(given, plan))
+    else if (!adopt_saved_model(given, plan, memory->error))
         return false;
     gpt_config *config = &plan->facts.config;
     config->dropout = given->dropout;
     plan->facts.settings = pool_own_json(memory, settings_json(given));
     json_object_set_new(plan->facts.settings, "seed", json_integer((json_int_t)plan->seed));
-    return gpt_config_check(config) &&
-           split_check(&plan->data.train, plan->length, config->vocab_size) &&
-           split_check(&plan->data.val, plan->length, config->vocab_size) &&
-           (given->eval_only || folder_make(given->out_dir));
+    return gpt_config_check(config, memory->error) &&
+           split_check(&plan->data.train, plan->length, config->vocab_size, memory->error) &&
+           split_check(&plan->data.val, plan->length, config->vocab_size, memory->error) &&
+           (given->eval_only || folder_make(memory, given->out_dir));
 }

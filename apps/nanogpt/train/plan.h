@@ -1,10 +1,10 @@
 /* All that a training run needs from files, read and checked before any device is opened. */
-#ifndef NANOGPT_PLAN_H
-#define NANOGPT_PLAN_H
+#ifndef REEL_APPS_NANOGPT_TRAIN_PLAN_H
+#define REEL_APPS_NANOGPT_TRAIN_PLAN_H
 
-#include "data/dataset.h"
-#include "settings.h"
-#include "weights/saved.h"
+#include "apps/lm/data/dataset.h"
+#include "apps/lm/weights/saved.h"
+#include "apps/nanogpt/settings.h"
 
 typedef struct {
     dataset data;

@@ -1,7 +1,7 @@
 /* Catches interrupts, and starts and watches local ranks. */
-#include "train/processes.h"
+#include "apps/nanogpt/train/processes.h"
 
-#include "context.h"
+#include "core/clock.h"
 
 #include <errno.h>
 #include <netinet/in.h>
@@ -37,7 +37,7 @@ void catch_interrupts(void)
     /* SIGPIPE too: Ctrl-C also ends a `tee` that reads the log, and does so before the save. */
     static const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE};
     struct sigaction action = {.sa_handler = note_interrupt, .sa_flags = SA_RESTART};
-    for (size_t i = 0; i < COUNT_OF(numbers); i++) {
+    for (int i = 0; i < COUNT_OF(numbers); i++) {
         struct sigaction before;
         sigaction(numbers[i], &action, &before);
         if (numbers[i] == SIGHUP && before.sa_handler == SIG_IGN) /* as nohup asks */
@@ -92,7 +92,7 @@ static void signal_ranks(const pid_t *children, int count, int number)
 }
 
 /* Returns how many still run. */
-static int reap(pid_t *children, int count, bool *failed)
+static int reap(pid_t *children, int count, bool *failed, error_slot *error)
 {
     int running = 0;
     for (int rank = 0; rank < count; rank++) {
@@ -100,7 +100,7 @@ static int reap(pid_t *children, int count, bool *failed)
         if (children[rank] > 0 && waitpid(children[rank], &status, WNOHANG) != 0)
             children[rank] = 0;
         if (WIFSIGNALED(status) && !*failed)
-            problem_set("rank %d was ended by a signal: %s", rank, strsignal(WTERMSIG(status)));
+            refuse(error, "rank %d was ended by a signal: %s", rank, strsignal(WTERMSIG(status)));
         *failed |= status != 0;
         running += children[rank] > 0;
     }
@@ -111,7 +111,8 @@ bool launch_ranks(pool *memory, char *const *command_line, int count)
 {
     int port = free_port();
     if (!port)
-        return refuse("cannot find a free port for the ranks to meet on: %s", strerror(errno));
+        return refuse(memory->error, "cannot find a free port for the ranks to meet on: %s",
+                      strerror(errno));
     setenv("WORLD_SIZE", pool_format(memory, "%d", count), 1);
     setenv("LOCAL_WORLD_SIZE", pool_format(memory, "%d", count), 1);
     setenv("MASTER_ADDR", "127.0.0.1", 1);
@@ -120,13 +121,14 @@ bool launch_ranks(pool *memory, char *const *command_line, int count)
     bool failed = false;
     for (int rank = 0; rank < count && !failed; rank++) {
         children[rank] = start_rank(memory, command_line, rank);
-        failed = children[rank] < 0 && !refuse("cannot start rank %d: %s", rank, strerror(errno));
+        failed = children[rank] < 0 &&
+                 !refuse(memory->error, "cannot start rank %d: %s", rank, strerror(errno));
     }
     catch_interrupts();
-    for (double last_well = seconds_now(); reap(children, count, &failed) > 0;) {
+    for (double last_well = clock_seconds(); reap(children, count, &failed, memory->error) > 0;) {
         if (!failed)
-            last_well = seconds_now();
-        if (seconds_now() - last_well > GRACE_SECONDS)
+            last_well = clock_seconds();
+        if (clock_seconds() - last_well > GRACE_SECONDS)
             signal_ranks(children, count, SIGKILL);
         else if (is_interrupted())
             signal_ranks(children, count, SIGTERM);

@@ -1,8 +1,8 @@
 /* Signals, and the ranks that --gpus starts. */
-#ifndef NANOGPT_PROCESSES_H
-#define NANOGPT_PROCESSES_H
+#ifndef REEL_APPS_NANOGPT_TRAIN_PROCESSES_H
+#define REEL_APPS_NANOGPT_TRAIN_PROCESSES_H
 
-#include "base/pool.h"
+#include "apps/common/pool.h"
 
 /* From here on SIGINT, SIGTERM, a hang-up and a closed pipe only ask the run to stop. A second
  * Ctrl-C ends it at once. */

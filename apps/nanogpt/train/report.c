@@ -1,9 +1,10 @@
 /* A run's lines, progress and log files. */
-#include "train/report.h"
+#include "apps/nanogpt/train/report.h"
 
-#include "base/files.h"
-#include "context.h"
-#include "train/chart.h"
+#include "apps/common/files.h"
+#include "apps/common/json.h"
+#include "apps/lm/train/chart.h"
+#include "core/clock.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -18,6 +19,7 @@
 #define CHART_SECONDS 2.0
 
 struct report {
+    const pool *owner;
     report_options options;
     const char *log_path, *chart_path;
     FILE *log;
@@ -40,19 +42,17 @@ static void complain(report *to, const char *path)
 {
     if (!to->has_complained) {
         clear_progress(to);
-        notice("cannot write %s: %s; training goes on", path, strerror(errno));
+        notice(to->owner, "cannot write %s: %s; training goes on", path, strerror(errno));
     }
     to->has_complained = true;
 }
 
 static void draw_chart(report *to)
 {
-    bool had_problem = problem_message() != NULL;
-    if (to->chart_path && !chart_write(&to->picture, to->chart_path))
+    error_slot error = {0};
+    if (to->chart_path && !chart_write(&to->picture, to->chart_path, &error))
         complain(to, to->chart_path);
-    if (!had_problem)
-        problem_clear();
-    to->chart_time = seconds_now();
+    to->chart_time = clock_seconds();
 }
 
 static void plot(report *to, const json_t *record)
@@ -98,6 +98,7 @@ static void close_report(void *resource)
 report *report_open(pool *memory, const report_options *options)
 {
     report *to = POOL_NEW(memory, report, 1);
+    to->owner = memory;
     to->options = *options;
     /* mpirun gives every rank a terminal, wherever its own output goes. */
     to->on_terminal = isatty(STDOUT_FILENO) && !getenv("OMPI_COMM_WORLD_SIZE");
@@ -122,7 +123,7 @@ static void add_record(report *to, json_t *record)
                     fputc('\n', to->log) < 0 || fflush(to->log) != 0))
         complain(to, to->log_path);
     json_decref(record);
-    if (seconds_now() - to->chart_time > CHART_SECONDS)
+    if (clock_seconds() - to->chart_time > CHART_SECONDS)
         draw_chart(to);
 }
 
@@ -163,9 +164,9 @@ static const char *time_left(pool *memory, const report *to, int64_t iter)
 
 static void draw_progress(report *to, int64_t iter, double loss)
 {
-    if (seconds_now() - to->progress_time < PROGRESS_SECONDS)
+    if (clock_seconds() - to->progress_time < PROGRESS_SECONDS)
         return;
-    pool memory = {0};
+    pool memory = pool_beside(to->owner);
     const char *mfu = to->options.ideal_seconds > 0
                           ? pool_format(&memory, " | mfu %.1f%%", utilisation(to, to->iter_seconds))
                           : "";
@@ -181,7 +182,7 @@ static void draw_progress(report *to, int64_t iter, double loss)
     fflush(stdout);
     pool_free(&memory);
     to->progress_shown = true;
-    to->progress_time = seconds_now();
+    to->progress_time = clock_seconds();
 }
 
 void report_iteration(report *to, int64_t iter, double loss, double learning_rate, double seconds)

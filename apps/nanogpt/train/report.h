@@ -1,10 +1,10 @@
 /* What a run shows: nanoGPT's lines in a pipe or one progress line on a terminal, and log.jsonl and
  * loss.svg in its folder. A NULL report, which the ranks after the first have, shows nothing. A
  * file that cannot be written is mentioned once and never stops the run. */
-#ifndef NANOGPT_REPORT_H
-#define NANOGPT_REPORT_H
+#ifndef REEL_APPS_NANOGPT_TRAIN_REPORT_H
+#define REEL_APPS_NANOGPT_TRAIN_REPORT_H
 
-#include "base/pool.h"
+#include "apps/common/pool.h"
 
 /* A new run sets the log that it finds aside, under the second name. */
 #define LOG_NAME "log.jsonl"
@@ -22,7 +22,7 @@ typedef struct report report;
 /* Freeing the pool ends the progress line and brings the files up to date. */
 report *report_open(pool *memory, const report_options *options);
 
-FORMAT(2) void report_line(report *to, const char *format, ...);
+void report_line(report *to, const char *format, ...) PRINTF_LIKE(2, 3);
 void report_iteration(report *to, int64_t iter, double loss, double learning_rate, double seconds);
 void report_evaluation(report *to, int64_t iter, double train_loss, double val_loss,
                        double seconds);

@@ -1,0 +1,42 @@
+/* Token files: nanoGPT's train.bin, val.bin and meta.pkl, or llm.c's shards. They are mapped, and
+ * a batch is a pure function of its key, so resuming needs no reader state. */
+#ifndef REEL_APPS_LM_DATA_DATASET_H
+#define REEL_APPS_LM_DATA_DATASET_H
+
+#include "apps/lm/data/meta.h"
+
+typedef struct {
+    const char *path;
+    span tokens;
+    size_t width; /* bytes in a token */
+    int64_t count;
+    int64_t first_window; /* the windows in all earlier shards */
+} shard;
+
+typedef struct {
+    shard *shards;
+    size_t count;
+    int64_t tokens, windows;
+    int64_t block_size, vocab_size; /* set by split_check */
+    bool absent;                    /* if that is why opening failed */
+} split;
+
+typedef struct {
+    split train, val;
+    dataset_meta meta;
+} dataset;
+
+bool dataset_open(pool *memory, const char *folder, dataset *data);
+
+/* Checks that sequences of this size can be drawn and that ids are in range: all ids of a split of
+ * up to 256 MiB, and an even sample of a larger one. Every batch is checked again as it is read. */
+bool split_check(split *data, int64_t block_size, int64_t vocab_size, error_slot *error);
+
+typedef struct {
+    uint64_t seed, stream, index;
+} batch_key;
+/* Fills `rows` sequences, each from a uniformly drawn place, and their next tokens. */
+bool split_batch(const split *data, batch_key key, int64_t rows, int32_t *inputs, int32_t *targets,
+                 error_slot *error);
+
+#endif

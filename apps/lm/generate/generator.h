@@ -1,0 +1,30 @@
+/* Continues a prompt token by token, from a KV cache. The choice of each token is part of the
+ * compiled step and stays on the device, so the next step starts before the host has seen it. */
+#ifndef REEL_APPS_LM_GENERATE_GENERATOR_H
+#define REEL_APPS_LM_GENERATE_GENERATOR_H
+
+#include "apps/lm/models/gpt.h"
+#include "apps/lm/tokenizer/bpe.h"
+
+typedef struct {
+    int64_t vocabulary; /* ids from here on are padding, and never drawn */
+    double temperature, top_p;
+    int64_t top_k; /* 0 for all */
+} sampling_rule;
+
+typedef struct {
+    reel_step *prefill; /* reads a whole window of tokens */
+    reel_step *decode;  /* reads the one token that was drawn last */
+    int64_t block_size;
+} generator;
+
+/* Declares the model's parameters too. A failure shows on the context. */
+generator generator_compile(reel_context *ctx, const gpt_config *config, const sampling_rule *rule,
+                            const reel_compile_options *options);
+
+/* Gives `emit` each of `count` tokens after a prompt that is not empty, unless it returns false. */
+typedef bool token_sink(int32_t id, void *user);
+bool generate(const generator *steps, const token_list *prompt, int64_t count, token_sink *emit,
+              void *user);
+
+#endif

@@ -1,0 +1,21 @@
+/* How files describe a GPT: as nanoGPT's `model_args`, or as the config.json of `transformers`. */
+#ifndef REEL_APPS_LM_MODELS_GPT_FILES_H
+#define REEL_APPS_LM_MODELS_GPT_FILES_H
+
+#include "apps/common/json.h"
+#include "apps/lm/models/gpt.h"
+
+/* Refuses sizes that make no model, naming the key. */
+bool gpt_config_check(const gpt_config *config, error_slot *error);
+
+bool gpt_read_arguments(const json_t *from, gpt_config *config, error_slot *error);
+json_t *gpt_arguments(const gpt_config *config);
+
+/* Refuses, by its key, a variant of GPT-2 that the model cannot compute. */
+bool gpt_read_hugging_face(const json_t *from, gpt_config *config, error_slot *error);
+json_t *gpt_hugging_face(const gpt_config *config, int32_t end_of_text); /* which may be -1 */
+
+/* Whether `transformers` stores this parameter transposed. */
+bool gpt_is_transposed(const char *name);
+
+#endif

@@ -1,0 +1,313 @@
+/* Byte-pair encoding. A heap of candidate merges keeps a long word at n log n, and a cache of
+ * short words skips the merging for nearly all of a real text. */
+#include "apps/lm/tokenizer/bpe.h"
+
+#include "apps/common/unicode.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <ctype.h>
+#include <pcre2.h>
+#include <string.h>
+
+/* Unicode's White_Space; PCRE2's own \s also takes U+180E. */
+#define SPACE "\\t-\\r\\x{85}\\p{Z}"
+static const char word_pattern[] =
+    "'(?:[sdmt]|ll|ve|re)| ?\\p{L}++| ?\\p{N}++| ?[^" SPACE "\\p{L}\\p{N}]++"
+    "|[" SPACE "]+(?![^" SPACE "])|[" SPACE "]";
+
+enum { CACHE_BITS = 16, CACHED_BYTES = 15, CACHED_TOKENS = 3, GONE = -1 };
+
+typedef struct {
+    int32_t left, right, merged;
+    int32_t rank; /* from 1; 0 marks an empty slot */
+} merge_rule;
+
+struct bpe {
+    pcre2_code *pattern;
+    int32_t byte_ids[256];
+    merge_rule *rules; /* open addressing */
+    size_t mask;
+};
+
+typedef struct {
+    uint64_t key[2]; /* the bytes, with the length in the last */
+    int32_t count, ids[CACHED_TOKENS];
+} cached_word;
+
+typedef struct {
+    int32_t id;
+    size_t previous, next;
+} symbol;
+
+typedef struct {
+    const merge_rule *rule;
+    size_t at;
+} candidate;
+
+struct bpe_encoder {
+    pool *memory;
+    const bpe *rules;
+    pcre2_match_data *match;
+    cached_word *cache;
+    symbol *symbols;
+    candidate *heap;
+    size_t symbol_capacity, heap_capacity, heap_count;
+};
+
+void token_list_add(token_list *list, int32_t id)
+{
+    if (list->count == list->capacity)
+        list->ids =
+            pool_reserve(list->memory, list->ids, &list->capacity, list->count + 1, sizeof id);
+    list->ids[list->count++] = id;
+}
+
+static uint64_t mix(uint64_t bits)
+{
+    return (bits ^ bits >> 29) * 0x9e3779b97f4a7c15U;
+}
+
+static merge_rule *find_slot(const bpe *rules, int32_t left, int32_t right)
+{
+    for (size_t slot = mix((uint64_t)left << 32 | (uint32_t)right) >> 32;; slot++) {
+        merge_rule *rule = &rules->rules[slot & rules->mask];
+        if (!rule->rank || (rule->left == left && rule->right == right))
+            return rule;
+    }
+}
+
+/* Vocabulary files spell each byte as a visible character: itself if it is one, and otherwise the
+ * next one from U+0100. */
+enum { SPELLING_LIMIT = 0x100 + 68 };
+static void list_spellings(int bytes[SPELLING_LIMIT])
+{
+    int spare = 0x100;
+    for (int byte = 0; byte < 0x100; byte++) {
+        bool visible = (byte > ' ' && byte < 0x7f) || (byte > 0xa0 && byte != 0xad);
+        bytes[byte] = -1;
+        bytes[visible ? byte : spare++] = byte;
+    }
+}
+
+/* A token that is not spelt in those characters, such as an added one, stands for its own text. */
+static span token_bytes(pool *memory, const int spellings[SPELLING_LIMIT], const char *token)
+{
+    size_t size = strlen(token);
+    unsigned char *bytes = POOL_NEW(memory, unsigned char, size);
+    size_t count = 0;
+    for (size_t at = 0, length; at < size; at += length) {
+        uint32_t character = 0;
+        length = utf8_decode((const unsigned char *)token + at, size - at, &character);
+        if (length == 0 || character >= SPELLING_LIMIT || spellings[character] < 0)
+            return (span){(const unsigned char *)token, size};
+        bytes[count++] = (unsigned char)spellings[character];
+    }
+    return (span){bytes, count};
+}
+
+static bool read_vocabulary(pool *memory, bpe *rules, json_t *vocabulary, span *pieces)
+{
+    int spellings[SPELLING_LIMIT];
+    list_spellings(spellings);
+    memset(rules->byte_ids, GONE, sizeof rules->byte_ids);
+    const char *token;
+    json_t *id;
+    json_object_foreach (vocabulary, token, id) {
+        span piece = token_bytes(memory, spellings, token);
+        pieces[json_integer_value(id)] = piece;
+        if (piece.size == 1 && piece.bytes != (const unsigned char *)token)
+            rules->byte_ids[piece.bytes[0]] = (int32_t)json_integer_value(id);
+    }
+    for (int byte = 0; byte < 256; byte++)
+        if (rules->byte_ids[byte] == GONE)
+            return refuse(memory->error,
+                          "the vocabulary has no token for byte 0x%02x, as a byte-level one must",
+                          byte);
+    return true;
+}
+
+/* A merge is "left right" or ["left", "right"]. */
+static bool read_merge(pool *scratch, bpe *rules, const json_t *vocabulary, const json_t *merge,
+                       int32_t rank)
+{
+    bool is_line = json_is_string(merge);
+    const char *left = json_string_value(is_line ? merge : json_array_get(merge, 0));
+    const char *right = is_line ? strchr(left, ' ') : json_string_value(json_array_get(merge, 1));
+    if (!left || !right)
+        return refuse(scratch->error, "merge %d is not a pair of tokens", rank);
+    size_t left_length = is_line ? (size_t)(right++ - left) : strlen(left);
+    const char *joined = pool_format(scratch, "%.*s%s", (int)left_length, left, right);
+    const json_t *left_id = json_object_get(vocabulary, pool_string(scratch, left, left_length));
+    const json_t *right_id = json_object_get(vocabulary, right);
+    const json_t *merged_id = json_object_get(vocabulary, joined);
+    if (!left_id || !right_id || !merged_id)
+        return refuse(scratch->error,
+                      "merge %d, into '%s', names a token that the vocabulary lacks", rank, joined);
+    merge_rule rule = {(int32_t)json_integer_value(left_id), (int32_t)json_integer_value(right_id),
+                       (int32_t)json_integer_value(merged_id), rank};
+    *find_slot(rules, rule.left, rule.right) = rule;
+    return true;
+}
+
+static void free_pattern(void *pattern)
+{
+    pcre2_code_free(pattern);
+}
+
+bpe *bpe_new(pool *memory, json_t *vocabulary, const json_t *merges, span *pieces)
+{
+    bpe *rules = POOL_NEW(memory, bpe, 1);
+    while (rules->mask < 2 * json_array_size(merges))
+        rules->mask = 2 * rules->mask + 1;
+    rules->rules = POOL_NEW(memory, merge_rule, rules->mask + 1);
+    if (!read_vocabulary(memory, rules, vocabulary, pieces))
+        return NULL;
+    pool scratch = pool_beside(memory);
+    bool read = true;
+    for (size_t i = 0; read && i < json_array_size(merges); i++)
+        read = read_merge(&scratch, rules, vocabulary, json_array_get(merges, i), (int32_t)i + 1);
+    pool_free(&scratch);
+    if (!read)
+        return NULL;
+
+    int error;
+    PCRE2_SIZE offset;
+    rules->pattern = pcre2_compile((PCRE2_SPTR)word_pattern, PCRE2_ZERO_TERMINATED,
+                                   PCRE2_UTF | PCRE2_ANCHORED, &error, &offset, NULL);
+    if (!rules->pattern) {
+        refuse(memory->error,
+               "PCRE2 failed with error %d; the tokenizer needs it built with Unicode", error);
+        return NULL;
+    }
+    pool_defer(memory, free_pattern, rules->pattern);
+    pcre2_jit_compile(rules->pattern, PCRE2_JIT_COMPLETE); /* where this fails it interprets */
+    return rules;
+}
+
+static void free_match(void *match)
+{
+    pcre2_match_data_free(match);
+}
+
+bpe_encoder *bpe_encoder_new(pool *memory, const bpe *rules)
+{
+    bpe_encoder *encoder = POOL_NEW(memory, bpe_encoder, 1);
+    encoder->memory = memory;
+    encoder->rules = rules;
+    encoder->cache = POOL_NEW(memory, cached_word, (size_t)1 << CACHE_BITS);
+    encoder->match = pcre2_match_data_create(1, NULL);
+    pool_defer(memory, free_match, encoder->match);
+    return encoder;
+}
+
+static bool comes_first(candidate a, candidate b)
+{
+    return a.rule->rank != b.rule->rank ? a.rule->rank < b.rule->rank : a.at < b.at;
+}
+
+/* Queues the merge of the symbol at `at` with the next, if there is one. */
+static void propose(bpe_encoder *encoder, size_t at, size_t size)
+{
+    const symbol *symbols = encoder->symbols;
+    if (at >= size || symbols[at].next >= size)
+        return;
+    candidate added = {find_slot(encoder->rules, symbols[at].id, symbols[symbols[at].next].id), at};
+    if (!added.rule->rank)
+        return;
+    size_t hole = encoder->heap_count++;
+    for (; hole > 0 && comes_first(added, encoder->heap[(hole - 1) / 2]); hole = (hole - 1) / 2)
+        encoder->heap[hole] = encoder->heap[(hole - 1) / 2];
+    encoder->heap[hole] = added;
+}
+
+static candidate take_first(bpe_encoder *encoder)
+{
+    candidate *heap = encoder->heap;
+    candidate first = heap[0];
+    candidate last = heap[--encoder->heap_count];
+    size_t hole = 0;
+    for (size_t child = 1; child < encoder->heap_count; child = 2 * hole + 1) {
+        child += child + 1 < encoder->heap_count && comes_first(heap[child + 1], heap[child]);
+        if (!comes_first(heap[child], last))
+            break;
+        heap[hole] = heap[child];
+        hole = child;
+    }
+    heap[hole] = last;
+    return first;
+}
+
+static void merge_word(bpe_encoder *encoder, span word, token_list *out)
+{
+    size_t size = word.size;
+    symbol *symbols = encoder->symbols = pool_reserve(
+        encoder->memory, encoder->symbols, &encoder->symbol_capacity, size + 1, sizeof(symbol));
+    /* Each merge takes one candidate and adds at most two. */
+    encoder->heap = pool_reserve(encoder->memory, encoder->heap, &encoder->heap_capacity, 2 * size,
+                                 sizeof(candidate));
+    for (size_t i = 0; i < size; i++)
+        symbols[i] = (symbol){encoder->rules->byte_ids[word.bytes[i]], i - 1, i + 1};
+    symbols[size].id = GONE;
+    for (size_t i = 0; i < size; i++)
+        propose(encoder, i, size);
+    while (encoder->heap_count) {
+        candidate merge = take_first(encoder);
+        symbol *left = &symbols[merge.at];
+        symbol *right = &symbols[left->next];
+        if (left->id != merge.rule->left || right->id != merge.rule->right)
+            continue; /* an earlier merge took one of the two */
+        *left = (symbol){merge.rule->merged, left->previous, right->next};
+        right->id = GONE;
+        symbols[left->next].previous = merge.at;
+        propose(encoder, left->previous, size);
+        propose(encoder, merge.at, size);
+    }
+    for (size_t at = 0; at < size; at = symbols[at].next)
+        token_list_add(out, symbols[at].id);
+}
+
+static void encode_word(bpe_encoder *encoder, span word, token_list *out)
+{
+    if (word.size > CACHED_BYTES) {
+        merge_word(encoder, word, out);
+        return;
+    }
+    cached_word fresh = {0};
+    memcpy(fresh.key, word.bytes, word.size);
+    ((unsigned char *)fresh.key)[CACHED_BYTES] = (unsigned char)word.size;
+    cached_word *slot = &encoder->cache[mix(mix(fresh.key[0]) + fresh.key[1]) >> (64 - CACHE_BITS)];
+    if (slot->key[0] == fresh.key[0] && slot->key[1] == fresh.key[1]) {
+        for (int i = 0; i < slot->count; i++)
+            token_list_add(out, slot->ids[i]);
+        return;
+    }
+    size_t start = out->count;
+    merge_word(encoder, word, out);
+    if (out->count - start <= CACHED_TOKENS) {
+        for (size_t i = start; i < out->count; i++)
+            fresh.ids[fresh.count++] = out->ids[i];
+        *slot = fresh;
+    }
+}
+
+bool bpe_encode(bpe_encoder *encoder, span source, token_list *out)
+{
+    for (size_t at = 0; at < source.size;) {
+        if (!encoder->match || pcre2_match(encoder->rules->pattern, source.bytes, source.size, at,
+                                           PCRE2_NO_UTF_CHECK, encoder->match, NULL) < 0)
+            return refuse(encoder->memory->error, "out of memory in the tokenizer");
+        size_t end = pcre2_get_ovector_pointer(encoder->match)[1];
+        encode_word(encoder, (span){source.bytes + at, end - at}, out);
+        at = end;
+    }
+    return true;
+}
+
+bool bpe_is_boundary(unsigned char before, unsigned char after)
+{
+    if (before < 0x80)
+        return (isgraph(before) && isspace(after)) || (isalnum(before) && ispunct(after));
+    /* A byte that ends no space character of Unicode. */
+    bool ends_no_space = before > 0x8a && before < 0xc0 && !strchr("\x9f\xa0\xa8\xa9\xaf", before);
+    return ends_no_space && isspace(after);
+}

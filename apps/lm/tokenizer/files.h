@@ -1,0 +1,12 @@
+/* The tokenizer files of a Hugging Face model. */
+#ifndef REEL_APPS_LM_TOKENIZER_FILES_H
+#define REEL_APPS_LM_TOKENIZER_FILES_H
+
+#include "apps/lm/tokenizer/tokenizer.h"
+
+/* A hub name such as "gpt2", or a folder, with tokenizer.json, or vocab.json and merges.txt. */
+tokenizer *tokenizer_from_model(pool *memory, const char *model);
+/* Writes the tokenizer.json and tokenizer_config.json that `transformers` reads. */
+bool tokenizer_export(const pool *owner, const tokenizer *from, const char *folder);
+
+#endif

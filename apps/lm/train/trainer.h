@@ -1,0 +1,43 @@
+/* The compiled steps of a training run, and the batches that they are fed. */
+#ifndef REEL_APPS_LM_TRAIN_TRAINER_H
+#define REEL_APPS_LM_TRAIN_TRAINER_H
+
+#include "apps/lm/data/dataset.h"
+#include "apps/lm/models/gpt.h"
+
+typedef struct {
+    int64_t batch_size, length; /* of a micro-step */
+    int64_t micro_steps;        /* of this rank in an iteration */
+    uint64_t seed;              /* of the order of the data */
+    double learning_rate;
+    bool decays; /* after warming up, along a cosine */
+    int64_t warmup_iters, decay_iters;
+    double least_learning_rate;
+    double beta1, beta2, weight_decay;
+    double clip_norm; /* 0 for no clipping */
+    bool only_evaluates;
+    bool (*is_interrupted)(void);
+} trainer_options;
+
+/* Fill in the first four fields. */
+typedef struct {
+    reel_context *ctx;
+    const gpt_config *model;
+    const dataset *data;
+    trainer_options options;
+    error_slot *error;
+    reel_step *train; /* gives "loss" and "lr"; NULL when only evaluating */
+    reel_step *eval;
+    int32_t *inputs, *targets;
+} trainer;
+
+/* Compiles the steps, which declares the parameters. */
+bool trainer_start(pool *memory, trainer *run, const reel_compile_options *options);
+/* Starts one micro-step, without waiting for it. */
+bool trainer_step(trainer *run, int64_t iter, int64_t micro_step);
+/* The mean loss of `batches` batches of each split, which the ranks share out. Given `abandoned`,
+ * it stops at an interrupt, and says so to all ranks. */
+bool trainer_evaluate(trainer *run, int64_t iter, int64_t batches, double losses[2],
+                      bool *abandoned);
+
+#endif

@@ -1,0 +1,15 @@
+/* The checkpoints of training: all of a context's variables, with the model's facts as metadata. */
+#ifndef REEL_APPS_LM_WEIGHTS_CHECKPOINT_H
+#define REEL_APPS_LM_WEIGHTS_CHECKPOINT_H
+
+#include "apps/lm/weights/saved.h"
+
+saved_model *checkpoint_open(pool *memory, const char *path); /* NULL on failure */
+/* With several ranks all call it. */
+bool checkpoint_write(reel_context *ctx, const char *path, const model_facts *facts,
+                      error_slot *error);
+
+/* Reads facts that have the keys of nanoGPT's checkpoints, as ours do. */
+bool checkpoint_read_facts(pool *memory, json_t *from, model_facts *facts);
+
+#endif

@@ -1,0 +1,43 @@
+/* A model that files hold. Opening one, which each format does in its own way, reads no weights. */
+#ifndef REEL_APPS_LM_WEIGHTS_SAVED_H
+#define REEL_APPS_LM_WEIGHTS_SAVED_H
+
+#include "apps/lm/models/gpt_files.h"
+#include "apps/lm/tokenizer/tokenizer.h"
+#include "apps/lm/weights/tensor_store.h"
+
+/* What a checkpoint says besides its tensors. */
+typedef struct {
+    gpt_config config;
+    const tokenizer *tokenizer; /* NULL if none is known */
+    int64_t iter_num;
+    double best_val_loss;
+    json_t *settings; /* of the run that wrote it, or NULL */
+} model_facts;
+
+typedef struct saved_model saved_model;
+struct saved_model {
+    const char *path;
+    model_facts facts;
+    tensor_store tensors;
+    bool transposes; /* its linear layers are laid out as in `transformers` */
+    /* Sets the weights and all the state of training that the format has. NULL if it has none. */
+    bool (*resume)(const saved_model *saved, reel_context *ctx);
+    const void *file; /* for `resume` */
+};
+
+saved_model *saved_new(pool *memory, const char *path);
+
+/* The model's own tokenizer, else GPT-2's if that fits. */
+const tokenizer *saved_tokenizer(pool *memory, const saved_model *saved);
+
+/* The parameter of this name, laid out as the model has it. Of the position table it takes the
+ * first rows. */
+bool saved_find(const saved_model *saved, const char *name, reel_shape shape,
+                stored_tensor *tensor);
+/* Reads a tensor of floats that must have this shape and be finite. */
+bool read_floats(const stored_tensor *tensor, reel_shape shape, float *values, error_slot *error);
+/* Sets the parameters that the context has declared. */
+bool saved_load_weights(const saved_model *saved, reel_context *ctx);
+
+#endif

@@ -1,0 +1,24 @@
+/* The tensors of a model by name, whatever files and formats hold them. */
+#ifndef REEL_APPS_LM_WEIGHTS_TENSOR_STORE_H
+#define REEL_APPS_LM_WEIGHTS_TENSOR_STORE_H
+
+#include "apps/common/pool.h"
+#include "core/map.h"
+#include "formats/safetensors.h"
+#include "formats/torch_file.h"
+
+/* Start one as {.memory = pool}. The files stay open as long as the pool. */
+typedef struct {
+    pool *memory;
+    map by_name;
+} tensor_store;
+
+/* Both give the open file, or NULL on failure. Of a PyTorch file the tensors are those of the
+ * dictionary under `key`, or of the saved dictionary itself if that is NULL. */
+const safetensors *store_add_safetensors(tensor_store *store, const char *path);
+const torch_file *store_add_torch(tensor_store *store, const char *path, const char *key);
+
+/* NULL, with no error, if there is none. A base model's names may lack their first part. */
+const stored_tensor *store_find(const tensor_store *store, const char *name);
+
+#endif

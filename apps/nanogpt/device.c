@@ -1,0 +1,57 @@
+/* Turns nanoGPT's device, dtype and compile keys into the library's options. */
+#include "apps/nanogpt/device.h"
+
+#include "apps/common/options.h"
+
+#include <string.h>
+
+static bool read_options(const settings *given, reel_compile_options *options, error_slot *error)
+{
+    *options = (reel_compile_options){.deterministic = given->deterministic,
+                                      .shard_optimizer = given->shard_optimizer};
+    if (strcmp(given->device, "cpu") != 0 && strncmp(given->device, "cuda", strlen("cuda")) != 0)
+        return refuse(error, "device is '%s', but must be cpu, cuda or cuda:N", given->device);
+    if (!parse_precision(given->dtype, &options->precision))
+        return refuse(error, "dtype is '%s', but must be bfloat16, float16 or float32",
+                      given->dtype);
+    if (!parse_mode(given->mode, &options->mode))
+        return refuse(error, "mode is '%s', but must be " MODE_NAMES, given->mode);
+    if (!given->compile && settings_given(given, "compile") && !settings_given(given, "mode"))
+        options->mode = REEL_NO_GRAPH;
+    const char *budget = given->memory_budget;
+    if (budget && budget[0] && !parse_bytes(budget, &options->memory_budget))
+        return refuse(error, "memory_budget is '%s', but must be a size such as 512MiB or 3GiB",
+                      budget);
+    return true;
+}
+
+bool device_check_settings(const settings *given, error_slot *error)
+{
+    reel_compile_options options;
+    return read_options(given, &options, error);
+}
+
+reel_context *device_open(pool *memory, const settings *given, uint64_t seed,
+                          reel_compile_options *options)
+{
+    bool names_device = settings_given(given, "device") || given->gpus > 1;
+    reel_context *ctx =
+        pool_context(memory, (reel_options){.device = names_device ? given->device : NULL,
+                                            .seed = seed,
+                                            .alone = given->command != TRAIN});
+    reel_device_info device;
+    reel_describe_device(ctx, &device);
+    if (!context_is_well(ctx, memory->error) || !read_options(given, options, memory->error))
+        return NULL;
+    if (!device.cuda) /* nanoGPT mixes precisions on a GPU only */
+        options->precision = REEL_F32;
+    else if (!device.has_bf16 && !settings_given(given, "dtype"))
+        options->precision = REEL_F16;
+    if (options->precision == REEL_BF16 && !device.has_bf16) {
+        refuse(memory->error, "dtype is '%s', which the %s (sm_%d) lacks; use float16",
+               given->dtype, device.name, device.sm);
+        return NULL;
+    }
+    options->tf32 = device.cuda; /* as nanoGPT allows */
+    return ctx;
+}

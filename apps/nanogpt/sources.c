@@ -1,0 +1,80 @@
+/* Finds the model, data and tokenizer that the settings name. */
+#include "apps/nanogpt/sources.h"
+
+#include "apps/lm/hub/hub.h"
+#include "apps/lm/tokenizer/files.h"
+#include "apps/lm/weights/checkpoint.h"
+#include "apps/lm/weights/hugging_face.h"
+#include "apps/nanogpt/ckpt_pt.h"
+
+#include <string.h>
+#include <sys/stat.h>
+
+static bool is_newer(const char *path, const char *other)
+{
+    struct stat first;
+    struct stat second;
+    return stat(path, &first) == 0 && stat(other, &second) == 0 && first.st_mtime > second.st_mtime;
+}
+
+saved_model *open_checkpoint(pool *memory, const char *folder, bool latest)
+{
+    const char *interrupted = path_join(memory, folder, LATEST_NAME);
+    const char *theirs = path_join(memory, folder, PYTORCH_NAME);
+    const char *ours = latest && path_exists(interrupted)
+                           ? interrupted
+                           : path_join(memory, folder, CHECKPOINT_NAME);
+    if (is_newer(theirs, ours))
+        notice(memory, "reading %s although %s is newer; move it away to read that one", ours,
+               theirs);
+    if (path_exists(ours))
+        return checkpoint_open(memory, ours);
+    if (!path_exists(theirs)) {
+        refuse(memory->error, "there is no checkpoint: neither %s nor %s exists", ours, theirs);
+        return NULL;
+    }
+    return ckpt_pt_open(memory, theirs);
+}
+
+saved_model *open_pretrained(pool *memory, const char *model)
+{
+    bool has_checkpoint = path_exists(path_join(memory, model, CHECKPOINT_NAME)) ||
+                          path_exists(path_join(memory, model, PYTORCH_NAME));
+    if (has_checkpoint && !hub_is_gpt2(model))
+        return open_checkpoint(memory, model, false);
+    if (!hub_is_name(model) && !path_is_folder(model)) {
+        refuse(memory->error,
+               "init_from is '%s', but must be resume, gpt2, gpt2-medium, gpt2-large, "
+               "gpt2-xl, a folder or, to train, scratch",
+               model);
+        return NULL;
+    }
+    return hugging_face_open(memory, model);
+}
+
+saved_model *open_chosen(pool *memory, const char *init_from, const char *out_dir)
+{
+    return strcmp(init_from, "resume") == 0 ? open_checkpoint(memory, out_dir, false)
+                                            : open_pretrained(memory, init_from);
+}
+
+const char *dataset_folder(pool *memory, const char *name)
+{
+    const char *under_data = path_join(memory, "data", name);
+    bool is_path = name[0] == '/' || name[0] == '.' || name[0] == '\0';
+    if (!is_path && path_is_folder(under_data))
+        return under_data;
+    return path_is_folder(name) ? name : NULL;
+}
+
+bool choose_tokenizer(pool *memory, const char *name, const tokenizer **chosen)
+{
+    *chosen = NULL;
+    if (strcmp(name, "char") == 0)
+        return true;
+    if (!hub_is_name(name) && !path_is_folder(name))
+        return refuse(memory->error,
+                      "tokenizer is '%s', but must be char, gpt2 or a model's folder", name);
+    *chosen = tokenizer_from_model(memory, name);
+    return *chosen != NULL;
+}

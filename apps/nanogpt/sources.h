@@ -1,0 +1,25 @@
+/* What the keys init_from, out_dir, dataset and tokenizer lead to. Opening gives NULL on failure.
+ */
+#ifndef REEL_APPS_NANOGPT_SOURCES_H
+#define REEL_APPS_NANOGPT_SOURCES_H
+
+#include "apps/lm/weights/saved.h"
+
+#define CHECKPOINT_NAME "ckpt.safetensors"
+/* Where an interrupted run goes while CHECKPOINT_NAME has to stay the best model. */
+#define LATEST_NAME "latest.safetensors"
+#define PYTORCH_NAME "ckpt.pt"
+
+/* The checkpoint in `folder`; with `latest`, an interrupted run's if there is one. */
+saved_model *open_checkpoint(pool *memory, const char *folder, bool latest);
+/* A hub name, a Hugging Face folder, or a folder with a checkpoint. */
+saved_model *open_pretrained(pool *memory, const char *model);
+/* One of those two, as init_from says. */
+saved_model *open_chosen(pool *memory, const char *init_from, const char *out_dir);
+
+/* data/NAME, else NAME. NULL, with no error, if neither is a folder. */
+const char *dataset_folder(pool *memory, const char *name);
+/* Gives NULL for "char". */
+bool choose_tokenizer(pool *memory, const char *name, const tokenizer **chosen);
+
+#endif

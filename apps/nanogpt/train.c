@@ -1,0 +1,140 @@
+/* nanogpt train: plans a run, starts its ranks, says what it is about to do, and enters the loop.
+ */
+#include "apps/nanogpt/commands.h"
+
+#include "apps/common/options.h"
+#include "apps/nanogpt/device.h"
+#include "apps/nanogpt/train/loop.h"
+#include "apps/nanogpt/train/processes.h"
+#include "core/clock.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+typedef struct {
+    int64_t tensors[2], elements[2]; /* of vectors, and of matrices */
+    int64_t without_positions;
+} parameter_counts;
+
+static parameter_counts count_parameters(const trainer *run)
+{
+    const gpt_config *config = run->model;
+    parameter_counts counts = {.without_positions = -config->block_size * config->n_embd};
+    for (int i = 0; i < reel_variable_count(run->ctx); i++) {
+        reel_tensor_info info;
+        if (reel_describe_variable(run->ctx, reel_variable_name(run->ctx, i), &info) != REEL_OK ||
+            !info.parameter)
+            continue;
+        int64_t elements = (int64_t)(info.bytes / sizeof(float));
+        counts.tensors[info.shape.rank > 1]++;
+        counts.elements[info.shape.rank > 1] += elements;
+        counts.without_positions += elements;
+    }
+    return counts;
+}
+
+/* nanoGPT's count of operations, against this device's peak in this precision. */
+static double ideal_seconds(const trainer *run, const reel_device_info *device,
+                            reel_dtype precision, double tokens)
+{
+    const gpt_config *config = run->model;
+    double attention = 12 * (double)(config->n_layer * config->n_embd * run->options.length);
+    double flops = tokens * (6 * (double)count_parameters(run).without_positions + attention);
+    double peak = device->peak_flops;
+    if (precision == REEL_F32) /* TF32, where there is any, runs at half the 16-bit rate */
+        peak = device->cuda && device->sm >= 80 ? peak / 2 : device->peak_flops_f32;
+    return peak > 0 ? flops / (peak * reel_rank_count(run->ctx)) : 0;
+}
+
+static report *open_report(pool *memory, const settings *given, const training_plan *plan,
+                           const trainer *run, reel_dtype precision, double compile_seconds)
+{
+    reel_device_info device;
+    reel_describe_device(run->ctx, &device);
+    parameter_counts counts = count_parameters(run);
+    printf("number of parameters: %.2fM\n", (double)counts.without_positions / 1e6);
+    for (int decayed = 1; decayed >= 0; decayed--)
+        printf("num %sdecayed parameter tensors: %" PRId64 ", with %s parameters\n",
+               decayed ? "" : "non-", counts.tensors[decayed],
+               pool_grouped(memory, counts.elements[decayed]));
+    printf("compiled in %.1f s for %d x %s, in %s\n", compile_seconds, reel_rank_count(run->ctx),
+           device.name, precision_name(precision));
+    if (given->wandb_log && !given->eval_only)
+        printf("wandb_log: the figures go to log.jsonl and loss.svg in %s instead\n",
+               given->out_dir);
+    double tokens = (double)given->gradient_accumulation_steps *
+                    (double)(given->batch_size * run->options.length);
+    return report_open(memory, &(report_options){given->eval_only ? NULL : given->out_dir,
+                                                 plan->facts.iter_num, given->max_iters,
+                                                 given->eval_interval, tokens,
+                                                 ideal_seconds(run, &device, precision, tokens)});
+}
+
+static trainer_options options_for(const settings *given, const training_plan *plan, int ranks)
+{
+    return (trainer_options){.batch_size = given->batch_size,
+                             .length = plan->length,
+                             .micro_steps = given->gradient_accumulation_steps / ranks,
+                             .seed = plan->seed,
+                             .learning_rate = given->learning_rate,
+                             .decays = given->decay_lr,
+                             .warmup_iters = given->warmup_iters,
+                             .decay_iters = given->lr_decay_iters,
+                             .least_learning_rate = given->min_lr,
+                             .beta1 = given->beta1,
+                             .beta2 = given->beta2,
+                             .weight_decay = given->weight_decay,
+                             .clip_norm = given->grad_clip,
+                             .only_evaluates = given->eval_only,
+                             .is_interrupted = is_interrupted};
+}
+
+static bool load_origin(const training_plan *plan, const trainer *run)
+{
+    const saved_model *origin = plan->origin;
+    if (!origin)
+        return true;
+    return plan->resumes && run->train ? origin->resume(origin, run->ctx)
+                                       : saved_load_weights(origin, run->ctx);
+}
+
+static bool train_as_rank(pool *memory, const settings *given, const training_plan *plan)
+{
+    reel_compile_options options;
+    reel_context *ctx = device_open(memory, given, plan->seed, &options);
+    if (!ctx)
+        return false;
+    int ranks = reel_rank_count(ctx);
+    bool speaks = reel_rank(ctx) == 0;
+    if (given->gradient_accumulation_steps % ranks)
+        return speaks && refuse(memory->error,
+                                "gradient_accumulation_steps is %" PRId64
+                                ", but must be a multiple of the %d ranks",
+                                given->gradient_accumulation_steps, ranks);
+    double tokens =
+        (double)given->gradient_accumulation_steps * (double)(given->batch_size * plan->length);
+    if (speaks)
+        printf("%stokens per iteration will be: %s\n%scompiling the model...\n", given->overrides,
+               pool_grouped(memory, (int64_t)fmin(tokens, 1e18)), plan->remarks);
+    trainer run = {ctx, &plan->facts.config, &plan->data,
+                   .options = options_for(given, plan, ranks)};
+    double started = clock_seconds();
+    if (!trainer_start(memory, &run, &options) || !load_origin(plan, &run))
+        return false;
+    double seconds = clock_seconds() - started;
+    if (!given->eval_only)
+        catch_interrupts();
+    return training_loop(memory, given, plan, &run,
+                         speaks ? open_report(memory, given, plan, &run, options.precision, seconds)
+                                : NULL);
+}
+
+bool command_train(pool *memory, const settings *given)
+{
+    training_plan plan;
+    if (!plan_training(memory, given, &plan))
+        return false;
+    if (given->gpus > 1 && !is_launched())
+        return launch_ranks(memory, given->command_line, (int)given->gpus);
+    return train_as_rank(memory, given, &plan);
+}

@@ -1,0 +1,343 @@
+"""Compares nanogpt with PyTorch and transformers.
+
+usage: against_pytorch.py Checkpoints | Gpt2
+
+Gpt2 needs openai-community/gpt2 in the Hugging Face cache, or REEL_TEST_DOWNLOAD=1 to fetch it.
+It fine-tunes on REEL_TEST_TEXT, or else on the licence. Exit status 77 means skipped.
+"""
+
+import json
+import math
+import os
+import pickle
+import random
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+import transformers
+
+SKIPPED = 77
+BUILD = Path(os.environ.get("REEL_BUILD_DIR", "build")).resolve()
+GPT2 = "openai-community/gpt2"
+MASK = 2**64 - 1
+
+
+def nanogpt(*arguments):
+    return subprocess.check_output([BUILD / "nanogpt", *arguments]).decode()
+
+
+def our_logits(model, ids):
+    raw = subprocess.check_output([BUILD / "write_logits", model, *map(str, ids)])
+    return torch.frombuffer(bytearray(raw), dtype=torch.float32).view(len(ids), -1)
+
+
+def logged_losses(out_dir):
+    records = map(json.loads, Path(out_dir, "log.jsonl").read_text().splitlines())
+    return [record["loss"] for record in records if "loss" in record]
+
+
+def batch(tokens, index, rows, length):
+    """The training batch that nanogpt draws at this place in a run with the default seed."""
+
+    def window(row):
+        state = 0
+        for word in (1337, 0, index, row):
+            state = (state + (word + 1) * 0x9E3779B97F4A7C15) & MASK
+            state = ((state ^ state >> 30) * 0xBF58476D1CE4E5B9) & MASK
+            state = ((state ^ state >> 27) * 0x94D049BB133111EB) & MASK
+            state ^= state >> 31
+        start = state % (len(tokens) - length)
+        return tokens[start : start + length + 1].astype(np.int64)
+
+    return torch.from_numpy(np.stack([window(row) for row in range(rows)]))
+
+
+def adamw(parameters):
+    matrices = {"params": [p for p in parameters if p.dim() == 2], "weight_decay": 0.1}
+    vectors = {"params": [p for p in parameters if p.dim() == 1], "weight_decay": 0.0}
+    return torch.optim.AdamW([matrices, vectors], betas=(0.9, 0.95))
+
+
+def train(model, optimizer, tokens, rates, *, first=0, rows, length, micro_steps=1):
+    """One iteration for each rate. Returns the loss of each one's first micro-step."""
+    losses = []
+    for iteration, rate in enumerate(rates, first):
+        for micro_step in range(micro_steps):
+            ids = batch(tokens, iteration * micro_steps + micro_step, rows, length)
+            loss = F.cross_entropy(model(ids[:, :-1]).logits.flatten(0, 1), ids[:, 1:].flatten())
+            (loss / micro_steps).backward()
+            losses.append(loss.item())
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        for group in optimizer.param_groups:
+            group["lr"] = rate
+        optimizer.step()
+        optimizer.zero_grad()
+    return losses[::micro_steps]
+
+
+def greedy(model, ids, count):
+    for _ in range(count):
+        window = torch.tensor([ids[-model.config.n_positions :]])
+        ids = [*ids, int(model(window).logits[0, -1].argmax())]
+    return ids
+
+
+class InFolder(unittest.TestCase):
+    def setUp(self):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.addCleanup(os.chdir, Path.cwd())
+        os.chdir(folder.name)
+
+    def assert_near(self, what, ours, theirs, tolerance):
+        ours, theirs = torch.as_tensor(ours), torch.as_tensor(theirs)
+        self.assertEqual(ours.shape, theirs.shape)
+        difference = (ours - theirs).abs().max().item()
+        print(f"{what}: largest difference {difference:.2e}")
+        self.assertLessEqual(difference, tolerance)
+
+
+class Checkpoints(InFolder):
+    """A small character model in a nanoGPT checkout's layout."""
+
+    def setUp(self):
+        super().setUp()
+        text = "Él dijo: the quick brown fox jumps over a lazy dog.\n" * 40
+        self.letters = sorted(set(text))
+        self.tokens = np.array([self.letters.index(letter) for letter in text], dtype=np.uint16)
+        self.meta = {
+            "vocab_size": len(self.letters),
+            "itos": dict(enumerate(self.letters)),
+            "stoi": {letter: index for index, letter in enumerate(self.letters)},
+        }
+        Path("data/rhyme").mkdir(parents=True)
+        Path("data/rhyme/input.txt").write_text(text)
+        self.tokens, validation = np.split(self.tokens, [int(len(text) * 0.9)])
+        self.tokens.tofile("data/rhyme/train.bin")
+        validation.tofile("data/rhyme/val.bin")
+        Path("data/rhyme/meta.pkl").write_bytes(pickle.dumps(self.meta))
+
+    def small_model(self, bias):
+        torch.manual_seed(0)
+        config = transformers.GPT2Config(
+            vocab_size=len(self.letters),
+            n_positions=16,
+            n_embd=32,
+            n_layer=2,
+            n_head=2,
+            activation_function="gelu",
+            bos_token_id=None,
+            eos_token_id=None,
+        )
+        model = transformers.GPT2LMHeadModel(config).eval()
+        for name, parameter in model.named_parameters():
+            parameter.requires_grad = bias or not name.endswith(".bias")
+        return model
+
+    def save_as_nanogpt(self, model, optimizer, iteration, bias, prefix):
+        """nanoGPT's linear layers hold the transpose of transformers' weights."""
+
+        def turned(name, value):
+            return value.detach().t() if ".c_" in name and value.dim() == 2 else value.detach()
+
+        names = {p: name for name, p in model.named_parameters() if p.requires_grad}
+        weights = {prefix + name: turned(name, p) for p, name in names.items()}
+        weights[prefix + "lm_head.weight"] = weights[prefix + "transformer.wte.weight"]
+        saved = optimizer.state_dict()
+        ordered = [p for group in optimizer.param_groups for p in group["params"]]
+        saved["state"] = {
+            index: {key: turned(names[p], value) for key, value in optimizer.state[p].items()}
+            for index, p in enumerate(ordered)
+        }
+        sizes = {"n_layer": 2, "n_head": 2, "n_embd": 32, "block_size": 16}
+        checkpoint = {
+            "model": weights,
+            "optimizer": saved,
+            "model_args": {**sizes, "bias": bias, "vocab_size": len(self.letters), "dropout": 0.0},
+            "iter_num": iteration,
+            "best_val_loss": torch.tensor(2.5),
+            "config": {"dataset": "rhyme", "learning_rate": 1e-2},
+        }
+        Path("out").mkdir()
+        torch.save(checkpoint, "out/ckpt.pt")
+
+    def check_ckpt_pt(self, bias, prefix):
+        rates = [1e-2 * (i + 1) / 6 for i in range(5)]
+        rates += [1e-3 + 4.5e-3 * (1 + math.cos(math.pi * i / 55)) for i in range(41)]
+        sizes = {"rows": 4, "length": 16, "micro_steps": 2}
+        model = self.small_model(bias)
+        optimizer = adamw([p for p in model.parameters() if p.requires_grad])
+        train(model, optimizer, self.tokens, rates[:40], **sizes)
+        self.save_as_nanogpt(model, optimizer, 40, bias, prefix)
+
+        prompt = [self.letters.index(letter) for letter in "Él d"]
+        expected = "".join(self.letters[i] for i in greedy(model, prompt, 40))
+        sampled = nanogpt(
+            "sample",
+            "--device=cpu",
+            "--start=Él d",
+            "--top_k=1",
+            "--num_samples=1",
+            "--max_new_tokens=40",
+        )
+        self.assertEqual(sampled, expected + "\n---------------\n")
+
+        nanogpt("export", "exported")
+        exported = transformers.AutoModelForCausalLM.from_pretrained("exported")
+        ids = torch.tensor([prompt])
+        self.assert_near("exported logits", exported(ids).logits, model(ids).logits, 1e-5)
+        tokenizer = transformers.AutoTokenizer.from_pretrained("exported")
+        self.assertEqual(tokenizer("Él d")["input_ids"], prompt)
+        self.assertEqual(tokenizer.decode(prompt), "Él d")
+
+        nanogpt(
+            "train",
+            "--device=cpu",
+            "--init_from=resume",
+            "--dataset=rhyme",
+            "--batch_size=4",
+            "--gradient_accumulation_steps=2",
+            "--learning_rate=1e-2",
+            "--min_lr=1e-3",
+            "--warmup_iters=5",
+            "--lr_decay_iters=60",
+            "--max_iters=45",
+            "--eval_iters=1",
+        )
+        expected = train(model, optimizer, self.tokens, rates[40:], first=40, **sizes)
+        self.assert_near("resumed losses", logged_losses("out"), expected, 1e-4)
+
+    def test_ckpt_pt(self):
+        self.check_ckpt_pt(bias=True, prefix="")
+
+    def test_ckpt_pt_of_a_compiled_model(self):
+        self.check_ckpt_pt(bias=False, prefix="_orig_mod.")
+
+    def test_prepare_writes_what_nanogpt_writes(self):
+        nanogpt("prepare", "data/rhyme/input.txt", "--out_dir=ours")
+        for name in ("train.bin", "val.bin"):
+            self.assertEqual(Path("ours", name).read_bytes(), Path("data/rhyme", name).read_bytes())
+        self.assertEqual(pickle.loads(Path("ours/meta.pkl").read_bytes()), self.meta)
+
+    def test_folders_in_shards_and_in_16_bits(self):
+        for dtype in (torch.float16, torch.bfloat16):
+            model = self.small_model(bias=True).to(dtype)
+            model.save_pretrained(str(dtype), max_shard_size="20KB")
+            expected = model.float()(torch.tensor([[3, 1, 4]])).logits[0]
+            self.assert_near(f"{dtype} logits", our_logits(str(dtype), [3, 1, 4]), expected, 1e-5)
+
+
+def mixed_text(size):
+    """Runs of many scripts, emoji, spaces of every kind, and this file's own code."""
+    blocks = [
+        (0x21, 0x7F),
+        (0xA1, 0x250),
+        (0x300, 0x370),
+        (0x391, 0x3CA),
+        (0x400, 0x500),
+        (0x5D0, 0x5EB),
+        (0x620, 0x670),
+        (0x900, 0x980),
+        (0xE01, 0xE5C),
+        (0x2000, 0x2190),
+        (0x3041, 0x3100),
+        (0x4E00, 0x9FA6),
+        (0xAC00, 0xD7A4),
+        (0x1D400, 0x1D800),
+        (0x1F300, 0x1FA00),
+    ]
+    gaps = ["", " ", " ", "  ", "\n", "\n\n ", "\t", "'s", "'LL", "\x85", "\xa0", "\u180e", "\x1c"]
+    code = Path(__file__).read_text()
+    draw = random.Random(0)
+    parts = []
+    while size > 0:
+        low, high = draw.choice(blocks)
+        start = draw.randrange(len(code))
+        word = "".join(chr(draw.randrange(low, high)) for _ in range(draw.randint(1, 12)))
+        parts.append(draw.choice([word, code[start : start + 40]]) + draw.choice(gaps))
+        size -= len(parts[-1].encode())
+    return "".join(parts)
+
+
+class Gpt2(InFolder):
+    PROMPT = "The tape is replayed as one graph, and"
+
+    @classmethod
+    def setUpClass(cls):
+        offline = not os.environ.get("REEL_TEST_DOWNLOAD")
+        try:
+            cls.tokenizer = transformers.AutoTokenizer.from_pretrained(
+                GPT2, local_files_only=offline
+            )
+            cls.model = transformers.GPT2LMHeadModel.from_pretrained(GPT2, local_files_only=offline)
+        except OSError as error:
+            hint = "REEL_TEST_DOWNLOAD=1 fetches it" if offline else error
+            raise unittest.SkipTest(f"needs data, {GPT2}: {hint}") from error
+        cls.ids = cls.tokenizer(cls.PROMPT)["input_ids"]
+        cls.logits = cls.model(torch.tensor([cls.ids])).logits[0].detach()
+        cls.greedy_text = cls.tokenizer.decode(greedy(cls.model, cls.ids, 24))
+
+    def test_logits(self):
+        self.assert_near("logits", our_logits("gpt2", self.ids), self.logits, 1e-3)
+
+    def test_greedy_text(self):
+        sampled = nanogpt(
+            "sample",
+            "--device=cpu",
+            "--init_from=gpt2",
+            f"--start={self.PROMPT}",
+            "--temperature=0",
+            "--num_samples=1",
+            "--max_new_tokens=24",
+        )
+        self.assertEqual(sampled, self.greedy_text + "\n---------------\n")
+
+    def test_token_ids(self):
+        text = mixed_text(1_200_000)
+        Path("mixed.txt").write_text(text)
+        nanogpt("prepare", "mixed.txt", "--tokenizer=gpt2")
+        cut = int(len(text) * 0.9)
+        for name, part in (("train.bin", text[:cut]), ("val.bin", text[cut:])):
+            expected = self.tokenizer(part, split_special_tokens=True)["input_ids"]
+            np.testing.assert_array_equal(np.fromfile(name, dtype=np.uint16), expected)
+
+    def test_export(self):
+        nanogpt("export", "exported", "--init_from=gpt2")
+        exported = transformers.AutoModelForCausalLM.from_pretrained("exported")
+        ids = transformers.AutoTokenizer.from_pretrained("exported")(self.PROMPT)["input_ids"]
+        self.assert_near("exported logits", exported(torch.tensor([ids])).logits[0], self.logits, 0)
+
+    def test_fine_tuning(self):
+        Path("licence.txt").write_text((Path(__file__).parents[3] / "LICENSE").read_text() * 3)
+        nanogpt(
+            "train",
+            "--device=cpu",
+            "--init_from=gpt2",
+            "--block_size=32",
+            "--batch_size=2",
+            f"--dataset={os.environ.get('REEL_TEST_TEXT', 'licence.txt')}",
+            "--max_iters=4",
+            "--gradient_accumulation_steps=1",
+            "--learning_rate=1e-4",
+            "--decay_lr=False",
+            "--eval_iters=1",
+        )
+        tokens = np.fromfile("out/data/train.bin", dtype=np.uint16)
+        optimizer = adamw(list(self.model.parameters()))
+        expected = train(self.model, optimizer, tokens, [1e-4] * 5, rows=2, length=32)
+        self.assert_near("fine-tuning losses", logged_losses("out"), expected, 1e-3)
+
+
+if __name__ == "__main__":
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    result = unittest.main(exit=False, verbosity=2).result
+    if not result.wasSuccessful():
+        sys.exit(1)
+    sys.exit(SKIPPED if result.skipped else 0)
