@@ -14,11 +14,11 @@
 enum { ALLOCATION_UNIT = 256 };
 
 /* A machine without a GPU is nothing to report, but a GPU that goes unused is. */
-static device *open_best(error_slot *error, warning_log log)
+static device *open_best(bool compiles, error_slot *error, warning_log log)
 {
     error_slot trial = {0};
     if (gpu_count(&trial) > 0) {
-        device *gpu = gpu_open(0, &trial, log);
+        device *gpu = gpu_open(0, compiles, &trial, log);
         if (gpu) {
             gpu->error = error;
             return gpu;
@@ -49,17 +49,32 @@ static bool parse_gpu_name(const char *name, int *ordinal)
     return true;
 }
 
-device *device_open(const char *name, error_slot *error, warning_log log)
+static device *open_named(const char *name, bool compiles, error_slot *error, warning_log log)
 {
     int ordinal;
     if (!name || !name[0])
-        return open_best(error, log);
+        return open_best(compiles, error, log);
     if (strcmp(name, "cpu") == 0)
         return cpu_open(error, log);
     if (parse_gpu_name(name, &ordinal))
-        return gpu_open(ordinal, error, log);
+        return gpu_open(ordinal, compiles, error, log);
     error_set(error, REEL_INVALID, "unknown device \"%.64s\": use cpu, cuda or cuda:N", name);
     return NULL;
+}
+
+device *device_open(const char *name, error_slot *error, warning_log log)
+{
+    return open_named(name, true, error, log);
+}
+
+device *device_open_without_compiler(const char *name, error_slot *error, warning_log log)
+{
+    return open_named(name, false, error, log);
+}
+
+device *device_open_compiler(const target *wanted, error_slot *error)
+{
+    return wanted->cuda ? gpu_open_compiler(wanted, error) : cpu_open_compiler(wanted, error);
 }
 
 void device_close(device *self)

@@ -140,6 +140,11 @@ struct device {
 
 /* `name` is "cpu", "cuda" or "cuda:N"; NULL gives a GPU if one works, else the CPU. */
 device *device_open(const char *name, error_slot *error, warning_log log);
+/* For code that is built already: a GPU works without NVRTC then. */
+device *device_open_without_compiler(const char *name, error_slot *error, warning_log log);
+/* One that can only `build` and `close`, for a target that need not be there. Its own target says
+ * what the code will need. */
+device *device_open_compiler(const target *wanted, error_slot *error);
 void device_close(device *self);
 
 /* Aligned to 256 bytes, readable up to the next multiple of that, and never NULL for 0 bytes. The

@@ -6,7 +6,8 @@
 
 int gpu_driver_version(void);     /* CUDA's: 1000 * major + 10 * minor; 0 without a driver */
 int gpu_count(error_slot *error); /* with 0, the error says why */
-device *gpu_open(int ordinal, error_slot *error, warning_log log);
+/* Unless it `compiles`, it does not look for NVRTC, and must not be asked to `build`. */
+device *gpu_open(int ordinal, bool compiles, error_slot *error, warning_log log);
 
 /* A device that can only `build` and `close`, for a target that need not be there. Its `sm` is
  * older than the one wanted if NVRTC does not know that. */

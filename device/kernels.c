@@ -21,8 +21,12 @@ typedef struct {
     LIST(int) kernels; /* to compile; none if it came from the cache */
     size_t source_bytes;
     device_module *module;
+    text binary;     /* kept only for an export */
+    int exported_as; /* its number there, plus one */
     bool stored;
 } unit;
+
+typedef enum { TO_LOAD, TO_CACHE, TO_EXPORT } purpose;
 
 struct kernel_set {
     device *on;
@@ -33,7 +37,7 @@ struct kernel_set {
     /* Only while loading. */
     const kernel_source *sources;
     int count;
-    bool loads;
+    purpose wanted;
     cache_key *keys;
     unit **unit_of;
     int first_to_build;
@@ -66,7 +70,10 @@ static unit *load_cached_unit(kernel_set *set, cache_key key)
     arena memory = {.error = &ignored};
     text binary = {.memory = &memory};
     unit *found = cache_load(&set->on->shared->cache, key, &binary) ? add_unit(set) : NULL;
-    if (found && set->loads) {
+    if (found && set->wanted == TO_EXPORT) {
+        found->binary.memory = &set->memory;
+        text_append(&found->binary, binary.data, binary.length);
+    } else if (found && set->wanted == TO_LOAD) {
         found->module = set->on->does->load(set->on, binary.data, binary.length, &ignored);
         found = found->module ? found : NULL;
     }
@@ -79,6 +86,9 @@ static void find_cached(kernel_set *set)
     map seen = {.memory = &set->memory};
     for (int i = 0; i < set->count && error_ok(&set->error); i++) {
         set->keys[i] = key_of(set, set->sources[i].source);
+        /* A shared unit may hold the kernels of other programs, which must not be handed out. */
+        if (set->wanted == TO_EXPORT && !set->sources[i].alone)
+            continue;
         text pointer = {.memory = &set->memory};
         cache_key key;
         if (!cache_load(&set->on->shared->cache, set->keys[i], &pointer) ||
@@ -159,10 +169,13 @@ static void build_unit(void *data, int index)
     embedded_expand(text_string(&joined), &source);
     if (error_ok(&self->error) && on->does->build(on, text_string(&source), &binary)) {
         self->stored = store_unit(set, self, &binary);
-        if (set->loads)
+        if (set->wanted == TO_LOAD)
             self->module = on->does->load(on, binary.data, binary.length, &self->error);
     }
-    arena_release(&self->memory);
+    if (set->wanted == TO_EXPORT)
+        self->binary = binary;
+    else
+        arena_release(&self->memory);
 }
 
 static void warn_of_cache(device *on)
@@ -196,14 +209,14 @@ static bool build_missing(kernel_set *set)
     return true;
 }
 
-static kernel_set *gather(device *on, const kernel_source *sources, int count, bool loads)
+static kernel_set *gather(device *on, const kernel_source *sources, int count, purpose wanted)
 {
     kernel_set *set = device_share(on) ? malloc(sizeof *set) : NULL;
     if (!set) {
         error_out_of_memory(on->error);
         return NULL;
     }
-    *set = (kernel_set){.on = on, .sources = sources, .count = count, .loads = loads};
+    *set = (kernel_set){.on = on, .sources = sources, .count = count, .wanted = wanted};
     set->memory.error = &set->error;
     set->keys = NEW_ARRAY(&set->memory, cache_key, count);
     set->unit_of = NEW_ARRAY(&set->memory, unit *, count);
@@ -221,7 +234,7 @@ static kernel_set *gather(device *on, const kernel_source *sources, int count, b
 kernel_set *kernels_load(device *on, const kernel_source *sources, int count,
                          device_function **functions)
 {
-    kernel_set *set = gather(on, sources, count, true);
+    kernel_set *set = gather(on, sources, count, TO_LOAD);
     for (int i = 0; set && i < count; i++) {
         functions[i] =
             on->does->find(on, set->unit_of[i]->module, sources[i].name, sources[i].shared_bytes);
@@ -235,10 +248,28 @@ kernel_set *kernels_load(device *on, const kernel_source *sources, int count,
 
 bool kernels_compile(device *on, const kernel_source *sources, int count)
 {
-    kernel_set *set = gather(on, sources, count, false);
+    kernel_set *set = gather(on, sources, count, TO_CACHE);
     bool compiled = set != NULL;
     kernels_free(set);
     return compiled;
+}
+
+bool kernels_export(device *on, const kernel_source *sources, int count, arena *memory,
+                    binary_list *binaries, int *binary_numbers)
+{
+    kernel_set *set = gather(on, sources, count, TO_EXPORT);
+    for (int i = 0; set && i < count; i++) {
+        unit *holder = set->unit_of[i];
+        if (!holder->exported_as) {
+            kernel_binary copy = {arena_copy(memory, holder->binary.data, holder->binary.length),
+                                  holder->binary.length};
+            LIST_PUSH(memory, *binaries, copy);
+            holder->exported_as = binaries->count;
+        }
+        binary_numbers[i] = holder->exported_as - 1;
+    }
+    kernels_free(set);
+    return error_ok(on->error) && error_ok(memory->error);
 }
 
 void kernels_free(kernel_set *set)
@@ -248,6 +279,7 @@ void kernels_free(kernel_set *set)
     FOR_EACH (loaded, set->units) {
         if ((*loaded)->module)
             set->on->does->unload(set->on, (*loaded)->module);
+        arena_release(&(*loaded)->memory);
     }
     arena_release(&set->memory);
     free(set);

@@ -22,6 +22,18 @@ void kernels_free(kernel_set *set); /* takes NULL; the kernels must have finishe
 /* Only fills the cache, so the device may be one from gpu_open_compiler. */
 bool kernels_compile(device *on, const kernel_source *sources, int count);
 
+/* One translation unit as the device's `load` takes it. */
+typedef struct {
+    const void *data;
+    size_t bytes;
+} kernel_binary;
+typedef LIST(kernel_binary) binary_list;
+
+/* Appends binaries that hold these kernels and no others, and gives the number of each source's.
+ * The device may be one that only builds. Not under error_guard. */
+bool kernels_export(device *on, const kernel_source *sources, int count, arena *memory,
+                    binary_list *binaries, int *binary_numbers);
+
 /* For a device's `build`: sets the error from the first lines of a compiler's log that matter. */
 bool kernels_refused(error_slot *error, const char *compiler, const char *log);
 

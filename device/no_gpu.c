@@ -21,9 +21,9 @@ int gpu_count(error_slot *error)
     return 0;
 }
 
-device *gpu_open(int ordinal, error_slot *error, warning_log log)
+device *gpu_open(int ordinal, bool compiles, error_slot *error, warning_log log)
 {
-    (void)ordinal, (void)log;
+    (void)ordinal, (void)compiles, (void)log;
     refuse(error);
     return NULL;
 }

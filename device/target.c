@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/arena.h"
+#include "device/cpu/levels.h"
 
 /* One well-known card of each architecture. */
 static const struct {
@@ -44,5 +45,10 @@ bool target_named(const char *name, target *out)
                         .has_cudnn = true};
         return true;
     }
-    return false;
+    const cpu_level *level = cpu_level_named(name);
+    if (level && target_named("cpu", out)) {
+        out->level = level;
+        out->vector_bytes = level->vector_bytes;
+    }
+    return level != NULL;
 }

@@ -15,9 +15,11 @@ typedef struct {
     int vector_bytes;    /* of the widest load */
     bool has_blas;       /* cuBLASLt */
     bool has_cudnn;
+    const struct cpu_level *level; /* NULL for a GPU, and for all that this processor has */
 } target;
 
-/* "cpu", "sm_75", "sm_90", ...: a typical device of that kind with all its libraries. */
+/* "cpu", "x86-64-v3", "sm_75", "sm_90", ...: a typical device of that kind with all its libraries.
+ */
 bool target_named(const char *name, target *out);
 
 #endif

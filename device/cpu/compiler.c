@@ -21,12 +21,6 @@
 static const char *const options[] = {
     "-std=gnu11",
     "-O3",
-#if defined(__x86_64__)
-    "-march=native",
-    "-mprefer-vector-width=512",
-#else
-    "-mcpu=native",
-#endif
     "-ffp-contract=off",
     "-fno-math-errno",
     "-fno-trapping-math",
@@ -38,6 +32,16 @@ static const char *const options[] = {
     "-pipe",
     "-w",
 };
+
+static void choose_instructions(c_compiler *out, const cpu_level *level, bool tuned_here)
+{
+    bool x86 = (level ? level : cpu_level_here())->x86;
+    (void)snprintf(out->machine[0], sizeof out->machine[0], "-m%s=%s",
+                   x86 || level ? "arch" : "cpu", level ? level->name : "native");
+    (void)snprintf(out->machine[1], sizeof out->machine[1], "-mtune=%s",
+                   tuned_here ? "native" : "generic");
+    out->wide_vectors = x86;
+}
 
 static bool try_program(c_compiler *out, int folder_length, const char *folder, const char *name)
 {
@@ -53,6 +57,8 @@ static bool try_program(c_compiler *out, int folder_length, const char *folder, 
     out->identity = hash_bytes(hash_bytes(0, out->path, (size_t)length), version, sizeof version);
     for (int i = 0; i < COUNT_OF(options); i++)
         out->identity = hash_bytes(out->identity, options[i], strlen(options[i]));
+    for (int i = 0; i < COUNT_OF(out->machine); i++)
+        out->identity = hash_bytes(out->identity, out->machine[i], strlen(out->machine[i]));
     return true;
 }
 
@@ -72,6 +78,12 @@ static bool find_program(c_compiler *out, const char *name)
 
 void c_compiler_find(c_compiler *out)
 {
+    c_compiler_find_for(out, NULL, true);
+}
+
+void c_compiler_find_for(c_compiler *out, const cpu_level *level, bool tuned_here)
+{
+    choose_instructions(out, level, tuned_here);
     const char *chosen = getenv("REEL_CC");
     out->path[0] = '\0';
     if (chosen && chosen[0])
@@ -121,7 +133,15 @@ static bool build_in(const scratch_folder *folder, const c_compiler *compiler, c
                          strerror(errno));
     scratch_path input = scratch_file(folder, "kernels.c");
     scratch_path output = scratch_file(folder, "kernels.so");
-    const char *const files[] = {input.text, "-o", output.text, "-lm", "-Wl,-z,defs", NULL};
+    const char *const files[] = {compiler->machine[0],
+                                 compiler->machine[1],
+                                 input.text,
+                                 "-o",
+                                 output.text,
+                                 "-lm",
+                                 "-Wl,-z,defs",
+                                 compiler->wide_vectors ? "-mprefer-vector-width=512" : NULL,
+                                 NULL};
     const char *arguments[1 + COUNT_OF(options) + COUNT_OF(files)] = {compiler->path};
     memcpy((void *)(arguments + 1), (const void *)options, sizeof options);
     memcpy((void *)(arguments + 1 + COUNT_OF(options)), (const void *)files, sizeof files);

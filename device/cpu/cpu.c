@@ -44,8 +44,13 @@ static size_t cpu_free_bytes(device *self)
 static void *cpu_allocate(device *self, memory_kind kind, size_t bytes)
 {
     (void)kind;
-    void *memory = self->allocated_bytes + bytes > self->total_bytes ? NULL : pages_allocate(bytes);
-    if (!memory)
+    bool fits = self->allocated_bytes + bytes <= self->total_bytes;
+    void *memory = fits ? pages_allocate(bytes) : NULL;
+    if (fits && !memory)
+        error_set(self->error, REEL_OUT_OF_MEMORY,
+                  "out of host memory: the system refused %s more, with %s in tensors",
+                  bytes_text(bytes).text, bytes_text(self->allocated_bytes).text);
+    else if (!memory)
         error_set(self->error, REEL_OUT_OF_MEMORY,
                   "out of memory on cpu: %zu MiB more are needed, with %zu MiB of %zu MiB in "
                   "use; use a smaller batch or a memory budget",
@@ -211,6 +216,14 @@ static const device_functions cpu_functions = {
     .plan = cpu_plan,
 };
 
+static void describe_toolchain(cpu_device *cpu, const processor *facts)
+{
+    if (cpu->compiler.path[0])
+        (void)snprintf(cpu->base.toolchain, sizeof cpu->base.toolchain,
+                       "%.400s %" PRIx64 " %" PRIx64, cpu->compiler.path, cpu->compiler.identity,
+                       facts->identity);
+}
+
 device *cpu_open(error_slot *error, warning_log log)
 {
     processor facts;
@@ -234,8 +247,26 @@ device *cpu_open(error_slot *error, warning_log log)
     self->target.vector_bytes = facts.vector_bytes;
 
     c_compiler_find(&cpu->compiler);
-    if (cpu->compiler.path[0])
-        (void)snprintf(self->toolchain, sizeof self->toolchain, "%.400s %" PRIx64 " %" PRIx64,
-                       cpu->compiler.path, cpu->compiler.identity, facts.identity);
+    describe_toolchain(cpu, &facts);
     return self;
+}
+
+/* A step that was compiled for this processor keeps its tuning, which decides where a matmul
+ * contracts, and so it keeps its bits. */
+device *cpu_open_compiler(const target *wanted, error_slot *error)
+{
+    static const device_functions functions = {.close = cpu_close, .build = cpu_build};
+    processor facts;
+    if (!processor_describe(&facts, error))
+        return NULL;
+    cpu_device *cpu = calloc(1, sizeof *cpu);
+    if (!cpu) {
+        error_out_of_memory(error);
+        return NULL;
+    }
+    cpu->base = (device){.does = &functions, .error = error, .target = *wanted, .name = "cpu"};
+    cpu->base.target.level = wanted->level ? wanted->level : cpu_level_here();
+    c_compiler_find_for(&cpu->compiler, cpu->base.target.level, !wanted->level);
+    describe_toolchain(cpu, &facts);
+    return &cpu->base;
 }

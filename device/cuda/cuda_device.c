@@ -168,6 +168,7 @@ typedef struct {
     cuda_device *gpu;
     int driver_version;
     struct cudaDeviceProp card;
+    bool compiles;
     error_slot compiler_error;
 } opening;
 
@@ -201,7 +202,8 @@ static void open_part(void *data, int part)
         start_driver(work);
         return;
     }
-    rtc_open(&work->gpu->compiler, work->driver_version, &work->compiler_error);
+    if (work->compiles)
+        rtc_open(&work->gpu->compiler, work->driver_version, &work->compiler_error);
     cublas_open(&work->gpu->cublas, work->driver_version);
     dnn_open(&work->gpu->dnn, work->driver_version);
 }
@@ -258,8 +260,10 @@ static bool choose_target(cuda_device *gpu, const opening *work, const target *h
     const struct cudaDeviceProp *card = &work->card;
     const architecture *as = &gpu->built_as;
     int sm = card->major * 10 + card->minor;
-    if (!architecture_choose(sm, held->sm, work->driver_version, &gpu->compiler.facts,
-                             &gpu->built_as, self->error))
+    if (!work->compiles)
+        gpu->built_as = (architecture){.built_for = sm, .cubin = true, .wgmma = sm == 90, .sm = sm};
+    else if (!architecture_choose(sm, held->sm, work->driver_version, &gpu->compiler.facts,
+                                  &gpu->built_as, self->error))
         return false;
     self->total_bytes = card->totalGlobalMem;
     self->peaks = find_peaks(card, gpu->ordinal);
@@ -276,6 +280,8 @@ static bool choose_target(cuda_device *gpu, const opening *work, const target *h
     if (held->cuda && held->shared_bytes < self->target.shared_bytes)
         self->target.shared_bytes = held->shared_bytes;
     (void)snprintf(self->model, sizeof self->model, "%.127s", card->name);
+    if (!work->compiles)
+        return true;
     rtc_describe(&gpu->compiler, as, self->toolchain, sizeof self->toolchain);
     if (as->sm < (held->cuda ? held->sm : sm))
         device_warn(self,
@@ -295,10 +301,10 @@ static cuda_device *cuda_device_new(const device_functions *does, error_slot *er
     return gpu;
 }
 
-device *gpu_open(int ordinal, error_slot *error, warning_log log)
+device *gpu_open(int ordinal, bool compiles, error_slot *error, warning_log log)
 {
     target held;
-    opening work = {.driver_version = gpu_driver_version()};
+    opening work = {.driver_version = gpu_driver_version(), .compiles = compiles};
     if (!read_held_target(&held, error) || (!work.driver_version && gpu_count(error) == 0) ||
         !(work.gpu = cuda_device_new(&cuda_functions, error)))
         return NULL;

@@ -32,7 +32,10 @@ typedef struct {
     void *stream; /* a cudaStream_t of yours, in whose order all work runs; default: its own */
     bool alone;   /* stay a single rank, even under torchrun, mpirun or srun */
     double rank_timeout_seconds; /* how long to wait for another rank before failing */
-    uint64_t reserved[8];
+    /* For a program that only loads saved steps: it needs no C compiler and no NVRTC, and
+     * reel_compile is refused. */
+    bool without_compiler;
+    uint64_t reserved[7];
 } reel_options;
 
 /* Opens a context, which you close. NULL only when memory is out, and reel_error(NULL) says so; any

@@ -40,6 +40,10 @@ static bool read_options(reel_step *step, const reel_compile_options *options)
     if (!CHECK_RESERVED(error, "reel_compile", options) ||
         !add_checks_from_environment(&step->compiled.options.checks, error))
         return false;
+    if (step->context->options.without_compiler && !step->planned_only)
+        return error_set(error, REEL_INVALID,
+                         "reel_compile: the context was opened with without_compiler, so it only "
+                         "runs saved steps");
     if ((unsigned)options->mode > REEL_MAX_AUTOTUNE)
         return error_set(error, REEL_INVALID, "reel_compile: there is no mode %d", options->mode);
     if (options->precision != REEL_F32 && options->precision != REEL_BF16 &&
@@ -47,9 +51,10 @@ static bool read_options(reel_step *step, const reel_compile_options *options)
         return error_set(error, REEL_INVALID,
                          "reel_compile: the precision must be REEL_F32, REEL_BF16 or REEL_F16");
     if (options->target && !target_named(options->target, &step->compiled.target))
-        return error_set(error, REEL_INVALID,
-                         "reel_compile: there is no target \"%s\"; try cpu, sm_80 or sm_90",
-                         options->target);
+        return error_set(
+            error, REEL_INVALID,
+            "reel_compile: there is no target \"%s\"; try cpu, x86-64-v3, sm_80 or sm_90",
+            options->target);
     if (options->precision == REEL_BF16 && step->compiled.target.cuda &&
         step->compiled.target.sm < 80)
         return error_set(error, REEL_UNSUPPORTED,

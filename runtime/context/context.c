@@ -73,7 +73,7 @@ static bool open_device(reel_context *ctx, device_opener *open, const reel_optio
     ctx->own_stream = ctx->device->stream;
     if (ctx->device->target.cuda && options->stream)
         ctx->device->stream = options->stream;
-    if (!ctx->device->target.cuda && !ctx->device->toolchain[0])
+    if (!ctx->device->target.cuda && !ctx->device->toolchain[0] && !options->without_compiler)
         context_log(ctx, REEL_LOG_WARNING,
                     "no C compiler was found, so steps run slowly, through the interpreter; %s",
                     c_compiler_remedy());
@@ -109,7 +109,8 @@ reel_context *context_open_with(device_opener *open, const reel_options *options
 
 reel_context *reel_open(const reel_options *options)
 {
-    return context_open_with(device_open, options);
+    return context_open_with(
+        options && options->without_compiler ? device_open_without_compiler : device_open, options);
 }
 
 void reel_close(reel_context *ctx)
