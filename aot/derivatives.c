@@ -230,16 +230,24 @@ static node *of_matmul(const node *op, int input, node *g)
     return input == 0 ? node_matmul(g, other) : node_matmul(other, g);
 }
 
+/* The three ops compute the output, the image and the weight from the other two, which they take in
+ * that order. The gradient stands in for whichever `op` computes. */
 static node *of_convolution(const node *op, int input, node *g)
 {
+    static const op_kind computing[] = {OP_CONVOLUTION, OP_CONVOLUTION_TO_INPUT,
+                                        OP_CONVOLUTION_TO_WEIGHT};
+    const int own = op->op == computing[0] ? 0 : op->op == computing[1] ? 1 : 2;
+    const int wanted = input + (input >= own), other = 3 - own - wanted;
     const node *x = op->in[input];
-    return node_make(op->graph,
-                     (node){.op = input == 0 ? OP_CONVOLUTION_TO_INPUT : OP_CONVOLUTION_TO_WEIGHT,
-                            .dtype = x->dtype,
-                            .shape = x->shape,
-                            .in = (node *[]){node_convert(g, x->dtype), op->in[1 - input]},
-                            .in_count = 2,
-                            .is = op->is});
+    node *in[2];
+    in[own > other] = node_convert(g, x->dtype);
+    in[other > own] = op->in[1 - input];
+    return node_make(op->graph, (node){.op = computing[wanted],
+                                       .dtype = x->dtype,
+                                       .shape = x->shape,
+                                       .in = in,
+                                       .in_count = 2,
+                                       .is = op->is});
 }
 
 /* Of the sum of all ranks' losses. */
@@ -294,13 +302,15 @@ node *derivative(node *op, int input, node *gradient)
     case OP_MATMUL:
         return of_matmul(op, input, gradient);
     case OP_CONVOLUTION:
+    case OP_CONVOLUTION_TO_INPUT:
+    case OP_CONVOLUTION_TO_WEIGHT:
         return of_convolution(op, input, gradient);
     case OP_KERNEL:
         op_fail(op, "the kernel \"%s\" has no derivative; give it one with reel_custom_grad",
                 op->is.kernel->name);
         return NULL;
     default:
-        op_fail(op, "gradients of gradients do not pass through attention or convolution");
+        op_fail(op, "gradients of gradients do not pass through attention");
         return NULL;
     }
 }

@@ -243,12 +243,24 @@ node *node_attention(node *const *inputs, int count, const attention_attributes 
                 : NULL;
 }
 
+static node *convolution(op_kind op, node *first, node *weight, const shape *result,
+                         const convolution_attributes *is)
+{
+    node **inputs = promote_all((node *[]){first, weight}, 2, 2);
+    attributes copy = {.convolution =
+                           inputs ? arena_copy(first->graph->memory, is, sizeof *is) : NULL};
+    return copy.convolution ? apply(op, inputs, 2, result, copy) : NULL;
+}
+
 node *node_convolution(node *input, node *weight, const convolution_attributes *is)
 {
-    attributes copy = {.convolution =
-                           input ? arena_copy(input->graph->memory, is, sizeof *is) : NULL};
-    return copy.convolution ? apply_promoted(OP_CONVOLUTION, (node *[]){input, weight}, 2, 2, copy)
-                            : NULL;
+    return convolution(OP_CONVOLUTION, input, weight, &(shape){0}, is);
+}
+
+node *node_convolution_to_input(node *output, node *weight, const shape *input,
+                                const convolution_attributes *is)
+{
+    return convolution(OP_CONVOLUTION_TO_INPUT, output, weight, input, is);
 }
 
 static bool copy_string(arena *memory, const char **string)

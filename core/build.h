@@ -72,6 +72,8 @@ node *node_result(node *op, int number, reel_dtype dtype, const shape *extents);
  */
 node *node_attention(node *const *inputs, int count, const attention_attributes *is);
 node *node_convolution(node *input, node *weight, const convolution_attributes *is);
+node *node_convolution_to_input(node *output, node *weight, const shape *input,
+                                const convolution_attributes *is);
 node *node_kernel(graph *into, node *const *inputs, int count, const kernel_attributes *is);
 node *node_result_of(node *op, int number);
 

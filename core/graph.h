@@ -125,10 +125,12 @@ typedef struct {
     int learned_count;
 } attention_attributes;
 
-/* OP_CONVOLUTION(input, weight), _TO_INPUT(output's gradient, weight) and _TO_WEIGHT(output's
- * gradient, input), with images as [batch, channels, height, width]. */
+/* OP_CONVOLUTION(input, weight), _TO_INPUT(output, weight) and _TO_WEIGHT(output, input), each of
+ * which is a gradient of the other two. Images are [batch, channels] and then two or three spatial
+ * axes, and each array has an entry for each of those. */
 typedef struct {
-    int64_t stride[2], padding[2], dilation[2], groups;
+    int64_t stride[REEL_MAX_SPATIAL_AXES], padding[REEL_MAX_SPATIAL_AXES];
+    int64_t dilation[REEL_MAX_SPATIAL_AXES], groups;
     int64_t channels_last; /* 1 once the code generator has moved axis 1 of all three to the end */
 } convolution_attributes;
 

@@ -1,6 +1,7 @@
 /* The shape rules that ops.def names. A rule checks a node and sets the dtype and shape that follow
  * from its inputs; the builder runs it on each new node, and the verifier runs it again. */
 #include "core/build.h"
+#include "core/convolution.h"
 #include "core/evaluate.h"
 
 #include <inttypes.h>
@@ -299,38 +300,58 @@ static bool rule_attention(node *op)
     return check_dtypes(op, 0, 3);
 }
 
-static bool infer_image_size(node *op, int i)
+/* How many places the kernel takes along a spatial axis of the image. */
+static bool count_places(const node *op, convolution_roles roles, int axis, size *places)
 {
     const convolution_attributes *is = op->is.convolution;
+    const int i = axis - FIRST_SPATIAL_AXIS;
     if (is->stride[i] < 1 || is->dilation[i] < 1 || is->padding[i] < 0)
         return op_fail(op, "stride and dilation must be positive, and padding not negative");
-    size taps = op->in[1]->shape.sizes[2 + i];
+    size taps = roles.weight->shape.sizes[axis];
     size span =
         size_add(size_mul(size_sub(taps, size_of(1)), size_of(is->dilation[i])), size_of(1));
-    size padded = size_add(op->shape.sizes[2 + i], size_mul(size_of(2), size_of(is->padding[i])));
+    size padded =
+        size_add(roles.image->shape.sizes[axis], size_mul(size_of(2), size_of(is->padding[i])));
     size room = size_sub(padded, span);
     if (size_most(room) < 0 || size_most(taps) < 1)
         return op_fail(op, "the kernel is empty, or larger than the padded image");
     size steps = size_floor_div(room, size_of(is->stride[i]));
-    op->shape.sizes[2 + i] = size_max(size_add(steps, size_of(1)), size_of(0));
+    *places = size_max(size_add(steps, size_of(1)), size_of(0));
     return true;
 }
 
+/* Images of several sizes can give one output, so only a plain convolution's shape can be inferred.
+ * A given size that depends on a dim is trusted, since equal sizes may have different forms. */
 static bool rule_convolution(node *op)
 {
-    const shape *weight = &op->in[1]->shape;
-    size groups = size_of(op->is.convolution->groups);
     if (op->is.convolution->channels_last)
         return rule_given(op);
-    op->shape = op->in[0]->shape;
-    if (op->shape.rank != 4 || weight->rank != 4 || !dtype_is_real(op->in[0]->dtype))
-        return op_fail(op, "the image and the weight must be real, and have 4 axes");
+    const convolution_roles roles = convolution_roles_of(op);
+    const shape *weight = &roles.weight->shape, *given = &roles.output->shape;
+    const size groups = size_of(op->is.convolution->groups);
+    shape output = roles.image->shape;
+    const int axes = output.rank - FIRST_SPATIAL_AXIS;
+    if (axes < 2 || axes > REEL_MAX_SPATIAL_AXES || weight->rank != output.rank ||
+        !dtype_is_real(op->in[0]->dtype))
+        return op_fail(op, "the image and the weight must be real, and both have 4 axes or 5");
+    const bool inferred = op->op == OP_CONVOLUTION && given->rank == 0;
     if (groups.constant < 1 || !size_divides(groups, weight->sizes[0], NULL) ||
-        !size_equal(op->shape.sizes[1], size_mul(weight->sizes[1], groups)))
+        !size_equal(output.sizes[CHANNEL_AXIS], size_mul(weight->sizes[CHANNEL_AXIS], groups)) ||
+        (!inferred && !size_equal(given->sizes[CHANNEL_AXIS], weight->sizes[0])))
         return op_fail(op, "the channels do not fit the weight with %" PRId64 " groups",
                        groups.constant);
-    op->shape.sizes[1] = weight->sizes[0];
-    return infer_image_size(op, 0) && infer_image_size(op, 1) && infer_product_dtype(op);
+    output.sizes[CHANNEL_AXIS] = weight->sizes[0];
+    for (int axis = FIRST_SPATIAL_AXIS; axis < output.rank; axis++) {
+        if (!count_places(op, roles, axis, &output.sizes[axis]))
+            return false;
+        if (!inferred && !size_is_constant(given->sizes[axis]))
+            output.sizes[axis] = given->sizes[axis];
+    }
+    if (inferred)
+        op->shape = output;
+    else if (!shape_equal(given, &output))
+        return op_fail(op, "the image and the weight give %s", shape_text(op, &output));
+    return infer_product_dtype(op);
 }
 
 static bool rule_grad(node *op)

@@ -70,7 +70,8 @@ void run_matmul(const operation *at)
 /* The three convolution ops visit the same triples of elements, and differ in which they add to. */
 enum { INPUT, WEIGHT, OUTPUT, ROLES };
 
-enum { OUTER, CHANNELS, HEIGHT, WIDTH, AXES };
+/* An image with two spatial axes has a depth of 1. */
+enum { OUTER, CHANNELS, DEPTH, HEIGHT, WIDTH, AXES };
 
 typedef struct {
     double *values;
@@ -78,52 +79,66 @@ typedef struct {
 } planes;
 
 typedef struct {
-    const convolution_attributes *is;
     planes roles[ROLES];
     int result;
+    int64_t groups, stride[AXES], padding[AXES], dilation[AXES];
 } convolution;
 
 static planes load_planes(const operation *at, const tensor *operand)
 {
-    static const int orders[2][AXES] = {{OUTER, CHANNELS, HEIGHT, WIDTH},
-                                        {OUTER, HEIGHT, WIDTH, CHANNELS}};
-    const int *order = orders[at->op->is.convolution->channels_last];
-    planes made = {.values = load_wide(at, operand)};
+    const int channel_axis = at->op->is.convolution->channels_last ? operand->rank - 1 : 1;
+    planes made = {.values = load_wide(at, operand), .sizes[DEPTH] = 1};
     int64_t stride = 1;
-    for (int axis = AXES - 1; axis >= 0; stride *= operand->sizes[axis--]) {
-        made.sizes[order[axis]] = operand->sizes[axis];
-        made.strides[order[axis]] = stride;
+    for (int axis = operand->rank - 1, spatial = WIDTH; axis >= 0;
+         stride *= operand->sizes[axis--]) {
+        const int meaning = axis == 0 ? OUTER : axis == channel_axis ? CHANNELS : spatial--;
+        made.sizes[meaning] = operand->sizes[axis];
+        made.strides[meaning] = stride;
     }
     return made;
 }
 
-static double *element(const planes *operand, int64_t outer, int64_t channel, int64_t y, int64_t x)
+static double *element(const planes *operand, const int64_t *at)
 {
-    const int64_t *by = operand->strides;
-    return operand->values + (outer * by[OUTER]) + (channel * by[CHANNELS]) + (y * by[HEIGHT]) +
-           (x * by[WIDTH]);
+    double *found = operand->values;
+    for (int axis = 0; axis < AXES; axis++)
+        found += at[axis] * operand->strides[axis];
+    return found;
+}
+
+/* Moves `at` to the next element over the axes from `first` on. False after the last. */
+static bool advance(int64_t *at, const int64_t *sizes, int first)
+{
+    for (int axis = AXES - 1; axis >= first; axis--) {
+        if (++at[axis] < sizes[axis])
+            return true;
+        at[axis] = 0;
+    }
+    return false;
 }
 
 /* One element of the weight over one plane of the input and one of the output. */
-static void convolve_tap(const convolution *job, int64_t image, int64_t filter, int64_t tap)
+static void convolve_tap(const convolution *job, int64_t image, const int64_t *tap)
 {
-    const convolution_attributes *is = job->is;
-    const int64_t *input = job->roles[INPUT].sizes, *weight = job->roles[WEIGHT].sizes;
-    int64_t row = tap / weight[WIDTH] % weight[HEIGHT], column = tap % weight[WIDTH];
-    int64_t channel = tap / weight[WIDTH] / weight[HEIGHT];
-    int64_t plane = (filter / (weight[OUTER] / is->groups) * weight[CHANNELS]) + channel;
-    for (int64_t i = 0; i < job->roles[OUTPUT].sizes[HEIGHT]; i++)
-        for (int64_t j = 0; j < job->roles[OUTPUT].sizes[WIDTH]; j++) {
-            int64_t y = (i * is->stride[0]) + (row * is->dilation[0]) - is->padding[0];
-            int64_t x = (j * is->stride[1]) + (column * is->dilation[1]) - is->padding[1];
-            if (y < 0 || y >= input[HEIGHT] || x < 0 || x >= input[WIDTH])
-                continue;
-            double *triple[ROLES] = {element(&job->roles[INPUT], image, plane, y, x),
-                                     element(&job->roles[WEIGHT], filter, channel, row, column),
-                                     element(&job->roles[OUTPUT], image, filter, i, j)};
-            *triple[job->result] +=
-                *triple[(job->result + 1) % ROLES] * *triple[(job->result + 2) % ROLES];
+    const int64_t *weight = job->roles[WEIGHT].sizes;
+    const int64_t group = tap[OUTER] / (weight[OUTER] / job->groups);
+    int64_t from[AXES] = {image, (group * weight[CHANNELS]) + tap[CHANNELS]};
+    int64_t to[AXES] = {image, tap[OUTER]};
+    double *triple[ROLES] = {[WEIGHT] = element(&job->roles[WEIGHT], tap)};
+    do {
+        bool inside = true;
+        for (int axis = DEPTH; axis < AXES; axis++) {
+            from[axis] = (to[axis] * job->stride[axis]) + (tap[axis] * job->dilation[axis]) -
+                         job->padding[axis];
+            inside &= from[axis] >= 0 && from[axis] < job->roles[INPUT].sizes[axis];
         }
+        if (!inside)
+            continue;
+        triple[INPUT] = element(&job->roles[INPUT], from);
+        triple[OUTPUT] = element(&job->roles[OUTPUT], to);
+        *triple[job->result] +=
+            *triple[(job->result + 1) % ROLES] * *triple[(job->result + 2) % ROLES];
+    } while (advance(to, job->roles[OUTPUT].sizes, DEPTH));
 }
 
 void run_convolution(const operation *at)
@@ -131,16 +146,24 @@ void run_convolution(const operation *at)
     const planes first = load_planes(at, at->in[0]), second = load_planes(at, at->in[1]);
     const planes out = load_planes(at, at->out);
     const convolution_attributes *is = at->op->is.convolution;
-    convolution job = {is, {first, second, out}, OUTPUT};
+    convolution job = {{first, second, out}, .result = OUTPUT};
     if (at->op->op == OP_CONVOLUTION_TO_INPUT)
-        job = (convolution){is, {out, second, first}, INPUT};
+        job = (convolution){{out, second, first}, .result = INPUT};
     if (at->op->op == OP_CONVOLUTION_TO_WEIGHT)
-        job = (convolution){is, {second, out, first}, WEIGHT};
+        job = (convolution){{second, out, first}, .result = WEIGHT};
+    job.groups = is->groups;
+    for (int i = at->out->rank - 3, axis = WIDTH; i >= 0; i--, axis--) {
+        job.stride[axis] = is->stride[i];
+        job.padding[axis] = is->padding[i];
+        job.dilation[axis] = is->dilation[i];
+    }
 
-    const int64_t *weight = job.roles[WEIGHT].sizes;
-    for (int64_t image = 0; image < job.roles[INPUT].sizes[OUTER]; image++)
-        for (int64_t filter = 0; filter < weight[OUTER]; filter++)
-            for (int64_t tap = 0; tap < weight[CHANNELS] * weight[HEIGHT] * weight[WIDTH]; tap++)
-                convolve_tap(&job, image, filter, tap);
+    const bool empty = !at->in[0]->count || !at->in[1]->count || !at->out->count;
+    for (int64_t image = 0; !empty && image < job.roles[INPUT].sizes[OUTER]; image++) {
+        int64_t tap[AXES] = {0};
+        do
+            convolve_tap(&job, image, tap);
+        while (advance(tap, job.roles[WEIGHT].sizes, OUTER));
+    }
     store_rounded(at->out, out.values);
 }

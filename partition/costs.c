@@ -5,6 +5,8 @@
  * and what they read in backward must be written again if it is recomputed. */
 #include "partition/cut.h"
 
+#include "core/convolution.h"
+
 #include <math.h>
 
 /* Roughly a current GPU's: only the order of the choices depends on them. */
@@ -105,7 +107,7 @@ static double flops_of(const node *op)
     double results = elements_of(&op->shape);
     const shape *second = &op->in[1]->shape;
     if (node_attributes(op) == ATTRIBUTES_CONVOLUTION)
-        return 2 * results * (double)size_most(shape_product(second, 1, 4));
+        return convolution_flops(op);
     /* Attention has two products, at about half a matmul's rate. */
     int products = node_attributes(op) != ATTRIBUTES_ATTENTION ? 1
                    : op->is.attention->causal                  ? 2

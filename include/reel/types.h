@@ -36,6 +36,7 @@ typedef enum {
 typedef enum { REEL_F32, REEL_F64, REEL_BF16, REEL_F16, REEL_I32, REEL_I64, REEL_BOOL } reel_dtype;
 
 #define REEL_MAX_RANK 8
+#define REEL_MAX_SPATIAL_AXES 3 /* that a convolution, a pool or an interpolation works along */
 typedef struct {
     int rank;
     int64_t sizes[REEL_MAX_RANK];

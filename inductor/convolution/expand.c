@@ -3,6 +3,7 @@
  * With channels last and a batch for each group, an image becomes its patches
  * [group, image x output pixel, tap x channel], and the weight [group, filter, tap x channel]. */
 #include "core/build.h"
+#include "core/convolution.h"
 #include "inductor/convolution/problem.h"
 #include "inductor/rewrite/rewrite.h"
 
@@ -10,11 +11,14 @@
 
 enum { ALIGNED_ELEMENTS = 8 };
 
+/* A grouped image is [group, image, spatial axes, channel], so its spatial axes stay in place. */
 typedef struct {
     const convolution_attributes *is;
     shape image, weight, output;
-    size groups, padded[2];
-    size depth; /* of the matmuls: a patch, and then zeros that align the rows */
+    int rank, axes; /* all the axes of each of those, and the spatial ones */
+    size groups;
+    shape padded; /* a grouped image */
+    size depth;   /* of the matmuls: a patch, and then zeros that align the rows */
 } geometry;
 
 static node *reshape(node *x, int rank, const size *sizes)
@@ -29,37 +33,65 @@ static size in_group(const geometry *g, size count)
     return size_floor_div(count, g->groups);
 }
 
-/* [image, channel, height, width] as [group, image, height, width, channel], and back. */
+/* The shape of an image, once it is grouped. */
+static shape grouped(const geometry *g, const shape *image)
+{
+    shape made = *image;
+    made.sizes[0] = g->groups;
+    made.sizes[1] = image->sizes[BATCH_AXIS];
+    made.sizes[made.rank++] = in_group(g, image->sizes[CHANNEL_AXIS]);
+    return made;
+}
+
+/* Moves axis `from` to `to`, and swaps the first two if the image is being grouped or ungrouped. */
+static node *move_axis(node *x, int from, int to, bool swap)
+{
+    int8_t order[REEL_MAX_RANK] = {0};
+    for (int axis = 0, next = 0; axis < x->shape.rank; axis++) {
+        next += axis != to && next == from;
+        order[axis] = (int8_t)(axis == to ? from : next++);
+    }
+    if (swap) {
+        order[0] = 1;
+        order[1] = 0;
+    }
+    return node_permute(x, order);
+}
+
 static node *split_groups(const geometry *g, node *x)
 {
     const size *n = x->shape.sizes;
-    x = reshape(x, 5,
-                (size[]){n[IMAGES], g->groups, in_group(g, n[CHANNELS]), n[HEIGHT], n[WIDTH]});
-    return node_permute(x, (const int8_t[REEL_MAX_RANK]){1, 0, 3, 4, 2});
+    shape split = {g->rank + 1, {n[BATCH_AXIS], g->groups, in_group(g, n[CHANNEL_AXIS])}};
+    for (int axis = FIRST_SPATIAL_AXIS; axis < g->rank; axis++)
+        split.sizes[axis + 1] = n[axis];
+    return move_axis(node_reshape(x, &split), 2, g->rank, true);
 }
 
 static node *join_groups(const geometry *g, node *x, const shape *to)
 {
-    const size *n = to->sizes;
-    x = reshape(x, 5,
-                (size[]){g->groups, n[IMAGES], n[HEIGHT], n[WIDTH], in_group(g, n[CHANNELS])});
-    return node_reshape(node_permute(x, (const int8_t[REEL_MAX_RANK]){1, 0, 4, 2, 3}), to);
+    const shape split = grouped(g, to);
+    return node_reshape(move_axis(node_reshape(x, &split), g->rank, 2, true), to);
+}
+
+static size pixels_of(const geometry *g, const shape *image)
+{
+    return shape_product(image, FIRST_SPATIAL_AXIS, g->rank);
 }
 
 static size output_pixels(const geometry *g)
 {
-    return size_mul(g->output.sizes[IMAGES], shape_product(&g->output, HEIGHT, WIDTH + 1));
+    return size_mul(g->output.sizes[BATCH_AXIS], pixels_of(g, &g->output));
 }
 
 static size patch_length(const geometry *g)
 {
-    return shape_product(&g->weight, CHANNELS, WIDTH + 1);
+    return shape_product(&g->weight, CHANNEL_AXIS, g->rank);
 }
 
 /* Then a patch is one pixel, and no two overlap. */
 static bool has_one_tap(const geometry *g)
 {
-    return size_is(shape_product(&g->weight, HEIGHT, WIDTH + 1), 1);
+    return size_is(pixels_of(g, &g->weight), 1);
 }
 
 /* With zeros between and after the elements. A pad that adds none would still be a copy. */
@@ -79,54 +111,60 @@ static node *deepened(const geometry *g, node *rows)
 static shape flat_images(const geometry *g)
 {
     return (shape){4,
-                   {g->groups, g->image.sizes[IMAGES], size_mul(g->padded[0], g->padded[1]),
-                    g->weight.sizes[CHANNELS]}};
+                   {g->groups, g->image.sizes[BATCH_AXIS], pixels_of(g, &g->padded),
+                    g->weight.sizes[CHANNEL_AXIS]}};
 }
 
 /* For each output pixel and tap, the padded pixel that it reads: an index into flat_images. */
 static node *tap_places(const geometry *g, graph *into)
 {
-    const size *out = g->output.sizes, *taps = g->weight.sizes;
-    shape grid = {4, {out[HEIGHT], out[WIDTH], taps[HEIGHT], taps[WIDTH]}}, all = flat_images(g);
-    node *along[2];
-    for (int i = 0; i < 2; i++) {
+    shape grid = {.rank = 2 * g->axes}, all = flat_images(g);
+    for (int i = 0; i < g->axes; i++) {
+        grid.sizes[i] = g->output.sizes[FIRST_SPATIAL_AXIS + i];
+        grid.sizes[g->axes + i] = g->weight.sizes[FIRST_SPATIAL_AXIS + i];
+    }
+    node *along[REEL_MAX_SPATIAL_AXES] = {0};
+    for (int i = 0; i < g->axes; i++) {
         node *stride = node_integer(into, g->is->stride[i]);
         node *dilation = node_integer(into, g->is->dilation[i]);
         node *corner = node_binary(OP_MUL, node_iota(into, &grid, i), stride);
         along[i] = node_binary(OP_ADD, corner,
-                               node_binary(OP_MUL, node_iota(into, &grid, 2 + i), dilation));
+                               node_binary(OP_MUL, node_iota(into, &grid, g->axes + i), dilation));
     }
-    node *row = node_binary(OP_MUL, along[0], node_size(into, g->padded[1]));
+    node *places = along[0];
+    for (int i = 1; i < g->axes; i++) {
+        node *length = node_size(into, g->padded.sizes[FIRST_SPATIAL_AXIS + i]);
+        places = node_binary(OP_ADD, node_binary(OP_MUL, places, length), along[i]);
+    }
     all.sizes[2] = shape_elements(&grid);
-    node *places =
-        reshape(node_binary(OP_ADD, row, along[1]), 2, (size[]){all.sizes[2], size_of(1)});
-    return node_expand(places, &all);
+    return node_expand(reshape(places, 2, (size[]){all.sizes[2], size_of(1)}), &all);
 }
 
 static node *patches_of(const geometry *g, node *image)
 {
     node *x = split_groups(g, image);
-    for (int i = 0; i < 2; i++)
+    for (int i = 0, axis = FIRST_SPATIAL_AXIS; i < g->axes; i++, axis++)
         if (g->is->padding[i])
-            x = node_pad(x, 2 + i, size_of(g->is->padding[i]), g->padded[i], 1, (scalar){0});
+            x = node_pad(x, axis, size_of(g->is->padding[i]), g->padded.sizes[axis], 1,
+                         (scalar){0});
     shape flat = flat_images(g);
     if (has_one_tap(g)) {
-        for (int i = 0; i < 2; i++)
-            x = node_slice(x, 2 + i, size_of(0), g->output.sizes[HEIGHT + i], g->is->stride[i]);
+        for (int i = 0, axis = FIRST_SPATIAL_AXIS; i < g->axes; i++, axis++)
+            x = node_slice(x, axis, size_of(0), g->output.sizes[axis], g->is->stride[i]);
     } else {
         x = node_gather(node_reshape(x, &flat), 2, tap_places(g, image->graph));
     }
     return deepened(g, reshape(x, 3, (size[]){g->groups, output_pixels(g), patch_length(g)}));
 }
 
-/* Both give [group, image, padded height, padded width, channel]. */
+/* Both give the padded, grouped image. */
 static node *spread_pixels(const geometry *g, node *patches)
 {
-    const size *out = g->output.sizes;
-    node *x = reshape(patches, 5,
-                      (size[]){g->groups, out[IMAGES], out[HEIGHT], out[WIDTH], patch_length(g)});
-    for (int i = 0; i < 2; i++)
-        x = spread(x, 2 + i, g->padded[i], g->is->stride[i]);
+    shape pixels = grouped(g, &g->output);
+    pixels.sizes[g->rank] = patch_length(g);
+    node *x = node_reshape(patches, &pixels);
+    for (int i = 0, axis = FIRST_SPATIAL_AXIS; i < g->axes; i++, axis++)
+        x = spread(x, axis, g->padded.sizes[axis], g->is->stride[i]);
     return x;
 }
 
@@ -136,37 +174,39 @@ static node *add_up_patches(const geometry *g, node *patches)
     shape flat = flat_images(g);
     node *zeros = node_full(patches->graph, patches->dtype, &flat, 0);
     node *x = node_scatter(OP_SCATTER_ADD, zeros, 2, places, node_reshape(patches, &places->shape));
-    return reshape(x, 5,
-                   (size[]){g->groups, flat.sizes[1], g->padded[0], g->padded[1], flat.sizes[3]});
+    return node_reshape(x, &g->padded);
 }
 
 static node *image_of_patches(const geometry *g, node *patches)
 {
     node *x = has_one_tap(g) ? spread_pixels(g, patches) : add_up_patches(g, patches);
-    for (int i = 0; i < 2; i++)
-        x = node_slice(x, 2 + i, size_of(g->is->padding[i]), g->image.sizes[HEIGHT + i], 1);
+    for (int i = 0, axis = FIRST_SPATIAL_AXIS; i < g->axes; i++, axis++)
+        x = node_slice(x, axis, size_of(g->is->padding[i]), g->image.sizes[axis], 1);
     return join_groups(g, x, &g->image);
 }
 
 static node *filters_of(const geometry *g, node *weight)
 {
-    node *x = node_permute(weight, (const int8_t[REEL_MAX_RANK]){0, 2, 3, 1});
+    node *x = move_axis(weight, CHANNEL_AXIS, g->rank - 1, false);
     return reshape(x, 3, (size[]){g->groups, in_group(g, g->weight.sizes[0]), patch_length(g)});
 }
 
 static node *weight_of_filters(const geometry *g, node *filters)
 {
-    const size *n = g->weight.sizes;
+    shape moved = g->weight;
+    for (int axis = FIRST_SPATIAL_AXIS; axis < g->rank; axis++)
+        moved.sizes[axis - 1] = g->weight.sizes[axis];
+    moved.sizes[g->rank - 1] = g->weight.sizes[CHANNEL_AXIS];
     node *x = node_slice(filters, 2, size_of(0), patch_length(g), 1);
-    x = reshape(x, 4, (size[]){n[0], n[HEIGHT], n[WIDTH], n[CHANNELS]});
-    return node_permute(x, (const int8_t[REEL_MAX_RANK]){0, 3, 1, 2});
+    return move_axis(node_reshape(x, &moved), g->rank - 1, CHANNEL_AXIS, false);
 }
 
 /* [group, image x output pixel, filter] */
 static node *rows_of_output(const geometry *g, node *output)
 {
-    return reshape(split_groups(g, output), 3,
-                   (size[]){g->groups, output_pixels(g), in_group(g, g->output.sizes[CHANNELS])});
+    return reshape(
+        split_groups(g, output), 3,
+        (size[]){g->groups, output_pixels(g), in_group(g, g->output.sizes[CHANNEL_AXIS])});
 }
 
 static node *product(node *a, node *b, reel_dtype dtype)
@@ -178,11 +218,17 @@ static node *product(node *a, node *b, reel_dtype dtype)
 
 static geometry geometry_of(const node *op, const target *on)
 {
-    const convolution_shapes shapes = convolution_shapes_of(op);
-    geometry g = {op->is.convolution, shapes.image, shapes.weight, shapes.output,
+    const convolution_roles roles = convolution_roles_of(op);
+    geometry g = {.is = op->is.convolution,
+                  .image = roles.image->shape,
+                  .weight = roles.weight->shape,
+                  .output = roles.output->shape,
+                  .rank = op->shape.rank,
+                  .axes = op->shape.rank - FIRST_SPATIAL_AXIS,
                   .groups = size_of(op->is.convolution->groups)};
-    for (int i = 0; i < 2; i++)
-        g.padded[i] = size_add(g.image.sizes[HEIGHT + i], size_of(2 * g.is->padding[i]));
+    g.padded = grouped(&g, &g.image);
+    for (int i = 0, axis = FIRST_SPATIAL_AXIS; i < g.axes; i++, axis++)
+        g.padded.sizes[axis] = size_add(g.image.sizes[axis], size_of(2 * g.is->padding[i]));
     size unit = size_of(on->cuda ? ALIGNED_ELEMENTS : 1);
     g.depth = size_mul(size_ceil_div(patch_length(&g), unit), unit);
     return g;
@@ -210,7 +256,7 @@ static bool is_better_as_matmul(const node *op, const target *on)
 {
     const geometry g = geometry_of(op, on);
     bool shallow =
-        op->op != OP_CONVOLUTION_TO_INPUT && size_at_most(g.depth, g.output.sizes[CHANNELS]);
+        op->op != OP_CONVOLUTION_TO_INPUT && size_at_most(g.depth, g.output.sizes[CHANNEL_AXIS]);
     return on->wgmma && dtype_is_half(op->in[0]->dtype) && g.is->groups == 1 &&
            (has_one_tap(&g) || shallow);
 }
@@ -219,7 +265,7 @@ static bool needs_expanding(const node *op, const void *user)
 {
     const target *on = user;
     return node_attributes(op) == ATTRIBUTES_CONVOLUTION &&
-           (is_better_as_matmul(op, on) || !on->cuda ||
+           (is_better_as_matmul(op, on) || !on->cuda || op->shape.rank > 4 ||
             !(on->has_cudnn || convolution_gathers(op, on)));
 }
 

@@ -9,7 +9,6 @@ typedef struct {
     node *(*build)(node *a, node *b, op_kind op);
     op_kind op;
     reel_shape a, b;
-    bool first_order_only;
 } primitive;
 
 static node *unary(node *a, node *b, op_kind op)
@@ -72,6 +71,9 @@ static node *product(node *a, node *b, op_kind op)
     const convolution_attributes is = {{2, 1}, {1, 2}, {1, 2}, .groups = 2};
     if (op == OP_CONVOLUTION)
         return node_convolution(a, b, &is);
+    if (op == OP_CONVOLUTION_TO_INPUT)
+        return node_convolution_to_input(
+            a, b, &(shape){4, {size_of(2), size_of(4), size_of(6), size_of(2)}}, &is);
     return node_matmul(a, op == OP_PERMUTE ? node_transpose(b, 1, 2) : b);
 }
 
@@ -136,13 +138,9 @@ static void check_primitive(const primitive *row, int order)
     for (int i = 0; i < COUNT_OF(outputs); i++)
         LIST_PUSH(&line->memory, tape->outputs, outputs[i]);
     const graph *joint = pipeline_passes(line, tape, REEL_F32, PARTITIONED);
-    if (order == 2 && row->first_order_only) {
-        assert_fails_with(line->ctx, "gradients of gradients");
-    } else {
-        assert_ok(line->ctx);
-        assert_gradient(line, joint, "a", "da");
-        assert_gradient(line, joint, "b", "db");
-    }
+    assert_ok(line->ctx);
+    assert_gradient(line, joint, "a", "da");
+    assert_gradient(line, joint, "b", "db");
     pipeline_close(&state);
 }
 
@@ -175,36 +173,34 @@ static void views_and_moves(void **state)
     const op_kind ops[] = {OP_RESHAPE, OP_PERMUTE, OP_EXPAND, OP_SLICE,
                            OP_PAD,     OP_CAT,     OP_CAST,   OP_CUMSUM};
     for (int i = 0; i < COUNT_OF(ops); i++)
-        check_both_orders(
-            (primitive){rearrange, ops[i], REEL_SHAPE(2, 3, 4), .b = REEL_SHAPE(3, 1)});
+        check_both_orders((primitive){rearrange, ops[i], REEL_SHAPE(2, 3, 4), REEL_SHAPE(3, 1)});
 }
 
 static void gather_and_scatter(void **state)
 {
     (void)state;
-    check_both_orders((primitive){indexed, OP_GATHER, REEL_SHAPE(3, 4), .b = REEL_SHAPE(3, 5)});
-    check_both_orders((primitive){indexed, OP_GATHER, REEL_SHAPE(3, 4), .b = REEL_SHAPE(3, 1)});
-    check_both_orders((primitive){indexed, OP_SCATTER, REEL_SHAPE(3, 5), .b = REEL_SHAPE(3, 3)});
-    check_both_orders(
-        (primitive){indexed, OP_SCATTER_ADD, REEL_SHAPE(3, 4), .b = REEL_SHAPE(3, 5)});
+    check_both_orders((primitive){indexed, OP_GATHER, REEL_SHAPE(3, 4), REEL_SHAPE(3, 5)});
+    check_both_orders((primitive){indexed, OP_GATHER, REEL_SHAPE(3, 4), REEL_SHAPE(3, 1)});
+    check_both_orders((primitive){indexed, OP_SCATTER, REEL_SHAPE(3, 5), REEL_SHAPE(3, 3)});
+    check_both_orders((primitive){indexed, OP_SCATTER_ADD, REEL_SHAPE(3, 4), REEL_SHAPE(3, 5)});
 }
 
 static void products(void **state)
 {
     (void)state;
+    check_both_orders((primitive){product, OP_MATMUL, REEL_SHAPE(2, 3, 4), REEL_SHAPE(2, 4, 5)});
+    check_both_orders((primitive){product, OP_PERMUTE, REEL_SHAPE(2, 3, 4), REEL_SHAPE(2, 5, 4)});
     check_both_orders(
-        (primitive){product, OP_MATMUL, REEL_SHAPE(2, 3, 4), .b = REEL_SHAPE(2, 4, 5)});
-    check_both_orders(
-        (primitive){product, OP_PERMUTE, REEL_SHAPE(2, 3, 4), .b = REEL_SHAPE(2, 5, 4)});
-    check_both_orders(
-        (primitive){product, OP_CONVOLUTION, REEL_SHAPE(2, 4, 5, 4), REEL_SHAPE(4, 2, 3, 2), true});
+        (primitive){product, OP_CONVOLUTION, REEL_SHAPE(2, 4, 5, 4), REEL_SHAPE(4, 2, 3, 2)});
+    check_both_orders((primitive){product, OP_CONVOLUTION_TO_INPUT, REEL_SHAPE(2, 4, 3, 4),
+                                  REEL_SHAPE(4, 2, 3, 2)});
 }
 
 static void collectives(void **state)
 {
     (void)state;
-    check_both_orders((primitive){collective, OP_ALL_REDUCE, REEL_SHAPE(2, 3), .b = REEL_SHAPE(3)});
-    check_both_orders((primitive){collective, OP_ALL_GATHER, REEL_SHAPE(2, 3), .b = REEL_SHAPE(3)});
+    check_both_orders((primitive){collective, OP_ALL_REDUCE, REEL_SHAPE(2, 3), REEL_SHAPE(3)});
+    check_both_orders((primitive){collective, OP_ALL_GATHER, REEL_SHAPE(2, 3), REEL_SHAPE(3)});
 }
 
 /* Reads the table twice, and goes through a composite with a derivative of its own. */

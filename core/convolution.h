@@ -1,0 +1,19 @@
+/* What the three convolution ops share. Each is one sum over products of an image, a weight and an
+ * output, and they differ in which of the three they compute. */
+#ifndef REEL_CORE_CONVOLUTION_H
+#define REEL_CORE_CONVOLUTION_H
+
+#include "core/graph.h"
+
+/* The axes before the spatial ones, in an op that has not had its channels moved. */
+enum { BATCH_AXIS, CHANNEL_AXIS, FIRST_SPATIAL_AXIS };
+
+/* The op's two inputs and the op itself, by what they are in the plain convolution. */
+typedef struct {
+    const node *image, *weight, *output;
+} convolution_roles;
+convolution_roles convolution_roles_of(const node *op);
+
+double convolution_flops(const node *op); /* at the bounds of the dims */
+
+#endif
