@@ -1,6 +1,7 @@
 /* Checking a public op's arguments, and saying what is wrong with them. */
 #include "autograd/record.h"
 
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -78,6 +79,13 @@ bool call_axis(const call *op, int *axis, int rank)
     if (*axis < 0)
         *axis += rank;
     return true;
+}
+
+bool call_in_range(const call *op, const char *what, int64_t value, int64_t least, int64_t most)
+{
+    return call_require(op, value >= least && value <= most,
+                        "the %s is %" PRId64 ", and must be from %" PRId64 " to %" PRId64, what,
+                        value, least, most);
 }
 
 bool call_dtype(const call *op, reel_dtype dtype)

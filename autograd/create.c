@@ -76,6 +76,13 @@ reel_tensor *tensor_positions(reel_tensor *x, int axis)
     return call_result(&op, node_iota(op.tape->graph, &line, axis));
 }
 
+reel_tensor *tensor_along(reel_tensor *table, const reel_tensor *x, int axis)
+{
+    for (int later = axis + 1; later < tensor_rank(x); later++)
+        table = reel_unsqueeze(table, -1);
+    return table;
+}
+
 reel_tensor *reel_constant(reel_tape *tape, reel_dtype dtype, reel_shape shape_given,
                            const void *data, size_t bytes)
 {

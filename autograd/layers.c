@@ -25,14 +25,9 @@ const char *layer_weight_name(const call *op, const char *tied)
     return arena_printf(&op->tape->memory, "/%s%s", op->tape->scope->outer->prefix, tied);
 }
 
-reel_dtype layer_dtype(const call *op)
+reel_dtype layer_dtype(const call *op, reel_dtype asked)
 {
-    return reel_dtype_of(op->operands[0]) == REEL_F64 ? REEL_F64 : REEL_F32;
-}
-
-reel_tensor *layer_param(const call *op, const char *name, reel_shape shape, reel_init init)
-{
-    return reel_param(op->tape, name, layer_dtype(op), shape, init);
+    return asked == REEL_F32 && reel_dtype_of(op->operands[0]) == REEL_F64 ? REEL_F64 : asked;
 }
 
 reel_init layer_init(reel_init asked, reel_init usual)
@@ -57,14 +52,16 @@ static reel_tensor *linear(const call *op, reel_tensor *x, int64_t features,
     if (!call_real(op, x) || !call_require(op, tensor_rank(x) > 0, "it takes no scalars"))
         return NULL;
     int64_t inputs = reel_size(x, -1);
-    reel_init start = layer_fan_in(options.weight_init, (double)inputs);
-    reel_tensor *weight = layer_match(layer_param(op, layer_weight_name(op, options.weight_name),
-                                                  REEL_SHAPE(features, inputs), start),
-                                      x);
+    reel_dtype dtype = layer_dtype(op, options.dtype);
+    reel_tensor *weight =
+        reel_param(op->tape, layer_weight_name(op, options.weight_name), dtype,
+                   REEL_SHAPE(features, inputs), layer_fan_in(options.weight_init, (double)inputs));
+    weight = layer_match(weight, x);
     if (options.no_bias)
         return reel_linear(x, weight);
-    start = layer_fan_in(options.bias_init, (double)inputs);
-    return reel_linear_bias(x, weight, layer_param(op, "bias", REEL_SHAPE(features), start));
+    reel_tensor *bias = reel_param(op->tape, "bias", dtype, REEL_SHAPE(features),
+                                   layer_fan_in(options.bias_init, (double)inputs));
+    return reel_linear_bias(x, weight, bias);
 }
 
 reel_tensor *reel_nn_linear(reel_tensor *x, const char *name, int64_t features,
@@ -74,13 +71,47 @@ reel_tensor *reel_nn_linear(reel_tensor *x, const char *name, int64_t features,
     return layer_end(&op, linear(&op, x, features, OPTIONS(reel_linear_options, options)));
 }
 
+reel_tensor *reel_embedding_padded(reel_tensor *indices, reel_tensor *weight, int64_t padding_index)
+{
+    call op = CALL("embedding", indices, weight);
+    reel_tensor *rows = reel_embedding(indices, weight);
+    if (!rows)
+        return NULL;
+    const size count = tensor_shape(weight)->sizes[0];
+    if (!call_real(&op, weight) || !call_in_range(&op, "padding index", padding_index,
+                                                  -size_most(count), size_most(count) - 1))
+        return NULL;
+    const size row = size_add(size_of(padding_index), padding_index < 0 ? count : size_of(0));
+    reel_tensor *is_padding =
+        reel_eq(reel_unsqueeze(indices, -1), reel_int(op.tape, tape_token(op.tape, row)));
+    reel_tensor *upstream = tensor_upstream(rows);
+    return tensor_derive(rows, upstream, rows, reel_masked_fill(upstream, is_padding, 0));
+}
+
+static reel_tensor *embedding(const call *op, reel_tensor *indices, reel_shape table,
+                              reel_embedding_options options)
+{
+    reel_init start = layer_init(options.weight_init, reel_init_normal(0, 1));
+    reel_tensor *weight = reel_param(op->tape, layer_weight_name(op, options.weight_name),
+                                     options.dtype, table, start);
+    if (!weight || !call_require(op, options.has_padding_index || !options.padding_index,
+                                 "a padding_index needs has_padding_index"))
+        return NULL;
+    if (!options.has_padding_index)
+        return reel_embedding(indices, weight);
+    reel_tensor *rows = reel_embedding_padded(indices, weight, options.padding_index);
+    if (rows) {
+        variable *declared = weight->source->is.variable;
+        declared->has_zero_row = true;
+        declared->zero_row = (options.padding_index + table.sizes[0]) % table.sizes[0];
+    }
+    return rows;
+}
+
 reel_tensor *reel_nn_embedding(reel_tensor *indices, const char *name, int64_t count,
                                int64_t features, const reel_embedding_options *options)
 {
-    reel_embedding_options chosen = OPTIONS(reel_embedding_options, options);
     call op = layer_begin("embedding", name, &indices);
-    reel_init start = layer_init(chosen.weight_init, reel_init_normal(0, 1));
-    reel_tensor *weight = reel_param(op.tape, layer_weight_name(&op, chosen.weight_name),
-                                     chosen.dtype, REEL_SHAPE(count, features), start);
-    return layer_end(&op, op.tape ? reel_embedding(indices, weight) : NULL);
+    return layer_end(&op, embedding(&op, indices, REEL_SHAPE(count, features),
+                                    OPTIONS(reel_embedding_options, options)));
 }

@@ -4,12 +4,17 @@
 
 #include "autograd/record.h"
 
+/* A whole-number option's value: `usual` for zero. */
+static inline int64_t count_or(int64_t given, int64_t usual)
+{
+    return given ? given : usual;
+}
+
 /* A layer records in a scope of its name. Its call has the one operand *x. */
 call layer_begin(const char *kind, const char *name, reel_tensor *const *x);
 reel_tensor *layer_end(const call *op, reel_tensor *result);
 
-reel_dtype layer_dtype(const call *op); /* of its variables */
-reel_tensor *layer_param(const call *op, const char *name, reel_shape shape, reel_init init);
+reel_dtype layer_dtype(const call *op, reel_dtype asked); /* of its variables */
 /* "weight", or `tied` if that is not NULL, which is a name in the scope around the layer. */
 const char *layer_weight_name(const call *op, const char *tied);
 

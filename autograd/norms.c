@@ -33,26 +33,29 @@ reel_tensor *reel_rms_norm(reel_tensor *x, double eps)
     return tensor_restore(normalise(&op, x, false, eps), x);
 }
 
-/* A vector, shaped to broadcast along one axis of x. */
-static reel_tensor *along(reel_tensor *vector, const reel_tensor *x, int axis)
+/* Either may be NULL. */
+typedef struct {
+    reel_tensor *weight, *bias;
+} affine;
+
+static affine declare_affine(const call *op, int axis, const reel_norm_options *options)
 {
-    for (int later = axis + 1; later < tensor_rank(x); later++)
-        vector = reel_unsqueeze(vector, -1);
-    return vector;
+    const reel_shape channels = REEL_SHAPE(reel_size(op->operands[0], axis));
+    const reel_dtype dtype = layer_dtype(op, options->dtype);
+    affine made = {0};
+    if (!options->no_weight)
+        made.weight = reel_param(op->tape, "weight", dtype, channels,
+                                 layer_init(options->weight_init, reel_init_constant(1)));
+    if (!options->no_bias)
+        made.bias = reel_param(op->tape, "bias", dtype, channels, options->bias_init);
+    return made;
 }
 
-static reel_tensor *scale_and_shift(const call *op, reel_tensor *x, int axis,
-                                    const reel_norm_options *options)
+static reel_tensor *scale_and_shift(reel_tensor *x, int axis, affine by)
 {
-    if (!x)
-        return NULL;
-    reel_shape channels = REEL_SHAPE(reel_size(x, axis));
-    reel_init ones = layer_init(options->weight_init, reel_init_constant(1));
-    if (!options->no_weight)
-        x = reel_mul(x, along(layer_param(op, "weight", channels, ones), x, axis));
-    if (!options->no_bias)
-        x = reel_add(x, along(layer_param(op, "bias", channels, options->bias_init), x, axis));
-    return x;
+    if (by.weight)
+        x = reel_mul(x, tensor_along(by.weight, x, axis));
+    return by.bias ? reel_add(x, tensor_along(by.bias, x, axis)) : x;
 }
 
 static reel_tensor *last_axis_norm(const char *kind, reel_tensor *x, const char *name, bool centre,
@@ -61,7 +64,9 @@ static reel_tensor *last_axis_norm(const char *kind, reel_tensor *x, const char 
     call op = layer_begin(kind, name, &x);
     options.no_bias |= !centre;
     reel_tensor *y = normalise(&op, x, centre, option_or(options.eps, usual_eps));
-    return layer_end(&op, tensor_restore(scale_and_shift(&op, y, tensor_rank(x) - 1, &options), x));
+    const int axis = tensor_rank(x) - 1;
+    y = y ? scale_and_shift(y, axis, declare_affine(&op, axis, &options)) : NULL;
+    return layer_end(&op, tensor_restore(y, x));
 }
 
 reel_tensor *reel_nn_layer_norm(reel_tensor *x, const char *name, const reel_norm_options *options)
@@ -90,8 +95,8 @@ static reel_tensor *group_norm(const call *op, reel_tensor *x, int64_t groups,
         return NULL;
     reel_tensor *grouped = reel_unflatten(reel_flatten(x, 1, -1), 1, REEL_SHAPE(groups, -1));
     reel_tensor *y = normalise(op, grouped, true, option_or(options.eps, usual_eps));
-    return tensor_own(
-        tensor_restore(scale_and_shift(op, reel_reshape(y, reel_shape_of(x)), 1, &options), x));
+    y = reel_reshape(y, reel_shape_of(x));
+    return tensor_own(tensor_restore(scale_and_shift(y, 1, declare_affine(op, 1, &options)), x));
 }
 
 reel_tensor *reel_nn_group_norm(reel_tensor *x, const char *name, int64_t groups,
@@ -156,38 +161,76 @@ static void follow(reel_tensor *running, reel_tensor *seen, reel_tensor *count, 
     reel_copy_(running, reel_detach(reel_where(reel_gt_scalar(count, 1), moved, running)));
 }
 
-static reel_tensor *batch_norm(const call *op, reel_tensor *x, reel_norm_options options)
+static void follow_batch(reel_tensor *mean, reel_tensor *variance, const batch_statistics *batch,
+                         double momentum)
 {
-    double eps = option_or(options.eps, usual_eps);
-    double momentum = option_or(options.momentum, usual_momentum);
+    reel_tape *tape = mean->tape;
+    reel_tensor *count = reel_int(tape, tape_token(tape, batch->count));
+    reel_tensor *unbiased =
+        reel_div(reel_mul(batch->variance, count), reel_sub(count, reel_int(tape, 1)));
+    follow(mean, batch->mean, count, momentum);
+    follow(variance, unbiased, count, momentum);
+}
+
+static bool fits_batch_norm(const call *op, reel_tensor *x, const reel_batch_norm_options *options)
+{
     if (!has_channels(op, x) ||
-        !call_require(op, eps >= 0, "eps is %g, and must not be negative", eps) ||
-        !call_require(op, momentum >= 0 && momentum <= 1, "the momentum %g is not between 0 and 1",
+        !call_require(op, !options->running_mean == !options->running_var,
+                      "it takes both of the running statistics, or neither"))
+        return false;
+    const reel_tensor *vectors[] = {options->weight, options->bias, options->running_mean,
+                                    options->running_var};
+    for (int i = 0; i < COUNT_OF(vectors); i++)
+        if (vectors[i] && (tensor_rank(vectors[i]) != 1 || !tensor_is_real(vectors[i]) ||
+                           reel_size(vectors[i], 0) != reel_size(x, 1)))
+            return call_require(op, false, "%s must have one real element for each channel",
+                                reel_describe(vectors[i]));
+    return true;
+}
+
+reel_tensor *reel_batch_norm(reel_tensor *x, const reel_batch_norm_options *options)
+{
+    call op = CALL("batch_norm", x);
+    const reel_batch_norm_options chosen = OPTIONS(reel_batch_norm_options, options);
+    double eps = option_or(chosen.eps, usual_eps);
+    double momentum = option_or(chosen.momentum, usual_momentum);
+    if (!fits_batch_norm(&op, x, &chosen) ||
+        !call_require(&op, eps >= 0, "eps is %g, and must not be negative", eps) ||
+        !call_require(&op, momentum >= 0 && momentum <= 1, "the momentum %g is not between 0 and 1",
                       momentum))
         return NULL;
-    reel_shape channels = REEL_SHAPE(reel_size(x, 1));
-    reel_tensor *mean =
-        reel_state(op->tape, "running_mean", layer_dtype(op), channels, reel_init_constant(0));
-    reel_tensor *variance =
-        reel_state(op->tape, "running_var", layer_dtype(op), channels, reel_init_constant(1));
+    reel_tensor *mean = chosen.running_mean, *variance = chosen.running_var;
     reel_tensor *wide = tensor_widen(x);
     reel_tensor *y;
-    if (op->tape->training) {
+    if (!mean || (op.tape->training && !chosen.frozen)) {
         batch_statistics batch = measure_batch(wide);
-        if (!call_require(op, size_most(batch.count) != 1,
+        if (!call_require(&op, size_most(batch.count) != 1,
                           "training needs more than one value in each channel"))
             return NULL;
         y = standardise(wide, &batch, eps);
-        reel_tensor *count = reel_int(op->tape, tape_token(op->tape, batch.count));
-        reel_tensor *unbiased =
-            reel_div(reel_mul(batch.variance, count), reel_sub(count, reel_int(op->tape, 1)));
-        follow(mean, batch.mean, count, momentum);
-        follow(variance, unbiased, count, momentum);
+        if (mean)
+            follow_batch(mean, variance, &batch, momentum);
     } else {
-        reel_tensor *scale = along(reel_rsqrt(reel_add_scalar(variance, eps)), x, 1);
-        y = reel_mul(reel_sub(wide, along(mean, x, 1)), scale);
+        reel_tensor *scale = reel_rsqrt(reel_add_scalar(tensor_widen(variance), eps));
+        scale = tensor_along(scale, x, 1);
+        y = reel_mul(reel_sub(wide, tensor_along(mean, x, 1)), scale);
     }
-    return tensor_narrow(scale_and_shift(op, y, 1, &options), x);
+    return tensor_narrow(scale_and_shift(y, 1, (affine){chosen.weight, chosen.bias}), x);
+}
+
+static reel_tensor *batch_norm(const call *op, reel_tensor *x, reel_norm_options options)
+{
+    if (!has_channels(op, x))
+        return NULL;
+    const reel_shape channels = REEL_SHAPE(reel_size(x, 1));
+    const reel_dtype dtype = layer_dtype(op, options.dtype);
+    reel_batch_norm_options own = {.eps = options.eps, .momentum = options.momentum};
+    own.running_mean = reel_state(op->tape, "running_mean", dtype, channels, reel_init_constant(0));
+    own.running_var = reel_state(op->tape, "running_var", dtype, channels, reel_init_constant(1));
+    const affine by = declare_affine(op, 1, &options);
+    own.weight = by.weight;
+    own.bias = by.bias;
+    return reel_batch_norm(x, &own);
 }
 
 reel_tensor *reel_nn_batch_norm(reel_tensor *x, const char *name, const reel_norm_options *options)

@@ -106,6 +106,7 @@ reel_tensor *call_result(const call *op, node *value);
 #define call_require(op, condition, ...)                                                           \
     ((condition) ? tape_ready((op)->tape) : (call_fail(op, __VA_ARGS__), false))
 bool call_axis(const call *op, int *axis, int rank); /* and makes it count from the first */
+bool call_in_range(const call *op, const char *what, int64_t value, int64_t least, int64_t most);
 bool call_dtype(const call *op, reel_dtype dtype);
 bool call_real(const call *op, const reel_tensor *x);
 bool call_integer(const call *op, const reel_tensor *x);
@@ -152,6 +153,8 @@ reel_tensor *tensor_restore(reel_tensor *y, reel_tensor *x);
 reel_tensor *tensor_number(reel_tensor *x, double value);
 /* 0, 1, 2, ... along one axis of x, with size 1 on the others. */
 reel_tensor *tensor_positions(reel_tensor *x, int axis);
+/* A table, shaped to broadcast against x with its last axis along `axis`. */
+reel_tensor *tensor_along(reel_tensor *table, const reel_tensor *x, int axis);
 /* x as a base of its own: what a composite returns when its last op was a view. */
 reel_tensor *tensor_own(reel_tensor *x);
 

@@ -19,6 +19,11 @@ reel_init reel_init_uniform(double low, double high)
     return (reel_init){.kind = INIT_UNIFORM, .a = low, .b = high};
 }
 
+reel_init reel_init_orthogonal(double gain)
+{
+    return (reel_init){.kind = INIT_ORTHOGONAL, .a = gain};
+}
+
 static bool claim_name(const call *op, map *taken, const char *name)
 {
     return call_name(op, name) &&
@@ -97,6 +102,8 @@ static bool init_is_valid(reel_init init)
         return isfinite(init.a) && isfinite(init.b) && init.b >= 0;
     case INIT_UNIFORM:
         return isfinite(init.a) && isfinite(init.b) && init.a <= init.b;
+    case INIT_ORTHOGONAL:
+        return isfinite(init.a);
     default:
         return false;
     }
@@ -128,6 +135,11 @@ static variable *declare_variable(const call *op, variable wanted)
         !call_require(op, init_is_valid(wanted.init),
                       "\"%s\" has no valid start; make one with a reel_init_* function, from "
                       "finite numbers in order",
+                      wanted.name) ||
+        !call_require(op,
+                      wanted.init.kind != INIT_ORTHOGONAL ||
+                          (wanted.shape.rank >= 2 && dtype_is_real(wanted.dtype)),
+                      "\"%s\" needs real elements and two axes or more to be orthogonal",
                       wanted.name) ||
         !call_require(op, wanted.kind != VARIABLE_PARAMETER || dtype_is_real(wanted.dtype),
                       "\"%s\" is %s, which cannot be trained; use reel_state", wanted.name,

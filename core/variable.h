@@ -4,9 +4,9 @@
 
 #include "core/map.h"
 
-/* reel_init's `kind`. Its a and b are (value), (mean, deviation) and (low, high). The default is
- * zeros, where a layer does not put its own start in its place. */
-typedef enum { INIT_DEFAULT, INIT_CONSTANT, INIT_NORMAL, INIT_UNIFORM } init_kind;
+/* reel_init's `kind`. Its a and b are (value), (mean, deviation), (low, high) and (gain). The
+ * default is zeros, where a layer does not put its own start in its place. */
+typedef enum { INIT_DEFAULT, INIT_CONSTANT, INIT_NORMAL, INIT_UNIFORM, INIT_ORTHOGONAL } init_kind;
 
 typedef enum {
     VARIABLE_PARAMETER,
@@ -26,6 +26,8 @@ typedef struct variable {
     reel_dtype dtype;
     reel_shape shape; /* never symbolic */
     reel_init init;
+    int64_t zero_row; /* with `has_zero_row`, it starts as zeros whatever `init` says */
+    bool has_zero_row;
     bool provisional; /* known only from a file, until a tape declares it */
     bool bookkeeping; /* an optimizer's or reel's own, and so no part of the model */
     int holders;      /* the steps that read it, and the tape whose random counter it is */

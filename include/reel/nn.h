@@ -1,9 +1,10 @@
 /* Neural networks: layers, the functions behind them, and losses.
  *
  * A reel_nn_* layer declares its own variables, named and initialised as torch.nn does
- * ("fc1.weight"), and takes its input size from x. They are f32, or f64 for an f64 input. Calling
- * a layer twice under one name shares them. Images are [batch, channels, height, width]. tape.h
- * says who owns the results and how a call fails. */
+ * ("fc1.weight"), and takes its input size from x. They are f32, or f64 for an f64 input, unless
+ * its options name another `dtype`. Calling a layer twice under one name shares them. Images are
+ * [batch, channels, height, width], and the like with one or three spatial axes. tape.h says who
+ * owns the results and how a call fails. */
 #ifndef REEL_NN_H
 #define REEL_NN_H
 
@@ -16,7 +17,8 @@ typedef struct {
     bool no_bias;
     reel_init weight_init, bias_init; /* default: uniform within 1 / sqrt(inputs) */
     const char *weight_name;          /* to tie weights, such as "/wte.weight" */
-    uint64_t reserved[8];
+    reel_dtype dtype;
+    uint64_t reserved[7];
 } reel_linear_options;
 reel_tensor *reel_nn_linear(reel_tensor *x, const char *name, int64_t features,
                             const reel_linear_options *options);
@@ -28,11 +30,16 @@ typedef struct {
     reel_init weight_init;   /* default: standard normal */
     const char *weight_name; /* to tie weights */
     reel_dtype dtype;        /* of the table; default f32 */
-    uint64_t reserved[8];
+    int64_t padding_index;   /* a row that starts as zeros and gets no gradient */
+    bool has_padding_index;  /* must be set with it, since 0 is a row too */
+    uint64_t reserved[6];
 } reel_embedding_options;
 reel_tensor *reel_nn_embedding(reel_tensor *indices, const char *name, int64_t count,
                                int64_t features, const reel_embedding_options *options);
 reel_tensor *reel_embedding(reel_tensor *indices, reel_tensor *weight);
+/* One row gets no gradient. A negative index counts from the end. */
+reel_tensor *reel_embedding_padded(reel_tensor *indices, reel_tensor *weight,
+                                   int64_t padding_index);
 
 /* Norms take their statistics in f32 at least, then scale by "weight" and shift by "bias". */
 typedef struct {
@@ -40,7 +47,8 @@ typedef struct {
     double momentum;                  /* of batch norm's running statistics; default 0.1 */
     bool no_weight, no_bias;          /* RMS norm never has a bias */
     reel_init weight_init, bias_init; /* default: ones and zeros */
-    uint64_t reserved[8];
+    reel_dtype dtype;
+    uint64_t reserved[7];
 } reel_norm_options;
 /* Over the last axis. */
 reel_tensor *reel_nn_layer_norm(reel_tensor *x, const char *name, const reel_norm_options *options);
@@ -54,9 +62,41 @@ reel_tensor *reel_nn_batch_norm(reel_tensor *x, const char *name, const reel_nor
 /* Over the last axis, with no variables. */
 reel_tensor *reel_layer_norm(reel_tensor *x, double eps);
 reel_tensor *reel_rms_norm(reel_tensor *x, double eps);
+/* Batch norm with tensors of your own, each [channels] or NULL. Without the running statistics,
+ * which it updates in place, it always uses the batch's. */
+typedef struct {
+    reel_tensor *weight, *bias, *running_mean, *running_var;
+    double eps, momentum; /* defaults: 1e-5, 0.1 */
+    bool frozen;          /* uses the running statistics even in training */
+    uint64_t reserved[8];
+} reel_batch_norm_options;
+reel_tensor *reel_batch_norm(reel_tensor *x, const reel_batch_norm_options *options);
 
-/* Two-dimensional convolution, with the weight as [channels, inputs / groups, height, width].
- * Pairs are {height, width}. */
+/* Convolution along the one to three axes after the channels; the arrays have an entry for each.
+ * The weight is [channels, inputs / groups, kernel...], and that of a transposed convolution
+ * [inputs, channels / groups, kernel...]. */
+typedef struct {
+    int64_t stride[3], padding[3], dilation[3], groups; /* defaults: 1, 0, 1, 1 */
+    int64_t output_padding[3]; /* lengthens the result of a transposed one */
+    bool same_padding;         /* pads so that the result has the input's size; not if transposed */
+    reel_pad_mode padding_mode; /* not if transposed */
+    reel_tensor *bias;          /* [channels]; not for a layer, which makes its own */
+    /* The rest is for the layers alone. */
+    bool no_bias;
+    reel_dtype dtype;
+    reel_init weight_init, bias_init; /* default: uniform within 1 / sqrt(the size of weight[0]) */
+    const char *weight_name;          /* to tie weights */
+    uint64_t reserved[8];
+} reel_conv_options;
+reel_tensor *reel_nn_conv(reel_tensor *x, const char *name, int64_t channels, reel_shape kernel,
+                          const reel_conv_options *options);
+reel_tensor *reel_nn_conv_transpose(reel_tensor *x, const char *name, int64_t channels,
+                                    reel_shape kernel, const reel_conv_options *options);
+reel_tensor *reel_conv(reel_tensor *x, reel_tensor *weight, const reel_conv_options *options);
+reel_tensor *reel_conv_transpose(reel_tensor *x, reel_tensor *weight,
+                                 const reel_conv_options *options);
+
+/* Short for the same in two dimensions. Pairs are {height, width}. */
 typedef struct {
     int64_t stride[2], padding[2], dilation[2], groups; /* defaults: 1, 0, 1, 1 */
     /* The rest is for the layer alone. */
@@ -64,14 +104,30 @@ typedef struct {
     bool no_bias;
     reel_init weight_init, bias_init; /* default: uniform within 1 / sqrt(one filter's size) */
     const char *weight_name;          /* to tie weights */
-    uint64_t reserved[8];
+    reel_dtype dtype;
+    uint64_t reserved[7];
 } reel_conv2d_options;
 reel_tensor *reel_nn_conv2d(reel_tensor *x, const char *name, int64_t channels, int64_t kernel_size,
                             const reel_conv2d_options *options);
 reel_tensor *reel_conv2d(reel_tensor *x, reel_tensor *weight, const reel_conv2d_options *options);
 
-/* Pooling over the last two axes. An average counts the padding as zeros. For a global average,
- * use reel_mean_over. */
+/* Pooling over as many of the last axes as the kernel has, from one to three. The gradient of a
+ * maximum goes to the first of equals. */
+typedef struct {
+    int64_t stride[3], padding[3]; /* defaults: the kernel's size, 0 */
+    int64_t dilation[3];           /* of a maximum; default 1 */
+    bool ceil_mode;                /* keeps a last window that reaches beyond the padding */
+    bool padding_not_counted;      /* by an average, to which padding is otherwise zeros */
+    int64_t divisor;               /* of an average; default: the elements counted */
+    uint64_t reserved[8];
+} reel_pool_options;
+reel_tensor *reel_max_pool(reel_tensor *x, reel_shape kernel, const reel_pool_options *options);
+reel_tensor *reel_avg_pool(reel_tensor *x, reel_shape kernel, const reel_pool_options *options);
+/* With windows that give the last axes these sizes. REEL_SHAPE(1, 1) pools whole images. */
+reel_tensor *reel_adaptive_max_pool(reel_tensor *x, reel_shape sizes);
+reel_tensor *reel_adaptive_avg_pool(reel_tensor *x, reel_shape sizes);
+
+/* Short for pooling over the last two axes. */
 typedef struct {
     int64_t stride[2], padding[2]; /* defaults: the kernel's size, 0 */
     int64_t kernel_width;          /* default: the same as its height */
@@ -81,6 +137,23 @@ reel_tensor *reel_max_pool2d(reel_tensor *x, int64_t kernel_size,
                              const reel_pool2d_options *options);
 reel_tensor *reel_avg_pool2d(reel_tensor *x, int64_t kernel_size,
                              const reel_pool2d_options *options);
+
+/* Resamples the last one to three axes to these sizes. With REEL_SCALAR for the sizes, each axis
+ * after the channels gets floor(its size * its scale). */
+typedef enum {
+    REEL_NEAREST,       /* as PyTorch's, which leans towards the first element */
+    REEL_NEAREST_EXACT, /* by the centres of the pixels */
+    REEL_LINEAR,        /* along each axis, so also bilinear and trilinear */
+    REEL_CUBIC,
+} reel_interpolation;
+typedef struct {
+    reel_interpolation mode;
+    bool align_corners, antialias; /* for the linear and cubic modes */
+    double scale[3];               /* default: the ratio of the sizes */
+    uint64_t reserved[8];
+} reel_interpolate_options;
+reel_tensor *reel_interpolate(reel_tensor *x, reel_shape sizes,
+                              const reel_interpolate_options *options);
 
 /* Views from [batch, length, heads * head size] to [batch, heads, length, head size], and back. */
 reel_tensor *reel_split_heads(reel_tensor *x, int64_t heads);
@@ -132,12 +205,14 @@ reel_tensor *reel_binary_cross_entropy(reel_tensor *probability, reel_tensor *ta
 reel_tensor *reel_binary_cross_entropy_with_logits(reel_tensor *logits, reel_tensor *target);
 
 /* The mean over the targets that are not ignored, or 0 if all are. Classes lie along the last axis
- * of the logits, and the integer targets have the other axes. */
+ * of the logits, and integer targets have the other axes. Real targets of the logits' own shape are
+ * the classes' probabilities, and none of those is ignored. */
 reel_tensor *reel_cross_entropy(reel_tensor *logits, reel_tensor *targets, int64_t ignore_index);
 typedef struct {
     double label_smoothing;
     bool per_target; /* one loss for each target, 0 where it is ignored, instead of the mean */
-    uint64_t reserved[8];
+    reel_tensor *class_weights; /* [classes]; the mean over integer targets is weighted too */
+    uint64_t reserved[7];
 } reel_cross_entropy_options;
 reel_tensor *reel_cross_entropy_with(reel_tensor *logits, reel_tensor *targets,
                                      int64_t ignore_index,

@@ -180,6 +180,8 @@ reel_sorted reel_topk(reel_tensor *x, int axis, int64_t count); /* the largest f
 
 /* The matrix product over the last two axes. The others broadcast, and vectors are allowed. */
 reel_tensor *reel_matmul(reel_tensor *a, reel_tensor *b);
+/* Sums of products in Einstein's notation, such as "bhqd,bhkd->bhqk", of up to 64 operands. */
+reel_tensor *reel_einsum(const char *equation, reel_tensor *const *operands, int count);
 
 /* Views share storage with their base, and the calls that end in `_` write through them. A reshape
  * that PyTorch would have to copy is a copy here too, and writing to that is an error. */
@@ -216,6 +218,16 @@ reel_tensor *reel_cat(reel_tensor *const *parts, int count, int axis);
 reel_tensor *reel_stack(reel_tensor *const *parts, int count, int axis); /* along a new axis */
 /* Adds `value` before and after along one axis; a negative amount crops. */
 reel_tensor *reel_pad(reel_tensor *x, int axis, int64_t before, int64_t after, double value);
+/* The same with zeros, or with x's own elements. For 1 2 3 and two more after it, the others give
+ * 1 2 3 2 1, then 1 2 3 3 3, and 1 2 3 1 2. */
+typedef enum {
+    REEL_PAD_ZEROS,
+    REEL_PAD_REFLECT,
+    REEL_PAD_REPLICATE,
+    REEL_PAD_CIRCULAR
+} reel_pad_mode;
+reel_tensor *reel_pad_with(reel_tensor *x, int axis, int64_t before, int64_t after,
+                           reel_pad_mode mode);
 reel_tensor *reel_flip(reel_tensor *x, int axis);
 reel_tensor *reel_roll(reel_tensor *x, int axis, int64_t shift);
 reel_tensor *reel_repeat_interleave(reel_tensor *x, int axis, int64_t repeats);

@@ -41,6 +41,8 @@ reel_status reel_output(reel_tensor *x, const char *name);
 reel_init reel_init_constant(double value);
 reel_init reel_init_normal(double mean, double deviation);
 reel_init reel_init_uniform(double low, double high);
+/* A matrix with orthonormal rows or columns, times the gain. The axes after the first are one. */
+reel_init reel_init_orthogonal(double gain);
 
 /* Variables live in the context under their names, and in-place writes to them last. Asking again
  * for a name, on any tape, gives the same storage; another dtype or shape is an error. Optimizers
@@ -81,7 +83,7 @@ const char *reel_describe(const reel_tensor *x); /* such as "f32[8,length,768]" 
  * like any other, and all gradients of one loss share one backward. It uses the values that each
  * op read, whatever is written later; for an input or a variable, x means its value at the start
  * of the run. With several ranks, a parameter's gradient is the mean over them. A gradient has a
- * gradient too, except through attention and convolution. */
+ * gradient too, except through attention. */
 reel_tensor *reel_grad(reel_tensor *loss, reel_tensor *x);
 /* The same for any y, given the caller's own gradient by y. */
 reel_tensor *reel_grad_with(reel_tensor *y, reel_tensor *upstream, reel_tensor *x);

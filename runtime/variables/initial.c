@@ -6,6 +6,7 @@
 
 #include "core/random.h"
 #include "device/parallel.h"
+#include "runtime/variables/orthogonal.h"
 #include "runtime/variables/storage.h"
 
 #include <math.h>
@@ -116,11 +117,36 @@ static uint64_t seed_for(uint64_t seed, const char *name)
     return random_seed(seed, hash);
 }
 
-bool write_initial_values(device *on, uint64_t seed, const variable *which, void *memory)
+/* Each element depends on all the draws, so the whole matrix is made at once. */
+static bool write_orthogonal(device *on, uint64_t seed, const variable *which, void *memory)
+{
+    const size_t bytes = variable_bytes(which);
+    const int64_t total = (int64_t)(bytes / dtype_bytes(which->dtype));
+    const int64_t rows = which->shape.sizes[0], columns = total / rows;
+    const bool by_rows = rows < columns;
+    orthogonal_vectors wanted = {.length = by_rows ? columns : rows,
+                                 .count = by_rows ? rows : columns,
+                                 .gain = which->init.a,
+                                 .dtype = which->dtype,
+                                 .elements = malloc(bytes),
+                                 .vector_stride = by_rows ? columns : 1,
+                                 .element_stride = by_rows ? 1 : columns};
+    float *draws = malloc((size_t)(total + RUN) * sizeof *draws);
+    for (int64_t first = 0; draws && first < total; first += RUN)
+        draw_normal(seed, first, draws + first);
+    bool written = draws && wanted.elements && make_orthogonal(&wanted, draws)
+                       ? on->does->copy(on, memory, wanted.elements, bytes, on->stream)
+                       : error_out_of_memory(on->error);
+    free(draws);
+    free(wanted.elements);
+    return written;
+}
+
+static bool write_elements(device *on, uint64_t seed, const variable *which, void *memory)
 {
     size_t bytes = variable_bytes(which);
-    if (bytes == 0)
-        return true;
+    if (which->init.kind == INIT_ORTHOGONAL)
+        return write_orthogonal(on, seed_for(seed, which->name), which, memory);
     if (which->init.kind == INIT_DEFAULT ||
         (which->init.kind == INIT_CONSTANT && which->init.a == 0))
         return on->does->fill(on, memory, 0, bytes, on->stream);
@@ -141,4 +167,17 @@ bool write_initial_values(device *on, uint64_t seed, const variable *which, void
     }
     free(part.elements);
     return copied;
+}
+
+bool write_initial_values(device *on, uint64_t seed, const variable *which, void *memory)
+{
+    if (variable_bytes(which) == 0)
+        return true;
+    if (!write_elements(on, seed, which, memory))
+        return false;
+    if (!which->has_zero_row)
+        return true;
+    const size_t row_bytes = variable_bytes(which) / (size_t)which->shape.sizes[0];
+    return on->does->fill(on, (char *)memory + ((size_t)which->zero_row * row_bytes), 0, row_bytes,
+                          on->stream);
 }

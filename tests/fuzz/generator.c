@@ -286,10 +286,10 @@ void batch_add_program(batch *into, uint64_t seed)
     static step *const steps[] = {
         step_arithmetic, step_arithmetic, step_arithmetic, step_discontinuous, step_discontinuous,
         step_smooth,     step_edge,       step_cast,       step_generate,      step_reduce,
-        step_reduce,     step_reduce,     step_normalise,  step_matmul,        step_images,
-        step_attention,  step_view,       step_view,       step_view,          step_view,
-        step_arrange,    step_arrange,    step_index,      step_write,         step_write,
-        step_write};
+        step_reduce,     step_reduce,     step_normalise,  step_matmul,        step_convolve,
+        step_resample,   step_loss,       step_attention,  step_view,          step_view,
+        step_view,       step_view,       step_arrange,    step_arrange,       step_index,
+        step_write,      step_write,      step_write};
     program p = {.batch = into, .tape = into->tape, .seed = seed};
     p.most_elements = one_in(&p, 12) && !into->small ? 100000 : 2000;
     reel_scope_begin(p.tape, "p%" PRIu64, seed);

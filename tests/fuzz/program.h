@@ -35,6 +35,7 @@ bool is_bool(const value *x);
 int64_t any_size(program *p, int64_t most);
 reel_dtype any_dtype(program *p);
 value *new_source(program *p, reel_dtype dtype, reel_shape shape);
+reel_tensor *new_indices(program *p, reel_shape shape, int64_t limit); /* from 0 to limit - 1 */
 value *pick(program *p);
 value *partner(program *p, const value *x, bool fits_in); /* one that broadcasts with, or to, x */
 value *as_number(program *p, value *x);                   /* not bool */
@@ -52,7 +53,8 @@ void output(program *p, reel_tensor *tensor, precision known);
 /* Each records an op on x, or nothing if it has none that suits x. */
 typedef void step(program *p, value *x);
 step step_arithmetic, step_discontinuous, step_smooth, step_edge, step_cast, step_generate;
-step step_reduce, step_normalise, step_matmul, step_images, step_attention;
+step step_reduce, step_normalise, step_loss, step_matmul, step_attention;
+step step_convolve, step_resample;
 step step_view, step_arrange, step_index, step_write;
 
 #endif

@@ -10,8 +10,7 @@ static bool has_room(const program *p, const value *x, int64_t times)
     return most_elements(x) * times <= 2 * p->most_elements;
 }
 
-/* i64 values from 0 to `limit` - 1. */
-static reel_tensor *new_indices(program *p, reel_shape shape, int64_t limit)
+reel_tensor *new_indices(program *p, reel_shape shape, int64_t limit)
 {
     reel_tensor *a = new_source(p, one_in(p, 4) ? REEL_I32 : REEL_I64, shape)->tensor;
     reel_tensor *b = new_source(p, REEL_I64, shape)->tensor;
@@ -117,7 +116,10 @@ void step_arrange(program *p, value *x)
         return;
     switch (below(p, 9)) {
     case 0:
-        result(p, reel_pad(x->tensor, axis, before, after, below(p, 2)), known);
+        if (is_fixed(x, axis) && size_at(x, axis) > 3 && one_in(p, 2))
+            result(p, reel_pad_with(x->tensor, axis, before, after, 1 + below(p, 3)), known);
+        else
+            result(p, reel_pad(x->tensor, axis, before, after, below(p, 2)), known);
         break;
     case 1:
         result(p, reel_flip(x->tensor, axis), known);
@@ -173,12 +175,15 @@ void step_index(program *p, value *x)
     case 0:
         result(p, reel_gather(x->tensor, axis, new_indices(p, shape, length)), *x->known);
         break;
-    case 1:
+    case 1: {
+        reel_tensor *index = new_indices(p, REEL_SHAPE(shape.sizes[axis]), length);
+        bool is_table = rank_of(x) == 2 && axis == 0 && is_real(x);
         result(p,
-               reel_index_select(x->tensor, axis,
-                                 new_indices(p, REEL_SHAPE(shape.sizes[axis]), length)),
+               is_table ? reel_embedding_padded(index, x->tensor, 0)
+                        : reel_index_select(x->tensor, axis, index),
                *x->known);
         break;
+    }
     case 2:
         if (x->known->exact) {
             x = as_number(p, x);

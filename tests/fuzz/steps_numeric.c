@@ -180,6 +180,28 @@ void step_normalise(program *p, value *x)
         result(p, ops[below(p, is_fixed(x, axis) ? 3 : 2)](x->tensor, axis), known);
 }
 
+void step_loss(program *p, value *x)
+{
+    const int last = rank_of(x) - 1;
+    if (last < 0 || !is_fixed(x, last))
+        return;
+    x = at_most(p, as_real(p, x), 4);
+    reel_shape rows = reel_shape_of(x->tensor);
+    reel_cross_entropy_options options = {.label_smoothing = 0.25 * below(p, 2)};
+    options.per_target = one_in(p, 2);
+    if (one_in(p, 2))
+        options.class_weights =
+            reel_sigmoid(new_source(p, REEL_F32, REEL_SHAPE(size_at(x, last)))->tensor);
+    reel_tensor *targets;
+    if (one_in(p, 2)) {
+        targets = reel_softmax(new_source(p, REEL_F32, rows)->tensor, -1);
+    } else {
+        rows.rank--;
+        targets = new_indices(p, rows, size_at(x, last));
+    }
+    result(p, reel_cross_entropy_with(x->tensor, targets, 1, &options), inexact(*x->known, 32));
+}
+
 void step_matmul(program *p, value *x)
 {
     int last = rank_of(x) - 1;
@@ -198,11 +220,14 @@ void step_matmul(program *p, value *x)
     if (last > 1 && most_elements(x) <= 2000 && one_in(p, 2))
         shape = REEL_SHAPE(size_at(x, last - 2), size_at(x, last), any_size(p, 40));
     value *weight = new_source(p, reel_dtype_of(x->tensor), shape);
-    reel_tensor *y = (shape.rank == 2 ? reel_linear : reel_matmul)(x->tensor, weight->tensor);
+    reel_tensor *y = one_in(p, 4)
+                         ? reel_einsum(shape.rank == 2 ? "...i,oi->o..." : "...bri,bic->...crb",
+                                       (reel_tensor *[]){x->tensor, weight->tensor}, 2)
+                         : (shape.rank == 2 ? reel_linear : reel_matmul)(x->tensor, weight->tensor);
     result(p, y, product_of(x, weight, depth));
 }
 
-/* x as [batch, channels or heads, height, width], if it has two axes at least. */
+/* x as [batch, heads, length, head size], if it has two axes at least. */
 static value *with_four_axes(program *p, value *x)
 {
     if (rank_of(x) < 2 || rank_of(x) > 4 || most_elements(x) > 4000)
@@ -213,29 +238,6 @@ static value *with_four_axes(program *p, value *x)
         x->used = true;
     }
     return is_fixed(x, 1) && is_fixed(x, 3) && most_at(x, 1) <= 64 ? x : NULL;
-}
-
-void step_images(program *p, value *x)
-{
-    x = with_four_axes(p, x);
-    if (!x || !is_fixed(x, 2))
-        return;
-    int64_t stride = 1 + below(p, 2);
-    int64_t taps = 2 + below(p, 2);
-    if (x->known->exact && one_in(p, 2)) {
-        reel_pool2d_options pool = {.stride = {stride, 2}, .padding = {1, 1}};
-        result(p, reel_max_pool2d(x->tensor, taps, &pool), *x->known);
-        return;
-    }
-    int64_t groups = size_at(x, 1) % 2 ? 1 : 1 + below(p, 2);
-    int64_t filters = groups * (1 + below(p, 3));
-    reel_conv2d_options options = {{stride, 1}, {1, 2}, {1, 1 + below(p, 2)}, .groups = groups};
-    value *weight = new_source(p, reel_dtype_of(x->tensor),
-                               REEL_SHAPE(filters, size_at(x, 1) / groups, taps, 2));
-    /* A vendor's algorithm may transform its operands, which rounds. */
-    precision known = product_of(x, weight, size_at(x, 1) * taps * 2);
-    result(p, reel_conv2d(x->tensor, weight->tensor, &options), inexact(known, known.bound));
-    p->first_order_only = true;
 }
 
 void step_attention(program *p, value *x)

@@ -117,7 +117,7 @@ class Session:
     """A context with one tape, and its data as PyTorch tensors."""
 
     def __init__(self, reel, device):
-        self.reel, self.inputs, self.step = reel, {}, None
+        self.reel, self.inputs, self.dims, self.step = reel, {}, {}, None
         self.context = reel.open(device=device, seed=1)
         self.tape = reel.tape_new(self.context)
 
@@ -131,16 +131,24 @@ class Session:
         if message := self.reel.error(self.context):
             raise ReelError(message.decode())
 
-    def input(self, value, name=None):
+    def dim(self, size):
+        """A token for a size that will be this in each run, but might have been larger."""
+        name = f"dim{len(self.dims)}"
+        self.dims[name] = size
+        return self.reel.dim(self.tape, name, size + 3)
+
+    def input(self, value, name=None, shape=None):
         name = name or f"input{len(self.inputs)}"
         self.inputs[name] = value
-        return self.reel.input(self.tape, name, value.dtype, tuple(value.shape))
+        return self.reel.input(self.tape, name, value.dtype, shape or tuple(value.shape))
 
     def compile(self, mode, **options):
         self.step = self.reel.compile(self.tape, mode=MODES.index(mode), **options)
         self.check()
 
     def run(self, **changed):
+        for name, size in self.dims.items():
+            self.reel.resize(self.step, name, size)
         for name, value in (self.inputs | changed).items():
             dense = value.detach().contiguous()
             self.reel.feed(self.step, name, dense.data_ptr(), dense.nbytes)

@@ -20,6 +20,7 @@ class Case:
     order: int = 2  # of the derivatives that are compared
     wide: bool = False  # its result is f32 even for 16-bit inputs
     narrow: bool = True  # it is compared in 16 bits too
+    run_time_axes: tuple = ()  # of the first input, whose sizes are dims
 
 
 def difference(actual, expected, tolerance):
@@ -70,7 +71,10 @@ def record(session, case, dtype, number):
     inputs = in_dtype(case.inputs, dtype)
     order = case.order if dtype == torch.float64 else min(case.order, 1)
     levels = their_results(case, inputs, order)
-    ours = [session.input(x) for x in inputs]
+    sizes = [
+        session.dim(n) if i in case.run_time_axes else n for i, n in enumerate(inputs[0].shape)
+    ]
+    ours = [session.input(inputs[0], shape=tuple(sizes)), *map(session.input, inputs[1:])]
     leaves = [x for x, value in zip(ours, inputs, strict=True) if value.is_floating_point()]
     level = [case.ours(*ours)]
     wanted = case.theirs(*[x.clone() for x in inputs]).dtype
@@ -84,7 +88,8 @@ def record(session, case, dtype, number):
             label = f"derivative {depth} by input {i}" if depth else "the value"
             checks.append((name, label, value, None if depth else wanted))
             if depth + 1 < len(levels):
-                weights = session.input(weights_like(value, depth + i).to(DTYPES[r.dtype_of(y)]))
+                weights = weights_like(value, depth + i).to(DTYPES[r.dtype_of(y)])
+                weights = session.input(weights, shape=r.shape_of(y))
                 total = r.add(r.sum_all(r.mul(y, weights)), total)
         level = [r.grad(total, x) for x in leaves] if depth + 1 < len(levels) else []
     return checks

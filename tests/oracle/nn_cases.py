@@ -1,4 +1,6 @@
-"""The functions of nn.h that have no variables, beside PyTorch's."""
+"""einsum, and the functions of nn.h without variables or spatial axes, beside PyTorch's."""
+
+from itertools import product
 
 import torch
 import torch.nn.functional as F
@@ -11,38 +13,55 @@ def dense_cases(r):
     yield Case("linear", r.linear, F.linear, (x, weight))
     yield Case("linear_bias", r.linear_bias, F.linear, (x, weight, normal(5)))
     yield Case("embedding", r.embedding, F.embedding, (integers([0, 4], [4, 2]), weight))
+    for row in [0, -1]:
+        indices = integers([0, 4], [4, 2])
+        yield with_arguments(r, "embedding_padded", F.embedding, (indices, weight), row)
+    yield Case(
+        "batch_norm",
+        lambda x, w, b: r.batch_norm(x, weight=w, bias=b, eps=0.01),
+        lambda x, w, b: F.batch_norm(x, None, None, w, b, training=True, eps=0.01),
+        (x, normal(3), normal(3)),
+    )
+    yield Case(
+        "batch_norm, frozen",
+        lambda x, m, v: r.batch_norm(
+            x, running_mean=r.detach(m), running_var=r.detach(v), frozen=True
+        ),
+        lambda x, m, v: F.batch_norm(x, m.detach(), v.detach()),
+        (x, normal(3), uniform(1, 2, 3)),
+    )
     yield with_arguments(
         r, "layer_norm", lambda x, eps: F.layer_norm(x, [4], eps=eps), (x + 5,), 1e-3
     )
     yield with_arguments(r, "rms_norm", lambda x, eps: F.rms_norm(x, [4], eps=eps), (x,), 1e-3)
 
 
-def image_cases(r):
-    x = normal(2, 4, 7, 6)
-    for options in [{}, {"stride": (2, 1), "padding": (1, 2)}, {"dilation": (2, 2), "groups": 2}]:
-        weight = normal(6, 4 // options.get("groups", 1), 3, 2)
+def einsum_cases(r):
+    equations = {
+        "bhqd,bhkd->bhqk": [(2, 3, 4, 5), (2, 3, 6, 5)],
+        "b c h w, o c -> b o w h": [(2, 3, 4, 5), (6, 3)],
+        "ba,Cb": [(2, 3), (4, 2)],
+        "...ij,...jk": [(5, 1, 2, 3), (4, 3, 2)],
+        "i...j->...": [(2, 3, 4, 5)],
+        "...i->i": [(2, 3, 4)],
+        "ii": [(3, 3)],
+        "ijiki->kij": [(3, 2, 3, 4, 3)],
+        "ij,ij->i": [(3, 1), (3, 4)],
+        "ii,i->i": [(1, 1), (3,)],
+        "i,j->ji": [(3,), (4,)],
+        ",ij->j": [(), (2, 3)],
+        "i,j,ij,k->k": [(3,), (4,), (3, 4), (2,)],
+        "bn,anm,bm->ba": [(2, 5), (3, 5, 4), (2, 4)],
+        "abcdefg,gfedcba->abcdefg": [(2, 1, 2, 1, 2, 1, 3), (3, 1, 2, 1, 2, 1, 2)],
+        "ij,jk->ik": [(2, 0), (0, 3)],
+    }
+    for equation, shapes in equations.items():
         yield Case(
-            f"conv2d {options}",
-            lambda x, w, o=options: r.conv2d(x, w, **o),
-            lambda x, w, o=options: F.conv2d(x, w, **o),
-            (x, weight),
-            order=1,
+            f"einsum {equation}",
+            lambda *xs, e=equation: r.einsum(e, list(xs), len(xs)),
+            lambda *xs, e=equation: torch.einsum(e, *xs),
+            tuple(normal(*shape) for shape in shapes),
         )
-    for name in ["max_pool2d", "avg_pool2d"]:
-        ours, theirs = getattr(r, name), getattr(F, name)
-        for size, options in [(2, {}), (3, {"stride": (2, 1), "padding": (1, 1)})]:
-            yield Case(
-                f"{name} {options}",
-                lambda x, f=ours, n=size, o=options: f(x, n, **o),
-                lambda x, f=theirs, n=size, o=options: f(x, n, **o),
-                (x.round(),),
-            )
-    yield Case(
-        "an oblong pool",
-        lambda x: r.max_pool2d(x, 2, kernel_width=3),
-        lambda x: F.max_pool2d(x, (2, 3)),
-        (x,),
-    )
 
 
 def rotary(x, positions, base, interleaved):
@@ -236,10 +255,38 @@ def loss_cases(r):
     )
 
 
+def weighted_loss_cases(r):
+    logits, weights = normal(2, 3, 5) * 3, uniform(0.5, 2, 5)
+    kinds = {"classes": integers([0, -100, 4], [2, 2, -100]), "shares": uniform(0, 1, 2, 3, 5)}
+    for (kind, targets), smoothing, each in product(kinds.items(), [0, 0.2], [False, True]):
+        yield Case(
+            f"cross_entropy with weights, {kind}, smoothing={smoothing}, per_target={each}",
+            lambda x, t, w, s=smoothing, e=each: r.cross_entropy_with(
+                x, t, -100, class_weights=r.detach(w), label_smoothing=s, per_target=e
+            ),
+            lambda x, t, w, s=smoothing, e=each: F.cross_entropy(
+                x.mT,
+                t.mT if t.dim() == 3 else t,
+                w.detach(),
+                label_smoothing=s,
+                reduction="none" if e else "mean",
+            ),
+            (logits, targets, weights),
+            wide=True,
+        )
+    yield Case(
+        "cross_entropy of shares",
+        lambda x, t: r.cross_entropy(x, t, -100),
+        F.cross_entropy,
+        (normal(4, 5), normal(4, 5).softmax(1)),
+        wide=True,
+    )
+
+
 def nn_cases(r):
     torch.manual_seed(0)
     return [
         case
-        for group in [dense_cases, image_cases, attention_cases, loss_cases]
+        for group in [dense_cases, einsum_cases, attention_cases, loss_cases, weighted_loss_cases]
         for case in group(r)
     ]

@@ -25,11 +25,13 @@ def check(arguments):
     from gpt import check_gpt
     from nn_cases import nn_cases
     from op_cases import op_cases
+    from spatial_cases import spatial_cases
     from training import check_training
 
     torch.set_num_threads(1)
     reel = Reel(arguments.library, arguments.headers)
-    cases = [case for case in op_cases(reel) + nn_cases(reel) if arguments.only in case.name]
+    cases = op_cases(reel) + nn_cases(reel) + spatial_cases(reel)
+    cases = [case for case in cases if arguments.only in case.name]
     index, count = map(int, arguments.share.split("/"))
     cases = cases[index::count]
     if not cases:

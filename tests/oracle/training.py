@@ -7,6 +7,7 @@ import torch
 from binding import ZERO, Session
 from compare import TOLERANCES, difference, weights_like
 from op_cases import integers, normal
+from spatial_cases import PAD_MODES
 from torch import nn
 
 
@@ -40,6 +41,28 @@ def layers(r):
         ),
         nn.Conv2d(4, 6, (3, 2), (2, 1), (1, 0), groups=2),
         images,
+    )
+    yield (
+        lambda x, n: r.nn_conv(x, n, 6, (4,), same_padding=True, padding_mode=PAD_MODES["reflect"]),
+        nn.Conv1d(4, 6, 4, padding="same", padding_mode="reflect"),
+        normal(3, 4, 5),
+    )
+    yield (
+        lambda x, n: r.nn_conv(x, n, 2, (1, 2, 3), no_bias=True),
+        nn.Conv3d(4, 2, (1, 2, 3), bias=False),
+        normal(2, 4, 2, 3, 4),
+    )
+    yield (
+        lambda x, n: r.nn_conv_transpose(x, n, 6, (3, 2), stride=(2, 1), groups=2),
+        nn.ConvTranspose2d(4, 6, (3, 2), (2, 1), groups=2),
+        images,
+    )
+    yield (
+        lambda x, n: r.nn_embedding(
+            x, n, 5, 3, dtype=torch.float64, padding_index=-1, has_padding_index=True
+        ),
+        nn.Embedding(5, 3, padding_idx=-1),
+        integers(4, 0, 4),
     )
 
 
@@ -201,8 +224,8 @@ def check_schedules(r, device, mode):
 def check_training(r, device, mode):
     torch.manual_seed(0)
     failures = check_schedules(r, device, mode)
-    for layer in layers(r):
-        failures += check_layer(r, device, mode, *layer)
     for optimizer in optimizers(r):
         failures += check_optimizer(r, device, mode, *optimizer)
+    for layer in layers(r):
+        failures += check_layer(r, device, mode, *layer)
     return failures
