@@ -108,7 +108,7 @@ static const loop_value *product_value(lowering *self, const node *matmul, const
     const building *work = self->user;
     reel_dtype dtype = computed_dtype(matmul->dtype);
     loop_value sum = {.kind = VALUE_PRODUCT, .dtype = dtype, .at = at};
-    sum.fits = work->product->rounded ? matmul->dtype : dtype;
+    sum.fits = work->product && work->product->rounded ? matmul->dtype : dtype;
     const loop_value *value = loop_add(self->body, &sum);
     if (matmul->in_count > 2)
         value =
