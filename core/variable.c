@@ -64,6 +64,25 @@ variable *variable_declare(variable_table *table, const variable *wanted)
     return added;
 }
 
+bool variable_tie(variable_table *table, variable *original, const char *name)
+{
+    variable *earlier = variable_find(table, name);
+    if (earlier == original)
+        return true;
+    if (earlier && !earlier->provisional)
+        return error_set(table->memory.error, REEL_INVALID,
+                         "\"%s\" cannot be tied to \"%s\", since it is a variable of its own", name,
+                         original->name);
+    /* What a file brought under this name is a second copy of the original's values. */
+    if (earlier) {
+        earlier->kind = VARIABLE_TRANSIENT;
+        earlier->original = original;
+    }
+    tied_name tied = {arena_string(&table->memory, name), original};
+    return tied.name && LIST_PUSH(&table->memory, table->tied, tied) &&
+           map_set(&table->by_name, name, strlen(name), original);
+}
+
 bool variable_pack(variable_table *table, variable *const *scalars, int count)
 {
     arena *memory = &table->memory;

@@ -20,12 +20,18 @@ typedef enum {
 /* How the name of one parameter's count of updates ends. */
 #define UPDATE_COUNT_SUFFIX ".update_count"
 
+/* Starting values that wait in a file. */
+typedef struct first_values {
+    bool (*read)(const struct first_values *source, void *dense, error_slot *error);
+} first_values;
+
 typedef struct variable {
     const char *name;
     variable_kind kind;
     reel_dtype dtype;
     reel_shape shape; /* never symbolic */
     reel_init init;
+    const first_values *first_values; /* in place of `init`, unless NULL */
     int64_t zero_row; /* with `has_zero_row`, it starts as zeros whatever `init` says */
     bool has_zero_row;
     bool provisional; /* known only from a file, until a tape declares it */
@@ -44,11 +50,18 @@ typedef struct variable {
     struct variable_storage *storage; /* runtime/'s; NULL until first needed */
 } variable;
 
+/* One more name of a variable. It finds the variable, and checkpoints have both. */
+typedef struct {
+    const char *name;
+    variable *original;
+} tied_name;
+
 typedef struct {
     arena memory;
     map by_name;
     LIST(variable *) all; /* in order of declaration */
-    map optimizers;       /* what optim/ knows of each name that reel_minimize was given */
+    LIST(tied_name) tied;
+    map optimizers; /* what optim/ knows of each name that reel_minimize was given */
 } variable_table;
 
 void variable_table_init(variable_table *table, error_slot *error);
@@ -56,6 +69,9 @@ variable *variable_find(const variable_table *table, const char *name);
 
 /* Finds or adds the variable. NULL, with the error set, if the name has another dtype or shape. */
 variable *variable_declare(variable_table *table, const variable *wanted);
+
+/* Fails if a tape has declared another variable under the name. */
+bool variable_tie(variable_table *table, variable *original, const char *name);
 
 /* Makes scalars of one dtype, which are in no pack yet, the elements of a new one. */
 bool variable_pack(variable_table *table, variable *const *scalars, int count);

@@ -15,6 +15,7 @@ typedef struct {
     const char *path;
     const reel_file_options *options;
     arena memory;
+    name_glob only;
     LIST(variable *) chosen;
     LIST(reel_metadata) metadata;
     LIST(reel_tensor_info) tensors;
@@ -66,18 +67,32 @@ static bool is_between_updates(reel_context *ctx)
 
 static bool choose_variables(saving *job)
 {
-    name_glob only;
-    if (!glob_parse(&job->memory, job->options->only, &only))
+    if (!glob_parse(&job->memory, job->options->only, &job->only))
         return false;
     bool sums_are_spent = is_between_updates(job->context);
     FOR_EACH (each, job->context->variables.all)
-        if (is_saved(*each, job->options) && glob_matches(&only, (*each)->name) &&
+        if (is_saved(*each, job->options) && glob_matches(&job->only, (*each)->name) &&
             !(sums_are_spent && (*each)->position) && !LIST_PUSH(&job->memory, job->chosen, *each))
             return false;
     if (job->options->only && job->chosen.count == 0)
         return error_set(job->memory.error, REEL_INVALID, "reel_save: \"%s\" matches no variable",
                          job->options->only);
     return context_ok(job->context);
+}
+
+/* A state dict has a tied weight under each of its names, and the format lets no two share bytes.
+ */
+static bool add_tied_names(saving *job)
+{
+    FOR_EACH (tied, job->context->variables.tied) {
+        if (!is_saved(tied->original, job->options) || !glob_matches(&job->only, tied->name) ||
+            !storage_of(job->context, tied->original))
+            continue;
+        variable *renamed = arena_copy(&job->memory, tied->original, sizeof *renamed);
+        if (renamed && LIST_PUSH(&job->memory, job->chosen, renamed))
+            renamed->name = tied->name;
+    }
+    return error_ok(job->memory.error);
 }
 
 static bool list_metadata(saving *job)
@@ -138,7 +153,7 @@ static bool write_file(saving *job)
 {
     char *piece =
         job->context->device->target.cuda ? NEW_ARRAY(&job->memory, char, PIECE_BYTES) : NULL;
-    if (!list_metadata(job) || !list_tensors(job))
+    if (!add_tied_names(job) || !list_metadata(job) || !list_tensors(job))
         return false;
     safetensors_header header = {job->tensors.items, job->tensors.count, job->metadata.items,
                                  job->metadata.count};

@@ -169,10 +169,26 @@ static bool write_elements(device *on, uint64_t seed, const variable *which, voi
     return copied;
 }
 
+static bool write_from_file(device *on, const variable *which, void *memory)
+{
+    const first_values *source = which->first_values;
+    if (!on->target.cuda)
+        return source->read(source, memory, on->error);
+    void *values = malloc(variable_bytes(which));
+    bool written = values
+                       ? source->read(source, values, on->error) &&
+                             on->does->copy(on, memory, values, variable_bytes(which), on->stream)
+                       : error_out_of_memory(on->error);
+    free(values);
+    return written;
+}
+
 bool write_initial_values(device *on, uint64_t seed, const variable *which, void *memory)
 {
     if (variable_bytes(which) == 0)
         return true;
+    if (which->first_values)
+        return write_from_file(on, which, memory);
     if (!write_elements(on, seed, which, memory))
         return false;
     if (!which->has_zero_row)
