@@ -179,6 +179,22 @@ int64_t reel_size_div(reel_tape *tape, int64_t a, int64_t b)
     return combine(tape, "size_div", size_floor_div, a, b);
 }
 
+int64_t reel_size_min(reel_tape *tape, int64_t a, int64_t b)
+{
+    return combine(tape, "size_min", size_min, a, b);
+}
+
+int64_t reel_size_max(reel_tape *tape, int64_t a, int64_t b)
+{
+    return combine(tape, "size_max", size_max, a, b);
+}
+
+int64_t reel_size_most(reel_tape *tape, int64_t token)
+{
+    size found;
+    return tape && tape_find_token(tape, token, &found) ? size_most(found) : token;
+}
+
 int64_t reel_size(const reel_tensor *x, int axis)
 {
     call op = CALL("size", (reel_tensor *)x);

@@ -70,6 +70,10 @@ int64_t reel_size_add(reel_tape *tape, int64_t a, int64_t b);
 int64_t reel_size_sub(reel_tape *tape, int64_t a, int64_t b);
 int64_t reel_size_mul(reel_tape *tape, int64_t a, int64_t b);
 int64_t reel_size_div(reel_tape *tape, int64_t a, int64_t b);
+int64_t reel_size_min(reel_tape *tape, int64_t a, int64_t b);
+int64_t reel_size_max(reel_tape *tape, int64_t a, int64_t b);
+/* A number that the size never exceeds, by the dims' bounds. A plain size gives itself. */
+int64_t reel_size_most(reel_tape *tape, int64_t token);
 
 /* Facts about a tensor. A size that depends on a dim is a token. */
 int64_t reel_size(const reel_tensor *x, int axis);
