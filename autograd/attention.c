@@ -1,4 +1,5 @@
 /* Attention, and what prepares its operands: heads and rotary positions. */
+#include "autograd/attention_mask.h"
 #include "autograd/callback.h"
 #include "autograd/record.h"
 
@@ -9,30 +10,11 @@ static reel_tensor *argument(const call *op, int number, reel_dtype dtype)
     return call_result(op, node_argument(op->tape->graph, number, dtype, &(shape){0}));
 }
 
-static reel_tensor *run_callback(const call *op, const reel_attention_options *options, bool score,
-                                 reel_dtype dtype)
-{
-    reel_position at;
-    at.batch = argument(op, ARGUMENT_BATCH, REEL_I64);
-    at.head = argument(op, ARGUMENT_HEAD, REEL_I64);
-    at.query = argument(op, ARGUMENT_QUERY, REEL_I64);
-    at.key = argument(op, ARGUMENT_KEY, REEL_I64);
-    op->tape->in_callback = true;
-    reel_tensor *result =
-        score ? options->score(argument(op, ARGUMENT_SCORE, dtype), &at, options->user)
-              : options->visible(&at, options->user);
-    op->tape->in_callback = false;
-    return result;
-}
-
 /* `dtype` is the score's, or bool for the callback that says what is visible. */
-static const graph *record_callback(const call *op, const reel_attention_options *options,
-                                    reel_dtype dtype, capture_list *captures)
+static node *checked_result(const call *op, reel_tensor *result, reel_dtype dtype)
 {
     bool score = dtype != REEL_BOOL;
     const char *which = score ? "score" : "visible";
-    int first = op->tape->graph->nodes.count;
-    reel_tensor *result = run_callback(op, options, score, dtype);
     if (!call_require(op, reel_tape_of(result) == op->tape,
                       "the `%s` callback gave no tensor of this tape", which))
         return NULL;
@@ -42,7 +24,52 @@ static const graph *record_callback(const call *op, const reel_attention_options
                   reel_describe(result));
         return NULL;
     }
-    return callback_lift(node_convert(tensor_read(result), dtype), first, captures);
+    return node_convert(tensor_read(result), dtype);
+}
+
+static mask_terms read_mask(const call *op, reel_tensor *mask, const reel_position *at)
+{
+    call with_mask = CALL(op->name, op->operands[0], op->operands[1], mask);
+    shape scores = *tensor_shape(op->operands[0]);
+    scores.sizes[3] = tensor_shape(op->operands[1])->sizes[2];
+    if (!call_require(&with_mask, tensor_is_real(mask) || reel_dtype_of(mask) == REEL_BOOL,
+                      "the mask must be bool, or real to be added to the scores") ||
+        !call_require(&with_mask, tensor_rank(op->operands[1]) == 4, "k must have four axes") ||
+        !call_fits(&with_mask, mask, &scores))
+        return (mask_terms){0};
+    node *position[] = {tensor_read(at->batch), tensor_read(at->head), tensor_read(at->query),
+                        tensor_read(at->key)};
+    node *values = tensor_read(mask);
+    return values ? mask_at(values, position) : (mask_terms){0};
+}
+
+/* Records the callbacks and the mask, on scores of `dtype`, as the attention's two graphs. */
+static void record_rules(const call *op, const reel_attention_options *options, reel_dtype dtype,
+                         attention_attributes *is, capture_list *captures)
+{
+    int first = op->tape->graph->nodes.count;
+    reel_position at;
+    at.batch = argument(op, ARGUMENT_BATCH, REEL_I64);
+    at.head = argument(op, ARGUMENT_HEAD, REEL_I64);
+    at.query = argument(op, ARGUMENT_QUERY, REEL_I64);
+    at.key = argument(op, ARGUMENT_KEY, REEL_I64);
+    reel_tensor *given = argument(op, ARGUMENT_SCORE, dtype);
+    mask_terms mask = options->mask ? read_mask(op, options->mask, &at) : (mask_terms){0};
+    node *score = tensor_read(given);
+    node *visible = mask.visible;
+    op->tape->in_callback = true;
+    if (options->score && tape_ready(op->tape))
+        score = checked_result(op, options->score(given, &at, options->user), dtype);
+    if (options->visible && tape_ready(op->tape)) {
+        node *asked = checked_result(op, options->visible(&at, options->user), REEL_BOOL);
+        visible = visible ? node_binary(OP_AND, visible, asked) : asked;
+    }
+    op->tape->in_callback = false;
+    if (mask.bias)
+        score = node_binary(OP_ADD, score, node_convert(mask.bias, dtype));
+    is->causal |= mask.causal;
+    is->score = options->score || mask.bias ? callback_lift(score, first, captures) : NULL;
+    is->visible = callback_lift(visible, first, captures);
 }
 
 /* The callbacks are typed already, so mixed precision must not change what they read. */
@@ -88,10 +115,8 @@ reel_tensor *reel_attention(reel_tensor *q, reel_tensor *k, reel_tensor *v,
     reel_dtype dtype =
         dtype_promote(reel_dtype_of(q), dtype_promote(reel_dtype_of(k), reel_dtype_of(v)));
     capture_list captures = {0};
-    if (chosen.score)
-        is.score = record_callback(&op, &chosen, dtype_computed(dtype), &captures);
-    if (chosen.visible && tape_ready(op.tape))
-        is.visible = record_callback(&op, &chosen, REEL_BOOL, &captures);
+    if (chosen.score || chosen.visible || chosen.mask)
+        record_rules(&op, &chosen, dtype_computed(dtype), &is, &captures);
 
     int count = ATTENTION_CAPTURES + captures.count;
     node **inputs = NEW_ARRAY(&op.tape->memory, node *, count);

@@ -192,7 +192,11 @@ typedef struct {
     reel_tensor *(*score)(reel_tensor *score, const reel_position *at, void *user);
     reel_tensor *(*visible)(const reel_position *at, void *user);
     void *user;
-    uint64_t reserved[8];
+    /* As PyTorch's attn_mask, or NULL: bools that say what is visible, or reals that are added to
+     * the scores, broadcast to [batch, heads, queries, keys]. The cheap ops that made it are
+     * compiled into the kernel, so a mask made of positions and vectors is never stored. */
+    reel_tensor *mask;
+    uint64_t reserved[7];
 } reel_attention_options;
 reel_tensor *reel_attention(reel_tensor *q, reel_tensor *k, reel_tensor *v,
                             const reel_attention_options *options);

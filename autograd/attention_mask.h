@@ -1,0 +1,17 @@
+/* An attention's mask, as expressions of the position. */
+#ifndef REEL_AUTOGRAD_ATTENTION_MASK_H
+#define REEL_AUTOGRAD_ATTENTION_MASK_H
+
+#include "core/graph.h"
+
+/* Scalars that stand for the mask inside the kernel. Either is NULL if there is no need of it. */
+typedef struct {
+    bool causal;
+    node *visible, *bias;
+} mask_terms;
+
+/* `mask` is bool or real, and broadcasts to the scores. `position` holds the four arguments from
+ * the batch to the key. On failure the error is set. */
+mask_terms mask_at(node *mask, node *const *position);
+
+#endif
