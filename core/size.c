@@ -21,7 +21,7 @@ typedef struct {
     int64_t constant;
     int count;
     term items[MOST_TERMS];
-} draft;
+} term_sum;
 
 size_table *size_table_new(error_slot *error)
 {
@@ -151,7 +151,7 @@ static int compare_factors(const term *a, const term *b)
     return 0;
 }
 
-static void add_term(draft *sum, const term *added)
+static void add_term(term_sum *sum, const term *added)
 {
     if (!added->factors[0]) {
         sum->constant = saturating_add(sum->constant, added->coefficient);
@@ -188,7 +188,7 @@ static term term_at(size a, int i)
 }
 
 /* sum += by * a */
-static void add_product(draft *sum, const term *by, size a)
+static void add_product(term_sum *sum, const term *by, size a)
 {
     for (int i = 0; i < term_count(a); i++) {
         term other = term_at(a, i);
@@ -206,13 +206,13 @@ static void add_product(draft *sum, const term *by, size a)
     }
 }
 
-static void add_multiple(draft *sum, int64_t times, size a)
+static void add_multiple(term_sum *sum, int64_t times, size a)
 {
     add_product(sum, &(term){.coefficient = times}, a);
 }
 
 /* Leaves the terms alone: clearing them would cost more than the arithmetic. */
-static void start(draft *sum, size_table *table)
+static void start(term_sum *sum, size_table *table)
 {
     sum->table = table;
     sum->constant = sum->count = 0;
@@ -231,7 +231,7 @@ static void measure(struct size_terms *terms)
     }
 }
 
-static size finish(const draft *sum)
+static size finish(const term_sum *sum)
 {
     if (!sum->count)
         return size_of(sum->constant);
@@ -272,7 +272,7 @@ static size size_of_factor(size_table *table, factor wanted)
         if (!found || !map_set(&table->factors, key, sizeof key, found))
             return size_of(0);
     }
-    draft sum;
+    term_sum sum;
     start(&sum, table);
     add_term(&sum, &(term){1, {found}});
     return finish(&sum);
@@ -297,7 +297,7 @@ static size combine(size a, int64_t times, size b)
 {
     if (!b.terms)
         return (size){saturating_add(a.constant, saturating_mul(times, b.constant)), a.terms};
-    draft sum;
+    term_sum sum;
     start(&sum, table_of(a, b));
     add_multiple(&sum, 1, a);
     add_multiple(&sum, times, b);
@@ -318,7 +318,7 @@ size size_mul(size a, size b)
 {
     if (!a.terms || !b.terms)
         return a.terms ? combine(size_of(0), b.constant, a) : combine(size_of(0), a.constant, b);
-    draft sum;
+    term_sum sum;
     start(&sum, table_of(a, b));
     for (int i = 0; i < term_count(a); i++) {
         term by = term_at(a, i);
@@ -344,8 +344,8 @@ static bool divide_term(const term *a, const term *b, term *quotient)
 /* Long division: each round cancels the leading term of what is left. */
 bool size_divides(size b, size a, size *quotient)
 {
-    draft found;
-    draft rest;
+    term_sum found;
+    term_sum rest;
     start(&found, table_of(a, b));
     term leading = term_at(b, 0);
     for (int round = 0; !size_is(a, 0); round++) {
@@ -391,7 +391,7 @@ size size_floor_div(size a, size b)
     if (b.terms || b.constant < 0)
         return floor_div_factor(a, b);
     /* Whole multiples of the divisor leave the division. */
-    draft whole;
+    term_sum whole;
     start(&whole, table_of(a, b));
     whole.constant = saturating_floor_div(a.constant, b.constant);
     for (int i = 0; i < term_count(a) - 1; i++) {

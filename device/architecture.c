@@ -58,7 +58,7 @@ bool architecture_choose(int card, int held_to, int driver_version, const compil
     bool lacks_hopper = built_for >= 90 && nvrtc->version < FIRST_NVRTC_WITH_HOPPER;
     *out = (architecture){.built_for = built_for,
                           .cubin = cubin,
-                          .wgmma = card == 90 && built_for == 90 && !lacks_hopper,
+                          .specific = card == 90 && built_for == 90 && !lacks_hopper,
                           .sm = lacks_hopper ? 89 : built_for};
     return true;
 }
@@ -67,6 +67,6 @@ architecture_name architecture_option(const architecture *chosen)
 {
     architecture_name name;
     (void)snprintf(name.text, sizeof name.text, "%s_%d%s", chosen->cubin ? "sm" : "compute",
-                   chosen->built_for, chosen->wgmma ? "a" : "");
+                   chosen->built_for, chosen->specific ? "a" : "");
     return name;
 }

@@ -15,7 +15,7 @@ typedef struct {
 typedef struct {
     int built_for; /* NVRTC's sm_ or compute_ number */
     bool cubin;    /* otherwise PTX, which the driver compiles */
-    bool wgmma;    /* built for sm_90a */
+    bool specific; /* with the instructions that later cards lack: sm_90a */
     int sm;        /* whose instructions kernels may use */
 } architecture;
 

@@ -20,6 +20,14 @@ static const struct {
     {120, 170, 99, 96},   /* RTX 5090 */
 };
 
+void target_set_instructions(target *gpu, int sm, bool specific)
+{
+    gpu->sm = sm;
+    gpu->has_bf16 = gpu->has_async_copies = sm >= 80;
+    gpu->has_tma = gpu->has_clusters = gpu->dependent_launch = sm >= 90;
+    gpu->has_wgmma = specific && sm == 90;
+}
+
 bool target_named(const char *name, target *out)
 {
     if (strcmp(name, "cpu") == 0) {
@@ -33,15 +41,13 @@ bool target_named(const char *name, target *out)
         if (strcmp(name, known) != 0 && !(cards[i].sm == 90 && strcmp(name, "sm_90a") == 0))
             continue;
         *out = (target){.cuda = true,
-                        .sm = cards[i].sm,
-                        .wgmma = cards[i].sm == 90,
-                        .dependent_launch = cards[i].sm >= 90,
                         .processors = cards[i].processors,
                         .shared_bytes = (size_t)cards[i].shared_kib << 10,
                         .cache_bytes = (size_t)cards[i].cache_mib << 20,
                         .vector_bytes = 16,
                         .has_blas = true,
                         .has_cudnn = true};
+        target_set_instructions(out, cards[i].sm, true);
         return true;
     }
     return false;

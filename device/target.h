@@ -6,9 +6,10 @@
 
 typedef struct {
     bool cuda;
-    int sm;     /* whose instructions kernels may use: 75, 80, 89, 90, ...; 0 on a CPU */
-    bool wgmma; /* kernels are built for sm_90a */
-    bool dependent_launch;
+    int sm; /* whose instructions kernels may use: 75, 80, 89, 90, ...; 0 on a CPU */
+    /* What those include. The compiler asks these, and not the number. */
+    bool has_bf16, has_async_copies, has_tma, has_clusters, dependent_launch;
+    bool has_wgmma;
     int processors;      /* multiprocessors, or CPU threads */
     size_t shared_bytes; /* the most that one block may have */
     size_t cache_bytes;  /* L2 */
@@ -16,6 +17,16 @@ typedef struct {
     bool has_blas;       /* cuBLASLt */
     bool has_cudnn;
 } target;
+
+/* Sets `sm` and what follows from it. `specific` adds the instructions that later cards lack, for
+ * kernels that are built for sm_90a. */
+void target_set_instructions(target *gpu, int sm, bool specific);
+
+/* Whether it has matrix units that take operands of this dtype. */
+static inline bool target_multiplies(const target *on, reel_dtype dtype)
+{
+    return on->cuda && (dtype == REEL_F16 || (dtype == REEL_BF16 && on->has_bf16));
+}
 
 /* "cpu", "sm_75", "sm_90", ...: a typical device of that kind with all its libraries. */
 bool target_named(const char *name, target *out);

@@ -264,15 +264,13 @@ static bool choose_target(cuda_device *gpu, const opening *work, const target *h
     self->total_bytes = card->totalGlobalMem;
     self->peaks = find_peaks(card, gpu->ordinal);
     self->target = (target){.cuda = true,
-                            .sm = as->sm,
-                            .wgmma = as->wgmma,
-                            .dependent_launch = as->sm >= 90,
                             .processors = card->multiProcessorCount,
                             .shared_bytes = card->sharedMemPerBlockOptin,
                             .cache_bytes = (size_t)card->l2CacheSize,
                             .vector_bytes = 16,
                             .has_blas = error_ok(&gpu->cublas.absence),
                             .has_cudnn = error_ok(&gpu->dnn.absence)};
+    target_set_instructions(&self->target, as->sm, as->specific);
     if (held->cuda && held->shared_bytes < self->target.shared_bytes)
         self->target.shared_bytes = held->shared_bytes;
     (void)snprintf(self->model, sizeof self->model, "%.127s", card->name);
@@ -331,7 +329,7 @@ device *gpu_open_compiler(const target *wanted, error_slot *error)
     }
     device *self = &gpu->base;
     self->target = *wanted;
-    self->target.sm = gpu->built_as.sm;
+    target_set_instructions(&self->target, gpu->built_as.sm, gpu->built_as.specific);
     (void)snprintf(self->name, sizeof self->name, "sm_%d", wanted->sm);
     rtc_describe(&gpu->compiler, &gpu->built_as, self->toolchain, sizeof self->toolchain);
     return self;

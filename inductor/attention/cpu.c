@@ -2,8 +2,8 @@
  *
  * Forward, a block takes some of one head's queries. Backward, it takes all the queries that read
  * one head of keys, so that every sum has one writer and a fixed order. */
-#include "inductor/launch/instance.h"
 #include "inductor/launch/slot.h"
+#include "inductor/launch/writer.h"
 
 #include <string.h>
 
@@ -34,15 +34,15 @@ static int query_tile(const site *at)
 }
 
 /* a->NAME and its four NAME_STRIDE_axis; NAME_WANTED is 0 for an unread result. */
-static void pass_heads(instance *self, const char *name, const view *heads, bool writes)
+static void pass_heads(writer *self, const char *name, const view *heads, bool writes)
 {
     arena *memory = self->at->memory;
-    instance_flag(self, arena_printf(memory, "%s_WANTED", name), heads->buffer != NULL);
+    define_number(&self->head, arena_printf(memory, "%s_WANTED", name), heads->buffer != NULL);
     if (!heads->buffer)
         return;
     for (int axis = BATCH; axis <= FEATURE; axis++)
-        instance_size(self, arena_printf(memory, "%s_STRIDE_%d", name, axis), heads->strides[axis]);
-    instance_pointer(self, name, heads, writes);
+        define_size(self, arena_printf(memory, "%s_STRIDE_%d", name, axis), heads->strides[axis]);
+    pass_pointer(self, name, heads, writes);
 }
 
 static const node *first_check(const graph *body)
@@ -54,7 +54,7 @@ static const node *first_check(const graph *body)
 }
 
 /* Opens the function `name` and computes `body` in it. The caller returns one of the results. */
-static const char **begin_callback(instance *self, text *out, const char *type, const char *name,
+static const char **begin_callback(writer *self, text *out, const char *type, const char *name,
                                    const graph *body)
 {
     site *at = self->at;
@@ -67,7 +67,7 @@ static const char **begin_callback(instance *self, text *out, const char *type, 
     const char *fault = NULL;
     if (first_check(body)) {
         view record = site_fault_record(at, first_check(body));
-        instance_pointer(self, arena_printf(at->memory, "%s_fault", name), &record, true);
+        pass_pointer(self, arena_printf(at->memory, "%s_fault", name), &record, true);
         fault = arena_printf(at->memory, "(i64 *)a->%s_fault", name);
     }
     const char **results = NEW_ARRAY(at->memory, const char *, body->outputs.count);
@@ -85,42 +85,42 @@ static void end_callback(text *out, const char *result)
     text_line(out, "}");
 }
 
-static instance begin_attention(site *at)
+static writer begin_attention(site *at)
 {
     const attention_attributes *is = at->op->is.attention;
     const view *in = at->inputs;
-    instance made = instance_begin(at);
-    instance_type(&made, "element", in[Q].dtype);
-    text_line(&made.source, "typedef element_value real;");
-    text_line(&made.source, "#define SCALE ((real)%a)", is->scale);
-    text_line(&made.source, "#define DROPOUT %a", is->dropout);
-    text_line(&made.source, "#define STREAM %lluULL", (unsigned long long)is->stream);
-    instance_flag(&made, "DROPS", is->dropout > 0);
-    instance_flag(&made, "CAUSAL", is->causal);
-    instance_flag(&made, "HAS_SCORE", is->score != NULL);
-    instance_flag(&made, "HAS_VISIBLE", is->visible != NULL);
-    instance_flag(&made, "VECTOR_BYTES", at->options->target.vector_bytes);
-    instance_flag(&made, "REAL_BYTES", in[Q].dtype == REEL_F64 ? 8 : 4);
-    instance_flag(&made, "QUERY_TILE", query_tile(at));
-    instance_flag(&made, "KEY_TILE", KEY_TILE);
-    instance_flag(&made, "KEY_PITCH", padded(in[K].shape.sizes[FEATURE], PADDING));
-    instance_flag(&made, "VALUE_PITCH", padded(in[V].shape.sizes[FEATURE], PADDING));
-    instance_flag(&made, "LOOKAHEAD_BYTES", LOOKAHEAD_BYTES);
-    instance_size(&made, "BATCHES", in[Q].shape.sizes[BATCH]);
-    instance_size(&made, "HEADS", in[Q].shape.sizes[HEAD]);
-    instance_size(&made, "KEY_HEADS", in[K].shape.sizes[HEAD]);
-    instance_size(&made, "QUERIES", in[Q].shape.sizes[LENGTH]);
-    instance_size(&made, "KEYS", in[K].shape.sizes[LENGTH]);
-    instance_size(&made, "KEY_SIZE", in[K].shape.sizes[FEATURE]);
-    instance_size(&made, "VALUE_SIZE", in[V].shape.sizes[FEATURE]);
+    writer made = writer_begin(at, NULL);
+    define_type(&made, "element", in[Q].dtype);
+    text_line(&made.head, "typedef element_value real;");
+    text_line(&made.head, "#define SCALE ((real)%a)", is->scale);
+    text_line(&made.head, "#define DROPOUT %a", is->dropout);
+    text_line(&made.head, "#define STREAM %lluULL", (unsigned long long)is->stream);
+    define_number(&made.head, "DROPS", is->dropout > 0);
+    define_number(&made.head, "CAUSAL", is->causal);
+    define_number(&made.head, "HAS_SCORE", is->score != NULL);
+    define_number(&made.head, "HAS_VISIBLE", is->visible != NULL);
+    define_number(&made.head, "VECTOR_BYTES", at->options->target.vector_bytes);
+    define_number(&made.head, "REAL_BYTES", in[Q].dtype == REEL_F64 ? 8 : 4);
+    define_number(&made.head, "QUERY_TILE", query_tile(at));
+    define_number(&made.head, "KEY_TILE", KEY_TILE);
+    define_number(&made.head, "KEY_PITCH", padded(in[K].shape.sizes[FEATURE], PADDING));
+    define_number(&made.head, "VALUE_PITCH", padded(in[V].shape.sizes[FEATURE], PADDING));
+    define_number(&made.head, "LOOKAHEAD_BYTES", LOOKAHEAD_BYTES);
+    define_size(&made, "BATCHES", in[Q].shape.sizes[BATCH]);
+    define_size(&made, "HEADS", in[Q].shape.sizes[HEAD]);
+    define_size(&made, "KEY_HEADS", in[K].shape.sizes[HEAD]);
+    define_size(&made, "QUERIES", in[Q].shape.sizes[LENGTH]);
+    define_size(&made, "KEYS", in[K].shape.sizes[LENGTH]);
+    define_size(&made, "KEY_SIZE", in[K].shape.sizes[FEATURE]);
+    define_size(&made, "VALUE_SIZE", in[V].shape.sizes[FEATURE]);
     pass_heads(&made, "q", &in[Q], false);
     pass_heads(&made, "k", &in[K], false);
     pass_heads(&made, "v", &in[V], false);
     if (is->dropout > 0)
-        instance_pointer(&made, "random_key", &in[RANDOM_KEY], false);
+        pass_pointer(&made, "random_key", &in[RANDOM_KEY], false);
     for (int i = first_capture(at->op); i < at->op->in_count; i++)
-        instance_pointer(&made, arena_printf(at->memory, "capture_%d", i - first_capture(at->op)),
-                         &in[i], false);
+        pass_pointer(&made, arena_printf(at->memory, "capture_%d", i - first_capture(at->op)),
+                     &in[i], false);
 
     text *out = &made.functions;
     if (is->score)
@@ -148,34 +148,34 @@ static double product_flops(const site *at, int operand)
 static void lower_forward(site *at)
 {
     const shape *queries = &at->inputs[Q].shape;
-    instance forward = begin_attention(at);
+    writer forward = begin_attention(at);
     pass_heads(&forward, "output", &at->results[0], true);
     pass_heads(&forward, "log_sum_exp", &at->results[1], true);
     /* Backward must find the very same scores, and it computes them by tiles. */
     bool decodes = size_most(queries->sizes[LENGTH]) <= FEW_QUERIES && at->results[0].buffer &&
                    !at->results[1].buffer;
     size tiles = size_ceil_div(queries->sizes[LENGTH], size_of(decodes ? 1 : BLOCK_QUERIES));
-    instance_flag(&forward, "BLOCK_QUERIES", BLOCK_QUERIES);
+    define_number(&forward.head, "BLOCK_QUERIES", BLOCK_QUERIES);
     kernel code = {.name = "attention",
                    .shared_bytes = scratch_bytes(at, 2 * QUERY_TILE + KEY_TILE)};
     if (decodes)
         code.shared_bytes = (size_t)size_most(at->inputs[K].shape.sizes[LENGTH]) * sizeof(double);
-    instance_launch(&forward, decodes ? "attention_cpu_decode.h" : "attention_cpu_forward.h", code,
-                    size_mul(shape_product(queries, BATCH, LENGTH), tiles))
+    writer_launch_template(&forward, decodes ? "attention_cpu_decode.h" : "attention_cpu_forward.h",
+                           code, size_mul(shape_product(queries, BATCH, LENGTH), tiles))
         ->flops = product_flops(at, K) + product_flops(at, V);
 }
 
 static void sum_copies(site *at, const view *copies, const view *sums)
 {
     enum { EACH = 4096 };
-    instance sum = instance_begin(at);
-    instance_size(&sum, "COPIES", copies->shape.sizes[0]);
-    instance_size(&sum, "COUNT", copies->shape.sizes[1]);
-    instance_flag(&sum, "EACH", EACH);
-    instance_pointer(&sum, "copies", copies, false);
-    instance_pointer(&sum, "sums", sums, true);
-    instance_launch(&sum, "sum_copies.h", (kernel){.name = "sum_copies"},
-                    size_ceil_div(copies->shape.sizes[1], size_of(EACH)));
+    writer sum = writer_begin(at, NULL);
+    define_size(&sum, "COPIES", copies->shape.sizes[0]);
+    define_size(&sum, "COUNT", copies->shape.sizes[1]);
+    define_number(&sum.head, "EACH", EACH);
+    pass_pointer(&sum, "copies", copies, false);
+    pass_pointer(&sum, "sums", sums, true);
+    writer_launch_template(&sum, "sum_copies.h", (kernel){.name = "sum_copies"},
+                           size_ceil_div(copies->shape.sizes[1], size_of(EACH)));
 }
 
 static int64_t count_copies(const site *at)
@@ -193,7 +193,7 @@ static int64_t count_copies(const site *at)
 }
 
 /* Writes score_gradient, which also adds to the captures' gradients, and clear_copy. */
-static void differentiate_score(instance *self, int64_t copy_count, view *copies)
+static void differentiate_score(writer *self, int64_t copy_count, view *copies)
 {
     site *at = self->at;
     const attention_attributes *is = at->op->is.attention;
@@ -205,8 +205,8 @@ static void differentiate_score(instance *self, int64_t copy_count, view *copies
             continue;
         size count = shape_elements(&gradient->shape);
         copies[i] = site_scratch(at, gradient->dtype, &(shape){2, {size_of(copy_count), count}});
-        instance_pointer(self, arena_printf(at->memory, "copies_%d", i), &copies[i], true);
-        instance_size(self, arena_printf(at->memory, "COUNT_%d", i), count);
+        pass_pointer(self, arena_printf(at->memory, "copies_%d", i), &copies[i], true);
+        define_size(self, arena_printf(at->memory, "COUNT_%d", i), count);
         text_line(out, "a->copies_%d[copy * COUNT_%d + (%s)] += %s;", i, i, results[1 + 2 * i],
                   results[2 + 2 * i]);
         text_printf(&clearing, "    for (i64 i = 0; i < COUNT_%d; i++)\n", i);
@@ -221,7 +221,7 @@ static void lower_backward(site *at)
 {
     const attention_attributes *is = at->op->is.attention;
     const shape *keys = &at->inputs[K].shape;
-    instance backward = begin_attention(at);
+    writer backward = begin_attention(at);
     pass_heads(&backward, "output", &at->inputs[OUTPUT], false);
     pass_heads(&backward, "log_sum_exp", &at->inputs[LOG_SUM_EXP], false);
     pass_heads(&backward, "upstream", &at->inputs[OUTPUT_GRADIENT], false);
@@ -230,19 +230,19 @@ static void lower_backward(site *at)
     pass_heads(&backward, "dv", &at->results[V], true);
     int64_t copy_count = count_copies(at);
     view *copies = NEW_ARRAY(at->memory, view, is->learned_count);
-    instance_flag(&backward, "HAS_SCORE_GRADIENT", is->score_backward != NULL);
+    define_number(&backward.head, "HAS_SCORE_GRADIENT", is->score_backward != NULL);
     if (is->score_backward)
         differentiate_score(&backward, copy_count, copies);
 
     size heads = shape_product(keys, BATCH, LENGTH);
     size blocks = copy_count ? size_of(copy_count) : heads;
     int64_t key_rows = padded(keys->sizes[LENGTH], KEY_TILE);
-    instance_size(&backward, "BLOCKS", blocks);
-    instance_flag(&backward, "KEY_ROWS", key_rows);
-    instance_flag(&backward, "LEARNS", copy_count > 0);
+    define_size(&backward, "BLOCKS", blocks);
+    define_number(&backward.head, "KEY_ROWS", key_rows);
+    define_number(&backward.head, "LEARNS", copy_count > 0);
     kernel code = {.name = "attention_backward",
                    .shared_bytes = scratch_bytes(at, 3 * QUERY_TILE + KEY_TILE + key_rows)};
-    instance_launch(&backward, "attention_cpu_backward.h", code, blocks)->flops =
+    writer_launch_template(&backward, "attention_cpu_backward.h", code, blocks)->flops =
         3 * product_flops(at, K) + 2 * product_flops(at, V);
     for (int i = 0; i < is->learned_count; i++)
         if (copies[i].buffer)

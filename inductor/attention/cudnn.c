@@ -1,7 +1,7 @@
 /* What cuDNN's fused attention can take, and the launches that call it. */
 #include "inductor/attention/cudnn.h"
 
-#include "inductor/launch/instance.h"
+#include "inductor/launch/writer.h"
 
 enum { BATCH, HEAD, LENGTH, FEATURE };
 enum { Q, K, V, RANDOM_KEY, OUTPUT, LOG_SUM_EXP, OUTPUT_GRADIENT, MOST_OPERANDS = 10 };
@@ -68,14 +68,12 @@ static view seed_of(site *at)
     if (!(at->op->is.attention->dropout > 0))
         return at->inputs[Q]; /* unread, and no new dependency */
     view seed = site_scratch(at, REEL_I64, &(shape){1, {size_of(SEED_WORDS)}});
-    kernel code = {.name = "attention_seed",
-                   .source = "#include \"prelude.cuh\"\n#include \"attention_seed.cuh\"\n"
-                             "ATTENTION_SEED_KERNEL($)\n",
-                   .threads = SEED_WORDS};
-    launch *made = site_kernel(at, &code, size_of(1));
-    site_pass_view(at, made, &seed, true);
-    site_pass_view(at, made, &at->inputs[RANDOM_KEY], false);
-    site_pass_size(at, made, size_of((int64_t)at->op->is.attention->stream));
+    writer code = writer_begin(at, NULL);
+    pass_pointer(&code, "seed", &seed, true);
+    pass_pointer(&code, "key", &at->inputs[RANDOM_KEY], false);
+    pass_size(&code, "stream", size_of((int64_t)at->op->is.attention->stream));
+    writer_launch_template(&code, "attention_seed.cuh",
+                           (kernel){.name = "attention_seed", .threads = SEED_WORDS}, size_of(1));
     return seed;
 }
 
@@ -106,8 +104,7 @@ static void lower_attention(site *at)
     call->flops = (forward ? 4 : 10) * (double)size_most(shape_elements(&in[Q].shape)) *
                   (double)size_most(in[K].shape.sizes[LENGTH]) /
                   (at->op->is.attention->causal ? 2 : 1);
-    for (int i = 0; i < count; i++)
-        call->bytes += i == RANDOM_KEY ? 0 : view_bytes(&operands[i]);
+    call->bytes -= view_bytes(&operands[RANDOM_KEY]); /* which may only be a stand-in */
 }
 
 const provider provider_attention_cudnn = {

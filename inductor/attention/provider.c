@@ -8,7 +8,7 @@ extern const provider provider_attention_cpu;
 
 enum { LONG_ENOUGH_FOR_CUDNN = 512 };
 
-/* On sm_90 the generated kernels are the faster. On other cards cuDNN has kernels made for each,
+/* With wgmma the generated kernels are the faster. On other cards cuDNN has kernels made for each,
  * but its own dropout, more launches, and a deterministic backward whose memory is quadratic. */
 static bool uses_cudnn(const inductor_options *options, const node *op)
 {
@@ -16,7 +16,7 @@ static bool uses_cudnn(const inductor_options *options, const node *op)
     if (is->asks_generated || !attention_fits_cudnn(options, op))
         return false;
     return is->asks_cudnn ||
-           (!options->target.wgmma && !options->deterministic && is->dropout == 0 &&
+           (!options->target.has_wgmma && !options->deterministic && is->dropout == 0 &&
             size_least(op->in[Q]->shape.sizes[2]) >= LONG_ENOUGH_FOR_CUDNN);
 }
 

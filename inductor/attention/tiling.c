@@ -56,7 +56,8 @@ static bool is_one_tile(const attention_problem *problem)
 
 static bool suits_hopper(const attention_problem *problem)
 {
-    if (!problem->at->options->target.wgmma || !dtype_is_half(problem->dtype) ||
+    const target *card = &problem->at->options->target;
+    if (!card->has_wgmma || !card->has_tma || !dtype_is_half(problem->dtype) ||
         !is_aligned(problem) || is_one_tile(problem))
         return false;
     for (int i = Q; i <= DOUT; i++)
@@ -152,12 +153,11 @@ static attention_tiling tile_for_warps(const attention_problem *problem, attenti
 {
     const target *card = &problem->at->options->target;
     attention_tiling tiling = {
-        .tensor_cores =
-            problem->dtype == REEL_F16 || (problem->dtype == REEL_BF16 && card->sm >= 80),
+        .tensor_cores = target_multiplies(card, problem->dtype),
         .aligned = is_aligned(problem),
         .groups = 1,
         .group_rows = CELL,
-        .stages = card->sm >= 80 && !is_one_tile(problem) ? 2 : 1,
+        .stages = card->has_async_copies && !is_one_tile(problem) ? 2 : 1,
     };
     int keys = round_up(size_most(size_max(problem->key_size, size_of(1))), 32);
     int values = round_up(size_most(size_max(problem->value_size, size_of(1))), 32);

@@ -1,5 +1,5 @@
 /* The collectives: calls that go to the device's peers, over dense operands. */
-#include "inductor/launch/instance.h"
+#include "inductor/launch/provider.h"
 
 static int overwrites_input(const node *op)
 {
@@ -9,7 +9,7 @@ static int overwrites_input(const node *op)
 static void lower_collective(site *at)
 {
     const view operands[] = {at->inputs[0], at->results[0]};
-    site_call(at, operands, 2, 1)->bytes = view_bytes(&operands[0]) + view_bytes(&operands[1]);
+    site_call(at, operands, 2, 1);
 }
 
 const provider provider_collective = {.overwrites = overwrites_input, .lower = lower_collective};

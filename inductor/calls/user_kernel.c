@@ -1,36 +1,29 @@
 /* OP_KERNEL: a user's own function, called with a pointer for each operand and then their sizes. */
-#include "inductor/launch/instance.h"
+#include "inductor/launch/writer.h"
 
-static const char *wrap(site *at, const char *source, int operands, int sizes)
+/* The entry point reaches the user's function through one of its own, so that no name can clash. */
+static void write_call(writer *out, const char *source, int operands, int sizes)
 {
-    bool cuda = at->options->target.cuda;
-    const char *name = at->op->is.kernel->name;
-    text out = {.memory = at->memory};
-    text_line(&out, "#include \"prelude.%s\"", cuda ? "cuh" : "h");
-    text_printf(&out, "#line 1 \"%s\"\n%s\n#line 1 \"the call of %s\"\n", name, source, name);
+    bool cuda = out->at->options->target.cuda;
+    const char *name = out->at->op->is.kernel->name;
+    const char *call =
+        arena_printf(out->at->memory, "static %svoid $_call(const struct $_arguments *$_given)",
+                     cuda ? "__device__ " : "");
     if (cuda) /* stands for any pointer, as void * does in C */
-        text_line(&out, "struct $_pointer { void *to; template <typename T> __device__ "
-                        "operator T *() const { return (T *)to; } };");
+        text_line(&out->head, "struct $_pointer { void *to; template <typename T> __device__ "
+                              "operator T *() const { return (T *)to; } };");
     else
-        text_line(&out, "typedef void *$_pointer;");
-    text_line(&out, "typedef struct { $_pointer operands[%d]; i64 sizes[%d]; } $_arguments;",
-              operands, sizes);
-    if (cuda) {
-        text_line(&out,
-                  "extern \"C\" __global__ void $(const __grid_constant__ $_arguments $_all) {");
-        text_line(&out, "const $_arguments *$_given = &$_all;");
-        text_line(&out, "wait_for_producers();");
-    } else {
-        text_line(&out, "void $(const void *$_all, i64 $_block, void *$_scratch) {");
-        text_line(&out, "const $_arguments *$_given = $_all;");
-    }
-    text_printf(&out, "    %s(", name);
+        text_line(&out->head, "typedef void *$_pointer;");
+    text_line(&out->fields, "$_pointer $_operands[%d];", operands);
+    text_line(&out->fields, "i64 $_sizes[%d];", sizes);
+    text_line(&out->functions, "%s;", call);
+    text_line(&out->body, "$_call(a);");
+    text_printf(&out->tail, "#line 1 \"%s\"\n%s\n#line 1 \"the call of %s\"\n%s {\n    %s(", name,
+                source, name, call, name);
     for (int i = 0; i < operands; i++)
-        text_printf(&out, "$_given->operands[%d], ", i);
-    text_printf(&out,
-                cuda ? "$_pointer{(void *)$_given->sizes});\n" : "(void *)$_given->sizes);\n");
-    text_line(&out, "}");
-    return text_string(&out);
+        text_printf(&out->tail, "$_given->$_operands[%d], ", i);
+    text_printf(&out->tail, "%s{(void *)$_given->$_sizes});\n}\n",
+                cuda ? "$_pointer" : "($_pointer)");
 }
 
 static void lower_user_kernel(site *at)
@@ -51,19 +44,18 @@ static void lower_user_kernel(site *at)
                 site_scratch(at, is->results[i - inputs].dtype, &is->results[i - inputs].shape);
         sizes += operands[i].shape.rank;
     }
-    kernel code = {.name = is->name,
-                   .source = wrap(at, source, count, sizes),
-                   .threads = is->threads,
-                   .alone = true};
-    launch *made = site_kernel(at, &code, cuda ? is->blocks : size_of(1));
+    writer out = writer_begin(at, NULL);
+    write_call(&out, source, count, sizes);
     for (int i = 0; i < count; i++) {
-        site_pass_view(at, made, &operands[i], i >= inputs);
-        made->bytes += view_bytes(&operands[i]);
+        site_pass_view(at, &out.passed, &operands[i], i >= inputs);
+        out.passed.bytes += view_bytes(&operands[i]);
     }
     for (int i = 0; i < count; i++)
         for (int axis = 0; axis < operands[i].shape.rank; axis++)
-            site_pass_size(at, made, operands[i].shape.sizes[axis]);
-    site_pass_size(at, made, size_of(0)); /* C has no empty arrays */
+            site_pass_size(at, &out.passed, operands[i].shape.sizes[axis]);
+    site_pass_size(at, &out.passed, size_of(0)); /* C has no empty arrays */
+    writer_launch(&out, (kernel){.name = is->name, .threads = is->threads, .alone = true},
+                  cuda ? is->blocks : size_of(1));
 }
 
 const provider provider_kernel = {.lower = lower_user_kernel};

@@ -5,6 +5,7 @@
 #include "core/build.h"
 #include "inductor/convolution/problem.h"
 #include "inductor/rewrite/rewrite.h"
+#include "inductor/tune/costs.h"
 
 #include <string.h>
 
@@ -211,7 +212,7 @@ static bool is_better_as_matmul(const node *op, const target *on)
     const geometry g = geometry_of(op, on);
     bool shallow =
         op->op != OP_CONVOLUTION_TO_INPUT && size_at_most(g.depth, g.output.sizes[CHANNELS]);
-    return on->wgmma && dtype_is_half(op->in[0]->dtype) && g.is->groups == 1 &&
+    return costs_of_card(on).fitted && dtype_is_half(op->in[0]->dtype) && g.is->groups == 1 &&
            (has_one_tap(&g) || shallow);
 }
 
@@ -220,7 +221,7 @@ static bool needs_expanding(const node *op, const void *user)
     const target *on = user;
     return node_attributes(op) == ATTRIBUTES_CONVOLUTION &&
            (is_better_as_matmul(op, on) || !on->cuda ||
-            !(on->has_cudnn || convolution_gathers(op, on)));
+            !(on->has_cudnn || convolution_is_implicit(op, on)));
 }
 
 const graph *expand_convolutions(const graph *old, const target *on)

@@ -51,9 +51,9 @@ static bool describe_axis(const node *op, const convolution_shapes *shapes, int 
 static bool describe_patches(const node *op, matmul_patches *out)
 {
     const convolution_shapes shapes = convolution_shapes_of(op);
-    const int gathered = op->op == OP_CONVOLUTION_TO_INPUT ? IMAGES : CHANNELS;
-    const size channels = shapes.weight.sizes[gathered];
-    const size others = shapes.weight.sizes[IMAGES + CHANNELS - gathered];
+    const int summed = op->op == OP_CONVOLUTION_TO_INPUT ? IMAGES : CHANNELS;
+    const size channels = shapes.weight.sizes[summed];
+    const size others = shapes.weight.sizes[IMAGES + CHANNELS - summed];
     const shape *all[] = {&shapes.image, &shapes.weight, &shapes.output};
     for (int i = 0; i < COUNT_OF(all); i++) {
         const int64_t elements = size_most(shape_elements(all[i]));
@@ -67,10 +67,9 @@ static bool describe_patches(const node *op, matmul_patches *out)
            describe_axis(op, &shapes, 0, out) && describe_axis(op, &shapes, 1, out);
 }
 
-bool convolution_gathers(const node *op, const target *on)
+bool convolution_is_implicit(const node *op, const target *on)
 {
-    return on->wgmma && dtype_is_half(op->in[0]->dtype) &&
-           describe_patches(op, &(matmul_patches){0});
+    return matmul_hopper_runs(on, op->in[0]->dtype) && describe_patches(op, &(matmul_patches){0});
 }
 
 static view *matrix_over(const site *at, const view *dense, size rows, size columns)
@@ -86,7 +85,7 @@ static view *transposed(view *matrix)
     return matrix;
 }
 
-static void gather(matmul_matrix *operand, const view *images, const matmul_patches *patches)
+static void take_patches(matmul_matrix *operand, const view *images, const matmul_patches *patches)
 {
     operand->stacked = *images;
     operand->patches = patches;
@@ -116,7 +115,7 @@ matmul_problem convolution_describe(const site *at)
         made = matmul_describe_views(at, transposed(matrix_over(at, first, pixels, width)),
                                      matrix_over(at, second, pixels, depth),
                                      matrix_over(at, result, width, depth));
-        gather(&made.b, second, patches);
+        take_patches(&made.b, second, patches);
         return made;
     }
     const view *weight = at->op->op == OP_CONVOLUTION
@@ -124,7 +123,7 @@ matmul_problem convolution_describe(const site *at)
                              : matrix_over(at, second, depth, width);
     made = matmul_describe_views(at, matrix_over(at, first, pixels, depth), weight,
                                  matrix_over(at, result, pixels, width));
-    gather(&made.a, first, patches);
+    take_patches(&made.a, first, patches);
     stack_taps(&made.b, second, taps);
     return made;
 }

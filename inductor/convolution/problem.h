@@ -2,7 +2,7 @@
 #ifndef REEL_INDUCTOR_CONVOLUTION_PROBLEM_H
 #define REEL_INDUCTOR_CONVOLUTION_PROBLEM_H
 
-#include "inductor/matmul/problem.h"
+#include "inductor/matmul/method.h"
 
 enum { IMAGES, CHANNELS, HEIGHT, WIDTH };
 
@@ -13,9 +13,9 @@ typedef struct {
 
 convolution_shapes convolution_shapes_of(const node *op);
 
-/* Whether TMA can gather the patches as the template loads them. */
-bool convolution_gathers(const node *op, const target *on);
+/* Whether the template can load its patches straight from the image, through TMA. */
+bool convolution_is_implicit(const node *op, const target *on);
 
-matmul_problem convolution_describe(const site *at); /* of one that gathers */
+matmul_problem convolution_describe(const site *at); /* of an implicit one */
 
 #endif

@@ -1,7 +1,6 @@
 /* Chooses how a convolution with its channels last runs: on the matmul template, or in cuDNN. */
 #include "inductor/convolution/problem.h"
 #include "inductor/emit/epilogue.h"
-#include "inductor/launch/instance.h"
 #include "inductor/plan/view.h"
 #include "inductor/tune/tuner.h"
 
@@ -10,7 +9,7 @@ enum { ENGINES_TRIED = 5 };
 /* The templates come first, and then cuDNN's engines. */
 typedef struct {
     matmul_problem problem;
-    matmul_method templates[MOST_METHODS];
+    matmul_way templates[MOST_WAYS];
     int template_count;
 } choices;
 
@@ -23,19 +22,15 @@ static void call_engine(site *at, int engine)
     launch *call = site_call(at, operands, COUNT_OF(operands), 1);
     call->flops = 2 * (double)size_most(shape_elements(&shapes.output)) *
                   (double)size_most(shape_product(&shapes.weight, CHANNELS, WIDTH + 1));
-    for (int i = 0; i < COUNT_OF(operands); i++)
-        call->bytes += view_bytes(&operands[i]);
     call->algorithm = engine;
     launch_epilogue(at);
 }
 
-static const char *lower_method(site *at, const void *ways, int number)
+static const char *lower_way_numbered(site *at, const void *ways, int number)
 {
     const choices *offered = ways;
-    if (number < offered->template_count) {
-        matmul_launch_template(at, &offered->problem, &offered->templates[number]);
-        return matmul_method_name(at->memory, &offered->templates[number]);
-    }
+    if (number < offered->template_count)
+        return matmul_launch(at, &offered->problem, &offered->templates[number]);
     call_engine(at, number - offered->template_count);
     return arena_printf(at->memory, "cuDNN %d", number - offered->template_count);
 }
@@ -50,18 +45,19 @@ static bool takes_layout(const inductor_options *options, const node *op, int nu
 
 static bool takes_epilogue(const inductor_options *options, const node *op)
 {
-    return convolution_gathers(op, &options->target);
+    return convolution_is_implicit(op, &options->target);
 }
 
 static void lower_convolution(site *at)
 {
     const target *on = &at->options->target;
     choices ways = {.template_count = 0};
-    if (convolution_gathers(at->op, on)) {
+    if (convolution_is_implicit(at->op, on)) {
         ways.problem = convolution_describe(at);
-        ways.template_count = matmul_methods(&ways.problem, on, ways.templates, &(int){0});
+        ways.template_count = matmul_ways(&ways.problem, on, ways.templates, &(int){0});
     }
-    site_choose(at, lower_method, &ways, ways.template_count + (on->has_cudnn ? ENGINES_TRIED : 0),
+    site_choose(at, lower_way_numbered, &ways,
+                ways.template_count + (on->has_cudnn ? ENGINES_TRIED : 0),
                 on->has_cudnn ? ways.template_count : 0);
 }
 

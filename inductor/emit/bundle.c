@@ -2,6 +2,8 @@
  * code, such as the updates of equally shaped weights, share one function. */
 #include "inductor/emit/bundle.h"
 
+#include "inductor/launch/writer.h"
+
 #include <string.h>
 
 /* Older cards take 4 KB of arguments, and compile time grows faster than a kernel does. */
@@ -81,43 +83,29 @@ static void print_call(const function *called, int number, int first_word, bool 
         text_line(out, "block -= %s;", all);
 }
 
-static const char *print_kernel(const site *at, const bundle *joined, size blocks)
+static writer write_kernel(site *at, const bundle *joined, size blocks)
 {
     bool cuda = at->options->target.cuda;
-    text out = {.memory = at->memory};
-    text_printf(&out, "#include \"%s\"\n\n", cuda ? "loops.cuh" : "loops.h");
-    text_printf(&out, "struct $_arguments {\n    i64 dims[%d];\n    void *words[%d];\n};\n\n",
-                site_dim_words(at), joined->words);
-    for (int i = 0; i < joined->functions.count; i++)
-        text_printf(&out, "%s void $_part%d%s\n", cuda ? "INLINE" : "static", i,
-                    joined->functions.items[i].parts.items[0]->source);
-    if (cuda) {
-        int resident = joined->first->blocks_per_processor;
-        text_line(&out, "extern \"C\" __global__ void __launch_bounds__(%d%s)",
-                  joined->first->threads,
-                  resident ? arena_printf(at->memory, ", %d", resident) : "");
-        text_line(&out, "$(const __grid_constant__ $_arguments arguments)");
-        text_line(&out, "{");
-        text_line(&out, "extern __shared__ __align__(16) char scratch[];");
-        /* Backwards, to find in L2 what a template wrote last. */
-        text_line(&out, "u32 block = gridDim.x - 1 - blockIdx.x;");
-        text_line(&out, "const $_arguments *a = &arguments;");
-        text_line(&out, "wait_for_producers();");
-        if (size_most(blocks) <= (int64_t)MOST_SIGNALLING * at->options->target.processors)
-            text_line(&out, "ptx::launch_dependents();");
-    } else {
-        text_line(&out, "void $(const void *arguments, i64 block, void *scratch)");
-        text_line(&out, "{");
-        text_line(&out, "const struct $_arguments *a = arguments;");
-    }
-    text_line(&out, "const i64 *dims = a->dims;");
+    writer out = writer_begin(at, cuda ? "loops.cuh" : "loops.h");
+    out.resident = joined->first->blocks_per_processor;
+    pass_dims(&out);
+    text_line(&out.fields, "void *words[%d];", joined->words);
+    text_line(&out.prologue, "extern __shared__ __align__(16) char scratch[];");
+    /* Backwards, to find in L2 what a template wrote last. */
+    text_line(&out.prologue, "u32 block = gridDim.x - 1 - blockIdx.x;");
+    if (cuda && size_most(blocks) <= (int64_t)MOST_SIGNALLING * at->options->target.processors)
+        text_line(&out.body, "ptx::launch_dependents();");
+    text_line(&out.body, "const i64 *dims = a->dims;");
     for (int i = 0, word = 0; i < joined->functions.count; i++) {
         const function *each = &joined->functions.items[i];
-        print_call(each, i, word, i == joined->functions.count - 1, &out);
+        text_printf(&out.functions, "%s void $_part%d%s\n", cuda ? "INLINE" : "static", i,
+                    each->parts.items[0]->source);
+        print_call(each, i, word, i == joined->functions.count - 1, &out.body);
         word += each->parts.count * each->parts.items[0]->body->parameters.count;
+        FOR_EACH (part, each->parts)
+            pass_loop_parameters(at, &out.passed, (*part)->body);
     }
-    text_line(&out, "}");
-    return text_string(&out);
+    return out;
 }
 
 /* The most telling ops first, then the table backwards, so that plain arithmetic comes last. */
@@ -169,15 +157,11 @@ static void launch_bundle(site *at, const bundle *joined)
     FOR_EACH (each, joined->functions)
         blocks =
             size_add(blocks, size_mul(each->parts.items[0]->blocks, size_of(each->parts.count)));
+    writer out = write_kernel(at, joined, blocks);
     kernel code = {.name = list_ops(at->memory, joined, "_", OPS_IN_A_NAME),
-                   .source = print_kernel(at, joined, blocks),
                    .threads = joined->first->threads,
                    .shared_bytes = joined->shared_bytes};
-    launch *made = site_kernel(at, &code, blocks);
-    site_pass_dims(at, made);
-    FOR_EACH (each, joined->functions)
-        FOR_EACH (part, each->parts)
-            pass_loop_parameters(at, made, (*part)->body);
+    writer_launch(&out, code, blocks);
 }
 
 void launch_parts(site *at, const kernel_part *parts, const group *const *groups, int count)

@@ -3,7 +3,7 @@
  * merges them eight at a time. */
 #include "inductor/indexing/argsort.h"
 
-#include "inductor/launch/instance.h"
+#include "inductor/indexing/offsets.h"
 
 enum { TILE = 1024, MERGED_RUNS = 8, MERGE_THREADS = 256, CPU_BLOCK_ELEMENTS = 4096 };
 
@@ -15,19 +15,19 @@ typedef struct {
     bool wide; /* keys and places take 64 bits each, not 32 */
 } sorting;
 
-static instance begin_sort(const sorting *job)
+static writer begin_sort(const sorting *job)
 {
-    instance sort = instance_begin(job->at);
+    writer sort = writer_begin(job->at, NULL);
     unsigned others = axes_except(&job->values->shape, job->axis);
-    instance_type(&sort, "element", job->values->dtype);
-    instance_flag(&sort, "REAL", dtype_is_real(job->values->dtype));
-    instance_flag(&sort, "WIDE", job->wide);
-    instance_size(&sort, "ROWS", job->rows);
-    instance_size(&sort, "LENGTH", job->length);
-    instance_offset(&sort, "VALUE_ROW", job->values, others);
-    instance_size(&sort, "VALUE_STEP", job->values->strides[job->axis]);
-    instance_offset(&sort, "ORDER_ROW", job->order, others);
-    instance_size(&sort, "ORDER_STEP", job->order->strides[job->axis]);
+    define_type(&sort, "element", job->values->dtype);
+    define_number(&sort.head, "REAL", dtype_is_real(job->values->dtype));
+    define_number(&sort.head, "WIDE", job->wide);
+    define_size(&sort, "ROWS", job->rows);
+    define_size(&sort, "LENGTH", job->length);
+    define_offset(&sort, "VALUE_ROW", job->values, others);
+    define_size(&sort, "VALUE_STEP", job->values->strides[job->axis]);
+    define_offset(&sort, "ORDER_ROW", job->order, others);
+    define_size(&sort, "ORDER_STEP", job->order->strides[job->axis]);
     return sort;
 }
 
@@ -35,22 +35,22 @@ static void sort_on_cpu(const sorting *job)
 {
     int64_t longest = size_most(job->length);
     int64_t rows_each = CPU_BLOCK_ELEMENTS / longest + 1;
-    instance sort = begin_sort(job);
-    instance_flag(&sort, "ROWS_EACH", rows_each);
-    instance_pointer(&sort, "values", job->values, false);
-    instance_pointer(&sort, "order", job->order, true);
+    writer sort = begin_sort(job);
+    define_number(&sort.head, "ROWS_EACH", rows_each);
+    pass_pointer(&sort, "values", job->values, false);
+    pass_pointer(&sort, "order", job->order, true);
     kernel code = {.name = "argsort", .shared_bytes = (size_t)longest * (job->wide ? 32 : 16)};
-    instance_launch(&sort, "argsort.h", code, size_ceil_div(job->rows, size_of(rows_each)));
+    writer_launch_template(&sort, "argsort.h", code, size_ceil_div(job->rows, size_of(rows_each)));
 }
 
 /* A pass writes pairs for the next one, or the order if it leaves runs as long as the rows. */
-static view pass_output(const sorting *job, instance *sort, int64_t run)
+static view pass_output(const sorting *job, writer *sort, int64_t run)
 {
     bool last = run >= size_most(job->length);
     shape words = {3, {job->rows, job->length, size_of(job->wide ? 2 : 1)}};
     view output = last ? *job->order : site_scratch(job->at, REEL_I64, &words);
-    instance_flag(sort, "LAST", last);
-    instance_pointer(sort, "output", &output, true);
+    define_number(&sort->head, "LAST", last);
+    pass_pointer(sort, "output", &output, true);
     return output;
 }
 
@@ -59,25 +59,26 @@ static void sort_on_gpu(const sorting *job)
     int64_t run = 2;
     while (run < TILE && run < size_most(job->length))
         run *= 2;
-    instance sort = begin_sort(job);
-    instance_flag(&sort, "TILE", TILE);
-    instance_flag(&sort, "RUN", run);
-    instance_pointer(&sort, "values", job->values, false);
+    writer sort = begin_sort(job);
+    define_number(&sort.head, "TILE", TILE);
+    define_number(&sort.head, "RUN", run);
+    pass_pointer(&sort, "values", job->values, false);
     view pairs = pass_output(job, &sort, run);
     size runs = size_mul(job->rows, size_ceil_div(job->length, size_of(run)));
-    instance_launch(&sort, "argsort_tiles.cuh", (kernel){.name = "sort_tiles", .threads = TILE / 2},
-                    size_ceil_div(runs, size_of(TILE / run)));
+    writer_launch_template(&sort, "argsort_tiles.cuh",
+                           (kernel){.name = "sort_tiles", .threads = TILE / 2},
+                           size_ceil_div(runs, size_of(TILE / run)));
 
     for (; run < size_most(job->length); run *= MERGED_RUNS) {
-        instance merge = begin_sort(job);
-        instance_flag(&merge, "THREADS", MERGE_THREADS);
-        instance_flag(&merge, "WAYS", MERGED_RUNS);
-        instance_size(&merge, "RUN", size_of(run));
-        instance_pointer(&merge, "pairs", &pairs, false);
+        writer merge = begin_sort(job);
+        define_number(&merge.head, "THREADS", MERGE_THREADS);
+        define_number(&merge.head, "WAYS", MERGED_RUNS);
+        define_size(&merge, "RUN", size_of(run));
+        pass_pointer(&merge, "pairs", &pairs, false);
         pairs = pass_output(job, &merge, run * MERGED_RUNS);
-        instance_launch(&merge, "argsort_merge.cuh",
-                        (kernel){.name = "sort_merge", .threads = MERGE_THREADS},
-                        size_mul(job->rows, size_ceil_div(job->length, size_of(MERGE_THREADS))));
+        writer_launch_template(
+            &merge, "argsort_merge.cuh", (kernel){.name = "sort_merge", .threads = MERGE_THREADS},
+            size_mul(job->rows, size_ceil_div(job->length, size_of(MERGE_THREADS))));
     }
 }
 

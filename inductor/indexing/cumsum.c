@@ -2,7 +2,7 @@
  *
  * Where lines are short or many, and always on the CPU, a thread walks a line. Otherwise a block
  * scans a chunk of one, starting from the totals of the chunks before it. */
-#include "inductor/launch/instance.h"
+#include "inductor/indexing/offsets.h"
 
 enum {
     THREADS = 256,
@@ -13,22 +13,22 @@ enum {
     CPU_LINES = 16,
 };
 
-static instance begin_scan(site *at, size lines)
+static writer begin_scan(site *at, size lines)
 {
     const view *x = &at->inputs[0], *sums = &at->results[0];
     int axis = at->op->is.axis;
-    instance scan = instance_begin(at);
-    instance_type(&scan, "term", x->dtype);
-    instance_type(&scan, "sum", sums->dtype);
-    text_line(&scan.source, "typedef %s total;", dtype_is_real(sums->dtype) ? "f64" : "u64");
-    instance_size(&scan, "LINES", lines);
-    instance_size(&scan, "LENGTH", x->shape.sizes[axis]);
-    instance_offset(&scan, "TERM_LINE", x, axes_except(&x->shape, axis));
-    instance_size(&scan, "TERM_STEP", x->strides[axis]);
-    instance_offset(&scan, "SUM_LINE", sums, axes_except(&x->shape, axis));
-    instance_size(&scan, "SUM_STEP", sums->strides[axis]);
-    instance_flag(&scan, "THREADS", THREADS);
-    instance_pointer(&scan, "terms", x, false);
+    writer scan = writer_begin(at, NULL);
+    define_type(&scan, "term", x->dtype);
+    define_type(&scan, "sum", sums->dtype);
+    text_line(&scan.head, "typedef %s total;", dtype_is_real(sums->dtype) ? "f64" : "u64");
+    define_size(&scan, "LINES", lines);
+    define_size(&scan, "LENGTH", x->shape.sizes[axis]);
+    define_offset(&scan, "TERM_LINE", x, axes_except(&x->shape, axis));
+    define_size(&scan, "TERM_STEP", x->strides[axis]);
+    define_offset(&scan, "SUM_LINE", sums, axes_except(&x->shape, axis));
+    define_size(&scan, "SUM_STEP", sums->strides[axis]);
+    define_number(&scan.head, "THREADS", THREADS);
+    pass_pointer(&scan, "terms", x, false);
     return scan;
 }
 
@@ -44,17 +44,17 @@ static void scan_in_chunks(site *at, size lines, size length)
     if (several)
         totals = site_scratch(at, REEL_I64, &(shape){2, {lines, chunks}});
     for (int writes_sums = !several; writes_sums < 2; writes_sums++) {
-        instance scan = begin_scan(at, lines);
-        instance_size(&scan, "CHUNK", size_of(chunk));
-        instance_size(&scan, "CHUNKS", chunks);
-        instance_flag(&scan, "SEVERAL_CHUNKS", several);
-        instance_flag(&scan, "WRITES_SUMS", writes_sums);
+        writer scan = begin_scan(at, lines);
+        define_size(&scan, "CHUNK", size_of(chunk));
+        define_size(&scan, "CHUNKS", chunks);
+        define_number(&scan.head, "SEVERAL_CHUNKS", several);
+        define_number(&scan.head, "WRITES_SUMS", writes_sums);
         if (several)
-            instance_pointer(&scan, "totals", &totals, !writes_sums);
+            pass_pointer(&scan, "totals", &totals, !writes_sums);
         if (writes_sums)
-            instance_pointer(&scan, "sums", &at->results[0], true);
+            pass_pointer(&scan, "sums", &at->results[0], true);
         kernel code = {.name = writes_sums ? "cumsum" : "cumsum_totals", .threads = THREADS};
-        instance_launch(&scan, "cumsum_chunks.cuh", code, size_mul(lines, chunks));
+        writer_launch_template(&scan, "cumsum_chunks.cuh", code, size_mul(lines, chunks));
     }
 }
 
@@ -72,12 +72,12 @@ static void lower_cumsum(site *at)
         scan_in_chunks(at, lines, length);
         return;
     }
-    instance scan = begin_scan(at, lines);
-    instance_flag(&scan, "LINES_EACH", CPU_LINES);
-    instance_pointer(&scan, "sums", &at->results[0], true);
-    instance_launch(&scan, cuda ? "cumsum_lines.cuh" : "cumsum.h",
-                    (kernel){.name = "cumsum", .threads = THREADS},
-                    size_ceil_div(lines, size_of(cuda ? THREADS : CPU_LINES)));
+    writer scan = begin_scan(at, lines);
+    define_number(&scan.head, "LINES_EACH", CPU_LINES);
+    pass_pointer(&scan, "sums", &at->results[0], true);
+    writer_launch_template(&scan, cuda ? "cumsum_lines.cuh" : "cumsum.h",
+                           (kernel){.name = "cumsum", .threads = THREADS},
+                           size_ceil_div(lines, size_of(cuda ? THREADS : CPU_LINES)));
 }
 
 const provider provider_cumsum = {

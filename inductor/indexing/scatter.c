@@ -5,7 +5,7 @@
  * rest. Only entries of one line and column can meet. Unless a GPU adds them atomically, they take
  * effect in their order, so the last of several writes stays. */
 #include "inductor/indexing/argsort.h"
-#include "inductor/launch/instance.h"
+#include "inductor/indexing/offsets.h"
 
 enum { THREADS = 256, FEW_ENTRIES = 16, CPU_COLUMNS = 256, CPU_BLOCK_ELEMENTS = 16384 };
 
@@ -18,30 +18,30 @@ typedef struct {
     bool adds;
 } scattering;
 
-static instance begin_scatter(const scattering *job)
+static writer begin_scatter(const scattering *job)
 {
-    instance scatter = instance_begin(job->at);
-    instance_type(&scatter, "element", job->base->dtype);
+    writer scatter = writer_begin(job->at, NULL);
+    define_type(&scatter, "element", job->base->dtype);
     if (!job->adds)
-        text_line(&scatter.source, "#define COMBINE(old, fresh) (fresh)");
+        text_line(&scatter.head, "#define COMBINE(old, fresh) (fresh)");
     else if (dtype_is_real(job->base->dtype))
-        text_line(&scatter.source, "#define COMBINE(old, fresh) ((old) + (fresh))");
+        text_line(&scatter.head, "#define COMBINE(old, fresh) ((old) + (fresh))");
     else
-        text_line(&scatter.source, "#define COMBINE(old, fresh) wrap_add(old, fresh)");
-    instance_size(&scatter, "LINES", job->lines);
-    instance_size(&scatter, "ENTRIES", job->entries);
-    instance_size(&scatter, "COLUMNS", job->columns);
-    instance_offset(&scatter, "BASE_LINE", job->base, job->line_axes);
-    instance_size(&scatter, "BASE_STEP", job->base->strides[job->axis]);
-    instance_offset(&scatter, "BASE_COLUMN", job->base, job->column_axes);
-    instance_offset(&scatter, "INDEX_LINE", job->index, job->line_axes);
-    instance_size(&scatter, "INDEX_STEP", job->index->strides[job->axis]);
-    instance_offset(&scatter, "SOURCE_LINE", job->source, job->line_axes);
-    instance_size(&scatter, "SOURCE_STEP", job->source->strides[job->axis]);
-    instance_offset(&scatter, "SOURCE_COLUMN", job->source, job->column_axes);
-    instance_pointer(&scatter, "base", job->base, true);
-    instance_pointer(&scatter, "index", job->index, false);
-    instance_pointer(&scatter, "source", job->source, false);
+        text_line(&scatter.head, "#define COMBINE(old, fresh) wrap_add(old, fresh)");
+    define_size(&scatter, "LINES", job->lines);
+    define_size(&scatter, "ENTRIES", job->entries);
+    define_size(&scatter, "COLUMNS", job->columns);
+    define_offset(&scatter, "BASE_LINE", job->base, job->line_axes);
+    define_size(&scatter, "BASE_STEP", job->base->strides[job->axis]);
+    define_offset(&scatter, "BASE_COLUMN", job->base, job->column_axes);
+    define_offset(&scatter, "INDEX_LINE", job->index, job->line_axes);
+    define_size(&scatter, "INDEX_STEP", job->index->strides[job->axis]);
+    define_offset(&scatter, "SOURCE_LINE", job->source, job->line_axes);
+    define_size(&scatter, "SOURCE_STEP", job->source->strides[job->axis]);
+    define_offset(&scatter, "SOURCE_COLUMN", job->source, job->column_axes);
+    pass_pointer(&scatter, "base", job->base, true);
+    pass_pointer(&scatter, "index", job->index, false);
+    pass_pointer(&scatter, "source", job->source, false);
     return scatter;
 }
 
@@ -71,12 +71,12 @@ static bool sums_in_halves(const scattering *job)
     return job->adds && dtype_is_half(job->base->dtype) && size_most(job->entries) > 1;
 }
 
-static void pass_order(const scattering *job, instance *scatter, bool sorted)
+static void pass_order(const scattering *job, writer *scatter, bool sorted)
 {
-    instance_flag(scatter, "SORTED", sorted);
+    define_number(&scatter->head, "SORTED", sorted);
     if (sorted) {
         view order = sort_entries(job);
-        instance_pointer(scatter, "order", &order, false);
+        pass_pointer(scatter, "order", &order, false);
     }
 }
 
@@ -84,13 +84,13 @@ static launch *scatter_on_cpu(const scattering *job)
 {
     int64_t columns = size_most(job->columns) < CPU_COLUMNS ? size_most(job->columns) : CPU_COLUMNS;
     int64_t lines_each = CPU_BLOCK_ELEMENTS / columns / size_most(job->entries) + 1;
-    instance scatter = begin_scatter(job);
+    writer scatter = begin_scatter(job);
     pass_order(job, &scatter, sums_in_halves(job));
-    instance_flag(&scatter, "LINES_EACH", lines_each);
-    instance_flag(&scatter, "COLUMNS_EACH", columns);
+    define_number(&scatter.head, "LINES_EACH", lines_each);
+    define_number(&scatter.head, "COLUMNS_EACH", columns);
     size blocks = size_mul(size_ceil_div(job->lines, size_of(lines_each)),
                            size_ceil_div(job->columns, size_of(columns)));
-    return instance_launch(&scatter, "scatter.h", (kernel){.name = "scatter"}, blocks);
+    return writer_launch_template(&scatter, "scatter.h", (kernel){.name = "scatter"}, blocks);
 }
 
 /* How many neighbouring columns a thread moves in one access. */
@@ -113,18 +113,19 @@ static launch *scatter_on_gpu(const scattering *job)
     bool sorted = !atomic && (many || sums_in_halves(job));
     int width = vector_width(job);
 
-    instance scatter = begin_scatter(job);
+    writer scatter = begin_scatter(job);
     pass_order(job, &scatter, sorted);
-    instance_flag(&scatter, "ATOMIC", atomic);
-    instance_flag(&scatter, "WIDTH", width);
-    instance_flag(&scatter, "THREADS", THREADS);
+    define_number(&scatter.head, "ATOMIC", atomic);
+    define_number(&scatter.head, "WIDTH", width);
+    define_number(&scatter.head, "THREADS", THREADS);
     size threads = size_mul(job->lines, size_floor_div(job->columns, size_of(width)));
     if (atomic || sorted)
         threads = size_mul(threads, job->entries);
-    instance_size(&scatter, "ALL_THREADS", threads);
-    text_line(&scatter.source, "typedef %s place;", size_most(threads) < INT32_MAX ? "u32" : "u64");
-    return instance_launch(&scatter, "scatter.cuh", (kernel){.name = "scatter", .threads = THREADS},
-                           size_ceil_div(threads, size_of(THREADS)));
+    define_size(&scatter, "ALL_THREADS", threads);
+    text_line(&scatter.head, "typedef %s place;", size_most(threads) < INT32_MAX ? "u32" : "u64");
+    return writer_launch_template(&scatter, "scatter.cuh",
+                                  (kernel){.name = "scatter", .threads = THREADS},
+                                  size_ceil_div(threads, size_of(THREADS)));
 }
 
 static bool is_uniform(const view *index, int axis)

@@ -154,8 +154,7 @@ launch *site_call(site *at, const view *operands, int count, int written)
         LIST_PUSH(at->memory, made->operands, operands[i]);
         record_use(at, made, operands[i].buffer, i >= count - written);
         if (operands[i].buffer)
-            made->bytes += (double)size_most(shape_elements(&operands[i].shape)) *
-                           (double)dtype_bytes(operands[i].dtype);
+            made->bytes += view_bytes(&operands[i]);
     }
     return made;
 }

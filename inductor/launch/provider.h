@@ -55,6 +55,10 @@ typedef struct {
 /* Each in its own file; inductor/launch/table.c says which op goes to which. */
 const provider *provider_of(const node *op);
 
+/* For a provider that reads or writes through any strides. */
+bool takes_any_layout(const inductor_options *options, const node *op, int number,
+                      const view *layout);
+
 /* A dense temporary that lives for this site's launches. Its contents start undefined. */
 view site_scratch(site *at, reel_dtype dtype, const shape *extents);
 
@@ -62,11 +66,10 @@ view site_scratch(site *at, reel_dtype dtype, const shape *extents);
  * leave it zero again. */
 view site_counters(site *at, reel_dtype dtype, const shape *extents);
 
-/* Appends a launch of `code`, which is copied, and compiled once however often it is given. Write
- * `$` in the source wherever the kernel's name belongs; `code->name` is a readable stem for it. */
+/* What writer.h builds on. The first appends a launch of `code`, which is copied, and compiled once
+ * however often it is given. The others append to a launch's arguments, and record what it touches.
+ */
 launch *site_kernel(site *at, const kernel *code, size blocks);
-
-/* Append to a kernel launch's arguments, and record what it touches. */
 void site_pass_view(site *at, launch *to, const view *tensor, bool writes); /* its first element */
 void site_pass_size(site *at, launch *to, size value);
 void site_pass_dims(site *at, launch *to); /* every dim, or one 0 if there are none */
@@ -81,6 +84,7 @@ int site_dim_words(const site *at); /* how many words site_pass_dims appends */
 view site_fault_record(site *at, const node *check);
 
 view view_dense(buffer *in, reel_dtype dtype, const shape *extents);
+double view_bytes(const view *tensor); /* at the bounds of the dims */
 bool view_is_dense(const view *tensor);
 /* Whether `axis` has stride 1, and the offset and all other strides are multiples of `bytes`. */
 bool view_is_aligned(const view *tensor, int axis, int bytes);

@@ -21,3 +21,10 @@ const provider *provider_of(const node *op)
     };
     return node_class(op) == CLASS_COLLECTIVE ? &provider_collective : providers[op->op];
 }
+
+bool takes_any_layout(const inductor_options *options, const node *op, int number,
+                      const view *layout)
+{
+    (void)options, (void)op, (void)number, (void)layout;
+    return true;
+}

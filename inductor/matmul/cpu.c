@@ -1,13 +1,12 @@
 /* Matmuls on the CPU: instances of the template matmul_cpu.h, and the size of their tiles. */
-#include "inductor/matmul/cpu.h"
+#include "inductor/launch/writer.h"
+#include "inductor/matmul/method.h"
 
 #include <math.h>
 
-#include "inductor/launch/instance.h"
-
 /* A tile's packed operands and partial sums stay within a core's L2. */
-enum { PATCH_ROWS = 6, SLAB = 128, MOST_TILE_ROWS = 504, MOST_TILE_BYTES = 1024 };
-enum { BAND_ROWS = 16 * PATCH_ROWS }; /* of the left operand that are packed at once */
+enum { MICRO_ROWS = 6, SLAB = 128, MOST_TILE_ROWS = 504, MOST_TILE_BYTES = 1024 };
+enum { BAND_ROWS = 16 * MICRO_ROWS }; /* of the left operand that are packed at once */
 enum { NARROW_PANELS = 2, SINGLE_ROW_SLAB = 1024, TILES_WORTH_TRYING = 64 };
 
 /* result[m, n] = left[m, k] x right[k, n], where the result's rows are contiguous. */
@@ -82,7 +81,7 @@ static void choose_tiles(product *p, int threads)
     double best = INFINITY;
     for (int64_t across = fewest_across; across < fewest_across + extra; across++) {
         for (int64_t down = fewest_down; down < fewest_down + extra; down++) {
-            int64_t rows = parts_of(parts_of(m, down), PATCH_ROWS) * PATCH_ROWS;
+            int64_t rows = parts_of(parts_of(m, down), MICRO_ROWS) * MICRO_ROWS;
             int64_t columns = parts_of(parts_of(n, across), p->panel) * p->panel;
             double time = time_with_tiles(p, rows, columns, threads);
             if (time < best) {
@@ -94,76 +93,79 @@ static void choose_tiles(product *p, int threads)
     }
 }
 
-static kernel instantiate(site *at, const product *p)
+/* Returns the bytes of its scratch. */
+static size_t define_parameters(writer *code, const product *p)
 {
-    instance made = instance_begin(at);
+    const site *at = code->at;
     reel_dtype dtype = p->left.dtype;
     int vector_bytes = at->options->target.vector_bytes;
     bool is_real = dtype_is_real(dtype), single_row = size_most(p->m) <= 1;
     int slab = single_row ? SINGLE_ROW_SLAB : SLAB;
     int most_rows = single_row ? 1 : MOST_TILE_ROWS, most_columns = MOST_TILE_BYTES / p->real_bytes;
     int band_rows = single_row ? 1 : BAND_ROWS;
-    instance_type(&made, "element", dtype);
-    instance_type(&made, "result", p->result.dtype);
-    text_line(&made.source, "typedef %s real;",
-              is_real ? "element_value" : "u64"); /* which wraps */
-    instance_flag(&made, "REAL_BYTES", p->real_bytes);
-    instance_flag(&made, "ELEMENT_CONVERTS", !is_real || dtype_is_half(dtype));
-    instance_flag(&made, "RESULT_CONVERTS", !is_real || dtype_is_half(p->result.dtype));
-    instance_flag(&made, "ADDS", at->op->in_count > 2);
-    instance_flag(&made, "LEFT_BY_ROWS", p->left_by_rows);
-    instance_flag(&made, "RIGHT_BY_ROWS", p->right_by_rows);
-    instance_flag(&made, "NARROW", single_row || size_most(p->n) <= NARROW_PANELS * p->panel);
-    instance_flag(&made, "BATCH_RANK", p->rows);
-    instance_flag(&made, "VECTOR_BYTES", vector_bytes);
-    instance_flag(&made, "PATCH_ROWS", single_row ? 1 : PATCH_ROWS);
-    instance_flag(&made, "LOOKAHEAD_BYTES", LOOKAHEAD_BYTES);
-    instance_flag(&made, "SLAB", slab);
-    instance_flag(&made, "BAND_ROWS", band_rows);
-    instance_flag(&made, "MOST_TILE_ROWS", most_rows);
-    instance_flag(&made, "MOST_TILE_COLUMNS", most_columns);
-    text_line(&made.source, "#include \"matmul_cpu.h\"");
+    define_type(code, "element", dtype);
+    define_type(code, "result", p->result.dtype);
+    text_line(&code->head, "typedef %s real;", is_real ? "element_value" : "u64"); /* which wraps */
+    define_number(&code->head, "REAL_BYTES", p->real_bytes);
+    define_number(&code->head, "ELEMENT_CONVERTS", !is_real || dtype_is_half(dtype));
+    define_number(&code->head, "RESULT_CONVERTS", !is_real || dtype_is_half(p->result.dtype));
+    define_number(&code->head, "ADDS", at->op->in_count > 2);
+    define_number(&code->head, "LEFT_BY_ROWS", p->left_by_rows);
+    define_number(&code->head, "RIGHT_BY_ROWS", p->right_by_rows);
+    define_number(&code->head, "NARROW", single_row || size_most(p->n) <= NARROW_PANELS * p->panel);
+    define_number(&code->head, "BATCH_RANK", p->rows);
+    define_number(&code->head, "VECTOR_BYTES", vector_bytes);
+    define_number(&code->head, "MICRO_ROWS", single_row ? 1 : MICRO_ROWS);
+    define_number(&code->head, "LOOKAHEAD_BYTES", LOOKAHEAD_BYTES);
+    define_number(&code->head, "SLAB", slab);
+    define_number(&code->head, "BAND_ROWS", band_rows);
+    define_number(&code->head, "MOST_TILE_ROWS", most_rows);
+    define_number(&code->head, "MOST_TILE_COLUMNS", most_columns);
     int scratch =
         slab * band_rows + most_rows * most_columns + (single_row ? 0 : slab * most_columns);
-    return (kernel){.name = "matmul",
-                    .source = text_string(&made.source),
-                    .shared_bytes = LOOKAHEAD_BYTES + (size_t)scratch * (size_t)p->real_bytes,
-                    .alone = true};
+    return LOOKAHEAD_BYTES + (size_t)scratch * (size_t)p->real_bytes;
 }
 
-static void pass_arguments(site *at, launch *to, const product *p)
+static void pass_arguments(writer *code, const product *p)
 {
-    const view *matrices[] = {&p->left, &p->right, &p->result};
-    const size sizes[] = {p->m,
-                          p->n,
-                          p->k,
-                          p->left.strides[p->left_by_rows ? p->rows : p->columns],
-                          p->right.strides[p->right_by_rows ? p->rows : p->columns],
-                          p->result.strides[p->rows],
-                          size_of(p->tile_rows),
-                          size_of(p->tile_columns)};
-    for (int i = 0; i < COUNT_OF(matrices); i++) {
-        site_pass_view(at, to, matrices[i], matrices[i] == &p->result);
-        to->bytes += view_bytes(matrices[i]);
-    }
-    for (int i = 0; i < COUNT_OF(sizes); i++)
-        site_pass_size(at, to, sizes[i]);
+    pass_pointer(code, "left", &p->left, false);
+    pass_pointer(code, "right", &p->right, false);
+    pass_pointer(code, "result", &p->result, true);
+    pass_size(code, "m", p->m);
+    pass_size(code, "n", p->n);
+    pass_size(code, "k", p->k);
+    pass_size(code, "left_leading", p->left.strides[p->left_by_rows ? p->rows : p->columns]);
+    pass_size(code, "right_leading", p->right.strides[p->right_by_rows ? p->rows : p->columns]);
+    pass_size(code, "result_leading", p->result.strides[p->rows]);
+    pass_size(code, "tile_rows", size_of(p->tile_rows));
+    pass_size(code, "tile_columns", size_of(p->tile_columns));
+    text_line(&code->fields, "struct { i64 size, left, right, result; } batches[BATCH_RANK];");
     for (int axis = 0; axis < p->rows; axis++) {
-        site_pass_size(at, to, p->result.shape.sizes[axis]);
-        for (int i = 0; i < COUNT_OF(matrices); i++)
-            site_pass_size(at, to, matrices[i]->strides[axis]);
+        const size words[] = {p->result.shape.sizes[axis], p->left.strides[axis],
+                              p->right.strides[axis], p->result.strides[axis]};
+        for (int i = 0; i < COUNT_OF(words); i++)
+            site_pass_size(code->at, &code->passed, words[i]);
     }
 }
 
-void matmul_generate_for_cpu(site *at)
+static void launch_on_cpu(site *at, const matmul_problem *problem, const matmul_way *way)
 {
+    (void)way;
     product p = orient(at);
     choose_tiles(&p, at->options->target.processors);
     size tiles = size_mul(size_ceil_div(p.m, size_of(p.tile_rows)),
                           size_ceil_div(p.n, size_of(p.tile_columns)));
-    kernel code = instantiate(at, &p);
-    launch *made =
-        site_kernel(at, &code, size_mul(shape_product(&p.result.shape, 0, p.rows), tiles));
-    pass_arguments(at, made, &p);
-    made->flops = 2 * (double)size_most(shape_elements(&p.result.shape)) * (double)size_most(p.k);
+    writer out = writer_begin(at, NULL);
+    kernel code = {.name = "matmul", .shared_bytes = define_parameters(&out, &p)};
+    pass_arguments(&out, &p);
+    writer_launch_template(&out, "matmul_cpu.h", code, size_mul(problem->batches, tiles))->flops =
+        matmul_flops(problem);
 }
+
+static void offer(matmul_offers *offers)
+{
+    if (!offers->on->cuda)
+        matmul_offer(offers, (matmul_way){.method = &matmul_cpu});
+}
+
+const matmul_method matmul_cpu = {"cpu", offer, .launch = launch_on_cpu, .is_reference = true};

@@ -1,4 +1,4 @@
-/* Works out what the templates may assume of a matmul's operands, for all values of the dims. */
+/* Works out what the methods may assume of a matmul's operands, for all values of the dims. */
 #include "inductor/matmul/problem.h"
 
 #include "inductor/emit/epilogue.h"
@@ -80,41 +80,8 @@ matmul_problem matmul_describe(const site *at)
     return matmul_describe_views(at, &at->inputs[0], &at->inputs[1], &at->results[0]);
 }
 
-const char *matmul_method_name(arena *memory, const matmul_method *by)
+double matmul_flops(const matmul_problem *problem)
 {
-    static const char *const kinds[] = {"cuBLASLt", "wgmma", "mma", "plain"};
-    if (by->kind == METHOD_VENDOR)
-        return arena_printf(memory, "%s %d", kinds[by->kind], by->algorithm);
-    return arena_printf(memory, "%s %dx%dx%d%s%s", kinds[by->kind], by->tile_m, by->tile_n,
-                        by->tile_k, by->cluster > 1 ? " in pairs" : "",
-                        by->splits > 1 ? arena_printf(memory, " split %d", by->splits) : "");
-}
-
-bool matmul_units_take(const target *on, reel_dtype dtype)
-{
-    return dtype == REEL_F16 || (dtype == REEL_BF16 && on->sm >= 80);
-}
-
-size_t matmul_shared_bytes(const matmul_problem *problem, const matmul_method *by)
-{
-    enum { BARRIER_BYTES = 512 };
-    size_t m = (size_t)by->tile_m, n = (size_t)by->tile_n, stages = (size_t)by->stages;
-    size_t staged_rows = by->helpers ? m : 64 * (size_t)by->consumers;
-    if (by->kind == METHOD_HOPPER)
-        return stages * (m + n) * 128 +
-               (problem->rounds && by->splits == 1 ? 2 * staged_rows * n : 0) + BARRIER_BYTES;
-    if (by->kind == METHOD_PLAIN)
-        return (m + n + 2) * (size_t)by->tile_k * sizeof(double);
-    size_t operands = stages * (m + n) * (size_t)by->tile_k * 2;
-    size_t sums = (size_t)by->warps_k * m * (n + 8) * sizeof(float);
-    return operands > sums ? operands : sums;
-}
-
-size matmul_tiles(const matmul_problem *problem, const matmul_method *by)
-{
-    int64_t cluster = by->cluster ? by->cluster : 1;
-    size each = size_mul(size_ceil_div(problem->m, size_of(by->tile_m * cluster)),
-                         size_ceil_div(problem->n, size_of(by->tile_n)));
-    return size_mul(size_mul(each, problem->batches),
-                    size_of(cluster * by->splits * problem->count));
+    size results = size_mul(problem->batches, size_mul(problem->m, problem->n));
+    return 2 * (double)size_most(results) * (double)size_most(problem->k);
 }

@@ -1,4 +1,4 @@
-/* A matmul as the GPU's templates see it, and the ways to run one. */
+/* A matmul as its methods see it. */
 #ifndef REEL_INDUCTOR_MATMUL_PROBLEM_H
 #define REEL_INDUCTOR_MATMUL_PROBLEM_H
 
@@ -17,7 +17,8 @@ typedef struct {
     bool aligned;    /* every such row starts at a multiple of 16 bytes */
     bool mappable;   /* `stacked` describes it to TMA, as [batches or 1, rows, contiguous axis] */
     view stacked;
-    const matmul_patches *patches; /* if it is gathered from `stacked`, which then holds images */
+    const matmul_patches
+        *patches; /* if it is made of those of `stacked`, which then holds images */
 } matmul_matrix;
 
 typedef struct {
@@ -36,37 +37,11 @@ matmul_problem matmul_describe(const site *at);
 matmul_problem matmul_describe_views(const site *at, const view *a, const view *b,
                                      const view *product);
 
-static inline bool matmul_gathers(const matmul_problem *problem)
+double matmul_flops(const matmul_problem *problem); /* of one product, at the bounds of the dims */
+
+static inline bool matmul_has_patches(const matmul_problem *problem)
 {
     return problem->a.patches || problem->b.patches;
 }
-
-typedef struct {
-    enum { METHOD_VENDOR, METHOD_HOPPER, METHOD_MMA, METHOD_PLAIN } kind;
-    int tile_m, tile_n, tile_k, stages, splits;
-    int consumers, teams, helpers, cluster; /* see matmul_hopper.cuh */
-    int warps_m, warps_n, warps_k;          /* see matmul_mma.cuh */
-    int algorithm;                          /* of the vendor library */
-    double microseconds;                    /* as the rules expect */
-} matmul_method;
-
-enum { MOST_METHODS = 12 };
-
-/* Fills in the methods worth timing, with the rules' choice first. Returns their number, and the
- * place of the plainest in `reference`; but only METHOD_HOPPER can gather. */
-int matmul_methods(const matmul_problem *problem, const target *on, matmul_method *methods,
-                   int *reference);
-
-const char *matmul_method_name(arena *memory, const matmul_method *by);
-
-/* Whether the matrix units of this GPU take operands of this dtype. */
-bool matmul_units_take(const target *on, reel_dtype dtype);
-
-size_t matmul_shared_bytes(const matmul_problem *problem, const matmul_method *by);
-size matmul_tiles(const matmul_problem *problem,
-                  const matmul_method *by); /* of all products, batches and splits */
-
-/* Appends the launches of a template, epilogue included. */
-void matmul_launch_template(site *at, const matmul_problem *problem, const matmul_method *by);
 
 #endif

@@ -1,8 +1,6 @@
 /* Chooses how a matmul runs. */
 #include "inductor/emit/epilogue.h"
-#include "inductor/matmul/cpu.h"
-#include "inductor/matmul/problem.h"
-#include "inductor/matmul/vendor.h"
+#include "inductor/matmul/method.h"
 #include "inductor/tune/tuner.h"
 
 static bool takes_layout(const inductor_options *options, const node *op, int number,
@@ -20,8 +18,8 @@ static int overwritten_addend(const node *op)
 static bool takes_epilogue(const inductor_options *options, const node *op)
 {
     const target *on = &options->target;
-    return on->cuda && matmul_units_take(on, op->in[0]->dtype) &&
-           (on->wgmma || !on->has_blas || options->tuner);
+    return target_multiplies(on, op->in[0]->dtype) &&
+           (costs_of_card(on).fitted || !on->has_blas || options->tuner);
 }
 
 /* A weight's gradient has few tiles and a long k, so it takes several to fill the card evenly. Each
@@ -29,13 +27,12 @@ static bool takes_epilogue(const inductor_options *options, const node *op)
 static int most_in_launch(const inductor_options *options, const node *op)
 {
     enum { ARGUMENT_BYTES = 4096, MAP_BYTES = 128, EVEN_WAVES = 6 };
-    const double fewest_flops_each = 8e6; /* for a processor; below that, latency is all */
     const target *on = &options->target;
     double elements = (double)size_most(shape_elements(&op->shape));
     double depth = (double)size_most(op->in[0]->shape.sizes[op->shape.rank - 1]);
-    if (!on->wgmma || options->check_bounds || op->shape.rank != 2 || op->dtype != REEL_F32 ||
-        !matmul_units_take(on, op->in[0]->dtype) ||
-        2 * elements * depth < fewest_flops_each * on->processors ||
+    if (!matmul_hopper_runs(on, op->in[0]->dtype) || options->check_bounds || op->shape.rank != 2 ||
+        op->dtype != REEL_F32 ||
+        2 * elements * depth < costs_of_card(on).least_bundled_flops * on->processors ||
         elements > 128.0 * 192 * EVEN_WAVES * on->processors)
         return 1;
     int words = size_dim_count(op->graph->sizes) + 3;
@@ -44,26 +41,21 @@ static int most_in_launch(const inductor_options *options, const node *op)
 
 typedef struct {
     matmul_problem problem;
-    matmul_method methods[MOST_METHODS];
+    matmul_way ways[MOST_WAYS];
+    int count, reference;
 } choices;
 
-static const char *lower_method(site *at, const void *ways, int number)
+static choices choices_for(const site *at)
+{
+    choices found = {.problem = matmul_describe(at)};
+    found.count = matmul_ways(&found.problem, &at->options->target, found.ways, &found.reference);
+    return found;
+}
+
+static const char *lower_way_numbered(site *at, const void *ways, int number)
 {
     const choices *offered = ways;
-    const matmul_method *by = &offered->methods[number];
-    if (by->kind == METHOD_HOPPER)
-        matmul_launch_template(at, &offered->problem, by);
-    for (int i = 0; by->kind != METHOD_HOPPER && i < offered->problem.count; i++) {
-        site one = site_of_member(at, i);
-        matmul_problem its = matmul_describe(&one);
-        if (by->kind == METHOD_VENDOR) {
-            matmul_call_vendor(&one)->algorithm = by->algorithm;
-            launch_epilogue(&one);
-        } else {
-            matmul_launch_template(&one, &its, by);
-        }
-    }
-    return matmul_method_name(at->memory, by);
+    return matmul_launch(at, &offered->problem, &offered->ways[number]);
 }
 
 static bool lie_alike(const matmul_matrix *a, const matmul_matrix *b)
@@ -87,46 +79,27 @@ static bool share_code(const site *at, const matmul_problem *first)
     return true;
 }
 
-static double expected_microseconds(const site *at)
-{
-    choices ways = {.problem = matmul_describe(at)};
-    matmul_methods(&ways.problem, &at->options->target, ways.methods, &(int){0});
-    return ways.methods[0].microseconds;
-}
-
 /* A few small products fill the card better one by one, each with its k split. */
-static bool sharing_pays(const site *at, const matmul_problem *all)
+static bool sharing_pays(const site *at, const choices *all)
 {
     site one = site_of_member(at, 0);
-    double alone = expected_microseconds(&one);
-    return share_code(at, all) &&
-           (alone == 0 || expected_microseconds(at) < 1.1 * all->count * alone);
-}
-
-static void choose_method(site *at)
-{
-    choices ways = {.problem = matmul_describe(at)};
-    int reference;
-    int count = matmul_methods(&ways.problem, &at->options->target, ways.methods, &reference);
-    site_choose(at, lower_method, &ways, count, reference);
+    double alone = choices_for(&one).ways[0].microseconds;
+    return share_code(at, &all->problem) &&
+           all->ways[0].microseconds < 1.1 * all->problem.count * alone;
 }
 
 static void lower_matmul(site *at)
 {
-    if (!at->options->target.cuda) {
-        matmul_generate_for_cpu(at);
-        return;
-    }
     if (size_most(shape_elements(&at->op->shape)) == 0)
         return;
-    matmul_problem all = matmul_describe(at);
-    if (all.count == 1 || sharing_pays(at, &all)) {
-        choose_method(at);
+    const choices all = choices_for(at);
+    if (all.problem.count == 1 || sharing_pays(at, &all)) {
+        site_choose(at, lower_way_numbered, &all, all.count, all.reference);
         return;
     }
-    for (int i = 0; i < all.count; i++) {
+    for (int i = 0; i < all.problem.count; i++) {
         site one = site_of_member(at, i);
-        choose_method(&one);
+        lower_matmul(&one);
     }
 }
 

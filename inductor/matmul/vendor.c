@@ -1,8 +1,12 @@
+/* Matmuls as calls to cuBLASLt. */
+#include "inductor/emit/epilogue.h"
+#include "inductor/matmul/method.h"
+
+#include <math.h>
+
+enum { ALGORITHMS_TRIED = 3 };
+
 /* The layouts of device/vendor.h, as far as they can be shown for all values of the dims. */
-#include "inductor/matmul/vendor.h"
-
-#include "inductor/launch/instance.h"
-
 static bool stored_along(const view *tensor, int inner, int outer)
 {
     const size *sizes = tensor->shape.sizes;
@@ -20,14 +24,49 @@ bool matmul_vendor_takes(const view *layout)
     return stored_along(layout, columns, rows) || stored_along(layout, rows, columns);
 }
 
-launch *matmul_call_vendor(site *at)
+/* The library spreads any shape evenly over the card, but is slow on unaligned ones, and leaves
+ * the epilogue a pass of its own. */
+static double expected_time(const matmul_offers *offers)
 {
-    const node *op = at->op;
-    const view operands[] = {at->inputs[0], at->inputs[1], at->results[0], at->results[0]};
-    launch *call = site_call(at, operands, op->in_count + 1, 1);
-    size depth = op->in[0]->shape.sizes[op->shape.rank - 1];
-    call->flops = 2 * (double)size_most(shape_elements(&op->shape)) * (double)size_most(depth);
-    for (int i = 0; i <= op->in_count; i++)
-        call->bytes += view_bytes(&operands[i]);
-    return call;
+    const matmul_problem *problem = offers->problem;
+    const card_costs *costs = &offers->costs;
+    const double results = offers->batches * offers->m * offers->n;
+    double arithmetic =
+        2 * results * offers->k / costs->processor_flop_rate / offers->on->processors;
+    double traffic =
+        2 * offers->batches * (offers->m + offers->n) * offers->k / costs->memory_byte_rate;
+    double time =
+        problem->a.aligned && problem->b.aligned && problem->result.aligned
+            ? costs->vendor.start_time +
+                  fmax(arithmetic * (problem->rounds ? costs->vendor.narrow_slowdown : 1), traffic)
+            : costs->vendor.unaligned_start_time +
+                  fmax(arithmetic * costs->vendor.unaligned_flop_slowdown,
+                       traffic * costs->vendor.unaligned_byte_slowdown);
+    return problem->count * time +
+           (problem->fused ? costs->vendor.epilogue_time + results * 4 / costs->memory_byte_rate
+                           : 0);
 }
+
+static void offer(matmul_offers *offers)
+{
+    reel_dtype dtype = offers->problem->a.whole->dtype;
+    if (!offers->on->has_blas || matmul_has_patches(offers->problem) || !dtype_is_real(dtype) ||
+        (dtype == REEL_BF16 && !offers->on->has_bf16))
+        return;
+    for (int algorithm = 0; algorithm < ALGORITHMS_TRIED; algorithm++)
+        matmul_offer(offers, (matmul_way){&matmul_vendor, .setting = algorithm,
+                                          .microseconds = expected_time(offers)});
+}
+
+/* An addend is the result's own view. */
+static void call_vendor(site *at, const matmul_problem *problem, const matmul_way *way)
+{
+    const view operands[] = {at->inputs[0], at->inputs[1], at->results[0], at->results[0]};
+    launch *call = site_call(at, operands, at->op->in_count + 1, 1);
+    call->flops = matmul_flops(problem);
+    call->algorithm = way->setting;
+    launch_epilogue(at);
+}
+
+const matmul_method matmul_vendor = {"cuBLASLt", offer, .launch = call_vendor,
+                                     .is_reference = true};

@@ -1,4 +1,4 @@
-/* Puts the groups in order, and gathers independent kernels into waves that can share a launch.
+/* Puts the groups in order, and collects independent kernels into waves that can share a launch.
  *
  * Graph order is the base, since the partitioner placed its clones for it. Small kernels wait for
  * their first reader, where they meet others like them. */

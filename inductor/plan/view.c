@@ -159,3 +159,12 @@ bool view_to_base(view *tensor, const node *through)
     }
     return true;
 }
+
+double view_bytes(const view *tensor)
+{
+    double bytes = (double)dtype_bytes(tensor->dtype);
+    for (int axis = 0; axis < tensor->shape.rank; axis++)
+        if (!size_is(tensor->strides[axis], 0))
+            bytes *= (double)size_most(tensor->shape.sizes[axis]);
+    return bytes;
+}

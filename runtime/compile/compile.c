@@ -38,7 +38,7 @@ static bool read_options(reel_step *step, const reel_compile_options *options)
         return error_set(error, REEL_INVALID,
                          "reel_compile: there is no target \"%s\"; try cpu, sm_80 or sm_90",
                          options->target);
-    if (options->precision == REEL_BF16 && step->target.cuda && step->target.sm < 80)
+    if (options->precision == REEL_BF16 && step->target.cuda && !step->target.has_bf16)
         return error_set(error, REEL_UNSUPPORTED,
                          "bf16 needs a GPU of sm_80 or later, and this is sm_%d; use f16",
                          step->target.sm);

@@ -202,7 +202,7 @@ reel_status reel_describe_device(reel_context *ctx, reel_device_info *info)
     *info = (reel_device_info){
         .name = on->model,
         .cuda = on->target.cuda,
-        .has_bf16 = !on->target.cuda || on->target.sm >= 80,
+        .has_bf16 = !on->target.cuda || on->target.has_bf16,
         .sm = on->target.sm,
         .processors = on->target.processors,
         .memory_bytes = on->total_bytes,

@@ -2,8 +2,32 @@
  *
  * A block keeps some rows of one head, and streams tiles of columns past them. Rows are queries and
  * columns are keys, except for the keys' gradient, where they trade places. Kernels are templates
- * over a generated `Job`, which derives from `problem`, and adds the constants and slots that
- * inductor/attention/job.c lists. */
+ * over a generated `Job`, which derives from `problem`.
+ *
+ * A Job adds:
+ *     causal, has_dropout, positive_scale
+ *                                         as the op has them
+ *     has_visible, visible(at, counts)    the mask. Only a position that `counts` may fail a
+ *                                         check
+ *     has_cells                           attention_cells.cuh has surveyed the mask
+ *     has_score, score(value, at, counts)
+ *                                         the score callback
+ *     score_backward(value, gradient, at, learn), learned_bits
+ *                                         its derivative; see attention_learned.cuh
+ *     groups, group_rows, columns         a block's groups of rows, and the columns of a tile
+ *     whole_tiles                         no tile reaches past the last column
+ *     key_width, value_width              the head sizes, padded
+ *     slices, key_slice, value_slice      the parts in which a wide head is computed, and their
+ *                                         widths
+ *     stages, shared_bytes                tiles in shared memory, and what the host allows for
+ *     lazy_peaks                          a row's running maximum moves only when a score is far
+ *                                         above it
+ *     tensor_cores, aligned               for attention_warps.cuh: it may use mma.sync, and
+ *                                         16-byte accesses
+ *     both_gradients                      and one launch makes all gradients
+ *     slots, in_registers                 for attention_hopper.cuh: places for a block's
+ *                                         resident rows, and how many of those operands stay in
+ *                                         registers */
 #ifndef REEL_ATTENTION_CUH
 #define REEL_ATTENTION_CUH
 

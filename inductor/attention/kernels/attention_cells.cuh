@@ -1,5 +1,7 @@
 /* Finds what the `visible` callback shows in each square of scores, so that the attention kernels
- * can skip the hidden squares and leave the mask out of the shown ones. A block does one square. */
+ * can skip the hidden squares and leave the mask out of the shown ones. A block does one square.
+ *
+ * Of attention.cuh's Job it uses `causal` and `visible`. */
 #ifndef REEL_ATTENTION_CELLS_CUH
 #define REEL_ATTENTION_CELLS_CUH
 

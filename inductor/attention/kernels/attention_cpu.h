@@ -2,7 +2,23 @@
  *
  * A tile of scores is held as [key][query], with the queries along the vectors. So a softmax needs
  * no sums across lanes, and each product multiplies vectors of one operand by single elements of
- * the other. Operands are copied into padded tiles first, whatever their strides and dtype. */
+ * the other. Operands are copied into padded tiles first, whatever their strides and dtype.
+ *
+ * Parameters:
+ *     element, real, REAL_BYTES           the types of the operands and of the scores
+ *     BATCHES, HEADS, KEY_HEADS, QUERIES, KEYS, KEY_SIZE, VALUE_SIZE
+ *                                         the extents
+ *     a->q, a->k, a->v                    each, like every tensor of heads, with NAME_STRIDE_0
+ *                                         to 3, and NAME_WANTED, which is 0 for a result that
+ *                                         nothing reads
+ *     SCALE, CAUSAL                       as the op has them
+ *     DROPS, DROPOUT, STREAM, a->random_key
+ *                                         whether there is dropout, its rate, and what it draws
+ *                                         from
+ *     HAS_SCORE, HAS_VISIBLE              there are the functions modify_score and is_visible
+ *     QUERY_TILE, KEY_TILE                the extents of a tile
+ *     KEY_PITCH, VALUE_PITCH              the head sizes, padded
+ *     VECTOR_BYTES, LOOKAHEAD_BYTES       for vectors.h and lookahead.h */
 #include "lookahead.h"
 #include "vectors.h"
 
@@ -32,8 +48,8 @@ INLINE void add_step(lanes (*sums)[2], const real *a, const real *b, pitches by,
     }
 }
 
-INLINE void multiply_patch(real *c, const real *a, const real *b, u32 depth, pitches by, int adds,
-                           lookahead *ahead, const int vectors)
+INLINE void multiply_microtile(real *c, const real *a, const real *b, u32 depth, pitches by,
+                               int adds, lookahead *ahead, const int vectors)
 {
     lanes sums[ROWS][2];
     EACH_BELOW (row, ROWS)
@@ -64,9 +80,9 @@ INLINE void multiply(real *c, const real *a, const real *b, int rows, int depth,
         int column = 0;
 #pragma GCC unroll 1
         for (; column + 2 * LANES <= by.width; column += 2 * LANES)
-            multiply_patch(c + column, a, b + column, depth, by, adds, ahead, 2);
+            multiply_microtile(c + column, a, b + column, depth, by, adds, ahead, 2);
         if (column < by.width)
-            multiply_patch(c + column, a, b + column, depth, by, adds, ahead, 1);
+            multiply_microtile(c + column, a, b + column, depth, by, adds, ahead, 1);
     }
 }
 

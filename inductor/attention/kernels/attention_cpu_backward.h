@@ -1,5 +1,14 @@
 /* Attention's backward on the CPU. Weights are recomputed a tile at a time from the log-sum-exp,
- * while the gradients of one head's keys and values gather in scratch. */
+ * while the gradients of one head's keys and values add up in scratch.
+ *
+ * Parameters, beside those of attention_cpu.h:
+ *     a->output, a->log_sum_exp  the results of forward
+ *     a->upstream                the output's gradient
+ *     a->dq, a->dk, a->dv        the results
+ *     BLOCKS, KEY_ROWS           of the launch, and the keys rounded up to whole tiles
+ *     HAS_SCORE_GRADIENT         there is the function score_gradient
+ *     LEARNS                     it adds to a block's own copy of the captures' gradients, which
+ *                                clear_copy empties */
 #include "attention_cpu.h"
 
 typedef struct {
@@ -122,9 +131,9 @@ static void look_ahead(const arguments *a, lookahead *ahead, i64 each)
     lookahead_end(ahead);
 }
 
-void KERNEL(const void *given, i64 block, void *scratch)
+static void run(const arguments *given, i64 block, void *scratch)
 {
-    const arguments copied = *(const arguments *)given, *a = &copied;
+    const arguments copied = *given, *a = &copied;
     workspace *w = scratch;
     tile state, *t = &state;
 #if LEARNS

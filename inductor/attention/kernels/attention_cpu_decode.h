@@ -1,6 +1,8 @@
 /* Attention's forward on the CPU for too few queries to fill a vector, as in decoding. A block
  * takes one query, with the features along the vectors, and reads keys and values where they lie.
- */
+ *
+ * Parameters, beside those of attention_cpu.h:
+ *     a->output  the result */
 #include "attention_cpu.h"
 
 static real score_of(const arguments *a, const tile *t, const real *query, i64 key)
@@ -21,9 +23,9 @@ static real score_of(const arguments *a, const tile *t, const real *query, i64 k
 #endif
 }
 
-void KERNEL(const void *given, i64 block, void *scratch)
+static void run(const arguments *given, i64 block, void *scratch)
 {
-    const arguments copied = *(const arguments *)given, *a = &copied;
+    const arguments copied = *given, *a = &copied;
     tile state, *t = &state;
     t->batch = block / QUERIES / HEADS;
     begin_queries(a, t, block / QUERIES % HEADS, block % QUERIES);

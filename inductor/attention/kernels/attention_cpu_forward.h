@@ -1,5 +1,8 @@
 /* Attention's forward on the CPU: a few tiles of queries against all keys, with an online softmax.
- */
+ *
+ * Parameters, beside those of attention_cpu.h:
+ *     a->output, a->log_sum_exp  the results
+ *     BLOCK_QUERIES              of a block */
 #include "attention_cpu.h"
 
 typedef struct {
@@ -101,9 +104,9 @@ static void look_ahead(const arguments *a, lookahead *ahead, task own, task next
     lookahead_end(ahead);
 }
 
-void KERNEL(const void *given, i64 block, void *scratch)
+static void run(const arguments *given, i64 block, void *scratch)
 {
-    const arguments copied = *(const arguments *)given, *a = &copied;
+    const arguments copied = *given, *a = &copied;
     const task own = task_of(a, block);
     workspace *w = scratch;
     tile state, *t = &state;

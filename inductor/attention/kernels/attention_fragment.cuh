@@ -163,10 +163,10 @@ INLINE void store_row(const destination<Element> &to, const Real (&values)[Count
  * fills whole lines. Needs sm_90. */
 template <typename Element, int Count>
 INLINE void store_in_lines(const destination<Element> &to, const f32 (&values)[Count],
-                           const f32 (&factors)[2], uint4 (&patch)[16][8])
+                           const f32 (&factors)[2], uint4 (&subtile)[16][8])
 {
     const int lane = lane_index();
-    const u32 own = ptx::shared_address(&patch[lane % 16][lane / 16 ^ lane % 8]);
+    const u32 own = ptx::shared_address(&subtile[lane % 16][lane / 16 ^ lane % 8]);
     UNROLL
     for (int first = 0; first < Count; first += 32) {
         __syncwarp();
@@ -184,7 +184,7 @@ INLINE void store_in_lines(const destination<Element> &to, const f32 (&values)[C
         UNROLL
         for (int i = 0; i < 4; i++) {
             const int row = 4 * i + lane / 8, column = 2 * first + lane % 8 * 8;
-            const uint4 words = patch[row][(lane ^ row) % 8];
+            const uint4 words = subtile[row][(lane ^ row) % 8];
             if (to.has(row, column))
                 *(uint4 *)(to.row(row) + column) = words;
         }

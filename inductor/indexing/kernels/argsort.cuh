@@ -1,4 +1,7 @@
 // What the two passes of the GPU's sort share.
+//
+// Parameters, beside those of sort_keys.h:
+//     LAST, a->output  whether this pass writes the order, or pairs for the next one
 #include "sort_keys.h"
 
 INLINE bool precedes(pair x, pair y)

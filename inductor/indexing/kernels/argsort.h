@@ -1,4 +1,8 @@
-/* Sorts rows on the CPU: short ones by insertion, others a byte of the key at a time. */
+/* Sorts rows on the CPU: short ones by insertion, others a byte of the key at a time.
+ *
+ * Parameters, beside those of sort_keys.h:
+ *     ROWS_EACH            of a block
+ *     a->values, a->order  the input and the result */
 #include "sort_keys.h"
 
 enum { SHORT_ROW = 48 };
@@ -39,9 +43,8 @@ static pair *sort_by_radix(pair *from, pair *to, i64 count)
     return from;
 }
 
-void KERNEL(const void *given, i64 block, void *scratch)
+static void run(const arguments *a, i64 block, void *scratch)
 {
-    const arguments *a = given;
     for (i64 row = block * ROWS_EACH; row < minimum_integer(ROWS, (block + 1) * ROWS_EACH); row++) {
         pair *pairs = scratch;
         for (i64 i = 0; i < LENGTH; i++)

@@ -1,14 +1,15 @@
 // Merges sorted runs, WAYS at a time: a pair's rank is the number of pairs that precede it in all
 // of them. A block's pairs are neighbours in one run, so its first and last bound everyone's
 // search.
+//
+// Parameters, beside those of argsort.cuh:
+//     THREADS, WAYS  pairs of a block, and runs that become one
+//     RUN, a->pairs  the length of the sorted runs, and the pass before's output
 #include "argsort.cuh"
 
-extern "C" __global__ void __launch_bounds__(THREADS)
-    KERNEL(const __grid_constant__ arguments given)
+INLINE void run(const arguments *a)
 {
     __shared__ word bounds[WAYS][2];
-    const arguments *a = &given;
-    wait_for_producers();
     const u32 blocks_a_row = (LENGTH + THREADS - 1) / THREADS;
     const i64 row = blockIdx.x / blocks_a_row, first = (i64)(blockIdx.x % blocks_a_row) * THREADS;
     const i64 last = minimum_integer(first + THREADS, LENGTH) - 1;

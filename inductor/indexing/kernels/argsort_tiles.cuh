@@ -1,5 +1,9 @@
 // Sorts runs of RUN values with a bitonic network, a tile of them to a block. A thread holds two
 // neighbours, so that all exchanges within 64 places are shuffles.
+//
+// Parameters, beside those of argsort.cuh:
+//     TILE, RUN  powers of two; a block has TILE / 2 threads
+//     a->values  the input
 #include "argsort.cuh"
 
 INLINE pair keep(pair mine, pair other, bool lower)
@@ -30,15 +34,13 @@ INLINE void exchange(pair (&held)[2], unsigned flip, unsigned top_bit, pair *til
         held[i] = keep(held[i], other[i], !((first + i) & top_bit));
 }
 
-extern "C" __global__ void __launch_bounds__(TILE / 2)
-    KERNEL(const __grid_constant__ arguments given)
+INLINE void run(const arguments *a)
 {
     __shared__ pair tile[TILE];
-    const arguments *a = &given;
-    wait_for_producers();
     const i64 runs_a_row = (LENGTH + RUN - 1) / RUN;
-    const i64 run = (i64)blockIdx.x * (TILE / RUN) + 2 * threadIdx.x / RUN;
-    const i64 row = run / runs_a_row, first = run % runs_a_row * RUN + 2 * threadIdx.x % RUN;
+    const i64 own_run = (i64)blockIdx.x * (TILE / RUN) + 2 * threadIdx.x / RUN;
+    const i64 row = own_run / runs_a_row,
+              first = own_run % runs_a_row * RUN + 2 * threadIdx.x % RUN;
     pair held[2];
 #pragma unroll
     for (int i = 0; i < 2; i++)

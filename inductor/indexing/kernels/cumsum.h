@@ -1,8 +1,14 @@
-/* Running sums on the CPU. A block walks a few lines abreast, so their additions overlap. */
+/* Running sums on the CPU. A block walks a few lines abreast, so their additions overlap.
+ *
+ * Parameters:
+ *     term, sum, total   the types of the input, of the result, and of the running sum
+ *     LINES, LENGTH      how many lines there are, and how long
+ *     a->terms, a->sums  each with NAME_LINE(i) and NAME_STEP: a line's offset, and the stride
+ *                        along it
+ *     LINES_EACH         of a block */
 
-void KERNEL(const void *given, i64 block, void *scratch)
+static void run(const arguments *a, i64 block, void *scratch)
 {
-    const arguments *a = given;
     const i64 first = block * LINES_EACH, lines = minimum_integer(LINES - first, LINES_EACH);
     total totals[LINES_EACH] = {0};
     for (i64 i = 0; i < LENGTH; i++) {

@@ -1,5 +1,15 @@
 // Running sums on the GPU, a chunk of a line to a block. If lines have several chunks, a first
 // launch, without WRITES_SUMS, leaves only each chunk's total.
+//
+// Parameters:
+//     term, sum, total           the types of the input, of the result, and of the running sum
+//     LINES, LENGTH              how many lines there are, and how long
+//     a->terms, a->sums          each with NAME_LINE(i) and NAME_STEP: a line's offset, and the
+//                                stride along it
+//     THREADS                    of a block
+//     CHUNK, CHUNKS              the length of a chunk, and their number in a line
+//     SEVERAL_CHUNKS, a->totals  each chunk's total
+//     WRITES_SUMS                false in that first launch
 
 constexpr int EACH = 4, WARPS = THREADS / 32;
 
@@ -28,11 +38,8 @@ INLINE total sum_before(total mine, total &all)
     return lane ? before + in_warp : before;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
-    KERNEL(const __grid_constant__ arguments given)
+INLINE void run(const arguments *a)
 {
-    const arguments *a = &given;
-    wait_for_producers();
     const i64 line = blockIdx.x / (u32)CHUNKS, chunk = blockIdx.x % (u32)CHUNKS;
     const i64 end = minimum_integer((chunk + 1) * CHUNK, LENGTH);
     const term_stored *terms = a->terms + TERM_LINE(line);

@@ -1,10 +1,14 @@
 // Running sums on the GPU, a line to a thread.
+//
+// Parameters:
+//     term, sum, total   the types of the input, of the result, and of the running sum
+//     LINES, LENGTH      how many lines there are, and how long
+//     a->terms, a->sums  each with NAME_LINE(i) and NAME_STEP: a line's offset, and the stride
+//                        along it
+//     THREADS            of a block
 
-extern "C" __global__ void __launch_bounds__(THREADS)
-    KERNEL(const __grid_constant__ arguments given)
+INLINE void run(const arguments *a)
 {
-    const arguments *a = &given;
-    wait_for_producers();
     const i64 line = (i64)blockIdx.x * THREADS + threadIdx.x;
     if (line >= LINES)
         return;

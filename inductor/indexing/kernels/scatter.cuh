@@ -1,5 +1,17 @@
 // Scatters on the GPU. A thread takes WIDTH columns of one line: if ATOMIC, of one entry; if
 // SORTED, of the entries that share an index; otherwise of all the few entries, in turn.
+//
+// Parameters:
+//     element                           the type of the base and the source
+//     COMBINE(old, fresh)               what an element becomes
+//     LINES, ENTRIES, COLUMNS           the source's extents; see indexing/scatter.c
+//     a->base, a->index, a->source      each with NAME_LINE(i) and NAME_STEP: a line's offset,
+//                                       and the stride along the op's axis
+//     BASE_COLUMN(i), SOURCE_COLUMN(i)  a column's offset
+//     SORTED, a->order                  each line's entries, by ascending index
+//     ATOMIC                            sums may be added in any order
+//     WIDTH, THREADS                    columns of a thread, and threads of a block
+//     ALL_THREADS, place                those that have work, and a type that counts them
 
 using piece = vec<element_stored, WIDTH>;
 
@@ -50,11 +62,8 @@ INLINE void combine(const arguments *a, const strand &mine, i64 target, i64 coun
     *to = held;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
-    KERNEL(const __grid_constant__ arguments given)
+INLINE void run(const arguments *a)
 {
-    const arguments *a = &given;
-    wait_for_producers();
     const place thread = (place)blockIdx.x * THREADS + threadIdx.x;
     if (thread >= ALL_THREADS)
         return;

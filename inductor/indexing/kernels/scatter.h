@@ -1,4 +1,14 @@
-/* Scatters on the CPU. A block takes some lines and columns, and walks their entries in order. */
+/* Scatters on the CPU. A block takes some lines and columns, and walks their entries in order.
+ *
+ * Parameters:
+ *     element                           the type of the base and the source
+ *     COMBINE(old, fresh)               what an element becomes
+ *     LINES, ENTRIES, COLUMNS           the source's extents; see indexing/scatter.c
+ *     a->base, a->index, a->source      each with NAME_LINE(i) and NAME_STEP: a line's offset,
+ *                                       and the stride along the op's axis
+ *     BASE_COLUMN(i), SOURCE_COLUMN(i)  a column's offset
+ *     SORTED, a->order                  each line's entries, by ascending index
+ *     LINES_EACH, COLUMNS_EACH          of a block */
 
 #if SORTED
 #define ENTRY(i) (a->order[line * ENTRIES + (i)])
@@ -25,9 +35,8 @@ static void scatter_line(const arguments *a, i64 line, i64 first, i64 columns)
     }
 }
 
-void KERNEL(const void *given, i64 block, void *scratch)
+static void run(const arguments *a, i64 block, void *scratch)
 {
-    const arguments *a = given;
     const i64 across = (COLUMNS + COLUMNS_EACH - 1) / COLUMNS_EACH;
     const i64 first_line = block / across * LINES_EACH, first = block % across * COLUMNS_EACH;
     for (i64 line = first_line; line < minimum_integer(LINES, first_line + LINES_EACH); line++)

@@ -1,4 +1,11 @@
-/* The pairs that both devices sort: an unsigned key in the order of the values, and a place. */
+/* The pairs that both devices sort: an unsigned key in the order of the values, and a place.
+ *
+ * Parameters of every sort:
+ *     element, REAL             the type of the values, and whether it is a float
+ *     WIDE                      keys and places take 64 bits each, not 32
+ *     ROWS, LENGTH              how many rows there are, and how long
+ *     VALUE_ROW(i), VALUE_STEP  a row's offset in a->values, and the stride along it
+ *     ORDER_ROW(i), ORDER_STEP  the same in the order that is written */
 
 #if WIDE
 typedef u64 word;

@@ -1,24 +1,29 @@
 /* A matmul on the CPU. Sizes and strides are arguments, so one build serves every shape.
  *
  * A block makes one tile of the result, a slab of the depth at a time. The slab of the right
- * operand is packed into panels as wide as a patch, and a patch of sums stays in registers while it
- * passes down a panel. The left operand comes in bands of rows, and what the next band needs is
- * fetched meanwhile. A NARROW result uses that operand too few times to repay either step.
- * Every sum has the same order whatever the tiles, and so the same bits. */
+ * operand is packed into panels as wide as a microtile, and a microtile of sums stays in registers
+ * while it passes down a panel. The left operand comes in bands of rows, and what the next band
+ * needs is fetched meanwhile. A NARROW result uses that operand too few times to repay either step.
+ * Every sum has the same order whatever the tiles, and so the same bits.
+ *
+ * Parameters:
+ *     element, result, real               the types of the operands, of the result and of the
+ *                                         sums
+ *     ELEMENT_CONVERTS, RESULT_CONVERTS   they are not `real`
+ *     REAL_BYTES, VECTOR_BYTES, LOOKAHEAD_BYTES
+ *                                         for vectors.h and lookahead.h
+ *     a->left, a->right, a->result        of a->m by a->k, a->k by a->n, and a->m by a->n
+ *     LEFT_BY_ROWS, RIGHT_BY_ROWS         their rows are contiguous, as the result's always are
+ *     a->left_leading, ...                the stride of the axis that is not contiguous
+ *     BATCH_RANK, a->batches              each leading axis's size and strides
+ *     ADDS                                the product is added to what the result holds
+ *     a->tile_rows, a->tile_columns       at most MOST_TILE_ROWS and MOST_TILE_COLUMNS
+ *     SLAB, BAND_ROWS, MICRO_ROWS, NARROW
+ *                                         as above; a single row has 1 for both kinds of rows */
 #include "lookahead.h"
 #include "vectors.h"
 
-enum { PATCH_VECTORS = 2, PANEL = PATCH_VECTORS * LANES };
-
-/* `leading` is the stride of the axis that is not contiguous. */
-typedef struct {
-    const element_stored *left, *right;
-    result_stored *result;
-    i64 m, n, k, left_leading, right_leading, result_leading, tile_rows, tile_columns;
-    struct {
-        i64 size, left, right, result;
-    } batches[BATCH_RANK];
-} arguments;
+enum { MICRO_VECTORS = 2, PANEL = MICRO_VECTORS * LANES };
 
 /* One slab of one tile. The pointers are at the tile's corner. */
 typedef struct {
@@ -31,10 +36,10 @@ typedef struct {
 } slab;
 
 enum {
-    LEFT_STEP = LEFT_BY_ROWS ? 1 : PATCH_ROWS,
+    LEFT_STEP = LEFT_BY_ROWS ? 1 : MICRO_ROWS,
     LEFT_IN_PLACE = NARROW && LEFT_BY_ROWS && !ELEMENT_CONVERTS,
     /* One vector; the next step overwrites the rest. */
-    PACKED_ROWS = PATCH_ROWS == 6 ? 8 : PATCH_ROWS,
+    PACKED_ROWS = MICRO_ROWS == 6 ? 8 : MICRO_ROWS,
     STEPS_A_LINE = 8, /* of the depth, between two fetches */
 };
 
@@ -64,30 +69,30 @@ INLINE void widen(real *restrict to, const element_stored *restrict from, int co
 INLINE void pack_columns(const slab *s, int first, const int steps)
 {
     const element_stored *from = s->left + first * s->left_leading;
-    real *to = s->packed_left + first * PATCH_ROWS;
+    real *to = s->packed_left + first * MICRO_ROWS;
     int row = 0;
-    for (; row + PACKED_ROWS <= s->rows; row += PATCH_ROWS) {
+    for (; row + PACKED_ROWS <= s->rows; row += MICRO_ROWS) {
         UNROLLED
         for (int i = 0; i < steps; i++)
-            widen(to + row * SLAB + i * PATCH_ROWS, from + i * s->left_leading + row,
-                  i < steps - 1 ? PACKED_ROWS : PATCH_ROWS);
+            widen(to + row * SLAB + i * MICRO_ROWS, from + i * s->left_leading + row,
+                  i < steps - 1 ? PACKED_ROWS : MICRO_ROWS);
     }
     for (; row < s->rows; row++) {
         for (int i = 0; i < steps; i++)
-            to[row / PATCH_ROWS * PATCH_ROWS * SLAB + i * PATCH_ROWS + row % PATCH_ROWS] =
+            to[row / MICRO_ROWS * MICRO_ROWS * SLAB + i * MICRO_ROWS + row % MICRO_ROWS] =
                 element_load(from[i * s->left_leading + row]);
     }
 }
 
-/* The band of rows from `top`, out of columns, as [patch][depth][row]. Spare rows are zeros. */
+/* The band of rows from `top`, out of columns, as [microtile][depth][row]. Spare rows are zeros. */
 static void pack_band(const slab *given, int top)
 {
     slab s = *given;
     s.left += top;
     s.rows = at_most(s.rows - top, BAND_ROWS);
-    if (s.rows % PATCH_ROWS)
-        __builtin_memset(s.packed_left + s.rows / PATCH_ROWS * PATCH_ROWS * SLAB, 0,
-                         s.depth * PATCH_ROWS * sizeof(real));
+    if (s.rows % MICRO_ROWS)
+        __builtin_memset(s.packed_left + s.rows / MICRO_ROWS * MICRO_ROWS * SLAB, 0,
+                         s.depth * MICRO_ROWS * sizeof(real));
     int i = 0;
     for (; i + 8 <= s.depth; i += 8)
         pack_columns(&s, i, 8);
@@ -95,12 +100,12 @@ static void pack_band(const slab *given, int top)
         pack_columns(&s, i, 1);
 }
 
-/* One patch's rows, at a pitch that the loop knows and the L1 can hold. Spare rows repeat. */
+/* One microtile's rows, at a pitch that the loop knows and the L1 can hold. Spare rows repeat. */
 INLINE void pack_rows(const slab *s, int top)
 {
-    for (int i = 0; i < PATCH_ROWS; i++) {
+    for (int i = 0; i < MICRO_ROWS; i++) {
         const element_stored *from = s->left + at_most(top + i, s->rows - 1) * s->left_leading;
-        if (PATCH_ROWS > 1 && s->depth == SLAB)
+        if (MICRO_ROWS > 1 && s->depth == SLAB)
             widen(s->packed_left + i * SLAB, from, SLAB);
         else
             widen(s->packed_left + i * SLAB, from, s->depth);
@@ -108,18 +113,18 @@ INLINE void pack_rows(const slab *s, int top)
 }
 
 typedef struct {
-    const real *row[PATCH_ROWS];
-} patch_rows;
+    const real *row[MICRO_ROWS];
+} microtile_rows;
 
-/* The left operand of the patches whose first row is `top`. Call it for each in turn. */
-INLINE patch_rows pack_left(const slab *s, int top)
+/* The left operand of the microtiles whose first row is `top`. Call it for each in turn. */
+INLINE microtile_rows pack_left(const slab *s, int top)
 {
     if (LEFT_BY_ROWS && !LEFT_IN_PLACE)
         pack_rows(s, top);
     else if (!LEFT_BY_ROWS && top % BAND_ROWS == 0)
         pack_band(s, top);
-    patch_rows made;
-    EACH_BELOW (i, PATCH_ROWS) {
+    microtile_rows made;
+    EACH_BELOW (i, MICRO_ROWS) {
         if (LEFT_IN_PLACE)
             made.row[i] = (const real *)s->left + at_most(top + i, s->rows - 1) * s->left_leading;
         else
@@ -129,10 +134,10 @@ INLINE patch_rows pack_left(const slab *s, int top)
 }
 
 /* The slow way out, for edges and for results of another type. */
-static __attribute__((noinline)) void store_patch(const slab *s, const real *sums, int row,
-                                                  int column)
+static __attribute__((noinline)) void store_microtile(const slab *s, const real *sums, int row,
+                                                      int column)
 {
-    int rows = at_most(s->rows - row, PATCH_ROWS), width = at_most(s->columns - column, PANEL);
+    int rows = at_most(s->rows - row, MICRO_ROWS), width = at_most(s->columns - column, PANEL);
     for (int i = 0; i < rows; i++, sums += PANEL) {
         result_stored *to = s->result + (row + i) * s->result_leading + column;
 #pragma omp simd
@@ -141,7 +146,7 @@ static __attribute__((noinline)) void store_patch(const slab *s, const real *sum
     }
 }
 
-#if PATCH_ROWS == 1
+#if MICRO_ROWS == 1
 
 /* With one row, each element of the right operand is used once, and packing would not pay. */
 static void multiply_slab(const slab *given, const slab *next)
@@ -165,7 +170,7 @@ static void multiply_slab(const slab *given, const slab *next)
         sums[column] += sum;
     }
     for (int column = 0; s->is_last && column < s->columns; column += PANEL)
-        store_patch(given, sums + column, 0, column);
+        store_microtile(given, sums + column, 0, column);
 }
 
 #else
@@ -230,16 +235,16 @@ static void pack_right(const slab *given)
 }
 
 #define EACH_SUM(i, j)                                                                             \
-    EACH_BELOW (i, PATCH_ROWS)                                                                     \
+    EACH_BELOW (i, MICRO_ROWS)                                                                     \
         EACH_BELOW (j, vectors)
 
-INLINE void add_step(lanes (*sums)[PATCH_VECTORS], patch_rows left, const lanes *right, i64 step,
-                     const int vectors)
+INLINE void add_step(lanes (*sums)[MICRO_VECTORS], microtile_rows left, const lanes *right,
+                     i64 step, const int vectors)
 {
-    lanes across[PATCH_VECTORS];
+    lanes across[MICRO_VECTORS];
     EACH_BELOW (j, vectors)
-        across[j] = right[step * PATCH_VECTORS + j];
-    EACH_BELOW (i, PATCH_ROWS) {
+        across[j] = right[step * MICRO_VECTORS + j];
+    EACH_BELOW (i, MICRO_ROWS) {
         const real factor = left.row[i][step * LEFT_STEP];
         EACH_BELOW (j, vectors)
             sums[i][j] = vectors > 1 ? add_product(sums[i][j], factor, across[j])
@@ -248,18 +253,18 @@ INLINE void add_step(lanes (*sums)[PATCH_VECTORS], patch_rows left, const lanes 
     }
 }
 
-INLINE void add_steps(const slab *s, lanes (*sums)[PATCH_VECTORS], patch_rows left,
+INLINE void add_steps(const slab *s, lanes (*sums)[MICRO_VECTORS], microtile_rows left,
                       const lanes *right, const int vectors)
 {
     const int runs = (u32)s->depth / STEPS_A_LINE;
     const char *const *line = NARROW ? 0 : lookahead_take(s->ahead, runs);
 #pragma GCC unroll 1
-    for (int run = 0; run < runs; run++, right += STEPS_A_LINE * PATCH_VECTORS) {
+    for (int run = 0; run < runs; run++, right += STEPS_A_LINE * MICRO_VECTORS) {
         if (!NARROW)
             lookahead_fetch(*line++);
         EACH_BELOW (step, STEPS_A_LINE)
             add_step(sums, left, right, step, vectors);
-        EACH_BELOW (i, PATCH_ROWS)
+        EACH_BELOW (i, MICRO_ROWS)
             left.row[i] += STEPS_A_LINE * LEFT_STEP;
     }
 #pragma GCC unroll 1
@@ -267,11 +272,12 @@ INLINE void add_steps(const slab *s, lanes (*sums)[PATCH_VECTORS], patch_rows le
         add_step(sums, left, right, step, vectors);
 }
 
-INLINE void multiply_patch(const slab *s, patch_rows left, int row, int column, const int vectors)
+INLINE void multiply_microtile(const slab *s, microtile_rows left, int row, int column,
+                               const int vectors)
 {
-    lanes *partial = (lanes *)(s->partial_sums + (row * MOST_TILE_COLUMNS + column * PATCH_ROWS));
+    lanes *partial = (lanes *)(s->partial_sums + (row * MOST_TILE_COLUMNS + column * MICRO_ROWS));
     result_stored *result = s->result + row * s->result_leading + column;
-    lanes sums[PATCH_ROWS][PATCH_VECTORS];
+    lanes sums[MICRO_ROWS][MICRO_VECTORS];
     EACH_SUM (i, j) {
         sums[i][j] = (lanes){0};
         if (s->is_last && (j == vectors - 1 || VECTOR_BYTES == LINE_BYTES))
@@ -280,9 +286,9 @@ INLINE void multiply_patch(const slab *s, patch_rows left, int row, int column, 
     add_steps(s, sums, left, (const lanes *)(s->packed_right + column * SLAB), vectors);
     if (!s->is_first) {
         EACH_SUM (i, j)
-            sums[i][j] += partial[i * PATCH_VECTORS + j];
+            sums[i][j] += partial[i * MICRO_VECTORS + j];
     }
-    if (s->is_last && !RESULT_CONVERTS && row + PATCH_ROWS <= s->rows &&
+    if (s->is_last && !RESULT_CONVERTS && row + MICRO_ROWS <= s->rows &&
         column + vectors * LANES <= s->columns) {
         EACH_SUM (i, j) {
             lanes *to = (lanes *)(result + i * s->result_leading) + j;
@@ -293,12 +299,12 @@ INLINE void multiply_patch(const slab *s, patch_rows left, int row, int column, 
         return;
     }
     EACH_SUM (i, j)
-        partial[i * PATCH_VECTORS + j] = sums[i][j];
+        partial[i * MICRO_VECTORS + j] = sums[i][j];
     if (s->is_last)
-        store_patch(s, (const real *)partial, row, column);
+        store_microtile(s, (const real *)partial, row, column);
 }
 
-_Static_assert(SLAB / STEPS_A_LINE <= LONGEST_RUN, "a patch would overrun the list");
+_Static_assert(SLAB / STEPS_A_LINE <= LONGEST_RUN, "a microtile would overrun the list");
 
 static void want_left(const slab *s, int top)
 {
@@ -330,15 +336,15 @@ MULTIPLIES void multiply_slab(const slab *given, const slab *next)
 {
     const slab s = *given;
     pack_right(given);
-    for (int row = 0; row < s.rows; row += PATCH_ROWS) {
+    for (int row = 0; row < s.rows; row += MICRO_ROWS) {
         if (!NARROW && row % BAND_ROWS == 0)
             look_ahead(given, row, next);
-        const patch_rows left = pack_left(given, row);
+        const microtile_rows left = pack_left(given, row);
         for (int column = 0; column < s.columns; column += PANEL) {
             if (s.columns - column > LANES)
-                multiply_patch(&s, left, row, column, PATCH_VECTORS);
+                multiply_microtile(&s, left, row, column, MICRO_VECTORS);
             else
-                multiply_patch(&s, left, row, column, 1);
+                multiply_microtile(&s, left, row, column, 1);
         }
     }
 }
@@ -382,9 +388,8 @@ static slab first_slab(const arguments *a, i64 block, void *scratch)
     return with_depth(s, a->k);
 }
 
-void KERNEL(const void *given, i64 block, void *scratch)
+static void run(const arguments *a, i64 block, void *scratch)
 {
-    const arguments *a = given;
     slab s = first_slab(a, block, scratch);
     for (i64 rest = a->k - SLAB; !s.is_last; rest -= SLAB) {
         slab next = with_depth(s, rest);

@@ -10,6 +10,7 @@
 //     warps_m, warps_n, warps_k
 //     stages                      tiles of each operand in shared memory, at least 2
 //     splits                      parts that k is dealt out to, among blocks
+//     shared_bytes                what the host allows for
 #ifndef REEL_MATMUL_MMA_CUH
 #define REEL_MATMUL_MMA_CUH
 
@@ -108,6 +109,9 @@ struct mma : Config {
     static constexpr int width = Epilogue::width, spans = tile_m * tile_n / width;
     using piece = span<Epilogue, width, false>;
     using accumulators = float[blocks_m][2 * blocks_n][4];
+
+    static_assert(stages * stage_bytes <= Config::shared_bytes);
+    static_assert(sizeof(float[warps_k][tile_m][sum_pitch]) <= Config::shared_bytes);
 
     const Epilogue &epilogue;
     const shape size;

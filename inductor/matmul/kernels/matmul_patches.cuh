@@ -1,6 +1,9 @@
-// An operand of matmul_hopper.cuh that exists only as TMA gathers it: the patches of some images,
+// An operand of matmul_hopper.cuh that exists only as TMA loads it: the patches of some images,
 // which make a convolution a matrix product. There is a row for each place of the window, and along
 // it lie the channels of one tap after another.
+//
+// For height and for width, a window has its Places, its Taps, the First place's corner, and its
+// Stride and Dilation; Channels is a multiple of 64.
 #ifndef REEL_MATMUL_PATCHES_CUH
 #define REEL_MATMUL_PATCHES_CUH
 

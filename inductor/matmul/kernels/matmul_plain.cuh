@@ -1,5 +1,9 @@
 // The matrix product without matrix units, for the dtypes that neither they nor a library take.
-// Config is that of matmul_mma.cuh, with tiles of 64 by 64 by 16, for 256 threads.
+// A block of 256 threads makes a tile of 64 by 64.
+//
+// Config has `element`, and these constants:
+//     a_transposed, b_transposed  the operand is contiguous along m or n instead of k
+//     shared_bytes                what the host allows for
 #ifndef REEL_MATMUL_PLAIN_CUH
 #define REEL_MATMUL_PLAIN_CUH
 
@@ -14,6 +18,7 @@ struct plain : Config {
     using sum = typename Epilogue::sum;
     static constexpr int side = 64, depth = 16, threads = 256;
     using tile = sum[depth][side + 1];
+    static_assert(2 * sizeof(tile) <= Config::shared_bytes);
 
     const Epilogue &epilogue;
     const shape size;

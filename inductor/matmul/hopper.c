@@ -1,0 +1,221 @@
+/* Matmuls on the template matmul_hopper.cuh, which explains the roles of its warpgroups. */
+#include "inductor/matmul/template.h"
+
+#include <math.h>
+
+enum { BOX = 64, STRIP = 16, SWIZZLE = 128, WARPGROUP = 128, MOST_STAGES = 6, BARRIER_BYTES = 512 };
+enum { LARGEST_LONE_TILE = 128 * 192 }; /* whose sums fit in one warpgroup's registers */
+/* In ops of an epilogue: what a team can take, what is light, and what one step along k hides. */
+enum { TEAM_EPILOGUE_OPS = 20, LIGHT_EPILOGUE_OPS = 48, OPS_A_STEP = 3 };
+
+typedef enum { CONSUMERS_ALONE, TWO_TEAMS, ONE_HELPER, TWO_HELPERS } crew; /* a way's setting */
+
+typedef struct {
+    int consumers, teams, helpers;
+} roles;
+
+static roles roles_of(const matmul_way *way)
+{
+    bool one_consumer = way->setting == TWO_TEAMS || way->setting == TWO_HELPERS;
+    return (roles){one_consumer ? 1 : way->tile_m / BOX, way->setting == TWO_TEAMS ? 2 : 1,
+                   way->setting == TWO_HELPERS ? 2 : way->setting == ONE_HELPER};
+}
+
+/* The product is rounded to 16 bits on its way through shared memory. */
+static bool is_staged(const matmul_problem *problem, const matmul_way *way)
+{
+    return problem->rounds && way->splits == 1;
+}
+
+static size_t shared_bytes(const matmul_problem *problem, const matmul_way *way)
+{
+    const roles crew_roles = roles_of(way);
+    int staged_rows = crew_roles.helpers ? way->tile_m : BOX * crew_roles.consumers;
+    int elements = way->stages * (way->tile_m + way->tile_n) * BOX +
+                   (is_staged(problem, way) ? staged_rows * way->tile_n : 0);
+    return 2 * (size_t)elements + BARRIER_BYTES;
+}
+
+/* Whether one warpgroup would take longer over a tile's epilogue than the tensor cores over k. */
+static bool epilogue_dominates(const matmul_offers *offers)
+{
+    const matmul_problem *problem = offers->problem;
+    return problem->epilogue_ops * (double)BOX > OPS_A_STEP * offers->k ||
+           problem->epilogue_reads + problem->epilogue_writes > 2;
+}
+
+static crew choose_crew(const matmul_offers *offers, const matmul_way *way)
+{
+    const matmul_problem *problem = offers->problem;
+    if (!is_staged(problem, way) || waves_of(offers, way) < 2 ||
+        way->tile_m * way->tile_n > LARGEST_LONE_TILE)
+        return CONSUMERS_ALONE;
+    /* A team has one warp a scheduler to feed the tensor cores, which a long epilogue starves. */
+    bool team_suffices = !problem->epilogue_reads && problem->epilogue_ops <= TEAM_EPILOGUE_OPS &&
+                         !epilogue_dominates(offers);
+    if (!problem->fused || team_suffices || way->tile_m == BOX)
+        return TWO_TEAMS;
+    bool fits_registers = way->tile_n <= 128 || problem->epilogue_ops <= LIGHT_EPILOGUE_OPS;
+    return epilogue_dominates(offers) && fits_registers ? TWO_HELPERS : ONE_HELPER;
+}
+
+/* `slowdown` is against the first, with the card full. The last is only for results no wider. */
+static const struct {
+    int m, n;
+    double slowdown;
+} tiles[] = {{128, 192, 1},   {128, 256, 1}, {192, 192, 0.985}, {128, 128, 1.06},
+             {64, 128, 1.35}, {64, 64, 1.7}, {256, 64, 1.25}};
+
+/* The way arrives with its row of `tiles` as the setting. */
+static void estimate(matmul_offers *offers, matmul_way way)
+{
+    const card_costs *costs = &offers->costs;
+    const double slowdown = tiles[way.setting].slowdown, area = way.tile_m * way.tile_n;
+    const double waves = waves_of(offers, &way), steps = steps_of(offers, &way);
+    way.setting = choose_crew(offers, &way);
+    way.stages = (int)fmax(2, fmin(steps * waves, MOST_STAGES));
+    way.microseconds = costs->launch_time + combining_time(offers, &way);
+    double each = steps * area * 2 * BOX / costs->processor_flop_rate *
+                  (waves > 1 ? slowdown : (1 + slowdown) / 2);
+    way.microseconds += each + (waves - 1) * fmax(each, costs->hopper.shortest_tile_time);
+    double finish = area * (costs->hopper.element_time +
+                            costs->hopper.element_op_time * offers->problem->epilogue_ops);
+    bool hidden = roles_of(&way).teams + roles_of(&way).helpers > 1 + epilogue_dominates(offers);
+    way.microseconds += finish * (hidden ? 1 : 1 + (waves - 1) / 2);
+
+    matmul_way paired = way;
+    paired.cluster = 2;
+    paired.microseconds =
+        costs->hopper.pair_slowdown * way.microseconds + costs->hopper.pair_start_time;
+    if (offers->on->has_clusters && waves > 1 && way.tile_m > BOX &&
+        !matmul_has_patches(offers->problem) && waves_of(offers, &paired) == waves)
+        matmul_offer(offers, paired);
+    matmul_offer(offers, way);
+}
+
+bool matmul_hopper_runs(const target *on, reel_dtype dtype)
+{
+    return on->has_wgmma && on->has_tma && target_multiplies(on, dtype);
+}
+
+static void offer(matmul_offers *offers)
+{
+    const matmul_problem *problem = offers->problem;
+    if (!matmul_hopper_runs(offers->on, problem->a.whole->dtype) || !suits_matrix_units(offers) ||
+        !problem->a.mappable || !problem->b.mappable)
+        return;
+    for (int i = 0; i < COUNT_OF(tiles) - (offers->n > BOX); i++)
+        offer_splits(offers,
+                     (matmul_way){&matmul_hopper, tiles[i].m, tiles[i].n, BOX, .setting = i},
+                     estimate);
+}
+
+static void pass_map(writer *code, const matmul_matrix *matrix, int rows, bool writes)
+{
+    tensor_map map = {matrix->stacked, {.box = {1, rows, BOX}, .swizzle_bytes = SWIZZLE}};
+    if (matrix->patches)
+        map.form = (map_form){{rows, BOX}, SWIZZLE, true, matrix->patches->walk};
+    site_pass_tensor_map(code->at, &code->passed, &map, writes);
+    code->passed.bytes += view_bytes(matrix->patches ? &matrix->stacked : matrix->whole);
+}
+
+static void configure_patches(const matmul_problem *problem, text *out)
+{
+    const matmul_patches *all = problem->a.patches ? problem->a.patches : problem->b.patches;
+    define_flag(out, "a_is_patches", problem->a.patches != NULL);
+    define_flag(out, "b_is_patches", problem->b.patches != NULL);
+    for (int i = 0; all && i < 2; i++)
+        text_line(out, "typedef matmul::window<%d, %d, %d, %d, %d> %s;", all->places[i],
+                  all->taps[i], all->walk.first[i], all->walk.stride[i], all->dilation[i],
+                  i ? "across" : "down");
+    if (all)
+        text_line(out, "typedef matmul::patches<%d, down, across> patches;", all->channels);
+}
+
+/* Row by row, `a` is read once, which is best while L2 can hold all of `b`. */
+static int rows_in_group(const target *on, const matmul_problem *problem, const matmul_way *way)
+{
+    double bytes = 2 * (double)size_most(problem->n) * (double)size_most(problem->k) / way->splits;
+    if (bytes <= costs_of_card(on).most_cached_share * (double)on->cache_bytes)
+        return 1;
+    return (size_most(problem->k) <= 1024 ? 32 : 16) / way->cluster;
+}
+
+/* TMA stores whole pieces of 16 bytes, so it runs over the end of a row that stops inside one. */
+static bool tma_may_store(const matmul_problem *problem)
+{
+    const buffer *in = problem->result.whole->buffer;
+    if (!problem->result.mappable || problem->result.transposed)
+        return false;
+    return size_divides(size_of(8), problem->n, NULL) ||
+           (in && !size_is(in->pitch, 0) &&
+            size_equal(in->shape.sizes[in->shape.rank - 1], problem->n));
+}
+
+static void configure(product_writer *self, bool by_tma)
+{
+    const matmul_problem *problem = self->problem;
+    const matmul_way *way = self->way;
+    const site *at = self->code.at;
+    text *out = &self->code.head;
+    define_number(out, "consumers", roles_of(way).consumers);
+    define_number(out, "teams", roles_of(way).teams);
+    define_number(out, "helpers", roles_of(way).helpers);
+    define_number(out, "cluster", way->cluster);
+    define_number(out, "group", rows_in_group(&at->options->target, problem, way));
+    define_number(out, "problems", problem->count);
+    define_flag(out, "a_batched", !size_is(problem->a.stacked.shape.sizes[0], 1));
+    define_flag(out, "b_batched", !size_is(problem->b.stacked.shape.sizes[0], 1));
+    define_flag(out, "rounds", is_staged(problem, way));
+    define_flag(out, "stores_product", by_tma);
+    define_flag(out, "keeps_product", epilogue_caches_product(at->epilogue));
+    define_flag(out, "fused", problem->fused);
+    define_flag(out, "whole_tiles",
+                size_divides(size_of((int64_t)way->tile_m * way->cluster), problem->m, NULL) &&
+                    size_divides(size_of(way->tile_n), problem->n, NULL));
+    configure_patches(problem, out);
+}
+
+/* Their epilogues print alike, so only their arguments are new. */
+static void pass_other_products(product_writer *self)
+{
+    for (int i = 1; i < self->problem->count; i++) {
+        const site other = site_of_member(self->code.at, i);
+        const matmul_problem its = matmul_describe(&other);
+        self->epilogue = emit_epilogue(&other, &(product_form){0}, self->epilogue->lanes,
+                                       &(text){.memory = other.memory});
+        pass_map(&self->code, &its.a, BOX, false);
+        pass_map(&self->code, &its.b, BOX, false);
+        pass_epilogue(self);
+    }
+}
+
+static void launch_hopper(site *at, const matmul_problem *problem, const matmul_way *way)
+{
+    const bool staged = is_staged(problem, way);
+    const bool by_tma = staged && tma_may_store(problem) && epilogue_keeps_product(at->epilogue);
+    product_writer self =
+        begin_product(at, problem, way, "matmul_hopper.cuh",
+                      (product_form){.rounded = staged, .written = by_tma}, staged ? 8 : 2);
+    configure(&self, by_tma);
+    declare_problem(&self,
+                    by_tma ? "matmul::tensor_map a, b, product;" : "matmul::tensor_map a, b;");
+    text_line(&self.code.body, "extern __shared__ __align__(1024) u8 swizzled[];");
+    text_line(&self.code.body,
+              "matmul::hopper<$_config, $_problem>{a->problems, size, swizzled}.run();");
+    pass_map(&self.code, &problem->a, problem->a.patches ? way->tile_m : BOX, false);
+    pass_map(&self.code, &problem->b, BOX, false);
+    if (by_tma)
+        pass_map(&self.code, &problem->result, STRIP, true);
+    pass_epilogue(&self);
+    pass_other_products(&self);
+
+    const roles crew_roles = roles_of(way);
+    kernel code = {.threads = WARPGROUP *
+                              (1 + crew_roles.teams * crew_roles.consumers + crew_roles.helpers),
+                   .cluster = way->cluster > 1 ? way->cluster : 0};
+    int resident = at->options->target.processors / way->cluster * way->cluster;
+    launch_product(&self, code, size_min(tile_count(problem, way), size_of(resident)));
+}
+
+const matmul_method matmul_hopper = {"wgmma", offer, shared_bytes, launch_hopper, .bundles = true};

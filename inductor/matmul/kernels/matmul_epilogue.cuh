@@ -1,0 +1,267 @@
+// The way from the accumulators of matmul_hopper.cuh to the generated epilogue.
+//
+// A 16-bit product is rounded into a staging area, where the epilogue finds whole rows, and
+// helpers, if there are any, run that epilogue while the consumers go on. An f32 product goes to
+// the epilogue straight from the accumulators.
+//
+// Stores and prefetches go out a subtile at a time. All blocks end their tiles together, and a
+// whole tile from each would hold up the producers' loads for longer than the ring lasts.
+//
+// Of Config it uses element, tile_m, tile_n, consumers, teams and helpers, and what describes the
+// product. In shared memory, its staging area and its barriers follow those of the main loop.
+#ifndef REEL_MATMUL_EPILOGUE_CUH
+#define REEL_MATMUL_EPILOGUE_CUH
+
+#include "matmul_main_loop.cuh"
+
+namespace matmul
+{
+
+// A warp's 16 rows of a tile are a strip, and 64 columns of a strip are a subtile, swizzled as a
+// box.
+constexpr int subtile_bytes = 16 * 128;
+
+template <typename Config, typename Problem, typename Scheduler, typename MainLoop>
+struct staged_epilogue : Config {
+    using Epilogue = decltype(Problem::epilogue);
+    using element = typename Config::element;
+    using Config::helpers, Config::teams, Config::tile_n;
+
+    static constexpr int b_boxes = tile_n / box, strips = Config::tile_m / 16;
+    static constexpr int bands = MainLoop::bands;
+    // Without helpers, a warp drains each of its strips before it stages the next.
+    static constexpr int staged_strips = helpers ? strips : 4 * Config::consumers;
+    static constexpr int bytes = Config::rounds ? staged_strips * b_boxes * subtile_bytes : 0;
+    static constexpr int barrier_count = 2 * strips;
+    // Whether the warps that fill a strip of the staging area are not always those that drain it.
+    static constexpr bool hands_over = helpers > 0 || teams > 1;
+    using accumulators = typename MainLoop::accumulators;
+    using piece = span<Epilogue, 8, Config::whole_tiles>;
+
+    static_assert(helpers || bands == 1 || Config::consumers == 1);
+    static_assert(Config::problems == 1 || (!Config::rounds && Config::splits == 1));
+
+    // Copies, since a reference would put the whole kernel's state in local memory.
+    const MainLoop ring;
+    const Scheduler tiles;
+    unsigned char *const memory;
+    const Problem *const problems = ring.problems;
+    const unsigned base = ring.base;
+    const shape size = tiles.size;
+    const Epilogue &epilogue = problems->epilogue;
+    const unsigned lane = threadIdx.x % 32;
+
+    __device__ unsigned staged(int strip) const
+    {
+        return ring.barrier(MainLoop::barrier_count + strip);
+    }
+
+    __device__ unsigned drained(int strip) const
+    {
+        return staged(strips + strip);
+    }
+
+    __device__ static unsigned subtile(int strip, int index)
+    {
+        return MainLoop::bytes + (strip % staged_strips * b_boxes + index) * subtile_bytes;
+    }
+
+    // For one whole warp.
+    __device__ void set_up() const
+    {
+        if (hands_over && lane < strips) {
+            ptx::mbarrier_init(staged(lane), 1);
+            ptx::mbarrier_init(drained(lane), 1);
+        }
+    }
+
+    __device__ void stage_strip(const float (&sums)[tile_n / 2], int strip) const
+    {
+        const unsigned row =
+            base + subtile(strip, 0) + lane % 16 * 128 + (lane / 16 ^ lane % 8) * 16;
+#pragma unroll
+        for (int i = 0; i < tile_n / 16; i++) {
+            unsigned words[4];
+#pragma unroll
+            for (int j = 0; j < 4; j++)
+                words[j] = ptx::pack<element>(sums[8 * i + 2 * j], sums[8 * i + 2 * j + 1]);
+            ptx::stmatrix((row ^ i % 4 * 32) + i / 4 * subtile_bytes, words);
+        }
+        if constexpr (Config::stores_product)
+            ptx::fence_proxy_async();
+        __syncwarp();
+    }
+
+    // With `paced`, it waits for the subtile to leave, so that loads get their turns in between.
+    __device__ void store_subtile(const place &tile, int strip, int index, bool paced) const
+    {
+        if constexpr (Config::stores_product) {
+            if (lane == 0) {
+                ptx::tma_store<Config::keeps_product>(
+                    &problems->product, base + subtile(strip, index), tile.column + index * box,
+                    tile.row + strip * 16, tile.batch);
+                ptx::tma_commit();
+                if (paced)
+                    ptx::tma_wait_read<0>();
+            }
+            __syncwarp();
+        }
+    }
+
+    // Returns once nothing that this warp started still reads the staging area.
+    __device__ void await_stores() const
+    {
+        if (Config::stores_product && lane == 0)
+            ptx::tma_wait_read<0>();
+        __syncwarp();
+    }
+
+    // A lane takes 8 columns in each of 4 rows of a subtile, so that a warp touches whole lines.
+    __device__ void load_subtile(piece (&pieces)[4], const place &tile, int strip, int index) const
+    {
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            pieces[i].load(epilogue, size, tile.batch, tile.row + strip * 16 + i * 4 + lane / 8,
+                           tile.column + index * box + lane % 8 * 8);
+    }
+
+    __device__ void finish_subtile(const piece (&pieces)[4], const place &tile, int strip,
+                                   int index) const
+    {
+        vec<unsigned, 4> words[4];
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            const unsigned row = i * 4 + lane / 8;
+            words[i] = *reinterpret_cast<const vec<unsigned, 4> *>(
+                memory + subtile(strip, index) + row * 128 + (lane ^ row) % 8 * 16);
+        }
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            float sums[8];
+#pragma unroll
+            for (int j = 0; j < 8; j++) {
+                const unsigned word = words[i].at[j / 2];
+                sums[j] = ptx::is_bf16<element>
+                              ? __uint_as_float(j % 2 ? word & 0xffff0000 : word << 16)
+                              : widen_f16(j % 2 ? word >> 16 : word);
+            }
+            pieces[i].apply(epilogue, size, tile.batch, tile.row + strip * 16 + i * 4 + lane / 8,
+                            tile.column + index * box + lane % 8 * 8, sums);
+        }
+    }
+
+    // Asks L2 for the epilogue's operands of a subtile.
+    __device__ void prefetch_subtile(const place &tile, int strip, int index) const
+    {
+        const int row = tile.row + strip * 16 + lane, column = tile.column + index * box;
+        if (lane < 16 && (Config::whole_tiles || (row < size.m && column < size.n)))
+            epilogue.prefetch(tile.batch, row, column);
+    }
+
+    template <int Count, int Stride>
+    __device__ void prefetch(const place &tile, int first) const
+    {
+#pragma unroll
+        for (int i = 0; i < Count * b_boxes; i++)
+            prefetch_subtile(tile, first + i / b_boxes * Stride, i % b_boxes);
+    }
+
+    // Runs the epilogue over Count strips that lie Stride apart. Its operands are loaded one
+    // subtile ahead, and prefetched one of this warp's tiles ahead.
+    template <int Count, int Stride>
+    __device__ void drain(const place &tile, int first, unsigned turn) const
+    {
+        place next;
+        const bool paced = teams > 1 && !Config::fused && tiles.find(turn + 1, next);
+        const bool has_next = tiles.find(turn + teams, next);
+        piece pieces[4], ahead[4];
+        load_subtile(ahead, tile, first, 0);
+#pragma unroll 1
+        for (unsigned i = 0; i < Count * b_boxes; i++) {
+            const int strip = first + i / b_boxes * Stride, index = i % b_boxes;
+#pragma unroll
+            for (int j = 0; j < 4; j++)
+                pieces[j] = ahead[j];
+            if (i + 1 < Count * b_boxes)
+                load_subtile(ahead, tile, first + (i + 1) / b_boxes * Stride, (i + 1) % b_boxes);
+            if (helpers && index == 0)
+                ptx::mbarrier_wait(staged(strip), turn & 1);
+            store_subtile(tile, strip, index, paced);
+            if (has_next)
+                prefetch_subtile(next, strip, index);
+            finish_subtile(pieces, tile, strip, index);
+            if (helpers && index == b_boxes - 1)
+                hand_back(strip);
+        }
+    }
+
+    __device__ void hand_back(int strip) const
+    {
+        await_stores();
+        if (lane == 0)
+            ptx::mbarrier_arrive(drained(strip));
+    }
+
+    __device__ void finish_in_registers(const float (&sums)[tile_n / 2], const place &tile,
+                                        int strip) const
+    {
+        const Epilogue &own = problems[tile.problem].epilogue;
+        const int row = tile.row + strip * 16 + lane / 4, column = tile.column + lane % 4 * 2;
+#pragma unroll
+        for (int first = 0; first < tile_n / 4; first += 16) {
+            span<Epilogue, 2, Config::whole_tiles> pairs[16];
+#pragma unroll
+            for (int i = first; i < first + 16; i++)
+                pairs[i - first].load(own, size, tile.batch, row + i % 2 * 8, column + i / 2 * 8);
+#pragma unroll
+            for (int i = first; i < first + 16; i++)
+                pairs[i - first].apply(own, size, tile.batch, row + i % 2 * 8, column + i / 2 * 8,
+                                       &sums[2 * i]);
+        }
+    }
+
+    __device__ void pass_to_helpers(const accumulators &sums, int first, unsigned turn) const
+    {
+#pragma unroll
+        for (int band = 0; band < bands; band++) {
+            const int strip = first + 4 * band;
+            ptx::mbarrier_wait(drained(strip), ~turn & 1);
+            stage_strip(sums[band], strip);
+            if (lane == 0)
+                ptx::mbarrier_arrive(staged(strip));
+        }
+    }
+
+    __device__ void finish_through_staging(const accumulators &sums, const place &tile, int first,
+                                           unsigned turn) const
+    {
+        if constexpr (teams > 1)
+            ptx::mbarrier_wait(drained(first), ~turn & 1);
+#pragma unroll
+        for (int band = 0; band < bands; band++) {
+            await_stores();
+            stage_strip(sums[band], first + 4 * band);
+            drain<1, 0>(tile, first + 4 * band, turn);
+        }
+        if constexpr (teams > 1)
+            hand_back(first);
+    }
+
+    // Takes a consumer's sums, which are those of every fourth strip from `first`.
+    __device__ void finish(const accumulators &sums, const place &tile, int first,
+                           unsigned turn) const
+    {
+        if constexpr (helpers > 0)
+            pass_to_helpers(sums, first, turn);
+        else if constexpr (Config::rounds)
+            finish_through_staging(sums, tile, first, turn);
+#pragma unroll
+        for (int band = 0; band < bands; band++)
+            if constexpr (!Config::rounds)
+                finish_in_registers(sums[band], tile, first + 4 * band);
+    }
+};
+
+} // namespace matmul
+
+#endif

@@ -1,0 +1,209 @@
+// The main loop of matmul_hopper.cuh: a ring of stages that TMA fills and wgmma multiplies.
+//
+// Of Config it uses element, tile_m, tile_n, stages, splits, cluster, consumers and teams, and what
+// describes the operands.
+#ifndef REEL_MATMUL_MAIN_LOOP_CUH
+#define REEL_MATMUL_MAIN_LOOP_CUH
+
+#include "matmul.cuh"
+#include "matmul_patches.cuh"
+#include "ptx_hopper.cuh"
+
+namespace matmul
+{
+
+// Operands arrive in boxes of 64 by 64, as TMA and wgmma want them: in swizzled rows of 128 bytes.
+constexpr int box = 64, box_bytes = box * 128;
+
+struct alignas(64) tensor_map {
+    unsigned long long opaque[16];
+};
+
+// A place in the ring, with the parity of its lap.
+template <int Stages>
+struct ring_slot {
+    unsigned parity = 0;
+    int stage = 0;
+
+    __device__ void advance()
+    {
+        if (++stage == Stages) {
+            stage = 0;
+            parity ^= 1;
+        }
+    }
+
+    __device__ void skip(unsigned count)
+    {
+        parity ^= (stage + count) / Stages & 1;
+        stage = (stage + count) % Stages;
+    }
+};
+
+template <typename Config, typename Problem>
+struct wgmma_loop : Config {
+    using element = typename Config::element;
+    using Config::cluster, Config::consumers, Config::splits, Config::stages, Config::teams;
+
+    static constexpr int a_boxes = Config::tile_m / box, b_boxes = Config::tile_n / box;
+    static constexpr int bands = a_boxes / consumers; // of 64 rows, for each consumer
+    static constexpr int stage_bytes = (a_boxes + b_boxes) * box_bytes;
+    static constexpr int bytes = stages * stage_bytes, barrier_count = 2 * stages;
+    using accumulators = float[bands][Config::tile_n / 2];
+
+    static_assert(Config::tile_k == box && (cluster == 1 || !Config::b_is_patches));
+
+    const Problem *const problems;
+    const unsigned base; // the address of shared memory
+    const int barriers;  // where they start in it
+    const unsigned lane = threadIdx.x % 32, rank = blockIdx.x % cluster;
+
+    // The first barrier_count are its own.
+    __device__ unsigned barrier(int number) const
+    {
+        return base + barriers + 8 * number;
+    }
+
+    __device__ unsigned loaded(int stage) const
+    {
+        return barrier(stage);
+    }
+
+    __device__ unsigned consumed(int stage) const
+    {
+        return barrier(stages + stage);
+    }
+
+    // For one whole warp.
+    __device__ void set_up() const
+    {
+        if (lane < stages) {
+            ptx::mbarrier_init(loaded(lane), 1);
+            ptx::mbarrier_init(consumed(lane), 4 * consumers * cluster);
+        }
+    }
+
+    template <int Boxes, int Sharers, bool Transposed>
+    __device__ void load(unsigned target, const void *map, unsigned arrival, int first, int k,
+                         int batch) const
+    {
+#pragma unroll
+        for (int i = 0; i < Boxes; i++) {
+            const int x = Transposed ? first + i * box : k, y = Transposed ? k : first + i * box;
+            if constexpr (Sharers == 1)
+                ptx::tma_load(target + i * box_bytes, map, arrival, x, y, batch);
+            else if (i % Sharers == rank)
+                ptx::tma_load_multicast(target + i * box_bytes, map, arrival, (1 << Sharers) - 1, x,
+                                        y, batch);
+        }
+    }
+
+    __device__ void load_stage(unsigned a_target, unsigned arrival, const place &tile, int k) const
+    {
+        const tensor_map *a = &problems[tile.problem].a, *b = &problems[tile.problem].b;
+        const unsigned b_target = a_target + a_boxes * box_bytes;
+        const int batch = tile.batch / splits;
+        if constexpr (Config::a_is_patches) {
+            constexpr unsigned channels = Config::patches::channels;
+            Config::patches::load(a_target, a, arrival, tile.row, k);
+            load<b_boxes, cluster, Config::b_transposed>(b_target, b, arrival, tile.column,
+                                                         k % channels, k / channels);
+            return;
+        }
+        load<a_boxes, 1, Config::a_transposed>(a_target, a, arrival, tile.row, k,
+                                               Config::a_batched ? batch : 0);
+        if constexpr (Config::b_is_patches) {
+#pragma unroll
+            for (int i = 0; i < b_boxes; i++)
+                Config::patches::load(b_target + i * box_bytes, b, arrival, k,
+                                      tile.column + i * box);
+        } else {
+            load<b_boxes, cluster, Config::b_transposed>(b_target, b, arrival, tile.column, k,
+                                                         Config::b_batched ? batch : 0);
+        }
+    }
+
+    // Waits for the slot to be free, and asks for one step's operands.
+    __device__ void fill(const ring_slot<stages> &slot, const place &tile, int k) const
+    {
+        ptx::mbarrier_wait(consumed(slot.stage), slot.parity ^ 1);
+        ptx::mbarrier_arrive_expect(loaded(slot.stage), stage_bytes);
+        load_stage(base + slot.stage * stage_bytes, loaded(slot.stage), tile, k);
+    }
+
+    // The block must outlive the arrivals that its neighbours still send it.
+    __device__ void await_neighbours(ring_slot<stages> &slot) const
+    {
+        for (int i = 0; cluster > 1 && i < stages; i++, slot.advance())
+            ptx::mbarrier_wait(consumed(slot.stage), slot.parity ^ 1);
+    }
+
+    __device__ void release(int stage) const
+    {
+        if (cluster > 1 && lane < cluster)
+            ptx::mbarrier_arrive_cluster(consumed(stage), lane);
+        else if (cluster == 1 && lane == 0)
+            ptx::mbarrier_arrive(consumed(stage));
+    }
+
+    __device__ void multiply_stage(accumulators &sums, int stage, int member, bool accumulate) const
+    {
+        // Sixteen values of k, in the descriptors' unit of 16 bytes.
+        constexpr int a_step = Config::a_transposed ? 128 : 2,
+                      b_step = Config::b_transposed ? 128 : 2;
+        const unsigned tile = base + stage * stage_bytes;
+        const auto left = ptx::wgmma_descriptor(tile + member * bands * box_bytes, box_bytes, 1024);
+        const auto right = ptx::wgmma_descriptor(tile + a_boxes * box_bytes, box_bytes, 1024);
+        ptx::wgmma_fence();
+#pragma unroll
+        for (int k = 0; k < box / 16; k++)
+#pragma unroll
+            for (int band = 0; band < bands; band++)
+                ptx::wgmma_ss<element, Config::a_transposed, Config::b_transposed>(
+                    sums[band], left + band * (box_bytes / 16) + k * a_step, right + k * b_step,
+                    accumulate || k > 0);
+        ptx::wgmma_commit();
+    }
+
+    __device__ void multiply(accumulators &sums, ring_slot<stages> &slot, int steps, int team,
+                             int member) const
+    {
+        int previous = 0;
+#pragma unroll 1
+        for (int step = 0; step < steps; step++, slot.advance()) {
+            ptx::mbarrier_wait(loaded(slot.stage), slot.parity);
+            multiply_stage(sums, slot.stage, member, step > 0);
+            ptx::wgmma_wait<1>();
+            if (step > 0)
+                release(previous);
+            previous = slot.stage;
+        }
+        if constexpr (teams > 1)
+            ptx::barrier_arrive(2 - team, 256 * consumers);
+        ptx::wgmma_wait<0>();
+#pragma unroll
+        for (int band = 0; band < bands; band++)
+            ptx::pin_registers(sums[band]);
+        if (steps > 0)
+            release(previous);
+        else
+            memset(sums, 0, sizeof sums);
+    }
+
+    // wgmma counts as reading its accumulators, so the old sums would keep their registers all
+    // through the epilogue.
+    __device__ static void forget(accumulators &sums)
+    {
+#pragma unroll
+        for (int band = 0; band < bands; band++) {
+#pragma unroll
+            for (float &sum : sums[band])
+                sum = 0;
+            ptx::pin_registers(sums[band]);
+        }
+    }
+};
+
+} // namespace matmul
+
+#endif

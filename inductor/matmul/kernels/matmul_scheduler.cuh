@@ -1,0 +1,51 @@
+// The scheduler of matmul_hopper.cuh: which tile a block takes at each turn, and how deep it is.
+//
+// Of Config it uses tile_m, tile_n, tile_k, splits, cluster, group and problems.
+#ifndef REEL_MATMUL_SCHEDULER_CUH
+#define REEL_MATMUL_SCHEDULER_CUH
+
+#include "matmul.cuh"
+
+namespace matmul
+{
+
+template <typename Config>
+struct dense_scheduler : Config {
+    using Config::cluster, Config::splits, Config::tile_k, Config::tile_m, Config::tile_n;
+
+    const shape size;
+    const unsigned rank = blockIdx.x % cluster;
+    const int steps = divide_up(size.k, tile_k *splits); // along k, in every tile
+
+    // Tiles go column by column through groups of rows, so that blocks share operands in L2.
+    __device__ bool find(unsigned turn, place &tile) const
+    {
+        constexpr unsigned group = Config::group;
+        const unsigned rows = divide_up(size.m, tile_m * cluster),
+                       columns = divide_up(size.n, tile_n);
+        unsigned index = blockIdx.x / cluster + turn * (gridDim.x / cluster);
+        const unsigned each = rows * columns * size.batches * splits;
+        if (index >= each * Config::problems)
+            return false;
+        tile.problem = Config::problems == 1 ? 0 : index / each;
+        index -= tile.problem * each;
+        tile.batch = size.batches * splits == 1 ? 0 : index / (rows * columns);
+        index -= tile.batch * rows * columns;
+        const unsigned top = index / (group * columns) * group;
+        const unsigned height = rows % group == 0 ? group : min(rows - top, group);
+        index -= top * columns;
+        tile.row = ((top + index % height) * cluster + rank) * tile_m;
+        tile.column = index / height * tile_n;
+        return true;
+    }
+
+    // Where along k a step of the tile starts.
+    __device__ int k_of(const place &tile, int step) const
+    {
+        return (tile.batch % splits * steps + step) * tile_k;
+    }
+};
+
+} // namespace matmul
+
+#endif

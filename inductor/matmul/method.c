@@ -1,0 +1,86 @@
+/* Collects the ways to run a matmul, and ranks them by the time that they should take. */
+#include "inductor/matmul/method.h"
+
+#include <math.h>
+
+/* Of equal ways the earlier wins, and of the references only the first that offers any counts. */
+static const matmul_method *const methods[] = {&matmul_hopper, &matmul_mma, &matmul_cpu,
+                                               &matmul_vendor, &matmul_plain};
+
+enum { RANKED_TRIED = 6 };
+
+static bool overflows(const matmul_offers *offers, const matmul_way *way)
+{
+    return way->method->shared_bytes &&
+           way->method->shared_bytes(offers->problem, way) > offers->on->shared_bytes;
+}
+
+void matmul_offer(matmul_offers *offers, matmul_way way)
+{
+    while (way.stages > 2 && overflows(offers, &way))
+        way.stages--;
+    if (overflows(offers, &way) || offers->ranked_count == MOST_OFFERS)
+        return;
+    if (way.method->is_reference) {
+        offers->references[offers->reference_count++] = way;
+        return;
+    }
+    int at = offers->ranked_count++;
+    for (; at > 0 && offers->ranked[at - 1].microseconds > way.microseconds; at--)
+        offers->ranked[at] = offers->ranked[at - 1];
+    offers->ranked[at] = way;
+}
+
+/* The templates write a transposed result slowly, which their times leave out. */
+static bool beats_reference(const matmul_offers *offers)
+{
+    const double reference =
+        offers->reference_count ? offers->references[0].microseconds : INFINITY;
+    return isinf(reference) || offers->problem->count > 1 ||
+           (offers->costs.fitted && !offers->problem->result.transposed &&
+            offers->ranked[0].microseconds < reference);
+}
+
+int matmul_ways(const matmul_problem *problem, const target *on, matmul_way *ways, int *reference)
+{
+    matmul_offers offers = {problem,
+                            on,
+                            costs_of_card(on),
+                            (double)size_most(problem->batches),
+                            (double)size_most(problem->m),
+                            (double)size_most(problem->n),
+                            .k = (double)size_most(problem->k)};
+    for (int i = 0; i < COUNT_OF(methods); i++)
+        if (!methods[i]->is_reference || !offers.reference_count)
+            methods[i]->offer(&offers);
+    int count = 0;
+    if (offers.ranked_count && beats_reference(&offers))
+        ways[count++] = offers.ranked[0];
+    *reference = count;
+    if (offers.reference_count)
+        ways[count++] = offers.references[0];
+    /* The rules are rough, so whatever they put near the best is worth timing. */
+    for (int i = *reference; i < offers.ranked_count && i < RANKED_TRIED; i++)
+        if (offers.ranked[i].microseconds < 1.25 * offers.ranked[0].microseconds + 1)
+            ways[count++] = offers.ranked[i];
+    for (int i = 1; i < offers.reference_count && count < MOST_WAYS; i++)
+        ways[count++] = offers.references[i];
+    return count;
+}
+
+const char *matmul_launch(site *at, const matmul_problem *problem, const matmul_way *way)
+{
+    const matmul_method *method = way->method;
+    if (method->bundles || problem->count == 1)
+        method->launch(at, problem, way);
+    for (int i = 0; !method->bundles && problem->count > 1 && i < problem->count; i++) {
+        site one = site_of_member(at, i);
+        matmul_problem its = matmul_describe(&one);
+        method->launch(&one, &its, way);
+    }
+    if (!way->tile_m)
+        return arena_printf(at->memory, "%s %d", method->name, way->setting);
+    return arena_printf(at->memory, "%s %dx%dx%d%s%s", method->name, way->tile_m, way->tile_n,
+                        way->tile_k, way->cluster > 1 ? " in pairs" : "",
+                        way->splits > 1 ? arena_printf(at->memory, " split %d", way->splits) : "");
+}

@@ -1,0 +1,61 @@
+/* The methods of running a matmul. To add one, write its record in a file of its own, and name it
+ * here and in the table of method.c. */
+#ifndef REEL_INDUCTOR_MATMUL_METHOD_H
+#define REEL_INDUCTOR_MATMUL_METHOD_H
+
+#include "inductor/matmul/problem.h"
+#include "inductor/tune/costs.h"
+
+/* A method with its settings. Only templates have tiles. */
+typedef struct {
+    const struct matmul_method *method;
+    int tile_m, tile_n, tile_k;
+    int stages;          /* tiles of each operand in shared memory */
+    int splits;          /* parts that k is dealt out to */
+    int cluster;         /* blocks, one above the other, that share their loads */
+    int setting;         /* the method's own: a row of its table, or an algorithm of its library */
+    double microseconds; /* as the rules expect; infinite for a last resort */
+} matmul_way;
+
+enum { MOST_WAYS = 12, MOST_OFFERS = 96 };
+
+/* A problem, and the ways that the methods have offered for it. */
+typedef struct {
+    const matmul_problem *problem;
+    const target *on;
+    card_costs costs;
+    double batches, m, n, k; /* at the bounds of the dims */
+    matmul_way ranked[MOST_OFFERS], references[MOST_WAYS];
+    int ranked_count, reference_count;
+} matmul_offers;
+
+typedef struct matmul_method {
+    const char *name;
+    /* Calls matmul_offer for each way in which it can run the problem. */
+    void (*offer)(matmul_offers *offers);
+    size_t (*shared_bytes)(const matmul_problem *problem, const matmul_way *way); /* or NULL */
+    /* Appends the launches, epilogue included. */
+    void (*launch)(site *at, const matmul_problem *problem, const matmul_way *way);
+    bool bundles; /* one launch serves all the products of a site; otherwise each gets a call */
+    bool is_reference; /* plain enough that the others are checked against it */
+} matmul_method;
+
+extern const matmul_method matmul_cpu, matmul_hopper, matmul_mma, matmul_plain, matmul_vendor;
+
+/* Drops stages until the way fits in shared memory, and drops the way if it never does. */
+void matmul_offer(matmul_offers *offers, matmul_way way);
+
+/* Fills in the ways worth timing, with the rules' choice first. Returns their number, and the place
+ * of the plainest in `reference`; but a problem with patches has no such way. */
+int matmul_ways(const matmul_problem *problem, const target *on, matmul_way *ways, int *reference);
+
+/* Appends the way's launches, and returns a short name for it. */
+const char *matmul_launch(site *at, const matmul_problem *problem, const matmul_way *way);
+
+/* The one method that takes patches and bundles. */
+bool matmul_hopper_runs(const target *on, reel_dtype dtype);
+
+/* Whether a BLAS can take the view as an operand or as the result. Every method can then. */
+bool matmul_vendor_takes(const view *layout);
+
+#endif

@@ -1,0 +1,188 @@
+/* The parts that the GPU's matmul templates share. */
+#include "inductor/matmul/template.h"
+
+#include "inductor/emit/bundle.h"
+
+#include <math.h>
+
+enum {
+    LARGEST_EXTENT = 1 << 30,
+    MOST_SPLITS = 64,
+    FEWEST_SPLIT_STEPS = 4,
+    COMBINING_THREADS = 256
+};
+
+bool suits_matrix_units(const matmul_offers *offers)
+{
+    double tiles = offers->batches * ceil(offers->m / 16) * ceil(offers->n / 16);
+    return target_multiplies(offers->on, offers->problem->a.whole->dtype) &&
+           fmax(fmax(offers->m, offers->n), fmax(offers->k, tiles)) <= LARGEST_EXTENT;
+}
+
+size tile_count(const matmul_problem *problem, const matmul_way *way)
+{
+    int64_t cluster = way->cluster;
+    size each = size_mul(size_ceil_div(problem->m, size_of(way->tile_m * cluster)),
+                         size_ceil_div(problem->n, size_of(way->tile_n)));
+    return size_mul(size_mul(each, problem->batches),
+                    size_of(cluster * way->splits * problem->count));
+}
+
+double waves_of(const matmul_offers *offers, const matmul_way *way)
+{
+    return ceil((double)size_most(tile_count(offers->problem, way)) / offers->on->processors);
+}
+
+double steps_of(const matmul_offers *offers, const matmul_way *way)
+{
+    return ceil(offers->k / (way->tile_k * way->splits));
+}
+
+double combining_time(const matmul_offers *offers, const matmul_way *way)
+{
+    double bytes = offers->batches * offers->m * offers->n * sizeof(float) * (way->splits + 1);
+    return way->splits > 1 ? offers->costs.combining_time + bytes / offers->costs.memory_byte_rate
+                           : 0;
+}
+
+void offer_splits(matmul_offers *offers, matmul_way way,
+                  void (*estimate)(matmul_offers *offers, matmul_way way))
+{
+    way.splits = way.cluster = 1;
+    estimate(offers, way);
+    double tiles = fmax((double)size_most(tile_count(offers->problem, &way)), 1);
+    double splits =
+        fmin(offers->on->processors / tiles, steps_of(offers, &way) / FEWEST_SPLIT_STEPS);
+    way.splits = (int)fmin(splits, MOST_SPLITS);
+    if (way.splits > 1 && offers->problem->count == 1)
+        estimate(offers, way);
+}
+
+static int width_within(const matmul_problem *problem, int most)
+{
+    while (!size_divides(size_of(most), problem->n, NULL))
+        most /= 2;
+    return most;
+}
+
+product_writer begin_product(site *at, const matmul_problem *problem, const matmul_way *way,
+                             const char *header, product_form form, int widest)
+{
+    product_writer self = {writer_begin(at, header), problem, .way = way};
+    text *out = &self.code.head;
+    int width = width_within(problem, widest);
+    if (way->splits > 1) {
+        self.partials = site_scratch(
+            at, REEL_F32,
+            &(shape){4, {problem->batches, size_of(way->splits), problem->m, problem->n}});
+        text_line(out, "typedef matmul::partial_sums<%d, %d> $_epilogue;", width,
+                  site_dim_words(at));
+    } else {
+        self.epilogue = emit_epilogue(at, &form, width, out);
+    }
+    text_line(out, "struct $_config {");
+    text_line(out, "typedef %s element;", stored_type(problem->a.whole->dtype));
+    define_flag(out, "a_transposed", problem->a.transposed);
+    define_flag(out, "b_transposed", problem->b.transposed);
+    define_number(out, "tile_m", way->tile_m);
+    define_number(out, "tile_n", way->tile_n);
+    define_number(out, "tile_k", way->tile_k);
+    define_number(out, "stages", way->stages);
+    define_number(out, "splits", way->splits);
+    define_number(out, "shared_bytes", (int64_t)way->method->shared_bytes(problem, way));
+    return self;
+}
+
+void declare_problem(product_writer *self, const char *operand_fields)
+{
+    const matmul_problem *problem = self->problem;
+    writer *code = &self->code;
+    arena *memory = code->at->memory;
+    code->resident = 1;
+    code->waits_itself = true;
+    if (self->way)
+        text_line(&code->head, "};");
+    text_line(&code->head, "struct $_problem { %s $_epilogue epilogue; };", operand_fields);
+    text_line(&code->fields, "$_problem problems[%d];", problem->count);
+    text_line(&code->body, "const $_problem &given = a->problems[0];");
+    text_line(&code->body, "const i64 *dims = given.epilogue.dims;");
+    text_line(&code->body, "const matmul::shape size = {(int)%s, (int)%s, (int)%s, (int)%s};",
+              code_for_size(memory, problem->batches), code_for_size(memory, problem->m),
+              code_for_size(memory, problem->n), code_for_size(memory, problem->k));
+}
+
+void pass_epilogue(product_writer *self)
+{
+    site *at = self->code.at;
+    launch *to = &self->code.passed;
+    site_pass_dims(at, to);
+    if (self->epilogue) {
+        pass_loop_parameters(at, to, self->epilogue);
+        return;
+    }
+    site_pass_view(at, to, &self->partials, true);
+    site_pass_size(at, to, self->problem->m);
+    site_pass_size(at, to, self->problem->n);
+    to->bytes += view_bytes(&self->partials);
+}
+
+static void launch_combining(const product_writer *split)
+{
+    site *at = split->code.at;
+    int width = width_within(split->problem, 4);
+    product_writer self = {writer_begin(at, "matmul.cuh"), .problem = split->problem};
+    self.epilogue = emit_epilogue(at, &(product_form){0}, width, &self.code.head);
+    declare_problem(&self, "const f32 *partials;");
+    text_line(&self.code.body, "matmul::combine<%d>(given.epilogue, size, given.partials);",
+              split->way->splits);
+    site_pass_view(at, &self.code.passed, &split->partials, false);
+    self.code.passed.bytes += view_bytes(&split->partials);
+    pass_epilogue(&self);
+    writer_launch(
+        &self.code, (kernel){.name = "matmul_combine", .threads = COMBINING_THREADS, .alone = true},
+        size_ceil_div(shape_elements(&at->op->shape), size_of((int64_t)width * COMBINING_THREADS)));
+}
+
+void launch_product(product_writer *self, kernel code, size blocks)
+{
+    const matmul_problem *problem = self->problem;
+    const site *at = self->code.at;
+    code.name = arena_printf(at->memory, "matmul_%s", self->way->method->name);
+    code.shared_bytes = self->way->method->shared_bytes(problem, self->way);
+    code.alone = true;
+    writer_launch(&self->code, code, blocks)->flops = problem->count * matmul_flops(problem);
+    if (!self->epilogue)
+        launch_combining(self);
+}
+
+static void locate_batch(writer *code, const char *name, const matmul_matrix *matrix)
+{
+    arena *memory = code->at->memory;
+    const shape *batches = &matrix->whole->shape;
+    text offset = {.memory = memory};
+    for (int axis = 0; axis < batches->rank - 2; axis++)
+        if (size_most(batches->sizes[axis]) > 1)
+            text_printf(&offset, " + (i64)(batch / (u32)%s %% (u32)%s) * %s",
+                        code_for_size(memory, shape_product(batches, axis + 1, batches->rank - 2)),
+                        code_for_size(memory, batches->sizes[axis]),
+                        code_for_size(memory, matrix->whole->strides[axis]));
+    text_line(&code->body, "%s = {given.%s%s, %s};", name, name, text_string(&offset),
+              code_for_size(memory, matrix->stride));
+    site_pass_view(code->at, &code->passed, matrix->whole, false);
+    code->passed.bytes += view_bytes(matrix->whole);
+}
+
+void launch_block_per_tile(product_writer *self, int threads)
+{
+    text *out = &self->code.body;
+    declare_problem(self, "const $_config::element *a, *b;");
+    text_line(out, "extern __shared__ __align__(128) u8 tiles[];");
+    text_line(out, "typedef matmul::%s<$_config, $_epilogue> kernel;", self->way->method->name);
+    text_line(out, "kernel{{}, given.epilogue, size, tiles}.run([&](u32 batch, matmul::matrix &a, "
+                   "matmul::matrix &b) {");
+    locate_batch(&self->code, "a", &self->problem->a);
+    locate_batch(&self->code, "b", &self->problem->b);
+    text_line(out, "});");
+    pass_epilogue(self);
+    launch_product(self, (kernel){.threads = threads}, tile_count(self->problem, self->way));
+}
