@@ -56,7 +56,7 @@ static bool read_options(reel_step *step, const reel_compile_options *options)
             "reel_compile: there is no target \"%s\"; try cpu, x86-64-v3, sm_80 or sm_90",
             options->target);
     if (options->precision == REEL_BF16 && step->compiled.target.cuda &&
-        step->compiled.target.sm < 80)
+        !step->compiled.target.has_bf16)
         return error_set(error, REEL_UNSUPPORTED,
                          "bf16 needs a GPU of sm_80 or later, and this is sm_%d; use f16",
                          step->compiled.target.sm);
