@@ -261,7 +261,8 @@ static bool choose_target(cuda_device *gpu, const opening *work, const target *h
     const architecture *as = &gpu->built_as;
     int sm = card->major * 10 + card->minor;
     if (!work->compiles)
-        gpu->built_as = (architecture){.built_for = sm, .cubin = true, .wgmma = sm == 90, .sm = sm};
+        gpu->built_as =
+            (architecture){.built_for = sm, .cubin = true, .specific = sm == 90, .sm = sm};
     else if (!architecture_choose(sm, held->sm, work->driver_version, &gpu->compiler.facts,
                                   &gpu->built_as, self->error))
         return false;
