@@ -10,7 +10,7 @@
 #define FROM(count) count, .takes_more = true
 
 const op_info op_table[OP_COUNT] = {
-#define OP(id, name, class, inputs, rule, attributes, autocast, cost, real_code, integer_code)     \
+#define OP(id, name, class, count, rule, attributes, autocast, cost, real_code, integer_code)      \
     [OP_##id] = {name,                                                                             \
                  CLASS_##class,                                                                    \
                  ATTRIBUTES_##attributes,                                                          \
@@ -18,7 +18,7 @@ const op_info op_table[OP_COUNT] = {
                  COST_##cost,                                                                      \
                  CODE(#real_code, real_code),                                                      \
                  CODE(#integer_code, integer_code),                                                \
-                 inputs},
+                 .inputs = count},
 #include "core/ops.def"
 #undef OP
 };

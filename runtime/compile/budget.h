@@ -17,6 +17,6 @@ footprint step_footprint(const reel_step *step);
  * the least over the ranks, once the variables and ports are in. Fails if not even those fit. */
 size_t temporary_budget(reel_step *step);
 
-void list_largest_temporaries(const program *code, text *out);
+void list_largest_temporaries(const program *planned, text *out);
 
 #endif

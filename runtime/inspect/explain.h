@@ -6,7 +6,7 @@
 
 /* All of these run under error_guard. */
 void explain_summary(const reel_step *step, text *out);
-void explain_kernel(const program *code, const kernel *code_unit, text *out);
+void explain_kernel(const program *code, const kernel *shown, text *out);
 void explain_as_text(const reel_step *step, text *out);
 void explain_as_json(const reel_step *step, text *out);
 void explain_as_html(const reel_step *step, text *out);
