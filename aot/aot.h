@@ -1,7 +1,6 @@
 /* From a tape's graph to one pure graph with the backward in it. Each pass makes a new graph in the
  * old one's arena and runs under error_guard, which a failure ends. They run in the order below. */
-#ifndef REEL_AOT_AOT_H
-#define REEL_AOT_AOT_H
+#pragma once
 
 #include "core/graph.h"
 
@@ -31,5 +30,3 @@ graph *aot_accumulate_early(const graph *joint);
 /* Reads a VARIABLE_COPY, declared in `variables`, in place of autocast's cast of a weight, and
  * writes the copy wherever the graph writes the weight. */
 graph *aot_copy_weights(const graph *joint, variable_table *variables);
-
-#endif

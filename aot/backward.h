@@ -1,7 +1,6 @@
 /* What the files of aot_differentiate share. Gradients are added to the graph that they are taken
  * in, which keeps its detach and custom_grad nodes until no more gradients will be asked for. */
-#ifndef REEL_AOT_BACKWARD_H
-#define REEL_AOT_BACKWARD_H
+#pragma once
 
 #include "core/build.h"
 
@@ -32,5 +31,3 @@ node *behind_tape_ops(node *x);
 
 /* Takes the pass's own graph, in which only the sweeps' nodes are marked as backward. */
 graph *sort_into_phases(graph *own, node *const *losses, int loss_count);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the files of aot_simplify share. */
-#ifndef REEL_AOT_SIMPLIFY_H
-#define REEL_AOT_SIMPLIFY_H
+#pragma once
 
 #include "core/build.h"
 
@@ -20,5 +19,3 @@ node *simplified_expand(simplifier *state, node *x, const shape *to);
 /* Each gives a simpler node with the very same elements, or NULL if it knows none. */
 node *rewrite_pointwise(simplifier *state, const node *op);
 node *rewrite_layout(simplifier *state, const node *op); /* views, moves, reductions and the rest */
-
-#endif

@@ -1,6 +1,5 @@
 /* Lifting what an attention callback recorded on the tape into a scalar graph for its kernel. */
-#ifndef REEL_AUTOGRAD_CALLBACK_H
-#define REEL_AUTOGRAD_CALLBACK_H
+#pragma once
 
 #include "core/graph.h"
 
@@ -11,5 +10,3 @@ typedef LIST(node *) capture_list;
  * recorded since node `first`. What does not depend on them stays on the tape and is added to
  * `captures`. NULL, with the error set, if an op cannot go into a kernel. */
 const graph *callback_lift(node *result, int first, capture_list *captures);
-
-#endif

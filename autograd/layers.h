@@ -1,6 +1,5 @@
 /* What the files that define layers share. */
-#ifndef REEL_AUTOGRAD_LAYERS_H
-#define REEL_AUTOGRAD_LAYERS_H
+#pragma once
 
 #include "autograd/record.h"
 
@@ -19,5 +18,3 @@ reel_init layer_fan_in(reel_init asked, double inputs);
 
 /* An input that was recorded in 16 bits is multiplied in 16 bits. */
 reel_tensor *layer_match(reel_tensor *weight, reel_tensor *x);
-
-#endif

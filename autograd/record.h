@@ -4,8 +4,7 @@
  * gives the base a new node. Mixed precision comes later, by replaying the graph with 16-bit
  * matmuls, so a composite says where its precision matters: tensor_widen, tensor_pin and
  * reel_cast_like are recorded even where they change nothing yet. */
-#ifndef REEL_AUTOGRAD_RECORD_H
-#define REEL_AUTOGRAD_RECORD_H
+#pragma once
 
 #include "autograd/tape.h"
 #include "autograd/training.h"
@@ -159,5 +158,3 @@ reel_tensor *tensor_own(reel_tensor *x);
 /* A derivative of a composite's own: record y, then its upstream, then dx from that. */
 reel_tensor *tensor_upstream(reel_tensor *y);
 reel_tensor *tensor_derive(reel_tensor *y, reel_tensor *upstream, reel_tensor *x, reel_tensor *dx);
-
-#endif

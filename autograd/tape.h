@@ -1,6 +1,5 @@
 /* What the runtime needs of a tape: making one, and taking its finished graph. */
-#ifndef REEL_AUTOGRAD_TAPE_H
-#define REEL_AUTOGRAD_TAPE_H
+#pragma once
 
 #include "core/graph.h"
 
@@ -24,5 +23,3 @@ reel_context *tape_context(const reel_tape *tape);
  *
  * The runtime keeps each cycle's position variable; the graph only reads it. */
 graph *tape_finish(reel_tape *tape, arena *memory);
-
-#endif

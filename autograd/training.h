@@ -1,6 +1,5 @@
 /* What optim/ needs of a tape beyond the public ops. NULL passes through, as it does there. */
-#ifndef REEL_AUTOGRAD_TRAINING_H
-#define REEL_AUTOGRAD_TRAINING_H
+#pragma once
 
 #include "core/arena.h"
 
@@ -58,5 +57,3 @@ void tape_begin_update(reel_tensor *gate);
 void tape_end_update(reel_tape *tape);
 
 void tensor_detach_in_place(reel_tensor *x); /* no gradient flows from its later readers */
-
-#endif

@@ -1,6 +1,5 @@
 /* Growing arenas, and lists that live in them. */
-#ifndef REEL_CORE_ARENA_H
-#define REEL_CORE_ARENA_H
+#pragma once
 
 #include "core/error.h"
 
@@ -44,5 +43,3 @@ static inline bool list_pushed(bool pushed)
 {
     return pushed;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* What passes do with a node's attributes, whatever their kind. */
-#ifndef REEL_CORE_ATTRIBUTES_H
-#define REEL_CORE_ATTRIBUTES_H
+#pragma once
 
 #include "core/graph.h"
 
@@ -18,5 +17,3 @@ int attributes_identify(const node *op, int64_t words[MOST_ATTRIBUTE_WORDS]);
 void attributes_move(node *op, arena *memory);
 void attributes_replace_bodies(node *op, arena *memory,
                                const graph *(*replace)(const graph *body, void *user), void *user);
-
-#endif

@@ -1,8 +1,7 @@
 /* The graph builder. It checks shapes, adds promotion casts and stamps the graph's current scope
  * and phase. A failure sets the error and gives NULL, and NULL passes through every call. Axes are
  * never negative here. A call adds its node even where that changes nothing, unless it says so. */
-#ifndef REEL_CORE_BUILD_H
-#define REEL_CORE_BUILD_H
+#pragma once
 
 #include "core/graph.h"
 
@@ -92,5 +91,3 @@ node *node_micro_step(graph *into, int cycle, bool last);
 
 /* Like graph_add, but the op's rule checks the description and completes its dtype and shape. */
 node *node_make(graph *into, node description);
-
-#endif

@@ -1,6 +1,5 @@
 /* Facts about element types, and conversion of single elements on the host. */
-#ifndef REEL_CORE_DTYPE_H
-#define REEL_CORE_DTYPE_H
+#pragma once
 
 #include <reel/types.h>
 
@@ -23,5 +22,3 @@ typedef union {
 scalar scalar_cast(scalar value, reel_dtype from, reel_dtype to);
 scalar scalar_load(const void *elements, reel_dtype dtype, int64_t at);
 void scalar_store(void *elements, reel_dtype dtype, int64_t at, scalar value);
-
-#endif

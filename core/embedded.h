@@ -1,7 +1,6 @@
 /* The files that the build embeds: inductor/prelude/, every kernels/ folder of inductor/,
  * core/random.h and runtime/inspect/explain.html. */
-#ifndef REEL_CORE_EMBEDDED_H
-#define REEL_CORE_EMBEDDED_H
+#pragma once
 
 #include "core/text.h"
 
@@ -14,5 +13,3 @@ extern const embedded_file embedded_files[]; /* ends with a NULL name */
 /* Appends `source` with every `#include "name"` of an embedded file replaced by that file, each
  * file once, so that a compiler needs no include path and a cache key covers everything. */
 void embedded_expand(const char *source, text *out);
-
-#endif

@@ -1,6 +1,5 @@
 /* The slot that keeps a context's first error. */
-#ifndef REEL_CORE_ERROR_H
-#define REEL_CORE_ERROR_H
+#pragma once
 
 #include <reel/types.h>
 #include <setjmp.h>
@@ -33,5 +32,3 @@ void error_unwind(error_slot *error);
 /* Under a guard: sets the error and ends the guarded work. */
 _Noreturn void error_escape(error_slot *error, reel_status status, const char *format, ...)
     PRINTF_LIKE(3, 4);
-
-#endif

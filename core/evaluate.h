@@ -1,6 +1,5 @@
 /* The scalar code of ops.def on the host, for the interpreter and for constant folding. */
-#ifndef REEL_CORE_EVALUATE_H
-#define REEL_CORE_EVALUATE_H
+#pragma once
 
 #include "core/graph.h"
 
@@ -20,5 +19,3 @@ scalar constant_element(const node *constant);
 
 /* Whether `x` is a constant whose every element is `value` (and has its sign, if that is zero). */
 bool node_is_constant(const node *x, double value);
-
-#endif

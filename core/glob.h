@@ -1,6 +1,5 @@
 /* Choosing variables by name. */
-#ifndef REEL_CORE_GLOB_H
-#define REEL_CORE_GLOB_H
+#pragma once
 
 #include "core/arena.h"
 
@@ -12,5 +11,3 @@ typedef struct {
 /* A NULL pattern matches every name. False if memory ran out. */
 bool glob_parse(arena *memory, const char *pattern, name_glob *out);
 bool glob_matches(const name_glob *glob, const char *name);
-
-#endif

@@ -4,8 +4,7 @@
  * Pointwise operands share one dtype (the builder adds the casts) and broadcast implicitly. A
  * 16-bit pointwise op computes in f32 and rounds its result; a 16-bit reduction accumulates in f32.
  * Integer division rounds down, and division by zero gives 0. */
-#ifndef REEL_CORE_GRAPH_H
-#define REEL_CORE_GRAPH_H
+#pragma once
 
 #include "core/dtype.h"
 #include "core/size.h"
@@ -287,5 +286,3 @@ static inline attribute_kind node_attributes(const node *op)
 {
     return op_table[op->op].attributes;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* A hash map from byte strings to pointers, in an arena. */
-#ifndef REEL_CORE_MAP_H
-#define REEL_CORE_MAP_H
+#pragma once
 
 #include "core/arena.h"
 
@@ -17,5 +16,3 @@ void *map_find(const map *table, const void *key, size_t key_bytes); /* NULL if 
 bool map_set(map *table, const void *key, size_t key_bytes, void *value);
 
 uint64_t hash_bytes(uint64_t seed, const void *data, size_t bytes);
-
-#endif

@@ -3,8 +3,7 @@
  * The factors of a term are dims, and the floor divisions, minima and maxima that bounds could not
  * decide. Polynomials are interned, so equal forms are equal pointers; a constant needs no table.
  */
-#ifndef REEL_CORE_SIZE_H
-#define REEL_CORE_SIZE_H
+#pragma once
 
 #include "core/text.h"
 
@@ -88,5 +87,3 @@ bool shape_broadcast(const shape *a, const shape *b, shape *out);
 shape shape_of_constants(const reel_shape *constants);
 bool shape_equal(const shape *a, const shape *b);
 void shape_dump(const shape *extents, text *out); /* [8,length,768] */
-
-#endif

@@ -1,6 +1,5 @@
 /* How a symbolic size is represented; for core/size*.c alone. */
-#ifndef REEL_CORE_SIZE_TERMS_H
-#define REEL_CORE_SIZE_TERMS_H
+#pragma once
 
 #include "core/size.h"
 
@@ -34,5 +33,3 @@ struct size_terms {
     int weight, count;
     term items[];
 };
-
-#endif

@@ -1,6 +1,5 @@
 /* Text that grows in an arena. */
-#ifndef REEL_CORE_TEXT_H
-#define REEL_CORE_TEXT_H
+#pragma once
 
 #include "core/arena.h"
 
@@ -23,5 +22,3 @@ void text_vprintf(text *out, const char *format, va_list values) PRINTF_LIKE(2, 
 void text_line(text *out, const char *format, ...) PRINTF_LIKE(2, 3);
 
 const char *text_string(const text *out); /* terminated, never NULL */
-
-#endif

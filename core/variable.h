@@ -1,6 +1,5 @@
 /* The declarations of a context's variables. runtime/ gives them storage. */
-#ifndef REEL_CORE_VARIABLE_H
-#define REEL_CORE_VARIABLE_H
+#pragma once
 
 #include "core/map.h"
 
@@ -42,5 +41,3 @@ variable *variable_find(const variable_table *table, const char *name);
 
 /* Finds or adds the variable. NULL, with the error set, if the name has another dtype or shape. */
 variable *variable_declare(variable_table *table, const variable *wanted);
-
-#endif

@@ -1,8 +1,7 @@
 /* Runs a program on a device: launch by launch, or captured once and replayed as one graph.
  *
  * Failures set the device's error. All work is queued on device->stream. */
-#ifndef REEL_CUDAGRAPHS_EXECUTOR_H
-#define REEL_CUDAGRAPHS_EXECUTOR_H
+#pragma once
 
 #include "device/device.h"
 #include "inductor/program.h"
@@ -46,5 +45,3 @@ bool executor_time_launches(executor *self, const int64_t *dims, int repeats, do
 
 /* Drops every captured graph, as is needed before a communicator is destroyed or aborted. */
 void executor_drop_graphs(executor *self);
-
-#endif

@@ -1,7 +1,6 @@
 /* Spreads a program's launches over a few lanes. Within a lane they keep the program's order, so a
  * lane can be a stream, and can have one vendor workspace. */
-#ifndef REEL_CUDAGRAPHS_LANES_H
-#define REEL_CUDAGRAPHS_LANES_H
+#pragma once
 
 #include "inductor/program.h"
 
@@ -11,5 +10,3 @@ enum { COMPUTE_LANES = 4, COLLECTIVE_LANE = COMPUTE_LANES, MOST_LANES };
 
 /* Each launch's lane, by id, using up to `compute_lanes`. NULL if memory ran out. */
 int *lanes_assign(const program *code, int compute_lanes, arena *memory);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the files of cudagraphs/ share. */
-#ifndef REEL_CUDAGRAPHS_STATE_H
-#define REEL_CUDAGRAPHS_STATE_H
+#pragma once
 
 #include "cudagraphs/executor.h"
 #include "cudagraphs/lanes.h"
@@ -63,5 +62,3 @@ static inline bool in_phases(const launch *which, unsigned phases)
 {
     return phases >> which->phase & 1;
 }
-
-#endif

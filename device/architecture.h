@@ -1,6 +1,5 @@
 /* What to ask NVRTC for, given what the card, the driver and NVRTC itself each support. */
-#ifndef REEL_DEVICE_ARCHITECTURE_H
-#define REEL_DEVICE_ARCHITECTURE_H
+#pragma once
 
 #include "core/error.h"
 
@@ -30,5 +29,3 @@ architecture_name architecture_option(const architecture *chosen); /* "sm_90a", 
 
 /* For a "%d.%d" in a format. */
 #define CUDA_VERSION_PARTS(version) (version) / 1000, (version) % 1000 / 10
-
-#endif

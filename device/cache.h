@@ -2,8 +2,7 @@
  *
  * It never fails a run: what cannot be read is a miss, and what cannot be written is dropped. Any
  * number of threads and processes may use it at once. */
-#ifndef REEL_DEVICE_CACHE_H
-#define REEL_DEVICE_CACHE_H
+#pragma once
 
 #include <limits.h>
 
@@ -38,5 +37,3 @@ uint64_t cache_bytes_used(const disk_cache *cache);
     "the kernel cache %s %s, so kernels are compiled on every run; set "                           \
     "REEL_CACHE_DIR to a folder of your own"
 const char *cache_problem(const disk_cache *cache);
-
-#endif

@@ -4,8 +4,7 @@
  * A function that fails sets the device's error and returns false or NULL. Those that take an
  * error slot of their own may be called from several threads at once. Releasing takes NULL, and
  * never sets an error. */
-#ifndef REEL_DEVICE_DEVICE_H
-#define REEL_DEVICE_DEVICE_H
+#pragma once
 
 #include "core/graph.h"
 #include "device/target.h"
@@ -148,5 +147,3 @@ void *device_allocate(device *self, memory_kind kind, size_t bytes);
 void device_release(device *self, memory_kind kind, void *memory, size_t bytes);
 
 void device_warn(const device *self, const char *format, ...) PRINTF_LIKE(2, 3);
-
-#endif

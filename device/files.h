@@ -1,6 +1,5 @@
 /* Whole-file reads and writes, and private folders for scratch files. */
-#ifndef REEL_DEVICE_FILES_H
-#define REEL_DEVICE_FILES_H
+#pragma once
 
 #include <limits.h>
 
@@ -25,5 +24,3 @@ typedef struct {
 bool scratch_open(scratch_folder *out, error_slot *error);
 scratch_path scratch_file(const scratch_folder *folder, const char *name);
 void scratch_remove(scratch_folder *folder); /* with its files */
-
-#endif

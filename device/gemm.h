@@ -1,6 +1,5 @@
 /* A strided matmul in the terms of a row-major BLAS. */
-#ifndef REEL_DEVICE_GEMM_H
-#define REEL_DEVICE_GEMM_H
+#pragma once
 
 #include "device/device.h"
 
@@ -27,5 +26,3 @@ bool gemm_describe(const vendor_call *call, gemm *out, error_slot *error);
 
 /* Where a matrix of one batch starts, in elements. */
 int64_t gemm_offset(const gemm *problem, int matrix, int64_t batch);
-
-#endif

@@ -1,6 +1,5 @@
 /* The way into device/cuda/, which a build without the CUDA toolkit leaves out. */
-#ifndef REEL_DEVICE_GPU_H
-#define REEL_DEVICE_GPU_H
+#pragma once
 
 #include "device/device.h"
 
@@ -16,5 +15,3 @@ typedef enum { GPU_NVRTC, GPU_CUBLASLT, GPU_CUDNN, GPU_LIBRARY_COUNT } gpu_libra
 
 /* Appends the version and path of the copy that a GPU would use. */
 bool gpu_describe_library(gpu_library which, text *out, error_slot *error);
-
-#endif

@@ -1,7 +1,6 @@
 /* From kernel sources to functions that can be launched: from the disk cache where possible, and
  * otherwise many to a compiler call, on several threads. */
-#ifndef REEL_DEVICE_KERNELS_H
-#define REEL_DEVICE_KERNELS_H
+#pragma once
 
 #include "device/device.h"
 
@@ -24,5 +23,3 @@ bool kernels_compile(device *on, const kernel_source *sources, int count);
 
 /* For a device's `build`: sets the error from the first lines of a compiler's log that matter. */
 bool kernels_refused(error_slot *error, const char *compiler, const char *log);
-
-#endif

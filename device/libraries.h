@@ -1,6 +1,5 @@
 /* Finds and opens the libraries that reel can do without. */
-#ifndef REEL_DEVICE_LIBRARIES_H
-#define REEL_DEVICE_LIBRARIES_H
+#pragma once
 
 #include <limits.h>
 
@@ -38,5 +37,3 @@ bool library_open(library *out, const library_description *wanted, const library
 /* Opens the files beside `opened` that match a pattern, for a library that will ask the loader for
  * them by name. */
 void library_open_beside(const library *opened, const char *pattern);
-
-#endif

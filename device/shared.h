@@ -1,6 +1,5 @@
 /* What all the programs on a device share: the disk cache, vendor plans and their workspace. */
-#ifndef REEL_DEVICE_SHARED_H
-#define REEL_DEVICE_SHARED_H
+#pragma once
 
 #include "device/cache.h"
 #include "device/device.h"
@@ -21,5 +20,3 @@ bool device_reserve_workspace(device *self, size_t bytes);
 
 /* Copies the error of another thread's slot, if it has one. Returns whether it had none. */
 bool error_adopt(error_slot *into, const error_slot *from);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the compiler may assume of a device. A target can be named without having the device. */
-#ifndef REEL_DEVICE_TARGET_H
-#define REEL_DEVICE_TARGET_H
+#pragma once
 
 #include <reel/types.h>
 
@@ -30,5 +29,3 @@ static inline bool target_multiplies(const target *on, reel_dtype dtype)
 
 /* "cpu", "sm_75", "sm_90", ...: a typical device of that kind with all its libraries. */
 bool target_named(const char *name, target *out);
-
-#endif

@@ -1,6 +1,5 @@
 /* How TMA cuts boxes out of a tensor whose last axis is contiguous. */
-#ifndef REEL_DEVICE_TENSOR_MAP_H
-#define REEL_DEVICE_TENSOR_MAP_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -19,5 +18,3 @@ typedef struct {
     bool walks;             /* what CUDA calls im2col */
     pixel_walk walk;
 } map_form;
-
-#endif

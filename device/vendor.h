@@ -12,8 +12,7 @@
  * Collectives go to device->peers.
  *
  * A call with an empty result does nothing, and one that sums over nothing writes zeros. */
-#ifndef REEL_DEVICE_VENDOR_H
-#define REEL_DEVICE_VENDOR_H
+#pragma once
 
 #include "device/device.h"
 
@@ -32,5 +31,3 @@ void vendor_drop_idle_plans(device *on, int keep);
 
 bool vendor_run(device *on, const vendor_plan *plan, const vendor_call *call, void *workspace,
                 device_stream *stream);
-
-#endif

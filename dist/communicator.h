@@ -2,8 +2,7 @@
  *
  * Every wait for another rank has a deadline. After one has failed the communicator is broken, and
  * every later call fails at once with the same message. Failures set the device's error. */
-#ifndef REEL_DIST_COMMUNICATOR_H
-#define REEL_DIST_COMMUNICATOR_H
+#pragma once
 
 #include "device/device.h"
 #include "dist/launcher.h"
@@ -39,5 +38,3 @@ bool communicator_exchange_host(communicator *self, exchange what);
  * at the deadline, and the end waits for the run before this one, so that few do. */
 void communicator_begin_run(communicator *self);
 bool communicator_end_run(communicator *self, bool had_collectives);
-
-#endif

@@ -1,8 +1,7 @@
 /* The passes that turn a tape's all-reduces, one for each gradient, into a data-parallel step. They
  * run on the simplified joint graph, in the order below and under error_guard. Each returns `joint`
  * itself if it has nothing to do. */
-#ifndef REEL_DIST_DIST_H
-#define REEL_DIST_DIST_H
+#pragma once
 
 #include "core/graph.h"
 
@@ -35,5 +34,3 @@ const graph *dist_bucket(const graph *joint, const dist_plan *plan);
 
 /* Drops the updates that other ranks do. Until here, all ranks have graphs of one structure. */
 const graph *dist_keep_own_share(const graph *joint, const dist_plan *plan);
-
-#endif

@@ -1,6 +1,5 @@
 /* What torchrun, mpirun or srun tells a process, through its environment, about the others. */
-#ifndef REEL_DIST_LAUNCHER_H
-#define REEL_DIST_LAUNCHER_H
+#pragma once
 
 #include "core/error.h"
 
@@ -13,5 +12,3 @@ typedef struct {
 
 /* Fails, naming the variable, if one of them makes no sense. */
 bool launcher_read(launcher *out, error_slot *error);
-
-#endif

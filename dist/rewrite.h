@@ -1,6 +1,5 @@
 /* What the passes of dist/ share. */
-#ifndef REEL_DIST_REWRITE_H
-#define REEL_DIST_REWRITE_H
+#pragma once
 
 #include "core/build.h"
 #include "dist/dist.h"
@@ -45,5 +44,3 @@ variable *declare_shard(dist_plan *plan, const graph *in, variable *whole, int64
 
 /* Whether one rank has all of its original, and the others nothing. */
 bool is_kept_whole(const variable *shard);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the communicator asks of MPI and of NCCL. */
-#ifndef REEL_DIST_TRANSPORT_H
-#define REEL_DIST_TRANSPORT_H
+#pragma once
 
 #include "dist/communicator.h"
 
@@ -31,5 +30,3 @@ struct transport {
 
 transport *mpi_open(const deadline *wait);
 transport *nccl_open(const deadline *wait); /* on the calling thread's current GPU */
-
-#endif

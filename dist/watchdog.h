@@ -1,7 +1,6 @@
 /* A thread that steps in when the host is stuck inside the driver, behind a collective that will
  * never end. */
-#ifndef REEL_DIST_WATCHDOG_H
-#define REEL_DIST_WATCHDOG_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -22,5 +21,3 @@ void watchdog_arm(watchdog *self);
 bool watchdog_disarm(watchdog *self);
 void watchdog_provoke(watchdog *self); /* has it bite now, and does not wait */
 void watchdog_stop(watchdog *self);    /* waits for the end of a bite, and frees it */
-
-#endif

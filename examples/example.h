@@ -1,6 +1,5 @@
 /* The little that the examples share: made-up data, and how each one ends. */
-#ifndef REEL_EXAMPLES_EXAMPLE_H
-#define REEL_EXAMPLES_EXAMPLE_H
+#pragma once
 
 #include <reel/reel.h>
 
@@ -50,5 +49,3 @@ static inline reel_tensor *images_of_rows(reel_tensor *labels, int64_t side)
         reel_randn(reel_tape_of(labels), REEL_F32, REEL_SHAPE(batch, 1, side, side));
     return reel_add(rows, reel_mul_scalar(noise, 0.3));
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* A file that appears whole or not at all. */
-#ifndef REEL_FORMATS_ATOMIC_FILE_H
-#define REEL_FORMATS_ATOMIC_FILE_H
+#pragma once
 
 #include "core/arena.h"
 
@@ -26,5 +25,3 @@ bool atomic_file_end(atomic_file *file);
 
 /* All three at once. */
 bool atomic_file_replace(const char *path, const void *data, size_t bytes, arena *memory);
-
-#endif

@@ -1,7 +1,6 @@
 /* A run of bytes in an open file. It is read by offset, so that no file is ever held whole, and a
  * part of one is a range too, so that one archive can be read inside another. */
-#ifndef REEL_FORMATS_FILE_RANGE_H
-#define REEL_FORMATS_FILE_RANGE_H
+#pragma once
 
 #include "core/arena.h"
 
@@ -24,5 +23,3 @@ void *range_load(file_range range, arena *memory);
 
 /* An unsigned little-endian number of up to 8 bytes. */
 uint64_t little_endian(const unsigned char *bytes, size_t width);
-
-#endif

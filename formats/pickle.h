@@ -1,6 +1,5 @@
 /* Python's pickles, protocols 2 to 5, as data. Nothing that a pickle names is looked up or run. */
-#ifndef REEL_FORMATS_PICKLE_H
-#define REEL_FORMATS_PICKLE_H
+#pragma once
 
 #include "core/text.h"
 #include "formats/file_range.h"
@@ -13,5 +12,3 @@ py_value *pickle_read(file_range *from, arena *memory);
 
 /* Writes integers, strings and dictionaries of them. */
 void pickle_write(text *out, const py_value *value);
-
-#endif

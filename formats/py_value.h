@@ -1,7 +1,6 @@
 /* Python's data, as config files and pickles describe it. A value is never code: a class is only
  * its name, and a call is only the name with its arguments. */
-#ifndef REEL_FORMATS_PY_VALUE_H
-#define REEL_FORMATS_PY_VALUE_H
+#pragma once
 
 #include "core/arena.h"
 
@@ -42,5 +41,3 @@ bool py_is_number(const py_value *value);
 py_value *py_item(const py_value *container, int64_t index);
 py_value *py_get(const py_value *dict, const char *key);
 const char *py_type_name(const py_value *value);
-
-#endif

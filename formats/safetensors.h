@@ -1,6 +1,5 @@
 /* The safetensors format: a little-endian u64, that many bytes of JSON, then the tensors' data. */
-#ifndef REEL_FORMATS_SAFETENSORS_H
-#define REEL_FORMATS_SAFETENSORS_H
+#pragma once
 
 #include "core/map.h"
 #include "formats/atomic_file.h"
@@ -37,5 +36,3 @@ typedef struct {
 /* Starts a file with its header. The caller writes each tensor's values, and ends the file. */
 bool safetensors_begin(atomic_file *file, const char *path, const safetensors_header *header,
                        arena *memory);
-
-#endif

@@ -1,6 +1,5 @@
 /* A tensor as a file of any format holds it. Describing one reads none of its values. */
-#ifndef REEL_FORMATS_STORED_TENSOR_H
-#define REEL_FORMATS_STORED_TENSOR_H
+#pragma once
 
 #include "formats/file_range.h"
 
@@ -26,5 +25,3 @@ stored_tensor stored_tensor_first(stored_tensor tensor, int64_t count);
 /* Reads a supported tensor into dense memory, converted to `dtype`. */
 bool stored_tensor_read(const stored_tensor *tensor, reel_dtype dtype, void *dense,
                         error_slot *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* What torch.save writes: a pickle whose tensors point at the other entries of a zip archive. */
-#ifndef REEL_FORMATS_TORCH_FILE_H
-#define REEL_FORMATS_TORCH_FILE_H
+#pragma once
 
 #include "formats/py_value.h"
 #include "formats/stored_tensor.h"
@@ -20,5 +19,3 @@ bool is_torch_tensor(const py_value *value);
 /* Describes a tensor, which is then known to lie inside its storage. It is given `name`. */
 bool torch_file_tensor(const torch_file *opened, const py_value *value, const char *name,
                        stored_tensor *tensor, error_slot *error);
-
-#endif

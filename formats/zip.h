@@ -1,7 +1,6 @@
 /* The zip archives that torch.save and torch.export.save write. Their entries are not compressed,
  * so each is simply a range of the file. */
-#ifndef REEL_FORMATS_ZIP_H
-#define REEL_FORMATS_ZIP_H
+#pragma once
 
 #include "formats/file_range.h"
 
@@ -28,5 +27,3 @@ const zip_entry *zip_find(const zip_archive *archive, const char *name); /* NULL
 /* Fails if the entry is absent, compressed or outside the file. */
 bool zip_contents(const zip_archive *archive, const char *name, file_range *contents,
                   error_slot *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* The code generator: a graph in, a program out. */
-#ifndef REEL_INDUCTOR_INDUCTOR_H
-#define REEL_INDUCTOR_INDUCTOR_H
+#pragma once
 
 #include "inductor/program.h"
 
@@ -20,5 +19,3 @@ typedef struct {
 /* Takes what the passes of rewrite/rewrite.h made, and runs under error_guard. The program lives in
  * the graph's arena, and points into the graph. */
 program *inductor_compile(const graph *shaped, const inductor_options *options);
-
-#endif

@@ -1,7 +1,6 @@
 /* A program: what the code generator makes of a graph. It names no device memory and holds no
  * compiled code, so it can be planned for a target that is not there. */
-#ifndef REEL_INDUCTOR_PROGRAM_H
-#define REEL_INDUCTOR_PROGRAM_H
+#pragma once
 
 #include "core/graph.h"
 #include "device/target.h"
@@ -131,5 +130,3 @@ void program_dump(const program *code, text *out); /* buffers and launches, with
 
 /* Fails if two launches that touch the same bytes, one of them writing, are not ordered. */
 bool program_verify(const program *code, arena *memory);
-
-#endif

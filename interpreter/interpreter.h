@@ -1,7 +1,6 @@
 /* Runs a graph from aot/ op by op in plain scalar C: the oracle for generated code, and the eager
  * mode of the CPU. It needs no error_guard, and reports to the error slot of the graph's arena. */
-#ifndef REEL_INTERPRETER_INTERPRETER_H
-#define REEL_INTERPRETER_INTERPRETER_H
+#pragma once
 
 #include "core/graph.h"
 
@@ -29,5 +28,3 @@ void interpreter_free(interpreter *machine);
 /* Runs the phases `first` to `last` and then writes their outputs; a failure, such as an index out
  * of range, writes nothing. PHASE_FORWARD starts a new run, and a later phase continues one. */
 bool interpreter_run(interpreter *machine, const int64_t *dims, phase first, phase last);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the interpreter's files share: dense host tensors, and one op about to run on them. */
-#ifndef REEL_INTERPRETER_MACHINE_H
-#define REEL_INTERPRETER_MACHINE_H
+#pragma once
 
 #include "core/build.h"
 #include "core/evaluate.h"
@@ -51,5 +50,3 @@ void run_along_axis(const operation *at); /* cat, gather, scatter, cumsum and ar
 void run_matmul(const operation *at);
 void run_convolution(const operation *at);
 void run_attention(const operation *at);
-
-#endif

@@ -1,6 +1,5 @@
 /* An optimizer: update rules, each for the parameters that its glob takes. */
-#ifndef REEL_OPTIM_OPTIMIZER_H
-#define REEL_OPTIM_OPTIMIZER_H
+#pragma once
 
 #include "autograd/training.h"
 #include "core/glob.h"
@@ -38,5 +37,3 @@ loss_scaler loss_scaler_declare(reel_tape *tape); /* in the current scope */
 /* Adapts the scale in runs where `last` holds, and returns whether the update may go ahead. */
 reel_tensor *loss_scaler_update(const loss_scaler *scaler, reel_tensor *grad_norm,
                                 reel_tensor *last);
-
-#endif

@@ -1,7 +1,6 @@
 /* The part of a graph that can run over a few rows at a time: a wide matmul, and what is done row
  * by row with its result in either direction. A member's leading axes multiply to the rows. */
-#ifndef REEL_PARTITION_CHUNK_REGION_H
-#define REEL_PARTITION_CHUNK_REGION_H
+#pragma once
 
 #include "core/graph.h"
 
@@ -23,5 +22,3 @@ chunk_region find_chunk_region(const graph *joint);
 
 /* How many leading axes of the shape make up the rows; -1 if none do. */
 int row_axes(const chunk_region *region, const shape *extents);
-
-#endif

@@ -1,7 +1,6 @@
 /* What the partitioner's files share. Every cost is a time, counted in the bytes that the device
  * could move meanwhile. */
-#ifndef REEL_PARTITION_CUT_H
-#define REEL_PARTITION_CUT_H
+#pragma once
 
 #include "core/build.h"
 
@@ -37,5 +36,3 @@ typedef struct {
 
 /* Runs the widest layer, with its loss and their backward, over a few rows at a time. */
 chunked_graph chunk_widest_layer(const graph *joint, double chunk_bytes);
-
-#endif

@@ -1,6 +1,5 @@
 /* Maximum flow and minimum cut, by Dinic's algorithm. Runs under error_guard. */
-#ifndef REEL_PARTITION_FLOW_H
-#define REEL_PARTITION_FLOW_H
+#pragma once
 
 #include "core/arena.h"
 
@@ -24,5 +23,3 @@ void flow_connect(flow_network *network, int from, int to, double capacity);
 
 /* Returns for each vertex whether it lies on the source's side of a minimum cut. */
 bool *flow_cut(flow_network *network, int source, int sink);
-
-#endif

@@ -1,7 +1,6 @@
 /* Which forward values are saved for backward, and which are computed again. The result is one
  * graph, with the recomputed nodes cloned into the backward phase. All runs under error_guard. */
-#ifndef REEL_PARTITION_PARTITION_H
-#define REEL_PARTITION_PARTITION_H
+#pragma once
 
 #include "core/graph.h"
 
@@ -22,5 +21,3 @@ graph *partition_within(const graph *joint, const memory_budget *budget);
 
 /* One line for each saved value and each clone, in graph order. */
 void partition_dump(const graph *partitioned, text *out);
-
-#endif

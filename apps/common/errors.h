@@ -1,7 +1,6 @@
 /* How the programs fail. The first cause is kept in the error slot of a handle, usually a pool;
  * callers return false or NULL; and whoever made the slot shows its message. */
-#ifndef REEL_APPS_COMMON_ERRORS_H
-#define REEL_APPS_COMMON_ERRORS_H
+#pragma once
 
 #include "core/error.h"
 
@@ -21,5 +20,3 @@ static inline bool refused(void)
 
 /* Whether the context is free of errors. If it is not, its error goes into the slot. */
 bool context_is_well(const reel_context *ctx, error_slot *error);
-
-#endif

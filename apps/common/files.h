@@ -1,6 +1,5 @@
 /* Paths, folders, and files that are mapped for reading. */
-#ifndef REEL_APPS_COMMON_FILES_H
-#define REEL_APPS_COMMON_FILES_H
+#pragma once
 
 #include "apps/common/pool.h"
 
@@ -22,5 +21,3 @@ bool file_map(pool *memory, const char *path, span *contents);
 bool stream_map(pool *memory, FILE *stream, const char *name, span *contents);
 /* Gives back the pages around a part of a mapping that has been read. They stay readable. */
 void file_release(span contents, size_t start, size_t stop);
-
-#endif

@@ -1,6 +1,5 @@
 /* JSON values that a pool owns, and JSON files. */
-#ifndef REEL_APPS_COMMON_JSON_H
-#define REEL_APPS_COMMON_JSON_H
+#pragma once
 
 #include "apps/common/pool.h"
 
@@ -10,5 +9,3 @@ json_t *pool_own_json(pool *memory, json_t *json);
 /* NULL if the file is not JSON. The pool owns the result. */
 json_t *file_read_json(pool *memory, const char *path);
 bool file_write_json(pool *memory, const char *path, const json_t *json);
-
-#endif

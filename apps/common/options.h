@@ -1,6 +1,5 @@
 /* Reading the option values that both programs take. Each parser is false for a wrong text. */
-#ifndef REEL_APPS_COMMON_OPTIONS_H
-#define REEL_APPS_COMMON_OPTIONS_H
+#pragma once
 
 #include <reel/reel.h>
 
@@ -14,5 +13,3 @@ const char *precision_name(reel_dtype precision);
 
 /* "1048576", "512MiB", "2.5GiB", "3GB": a number, with an optional binary or decimal unit. */
 bool parse_bytes(const char *text, size_t *bytes);
-
-#endif

@@ -4,8 +4,7 @@
  *
  * Work on a pool runs under error_guard, which ends it if memory runs out. So no allocation is
  * checked. */
-#ifndef REEL_APPS_COMMON_POOL_H
-#define REEL_APPS_COMMON_POOL_H
+#pragma once
 
 #include "apps/common/errors.h"
 #include "core/text.h"
@@ -45,5 +44,3 @@ void notice(const pool *memory, const char *format, ...) PRINTF_LIKE(2, 3);
 reel_context *pool_cpu_context(pool *memory);
 /* The same for any context. Its warnings go to the listener. */
 reel_context *pool_context(pool *memory, reel_options options);
-
-#endif

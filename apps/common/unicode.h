@@ -1,6 +1,5 @@
 /* Text as people save it, read as Python reads it: UTF-8, with every kind of line end as "\n". */
-#ifndef REEL_APPS_COMMON_UNICODE_H
-#define REEL_APPS_COMMON_UNICODE_H
+#pragma once
 
 #include "apps/common/files.h"
 
@@ -42,5 +41,3 @@ typedef struct {
 } utf8_printer;
 void utf8_print(utf8_printer *printer, span piece);
 void utf8_print_end(utf8_printer *printer);
-
-#endif

@@ -1,6 +1,5 @@
 /* The library's context and compile options, as the settings ask for them. */
-#ifndef REEL_APPS_NANOGPT_DEVICE_H
-#define REEL_APPS_NANOGPT_DEVICE_H
+#pragma once
 
 #include "apps/nanogpt/settings.h"
 
@@ -11,5 +10,3 @@ bool device_check_settings(const settings *given, error_slot *error);
 /* NULL on failure. The pool closes it. */
 reel_context *device_open(pool *memory, const settings *given, uint64_t seed,
                           reel_compile_options *options);
-
-#endif

@@ -1,6 +1,5 @@
 /* A command's settings: defaults, then config files, then flags. settings.def lists the keys. */
-#ifndef REEL_APPS_NANOGPT_SETTINGS_H
-#define REEL_APPS_NANOGPT_SETTINGS_H
+#pragma once
 
 #include "apps/common/json.h"
 #include "apps/nanogpt/python/config.h"
@@ -37,5 +36,3 @@ void settings_print_keys(command_kind command, FILE *stream);
 
 /* The edits that turn one word into the other, ignoring case; long words count as far apart. */
 size_t edit_distance(const char *a, const char *b);
-
-#endif

@@ -1,7 +1,6 @@
 /* What the keys init_from, out_dir, dataset and tokenizer lead to. Opening gives NULL on failure.
  */
-#ifndef REEL_APPS_NANOGPT_SOURCES_H
-#define REEL_APPS_NANOGPT_SOURCES_H
+#pragma once
 
 #include "apps/lm/weights/saved.h"
 
@@ -21,5 +20,3 @@ saved_model *open_chosen(pool *memory, const char *init_from, const char *out_di
 const char *dataset_folder(pool *memory, const char *name);
 /* Gives NULL for "char". */
 bool choose_tokenizer(pool *memory, const char *name, const tokenizer **chosen);
-
-#endif

@@ -1,6 +1,5 @@
 /* `reel bench attention`. */
-#ifndef REEL_APPS_REEL_COMPARE_ATTENTION_H
-#define REEL_APPS_REEL_COMPARE_ATTENTION_H
+#pragma once
 
 #include "apps/reel/request.h"
 
@@ -8,5 +7,3 @@
 
 /* False after a complaint. */
 bool compare_attention(request *asked);
-
-#endif

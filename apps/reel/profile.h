@@ -1,6 +1,5 @@
 /* The table of `reel bench --profile`. */
-#ifndef REEL_APPS_REEL_PROFILE_H
-#define REEL_APPS_REEL_PROFILE_H
+#pragma once
 
 #include <reel/reel.h>
 
@@ -13,5 +12,3 @@ typedef struct {
 /* False if memory ran out. */
 bool print_profile(const reel_kernel_time *launches, int count, const profile_options *options,
                    FILE *to);
-
-#endif

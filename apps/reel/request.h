@@ -1,6 +1,5 @@
 /* The command line of `reel bench` and `reel explain`. */
-#ifndef REEL_APPS_REEL_REQUEST_H
-#define REEL_APPS_REEL_REQUEST_H
+#pragma once
 
 #include "apps/reel/workloads/workloads.h"
 
@@ -33,5 +32,3 @@ reel_step *compile_for(reel_context *ctx, request *asked, const workload *chosen
 
 /* Prints one line to stderr, and gives false. */
 bool complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
-
-#endif

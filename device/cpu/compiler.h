@@ -1,6 +1,5 @@
 /* The system's C compiler, and loading what it builds. */
-#ifndef REEL_DEVICE_CPU_COMPILER_H
-#define REEL_DEVICE_CPU_COMPILER_H
+#pragma once
 
 #include <limits.h>
 
@@ -20,5 +19,3 @@ bool c_compiler_build(const c_compiler *compiler, const char *source, text *bina
 
 /* A handle for dlsym and dlclose. */
 void *shared_object_load(const void *binary, size_t bytes, error_slot *error);
-
-#endif

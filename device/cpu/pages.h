@@ -1,6 +1,5 @@
 /* Host memory for kernels. */
-#ifndef REEL_DEVICE_CPU_PAGES_H
-#define REEL_DEVICE_CPU_PAGES_H
+#pragma once
 
 #include <stddef.h>
 
@@ -9,5 +8,3 @@ enum { HUGE_PAGE = 2 << 20 };
 /* Aligned to 256 bytes, and on as many huge pages as it fills, where the system has them. NULL if
  * there is no memory; `free` releases it. */
 void *pages_allocate(size_t bytes);
-
-#endif

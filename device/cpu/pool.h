@@ -1,6 +1,5 @@
 /* The threads that run every CPU kernel and matmul. */
-#ifndef REEL_DEVICE_CPU_POOL_H
-#define REEL_DEVICE_CPU_POOL_H
+#pragma once
 
 #include "core/error.h"
 
@@ -16,5 +15,3 @@ bool pool_reserve(thread_pool *pool, size_t scratch_bytes);
 
 /* Returns when every block has run. */
 void pool_run(thread_pool *pool, block_function *function, const void *arguments, int64_t blocks);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the system says of this machine's processor and memory. */
-#ifndef REEL_DEVICE_CPU_PROCESSOR_H
-#define REEL_DEVICE_CPU_PROCESSOR_H
+#pragma once
 
 #include "core/error.h"
 
@@ -17,5 +16,3 @@ bool processor_describe(processor *out, error_slot *error);
 /* What the process can still take without swapping or passing its container's limit. */
 size_t host_free_bytes(void);
 size_t host_total_bytes(void); /* with swap */
-
-#endif

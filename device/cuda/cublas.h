@@ -1,6 +1,5 @@
 /* Matmuls through cuBLASLt. */
-#ifndef REEL_DEVICE_CUDA_CUBLAS_H
-#define REEL_DEVICE_CUDA_CUBLAS_H
+#pragma once
 
 #include <cublasLt.h>
 #include <pthread.h>
@@ -43,5 +42,3 @@ cublas_plan *cublas_plan_new(cublas_library *self, const vendor_call *call, size
 void cublas_plan_free(const cublas_library *self, cublas_plan *plan);
 bool cublas_run(const cublas_library *self, const cublas_plan *plan, const vendor_call *call,
                 void *workspace, cudaStream_t stream, error_slot *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the files of device/cuda/ share. */
-#ifndef REEL_DEVICE_CUDA_CUDA_DEVICE_H
-#define REEL_DEVICE_CUDA_CUDA_DEVICE_H
+#pragma once
 
 #include <cuda_runtime_api.h>
 
@@ -58,5 +57,3 @@ device_function *cuda_find(device *self, device_module *module, const char *name
                            size_t shared_bytes);
 bool cuda_launch(device *self, const kernel_call *call, device_stream *on);
 bool cuda_encode_tensor_map(device *self, const operand *tensor, const map_form *form, void *map);
-
-#endif

@@ -1,6 +1,5 @@
 /* Attention and convolution through cuDNN's graph API. */
-#ifndef REEL_DEVICE_CUDA_DNN_H
-#define REEL_DEVICE_CUDA_DNN_H
+#pragma once
 
 #include <cudnn_graph.h>
 #include <pthread.h>
@@ -49,5 +48,3 @@ dnn_plan *dnn_plan_new(dnn_library *self, const vendor_call *call, size_t *works
 void dnn_plan_free(dnn_plan *plan);
 bool dnn_run(dnn_plan *plan, const vendor_call *call, void *workspace, cudaStream_t stream,
              error_slot *error);
-
-#endif

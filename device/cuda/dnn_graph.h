@@ -1,6 +1,5 @@
 /* Describing a cuDNN graph. The first failure sticks, and later calls do nothing. */
-#ifndef REEL_DEVICE_CUDA_DNN_GRAPH_H
-#define REEL_DEVICE_CUDA_DNN_GRAPH_H
+#pragma once
 
 #include "device/cuda/dnn.h"
 
@@ -64,5 +63,3 @@ dnn_tensor dnn_scalar(dnn_plan *plan, double value);
 void dnn_describe_attention(dnn_plan *plan, const vendor_call *call);
 void dnn_describe_attention_backward(dnn_plan *plan, const vendor_call *call);
 void dnn_describe_convolution(dnn_plan *plan, const vendor_call *call);
-
-#endif

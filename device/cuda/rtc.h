@@ -1,6 +1,5 @@
 /* NVRTC, NVIDIA's run-time compiler. It needs neither a GPU nor a driver. */
-#ifndef REEL_DEVICE_CUDA_RTC_H
-#define REEL_DEVICE_CUDA_RTC_H
+#pragma once
 
 #include <nvrtc.h>
 
@@ -38,5 +37,3 @@ void rtc_describe(const rtc_library *compiler, const architecture *as, char *out
 /* A cubin, or PTX with its terminator. Errors go to the binary's arena. */
 bool rtc_build(const rtc_library *compiler, const architecture *as, const char *source,
                text *binary);
-
-#endif

@@ -1,6 +1,5 @@
 /* An attention callback, made ready to run once for every score. */
-#ifndef REEL_INDUCTOR_ATTENTION_CALLBACK_H
-#define REEL_INDUCTOR_ATTENTION_CALLBACK_H
+#pragma once
 
 #include "core/graph.h"
 
@@ -15,5 +14,3 @@ typedef struct {
 callback callback_prepare(const graph *recorded, const node *attention);
 
 bool callback_reads(const graph *body, int argument);
-
-#endif

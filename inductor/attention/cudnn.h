@@ -1,6 +1,5 @@
 /* Attention as calls to cuDNN. */
-#ifndef REEL_INDUCTOR_ATTENTION_CUDNN_H
-#define REEL_INDUCTOR_ATTENTION_CUDNN_H
+#pragma once
 
 #include "inductor/launch/provider.h"
 
@@ -9,5 +8,3 @@ bool attention_fits_cudnn(const inductor_options *options, const node *op);
 
 /* For the ops that fit. */
 extern const provider provider_attention_cudnn;
-
-#endif

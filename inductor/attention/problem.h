@@ -1,6 +1,5 @@
 /* One attention op as the generated GPU kernels see it, and how each of its passes is tiled. */
-#ifndef REEL_INDUCTOR_ATTENTION_PROBLEM_H
-#define REEL_INDUCTOR_ATTENTION_PROBLEM_H
+#pragma once
 
 #include "inductor/attention/callback.h"
 #include "inductor/launch/provider.h"
@@ -62,5 +61,3 @@ void attention_launch_survey(const attention_problem *problem);
 void attention_launch_clear(const attention_problem *problem, const learned_gradient *gradient);
 void attention_launch_finish(const attention_problem *problem, const learned_gradient *gradient);
 void attention_generate(site *at, attention_tiles tiles); /* the whole op */
-
-#endif

@@ -1,6 +1,5 @@
 /* What the three convolutions share, and which of them the matmul template can run. */
-#ifndef REEL_INDUCTOR_CONVOLUTION_PROBLEM_H
-#define REEL_INDUCTOR_CONVOLUTION_PROBLEM_H
+#pragma once
 
 #include "inductor/matmul/method.h"
 
@@ -17,5 +16,3 @@ convolution_shapes convolution_shapes_of(const node *op);
 bool convolution_is_implicit(const node *op, const target *on);
 
 matmul_problem convolution_describe(const site *at); /* of an implicit one */
-
-#endif

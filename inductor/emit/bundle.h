@@ -1,6 +1,5 @@
 /* Launches the groups of a wave, as many to a kernel as can share one. */
-#ifndef REEL_INDUCTOR_EMIT_BUNDLE_H
-#define REEL_INDUCTOR_EMIT_BUNDLE_H
+#pragma once
 
 #include "inductor/emit/printer.h"
 
@@ -8,5 +7,3 @@ void launch_parts(site *at, const kernel_part *parts, const group *const *groups
 
 /* Appends an argument for each of the loop's parameters. */
 void pass_loop_parameters(site *at, launch *to, const loop *body);
-
-#endif

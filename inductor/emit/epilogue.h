@@ -1,7 +1,6 @@
 /* The pointwise work that was fused onto a matmul or a convolution: as the type that templates call
  * (see matmul.cuh), or as a kernel of its own behind a vendor call. */
-#ifndef REEL_INDUCTOR_EMIT_EPILOGUE_H
-#define REEL_INDUCTOR_EMIT_EPILOGUE_H
+#pragma once
 
 #include "inductor/loops/loop.h"
 
@@ -32,5 +31,3 @@ const loop *emit_epilogue(const site *at, const product_form *form, int width, t
 
 /* Appends the kernel that reads the product from its storage, if anything was fused. */
 void launch_epilogue(const site *at);
-
-#endif

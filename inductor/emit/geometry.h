@@ -1,6 +1,5 @@
 /* How a CUDA kernel's threads and blocks cover its rows and columns. */
-#ifndef REEL_INDUCTOR_EMIT_GEOMETRY_H
-#define REEL_INDUCTOR_EMIT_GEOMETRY_H
+#pragma once
 
 #include "inductor/emit/printer.h"
 #include "inductor/loops/lanes.h"
@@ -22,5 +21,3 @@ static inline int tile_columns(const geometry *layout, const loop *body)
 {
     return layout->across * layout->chunks * (body->lanes_on_rows ? 1 : body->lanes);
 }
-
-#endif

@@ -2,8 +2,7 @@
  *
  * In all generated code `l` is the lane. Outside a loop over lanes it is the constant 0, so the
  * same text gives a wide access its first element. */
-#ifndef REEL_INDUCTOR_EMIT_PRINTER_H
-#define REEL_INDUCTOR_EMIT_PRINTER_H
+#pragma once
 
 #include "inductor/emit/scalar.h"
 #include "inductor/loops/lanes.h"
@@ -58,5 +57,3 @@ const char *print_identity(const printer *to, op_kind op, reel_dtype dtype);
 
 /* By value id: all that the stores and reductions of one pass over the columns depend on. */
 bool *values_for_pass(const printer *to, int pass);
-
-#endif

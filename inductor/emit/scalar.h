@@ -1,7 +1,6 @@
 /* Scalar expressions as source text that both preludes understand. Operands must be plain names, or
  * in parentheses. */
-#ifndef REEL_INDUCTOR_EMIT_SCALAR_H
-#define REEL_INDUCTOR_EMIT_SCALAR_H
+#pragma once
 
 #include "inductor/launch/provider.h"
 
@@ -17,5 +16,3 @@ const char *code_for_cast(arena *memory, const char *x, reel_dtype from, reel_dt
 /* Between an element in memory and its computed type. */
 const char *code_for_widening(arena *memory, const char *element, reel_dtype dtype);
 const char *code_for_narrowing(arena *memory, const char *x, reel_dtype dtype);
-
-#endif

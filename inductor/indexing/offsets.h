@@ -1,7 +1,6 @@
 /* Index maps for templates that see a tensor as a few groups of axes, with one bit for each axis.
  */
-#ifndef REEL_INDUCTOR_INDEXING_OFFSETS_H
-#define REEL_INDUCTOR_INDEXING_OFFSETS_H
+#pragma once
 
 #include "inductor/launch/writer.h"
 
@@ -10,5 +9,3 @@ size axes_product(const shape *extents, unsigned axes);
 
 /* Defines NAME(i): the offset in `layout` of the i-th position along `axes`. */
 void define_offset(writer *self, const char *name, const view *layout, unsigned axes);
-
-#endif

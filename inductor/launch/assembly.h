@@ -1,6 +1,5 @@
 /* The program while launches are added to it. provider.h declares how. */
-#ifndef REEL_INDUCTOR_LAUNCH_ASSEMBLY_H
-#define REEL_INDUCTOR_LAUNCH_ASSEMBLY_H
+#pragma once
 
 #include "inductor/plan/plan.h"
 
@@ -15,5 +14,3 @@ program *make_launches(plan *self);
 
 /* Orders the launches by what they touch, and lays the temporaries out in one block. */
 void plan_memory(program *code, arena *memory, const inductor_options *options);
-
-#endif

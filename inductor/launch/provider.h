@@ -1,8 +1,7 @@
 /* Providers turn the ops that have kernels of their own (matmul, attention, scatter, ...) into
  * launches. The scheduler has placed every operand by then; a provider only says which layouts it
  * can take. All of this runs under error_guard. */
-#ifndef REEL_INDUCTOR_LAUNCH_PROVIDER_H
-#define REEL_INDUCTOR_LAUNCH_PROVIDER_H
+#pragma once
 
 #include "inductor/inductor.h"
 
@@ -92,5 +91,3 @@ bool view_is_aligned(const view *tensor, int axis, int bytes);
 /* Names of the preludes' types: as stored ("bf16"), and as computed with ("f32"). */
 const char *stored_type(reel_dtype dtype);
 const char *computed_type(reel_dtype dtype);
-
-#endif

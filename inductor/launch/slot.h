@@ -1,6 +1,5 @@
 /* Prints a scalar graph, such as an attention callback, as code for a template's slot. */
-#ifndef REEL_INDUCTOR_LAUNCH_SLOT_H
-#define REEL_INDUCTOR_LAUNCH_SLOT_H
+#pragma once
 
 #include "core/graph.h"
 
@@ -11,5 +10,3 @@
  * `prefix`. */
 void slot_emit(const graph *body, const char *const *arguments, const char *fault,
                const char *prefix, const char **results, text *out);
-
-#endif

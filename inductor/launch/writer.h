@@ -8,8 +8,7 @@
  *
  * `$` stands for the kernel's name. In the body, `a` points at the arguments, and on the CPU there
  * are `block` and `scratch`; see program.h. All that the writer prints is both CUDA and C. */
-#ifndef REEL_INDUCTOR_LAUNCH_WRITER_H
-#define REEL_INDUCTOR_LAUNCH_WRITER_H
+#pragma once
 
 #include "inductor/launch/provider.h"
 
@@ -51,5 +50,3 @@ launch *writer_launch(writer *self, kernel code, size blocks);
  *
  * Its sizes can be used wherever `a` is in scope. */
 launch *writer_launch_template(writer *self, const char *file, kernel code, size blocks);
-
-#endif

@@ -1,7 +1,6 @@
 /* Arithmetic on indices, simplified as far as the ranges of their atoms allow. That is what turns
  * a chain of views back into a plain walk through memory. */
-#ifndef REEL_INDUCTOR_LOOPS_INDEX_H
-#define REEL_INDUCTOR_LOOPS_INDEX_H
+#pragma once
 
 #include "inductor/loops/loop.h"
 
@@ -20,5 +19,3 @@ const loop_index *index_assume(loop *in, const loop_index *a, size extent);
 
 /* Where in `layout` the element lies that is number `flat` in row-major order. */
 const loop_index *index_through(loop *in, const loop_index *flat, const view *layout);
-
-#endif

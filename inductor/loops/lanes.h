@@ -1,7 +1,6 @@
 /* How many neighbouring elements a kernel computes together, and which accesses can then be wide.
  */
-#ifndef REEL_INDUCTOR_LOOPS_LANES_H
-#define REEL_INDUCTOR_LOOPS_LANES_H
+#pragma once
 
 #include "inductor/loops/loop.h"
 
@@ -14,5 +13,3 @@ bool has_ragged_end(const loop *body);
 
 /* Whether one aligned access serves all lanes. */
 bool is_wide_access(const loop *body, int parameter, const loop_index *at, const loop_value *mask);
-
-#endif

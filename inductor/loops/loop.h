@@ -2,8 +2,7 @@
  *
  * A kernel visits `rows` x `columns` elements. Its values are in single-assignment form, and each
  * knows which of the two positions it depends on and how many reductions must finish before it. */
-#ifndef REEL_INDUCTOR_LOOPS_LOOP_H
-#define REEL_INDUCTOR_LOOPS_LOOP_H
+#pragma once
 
 #include "inductor/plan/plan.h"
 
@@ -144,5 +143,3 @@ void loop_mark_operands(const loop *body, bool *needed);
 
 /* Whether 32 bits hold every index, with room to spare for those past the last element. */
 bool loop_is_small(const loop *body);
-
-#endif

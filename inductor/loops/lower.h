@@ -1,7 +1,6 @@
 /* Lowers graph nodes to loop values: a node is evaluated at the flat, row-major position of one of
  * its elements, and views only change the position that is passed on. */
-#ifndef REEL_INDUCTOR_LOOPS_LOWER_H
-#define REEL_INDUCTOR_LOOPS_LOWER_H
+#pragma once
 
 #include "inductor/loops/index.h"
 
@@ -38,5 +37,3 @@ static inline reel_dtype computed_dtype(reel_dtype stored)
 {
     return dtype_is_half(stored) ? REEL_F32 : stored;
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* The methods of running a matmul. To add one, write its record in a file of its own, and name it
  * here and in the table of method.c. */
-#ifndef REEL_INDUCTOR_MATMUL_METHOD_H
-#define REEL_INDUCTOR_MATMUL_METHOD_H
+#pragma once
 
 #include "inductor/matmul/problem.h"
 #include "inductor/tune/costs.h"
@@ -57,5 +56,3 @@ bool matmul_hopper_runs(const target *on, reel_dtype dtype);
 
 /* Whether a BLAS can take the view as an operand or as the result. Every method can then. */
 bool matmul_vendor_takes(const view *layout);
-
-#endif

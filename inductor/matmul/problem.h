@@ -1,6 +1,5 @@
 /* A matmul as its methods see it. */
-#ifndef REEL_INDUCTOR_MATMUL_PROBLEM_H
-#define REEL_INDUCTOR_MATMUL_PROBLEM_H
+#pragma once
 
 #include "inductor/launch/provider.h"
 
@@ -43,5 +42,3 @@ static inline bool matmul_has_patches(const matmul_problem *problem)
 {
     return problem->a.patches || problem->b.patches;
 }
-
-#endif

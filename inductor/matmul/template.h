@@ -1,7 +1,6 @@
 /* What the methods that are GPU templates share: counting tiles, splitting k, and the parts of the
  * kernel that matmul.cuh describes. */
-#ifndef REEL_INDUCTOR_MATMUL_TEMPLATE_H
-#define REEL_INDUCTOR_MATMUL_TEMPLATE_H
+#pragma once
 
 #include "inductor/emit/epilogue.h"
 #include "inductor/launch/writer.h"
@@ -46,5 +45,3 @@ void launch_product(product_writer *self, kernel code, size blocks);
 /* The rest of a template that takes pointers, has a block for each tile, and is the type
  * matmul::NAME for the method's name. */
 void launch_block_per_tile(product_writer *self, int threads);
-
-#endif

@@ -1,6 +1,5 @@
 /* Keeps the groups in a valid order while fusion merges them. */
-#ifndef REEL_INDUCTOR_PLAN_ORDER_H
-#define REEL_INDUCTOR_PLAN_ORDER_H
+#pragma once
 
 #include "inductor/plan/plan.h"
 
@@ -27,5 +26,3 @@ typedef enum { MADE_ADJACENT, PATH_BETWEEN, TOO_FAR_APART } adjacency;
 adjacency make_adjacent(ordering *order, group *earlier, group *later);
 
 void sort_by_position(group **groups, int count);
-
-#endif

@@ -1,7 +1,6 @@
 /* The plan for a graph: which values get storage and where, which of them share a kernel, and in
  * what order the kernels run. The steps fill it in the order in which they are declared. */
-#ifndef REEL_INDUCTOR_PLAN_PLAN_H
-#define REEL_INDUCTOR_PLAN_PLAN_H
+#pragma once
 
 #include "inductor/plan/view.h"
 
@@ -124,5 +123,3 @@ static inline double most_bytes(const node *op)
 }
 
 domain domain_of(const node *stored);
-
-#endif

@@ -1,6 +1,5 @@
 /* Strided views: how the graph's view ops act on them. */
-#ifndef REEL_INDUCTOR_PLAN_VIEW_H
-#define REEL_INDUCTOR_PLAN_VIEW_H
+#pragma once
 
 #include "inductor/launch/provider.h"
 
@@ -24,5 +23,3 @@ bool view_equal(const view *a, const view *b);
 
 /* From the start of the buffer to the end of the last row, at the bounds of the dims. */
 size_t view_extent_bytes(const view *tensor);
-
-#endif

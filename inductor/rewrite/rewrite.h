@@ -1,7 +1,6 @@
 /* The passes that prepare a partitioned graph for inductor_compile, in the order in which they run.
  * Those that return a const graph give `old` itself if they find nothing to do. */
-#ifndef REEL_INDUCTOR_REWRITE_REWRITE_H
-#define REEL_INDUCTOR_REWRITE_REWRITE_H
+#pragma once
 
 #include "inductor/inductor.h"
 
@@ -40,5 +39,3 @@ static inline bool is_copy(const node *op)
 {
     return op->op == OP_CAST && op->dtype == op->in[0]->dtype;
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* What the rules expect of a card. Times are in microseconds, and rates are for each microsecond.
  */
-#ifndef REEL_INDUCTOR_TUNE_COSTS_H
-#define REEL_INDUCTOR_TUNE_COSTS_H
+#pragma once
 
 #include "device/target.h"
 
@@ -36,5 +35,3 @@ typedef struct {
 } card_costs;
 
 card_costs costs_of_card(const target *on);
-
-#endif

@@ -1,7 +1,6 @@
 /* Where there are several ways to run an op, a tuner collects each as a small program of its own.
  * runtime/tune/ holds the contests on the device; compiling again then gives the winners. */
-#ifndef REEL_INDUCTOR_TUNE_TUNER_H
-#define REEL_INDUCTOR_TUNE_TUNER_H
+#pragma once
 
 #include "inductor/launch/provider.h"
 
@@ -36,5 +35,3 @@ typedef const char *lower_way(site *at, const void *ways, int number);
 
 /* Lowers the site in one of `count` ways: way 0, unless a contest has found a better one. */
 void site_choose(site *at, lower_way *lower, const void *ways, int count, int reference);
-
-#endif

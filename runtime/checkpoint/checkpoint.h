@@ -1,6 +1,5 @@
 /* What reel adds to a safetensors file's metadata; docs/checkpoints.md describes it. */
-#ifndef REEL_RUNTIME_CHECKPOINT_CHECKPOINT_H
-#define REEL_RUNTIME_CHECKPOINT_CHECKPOINT_H
+#pragma once
 
 #include "runtime/step/step.h"
 
@@ -12,5 +11,3 @@
 
 /* Fails if the step has a parameter that a file loaded before any recording should have had. */
 bool keep_load_promises(reel_step *step);
-
-#endif

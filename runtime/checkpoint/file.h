@@ -1,6 +1,5 @@
 /* A safetensors file that a context owns. */
-#ifndef REEL_RUNTIME_CHECKPOINT_FILE_H
-#define REEL_RUNTIME_CHECKPOINT_FILE_H
+#pragma once
 
 #include "formats/safetensors.h"
 #include "runtime/context/context.h"
@@ -11,5 +10,3 @@ struct reel_file {
     const char *path;
     safetensors contents;
 };
-
-#endif

@@ -1,6 +1,5 @@
 /* How much memory a step takes, and how much its temporaries may. */
-#ifndef REEL_RUNTIME_COMPILE_BUDGET_H
-#define REEL_RUNTIME_COMPILE_BUDGET_H
+#pragma once
 
 #include "runtime/step/step.h"
 
@@ -18,5 +17,3 @@ footprint step_footprint(const reel_step *step);
 size_t temporary_budget(reel_step *step);
 
 void list_largest_temporaries(const program *planned, text *out);
-
-#endif

@@ -1,6 +1,5 @@
 /* The compiler's passes, in order. All of this runs under error_guard. */
-#ifndef REEL_RUNTIME_COMPILE_PASSES_H
-#define REEL_RUNTIME_COMPILE_PASSES_H
+#pragma once
 
 #include "runtime/step/step.h"
 
@@ -9,5 +8,3 @@ variant *compile_variant(reel_step *step, const cycle_place *places);
 
 /* The variant that makes the step's 16-bit copies from their originals. */
 variant *compile_refresh(reel_step *step);
-
-#endif

@@ -1,6 +1,5 @@
 /* Making a compiled graph runnable, on the executor or on the interpreter. */
-#ifndef REEL_RUNTIME_COMPILE_VARIANT_H
-#define REEL_RUNTIME_COMPILE_VARIANT_H
+#pragma once
 
 #include "runtime/step/step.h"
 
@@ -20,5 +19,3 @@ void variant_bind(variant *self);
 bool variant_run(variant *self, unsigned phases);
 
 void variant_stop(variant *self); /* takes NULL, and one that never started */
-
-#endif

@@ -1,6 +1,5 @@
 /* The inside of a context. */
-#ifndef REEL_RUNTIME_CONTEXT_CONTEXT_H
-#define REEL_RUNTIME_CONTEXT_CONTEXT_H
+#pragma once
 
 #include "core/glob.h"
 #include "core/variable.h"
@@ -67,5 +66,3 @@ bool check_reserved(error_slot *error, const char *call, const uint64_t *reserve
 /* Fails unless the caller's buffer is there and has the size of `info`. */
 bool check_buffer(error_slot *error, const char *call, const reel_tensor_info *info,
                   const void *data, size_t bytes);
-
-#endif

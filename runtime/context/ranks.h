@@ -1,6 +1,5 @@
 /* A context's place among its ranks. */
-#ifndef REEL_RUNTIME_CONTEXT_RANKS_H
-#define REEL_RUNTIME_CONTEXT_RANKS_H
+#pragma once
 
 #include "dist/communicator.h"
 #include "runtime/context/context.h"
@@ -23,5 +22,3 @@ bool ranks_agree_on(reel_context *ctx, const char *call, uint64_t model, size_t 
 
 /* Gives every rank the values that rank 0 has in these variables, if they are parameters. */
 bool ranks_share_parameters(reel_context *ctx, variable *const *variables, int count);
-
-#endif

@@ -1,6 +1,5 @@
 /* The slow runs of REEL_CHECK, which look at what every launch wrote. */
-#ifndef REEL_RUNTIME_INSPECT_CHECK_H
-#define REEL_RUNTIME_INSPECT_CHECK_H
+#pragma once
 
 #include "runtime/step/step.h"
 
@@ -11,5 +10,3 @@ bool run_checked(variant *self, unsigned phases);
 
 /* Frees the host copies that a checked run has kept. Takes NULL. */
 void inspection_clear(struct inspection *self);
-
-#endif

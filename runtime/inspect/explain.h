@@ -1,6 +1,5 @@
 /* Showing what the compiler did. */
-#ifndef REEL_RUNTIME_INSPECT_EXPLAIN_H
-#define REEL_RUNTIME_INSPECT_EXPLAIN_H
+#pragma once
 
 #include "runtime/step/step.h"
 
@@ -15,5 +14,3 @@ void explain_as_html(const reel_step *step, text *out);
 void dump_if_asked(reel_step *step);
 
 reel_step_info step_facts(const reel_step *step);
-
-#endif

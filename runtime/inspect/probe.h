@@ -1,6 +1,5 @@
 /* For each launch of a program, the piece of the graph that it computes. */
-#ifndef REEL_RUNTIME_INSPECT_PROBE_H
-#define REEL_RUNTIME_INSPECT_PROBE_H
+#pragma once
 
 #include "inductor/program.h"
 
@@ -23,5 +22,3 @@ typedef struct {
 
 /* Under error_guard. The program must have been compiled with `inspected`. */
 probe_set make_probes(const program *code, arena *memory);
-
-#endif

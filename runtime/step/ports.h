@@ -1,6 +1,5 @@
 /* A step's inputs and outputs. */
-#ifndef REEL_RUNTIME_STEP_PORTS_H
-#define REEL_RUNTIME_STEP_PORTS_H
+#pragma once
 
 #include "runtime/step/step.h"
 
@@ -11,5 +10,3 @@ void ports_release(reel_step *step);
 port *port_named(const port_table *ports, const char *name); /* NULL if there is none */
 size_t port_capacity(const port *which);                     /* bytes, at the dims' bounds */
 reel_tensor_info port_info(const port *which, const int64_t *dims);
-
-#endif

@@ -1,6 +1,5 @@
 /* Copies between the host and a port that do not wait for the running step. */
-#ifndef REEL_RUNTIME_STEP_STAGING_H
-#define REEL_RUNTIME_STEP_STAGING_H
+#pragma once
 
 #include "runtime/step/step.h"
 
@@ -13,5 +12,3 @@ bool staging_fetch_ready(reel_step *step, const port *output);
 bool staging_finish_fetch(reel_step *step, port *output, void *data, size_t bytes);
 
 void staging_free(device *on, staging *queue); /* takes NULL */
-
-#endif

@@ -2,8 +2,7 @@
  *
  * A step holds a variant for each place in its accumulation cycles (first, middle, last). They
  * share the inputs, the outputs and one block of temporaries. */
-#ifndef REEL_RUNTIME_STEP_STEP_H
-#define REEL_RUNTIME_STEP_STEP_H
+#pragma once
 
 #include "aot/aot.h"
 #include "cudagraphs/executor.h"
@@ -120,5 +119,3 @@ bool step_prepare(reel_step *step, const variant *about_to_run, unsigned phases,
 void step_note_feed(reel_step *step, const port *input);
 void note_writes(const phase_effects *done); /* gives those variables new versions */
 void step_check_faults(reel_step *step);
-
-#endif

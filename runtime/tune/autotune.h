@@ -1,6 +1,5 @@
 /* Holds the contests that a tuner has collected, and keeps their outcomes on disk. */
-#ifndef REEL_RUNTIME_TUNE_AUTOTUNE_H
-#define REEL_RUNTIME_TUNE_AUTOTUNE_H
+#pragma once
 
 #include "cudagraphs/executor.h"
 #include "inductor/tune/tuner.h"
@@ -15,5 +14,3 @@ typedef struct {
  * time or memory go to their first candidate that is not known to fail. False, with the device's
  * error set, if a candidate has left the device unusable or a contest has no candidate left. */
 bool autotune(device *on, tuner *contests, const autotune_options *options);
-
-#endif

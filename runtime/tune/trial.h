@@ -1,7 +1,6 @@
 /* Runs a contest's candidates on scratch memory: never on the caller's data, and always between
  * guard zones. */
-#ifndef REEL_RUNTIME_TUNE_TRIAL_H
-#define REEL_RUNTIME_TUNE_TRIAL_H
+#pragma once
 
 #include "cudagraphs/executor.h"
 #include "inductor/tune/tuner.h"
@@ -29,5 +28,3 @@ void testbed_close(testbed *self);
 /* Checks a candidate and times it. The reference must be the first. False if it cannot be built or
  * run, writes out of bounds or disagrees; the device's error then says which. */
 bool testbed_try(testbed *self, int number, double *microseconds);
-
-#endif

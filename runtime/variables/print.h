@@ -1,6 +1,5 @@
 /* Tensors as text for people. */
-#ifndef REEL_RUNTIME_VARIABLES_PRINT_H
-#define REEL_RUNTIME_VARIABLES_PRINT_H
+#pragma once
 
 #include "runtime/context/context.h"
 
@@ -13,5 +12,3 @@ short_text bytes_text(size_t bytes);                             /* 1.5 GiB */
 
 /* Waits, and prints the tensor that lies at `memory` on the device. */
 bool print_tensor(reel_context *ctx, const reel_tensor_info *info, const void *memory, FILE *to);
-
-#endif

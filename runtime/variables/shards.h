@@ -1,7 +1,6 @@
 /* Storage for state that is divided among the ranks. Each has a VARIABLE_SHARD, which takes over
  * from the original variable once a step has given it memory. */
-#ifndef REEL_RUNTIME_VARIABLES_SHARDS_H
-#define REEL_RUNTIME_VARIABLES_SHARDS_H
+#pragma once
 
 #include "runtime/context/context.h"
 
@@ -15,5 +14,3 @@ bool shard_write(reel_context *ctx, const variable *shard, const void *whole);
 
 /* Sets the error for any other use of the original. */
 bool shard_refuse(reel_context *ctx, const variable *original);
-
-#endif

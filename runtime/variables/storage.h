@@ -1,6 +1,5 @@
 /* Device memory for variables. A variable gets it when it is first needed, and it never moves. */
-#ifndef REEL_RUNTIME_VARIABLES_STORAGE_H
-#define REEL_RUNTIME_VARIABLES_STORAGE_H
+#pragma once
 
 #include "runtime/context/context.h"
 
@@ -47,5 +46,3 @@ bool storage_read(reel_context *ctx, variable *from, void *data);
 bool storage_write(reel_context *ctx, variable *to, const void *data);
 
 void storage_release_all(reel_context *ctx);
-
-#endif

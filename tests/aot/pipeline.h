@@ -1,7 +1,6 @@
 /* Takes a tape through the passes without the runtime, verifying after each, and interprets the
  * graphs on inputs and variables that a test can change. */
-#ifndef REEL_TESTS_AOT_PIPELINE_H
-#define REEL_TESTS_AOT_PIPELINE_H
+#pragma once
 
 #include "core/build.h"
 #include "tests/support/support.h"
@@ -53,5 +52,3 @@ typedef struct {
 } gpt_sizes;
 reel_tensor *record_gpt(reel_tape *tape, gpt_sizes sizes);
 void output_all_gradients(reel_tensor *loss);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the tests of the programs share. Each runs in a new empty working folder, with a pool. */
-#ifndef REEL_TESTS_APPS_FIXTURE_H
-#define REEL_TESTS_APPS_FIXTURE_H
+#pragma once
 
 #include "apps/common/files.h"
 #include "apps/common/json.h"
@@ -57,5 +56,3 @@ int exit_status(pid_t child); /* as a shell gives it */
 json_t *logged(pool *memory, const char *path, const char *key);
 /* Whether every tensor of two checkpoints has the same bytes. */
 bool same_tensors(pool *memory, const char *path, const char *other_path);
-
-#endif

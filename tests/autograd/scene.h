@@ -1,6 +1,5 @@
 /* A tape with its data and its expected results, so that a test reads as the program it checks. */
-#ifndef REEL_TESTS_AUTOGRAD_SCENE_H
-#define REEL_TESTS_AUTOGRAD_SCENE_H
+#pragma once
 
 #include "tests/support/support.h"
 
@@ -42,5 +41,3 @@ void scene_check(scene *in);
 #define assert_output(in, step, name, ...) scene_compare(in, step, name, VALUES(__VA_ARGS__))
 #define assert_variable(in, name, ...) scene_compare(in, NULL, name, VALUES(__VA_ARGS__))
 void scene_compare(scene *in, reel_step *step, const char *name, const float *values, int count);
-
-#endif

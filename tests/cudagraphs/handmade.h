@@ -1,6 +1,5 @@
 /* Programs put together by hand, from one small kernel, and the memory to run them in. */
-#ifndef REEL_TESTS_CUDAGRAPHS_HANDMADE_H
-#define REEL_TESTS_CUDAGRAPHS_HANDMADE_H
+#pragma once
 
 #include "cudagraphs/executor.h"
 #include "tests/support/compare.h"
@@ -39,5 +38,3 @@ void handmade_read(handmade *self, const buffer *from, uint32_t *values);
 
 #define assert_well(self)                                                                          \
     assert_string_equal(error_ok(&(self)->error) ? "" : (self)->error.message, "")
-
-#endif

@@ -1,6 +1,5 @@
 /* Vendor calls on strided operands, each with a copy in doubles on the host. */
-#ifndef REEL_TESTS_DEVICE_OPERANDS_H
-#define REEL_TESTS_DEVICE_OPERANDS_H
+#pragma once
 
 #include "device/vendor.h"
 #include "tests/support/compare.h"
@@ -41,5 +40,3 @@ double mirror_error(workbench *self, const mirror *tensor);
 
 /* Fails the test if the call does. It is replayed from a graph where the device has them. */
 void workbench_call(workbench *self, vendor_call call, const mirror *const *operands);
-
-#endif

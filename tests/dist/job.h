@@ -2,8 +2,7 @@
  *
  * REEL_TEST_LAUNCHER is "mpirun", the default, or "torchrun", which needs GPUs. On a GPU all ranks
  * share the device under test, and NCCL is told that they are on different machines. */
-#ifndef REEL_TESTS_DIST_JOB_H
-#define REEL_TESTS_DIST_JOB_H
+#pragma once
 
 #include "tests/support/support.h"
 
@@ -22,5 +21,3 @@ void job_run_bare(int ranks, int started, const char *argument, job_result *resu
 
 /* In a rank, before it opens a context. Returns its number. */
 int job_enter(void);
-
-#endif

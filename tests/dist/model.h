@@ -1,6 +1,5 @@
 /* A small model with odd sizes and dropout, which takes four micro-batches an update. */
-#ifndef REEL_TESTS_DIST_MODEL_H
-#define REEL_TESTS_DIST_MODEL_H
+#pragma once
 
 #include "tests/support/support.h"
 
@@ -16,5 +15,3 @@ reel_tape *record_model(reel_context *ctx, update_kind kind);
 
 /* Returns the mean loss of all ranks' micro-batches. */
 double train_one_update(reel_context *ctx, reel_step *step, int update);
-
-#endif

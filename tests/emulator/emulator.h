@@ -6,8 +6,7 @@
  * once. So a missing barrier or wait gives a wrong answer every time, instead of now and then.
  *
  * The script `compile` builds CUDA source against cuda.hh, which calls the functions here. */
-#ifndef REEL_TESTS_EMULATOR_H
-#define REEL_TESTS_EMULATOR_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -122,6 +121,4 @@ void emulator_tma_store(const emulator_transfer *transfer);
 
 #ifdef __cplusplus
 }
-#endif
-
 #endif

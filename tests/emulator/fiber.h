@@ -1,6 +1,5 @@
 /* Stacks that take turns on one thread, with AddressSanitizer told of every switch. */
-#ifndef REEL_TESTS_EMULATOR_FIBER_H
-#define REEL_TESTS_EMULATOR_FIBER_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -21,5 +20,3 @@ typedef struct {
 bool fiber_create(fiber *made, void (*body)(void)); /* `body` must never return */
 void fiber_destroy(fiber *suspended);
 void fiber_switch(fiber *from, fiber *to);
-
-#endif

@@ -1,6 +1,5 @@
 /* The state of the emulated GPU, which the emulator's own files share. */
-#ifndef REEL_TESTS_EMULATOR_MACHINE_H
-#define REEL_TESTS_EMULATOR_MACHINE_H
+#pragma once
 
 #include "tests/emulator/emulator.h"
 #include "tests/emulator/fiber.h"
@@ -121,5 +120,3 @@ typedef struct {
     int count;
 } due_products;
 void products_finish(void *const *brought);
-
-#endif

@@ -1,8 +1,7 @@
 /* Small cases with worked answers, run uncompiled, compiled and replayed. Races hide at small
  * sizes, so every tensor has a leading axis of copies, and the compiled runs are repeated with
  * enough of them for a million elements. Cases therefore count their axes from the end. */
-#ifndef REEL_TESTS_FAULTS_SHEET_H
-#define REEL_TESTS_FAULTS_SHEET_H
+#pragma once
 
 #include "core/arena.h"
 #include "tests/support/support.h"
@@ -40,5 +39,3 @@ void check_sheet(void (*record)(sheet *on), int64_t most_copies);
 /* Calls `check` with a new tape for each way of running. */
 void in_every_mode(void (*check)(reel_context *ctx, reel_tape *tape,
                                  const reel_compile_options *how));
-
-#endif

@@ -1,6 +1,5 @@
 /* Sample files for the tests of readers: zip archives, and good files damaged at random. */
-#ifndef REEL_TESTS_FORMATS_SAMPLES_H
-#define REEL_TESTS_FORMATS_SAMPLES_H
+#pragma once
 
 #include "core/arena.h"
 
@@ -18,5 +17,3 @@ sample sample_zip(arena *memory, const sample *entries, int count);
 sample sample_damaged(arena *memory, sample good, uint64_t *random);
 
 void sample_write(sample contents, const char *path);
-
-#endif

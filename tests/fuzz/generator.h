@@ -4,8 +4,7 @@
  * into anything. So inputs are multiples of 1/4, and the generator keeps count of each tensor's
  * bound and fraction bits. While those fit in an f32, every order of evaluation gives the same
  * bits: only such `exact` tensors meet discontinuous ops, and they are compared exactly. */
-#ifndef REEL_TESTS_FUZZ_GENERATOR_H
-#define REEL_TESTS_FUZZ_GENERATOR_H
+#pragma once
 
 #include "core/arena.h"
 
@@ -44,5 +43,3 @@ void batch_add_program(batch *into, uint64_t seed);
 
 /* Element `index` of an input or variable in one run. */
 double port_value(const port *of, reel_dtype dtype, int run, int64_t index);
-
-#endif

@@ -1,6 +1,5 @@
 /* One random program while it is being recorded. */
-#ifndef REEL_TESTS_FUZZ_PROGRAM_H
-#define REEL_TESTS_FUZZ_PROGRAM_H
+#pragma once
 
 #include "tests/fuzz/generator.h"
 
@@ -54,5 +53,3 @@ typedef void step(program *p, value *x);
 step step_arithmetic, step_discontinuous, step_smooth, step_edge, step_cast, step_generate;
 step step_reduce, step_normalise, step_matmul, step_images, step_attention;
 step step_view, step_arrange, step_index, step_write;
-
-#endif

@@ -1,6 +1,5 @@
 /* Holds compiled code against the interpreter. */
-#ifndef REEL_TESTS_INDUCTOR_AGREEMENT_H
-#define REEL_TESTS_INDUCTOR_AGREEMENT_H
+#pragma once
 
 #include "tests/support/support.h"
 
@@ -47,5 +46,3 @@ typedef struct {
 /* Records on both sides, runs twice for each size, and compares every output. The program that the
  * code generator made must also pass its verifier, and tuning must drop no candidate. */
 void check_agreement(void (*record)(recording *on), agreement how);
-
-#endif

@@ -1,6 +1,5 @@
 /* Small models that the runtime's tests share. */
-#ifndef REEL_TESTS_RUNTIME_MODELS_H
-#define REEL_TESTS_RUNTIME_MODELS_H
+#pragma once
 
 #include "tests/support/support.h"
 
@@ -19,5 +18,3 @@ reel_tape *record_line(reel_context *ctx, int accumulate);
 void feed_c(reel_step *step, float c);
 
 float read_float(reel_context *ctx, const char *name);
-
-#endif

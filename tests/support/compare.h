@@ -1,6 +1,5 @@
 /* cmocka, with skips that show, and assertions on floating-point values. */
-#ifndef REEL_TESTS_SUPPORT_COMPARE_H
-#define REEL_TESTS_SUPPORT_COMPARE_H
+#pragma once
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -40,5 +39,3 @@ void check_close(double actual, double expected, double tolerance, const char *f
 void check_floats_close(const float *actual, const float *expected, size_t count, double tolerance,
                         const char *file, int line);
 void check_contains(const char *whole, const char *part, const char *file, int line);
-
-#endif

@@ -1,6 +1,5 @@
 /* Where a test runs: its device, its files and its random inputs. */
-#ifndef REEL_TESTS_SUPPORT_ENVIRONMENT_H
-#define REEL_TESTS_SUPPORT_ENVIRONMENT_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -16,5 +15,3 @@ void test_folder_remove(char *folder);
 
 /* Uniform in [-1, 1), and the same for the same seed. */
 void fill_random(float *values, size_t count, uint64_t seed);
-
-#endif

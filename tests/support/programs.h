@@ -1,6 +1,5 @@
 /* Assertions on what the code generator made. */
-#ifndef REEL_TESTS_SUPPORT_PROGRAMS_H
-#define REEL_TESTS_SUPPORT_PROGRAMS_H
+#pragma once
 
 #include "inductor/program.h"
 #include "tests/support/support.h"
@@ -15,5 +14,3 @@ void skip_without_nvrtc(void);
 
 /* The kernels must compile for the card, and fit its shared memory. That needs no GPU. */
 void assert_nvrtc_compiles(const target *card, const kernel_list *kernels);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * REEL_TEST_DEVICE names that device; the default is "cpu". With "emulated" or
  * "emulated:sm_75", CUDA kernels run on the CPU, through tests/emulator/. */
-#ifndef REEL_TESTS_SUPPORT_SUPPORT_H
-#define REEL_TESTS_SUPPORT_SUPPORT_H
+#pragma once
 
 #include "tests/support/compare.h"
 #include "tests/support/environment.h"
@@ -23,5 +22,3 @@ float fetch_float(reel_step *step, const char *output);
 
 void check_ok(const reel_context *ctx, const char *file, int line);
 void check_fails_with(reel_context *ctx, const char *part, const char *file, int line);
-
-#endif

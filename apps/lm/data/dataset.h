@@ -1,7 +1,6 @@
 /* Token files: nanoGPT's train.bin, val.bin and meta.pkl, or llm.c's shards. They are mapped, and
  * a batch is a pure function of its key, so resuming needs no reader state. */
-#ifndef REEL_APPS_LM_DATA_DATASET_H
-#define REEL_APPS_LM_DATA_DATASET_H
+#pragma once
 
 #include "apps/lm/data/meta.h"
 
@@ -38,5 +37,3 @@ typedef struct {
 /* Fills `rows` sequences, each from a uniformly drawn place, and their next tokens. */
 bool split_batch(const split *data, batch_key key, int64_t rows, int32_t *inputs, int32_t *targets,
                  error_slot *error);
-
-#endif

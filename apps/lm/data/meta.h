@@ -1,6 +1,5 @@
 /* nanoGPT's meta.pkl, which gives a data set's vocabulary. */
-#ifndef REEL_APPS_LM_DATA_META_H
-#define REEL_APPS_LM_DATA_META_H
+#pragma once
 
 #include "apps/lm/tokenizer/tokenizer.h"
 
@@ -13,5 +12,3 @@ typedef struct {
 /* Succeeds, with all zeros, if the folder has no meta.pkl. */
 bool meta_read(pool *memory, const char *folder, dataset_meta *meta);
 bool meta_write(pool *owner, const char *folder, const tokenizer *from);
-
-#endif

@@ -1,7 +1,6 @@
 /* Turns a text file into nanoGPT's train.bin (the first nine tenths of its characters), val.bin
  * and meta.pkl. */
-#ifndef REEL_APPS_LM_DATA_PREPARE_H
-#define REEL_APPS_LM_DATA_PREPARE_H
+#pragma once
 
 #include "apps/lm/tokenizer/tokenizer.h"
 
@@ -14,5 +13,3 @@ typedef struct {
  * changes unless all is well. */
 bool prepare_text(pool *memory, const char *path, const tokenizer *with, const char *folder,
                   prepared *result);
-
-#endif

@@ -1,7 +1,6 @@
 /* Continues a prompt token by token, from a KV cache. The choice of each token is part of the
  * compiled step and stays on the device, so the next step starts before the host has seen it. */
-#ifndef REEL_APPS_LM_GENERATE_GENERATOR_H
-#define REEL_APPS_LM_GENERATE_GENERATOR_H
+#pragma once
 
 #include "apps/lm/models/gpt.h"
 #include "apps/lm/tokenizer/bpe.h"
@@ -26,5 +25,3 @@ generator generator_compile(reel_context *ctx, const gpt_config *config, const s
 typedef bool token_sink(int32_t id, void *user);
 bool generate(const generator *steps, const token_list *prompt, int64_t count, token_sink *emit,
               void *user);
-
-#endif

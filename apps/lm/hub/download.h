@@ -1,6 +1,5 @@
 /* Downloads, through a libcurl that is opened only when one is needed. */
-#ifndef REEL_APPS_LM_HUB_DOWNLOAD_H
-#define REEL_APPS_LM_HUB_DOWNLOAD_H
+#pragma once
 
 #include "apps/common/pool.h"
 
@@ -12,5 +11,3 @@ bool download_describe(const pool *owner, const char *url, remote_file *remote);
 /* `path` appears only when whole. A download that breaks off goes on from where it stopped, in this
  * run or the next, and processes that want the same file take turns. */
 bool download_file(const pool *owner, const char *url, const char *label, const char *path);
-
-#endif

@@ -1,7 +1,6 @@
 /* A model's files, from a folder, the Hugging Face cache or the hub. `model` is a folder, one of
  * gpt2, gpt2-medium, gpt2-large and gpt2-xl, or a hub name such as distilbert/distilgpt2. */
-#ifndef REEL_APPS_LM_HUB_HUB_H
-#define REEL_APPS_LM_HUB_HUB_H
+#pragma once
 
 #include "apps/common/pool.h"
 
@@ -11,5 +10,3 @@ bool hub_is_name(const char *model);
 const char *hub_find(pool *memory, const char *model, const char *file);
 /* The same, downloading it into the cache if need be; NULL on failure. */
 const char *hub_fetch(pool *memory, const char *model, const char *file);
-
-#endif

@@ -1,7 +1,6 @@
 /* nanoGPT's model, with its parameter names and initialisation. Tokens are integer tensors of
  * [batch, length], and the length is at most the block size. */
-#ifndef REEL_APPS_LM_MODELS_GPT_H
-#define REEL_APPS_LM_MODELS_GPT_H
+#pragma once
 
 #include <reel/reel.h>
 
@@ -24,5 +23,3 @@ reel_tensor *gpt_logits(const gpt_config *config, reel_tensor *tokens, const gpt
 reel_tensor *gpt_attention(const gpt_config *config, reel_tensor *x, const gpt_cache *cache);
 /* The mean cross-entropy over the targets that are not -1. */
 reel_tensor *gpt_loss(const gpt_config *config, reel_tensor *tokens, reel_tensor *targets);
-
-#endif

@@ -1,6 +1,5 @@
 /* How files describe a GPT: as nanoGPT's `model_args`, or as the config.json of `transformers`. */
-#ifndef REEL_APPS_LM_MODELS_GPT_FILES_H
-#define REEL_APPS_LM_MODELS_GPT_FILES_H
+#pragma once
 
 #include "apps/common/json.h"
 #include "apps/lm/models/gpt.h"
@@ -17,5 +16,3 @@ json_t *gpt_hugging_face(const gpt_config *config, int32_t end_of_text); /* whic
 
 /* Whether `transformers` stores this parameter transposed. */
 bool gpt_is_transposed(const char *name);
-
-#endif

@@ -1,7 +1,6 @@
 /* Llama: RMS norm, rotary positions, grouped-query attention and SwiGLU, with the parameter names
  * of `transformers`. Tokens are integer tensors of [batch, length]. */
-#ifndef REEL_APPS_LM_MODELS_LLAMA_H
-#define REEL_APPS_LM_MODELS_LLAMA_H
+#pragma once
 
 #include <reel/reel.h>
 
@@ -13,5 +12,3 @@ typedef struct {
 
 /* [batch, length, vocab_size]. */
 reel_tensor *llama_logits(const llama_config *config, reel_tensor *tokens);
-
-#endif

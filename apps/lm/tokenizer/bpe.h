@@ -1,7 +1,6 @@
 /* GPT-2's byte-pair encoding: a pattern cuts text into words, and each word's bytes are merged
  * pair by pair, the earliest-learned pair first. */
-#ifndef REEL_APPS_LM_TOKENIZER_BPE_H
-#define REEL_APPS_LM_TOKENIZER_BPE_H
+#pragma once
 
 #include "apps/common/files.h"
 #include "apps/common/json.h"
@@ -25,5 +24,3 @@ bool bpe_encode(bpe_encoder *encoder, span source, token_list *out);
 
 /* Whether a word always ends between these two bytes, so that the sides may be encoded apart. */
 bool bpe_is_boundary(unsigned char before, unsigned char after);
-
-#endif

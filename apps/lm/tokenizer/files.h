@@ -1,6 +1,5 @@
 /* The tokenizer files of a Hugging Face model. */
-#ifndef REEL_APPS_LM_TOKENIZER_FILES_H
-#define REEL_APPS_LM_TOKENIZER_FILES_H
+#pragma once
 
 #include "apps/lm/tokenizer/tokenizer.h"
 
@@ -8,5 +7,3 @@
 tokenizer *tokenizer_from_model(pool *memory, const char *model);
 /* Writes the tokenizer.json and tokenizer_config.json that `transformers` reads. */
 bool tokenizer_export(const pool *owner, const tokenizer *from, const char *folder);
-
-#endif

@@ -1,7 +1,6 @@
 /* Text to token ids and back: by a table of characters, or by byte-pair encoding. A constructor
  * that fails gives NULL. */
-#ifndef REEL_APPS_LM_TOKENIZER_TOKENIZER_H
-#define REEL_APPS_LM_TOKENIZER_TOKENIZER_H
+#pragma once
 
 #include "apps/lm/tokenizer/bpe.h"
 
@@ -28,5 +27,3 @@ bool tokenizer_encode(const tokenizer *with, const char *source, token_list *out
 int64_t tokenizer_difference(const tokenizer *a, const tokenizer *b);
 /* Sets the error that a character has no id. Returns false. */
 bool tokenizer_refuse_character(pool *memory, const tokenizer *table, uint32_t character);
-
-#endif

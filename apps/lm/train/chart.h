@@ -1,6 +1,5 @@
 /* The loss curves as an SVG picture, in a fixed amount of memory however long the run. */
-#ifndef REEL_APPS_LM_TRAIN_CHART_H
-#define REEL_APPS_LM_TRAIN_CHART_H
+#pragma once
 
 #include "core/error.h"
 
@@ -24,5 +23,3 @@ typedef struct {
 
 void chart_add(chart *picture, curve_kind kind, double iter, double loss);
 bool chart_write(const chart *picture, const char *path, error_slot *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* The compiled steps of a training run, and the batches that they are fed. */
-#ifndef REEL_APPS_LM_TRAIN_TRAINER_H
-#define REEL_APPS_LM_TRAIN_TRAINER_H
+#pragma once
 
 #include "apps/lm/data/dataset.h"
 #include "apps/lm/models/gpt.h"
@@ -39,5 +38,3 @@ bool trainer_step(trainer *run, int64_t iter, int64_t micro_step);
  * it stops at an interrupt, and says so to all ranks. */
 bool trainer_evaluate(trainer *run, int64_t iter, int64_t batches, double losses[2],
                       bool *abandoned);
-
-#endif

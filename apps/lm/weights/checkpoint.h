@@ -1,6 +1,5 @@
 /* The checkpoints of training: all of a context's variables, with the model's facts as metadata. */
-#ifndef REEL_APPS_LM_WEIGHTS_CHECKPOINT_H
-#define REEL_APPS_LM_WEIGHTS_CHECKPOINT_H
+#pragma once
 
 #include "apps/lm/weights/saved.h"
 
@@ -11,5 +10,3 @@ bool checkpoint_write(reel_context *ctx, const char *path, const model_facts *fa
 
 /* Reads facts that have the keys of nanoGPT's checkpoints, as ours do. */
 bool checkpoint_read_facts(pool *memory, json_t *from, model_facts *facts);
-
-#endif

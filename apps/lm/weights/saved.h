@@ -1,6 +1,5 @@
 /* A model that files hold. Opening one, which each format does in its own way, reads no weights. */
-#ifndef REEL_APPS_LM_WEIGHTS_SAVED_H
-#define REEL_APPS_LM_WEIGHTS_SAVED_H
+#pragma once
 
 #include "apps/lm/models/gpt_files.h"
 #include "apps/lm/tokenizer/tokenizer.h"
@@ -39,5 +38,3 @@ bool saved_find(const saved_model *saved, const char *name, reel_shape shape,
 bool read_floats(const stored_tensor *tensor, reel_shape shape, float *values, error_slot *error);
 /* Sets the parameters that the context has declared. */
 bool saved_load_weights(const saved_model *saved, reel_context *ctx);
-
-#endif

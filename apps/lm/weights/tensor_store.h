@@ -1,6 +1,5 @@
 /* The tensors of a model by name, whatever files and formats hold them. */
-#ifndef REEL_APPS_LM_WEIGHTS_TENSOR_STORE_H
-#define REEL_APPS_LM_WEIGHTS_TENSOR_STORE_H
+#pragma once
 
 #include "apps/common/pool.h"
 #include "core/map.h"
@@ -20,5 +19,3 @@ const torch_file *store_add_torch(tensor_store *store, const char *path, const c
 
 /* NULL, with no error, if there is none. A base model's names may lack their first part. */
 const stored_tensor *store_find(const tensor_store *store, const char *name);
-
-#endif

@@ -1,7 +1,6 @@
 /* Reads a Python config file as data: assignments of expressions over literals and earlier names.
  */
-#ifndef REEL_APPS_NANOGPT_PYTHON_CONFIG_H
-#define REEL_APPS_NANOGPT_PYTHON_CONFIG_H
+#pragma once
 
 #include "formats/py_value.h"
 
@@ -27,5 +26,3 @@ void config_set(config_names *names, const char *name, py_value *value, const ch
 bool config_read(config_names *names, const char *path, const char *source);
 /* One expression that uses no names, or NULL, with no error, if `source` is not one. */
 py_value *config_literal(arena *memory, const char *source);
-
-#endif

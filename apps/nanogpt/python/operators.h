@@ -1,7 +1,6 @@
 /* What a config file may compute, with Python's results. NULL passes through; a new failure is
  * reported and gives NULL. */
-#ifndef REEL_APPS_NANOGPT_PYTHON_OPERATORS_H
-#define REEL_APPS_NANOGPT_PYTHON_OPERATORS_H
+#pragma once
 
 #include "formats/py_value.h"
 
@@ -12,5 +11,3 @@ py_value *py_binary(arena *memory, const char *symbol, py_value *left, py_value 
 py_value *py_call(arena *memory, const char *function, const py_value *arguments);
 /* One field of an f-string; `specification` is what follows its colon. */
 const char *py_format(arena *memory, const py_value *value, const char *specification);
-
-#endif

@@ -1,6 +1,5 @@
 /* The training loop, from the plan's first iteration to max_iters or an interrupt. */
-#ifndef REEL_APPS_NANOGPT_TRAIN_LOOP_H
-#define REEL_APPS_NANOGPT_TRAIN_LOOP_H
+#pragma once
 
 #include "apps/lm/train/trainer.h"
 #include "apps/nanogpt/train/plan.h"
@@ -8,5 +7,3 @@
 
 bool training_loop(pool *memory, const settings *given, const training_plan *plan,
                    const trainer *run, report *log);
-
-#endif

@@ -1,6 +1,5 @@
 /* All that a training run needs from files, read and checked before any device is opened. */
-#ifndef REEL_APPS_NANOGPT_TRAIN_PLAN_H
-#define REEL_APPS_NANOGPT_TRAIN_PLAN_H
+#pragma once
 
 #include "apps/lm/data/dataset.h"
 #include "apps/lm/weights/saved.h"
@@ -17,5 +16,3 @@ typedef struct {
 } training_plan;
 
 bool plan_training(pool *memory, const settings *given, training_plan *plan);
-
-#endif

@@ -1,6 +1,5 @@
 /* Signals, and the ranks that --gpus starts. */
-#ifndef REEL_APPS_NANOGPT_TRAIN_PROCESSES_H
-#define REEL_APPS_NANOGPT_TRAIN_PROCESSES_H
+#pragma once
 
 #include "apps/common/pool.h"
 
@@ -14,5 +13,3 @@ bool is_launched(void);
 /* Runs this same command as `count` ranks, with torchrun's variables, and waits for them. When one
  * fails the others are ended. */
 bool launch_ranks(pool *memory, char *const *command_line, int count);
-
-#endif

@@ -1,8 +1,7 @@
 /* What a run shows: nanoGPT's lines in a pipe or one progress line on a terminal, and log.jsonl and
  * loss.svg in its folder. A NULL report, which the ranks after the first have, shows nothing. A
  * file that cannot be written is mentioned once and never stops the run. */
-#ifndef REEL_APPS_NANOGPT_TRAIN_REPORT_H
-#define REEL_APPS_NANOGPT_TRAIN_REPORT_H
+#pragma once
 
 #include "apps/common/pool.h"
 
@@ -26,5 +25,3 @@ void report_line(report *to, const char *format, ...) PRINTF_LIKE(2, 3);
 void report_iteration(report *to, int64_t iter, double loss, double learning_rate, double seconds);
 void report_evaluation(report *to, int64_t iter, double train_loss, double val_loss,
                        double seconds);
-
-#endif

@@ -1,6 +1,5 @@
 /* One causal multi-head attention layer, written in the ways that people write it. */
-#ifndef REEL_APPS_REEL_LAYER_H
-#define REEL_APPS_REEL_LAYER_H
+#pragma once
 
 #include "apps/reel/workloads/workloads.h"
 
@@ -18,5 +17,3 @@ enum { MOST_HEADS = 32 };
 
 /* A workload's `record`. Every way has the same parameters and computes the same function. */
 void record_layer(recording *into, const void *settings);
-
-#endif

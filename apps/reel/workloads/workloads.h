@@ -1,6 +1,5 @@
 /* The reference workloads. bench/torch_peer.py defines the same ones for PyTorch. */
-#ifndef REEL_APPS_REEL_WORKLOADS_H
-#define REEL_APPS_REEL_WORKLOADS_H
+#pragma once
 
 #include <reel/reel.h>
 
@@ -44,5 +43,3 @@ extern const workload gpt2_workload, gpt2_xl_workload, char_workload, tiny_workl
 extern const workload mha_workload, mlp_workload, llama_workload, cnn_workload;
 extern const workload flex_causal_workload, flex_window_workload, flex_documents_workload;
 extern const workload flex_alibi_workload, flex_softcap_workload, matmuls_workload;
-
-#endif

@@ -1,6 +1,5 @@
 /* Attention problems for tests, and their comparison with the interpreter in f64. */
-#ifndef REEL_TESTS_INDUCTOR_ATTENTION_CASES_H
-#define REEL_TESTS_INDUCTOR_ATTENTION_CASES_H
+#pragma once
 
 #include "tests/support/support.h"
 
@@ -36,5 +35,3 @@ reel_tape *record_attention_case(reel_context *ctx, const attention_case *given,
 
 /* Compares the output and every gradient, and requires a second run to repeat the bits. */
 void check_attention_case(const char *device, const attention_case *given);
-
-#endif
