@@ -1,6 +1,5 @@
 /* An attention's mask, as expressions of the position. */
-#ifndef REEL_AUTOGRAD_ATTENTION_MASK_H
-#define REEL_AUTOGRAD_ATTENTION_MASK_H
+#pragma once
 
 #include "core/graph.h"
 
@@ -13,5 +12,3 @@ typedef struct {
 /* `mask` is bool or real, and broadcasts to the scores. `position` holds the four arguments from
  * the batch to the key. On failure the error is set. */
 mask_terms mask_at(node *mask, node *const *position);
-
-#endif

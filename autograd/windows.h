@@ -1,6 +1,5 @@
 /* Windows that move along an axis at a pitch that need not be whole, as resampling has them. */
-#ifndef REEL_AUTOGRAD_WINDOWS_H
-#define REEL_AUTOGRAD_WINDOWS_H
+#pragma once
 
 #include "autograd/record.h"
 
@@ -23,5 +22,3 @@ reel_tensor *windows_read(reel_tensor *x, int axis, const window_row *row);
 
 /* As reel_sum, but a short axis is added up where it is read, and so is never stored. */
 reel_tensor *windows_sum(reel_tensor *x, int axis);
-
-#endif

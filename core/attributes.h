@@ -1,6 +1,5 @@
 /* What passes do with a node's attributes, whatever their kind. */
-#ifndef REEL_CORE_ATTRIBUTES_H
-#define REEL_CORE_ATTRIBUTES_H
+#pragma once
 
 #include "core/graph.h"
 
@@ -21,5 +20,3 @@ const void *attributes_pointee(const node *op);
 void attributes_move(node *op, arena *memory);
 void attributes_replace_bodies(node *op, arena *memory,
                                const graph *(*replace)(const graph *body, void *user), void *user);
-
-#endif

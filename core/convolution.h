@@ -1,7 +1,6 @@
 /* What the three convolution ops share. Each is one sum over products of an image, a weight and an
  * output, and they differ in which of the three they compute. */
-#ifndef REEL_CORE_CONVOLUTION_H
-#define REEL_CORE_CONVOLUTION_H
+#pragma once
 
 #include "core/graph.h"
 
@@ -15,5 +14,3 @@ typedef struct {
 convolution_roles convolution_roles_of(const node *op);
 
 double convolution_flops(const node *op); /* at the bounds of the dims */
-
-#endif

@@ -3,8 +3,7 @@
  *
  * Packing is what lets a pass's arena be freed: nothing in a packed graph points into it. Both
  * functions run under error_guard. */
-#ifndef REEL_CORE_PACK_H
-#define REEL_CORE_PACK_H
+#pragma once
 
 #include "core/graph.h"
 
@@ -21,5 +20,3 @@ packed_graph graph_pack(const graph *whole, arena *lasting);
 packed_graph packed_graph_keep(packed_graph packed, arena *memory);
 
 graph *graph_unpack(const packed_graph *packed, arena *memory);
-
-#endif

@@ -1,6 +1,5 @@
 /* Text that grows in an arena. */
-#ifndef REEL_CORE_TEXT_H
-#define REEL_CORE_TEXT_H
+#pragma once
 
 #include "core/arena.h"
 
@@ -30,5 +29,3 @@ typedef struct {
 } short_text;
 
 short_text bytes_text(size_t bytes); /* 1.5 GiB */
-
-#endif

@@ -1,6 +1,5 @@
 /* The declarations of a context's variables. runtime/ gives them storage. */
-#ifndef REEL_CORE_VARIABLE_H
-#define REEL_CORE_VARIABLE_H
+#pragma once
 
 #include "core/map.h"
 
@@ -75,5 +74,3 @@ bool variable_tie(variable_table *table, variable *original, const char *name);
 
 /* Makes scalars of one dtype, which are in no pack yet, the elements of a new one. */
 bool variable_pack(variable_table *table, variable *const *scalars, int count);
-
-#endif

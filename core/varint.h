@@ -1,7 +1,6 @@
 /* Unsigned numbers as seven bits a byte, the lowest first, with the top bit set on all but the
  * last byte. */
-#ifndef REEL_CORE_VARINT_H
-#define REEL_CORE_VARINT_H
+#pragma once
 
 #include "core/text.h"
 
@@ -28,5 +27,3 @@ static inline bool varint_read(const unsigned char **next, const unsigned char *
     }
     return false;
 }
-
-#endif

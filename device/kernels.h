@@ -1,7 +1,6 @@
 /* From kernel sources to functions that can be launched: from the disk cache where possible, and
  * otherwise many to a compiler call, on several threads. */
-#ifndef REEL_DEVICE_KERNELS_H
-#define REEL_DEVICE_KERNELS_H
+#pragma once
 
 #include "device/device.h"
 
@@ -36,5 +35,3 @@ bool kernels_export(device *on, const kernel_source *sources, int count, arena *
 
 /* For a device's `build`: sets the error from the first lines of a compiler's log that matter. */
 bool kernels_refused(error_slot *error, const char *compiler, const char *log);
-
-#endif

@@ -1,6 +1,5 @@
 /* What a step keeps of its tape, so that it can compile a variant when that is first needed. */
-#ifndef REEL_RUNTIME_COMPILE_COMPILE_H
-#define REEL_RUNTIME_COMPILE_COMPILE_H
+#pragma once
 
 #include "dist/dist.h"
 #include "inductor/tune/tuner.h"
@@ -16,5 +15,3 @@ typedef struct recipe {
 
 /* Adds the variant for a run at these places to the compiled half, unless that has it. */
 bool compile_for_places(reel_step *step, const cycle_place *places);
-
-#endif

@@ -1,7 +1,6 @@
 /* The compiler's passes, in order. All of this runs under error_guard, and leaves in `scratch` only
  * what is no longer needed. */
-#ifndef REEL_RUNTIME_COMPILE_PASSES_H
-#define REEL_RUNTIME_COMPILE_PASSES_H
+#pragma once
 
 #include "runtime/step/step.h"
 
@@ -10,5 +9,3 @@ compiled_variant *compile_variant(reel_step *step, const cycle_place *places, ar
 
 /* The variant that makes the step's 16-bit copies from their originals. */
 compiled_variant *compile_refresh(reel_step *step, arena *scratch);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * Each pass has an arena to itself: what it makes is packed, the arena is freed, and the next pass
  * gets an unpacked copy. So the compiler never holds more than one pass's graphs. */
-#ifndef REEL_RUNTIME_COMPILE_STAGES_H
-#define REEL_RUNTIME_COMPILE_STAGES_H
+#pragma once
 
 #include "runtime/step/step.h"
 
@@ -27,5 +26,3 @@ const graph *after_packed(passage *self, const char *pass, packed_graph made);
 const graph *passage_rewind(passage *self, int count);
 
 const graph *passage_copy(const passage *self, arena *memory); /* of the last stage */
-
-#endif

@@ -1,6 +1,5 @@
 /* Finding the ports and variables that a graph touches. Both functions run under error_guard. */
-#ifndef REEL_RUNTIME_COMPILE_SURVEY_H
-#define REEL_RUNTIME_COMPILE_SURVEY_H
+#pragma once
 
 #include "runtime/step/step.h"
 
@@ -8,5 +7,3 @@ void survey_ports(compiled_step *compiled, const graph *recorded);
 
 /* Fills in the variant's effects, and adds to the step's variables and copies. */
 void survey_effects(reel_step *step, const graph *partitioned, compiled_variant *made);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * It holds a variant for each place in its accumulation cycles (first, middle, last). Outside its
  * own arena it points only to its sizes and to the context's variables, so it needs no tape. */
-#ifndef REEL_RUNTIME_STEP_COMPILED_H
-#define REEL_RUNTIME_STEP_COMPILED_H
+#pragma once
 
 #include "aot/aot.h"
 #include "core/pack.h"
@@ -65,5 +64,3 @@ typedef struct {
 int compiled_find_variant(const compiled_step *compiled, const cycle_place *places);
 
 void compiled_release(compiled_step *compiled);
-
-#endif

@@ -1,8 +1,7 @@
 /* The inside of a step: its compiled half, and around that the half that runs it.
  *
  * The variants share the inputs, the outputs and one block of temporaries. */
-#ifndef REEL_RUNTIME_STEP_STEP_H
-#define REEL_RUNTIME_STEP_STEP_H
+#pragma once
 
 #include "cudagraphs/executor.h"
 #include "interpreter/interpreter.h"
@@ -110,5 +109,3 @@ bool step_prepare(reel_step *step, const variant *about_to_run, unsigned phases,
 void step_note_feed(reel_step *step, const port *input);
 void note_writes(const phase_effects *done); /* gives those variables new versions */
 void step_check_faults(reel_step *step);
-
-#endif

@@ -1,6 +1,5 @@
 /* Running a compiled variant, on the executor or on the interpreter. */
-#ifndef REEL_RUNTIME_STEP_VARIANT_H
-#define REEL_RUNTIME_STEP_VARIANT_H
+#pragma once
 
 #include "runtime/step/step.h"
 
@@ -17,5 +16,3 @@ const int64_t *variant_prepare(variant *self);
 
 /* Queues some phases, given as a sum of 1 << phase. Versions stay as they are. */
 bool variant_run(variant *self, unsigned phases);
-
-#endif

@@ -1,6 +1,5 @@
 /* Random matrices with orthonormal columns. */
-#ifndef REEL_RUNTIME_VARIABLES_ORTHOGONAL_H
-#define REEL_RUNTIME_VARIABLES_ORTHOGONAL_H
+#pragma once
 
 #include "core/dtype.h"
 
@@ -15,5 +14,3 @@ typedef struct {
 
 /* Takes length * count standard normal draws. False if memory runs out. */
 bool make_orthogonal(const orthogonal_vectors *wanted, const float *draws);
-
-#endif

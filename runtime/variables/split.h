@@ -1,7 +1,6 @@
 /* State that is split from a variable of a whole optimizer, as each parameter's count of updates is
  * from "optimizer.count". A file or a program may know only the whole one, and then sets both. */
-#ifndef REEL_RUNTIME_VARIABLES_SPLIT_H
-#define REEL_RUNTIME_VARIABLES_SPLIT_H
+#pragma once
 
 #include "runtime/context/context.h"
 
@@ -21,5 +20,3 @@ bool split_hand_down(reel_context *ctx, const variable *whole);
 /* Before `whole` is overwritten: the parts that have kept pace with it follow, and zero resets all.
  */
 bool split_follow_write(reel_context *ctx, variable *whole, const void *data);
-
-#endif

@@ -1,6 +1,5 @@
 /* One random program while it is being recorded. */
-#ifndef REEL_TESTS_FUZZ_PROGRAM_H
-#define REEL_TESTS_FUZZ_PROGRAM_H
+#pragma once
 
 #include "tests/fuzz/generator.h"
 
@@ -56,5 +55,3 @@ step step_arithmetic, step_discontinuous, step_smooth, step_edge, step_cast, ste
 step step_reduce, step_normalise, step_loss, step_matmul, step_attention;
 step step_convolve, step_resample;
 step step_view, step_arrange, step_index, step_write;
-
-#endif
