@@ -1,5 +1,5 @@
-/* Mixed precision, as torch.autocast means it. The tape is replayed: products get 16-bit operands,
- * and the builder promotes whatever their results meet. */
+/* Mixed precision, as torch.autocast means it. The tape is replayed: each op's rule in core/ops.def
+ * narrows or widens its operands, and the builder promotes whatever their results meet. */
 #include "aot/aot.h"
 #include "core/attributes.h"
 #include "core/build.h"
@@ -19,12 +19,62 @@ static node *autocast(node *x, reel_dtype dtype)
     return x->dtype == dtype ? x : node_make(x->graph, cast);
 }
 
-static int narrowed_operands(const replay *state, const node *old)
+static bool is_mixed(const replay *state, const node *old)
 {
-    if (state->precision == REEL_F32 || old->dtype != REEL_F32 || state->in_optimizer[old->id])
-        return 0;
+    return state->precision != REEL_F32 && !old->without_autocast && !state->in_optimizer[old->id];
+}
+
+static autocast_rule rule_for(const replay *state, const node *old)
+{
     autocast_rule rule = op_table[old->op].autocast;
-    return rule == AUTOCAST_NARROWS_3 ? 3 : rule == AUTOCAST_NARROWS_2 ? 2 : 0;
+    bool eligible = is_mixed(state, old) && dtype_is_real(old->dtype) && old->dtype != REEL_F64;
+    return eligible || rule == AUTOCAST_FOLLOWS ? rule : AUTOCAST_KEEPS;
+}
+
+/* The operand as the op was given it, if the op is one whose builder will promote it anew. */
+static const node *before_promotion(const node *old, int input)
+{
+    const node *x = old->in[input];
+    bool promotes = old->op == OP_CAT ||
+                    (node_class(old) == CLASS_POINTWISE && old->in_count > 1) ||
+                    (op_table[old->op].autocast == AUTOCAST_PROMOTES && dtype_is_real(x->dtype));
+    return promotes && x->op == OP_CAST && x->is.cast == CAST_PROMOTION ? x->in[0] : x;
+}
+
+/* A number takes its dtype from what it meets. */
+static node *widened(node *x)
+{
+    bool number = x->op == OP_CONSTANT && x->is.constant.weak;
+    return dtype_is_half(x->dtype) && !number ? node_convert(x, REEL_F32) : x;
+}
+
+/* Fills `in` with the operands that the rule asks for. False if they have the dtypes that the op
+ * was given when it was recorded, so that it stays as it is. */
+static bool convert_operands(const replay *state, const node *old, node **in)
+{
+    autocast_rule rule = rule_for(state, old);
+    int narrowed = rule == AUTOCAST_NARROWS_3 ? 3 : rule == AUTOCAST_NARROWS_2 ? 2 : 0;
+    bool changed = false, mismatched = false;
+    for (int i = 0; i < old->in_count; i++) {
+        const node *given = rule == AUTOCAST_KEEPS ? old->in[i] : before_promotion(old, i);
+        in[i] = state->renamed[given->id];
+        if (i < narrowed)
+            in[i] = autocast(in[i], state->precision);
+        else if (narrowed || rule == AUTOCAST_KEEPS)
+            in[i] = node_convert(in[i], given->dtype);
+        else if (rule == AUTOCAST_WIDENS)
+            in[i] = widened(in[i]);
+        changed |= in[i]->dtype != given->dtype;
+        mismatched |= dtype_is_real(in[i]->dtype) && in[i]->dtype != in[0]->dtype;
+    }
+    if (rule == AUTOCAST_PROMOTES && mismatched && dtype_is_half(in[0]->dtype)) {
+        in[0] = widened(in[0]);
+        return true;
+    }
+    for (int i = 0; !changed && i < old->in_count; i++)
+        if (before_promotion(old, i) != old->in[i])
+            in[i] = node_convert(state->renamed[old->in[i]->id], old->in[i]->dtype);
+    return changed;
 }
 
 /* A body keeps its precision, but its tape ops must be resolved too. */
@@ -44,7 +94,8 @@ static node *infer_again(graph *into, const node *old, node **in)
     case OP_CAT:
         return node_cat(in, old->in_count, old->is.axis);
     case OP_SCATTER:
-        return node_scatter(OP_SCATTER, in[0], old->is.axis, in[1], in[2]);
+    case OP_SCATTER_ADD:
+        return node_scatter(old->op, in[0], old->is.axis, in[1], in[2]);
     case OP_RESULT:
         return node_result_of(in[0], old->is.number);
     case OP_GRAD:
@@ -76,15 +127,11 @@ static node *replay_node(const replay *state, const node *old)
             cast->is.cast = CAST_AUTOCAST;
         return cast;
     }
-    int narrowed = narrowed_operands(state, old);
-    bool changed = false;
-    for (int i = 0; i < old->in_count; i++) {
-        if (i < narrowed)
-            in[i] = autocast(in[i], state->precision);
-        else if (op_table[old->op].autocast != AUTOCAST_FOLLOWS)
-            in[i] = node_convert(in[i], old->in[i]->dtype);
-        changed |= in[i]->dtype != old->in[i]->dtype;
-    }
+    if (old->op == OP_CAST && old->is.cast == CAST_MAY_WIDEN && is_mixed(state, old))
+        return node_cast(in[0], REEL_F32);
+    if (old->op == OP_CAST && old->is.cast == CAST_MAY_NARROW && is_mixed(state, old))
+        return node_cast(in[0], state->precision);
+    bool changed = convert_operands(state, old, in);
     node *made = changed ? infer_again(into, old, in) : graph_copy(into, old, in);
     attributes_replace_bodies(made, into->memory, resolve_body, NULL);
     return made;

@@ -1,5 +1,6 @@
 /* The derivative of each primitive, written with primitives. Edge cases follow PyTorch. */
 #include "aot/backward.h"
+#include "core/evaluate.h"
 
 #include <math.h>
 
@@ -84,15 +85,38 @@ static node *of_unary(op_kind op, node *x, node *y, node *g)
     }
 }
 
+/* What a mask discards is computed from harmless operands, or its own derivative would be NaN. */
 static node *of_power(int input, node *base, node *exponent, node *y, node *g)
 {
-    if (input == 0) {
-        node *lower = node_binary(OP_POW, base, node_binary(OP_SUB, exponent, number(g, 1)));
-        return except_where(equals(exponent, 0), multiply(g, multiply(exponent, lower)));
+    if (input == 1) {
+        node *flat = node_binary(OP_AND, equals(base, 0),
+                                 node_binary(OP_LESS_EQUAL, number(g, 0), exponent));
+        node *log = node_unary(OP_LOG, node_where(flat, number(g, 1), base));
+        return multiply(g, except_where(flat, multiply(y, log)));
     }
-    node *flat =
-        node_binary(OP_AND, equals(base, 0), node_binary(OP_LESS_EQUAL, number(g, 0), exponent));
-    return multiply(g, except_where(flat, multiply(y, node_unary(OP_LOG, base))));
+    if (node_is_constant(exponent, 0))
+        return NULL;
+    node *flat = equals(exponent, 0);
+    node *less = node_binary(OP_SUB, exponent, number(g, 1));
+    node *lower =
+        node_binary(OP_POW, base, less->op == OP_CONSTANT ? less : except_where(flat, less));
+    return except_where(flat, multiply(g, multiply(exponent, lower)));
+}
+
+/* The quotient that the remainder y belongs to, which a rounded a / b can miss by one. */
+static node *whole_quotient(node *a, node *b, node *y)
+{
+    node *exact = node_unary(OP_ROUND, divide(node_binary(OP_SUB, a, y), b));
+    return node_where(equals(node_unary(OP_ABS, y), INFINITY), number(y, -1), exact);
+}
+
+/* It is flat at the origin. */
+static node *of_angle(node *along, node *a, node *b, node *g)
+{
+    node *square = add(multiply(a, a), multiply(b, b));
+    node *origin = equals(square, 0);
+    return except_where(origin,
+                        divide(multiply(g, along), node_where(origin, number(g, 1), square)));
 }
 
 static node *of_binary(op_kind op, int input, node *a, node *b, node *y, node *g)
@@ -101,11 +125,11 @@ static node *of_binary(op_kind op, int input, node *a, node *b, node *y, node *g
     case OP_DIV:
         return input == 0 ? divide(g, b) : negate(multiply(divide(g, b), y));
     case OP_REMAINDER:
-        return input == 0 ? g : negate(multiply(g, node_unary(OP_FLOOR, divide(a, b))));
+        return input == 0 ? g : negate(multiply(g, whole_quotient(a, b, y)));
     case OP_POW:
         return of_power(input, a, b, y, g);
     default: /* atan2 */
-        return divide(multiply(g, input == 0 ? b : negate(a)), add(multiply(a, a), multiply(b, b)));
+        return of_angle(input == 0 ? b : negate(a), a, b, g);
     }
 }
 
@@ -154,7 +178,8 @@ static node *count_true(node *mask, const node *reduction)
                        reduction->is.axes);
 }
 
-/* The product of the other elements, without dividing by a zero. */
+/* The product of the other elements, without dividing by a zero. A single zero among them stays a
+ * factor, since the second derivative goes through it. */
 static node *of_product(const node *op, node *g)
 {
     node *x = wide(op->in[0]);
@@ -162,14 +187,18 @@ static node *of_product(const node *op, node *g)
     node *safe = node_where(zero, number(x, 1), x);
     node *others = divide(node_reduce(OP_PRODUCT, safe, op->is.axes), safe);
     node *other_zeros = node_binary(OP_SUB, count_true(zero, op), node_convert(zero, x->dtype));
-    return multiply(wide(g), only_where(equals(other_zeros, 0), others));
+    node *zeros = only_where(zero, x);
+    node *other_zero = node_binary(OP_SUB, node_reduce(OP_SUM, zeros, op->is.axes), zeros);
+    node *factor = node_where(equals(other_zeros, 0), number(x, 1), other_zero);
+    node *vanishes = node_binary(OP_LESS, number(x, 1), other_zeros);
+    return multiply(wide(g), multiply(except_where(vanishes, others), factor));
 }
 
-/* Ties share the gradient evenly. */
+/* Ties share the gradient evenly. A NaN equals nothing, and so gives NaN to all. */
 static node *of_extreme(node *op, node *g)
 {
     node *chosen = node_binary(OP_EQUAL, op->in[0], op);
-    return only_where(chosen, divide(wide(g), count_true(chosen, op)));
+    return multiply(divide(wide(g), count_true(chosen, op)), chosen);
 }
 
 static node *flip(node *x, int axis)

@@ -32,9 +32,13 @@ reel_tensor *reel_elu(reel_tensor *x, double alpha)
 {
     reel_tensor *wide = tensor_widen(x);
     reel_tensor *positive = is_positive(wide);
-    /* The branch not taken must not overflow, or its gradient would be NaN. */
-    reel_tensor *below = reel_mul_scalar(reel_expm1(reel_masked_fill(wide, positive, 0)), alpha);
-    return tensor_narrow(reel_where(positive, wide, below), x);
+    reel_tensor *y = reel_where(positive, wide, reel_mul_scalar(reel_expm1(wide), alpha));
+    /* At 0 the slope is that of the left side and the curvature that of the right, as in PyTorch.
+     */
+    reel_tensor *upstream = tensor_upstream(y);
+    reel_tensor *left = reel_exp(reel_masked_fill(wide, reel_ge_scalar(wide, 0), 0));
+    reel_tensor *slope = reel_masked_fill(reel_mul_scalar(left, alpha), positive, 1);
+    return tensor_narrow(tensor_derive(y, upstream, wide, reel_mul(upstream, slope)), x);
 }
 
 /* Differentiating the formula would give infinity times zero far to the left. */

@@ -81,22 +81,39 @@ reel_tensor *reel_pow(reel_tensor *a, reel_tensor *b)
     return binary("pow", OP_POW, a, b);
 }
 
+/* The formula holds with the operands in either order, so its derivatives are right at a tie, where
+ * those of a maximum and an absolute value are not. */
 reel_tensor *reel_logaddexp(reel_tensor *a, reel_tensor *b)
 {
-    reel_tensor *larger = binary("logaddexp", OP_MAXIMUM, a, b);
+    reel_tensor *promoted = binary("logaddexp", OP_MAXIMUM, a, b);
     reel_tensor *first = tensor_widen(a);
     reel_tensor *second = tensor_widen(b);
+    reel_tensor *in_order = reel_ge(first, second);
+    reel_tensor *larger = reel_where(in_order, first, second);
+    reel_tensor *smaller = reel_where(in_order, second, first);
     /* Equal infinities have no difference. */
-    reel_tensor *gap =
-        reel_masked_fill(reel_abs(reel_sub(first, second)), reel_eq(first, second), 0);
-    return tensor_narrow(reel_add(reel_maximum(first, second), reel_log1p(reel_exp(reel_neg(gap)))),
-                         larger);
+    reel_tensor *both_infinite = reel_logical_and(reel_eq(first, second), reel_isinf(first));
+    reel_tensor *gap = reel_masked_fill(reel_sub(smaller, larger), both_infinite, 0);
+    return tensor_narrow(reel_add(larger, reel_log1p(reel_exp(gap))), promoted);
 }
 
+/* From the nearer end, so that a weight of 1 gives b exactly. */
 reel_tensor *reel_lerp(reel_tensor *a, reel_tensor *b, reel_tensor *weight)
 {
     call op = CALL("lerp", a, b, weight);
-    return call_broadcast(&op) ? reel_add(a, reel_mul(weight, reel_sub(b, a))) : NULL;
+    const node *share = call_broadcast(&op) ? tensor_read(weight) : NULL;
+    if (!share)
+        return NULL;
+    reel_tensor *start = a;
+    if (share->op != OP_CONSTANT || !tensor_is_real(weight)) {
+        reel_tensor *near_a = reel_lt_scalar(reel_abs(weight), 0.5);
+        start = reel_where(near_a, a, b);
+        weight = reel_where(near_a, weight, reel_sub(weight, reel_int(op.tape, 1)));
+    } else if (fabs(share->is.constant.value.real) >= 0.5) {
+        start = b;
+        weight = reel_sub_scalar(weight, 1);
+    }
+    return reel_add(start, reel_mul(weight, reel_sub(b, a)));
 }
 
 reel_tensor *reel_add_scalar(reel_tensor *a, double b)

@@ -145,9 +145,25 @@ reel_tensor *tensor_widen(reel_tensor *x)
     return wide ? x : reel_cast(x, REEL_F32);
 }
 
+/* A cast that aot/autocast.c may give another dtype. */
+static reel_tensor *cast_for_autocast(reel_tensor *x, reel_dtype dtype, cast_origin origin)
+{
+    reel_tensor *y = reel_cast(x, dtype);
+    node *cast = tensor_read(y);
+    if (cast && cast->op == OP_CAST && dtype_is_real(dtype) && dtype != REEL_F64)
+        cast->is.cast = origin;
+    return y;
+}
+
 reel_tensor *tensor_pin(reel_tensor *x)
 {
-    return is_number(x) ? x : reel_cast(x, tensor_is_real(x) ? reel_dtype_of(x) : REEL_F32);
+    reel_dtype dtype = tensor_is_real(x) ? reel_dtype_of(x) : REEL_F32;
+    return is_number(x) ? x : cast_for_autocast(x, dtype, CAST_MAY_WIDEN);
+}
+
+reel_tensor *tensor_as_product(reel_tensor *x)
+{
+    return cast_for_autocast(x, reel_dtype_of(x), CAST_MAY_NARROW);
 }
 
 reel_tensor *tensor_narrow(reel_tensor *y, reel_tensor *x)
@@ -157,5 +173,6 @@ reel_tensor *tensor_narrow(reel_tensor *y, reel_tensor *x)
 
 reel_tensor *tensor_restore(reel_tensor *y, reel_tensor *x)
 {
-    return dtype_is_half(reel_dtype_of(x)) ? reel_cast(y, reel_dtype_of(x)) : y;
+    return dtype_is_half(reel_dtype_of(x)) ? cast_for_autocast(y, reel_dtype_of(x), CAST_MAY_WIDEN)
+                                           : y;
 }

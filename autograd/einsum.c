@@ -322,5 +322,5 @@ reel_tensor *reel_einsum(const char *equation, reel_tensor *const *operands, int
         sum_all_but(&job.terms[i], needed_beyond(&job, i, i));
     while (job.count > 1 && tape_ready(op.tape))
         contract_a_pair(&job);
-    return tape_ready(op.tape) ? tensor_own(in_order(&job.terms[0], &job.result)) : NULL;
+    return tape_ready(op.tape) ? tensor_as_product(in_order(&job.terms[0], &job.result)) : NULL;
 }

@@ -88,7 +88,7 @@ reel_tensor *reel_sign(reel_tensor *x)
 
 reel_tensor *reel_square(reel_tensor *x)
 {
-    return reel_mul(x, x);
+    return tensor_is_real(x) ? reel_mul(tensor_pin(x), tensor_pin(x)) : reel_mul(x, x);
 }
 
 reel_tensor *reel_ceil(reel_tensor *x)
@@ -108,14 +108,14 @@ reel_tensor *reel_reciprocal(reel_tensor *x)
 
 reel_tensor *reel_exp2(reel_tensor *x)
 {
-    return reel_pow(reel_scalar(reel_tape_of(x), 2), x);
+    return tensor_narrow(reel_pow(reel_scalar(reel_tape_of(x), 2), tensor_widen(x)), x);
 }
 
 /* Through f64, so that powers of the base give whole numbers. */
 static reel_tensor *log_in_base(reel_tensor *x, double base)
 {
     reel_tensor *exact = reel_div_scalar(reel_log(reel_cast(x, REEL_F64)), log(base));
-    return reel_cast(exact, tensor_is_real(x) ? reel_dtype_of(x) : REEL_F32);
+    return tensor_restore(reel_dtype_of(x) == REEL_F64 ? exact : reel_cast(exact, REEL_F32), x);
 }
 
 reel_tensor *reel_log2(reel_tensor *x)
@@ -140,16 +140,27 @@ static reel_tensor *other_leg(reel_tensor *x)
     return reel_sqrt(reel_mul(reel_sub(tensor_number(x, 1), x), reel_add_scalar(x, 1)));
 }
 
+/* y with the derivative sign / sqrt(one + squares x^2), as all four inverses of sines and cosines
+ * have. Deriving their formulas would give NaN at the ends of their domains. */
+static reel_tensor *with_inverse_slope(reel_tensor *y, reel_tensor *x, double sign, double one,
+                                       double squares)
+{
+    reel_tensor *upstream = tensor_upstream(y);
+    reel_tensor *slope = reel_rsqrt(reel_add_scalar(reel_mul_scalar(reel_square(x), squares), one));
+    return tensor_derive(y, upstream, x, reel_mul(upstream, reel_mul_scalar(slope, sign)));
+}
+
 reel_tensor *reel_asin(reel_tensor *x)
 {
     reel_tensor *wide = tensor_widen(x);
-    return tensor_restore(reel_atan2(wide, other_leg(wide)), x);
+    return tensor_restore(with_inverse_slope(reel_atan2(wide, other_leg(wide)), wide, 1, 1, -1), x);
 }
 
 reel_tensor *reel_acos(reel_tensor *x)
 {
     reel_tensor *wide = tensor_widen(x);
-    return tensor_restore(reel_atan2(other_leg(wide), wide), x);
+    return tensor_restore(with_inverse_slope(reel_atan2(other_leg(wide), wide), wide, -1, 1, -1),
+                          x);
 }
 
 reel_tensor *reel_atan(reel_tensor *x)
@@ -157,42 +168,47 @@ reel_tensor *reel_atan(reel_tensor *x)
     return reel_atan2(x, reel_scalar(reel_tape_of(x), 1));
 }
 
+/* (e^x - 1) / 2 from e^(x/2), since e^x overflows before its half does. */
+static reel_tensor *half_of_expm1(reel_tensor *x)
+{
+    reel_tensor *root = reel_expm1(reel_mul_scalar(x, 0.5));
+    return reel_mul(reel_mul_scalar(root, 0.5), reel_add_scalar(root, 2));
+}
+
 reel_tensor *reel_sinh(reel_tensor *x)
 {
     reel_tensor *wide = tensor_widen(x);
-    reel_tensor *twice = reel_sub(reel_expm1(wide), reel_expm1(reel_neg(wide)));
-    return tensor_restore(reel_mul_scalar(twice, 0.5), x);
+    return tensor_restore(reel_sub(half_of_expm1(wide), half_of_expm1(reel_neg(wide))), x);
 }
 
 reel_tensor *reel_cosh(reel_tensor *x)
 {
     reel_tensor *wide = tensor_widen(x);
-    reel_tensor *twice = reel_add(reel_exp(wide), reel_exp(reel_neg(wide)));
-    return tensor_restore(reel_mul_scalar(twice, 0.5), x);
+    reel_tensor *excess = reel_add(half_of_expm1(wide), half_of_expm1(reel_neg(wide)));
+    return tensor_restore(reel_add_scalar(excess, 1), x);
 }
 
-/* For what would overflow f32 on the way to a small result. */
-static reel_tensor *from_f64(reel_tensor *y, reel_tensor *x)
-{
-    return tensor_is_real(x) ? reel_cast_like(y, x) : reel_cast(y, REEL_F32);
-}
-
+/* Through f64, since f32 would overflow on the way to a small result. */
 reel_tensor *reel_asinh(reel_tensor *x)
 {
-    reel_tensor *exact = reel_cast(x, REEL_F64);
-    reel_tensor *negative = reel_lt_scalar(exact, 0);
-    reel_tensor *magnitude = reel_where(negative, reel_neg(exact), exact);
+    reel_tensor *wide = tensor_widen(x);
+    reel_tensor *exact = reel_cast(wide, REEL_F64);
+    reel_tensor *magnitude = reel_abs(exact);
+    reel_tensor *square = reel_square(magnitude);
     /* sqrt(x^2 + 1) - 1, without its cancellation near zero. */
-    reel_tensor *excess = reel_expm1(reel_mul_scalar(reel_log1p(reel_square(magnitude)), 0.5));
-    reel_tensor *y = reel_log1p(reel_add(magnitude, excess));
-    return from_f64(reel_where(negative, reel_neg(y), y), x);
+    reel_tensor *excess = reel_expm1(reel_mul_scalar(reel_log1p(square), 0.5));
+    reel_tensor *y = reel_log1p(reel_add(magnitude, reel_minimum(excess, magnitude)));
+    y = reel_cast_like(reel_where(reel_lt_scalar(exact, 0), reel_neg(y), y), wide);
+    return tensor_narrow(with_inverse_slope(y, wide, 1, 1, 1), x);
 }
 
 reel_tensor *reel_acosh(reel_tensor *x)
 {
-    reel_tensor *above = reel_sub_scalar(reel_cast(x, REEL_F64), 1);
+    reel_tensor *wide = tensor_widen(x);
+    reel_tensor *above = reel_sub_scalar(reel_cast(wide, REEL_F64), 1);
     reel_tensor *root = reel_mul(reel_sqrt(above), reel_sqrt(reel_add_scalar(above, 2)));
-    return from_f64(reel_log1p(reel_add(above, root)), x);
+    reel_tensor *y = reel_cast_like(reel_log1p(reel_add(above, root)), wide);
+    return tensor_narrow(with_inverse_slope(y, wide, 1, -1, 1), x);
 }
 
 reel_tensor *reel_atanh(reel_tensor *x)

@@ -42,15 +42,17 @@ static reel_tensor *scatter(const call *op, op_kind kind, reel_tensor *x, int ax
     if (!call_axis(op, &axis, tensor_rank(x)) || !call_integer(op, index))
         return NULL;
     if (tensor_rank(source) == 0)
-        source = reel_expand(source, reel_shape_of(index));
-    reel_tensor *copy = reel_clone(x);
-    reel_tensor *target = corner(op, copy, index, axis);
-    node *values = node_cast_like(tensor_read(corner(op, source, index, -1)), tensor_read(x));
+        source = reel_expand(reel_cast_like(source, x), reel_shape_of(index));
+    reel_tensor *target = corner(op, x, index, axis);
+    node *values = tensor_read(corner(op, source, index, -1));
     node *positions = checked(op, index, tensor_shape(x)->sizes[axis]);
-    node *result = node_scatter(kind, tensor_read(target), axis, positions, values);
-    if (target == copy)
-        return call_result(op, result);
-    return target && tensor_write(op, target, result) ? copy : NULL;
+    reel_tensor *result =
+        call_result(op, node_scatter(kind, tensor_read(target), axis, positions, values));
+    if (!result || target == x)
+        return result;
+    reel_tensor *copy = reel_cast_like(x, result);
+    target = corner(op, copy, index, axis);
+    return target && tensor_write(op, target, tensor_read(result)) ? copy : NULL;
 }
 
 reel_tensor *reel_scatter(reel_tensor *x, int axis, reel_tensor *index, reel_tensor *source)

@@ -206,5 +206,5 @@ reel_tensor *reel_interpolate(reel_tensor *x, reel_shape sizes,
         y = filters ? filter_along(y, &along, &chosen)
                     : nearest_along(y, &along, chosen.mode == REEL_NEAREST_EXACT);
     }
-    return reel_cast(y, reel_dtype_of(x));
+    return tensor_is_real(x) ? tensor_restore(y, x) : reel_clone(y);
 }

@@ -35,7 +35,9 @@ reel_tensor *reel_huber(reel_tensor *prediction, reel_tensor *target, double del
     if (!call_require(&op, delta > 0, "delta is %g, and must be positive", delta))
         return NULL;
     reel_tensor *error = difference(op.name, prediction, target);
-    reel_tensor *near = reel_clamp(error, -delta, delta);
+    /* At the bounds it is straight already, as in PyTorch. */
+    reel_tensor *near = reel_where(reel_lt_scalar(reel_abs(error), delta), error,
+                                   reel_detach(reel_clamp(error, -delta, delta)));
     return reel_mean_all(reel_mul(near, reel_sub(error, reel_mul_scalar(near, 0.5))));
 }
 
@@ -98,7 +100,8 @@ static reel_tensor *row_losses(const call *op, reel_tensor *logits, reel_tensor 
     reel_tensor *picked = reel_sub(
         tensor_widen(call_result(op, node_gather(tensor_read(logits), axis, index))), largest);
     if (smoothing > 0)
-        picked = reel_lerp(picked, reel_mean(shifted, axis), reel_scalar(op->tape, smoothing));
+        picked = reel_add(reel_mul_scalar(picked, 1 - smoothing),
+                          reel_mul_scalar(reel_mean(shifted, axis), smoothing));
     reel_tensor *losses = reel_masked_fill(reel_sub(log_sum, picked), ignored, 0);
 
     reel_tensor *upstream = tensor_upstream(losses);

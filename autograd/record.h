@@ -142,9 +142,11 @@ static inline bool tensor_is_real(const reel_tensor *x)
 }
 
 /* Precision. */
-reel_tensor *tensor_pin(reel_tensor *x); /* real, and out of mixed precision's reach */
-/* Bring what was computed from tensor_widen(x) back to x's dtype: as it runs, or as recorded, which
- * under mixed precision is f32. An integer x leaves y as it is. */
+reel_tensor *tensor_pin(reel_tensor *x);        /* real, and f32 at least under mixed precision */
+reel_tensor *tensor_as_product(reel_tensor *x); /* a copy, narrowed where a matmul's result is */
+/* Bring what was computed from tensor_widen(x) back to x's dtype. Under mixed precision the first
+ * follows x, and the second stays in f32, for the ops on torch.autocast's f32 list. An integer x
+ * leaves y as it is. */
 reel_tensor *tensor_narrow(reel_tensor *y, reel_tensor *x);
 reel_tensor *tensor_restore(reel_tensor *y, reel_tensor *x);
 

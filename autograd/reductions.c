@@ -56,7 +56,7 @@ static reel_tensor *mean(const call *op, reel_tensor *x, unsigned axes)
 {
     if (!call_real(op, x))
         return NULL;
-    return tensor_restore(
+    return tensor_narrow(
         reel_div(primitive(op, OP_SUM, tensor_widen(x), axes), element_count(op, x, axes, 0)), x);
 }
 
@@ -236,12 +236,12 @@ static reel_tensor *wide_variance(const char *name, reel_tensor *x, int axis, in
 
 reel_tensor *reel_var(reel_tensor *x, int axis, int correction)
 {
-    return tensor_restore(wide_variance("var", x, axis, correction), x);
+    return tensor_narrow(wide_variance("var", x, axis, correction), x);
 }
 
 reel_tensor *reel_std(reel_tensor *x, int axis, int correction)
 {
-    return tensor_restore(root(wide_variance("std", x, axis, correction)), x);
+    return tensor_narrow(root(wide_variance("std", x, axis, correction)), x);
 }
 
 reel_tensor *reel_cumsum(reel_tensor *x, int axis)

@@ -103,6 +103,17 @@ bool reel_tape_is_training(const reel_tape *tape)
     return tape && tape->training;
 }
 
+void reel_tape_set_autocast(reel_tape *tape, bool enabled)
+{
+    if (tape)
+        tape->graph->without_autocast = !enabled;
+}
+
+bool reel_tape_is_autocast(const reel_tape *tape)
+{
+    return tape && !tape->graph->without_autocast;
+}
+
 static void enter_scope(const call *op, const char *name)
 {
     reel_tape *tape = op->tape;

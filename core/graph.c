@@ -48,6 +48,7 @@ node *graph_add(graph *into, const node *description)
     added->id = into->nodes.count;
     added->in = inputs;
     added->phase = into->phase;
+    added->without_autocast = into->without_autocast;
     added->recomputed = into->recomputed;
     added->scope = into->scope;
     added->graph = into;
@@ -61,6 +62,7 @@ node *graph_copy(graph *into, const node *old, node *const *inputs)
     node *copy = graph_add(into, &description);
     if (copy) {
         copy->phase = old->phase;
+        copy->without_autocast = old->without_autocast;
         copy->recomputed = old->recomputed;
         copy->scope = old->scope;
     }

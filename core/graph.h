@@ -57,6 +57,8 @@ typedef enum {
 typedef enum {
     AUTOCAST_FOLLOWS,   /* it takes them as they come, and promotes */
     AUTOCAST_KEEPS,     /* they get the dtypes that were recorded */
+    AUTOCAST_WIDENS,    /* those of 16 bits get f32 */
+    AUTOCAST_PROMOTES,  /* they all get f32, unless they have the same 16 bits */
     AUTOCAST_NARROWS_2, /* the first two get 16 bits, and the rest are kept */
     AUTOCAST_NARROWS_3,
 } autocast_rule;
@@ -151,6 +153,8 @@ typedef enum {
     CAST_ASKED,     /* by the user, so it always rounds */
     CAST_PROMOTION, /* by the builder */
     CAST_AUTOCAST,
+    CAST_MAY_WIDEN,  /* under mixed precision it is to f32 instead */
+    CAST_MAY_NARROW, /* and this one to 16 bits */
 } cast_origin;
 
 /* dist/ may join, move and shard all but a user's collectives. */
@@ -226,8 +230,9 @@ struct node {
     int in_count;
     attributes is;
     phase phase;
-    bool recomputed;   /* a clone made by the partitioner: never merged or hoisted */
-    const char *scope; /* "block3/mlp", or "" */
+    bool without_autocast; /* recorded while it was off */
+    bool recomputed;       /* a clone made by the partitioner: never merged or hoisted */
+    const char *scope;     /* "block3/mlp", or "" */
     graph *graph;
 };
 
@@ -254,7 +259,7 @@ struct graph {
     /* What the builder stamps on the next node. */
     const char *scope;
     phase phase;
-    bool recomputed;
+    bool without_autocast, recomputed;
 };
 
 graph *graph_new(arena *memory, size_table *sizes);

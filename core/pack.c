@@ -8,7 +8,7 @@
 
 #include <string.h>
 
-enum { NEW_SCOPE = 1, OWN_TYPE = 2, HAS_ATTRIBUTES = 4, NEW_PHASE = 8, FLAG_BITS = 4 };
+enum { NEW_SCOPE = 1, OWN_TYPE = 2, HAS_ATTRIBUTES = 4, NEW_STAMP = 8, FLAG_BITS = 4 };
 enum { ATTRIBUTE_WORDS = sizeof(attributes) / sizeof(uint64_t) };
 
 typedef struct {
@@ -67,23 +67,28 @@ static int attribute_words(packer *self, const node *op, uint64_t words[ATTRIBUT
     return count;
 }
 
+static uint64_t stamp_of(const node *op)
+{
+    return (uint64_t)op->phase << 2 | (uint64_t)op->without_autocast << 1 | op->recomputed;
+}
+
 static void put_node(packer *self, const node *op, const node *before)
 {
     uint64_t words[ATTRIBUTE_WORDS];
     int word_count = attribute_words(self, op, words);
     bool inherits = op->in_count > 0 && op->dtype == op->in[0]->dtype &&
                     shape_equal(&op->shape, &op->in[0]->shape);
-    bool same_phase = op->phase == before->phase && op->recomputed == before->recomputed;
     unsigned flags = (op->scope == before->scope ? 0 : NEW_SCOPE) | (inherits ? 0 : OWN_TYPE) |
-                     (word_count ? HAS_ATTRIBUTES : 0) | (same_phase ? 0 : NEW_PHASE);
+                     (word_count ? HAS_ATTRIBUTES : 0) |
+                     (stamp_of(op) == stamp_of(before) ? 0 : NEW_STAMP);
     put(self, (uint64_t)op->in_count << FLAG_BITS | flags);
     put(self, op->op);
     for (int i = 0; i < op->in_count; i++)
         put(self, (uint64_t)(op->id - op->in[i]->id));
     if (flags & NEW_SCOPE)
         put_string(self, op->scope);
-    if (flags & NEW_PHASE)
-        put(self, (uint64_t)op->phase << 1 | op->recomputed);
+    if (flags & NEW_STAMP)
+        put(self, stamp_of(op));
     if (flags & OWN_TYPE)
         put_type(self, op);
     if (flags & HAS_ATTRIBUTES)
@@ -159,10 +164,11 @@ static void take_node(unpacker *self)
     op.in = self->inputs.items;
     if (flags & NEW_SCOPE)
         into->scope = take_pointer(self);
-    if (flags & NEW_PHASE) {
-        uint64_t both = take(self);
-        into->phase = (phase)(both >> 1);
-        into->recomputed = both & 1;
+    if (flags & NEW_STAMP) {
+        uint64_t stamp = take(self);
+        into->phase = (phase)(stamp >> 2);
+        into->without_autocast = stamp & 2;
+        into->recomputed = stamp & 1;
     }
     if (flags & OWN_TYPE) {
         take_type(self, &op);
@@ -198,6 +204,6 @@ graph *graph_unpack(const packed_graph *packed, arena *memory)
     }
     into->scope = "";
     into->phase = PHASE_FORWARD;
-    into->recomputed = false;
+    into->without_autocast = into->recomputed = false;
     return into;
 }

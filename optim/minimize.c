@@ -110,7 +110,7 @@ static reel_tensor *sum_gradients(step *work, reel_tensor *y, reel_tensor *upstr
         trainee *one = &work->trainees.items[i];
         one->sum = accumulate(work, one, tensor_widen(tape_local_grad(y, upstream, one->param)));
         one->sum = tape_sum_over_ranks(one->sum);
-        squares[i] = reel_sum_all(reel_square(one->sum));
+        squares[i] = reel_sum_all(reel_mul(one->sum, one->sum));
     }
     return reel_sqrt(reel_sum_all(reel_stack(squares, work->trainees.count, 0)));
 }

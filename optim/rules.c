@@ -83,7 +83,7 @@ static void adam(const reel_update *update, void *user)
         reel_lerp_(moment(update, "exp_avg"), grad, number(update, 1 - with->momentum));
     reel_tensor *square = moment(update, "exp_avg_sq");
     reel_tensor *kept = reel_mul_scalar(square, with->beta2);
-    reel_copy_(square, reel_add(kept, reel_mul_scalar(reel_square(grad), 1 - with->beta2)));
+    reel_copy_(square, reel_add(kept, reel_mul_scalar(reel_mul(grad, grad), 1 - with->beta2)));
     reel_tensor *correction =
         own_element(update, reel_rsqrt(bias_corrections(update, with->beta2)));
     reel_tensor *spread = reel_add_scalar(reel_mul(reel_sqrt(square), correction), with->eps);

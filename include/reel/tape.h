@@ -24,6 +24,10 @@ void reel_tape_free(reel_tape *tape);
 /* Chooses what dropout and batch norm record from here on. A tape starts in training. */
 void reel_tape_set_training(reel_tape *tape, bool training);
 bool reel_tape_is_training(const reel_tape *tape);
+/* Whether a step's `precision` applies to what is recorded from here on, as it does at first. While
+ * it is off, products and sums have their recorded dtypes, as in torch.autocast(enabled=False). */
+void reel_tape_set_autocast(reel_tape *tape, bool enabled);
+bool reel_tape_is_autocast(const reel_tape *tape);
 
 /* Scopes nest, and prefix the names of variables: inside "h.3" and "mlp", the name "fc.weight"
  * means "h.3.mlp.fc.weight". A name that starts with '/' ignores them. Error messages and kernels

@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-PARTS = ["f64", "f32", "bf16", "training", "gpt"]
+PARTS = ["f64", "f32", "bf16", "training", "gpt", "edges", "autocast"]
 # Random draws cannot equal PyTorch's, and the last two have no twin there; the C tests cover them.
 NOT_COMPARED = {
     "rand",
@@ -16,6 +16,45 @@ NOT_COMPARED = {
     "minimize_with",
     "average_params",
 }
+
+
+def never_called(reel, headers, exempt):
+    public = {name for name, header in reel.header_of.items() if header in headers}
+    return sorted(public - reel.called - set(exempt))
+
+
+def sweep(part, reel, cases, arguments):
+    """Runs one of the two sweeps. If it takes all cases, each public op must be in it or exempt."""
+    import autocast
+    import edges
+    from edge_cases import edge_cases, rounded
+    from layer_cases import layer_cases
+
+    own = chosen(edge_cases(reel), arguments)
+    ordinary = cases + chosen(layer_cases(reel), arguments)
+    called_before, reel.called = reel.called, set()
+    if part == "edges":
+        swept, exempt = own + list(rounded(ordinary)), edges.WITHOUT_DERIVATIVES
+        failures = edges.check_edges(reel, swept, arguments.device, arguments.mode)
+    else:
+        swept = ordinary + [case for case in own if case.name.startswith(autocast.ONLY_AT_EDGES)]
+        exempt = autocast.WITHOUT_REAL_OPERANDS + autocast.WITHOUT_A_TWIN
+        failures = autocast.check_autocast(reel, swept)
+    if takes_all(arguments):
+        missing = never_called(reel, ["ops.h", "nn.h"], exempt)
+        failures += [f"reel_{name} is not in the sweep of {part}" for name in missing]
+    reel.called = called_before
+    print(f"{part}, {arguments.mode}: {len(swept)} cases, {len(failures)} failures")
+    return failures
+
+
+def chosen(cases, arguments):
+    index, count = map(int, arguments.share.split("/"))
+    return [case for case in cases if arguments.only in case.name][index::count]
+
+
+def takes_all(arguments):
+    return not arguments.only and arguments.share == "0/1"
 
 
 def check(arguments):
@@ -30,10 +69,7 @@ def check(arguments):
 
     torch.set_num_threads(1)
     reel = Reel(arguments.library, arguments.headers)
-    cases = op_cases(reel) + nn_cases(reel) + spatial_cases(reel)
-    cases = [case for case in cases if arguments.only in case.name]
-    index, count = map(int, arguments.share.split("/"))
-    cases = cases[index::count]
+    cases = chosen(op_cases(reel) + nn_cases(reel) + spatial_cases(reel), arguments)
     if not cases:
         return ["no case was chosen"]
     dtypes = {"f64": torch.float64, "f32": torch.float32, "bf16": torch.bfloat16}
@@ -42,14 +78,16 @@ def check(arguments):
         if part in dtypes:
             found = check_cases(reel, cases, arguments.device, arguments.mode, dtypes[part])
             print(f"{part}, {arguments.mode}: {len(cases)} cases, {len(found)} failures")
+        elif part in ("edges", "autocast"):
+            found = sweep(part, reel, cases, arguments)
         else:
             found = {"training": check_training, "gpt": check_gpt}[part](
                 reel, arguments.device, arguments.mode
             )
         failures += found
-    if arguments.parts == PARTS and not arguments.only and count == 1:
-        ours = {n for n, header in reel.header_of.items() if header in ("ops.h", "nn.h", "optim.h")}
-        failures += [f"reel_{name} is never compared" for name in ours - reel.called - NOT_COMPARED]
+    if arguments.parts == PARTS and takes_all(arguments):
+        missing = never_called(reel, ["ops.h", "nn.h", "optim.h"], NOT_COMPARED)
+        failures += [f"reel_{name} is never compared" for name in missing]
     return failures
 
 

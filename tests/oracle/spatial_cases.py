@@ -124,7 +124,12 @@ def pool_cases(r):
 
 def without_halves(function):
     """For what PyTorch's CPU does not offer in 16 bits."""
-    return lambda x, *arguments, **options: function(x.double(), *arguments, **options).to(x.dtype)
+
+    def widened(x, *arguments, **options):
+        y = function(x if x.is_cuda else x.double(), *arguments, **options)
+        return y if x.is_cuda else y.to(x.dtype)
+
+    return widened
 
 
 def padding_cases(r):
