@@ -33,15 +33,14 @@ static reel_tensor *claim_counter(reel_tape *tape)
     uint32_t print = fingerprint(tape);
     char name[64];
     for (int twin = 0;; twin++) {
-        (void)snprintf(name, sizeof name, "/random.%08" PRIx32 ".%d", print, twin);
+        (void)snprintf(name, sizeof name, "/" RANDOM_COUNTER_PREFIX "%08" PRIx32 ".%d", print,
+                       twin);
         const variable *taken = variable_find(tape->setup.variables, name + 1);
         if (!taken || !taken->holders)
             break;
     }
-    uint64_t start =
-        hash_string(hash_bytes(0, &tape->setup.seed, sizeof tape->setup.seed), name) >> 12;
-    reel_tensor *counter =
-        reel_state(tape, name, REEL_I64, REEL_SCALAR, reel_init_constant((double)start));
+    reel_tensor *counter = reel_state(tape, name, REEL_I64, REEL_SCALAR,
+                                      random_counter_start(tape->setup.seed, name + 1));
     if (counter) {
         tape->random_counter = counter->source->is.variable;
         tape->random_counter->bookkeeping = true;

@@ -26,6 +26,14 @@ uint64_t hash_bytes(uint64_t seed, const void *data, size_t bytes)
     return random_scramble(hash + word);
 }
 
+uint64_t hash_stably(const void *data, size_t bytes)
+{
+    uint64_t hash = 0xcbf29ce484222325ULL;
+    for (size_t i = 0; i < bytes; i++)
+        hash = (hash ^ ((const unsigned char *)data)[i]) * 0x100000001b3ULL;
+    return hash;
+}
+
 /* The entry that holds the key, or the free one where it belongs. */
 static struct map_entry *probe(const map *table, uint64_t hash, const void *key, size_t key_bytes)
 {

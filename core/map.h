@@ -16,3 +16,6 @@ void *map_find(const map *table, const void *key, size_t key_bytes); /* NULL if 
 bool map_set(map *table, const void *key, size_t key_bytes, void *value);
 
 uint64_t hash_bytes(uint64_t seed, const void *data, size_t bytes);
+
+/* FNV-1a, for what is stored or must repeat between releases. hash_bytes is free to change. */
+uint64_t hash_stably(const void *data, size_t bytes);

@@ -1,4 +1,4 @@
-/* How a symbolic size is represented; for core/size*.c alone. */
+/* How a symbolic size is represented; for core/size*.c and core/codec.c alone. */
 #pragma once
 
 #include "core/size.h"

@@ -4,6 +4,7 @@
 #include "core/dtype.h"
 #include "core/size.h"
 
+#include <stdio.h>
 #include <string.h>
 
 void variable_table_init(variable_table *table, error_slot *error)
@@ -102,4 +103,18 @@ bool variable_pack(variable_table *table, variable *const *scalars, int count)
         scalars[i]->first = i;
     }
     return true;
+}
+
+bool is_random_counter(const variable *declared)
+{
+    return declared->bookkeeping && declared->dtype == REEL_I64 && !declared->pack &&
+           strncmp(declared->name, RANDOM_COUNTER_PREFIX, strlen(RANDOM_COUNTER_PREFIX)) == 0;
+}
+
+reel_init random_counter_start(uint64_t seed, const char *name)
+{
+    char rooted[64];
+    (void)snprintf(rooted, sizeof rooted, "/%s", name);
+    uint64_t start = hash_bytes(hash_bytes(0, &seed, sizeof seed), rooted, strlen(rooted)) >> 12;
+    return (reel_init){INIT_CONSTANT, (double)start, 0};
 }

@@ -72,5 +72,10 @@ variable *variable_declare(variable_table *table, const variable *wanted);
 /* Fails if a tape has declared another variable under the name. */
 bool variable_tie(variable_table *table, variable *original, const char *name);
 
+/* A tape's random counter starts at a hash of the seed and its name. */
+#define RANDOM_COUNTER_PREFIX "random."
+bool is_random_counter(const variable *declared);
+reel_init random_counter_start(uint64_t seed, const char *name);
+
 /* Makes scalars of one dtype, which are in no pack yet, the elements of a new one. */
 bool variable_pack(variable_table *table, variable *const *scalars, int count);

@@ -9,6 +9,9 @@
 
 static bool load_kernels(executor *self)
 {
+    self->functions = self->options.functions;
+    if (self->functions)
+        return true;
     int count = self->code->kernels.count;
     kernel_source *sources = NEW_ARRAY(&self->memory, kernel_source, count);
     self->functions = NEW_ARRAY(&self->memory, device_function *, count);
@@ -78,7 +81,8 @@ static bool set_up(executor *self, const int64_t *dims)
     start_up work = {.self = self, .dims = dims};
     parallel_for(dims || self->dim_count == 0 ? 2 : 1, self->on->target.cuda ? 2 : 1, start_up_part,
                  &work);
-    return self->kernels && error_adopt(self->on->error, &work.planning);
+    return (self->kernels || self->options.functions) &&
+           error_adopt(self->on->error, &work.planning);
 }
 
 executor *executor_new(device *on, const program *code, const executor_options *options,

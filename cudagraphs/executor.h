@@ -12,6 +12,7 @@ typedef struct {
     bool replay;              /* as a graph, where the device has them */
     bool tf32, deterministic; /* for the vendor libraries */
     bool synchronous;         /* wait after every launch, so that a device fault names its kernel */
+    device_function **functions; /* by kernel id, if they are loaded already; they must last */
 } executor_options;
 
 /* Compiles the kernels and, unless `dims` is NULL, plans the vendor calls for them meanwhile. The

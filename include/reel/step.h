@@ -37,8 +37,8 @@ typedef struct {
     unsigned checks;      /* REEL_CHECK_* flags */
     size_t bucket_bytes;  /* of the gradients that ranks reduce together */
     double tune_seconds;  /* the most that REEL_MAX_AUTOTUNE spends; default: 120 */
-    /* "cpu", "sm_75", "sm_90", ...: only plan, for a device that need not be there. The step can be
-     * described and explained, but not run. */
+    /* "cpu", "x86-64-v3", "sm_75", "sm_90", ...: only plan, for a device that need not be there.
+     * The step can be described, explained and saved, but not run. */
     const char *target;
     uint64_t reserved[8];
 } reel_compile_options;
@@ -47,6 +47,16 @@ typedef struct {
  * which may outlive the tape. NULL if recording had failed, if the device cannot do it
  * (REEL_UNSUPPORTED) or if it cannot be made to fit (REEL_OUT_OF_MEMORY). */
 reel_step *reel_compile(reel_tape *tape, const reel_compile_options *options);
+
+/* Writes the step to one file, with all its variants and their machine code, but without the values
+ * of its variables: those are reel_save's. The code is for the step's `target`, or else for this
+ * GPU's generation or this CPU's level. The file appears whole or not at all. */
+reel_status reel_save_step(reel_step *step, const char *path);
+
+/* Loads such a file, which needs no tape and no compiler, and declares the step's variables. The
+ * file holds code that will run in this process, so trust it as you would a library. NULL if it is
+ * for another device (REEL_UNSUPPORTED), or damaged or from a newer reel (REEL_FILE_ERROR). */
+reel_step *reel_load_step(reel_context *ctx, const char *path);
 
 /* Waits for the step's runs and frees it. Variables stay. NULL is fine. */
 void reel_step_free(reel_step *step);
@@ -98,6 +108,11 @@ const void *reel_output_pointer(reel_step *step, const char *output);
  */
 reel_status reel_bind_input(reel_step *step, const char *input, const void *memory, size_t bytes);
 reel_status reel_bind_output(reel_step *step, const char *output, void *memory, size_t bytes);
+
+/* The step's inputs and outputs, in the order of their recording. The name is NULL, with no error,
+ * past the end, and lasts as long as the step. */
+const char *reel_input_name(const reel_step *step, int index);
+const char *reel_output_name(const reel_step *step, int index);
 
 /* Fill `info` with what reel_feed and reel_fetch would take now. */
 reel_status reel_describe_input(reel_step *step, const char *input, reel_tensor_info *info);

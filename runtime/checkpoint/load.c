@@ -223,7 +223,8 @@ bool keep_load_promises(reel_step *step)
         has_parameters = true;
         FOR_EACH (promise, ctx->promises)
             if (!variable_has_values(*each) && glob_matches(&promise->only, (*each)->name))
-                return lacks(ctx, "reel_compile", promise->path, *each);
+                return lacks(ctx, step->recipe ? "reel_compile" : "reel_load_step", promise->path,
+                             *each);
     }
     if (has_parameters)
         ctx->promises.count = 0;

@@ -154,6 +154,12 @@ static void compile_late(void *data)
 
 bool compile_for_places(reel_step *step, const cycle_place *places)
 {
+    if (!step->recipe)
+        return compiled_find_variant(&step->compiled, places) >= 0 ||
+               error_set(step->memory.error, REEL_INVALID,
+                         "the saved step has no variant for this run, since optimizers that "
+                         "accumulate alike are at different micro-steps; load a checkpoint that "
+                         "was saved between updates");
     return run_guarded(compile_late, (compiling){step, .places = places});
 }
 

@@ -3,6 +3,12 @@
 
 #include <string.h>
 
+int machine_code_find(const machine_code *code, const char *kernel_name)
+{
+    const kernel_binary *found = map_find(&code->by_kernel, kernel_name, strlen(kernel_name));
+    return (int)(found - code->binaries.items);
+}
+
 int compiled_find_variant(const compiled_step *compiled, const cycle_place *places)
 {
     size_t bytes = (size_t)compiled->cycles.count * sizeof *places;

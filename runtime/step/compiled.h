@@ -1,11 +1,13 @@
 /* The compiled half of a step: all that the compiler has decided, and nothing that a run changes.
  *
  * It holds a variant for each place in its accumulation cycles (first, middle, last). Outside its
- * own arena it points only to its sizes and to the context's variables, so it needs no tape. */
+ * own arena it points only to its sizes and to the context's variables, so it needs no tape,
+ * and runtime/saved/ can keep it in a file. */
 #pragma once
 
 #include "aot/aot.h"
 #include "core/pack.h"
+#include "device/kernels.h"
 #include "inductor/program.h"
 
 #include <reel/step.h>
@@ -41,6 +43,14 @@ typedef struct {
     phase_effects effects[PHASE_COUNT];
 } compiled_variant;
 
+/* Kernels that are built already. */
+typedef struct {
+    binary_list binaries;
+    map by_kernel; /* from a kernel's name to its binary */
+} machine_code;
+
+int machine_code_find(const machine_code *code, const char *kernel_name); /* its binary's number */
+
 typedef struct {
     arena memory;
     reel_compile_options options; /* without its strings */
@@ -54,6 +64,7 @@ typedef struct {
 
     LIST(compiled_variant *) variants; /* the first is the one that ends every cycle */
     compiled_variant *refresh; /* makes `copies` from their originals; NULL if there are none */
+    machine_code *code;        /* of a step from a file; otherwise NULL, and kernels have sources */
 
     /* Of the first variant, for reel_explain. */
     stage_list stages;

@@ -245,6 +245,21 @@ reel_status reel_bind_output(reel_step *step, const char *output, void *memory, 
     return step_status(step);
 }
 
+static const char *name_at(const port_table *ports, int index)
+{
+    return index >= 0 && index < ports->all.count ? ports->all.items[index]->name : NULL;
+}
+
+const char *reel_input_name(const reel_step *step, int index)
+{
+    return step ? name_at(&step->inputs, index) : NULL;
+}
+
+const char *reel_output_name(const reel_step *step, int index)
+{
+    return step ? name_at(&step->outputs, index) : NULL;
+}
+
 reel_status reel_describe_input(reel_step *step, const char *input, reel_tensor_info *info)
 {
     const port *found =

@@ -97,6 +97,21 @@ static bool refresh_copies(reel_step *step)
     return true;
 }
 
+/* A variable has version 1 until something is written to it. */
+static bool check_filled(reel_step *step, const char *call)
+{
+    const variable_list *all = &step->compiled.variables;
+    for (; step->variables_filled < all->count; step->variables_filled++) {
+        const variable *next = all->items[step->variables_filled];
+        if (next->storage->starts_from_checkpoint && next->storage->version <= 1)
+            return error_set(step->memory.error, REEL_INVALID,
+                             "%s: \"%s\" came from a model's file, and a saved step does not hold "
+                             "its values; load a checkpoint first",
+                             call, next->name);
+    }
+    return true;
+}
+
 bool step_prepare(reel_step *step, const variant *about_to_run, unsigned phases, const char *call)
 {
     if (phases == ALL_PHASES) {
@@ -109,7 +124,7 @@ bool step_prepare(reel_step *step, const variant *about_to_run, unsigned phases,
                 return false;
     }
     /* Later phases go on with the weights that forward saw. */
-    return !(phases & (1U << PHASE_FORWARD)) || refresh_copies(step);
+    return !(phases & (1U << PHASE_FORWARD)) || (check_filled(step, call) && refresh_copies(step));
 }
 
 void note_writes(const phase_effects *done)

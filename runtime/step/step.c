@@ -28,6 +28,23 @@ void step_declare(reel_step *step)
     step->places = NEW_ARRAY(&step->memory, cycle_place, step->compiled.cycles.count);
 }
 
+static bool load_modules(reel_step *step)
+{
+    device *on = step->context->device;
+    const machine_code *code = step->compiled.code;
+    while (code && step->modules.count < code->binaries.count) {
+        const kernel_binary *next = &code->binaries.items[step->modules.count];
+        device_module *loaded = on->does->load(on, next->data, next->bytes, on->error);
+        if (!loaded)
+            return false;
+        if (!LIST_PUSH(&step->memory, step->modules, loaded)) {
+            on->does->unload(on, loaded);
+            return false;
+        }
+    }
+    return true;
+}
+
 static bool start_variants(reel_step *step)
 {
     const compiled_step *compiled = &step->compiled;
@@ -61,7 +78,7 @@ static bool provide_temporaries(reel_step *step)
 bool step_start(reel_step *step)
 {
     const variable_list *variables = &step->compiled.variables;
-    step->runnable = start_variants(step) &&
+    step->runnable = load_modules(step) && start_variants(step) &&
                      storage_provide(step->context, variables->items, variables->count) &&
                      ports_allocate(step) && provide_temporaries(step);
     return step->runnable;
@@ -91,13 +108,15 @@ void reel_step_free(reel_step *step)
     if (!step)
         return;
     /* A fault that its last runs met must not vanish with it. */
-    if (step->runnable)
+    if (step->runnable || step->unchecked)
         context_wait(step->context);
     context_forget_runs(step->context, step);
     context_disown(step->context, step);
     FOR_EACH (each, step->variants)
         variant_stop(*each);
     variant_stop(step->refresh);
+    FOR_EACH (each, step->modules)
+        step->context->device->does->unload(step->context->device, *each);
     ports_release(step);
     device_release(step->context->device, MEMORY_DEVICE, step->temporaries.memory,
                    step->temporaries.bytes);

@@ -44,7 +44,7 @@ typedef struct {
 struct reel_step {
     reel_context *context;
     compiled_step compiled;
-    struct recipe *recipe; /* what it takes to compile more variants */
+    struct recipe *recipe; /* what it takes to compile more variants; NULL if it came from a file */
     bool planned_only;
     bool with_ranks; /* it has collectives, so all ranks compile and run it together */
     double compile_seconds;
@@ -53,6 +53,7 @@ struct reel_step {
     port_table inputs, outputs;
     LIST(variant *) variants; /* in the order of the compiled ones */
     variant *refresh;
+    LIST(device_module *) modules; /* of compiled.code, which all variants share */
     device_block temporaries;
     bool runnable; /* every variant has started, and has its memory */
 
@@ -64,7 +65,8 @@ struct reel_step {
     const port *fed_too_soon;        /* an input that changed between two phases that read it */
     phase next_phase;
     bool has_run;
-    bool unchecked; /* it is among the context's steps that may have a fault to report */
+    int variables_filled; /* how many, from the first on, are known not to wait for a checkpoint */
+    bool unchecked;       /* it is among the context's steps that may have a fault to report */
     reel_step *next_unchecked;
     device_stream *feed_stream;
 

@@ -44,6 +44,22 @@ static bool run_foreign(void *user, const node *op, void *const *operands)
     return on->peers.collective(on->peers.state, &call, on->stream);
 }
 
+/* By kernel id; NULL on failure. */
+static device_function **find_functions(reel_step *step, const program *code)
+{
+    device *on = step->context->device;
+    device_function **functions = NEW_ARRAY(&step->memory, device_function *, code->kernels.count);
+    for (int id = 0; functions && id < code->kernels.count; id++) {
+        const kernel *wanted = code->kernels.items[id];
+        int binary = machine_code_find(step->compiled.code, wanted->name);
+        functions[id] =
+            on->does->find(on, step->modules.items[binary], wanted->name, wanted->shared_bytes);
+        if (!functions[id])
+            return NULL;
+    }
+    return functions;
+}
+
 static bool start_engine(variant *self)
 {
     reel_step *step = self->step;
@@ -66,6 +82,8 @@ static bool start_engine(variant *self)
         .deterministic = options->deterministic,
         .synchronous = options->checks != 0,
     };
+    if (step->compiled.code && !(how.functions = find_functions(step, self->compiled->program)))
+        return false;
     self->executor =
         dims ? executor_new(step->context->device, self->compiled->program, &how, dims) : NULL;
     return self->executor != NULL;

@@ -11,6 +11,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* Elements: drawn in one loop, made by one thread, and sent to the device in one copy. */
 enum { RUN = 1024, SHARE = 256 * RUN, CHUNK = 16 * SHARE };
@@ -108,13 +109,9 @@ static void make_share(void *data, int share)
                  part->elements + at * dtype_bytes(part->which->dtype));
 }
 
-/* FNV-1a, and not the library's own hash, which is free to change. */
 static uint64_t seed_for(uint64_t seed, const char *name)
 {
-    uint64_t hash = 0xcbf29ce484222325ULL;
-    for (; *name; name++)
-        hash = (hash ^ (unsigned char)*name) * 0x100000001b3ULL;
-    return random_seed(seed, hash);
+    return random_seed(seed, hash_stably(name, strlen(name)));
 }
 
 /* Each element depends on all the draws, so the whole matrix is made at once. */

@@ -13,6 +13,7 @@ typedef struct variable_storage {
     /* A cycle's position is kept on the host as well; it is valid at this version. */
     int64_t position;
     uint64_t position_version;
+    bool starts_from_checkpoint; /* a saved step declared it, and has no first values for it */
     const struct load_record *last_load; /* that set it; see split.h */
     uint64_t scalar_as_loaded;
 } variable_storage;
