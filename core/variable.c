@@ -28,9 +28,9 @@ static const char *type_of(const variable *declared, arena *memory)
     return text_string(&out);
 }
 
-static bool same_type(const variable *a, const variable *b)
+static bool same_shape(const variable *a, const variable *b)
 {
-    return a->dtype == b->dtype && a->shape.rank == b->shape.rank &&
+    return a->shape.rank == b->shape.rank &&
            memcmp(a->shape.sizes, b->shape.sizes, (size_t)a->shape.rank * sizeof(int64_t)) == 0;
 }
 
@@ -38,7 +38,10 @@ variable *variable_declare(variable_table *table, const variable *wanted)
 {
     arena *memory = &table->memory;
     variable *found = variable_find(table, wanted->name);
-    if (found && !same_type(found, wanted)) {
+    if (found && found->takes_any_float && dtype_is_real(wanted->dtype) &&
+        same_shape(found, wanted))
+        found->dtype = wanted->dtype;
+    if (found && (found->dtype != wanted->dtype || !same_shape(found, wanted))) {
         error_set(memory->error, REEL_INVALID, "variable \"%s\" %s %s, but is asked for as %s",
                   wanted->name, found->provisional ? "was loaded as" : "is", type_of(found, memory),
                   type_of(wanted, memory));
@@ -49,6 +52,7 @@ variable *variable_declare(variable_table *table, const variable *wanted)
         found->init = wanted->init;
         found->bookkeeping = wanted->bookkeeping;
         found->provisional = wanted->provisional;
+        found->takes_any_float = false;
     }
     if (found)
         return found;

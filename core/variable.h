@@ -33,9 +33,10 @@ typedef struct variable {
     const first_values *first_values; /* in place of `init`, unless NULL */
     int64_t zero_row; /* with `has_zero_row`, it starts as zeros whatever `init` says */
     bool has_zero_row;
-    bool provisional; /* known only from a file, until a tape declares it */
-    bool bookkeeping; /* an optimizer's or reel's own, and so no part of the model */
-    int holders;      /* the steps that read it, and the tape whose random counter it is */
+    bool provisional;     /* known only from a file, until a tape declares it */
+    bool takes_any_float; /* it is provisional, and its values can still be converted */
+    bool bookkeeping;     /* an optimizer's or reel's own, and so no part of the model */
+    int holders;          /* the steps that read it, and the tape whose random counter it is */
     /* For a sum of gradients: the position in its cycle. At position 0 the sum holds nothing. */
     struct variable *position;
     struct variable *original;

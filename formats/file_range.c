@@ -13,10 +13,15 @@ static bool unreadable(const char *path, int cause, error_slot *error)
     return error_set(error, REEL_FILE_ERROR, "cannot read %s: %s", path, strerror(cause));
 }
 
+static int64_t modified_at(const struct stat *status)
+{
+    return (int64_t)((uint64_t)status->st_mtim.tv_sec * 1000000000 + status->st_mtim.tv_nsec);
+}
+
 bool range_open(file_range *file, const char *path, error_slot *error)
 {
-    struct stat status;
-    *file = (file_range){path, open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK), 0, 0};
+    struct stat status = {0};
+    *file = (file_range){.path = path, .descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
     int cause = 0;
     if (file->descriptor < 0 || fstat(file->descriptor, &status) != 0)
         cause = errno;
@@ -24,6 +29,7 @@ bool range_open(file_range *file, const char *path, error_slot *error)
         cause = S_ISDIR(status.st_mode) ? EISDIR : ESPIPE;
     else
         file->bytes = (uint64_t)status.st_size;
+    file->modified = modified_at(&status);
     if (cause)
         range_close(file);
     return !cause || unreadable(path, cause, error);
@@ -43,7 +49,9 @@ bool range_holds(file_range range, uint64_t offset, uint64_t bytes)
 
 file_range range_part(file_range range, uint64_t offset, uint64_t bytes)
 {
-    return (file_range){range.path, range.descriptor, range.start + offset, bytes};
+    range.start += offset;
+    range.bytes = bytes;
+    return range;
 }
 
 static bool ends_early(file_range range, uint64_t offset, error_slot *error)
@@ -56,7 +64,9 @@ bool range_read(file_range range, uint64_t offset, void *data, size_t bytes, err
 {
     if (!range_holds(range, offset, bytes))
         return ends_early(range, range.bytes, error);
-    for (size_t done = 0; done < bytes;) {
+    if (range.copy)
+        memcpy(data, range.copy + range.start + offset, bytes);
+    for (size_t done = 0; !range.copy && done < bytes;) {
         ssize_t count = pread(range.descriptor, (char *)data + done, bytes - done,
                               (off_t)(range.start + offset + done));
         if (count == 0)
@@ -66,6 +76,18 @@ bool range_read(file_range range, uint64_t offset, void *data, size_t bytes, err
         done += count > 0 ? (size_t)count : 0;
     }
     return true;
+}
+
+bool range_check_unchanged(file_range range, error_slot *error)
+{
+    struct stat status;
+    if (range.copy)
+        return true;
+    if (fstat(range.descriptor, &status) != 0)
+        return unreadable(range.path, errno, error);
+    return modified_at(&status) == range.modified ||
+           error_set(error, REEL_FILE_ERROR,
+                     "%s was overwritten while it was still being read; load it again", range.path);
 }
 
 void *range_load(file_range range, arena *memory)

@@ -8,6 +8,8 @@ typedef struct {
     const char *path; /* for messages */
     int descriptor;
     uint64_t start, bytes;
+    int64_t modified; /* when the file was, as it was opened, in nanoseconds */
+    const char *copy; /* if set, `start` counts from here, and the file is not needed */
 } file_range;
 
 /* The whole of a plain file. `path` must outlast it. Closing is harmless after a failure. */
@@ -18,6 +20,8 @@ bool range_holds(file_range range, uint64_t offset, uint64_t bytes);
 file_range range_part(file_range range, uint64_t offset, uint64_t bytes); /* which it must hold */
 
 bool range_read(file_range range, uint64_t offset, void *data, size_t bytes, error_slot *error);
+/* Fails if the file has been written since it was opened. Replacing it by rename does no harm. */
+bool range_check_unchanged(file_range range, error_slot *error);
 /* All of it, followed by a zero; NULL on failure. */
 void *range_load(file_range range, arena *memory);
 

@@ -73,6 +73,7 @@ typedef struct {
     bool has_more;  /* the file goes on past the limit */
     py_value stack; /* NULL is a mark */
     py_value memo;
+    py_value *ids;
     py_value *result;
 } machine;
 
@@ -192,6 +193,7 @@ static py_value *pop_persistent(machine *vm)
     py_value *call = py_new(vm->memory, PY_CALL);
     py_append(vm->memory, call, name);
     py_append(vm->memory, call, value_at(vm, 1));
+    py_append(vm->memory, vm->ids, value_at(vm, 1));
     vm->stack.count--;
     return call;
 }
@@ -325,7 +327,12 @@ static void run(void *data)
 
 py_value *pickle_read(file_range *from, arena *memory)
 {
-    machine vm = {.memory = memory, .path = from->path};
+    return pickle_read_with_ids(from, &(py_value){.kind = PY_LIST}, memory);
+}
+
+py_value *pickle_read_with_ids(file_range *from, py_value *ids, arena *memory)
+{
+    machine vm = {.memory = memory, .path = from->path, .ids = ids};
     vm.bytes = from->bytes < MAX_PICKLE_BYTES ? from->bytes : MAX_PICKLE_BYTES;
     arena input = {.error = memory->error};
     vm.input = range_load(range_part(*from, 0, vm.bytes), &input);

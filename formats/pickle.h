@@ -9,6 +9,8 @@
  * A persistent id reads as a call of the name "persistent", and an OrderedDict as a dictionary.
  * The result may hold cycles. */
 py_value *pickle_read(file_range *from, arena *memory);
+/* The same, and it appends each persistent id to the list `ids`. */
+py_value *pickle_read_with_ids(file_range *from, py_value *ids, arena *memory);
 
 /* Writes integers, strings and dictionaries of them. */
 void pickle_write(text *out, const py_value *value);

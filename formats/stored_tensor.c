@@ -8,6 +8,7 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tensors are stored little-endian");
 
+enum { PIECE_ELEMENTS = 1 << 18, WIDEST = sizeof(double) };
 enum { BAND = 16 }; /* so few columns at a time keep a transposing copy inside the cache */
 
 bool stored_tensor_place(stored_tensor *tensor, const int64_t *strides, file_range storage,
@@ -74,48 +75,102 @@ static int64_t row_start(const stored_tensor *tensor, int64_t row)
     return start + row * tensor->strides[0];
 }
 
-static void copy_elements(const stored_tensor *tensor, const char *stored, reel_dtype dtype,
-                          char *dense)
+/* Copies `count` elements that lie `stride` apart. */
+static void copy_run(const char *stored, reel_dtype from, int64_t stride, char *dense,
+                     reel_dtype dtype, int64_t count)
+{
+    size_t width = dtype_bytes(from);
+    for (int64_t i = 0; i < count; i++) {
+        const char *element = stored + i * stride * width;
+        if (from == REEL_BOOL && dtype == REEL_BOOL) /* kernels take a bool to be 0 or 1 */
+            dense[i] = (char)(*element != 0);
+        else if (from == dtype)
+            memcpy(dense + i * width, element, width);
+        else if (from == REEL_BF16 && dtype == REEL_F32) /* the commonest, and exact */
+            ((uint32_t *)dense)[i] = (uint32_t) * (const uint16_t *)element << 16;
+        else if (from == REEL_BOOL)
+            scalar_store(dense, dtype, i,
+                         scalar_cast((scalar){.integer = *element != 0}, from, dtype));
+        else
+            scalar_store(dense, dtype, i, scalar_cast(scalar_load(element, from, 0), from, dtype));
+    }
+}
+
+static int64_t element_count(const stored_tensor *tensor)
+{
+    return (int64_t)(tensor->info.bytes / dtype_bytes(tensor->info.dtype));
+}
+
+/* The `count` elements from `first` on, in row-major order, which are whole rows. */
+static void copy_rows(const stored_tensor *tensor, const char *stored, int64_t first, int64_t count,
+                      reel_dtype dtype, char *dense)
+{
+    int last = tensor->info.shape.rank - 1;
+    int64_t columns = tensor->info.shape.sizes[last], stride = tensor->strides[last];
+    int64_t band = stride == 1 ? columns : BAND;
+    for (int64_t column = 0; column < columns; column += band)
+        for (int64_t row = 0; row < count / columns; row++) {
+            int64_t at = row_start(tensor, first / columns + row) + column * stride;
+            copy_run(stored + at * dtype_bytes(tensor->info.dtype), tensor->info.dtype, stride,
+                     dense + (row * columns + column) * dtype_bytes(dtype), dtype,
+                     column + band < columns ? band : columns - column);
+        }
+}
+
+static int64_t piece_elements(const stored_tensor *tensor)
+{
+    int64_t row = is_dense(tensor) ? 1 : tensor->info.shape.sizes[tensor->info.shape.rank - 1];
+    int64_t piece = row && row < PIECE_ELEMENTS ? PIECE_ELEMENTS / row * row : row;
+    return piece < element_count(tensor) ? piece : element_count(tensor);
+}
+
+size_t stored_tensor_room(const stored_tensor *tensor)
+{
+    size_t piece, room;
+    bool overflows =
+        __builtin_mul_overflow(piece_elements(tensor), WIDEST, &piece) ||
+        __builtin_add_overflow(piece + 1, is_dense(tensor) ? piece : tensor->values.bytes, &room);
+    return overflows ? PTRDIFF_MAX : room;
+}
+
+bool stored_tensor_stream(const stored_tensor *tensor, reel_dtype dtype, void *room, piece_sink to,
+                          error_slot *error)
 {
     reel_dtype from = tensor->info.dtype;
-    size_t width = dtype_bytes(from);
-    int last = tensor->info.shape.rank - 1;
-    int64_t columns = last < 0 ? 1 : tensor->info.shape.sizes[last];
-    int64_t stride = last < 0 ? 1 : tensor->strides[last];
-    int64_t rows = (int64_t)(tensor->info.bytes / width) / columns;
-    int64_t band = stride == 1 ? columns : BAND;
-    for (int64_t first = 0; first < columns; first += band) {
-        int64_t stop = first + band < columns ? first + band : columns;
-        for (int64_t row = 0; row < rows; row++) {
-            int64_t at = row_start(tensor, row) + first * stride;
-            for (int64_t to = row * columns + first; to < row * columns + stop; to++, at += stride)
-                if (from == dtype)
-                    memcpy(dense + to * width, stored + at * width, width);
-                else
-                    scalar_store(dense, dtype, to,
-                                 scalar_cast(scalar_load(stored, from, at), from, dtype));
-        }
+    int64_t total = element_count(tensor), piece = piece_elements(tensor);
+    char *converted = room, *stored = converted + piece * WIDEST;
+    bool dense = is_dense(tensor), as_stored = dense && from == dtype && from != REEL_BOOL;
+    if (!dense && !range_read(tensor->values, 0, stored, tensor->values.bytes, error))
+        return false;
+    for (int64_t first = 0; first < total; first += piece) {
+        int64_t count = total - first < piece ? total - first : piece;
+        if (!dense)
+            copy_rows(tensor, stored, first, count, dtype, converted);
+        else if (!range_read(tensor->values, first * dtype_bytes(from), stored,
+                             count * dtype_bytes(from), error))
+            return false;
+        else if (!as_stored)
+            copy_run(stored, from, 1, converted, dtype, count);
+        if (!to.take(to.user, first * dtype_bytes(dtype), as_stored ? stored : converted,
+                     count * dtype_bytes(dtype)))
+            return false;
     }
+    return true;
+}
+
+static bool take_into_memory(void *dense, size_t offset, const void *piece, size_t bytes)
+{
+    memcpy((char *)dense + offset, piece, bytes);
+    return true;
 }
 
 bool stored_tensor_read(const stored_tensor *tensor, reel_dtype dtype, void *dense,
                         error_slot *error)
 {
-    size_t bytes = tensor->values.bytes;
-    if (bytes == 0)
-        return true;
-    bool direct = dtype == tensor->info.dtype && is_dense(tensor);
-    char *stored = direct ? dense : malloc(bytes);
-    if (!stored)
-        return error_out_of_memory(error);
-    bool read = range_read(tensor->values, 0, stored, bytes, error);
-    /* Kernels take a bool to be 0 or 1. */
-    for (size_t i = 0; read && tensor->info.dtype == REEL_BOOL && i < bytes; i++)
-        stored[i] = (char)(stored[i] != 0);
-    if (!direct) {
-        if (read)
-            copy_elements(tensor, stored, dtype, dense);
-        free(stored);
-    }
+    void *room = malloc(stored_tensor_room(tensor));
+    bool read = room ? stored_tensor_stream(tensor, dtype, room,
+                                            (piece_sink){take_into_memory, dense}, error)
+                     : error_out_of_memory(error);
+    free(room);
     return read;
 }

@@ -25,3 +25,13 @@ stored_tensor stored_tensor_first(stored_tensor tensor, int64_t count);
 /* Reads a supported tensor into dense memory, converted to `dtype`. */
 bool stored_tensor_read(const stored_tensor *tensor, reel_dtype dtype, void *dense,
                         error_slot *error);
+
+/* The same a piece at a time, in order, for a destination that is not host memory. `room` is
+ * scratch of stored_tensor_room's size: a few MiB, plus the stored bytes of a strided tensor. */
+typedef struct {
+    bool (*take)(void *user, size_t offset, const void *piece, size_t bytes);
+    void *user;
+} piece_sink;
+size_t stored_tensor_room(const stored_tensor *tensor);
+bool stored_tensor_stream(const stored_tensor *tensor, reel_dtype dtype, void *room, piece_sink to,
+                          error_slot *error);

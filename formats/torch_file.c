@@ -16,17 +16,118 @@ static const char *const storage_names[] = {
     [REEL_BOOL] = "torch.BoolStorage",
 };
 
+static bool refuse_big_endian(const char *path, error_slot *error)
+{
+    return error_set(error, REEL_FILE_ERROR, "%s: it was written on a big-endian machine", path);
+}
+
+/* The older form begins with a pickled number of ten bytes, after the protocol and any frame. */
+static bool has_older_form(file_range file)
+{
+    static const char magic[] = "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
+    char start[24];
+    return range_read(file, 0, start, sizeof start, &(error_slot){0}) && start[0] == '\x80' &&
+           memmem(start, sizeof start, magic, strlen(magic));
+}
+
+bool is_torch_file(file_range file)
+{
+    return is_zip(file) || has_older_form(file);
+}
+
+/* 0 if it is not known. */
+static size_t element_bytes(const char *storage_name)
+{
+    static const struct {
+        const char *name;
+        size_t bytes;
+    } others[] = {{"torch.ByteStorage", 1},
+                  {"torch.CharStorage", 1},
+                  {"torch.storage.UntypedStorage", 1},
+                  {"torch.ShortStorage", 2},
+                  {"torch.ComplexFloatStorage", 8},
+                  {"torch.ComplexDoubleStorage", 16}};
+    for (int dtype = 0; dtype < COUNT_OF(storage_names); dtype++)
+        if (strcmp(storage_name, storage_names[dtype]) == 0)
+            return dtype_bytes((reel_dtype)dtype);
+    for (int i = 0; i < COUNT_OF(others); i++)
+        if (strcmp(storage_name, others[i].name) == 0)
+            return others[i].bytes;
+    return 0;
+}
+
+/* Each storage is its count of elements and then those, in the order of `keys`. */
+static bool find_storages(torch_file *opened, file_range rest, const py_value *keys,
+                          const py_value *ids, arena *memory)
+{
+    map types = {.memory = memory};
+    FOR_EACH (id, *ids) {
+        const py_value *key = py_item(*id, 2), *view = py_item(*id, 5);
+        if (key && (!view || py_is(view, PY_NONE)))
+            map_set(&types, key->string, strlen(key->string), (*id)->items[1]);
+    }
+    FOR_EACH (key, *keys) {
+        size_t length = strlen((*key)->string);
+        const py_value *type = map_find(&types, (*key)->string, length);
+        uint64_t width = type ? element_bytes(type->string) : 0, count = 0;
+        if (!range_read(rest, 0, &count, sizeof count, memory->error))
+            return false;
+        if (!width || count > (rest.bytes - sizeof count) / width)
+            return error_set(memory->error, REEL_FILE_ERROR,
+                             "%s: the storage %.40s is cut short, or of an unknown kind", rest.path,
+                             (*key)->string);
+        file_range values = range_part(rest, sizeof count, count * width);
+        map_set(&opened->storages, (*key)->string, length,
+                arena_copy(memory, &values, sizeof values));
+        rest =
+            range_part(rest, sizeof count + values.bytes, rest.bytes - sizeof count - values.bytes);
+    }
+    return error_ok(memory->error);
+}
+
+/* Five pickles: the magic number, a version, facts of the machine, the object, and the keys. */
+static bool open_older_form(torch_file *opened, file_range rest, arena *memory)
+{
+    enum { MACHINE = 2, OBJECT, KEYS, PICKLES };
+    py_value ids = {.kind = PY_LIST};
+    const py_value *parts[PICKLES];
+    opened->archive.file = rest;
+    opened->storages.memory = memory;
+    for (int i = 0; i < PICKLES; i++)
+        if (!(parts[i] = pickle_read_with_ids(&rest, &ids, memory)))
+            return false;
+    const py_value *little = py_get(parts[MACHINE], "little_endian");
+    if (little && !little->integer)
+        return refuse_big_endian(rest.path, memory->error);
+    opened->root = parts[OBJECT];
+    return find_storages(opened, rest, parts[KEYS], &ids, memory);
+}
+
+static bool find_storage(const torch_file *opened, const char *key, file_range *values,
+                         error_slot *error)
+{
+    if (opened->storages.memory) {
+        const file_range *found = map_find(&opened->storages, key, strlen(key));
+        *values = found ? *found : (file_range){0};
+        return found != NULL;
+    }
+    char entry[128];
+    snprintf(entry, sizeof entry, "data/%s", key);
+    return zip_contents(&opened->archive, entry, values, error);
+}
+
 bool torch_file_open(torch_file *opened, file_range file, arena *memory)
 {
     *opened = (torch_file){0};
+    if (has_older_form(file))
+        return open_older_form(opened, file, memory);
     file_range pickle;
     if (!zip_open(&opened->archive, file, memory) ||
         !zip_contents(&opened->archive, "data.pkl", &pickle, memory->error))
         return false;
     const zip_entry *order = zip_find(&opened->archive, "byteorder");
     if (order && order->bytes == strlen("big"))
-        return error_set(memory->error, REEL_FILE_ERROR,
-                         "%s: it was written on a big-endian machine", file.path);
+        return refuse_big_endian(file.path, memory->error);
     opened->root = pickle_read(&pickle, memory);
     return opened->root != NULL;
 }
@@ -91,13 +192,11 @@ bool torch_file_tensor(const torch_file *opened, const py_value *value, const ch
     if (!tensor->supported)
         return true;
 
-    char entry[128];
-    snprintf(entry, sizeof entry, "data/%s", storage->items[2]->string);
     file_range values;
     int64_t strides[REEL_MAX_RANK];
     uint64_t start;
     tensor->info.shape.rank = sizes->count;
-    return (zip_contents(&opened->archive, entry, &values, error) &&
+    return (find_storage(opened, storage->items[2]->string, &values, error) &&
             read_integers(sizes, sizes->count, tensor->info.shape.sizes) &&
             read_integers(py_item(parts, 3), sizes->count, strides) &&
             !__builtin_mul_overflow(offset->integer, dtype_bytes(tensor->info.dtype), &start) &&

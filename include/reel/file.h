@@ -12,12 +12,15 @@ typedef struct {
 } reel_metadata;
 
 typedef struct {
-    const char *only;     /* a glob over names; default: all */
+    const char *only;     /* a glob over the variables' names; default: all */
     bool allow_missing;   /* loading: a parameter that the file lacks keeps its value */
     bool parameters_only; /* leaves out all state: moments, counters and running statistics */
     const reel_metadata *metadata; /* saving: text to keep in the file's header */
     int metadata_count;
-    uint64_t reserved[8];
+    /* Names in the file that begin with the first, such as "module.", stand for the variables whose
+     * names begin with the second instead. All other names, on both sides, are left alone. */
+    const char *file_prefix, *variable_prefix;
+    uint64_t reserved[6];
 } reel_file_options;
 
 /* Waits, then writes the variables, optimizer and random state included. The file appears whole or
@@ -25,12 +28,16 @@ typedef struct {
  * and rank 0 writes. */
 reel_status reel_save(reel_context *ctx, const char *path, const reel_file_options *options);
 
-/* Sets variables from a file, before or after recording; compiled steps stay valid. Shapes and
- * dtypes are checked, and a parameter that the file lacks is an error unless allowed: here, or in
- * reel_compile if it is declared later. A failed load changes nothing. */
+/* Sets variables from a file, before or after recording; compiled steps stay valid. `path` is a
+ * safetensors file, a file of torch.save, an index of shards, or a model's folder. Shapes must
+ * match, and floats are converted. A parameter that the file lacks is an error unless allowed:
+ * here, or in reel_compile if it is declared later. A bad file changes nothing.
+ *
+ * Large tensors that no tape has declared yet are read when they are first used. Until then the
+ * file may be deleted or replaced, as by reel_save, but writing into it makes that use fail. */
 reel_status reel_load(reel_context *ctx, const char *path, const reel_file_options *options);
 
-/* A safetensors file, open for looking at without touching any variable. */
+/* Any file that reel_load takes, open for looking at without touching any variable. */
 typedef struct reel_file reel_file;
 
 /* Reads and checks the header. The context owns the file, and the file owns the strings that it

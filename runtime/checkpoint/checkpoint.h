@@ -3,11 +3,28 @@
 
 #include "runtime/step/step.h"
 
+#include <string.h>
+
 #define CHECKPOINT_VERSION "1"
 #define RESERVED_PREFIX "reel."
 #define VERSION_KEY "reel.version"
 /* One letter for each tensor, in the byte order of their names: p for a parameter, s for state. */
 #define KINDS_KEY "reel.kinds"
+
+/* What follows the prefix in a name, or NULL if it has another. A NULL prefix is an empty one. */
+static inline const char *name_after(const char *name, const char *prefix)
+{
+    size_t length = prefix ? strlen(prefix) : 0;
+    return length == 0 || strncmp(name, prefix, length) == 0 ? name + length : NULL;
+}
+
+/* The name under another prefix. It must have the old one. */
+static inline const char *name_moved(arena *memory, const char *name, const char *old_prefix,
+                                     const char *new_prefix)
+{
+    const char *rest = name_after(name, old_prefix);
+    return new_prefix ? arena_printf(memory, "%s%s", new_prefix, rest) : rest;
+}
 
 /* Fails if the step has a parameter that a file loaded before any recording should have had. */
 bool keep_load_promises(reel_step *step);

@@ -1,7 +1,15 @@
-/* The public calls that look into a safetensors file. */
-#include "runtime/checkpoint/file.h"
+/* The public calls that look into a file of tensors. */
+#include "formats/tensor_files.h"
+#include "runtime/context/context.h"
 
 #include <stdlib.h>
+
+struct reel_file {
+    reel_context *context;
+    arena memory;
+    const char *path;
+    tensor_files contents;
+};
 
 reel_file *reel_file_open(reel_context *ctx, const char *path)
 {
@@ -16,7 +24,7 @@ reel_file *reel_file_open(reel_context *ctx, const char *path)
     }
     *file = (reel_file){.context = ctx, .memory = {.error = &ctx->error}};
     file->path = arena_string(&file->memory, path);
-    if (file->path && safetensors_open(&file->contents, path, &file->memory) &&
+    if (file->path && tensor_files_open(&file->contents, path, &file->memory) &&
         context_adopt(ctx, OWNED_FILE, file))
         return file;
     reel_file_close(file);
@@ -28,14 +36,14 @@ void reel_file_close(reel_file *file)
     if (!file)
         return;
     context_disown(file->context, file);
-    safetensors_close(&file->contents);
+    tensor_files_close(&file->contents);
     arena_release(&file->memory);
     free(file);
 }
 
 const char *reel_file_metadata(const reel_file *file, const char *key)
 {
-    return file && key ? safetensors_metadata(&file->contents, key) : NULL;
+    return file && key ? tensor_files_metadata(&file->contents, key) : NULL;
 }
 
 int reel_file_tensor_count(const reel_file *file)
@@ -46,12 +54,12 @@ int reel_file_tensor_count(const reel_file *file)
 const char *reel_file_tensor_name(const reel_file *file, int index)
 {
     bool there = index >= 0 && index < reel_file_tensor_count(file);
-    return there ? file->contents.tensors.items[index].info.name : NULL;
+    return there ? file->contents.tensors.items[index]->info.name : NULL;
 }
 
 static const stored_tensor *find(const reel_file *file, const char *name)
 {
-    return file && name ? safetensors_find(&file->contents, name) : NULL;
+    return file && name ? tensor_files_find(&file->contents, name) : NULL;
 }
 
 bool reel_file_has_tensor(const reel_file *file, const char *name)

@@ -1,40 +1,47 @@
-/* Loading checkpoints. Everything is checked and read before any variable changes. */
+/* Loading checkpoints. Everything is checked, and all memory is taken, before any variable changes.
+ * The values then pass a piece at a time. */
 #include "core/glob.h"
 #include "runtime/checkpoint/checkpoint.h"
-#include "runtime/checkpoint/file.h"
 #include "runtime/variables/print.h"
 #include "runtime/variables/split.h"
 #include "runtime/variables/storage.h"
 
 #include <stdlib.h>
-#include <string.h>
+
+/* So much of what has to wait is copied, so that a small file is not needed after the call. */
+enum { MOST_COPIED_BYTES = 8 << 20 };
 
 typedef struct {
     const stored_tensor *tensor;
-    variable_kind kind; /* by the file's word */
-    variable *into;     /* NULL until it is declared */
-    void *values;       /* from malloc */
+    const char *name;        /* of its variable */
+    variable_kind kind;      /* by the file's word */
+    variable *into;          /* NULL until it is declared */
+    waiting_values *waiting; /* if that has no memory */
+    uint64_t scalar;         /* its value, if it has no axes */
 } arrival;
 
 typedef struct {
     reel_context *context;
-    reel_file *file;
+    const char *path;
     const reel_file_options *options;
+    arena memory;
+    loaded_files *files;
     name_glob only;
     LIST(arrival) arrivals;
+    void *room; /* from malloc, for the pieces */
     load_record *record;
     bool before_recording; /* no parameter that it could set has been declared */
 } loading;
 
-static bool check_version(const reel_file *file)
+static bool check_version(const loading *job)
 {
-    const char *version = reel_file_metadata(file, VERSION_KEY);
+    const char *version = tensor_files_metadata(&job->files->contents, VERSION_KEY);
     if (!version || strcmp(version, CHECKPOINT_VERSION) == 0)
         return true;
-    return error_set(file->memory.error, REEL_FILE_ERROR,
+    return error_set(job->memory.error, REEL_FILE_ERROR,
                      "%s is a checkpoint of version %.20s, and reel " REEL_VERSION
                      " reads only version " CHECKPOINT_VERSION "; use a newer reel",
-                     file->path, version);
+                     job->path, version);
 }
 
 static int compare_names(const void *left, const void *right)
@@ -46,12 +53,14 @@ static int compare_names(const void *left, const void *right)
 /* In a file that does not say, every tensor counts as a parameter. */
 static bool list_arrivals(loading *job)
 {
-    FOR_EACH (tensor, job->file->contents.tensors)
-        if (!LIST_PUSH(&job->file->memory, job->arrivals, (arrival){.tensor = tensor}))
+    const tensor_files *contents = &job->files->contents;
+    FOR_EACH (tensor, contents->tensors)
+        if (!LIST_PUSH(&job->memory, job->arrivals, (arrival){.tensor = *tensor}))
             return false;
     if (job->arrivals.count > 1)
         qsort(job->arrivals.items, job->arrivals.count, sizeof(arrival), compare_names);
-    const char *kinds = reel_file_metadata(job->file, KINDS_KEY);
+    const char *kinds =
+        contents->files.count == 1 ? tensor_files_metadata(contents, KINDS_KEY) : NULL;
     bool says = kinds && strlen(kinds) == (size_t)job->arrivals.count;
     for (int i = 0; i < job->arrivals.count; i++)
         job->arrivals.items[i].kind = says && kinds[i] == 's' ? VARIABLE_STATE : VARIABLE_PARAMETER;
@@ -61,7 +70,7 @@ static bool list_arrivals(loading *job)
 static bool is_wanted(const loading *job, const arrival *each)
 {
     variable_kind kind = each->into && !each->into->provisional ? each->into->kind : each->kind;
-    return glob_matches(&job->only, each->tensor->info.name) &&
+    return glob_matches(&job->only, each->name) &&
            (kind == VARIABLE_PARAMETER ||
             (kind == VARIABLE_STATE && !job->options->parameters_only));
 }
@@ -70,7 +79,8 @@ static bool check_fit(const loading *job, const arrival *each)
 {
     const reel_tensor_info *info = &each->tensor->info;
     const variable *into = each->into;
-    if (each->tensor->supported && info->dtype == into->dtype &&
+    bool converts = dtype_is_real(info->dtype) && dtype_is_real(into->dtype);
+    if (each->tensor->supported && (info->dtype == into->dtype || converts) &&
         info->shape.rank == into->shape.rank &&
         memcmp(info->shape.sizes, into->shape.sizes, info->shape.rank * sizeof(int64_t)) == 0)
         return true;
@@ -78,15 +88,24 @@ static bool check_fit(const loading *job, const arrival *each)
                      into->name, type_text(into->dtype, &into->shape).text,
                      each->tensor->supported ? type_text(info->dtype, &info->shape).text
                                              : each->tensor->stored_as,
-                     job->file->path);
+                     job->path);
 }
 
 /* Keeps the arrivals that are to be loaded. */
 static bool choose_arrivals(loading *job)
 {
-    int kept = 0;
+    const reel_file_options *options = job->options;
+    int kept = 0, prefixed = 0;
     FOR_EACH (each, job->arrivals) {
-        each->into = variable_find(&job->context->variables, each->tensor->info.name);
+        const char *stored_name = each->tensor->info.name;
+        if (!name_after(stored_name, options->file_prefix))
+            continue;
+        prefixed++;
+        each->name =
+            name_moved(&job->memory, stored_name, options->file_prefix, options->variable_prefix);
+        if (!each->name)
+            return false;
+        each->into = variable_find(&job->context->variables, each->name);
         if (!is_wanted(job, each))
             continue;
         if (each->into && !check_fit(job, each))
@@ -95,48 +114,107 @@ static bool choose_arrivals(loading *job)
             job->arrivals.items[kept++] = *each;
         else
             context_log(job->context, REEL_LOG_WARNING, "left out \"%s\" of %s, which is %s",
-                        each->tensor->info.name, job->file->path, each->tensor->stored_as);
+                        each->tensor->info.name, job->path, each->tensor->stored_as);
     }
     job->arrivals.count = kept;
+    if (prefixed == 0 && options->file_prefix && options->file_prefix[0])
+        return error_set(&job->context->error, REEL_INVALID,
+                         "reel_load: no name in %s begins with \"%s\"", job->path,
+                         options->file_prefix);
     if (kept == 0 && job->options->only && !job->options->allow_missing)
         return error_set(&job->context->error, REEL_INVALID,
-                         "reel_load: \"%s\" matches nothing in %s", job->options->only,
-                         job->file->path);
+                         "reel_load: \"%s\" matches nothing in %s", job->options->only, job->path);
     return true;
 }
 
-static bool lacks(reel_context *ctx, const char *call, const char *path, const variable *missing)
+static bool ends_with_parts(const char *whole, const char *end)
 {
-    return error_set(&ctx->error, REEL_INVALID,
-                     "%s: %s lacks the parameter \"%s\"; load with allow_missing if it is new",
-                     call, path, missing->name);
+    size_t length = strlen(whole), end_length = strlen(end);
+    return length > end_length && whole[length - end_length - 1] == '.' &&
+           strcmp(whole + length - end_length, end) == 0;
 }
 
+/* Whether one name is the other under a prefix. */
+static bool differ_in_prefix(const char *first, const char *second)
+{
+    return ends_with_parts(first, second) || ends_with_parts(second, first);
+}
+
+/* `similar` is NULL, or a name in the file that differs only in its prefix. */
+static bool lacks(reel_context *ctx, const char *call, const char *path, const char *missing,
+                  const char *similar)
+{
+    if (!similar)
+        return error_set(&ctx->error, REEL_INVALID,
+                         "%s: %s lacks the parameter \"%s\"; load with allow_missing if it is new",
+                         call, path, missing);
+    bool longer = strlen(similar) > strlen(missing);
+    int extra = abs((int)strlen(similar) - (int)strlen(missing));
+    return error_set(
+        &ctx->error, REEL_INVALID,
+        "%s: %s lacks the parameter \"%s\", but has \"%s\"; load with the %s \"%.*s\", "
+        "or with allow_missing if it is new",
+        call, path, missing, similar, longer ? "file_prefix" : "variable_prefix", extra,
+        longer ? similar : missing);
+}
+
+static bool file_lacks(const loading *job, const variable *missing)
+{
+    const char *similar = NULL;
+    FOR_EACH (tensor, job->files->contents.tensors)
+        if (!similar && differ_in_prefix((*tensor)->info.name, missing->name) &&
+            !variable_find(&job->context->variables, (*tensor)->info.name))
+            similar = (*tensor)->info.name;
+    return lacks(job->context, "reel_load", job->path, missing->name, similar);
+}
+
+/* A tied parameter needs only one of its names. */
 static bool check_complete(loading *job)
 {
+    map reached = {.memory = &job->memory};
+    FOR_EACH (each, job->arrivals)
+        if (each->into && !map_set(&reached, (void *)&each->into, sizeof each->into, each))
+            return false;
     job->before_recording = true;
     FOR_EACH (each, job->context->variables.all) {
         if ((*each)->kind != VARIABLE_PARAMETER || (*each)->provisional ||
+            !name_after((*each)->name, job->options->variable_prefix) ||
             !glob_matches(&job->only, (*each)->name))
             continue;
         job->before_recording = false;
-        if (!job->options->allow_missing && !reel_file_has_tensor(job->file, (*each)->name))
-            return lacks(job->context, "reel_load", job->file->path, *each);
+        if (!job->options->allow_missing && !map_find(&reached, (void *)each, sizeof *each))
+            return file_lacks(job, *each);
     }
     return true;
 }
 
-static bool read_values(loading *job)
+static bool has_place(const variable *into)
 {
+    return into && (variable_has_memory(into) || variable_shard(into));
+}
+
+static bool take_memory(loading *job)
+{
+    error_slot *error = &job->context->error;
+    size_t room = 1, copied = 0;
     FOR_EACH (each, job->arrivals) {
-        each->values = malloc(each->tensor->info.bytes + 1);
-        if (!each->values)
-            return error_out_of_memory(&job->context->error);
-        if (!stored_tensor_read(each->tensor, each->tensor->info.dtype, each->values,
-                                &job->context->error))
+        const stored_tensor *tensor = each->tensor;
+        reel_dtype dtype = each->into ? each->into->dtype : tensor->info.dtype;
+        if (tensor->info.shape.rank == 0 &&
+            !stored_tensor_read(tensor, dtype, &each->scalar, error))
+            return false;
+        if (has_place(each->into)) {
+            room = stored_tensor_room(tensor) > room ? stored_tensor_room(tensor) : room;
+            continue;
+        }
+        bool copies = tensor->values.bytes <= MOST_COPIED_BYTES - copied;
+        copied += copies ? tensor->values.bytes : 0;
+        each->waiting = waiting_new(tensor, copies ? NULL : job->files, error);
+        if (!each->waiting)
             return false;
     }
-    return true;
+    job->room = malloc(room);
+    return job->room || error_out_of_memory(error);
 }
 
 /* A provisional variable stays unseen until it has values. */
@@ -146,7 +224,7 @@ static bool declare_variables(loading *job)
         const reel_tensor_info *info = &each->tensor->info;
         if (!each->into)
             each->into =
-                variable_declare(&job->context->variables, &(variable){.name = info->name,
+                variable_declare(&job->context->variables, &(variable){.name = each->name,
                                                                        .kind = each->kind,
                                                                        .dtype = info->dtype,
                                                                        .shape = info->shape,
@@ -162,8 +240,11 @@ static bool make_promise(loading *job)
     if (!job->before_recording || job->options->allow_missing)
         return true;
     arena *memory = &job->context->variables.memory;
-    load_promise promise = {.path = arena_string(memory, job->file->path)};
-    return promise.path && glob_parse(memory, job->options->only, &promise.only) &&
+    const char *prefix = job->options->variable_prefix;
+    load_promise promise = {.path = arena_string(memory, job->path),
+                            .prefix = arena_string(memory, prefix ? prefix : "")};
+    return promise.path && promise.prefix &&
+           glob_parse(memory, job->options->only, &promise.only) &&
            LIST_PUSH(memory, job->context->promises, promise);
 }
 
@@ -172,45 +253,96 @@ static bool make_record(loading *job)
     job->record = NEW(&job->context->variables.memory, load_record);
     if (!job->record)
         return false;
-    FOR_EACH (tensor, job->file->contents.tensors) {
-        const char *last_part = strrchr(tensor->info.name, '.');
+    FOR_EACH (tensor, job->files->contents.tensors) {
+        const char *last_part = strrchr((*tensor)->info.name, '.');
         job->record->splits_state |= last_part && strcmp(last_part, UPDATE_COUNT_SUFFIX) == 0;
     }
     return true;
 }
 
-/* Only a failure of the device itself can stop this half-way. */
-static void commit(loading *job)
+static void leave_waiting(arrival *each)
 {
+    variable *into = each->into;
+    waiting_drop(&into->storage->loaded);
+    into->storage->loaded = each->waiting;
+    each->waiting = NULL;
+    if (into->provisional) {
+        into->dtype = each->tensor->info.dtype;
+        into->takes_any_float = dtype_is_real(into->dtype);
+    }
+}
+
+/* Only a failure of the device or of the disk can stop this half-way. */
+static bool commit(loading *job)
+{
+    reel_context *ctx = job->context;
     FOR_EACH (each, job->arrivals) {
-        variable_storage *storage = each->into->storage;
-        split_note_load(each->into, job->record, each->values);
-        if (storage->memory || storage->shard) {
-            storage_write(job->context, each->into, each->values);
-        } else {
-            free(storage->loaded);
-            storage->loaded = each->values;
-            each->values = NULL;
+        split_note_load(each->into, job->record, &each->scalar);
+        if (each->waiting) {
+            leave_waiting(each);
+            continue;
         }
+        each->into->storage->version++;
+        if (!window_fill(storage_window(ctx, each->into), each->tensor, job->room))
+            return false;
     }
     FOR_EACH (each, job->arrivals)
-        split_hand_down(job->context, each->into);
+        split_hand_down(ctx, each->into);
+    return context_ok(ctx) && ctx->device->does->finish(ctx->device, ctx->device->stream);
+}
+
+/* Gives memory to the declared variables whose values are still in the file, so that the file is
+ * not needed for them later. State that ranks may shard must wait, and so does what does not fit.
+ */
+static void settle_declared(loading *job)
+{
+    reel_context *ctx = job->context;
+    LIST(variable *) due = {0};
+    FOR_EACH (each, job->arrivals) {
+        const waiting_values *waiting = each->into->storage->loaded;
+        if (waiting && waiting->source && !each->into->provisional &&
+            (each->into->kind == VARIABLE_PARAMETER || ctx->rank_count == 1))
+            LIST_PUSH(&job->memory, due, each->into);
+    }
+    if (context_ok(ctx))
+        storage_provide(ctx, due.items, due.count);
+    if (reel_error_status(ctx) == REEL_OUT_OF_MEMORY)
+        reel_clear_error(ctx);
 }
 
 reel_status reel_load(reel_context *ctx, const char *path, const reel_file_options *options)
 {
-    loading job = {.context = ctx, .options = options ? options : &(const reel_file_options){0}};
-    if (context_wait(ctx) && CHECK_RESERVED(&ctx->error, "reel_load", job.options))
-        job.file = reel_file_open(ctx, path);
-    if (job.file && check_version(job.file) &&
-        glob_parse(&job.file->memory, job.options->only, &job.only) && list_arrivals(&job) &&
-        choose_arrivals(&job) && check_complete(&job) && read_values(&job) &&
-        declare_variables(&job) && make_record(&job) && make_promise(&job))
-        commit(&job);
+    if (!context_wait(ctx))
+        return reel_error_status(ctx);
+    loading job = {.context = ctx,
+                   .path = path,
+                   .options = options ? options : &(const reel_file_options){0},
+                   .memory = {.error = &ctx->error}};
+    if (!path)
+        error_set(&ctx->error, REEL_INVALID, "the path of the file is NULL");
+    else if (CHECK_RESERVED(&ctx->error, "reel_load", job.options))
+        job.files = loaded_files_open(path, &ctx->error);
+    if (job.files && check_version(&job) && glob_parse(&job.memory, job.options->only, &job.only) &&
+        list_arrivals(&job) && choose_arrivals(&job) && check_complete(&job) && take_memory(&job) &&
+        declare_variables(&job) && make_record(&job) && make_promise(&job) && commit(&job))
+        settle_declared(&job);
     FOR_EACH (each, job.arrivals)
-        free(each->values);
-    reel_file_close(job.file);
+        waiting_drop(&each->waiting);
+    free(job.room);
+    loaded_files_release(job.files);
+    arena_release(&job.memory);
     return reel_error_status(ctx);
+}
+
+static bool promise_lacks(const reel_step *step, const load_promise *promise,
+                          const variable *missing)
+{
+    const char *similar = NULL;
+    FOR_EACH (each, step->context->variables.all)
+        if (!similar && (*each)->provisional && differ_in_prefix((*each)->name, missing->name))
+            similar = (*each)->name;
+    return lacks(step->context, step->recipe ? "reel_compile" : "reel_load_step", promise->path,
+                 missing->name, similar);
 }
 
 bool keep_load_promises(reel_step *step)
@@ -222,9 +354,9 @@ bool keep_load_promises(reel_step *step)
             continue;
         has_parameters = true;
         FOR_EACH (promise, ctx->promises)
-            if (!variable_has_values(*each) && glob_matches(&promise->only, (*each)->name))
-                return lacks(ctx, step->recipe ? "reel_compile" : "reel_load_step", promise->path,
-                             *each);
+            if (!variable_has_values(*each) && name_after((*each)->name, promise->prefix) &&
+                glob_matches(&promise->only, (*each)->name))
+                return promise_lacks(step, promise, *each);
     }
     if (has_parameters)
         ctx->promises.count = 0;

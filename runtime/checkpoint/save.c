@@ -65,15 +65,24 @@ static bool is_between_updates(reel_context *ctx)
     return true;
 }
 
+static bool is_chosen_name(const saving *job, const char *name)
+{
+    return name_after(name, job->options->variable_prefix) && glob_matches(&job->only, name);
+}
+
 static bool choose_variables(saving *job)
 {
     if (!glob_parse(&job->memory, job->options->only, &job->only))
         return false;
     bool sums_are_spent = is_between_updates(job->context);
     FOR_EACH (each, job->context->variables.all)
-        if (is_saved(*each, job->options) && glob_matches(&job->only, (*each)->name) &&
+        if (is_saved(*each, job->options) && is_chosen_name(job, (*each)->name) &&
             !(sums_are_spent && (*each)->position) && !LIST_PUSH(&job->memory, job->chosen, *each))
             return false;
+    const char *prefix = job->options->variable_prefix;
+    if (prefix && prefix[0] && job->chosen.count == 0)
+        return error_set(job->memory.error, REEL_INVALID,
+                         "reel_save: no variable to save begins with \"%s\"", prefix);
     if (job->options->only && job->chosen.count == 0)
         return error_set(job->memory.error, REEL_INVALID, "reel_save: \"%s\" matches no variable",
                          job->options->only);
@@ -85,7 +94,7 @@ static bool choose_variables(saving *job)
 static bool add_tied_names(saving *job)
 {
     FOR_EACH (tied, job->context->variables.tied) {
-        if (!is_saved(tied->original, job->options) || !glob_matches(&job->only, tied->name) ||
+        if (!is_saved(tied->original, job->options) || !is_chosen_name(job, tied->name) ||
             !storage_of(job->context, tied->original))
             continue;
         variable *renamed = arena_copy(&job->memory, tied->original, sizeof *renamed);
@@ -121,19 +130,30 @@ static bool list_tensors(saving *job)
     sort_chosen(job, compare_for_layout);
     FOR_EACH (each, job->chosen)
         LIST_PUSH(&job->memory, job->tensors,
-                  (reel_tensor_info){.name = (*each)->name,
+                  (reel_tensor_info){.name = name_moved(&job->memory, (*each)->name,
+                                                        job->options->variable_prefix,
+                                                        job->options->file_prefix),
                                      .dtype = (*each)->dtype,
                                      .shape = (*each)->shape,
                                      .bytes = variable_bytes(*each)});
     return error_ok(job->memory.error);
 }
 
+static bool take_into_file(void *file, size_t offset, const void *piece, size_t bytes)
+{
+    (void)offset;
+    return atomic_file_write(file, piece, bytes);
+}
+
 /* `piece` is host memory of PIECE_BYTES, or NULL if the device's own memory is the host's. */
 static bool write_variable(reel_context *ctx, variable *saved, atomic_file *to, char *piece)
 {
     size_t bytes = variable_bytes(saved);
+    if (saved->storage && saved->storage->gathered)
+        return atomic_file_write(to, saved->storage->gathered, bytes);
     if (saved->storage && saved->storage->loaded)
-        return atomic_file_write(to, saved->storage->loaded, bytes);
+        return sink_fill((piece_sink){take_into_file, to}, saved->dtype,
+                         &saved->storage->loaded->tensor, NULL, &ctx->error);
     if (!storage_provide(ctx, &saved, 1))
         return false;
     const char *memory = saved->storage->memory;
@@ -171,7 +191,7 @@ static bool gather_shards(const saving *job)
     FOR_EACH (each, job->chosen) {
         if (!variable_shard(*each))
             continue;
-        void **whole = &(*each)->storage->loaded;
+        void **whole = &(*each)->storage->gathered;
         if (ctx->rank == 0 && !(*whole = malloc(variable_bytes(*each))))
             error_out_of_memory(&ctx->error);
         if (!storage_read(ctx, *each, *whole))
@@ -184,8 +204,8 @@ static void forget_gathered(const saving *job)
 {
     FOR_EACH (each, job->chosen) {
         if (variable_shard(*each)) {
-            free((*each)->storage->loaded);
-            (*each)->storage->loaded = NULL;
+            free((*each)->storage->gathered);
+            (*each)->storage->gathered = NULL;
         }
     }
 }

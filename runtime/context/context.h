@@ -22,6 +22,7 @@ typedef struct {
 /* A file that was loaded before anything was recorded: the parameters to come must be in it. */
 typedef struct {
     const char *path;
+    const char *prefix; /* of the variables that it was to set */
     name_glob only;
 } load_promise;
 

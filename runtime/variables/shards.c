@@ -20,6 +20,12 @@ static byte_range range_of(const variable *shard)
     return (byte_range){offset, own < left ? own : left};
 }
 
+tensor_window shard_window(device *on, const variable *shard, void *memory)
+{
+    byte_range own = range_of(shard);
+    return (tensor_window){on, shard->dtype, memory, own.offset, own.bytes};
+}
+
 static bool take_own_part(device *on, const variable *shard, void *memory, const void *whole)
 {
     byte_range own = range_of(shard);
@@ -56,13 +62,13 @@ bool shard_move_in(reel_context *ctx, variable *shard, void *memory)
         return error_set(&ctx->error, REEL_INVALID,
                          "shard_optimizer: another step keeps \"%s\" whole, or shards it otherwise",
                          shard->original->name);
-    const void *values = original->loaded ? original->loaded : original->memory;
     if (!on->does->fill(on, memory, 0, variable_bytes(shard), on->stream) ||
-        !(values ? take_own_part(on, shard, memory, values)
-                 : take_initial_values(ctx, shard, memory)))
+        !(original->loaded
+              ? window_fill(shard_window(on, shard, memory), &original->loaded->tensor, NULL)
+          : original->memory ? take_own_part(on, shard, memory, original->memory)
+                             : take_initial_values(ctx, shard, memory)))
         return false;
-    free(original->loaded);
-    original->loaded = NULL;
+    waiting_drop(&original->loaded);
     original->shard = shard;
     return true;
 }

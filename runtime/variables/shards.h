@@ -3,9 +3,13 @@
 #pragma once
 
 #include "runtime/context/context.h"
+#include "runtime/variables/waiting.h"
 
 /* Fills the shard's new memory from whatever values the original has or would start with. */
 bool shard_move_in(reel_context *ctx, variable *shard, void *memory);
+
+/* The part of the original that a shard holds, if it lies at `memory`. */
+tensor_window shard_window(device *on, const variable *shard, void *memory);
 
 /* As storage_read and storage_write, of the original. Reading needs all ranks, but `whole` may
  * be NULL on those that only help. */

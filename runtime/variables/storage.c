@@ -47,18 +47,32 @@ static char *new_block(reel_context *ctx, size_t bytes)
     return block.memory;
 }
 
+static tensor_window whole_window(reel_context *ctx, const variable *which, void *memory)
+{
+    return (tensor_window){ctx->device, which->dtype, memory, 0, variable_bytes(which)};
+}
+
+tensor_window storage_window(reel_context *ctx, const variable *which)
+{
+    const variable *shard = variable_shard(which);
+    return shard ? shard_window(ctx->device, shard, shard->storage->memory)
+                 : whole_window(ctx, which, which->storage->memory);
+}
+
 static bool move_in(reel_context *ctx, variable *which, void *memory)
 {
     device *on = ctx->device;
     variable_storage *storage = which->storage;
     /* A variable has memory already if it was used before it became an element of a pack. */
-    const void *values = storage->loaded ? storage->loaded : storage->memory;
-    values = values ? values : split_inheritance(which);
-    if (values) {
+    const void *values = storage->memory ? storage->memory : split_inheritance(which);
+    which->takes_any_float = false;
+    if (storage->loaded) {
+        if (!window_fill(whole_window(ctx, which, memory), &storage->loaded->tensor, NULL))
+            return false;
+        waiting_drop(&storage->loaded);
+    } else if (values) {
         if (!on->does->copy(on, memory, values, variable_bytes(which), on->stream))
             return false;
-        free(storage->loaded);
-        storage->loaded = NULL;
     } else if (which->kind == VARIABLE_SHARD) {
         if (!shard_move_in(ctx, which, memory))
             return false;
@@ -125,11 +139,12 @@ bool storage_read(reel_context *ctx, variable *from, void *data)
 {
     if (variable_shard(from))
         return shard_gather(ctx, variable_shard(from), data);
-    if (!from->storage || !from->storage->loaded)
-        if (!storage_provide(ctx, &from, 1))
-            return false;
-    const void *values = from->storage->loaded ? from->storage->loaded : from->storage->memory;
-    return copy_and_finish(ctx->device, data, values, variable_bytes(from));
+    device *on = ctx->device;
+    if (from->storage && from->storage->loaded)
+        return window_fill(whole_window(ctx, from, data), &from->storage->loaded->tensor, NULL) &&
+               on->does->finish(on, on->stream);
+    return storage_provide(ctx, &from, 1) &&
+           copy_and_finish(on, data, from->storage->memory, variable_bytes(from));
 }
 
 bool storage_write(reel_context *ctx, variable *to, const void *data)
@@ -148,5 +163,5 @@ void storage_release_all(reel_context *ctx)
         device_release(ctx->device, MEMORY_DEVICE, block->memory, block->bytes);
     FOR_EACH (each, ctx->variables.all)
         if ((*each)->storage)
-            free((*each)->storage->loaded);
+            waiting_drop(&(*each)->storage->loaded);
 }

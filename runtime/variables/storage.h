@@ -2,10 +2,12 @@
 #pragma once
 
 #include "runtime/context/context.h"
+#include "runtime/variables/waiting.h"
 
 typedef struct variable_storage {
-    void *memory;    /* NULL until first needed */
-    void *loaded;    /* from malloc: a file's values, which wait here until then */
+    void *memory;                  /* NULL until first needed */
+    struct waiting_values *loaded; /* a file's values, until then */
+    void *gathered;  /* from malloc: all ranks' shards, while a checkpoint is written */
     variable *shard; /* that holds the values instead */
     /* Counts writes. A 16-bit copy holds instead the count of its original when it was made, so
      * it is fresh while the two are equal. */
@@ -47,5 +49,8 @@ bool storage_provide(reel_context *ctx, variable *const *variables, int count);
 /* Whole variables, to and from host or device memory, after all earlier work. */
 bool storage_read(reel_context *ctx, variable *from, void *data);
 bool storage_write(reel_context *ctx, variable *to, const void *data);
+
+/* Where the values of a variable that has memory lie; of a sharded one, this rank's part. */
+tensor_window storage_window(reel_context *ctx, const variable *which);
 
 void storage_release_all(reel_context *ctx);
