@@ -48,6 +48,22 @@ const char *print_parameter_type(arena *memory, const loop_parameter *parameter)
                         stored_type(parameter->dtype));
 }
 
+/* The number of the parameter that holds a constant's or an index's literal, if one does. */
+static const int *passed_as(const loop *body, const void *holder)
+{
+    return map_find(&body->passed, (const void *)&holder, sizeof holder);
+}
+
+static const char *print_constant(const loop *body, const loop_value *value)
+{
+    const int *parameter = passed_as(body, value);
+    if (!parameter)
+        return code_for_constant(body->memory, value->dtype, value->constant);
+    return arena_printf(body->memory,
+                        dtype_is_real(value->dtype) ? "((%s)real_of_word(p%d))" : "((%s)p%d)",
+                        computed_type(value->dtype), *parameter);
+}
+
 printer start_printer(const loop *body, const char *block_type)
 {
     printer to = {.memory = body->memory,
@@ -67,8 +83,7 @@ printer start_printer(const loop *body, const char *block_type)
     text_line(&to.out, "{");
     FOR_EACH (value, body->values)
         if ((*value)->kind == VALUE_CONSTANT)
-            to.names[(*value)->id] =
-                code_for_constant(to.memory, (*value)->dtype, (*value)->constant);
+            to.names[(*value)->id] = print_constant(body, *value);
     return to;
 }
 
@@ -86,7 +101,10 @@ const char *print_index(const printer *to, const loop_index *at)
         if (!size_is(at->terms[i].factor, 1))
             text_printf(&sum, " * %s", print_size(to, at->terms[i].factor));
     }
-    if (!at->count || !size_is(at->constant, 0))
+    const int *parameter = passed_as(to->body, at);
+    if (parameter)
+        text_printf(&sum, "%s(ix)p%d", at->count ? " + " : "", *parameter);
+    else if (!at->count || !size_is(at->constant, 0))
         text_printf(&sum, "%s%s", at->count ? " + " : "", print_size(to, at->constant));
     return text_string(&sum);
 }

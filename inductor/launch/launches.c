@@ -11,6 +11,7 @@ typedef struct {
     assembly assembly;
     int *readers_left; /* by buffer id: the groups that have yet to read it */
     const group **last_counted;
+    map loop_forms;
 } launching;
 
 static site site_for(launching *work, const group *fused)
@@ -132,6 +133,7 @@ static void launch_generated(launching *work, const wave *current)
             continue;
         if (!self->options->eager)
             reuse_buffers(work, body);
+        pass_varying_literals(body, &work->loop_forms);
         loops.groups[loops.count] = *each;
         loops.bodies[loops.count++] = body;
     }
@@ -175,6 +177,7 @@ program *make_launches(plan *self)
                       .assembly = {.program = made,
                                    .kernels = {.memory = self->memory},
                                    .checks = {.memory = self->memory}},
+                      .loop_forms = {.memory = self->memory},
                       .readers_left = NEW_ARRAY(self->memory, int, self->buffers.count),
                       .last_counted = NEW_ARRAY(self->memory, const group *, self->buffers.count)};
     FOR_EACH (each, self->groups)

@@ -111,6 +111,7 @@ typedef struct {
     LIST(loop_store) stores;
     bool uses_op[OP_COUNT];
     map interned_values, interned_indices;
+    map passed; /* from a constant or an index to the number of the parameter with its literal */
 } loop;
 
 /* The loops of a group, with the lanes that suit the target. */
@@ -130,6 +131,10 @@ bool is_needed_outside(const plan *self, const node *member);
 /* Lets results overwrite the temporaries that this kernel is the last to read.
  * `readers_left[buffer id]` counts the groups that have yet to finish with each. */
 void reuse_dying_buffers(plan *self, loop *body, const int *readers_left);
+
+/* Once a few loops in `seen` have differed from this one only in their literals, as the steps of an
+ * unrolled recurrence do, those literals become parameters, so that all the rest share a kernel. */
+void pass_varying_literals(loop *body, map *seen);
 
 /* Finds or adds a value. `wanted` must be zero wherever it says nothing. */
 const loop_value *loop_add(loop *to, const loop_value *wanted);

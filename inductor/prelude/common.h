@@ -60,6 +60,16 @@ INLINE i64 maximum_integer(i64 a, i64 b)
 #define saturate_i32(x) saturate(i32, 0x7fffffff, x)
 #define saturate_i64(x) saturate(i64, 0x7fffffffffffffffLL, x)
 
+/* A real constant that came as an argument. */
+INLINE f64 real_of_word(u64 word)
+{
+    union {
+        u64 word;
+        f64 real;
+    } same = {word};
+    return same.real;
+}
+
 /* A bad index becomes 0, so that the kernel stays in bounds, and the host reads `record` later. */
 INLINE i64 checked_index(i64 index, i64 limit, i64 *record)
 {

@@ -40,6 +40,20 @@ static void record_long_rows(recording *on)
     expect_same(on, reel_sum_all(reel_square(parameter(on, REEL_SHAPE(300, 128)))));
 }
 
+/* Past its first few steps, offsets and constants reach the kernels as arguments. */
+static void record_unrolled_loop(recording *on)
+{
+    reel_tensor *x = parameter(on, REEL_SHAPE(4, 24)), *state = parameter(on, REEL_SHAPE(4, 8));
+    reel_tensor *all = reel_clone(parameter(on, REEL_SHAPE(9, 4, 8)));
+    for (int i = 0; i < 9; i++) {
+        state = reel_add(reel_mul_scalar(state, -1.0 / (i + 2)), reel_slice(x, 1, i, i + 8, 1));
+        state = reel_softmax(state, 0);
+        state = reel_softmax(state, 1);
+        reel_copy_(reel_select(all, 0, i), state);
+    }
+    expect_same(on, all);
+}
+
 static void record_columns(recording *on)
 {
     expect_same(on, reel_softmax(parameter(on, REEL_SHAPE(300, 48)), 0));
@@ -99,6 +113,7 @@ IN_BOTH_PRECISIONS(pointwise)
 IN_BOTH_PRECISIONS(rows)
 IN_BOTH_PRECISIONS(long_rows)
 IN_BOTH_PRECISIONS(columns)
+IN_BOTH_PRECISIONS(unrolled_loop)
 IN_BOTH_PRECISIONS(views)
 IN_BOTH_PRECISIONS(loss)
 
@@ -122,10 +137,15 @@ static void test_bounds_checks_change_nothing(void **state)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_pointwise),      cmocka_unit_test(test_rows),
-        cmocka_unit_test(test_long_rows),      cmocka_unit_test(test_columns),
-        cmocka_unit_test(test_views),          cmocka_unit_test(test_loss),
-        cmocka_unit_test(test_run_time_sizes), cmocka_unit_test(test_bounds_checks_change_nothing),
+        cmocka_unit_test(test_pointwise),
+        cmocka_unit_test(test_rows),
+        cmocka_unit_test(test_long_rows),
+        cmocka_unit_test(test_columns),
+        cmocka_unit_test(test_unrolled_loop),
+        cmocka_unit_test(test_views),
+        cmocka_unit_test(test_loss),
+        cmocka_unit_test(test_run_time_sizes),
+        cmocka_unit_test(test_bounds_checks_change_nothing),
     };
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
