@@ -6,11 +6,6 @@
 static const double usual_eps = 1e-5;
 static const double usual_momentum = 0.1;
 
-static reel_tensor *over_root_mean_square(reel_tensor *x, double eps)
-{
-    return reel_mul(x, reel_rsqrt(reel_add_scalar(reel_mean(reel_square(x), -1), eps)));
-}
-
 /* Over the last axis, and still wide. */
 static reel_tensor *normalise(const call *op, reel_tensor *x, bool centre, double eps)
 {
@@ -18,7 +13,11 @@ static reel_tensor *normalise(const call *op, reel_tensor *x, bool centre, doubl
         !call_require(op, eps >= 0, "eps is %g, and must not be negative", eps))
         return NULL;
     reel_tensor *wide = tensor_widen(x);
-    return over_root_mean_square(centre ? reel_sub(wide, reel_mean(wide, -1)) : wide, eps);
+    if (!centre)
+        return reel_mul(wide, reel_rsqrt(reel_add_scalar(reel_mean(reel_square(wide), -1), eps)));
+    const centred row = tensor_centre(wide, -1);
+    reel_tensor *variance = reel_div(row.sum_of_squares, reel_int(op->tape, reel_size(x, -1)));
+    return reel_mul(row.offsets, reel_rsqrt(reel_add_scalar(variance, eps)));
 }
 
 reel_tensor *reel_layer_norm(reel_tensor *x, double eps)

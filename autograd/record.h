@@ -141,6 +141,13 @@ static inline bool tensor_is_real(const reel_tensor *x)
     return dtype_is_real(reel_dtype_of(x));
 }
 
+/* x less its mean along an axis, and the sum of their squares. The mean's rounding is taken out of
+ * both, so a constant gives zeros however large it is. */
+typedef struct {
+    reel_tensor *offsets, *sum_of_squares;
+} centred;
+centred tensor_centre(reel_tensor *x, int axis);
+
 /* Precision. */
 reel_tensor *tensor_pin(reel_tensor *x);        /* real, and f32 at least under mixed precision */
 reel_tensor *tensor_as_product(reel_tensor *x); /* a copy, narrowed where a matmul's result is */

@@ -224,13 +224,25 @@ reel_tensor *reel_argmin(reel_tensor *x, int axis)
     return reduce_over("argmin", argmin, x, REEL_AXES(axis));
 }
 
+centred tensor_centre(reel_tensor *x, int axis)
+{
+    reel_tensor *offsets = reel_sub(x, reel_mean(x, axis));
+    reel_tensor *squares = reel_sum(reel_square(offsets), axis);
+    /* This is 0 but for the mean's rounding, so it has no derivative. Its sum shares the pass of
+     * the squares. */
+    reel_tensor *total = reel_detach(reel_sum(offsets, axis));
+    reel_tensor *error = reel_detach(reel_mean(offsets, axis));
+    reel_tensor *excess = reel_minimum(reel_mul(total, error), reel_detach(squares));
+    return (centred){reel_sub(offsets, error),
+                     reel_sub(squares, reel_masked_fill(excess, reel_isinf(squares), 0))};
+}
+
 static reel_tensor *wide_variance(const char *name, reel_tensor *x, int axis, int correction)
 {
     call op = CALL(name, x);
     if (!call_real(&op, x) || !call_axis(&op, &axis, tensor_rank(x)))
         return NULL;
-    reel_tensor *wide = tensor_widen(x);
-    reel_tensor *squares = reel_sum(reel_square(reel_sub(wide, reel_mean(wide, axis))), axis);
+    reel_tensor *squares = tensor_centre(tensor_widen(x), axis).sum_of_squares;
     return reel_div(squares, element_count(&op, x, 1U << axis, correction));
 }
 

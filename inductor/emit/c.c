@@ -3,6 +3,7 @@
 #include "inductor/emit/printer.h"
 
 enum { BLOCK_ELEMENTS = 1 << 14 };
+enum { LONGEST_CHAIN = 128 }; /* of steps that one lane adds up before it starts afresh */
 
 static bool is_row_array(const loop_value *value)
 {
@@ -58,13 +59,19 @@ static const char *partial_element(const printer *to, const loop_store *store)
                   to->names[to->body->column->id]);
 }
 
-static void finish_elements(printer *to, int pass)
+static bool ends_pass(const loop_value *value, int pass)
+{
+    return value->kind == VALUE_REDUCE && value->pass == pass + 1;
+}
+
+/* `sums` names the arrays that this pass's reductions go to. */
+static void finish_elements(printer *to, int pass, const char *sums)
 {
     FOR_EACH (each, to->body->values) {
         const loop_value *value = *each;
-        if (value->kind != VALUE_REDUCE || value->pass != pass + 1)
+        if (!ends_pass(value, pass))
             continue;
-        const char *sum = FORMAT(to, "lanes%d[l]", value->id);
+        const char *sum = FORMAT(to, "%s%d[l]", sums, value->id);
         text_line(&to->out, "%s = %s;", sum,
                   print_combined(to, value->op, value->dtype, sum, to->names[value->in[0]->id]));
     }
@@ -81,19 +88,28 @@ static void finish_elements(printer *to, int pass)
     }
 }
 
-static void emit_pass(printer *to, int pass)
+/* Returns whether the pass has any. */
+static bool begin_reductions(printer *to, int pass, const char *sums)
+{
+    bool any = false;
+    FOR_EACH (each, to->body->values) {
+        const loop_value *value = *each;
+        if (!ends_pass(value, pass))
+            continue;
+        text_line(&to->out, "%s %s%d[LANES];", print_type(value), sums, value->id);
+        text_line(&to->out, "EACH_LANE(LANES) %s%d[l] = %s;", sums, value->id,
+                  print_identity(to, value->op, value->dtype));
+        any = true;
+    }
+    return any;
+}
+
+static void walk_columns(printer *to, int pass, const char *from, const char *until,
+                         const char *sums)
 {
     const loop *body = to->body;
     const bool *needed = values_for_pass(to, pass);
-    FOR_EACH (each, body->values) {
-        const loop_value *value = *each;
-        if (value->kind != VALUE_REDUCE || value->pass != pass + 1)
-            continue;
-        text_line(&to->out, "%s lanes%d[LANES];", print_type(value), value->id);
-        text_line(&to->out, "EACH_LANE(LANES) lanes%d[l] = %s;", value->id,
-                  print_identity(to, value->op, value->dtype));
-    }
-    text_line(&to->out, "for (ix column = first; column < end; column += %s) {",
+    text_line(&to->out, "for (ix column = %s; column < %s; column += %s) {", from, until,
               body->lanes_on_rows ? "1" : "LANES");
     FOR_EACH (value, body->values)
         if (needed[(*value)->id] && (*value)->by_column && (*value)->lanes != LANES_VARY)
@@ -104,8 +120,31 @@ static void emit_pass(printer *to, int pass)
     FOR_EACH (value, body->values)
         if (needed[(*value)->id] && (*value)->by_column && (*value)->lanes == LANES_VARY)
             define(to, *value);
-    finish_elements(to, pass);
+    finish_elements(to, pass, sums);
     text_line(&to->out, "}");
+    text_line(&to->out, "}");
+}
+
+/* A long row is reduced a stretch at a time, since rounding errors grow with a sum's length. */
+static void emit_pass(printer *to, int pass)
+{
+    const int stretch = LONGEST_CHAIN * (to->body->lanes_on_rows ? 1 : to->body->lanes);
+    if (!begin_reductions(to, pass, "lanes") || size_most(to->body->columns) <= stretch) {
+        walk_columns(to, pass, "first", "end", "lanes");
+        return;
+    }
+    text_line(&to->out, "for (ix start = first; start < end; start += %d) {", stretch);
+    text_line(&to->out, "const ix stop = minimum_integer(start + %d, end);", stretch);
+    begin_reductions(to, pass, "stretch");
+    walk_columns(to, pass, "start", "stop", "stretch");
+    FOR_EACH (each, to->body->values) {
+        const loop_value *value = *each;
+        const char *sum = FORMAT(to, "lanes%d[l]", value->id);
+        if (ends_pass(value, pass))
+            text_line(&to->out, "EACH_LANE(LANES) %s = %s;", sum,
+                      print_combined(to, value->op, value->dtype, sum,
+                                     FORMAT(to, "stretch%d[l]", value->id)));
+    }
     text_line(&to->out, "}");
 }
 

@@ -11,6 +11,7 @@ enum {
     LONGEST_ROW = 1 << 17,      /* that stays whole when its kernel goes on to use the result */
     SHORT_STRIDED_ROW = 128,    /* short enough to walk whatever comes before or after it */
     LONGEST_STRIDED_ROW = 4096, /* on a GPU; a CPU's caches take strided walks badly */
+    LONGEST_CHAIN = 512, /* of additions to one sum; its rounding error grows with their number */
 };
 
 typedef struct {
@@ -56,6 +57,13 @@ static size piece_of(size length, int64_t longest)
             if (size_divides(size_of(piece), length, NULL))
                 return size_of(piece);
     return size_of(longest);
+}
+
+/* A GPU's block has several threads down each of a few columns. */
+static int64_t blocks_for_accuracy(const request *how, int64_t rows, int64_t columns)
+{
+    int64_t threads_down = how->on->cuda && columns < 256 ? 256 / columns : 1;
+    return how->op == OP_SUM ? (rows - 1) / (LONGEST_CHAIN * threads_down) + 1 : 1;
 }
 
 static node *reduce_run(const request *how, node *x, size outer, size length, size inner);
@@ -105,9 +113,12 @@ static node *reduce_run(const request *how, node *x, size outer, size length, si
         return reduced_rows(how->op, x, outer, length, inner);
     if (size_is(inner, 1) || !size_is(outer, 1))
         return reduce_in_pieces(how, x, outer, length, inner);
-    size blocks = size_of(partial_blocks(how, longest, size_most(inner)));
+    int64_t usual = partial_blocks(how, longest, size_most(inner));
+    int64_t accurate = blocks_for_accuracy(how, longest, size_most(inner));
+    size blocks = size_of(accurate > usual ? accurate : usual);
     x = reduced(how->op, x, (shape){2, {length, inner}}, (shape){2, {blocks, inner}});
-    return reduced_rows(how->op, x, outer, blocks, inner);
+    return accurate > usual ? reduce_run(how, x, outer, blocks, inner)
+                            : reduced_rows(how->op, x, outer, blocks, inner);
 }
 
 /* One step for each run of neighbouring axes, the innermost first. */

@@ -3,6 +3,7 @@
 #include "tests/aot/pipeline.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
@@ -118,6 +119,67 @@ static void planning_grows_linearly(void **state)
     assert_linear(unrolled_loop);
 }
 
+/* Each step has its own place in the result, its own window of the input, and its own decay. */
+static int distinct_kernels(int steps, const char *target)
+{
+    reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
+    reel_tape *tape = reel_tape_new(ctx);
+    reel_tensor *x = reel_input(tape, "x", REEL_F32, REEL_SHAPE(16, 32 + steps));
+    reel_tensor *hidden = reel_zeros(tape, REEL_F32, REEL_SHAPE(16, 32));
+    reel_tensor *all = reel_zeros(tape, REEL_F32, REEL_SHAPE(steps, 16, 32));
+    for (int i = 0; i < steps; i++) {
+        hidden = reel_mul_scalar(reel_nn_linear(hidden, "cell", 32, NULL), 1.0 / (i + 2));
+        hidden = reel_tanh(reel_add(hidden, reel_slice(x, 1, i, i + 32, 1)));
+        reel_copy_(reel_select(all, 0, i), hidden);
+    }
+    reel_minimize(reel_mean_all(reel_square(all)), reel_adamw(reel_scalar(tape, 1e-3), NULL), NULL);
+    reel_step_info info;
+    reel_describe_step(reel_compile(tape, &(reel_compile_options){.target = target}), &info);
+    assert_ok(ctx);
+    reel_close(ctx);
+    return info.distinct_kernels;
+}
+
+static void an_unrolled_loop_needs_few_kernels(void **state)
+{
+    (void)state;
+    assert_in_range(distinct_kernels(200, "cpu"), 1, 50);
+    assert_in_range(distinct_kernels(200, "sm_90"), 1, 50);
+}
+
+static void check_long_mean(reel_shape shape, int axis)
+{
+    reel_context *ctx = test_open(0);
+    reel_tape *tape = reel_tape_new(ctx);
+    reel_tensor *x = reel_expand(reel_input(tape, "x", REEL_F32, REEL_SHAPE(1, 1)), shape);
+    x = reel_add(
+        x, reel_expand(reel_input(tape, "zeros", REEL_F32, REEL_SHAPE(shape.sizes[0], 1)), shape));
+    x = reel_add(x, reel_input(tape, "more zeros", REEL_F32, REEL_SHAPE(1, shape.sizes[1])));
+    /* The mean feeds back, so that its row stays whole. */
+    reel_output(reel_max_all(reel_abs(reel_sub(x, reel_mean(x, axis)))), "drift");
+    reel_step *step = reel_compile(tape, NULL);
+    float value = 0.48F, drift = NAN,
+          *zeros = calloc((size_t)(shape.sizes[0] + shape.sizes[1]), sizeof(float));
+    reel_feed(step, "x", &value, sizeof value);
+    reel_feed(step, "zeros", zeros, (size_t)shape.sizes[0] * sizeof(float));
+    reel_feed(step, "more zeros", zeros, (size_t)shape.sizes[1] * sizeof(float));
+    reel_run(step);
+    reel_fetch(step, "drift", &drift, sizeof drift);
+    assert_ok(ctx);
+    assert_true(drift < 1e-5F * value);
+    free(zeros);
+    reel_close(ctx);
+}
+
+static void long_sums_do_not_drift(void **state)
+{
+    (void)state;
+    check_long_mean(REEL_SHAPE(12000000, 3), 0);
+    check_long_mean(REEL_SHAPE(3, 12000000), 1);
+    check_long_mean(REEL_SHAPE(4, 131072), 1);
+    check_long_mean(REEL_SHAPE(256, 500000), 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -125,6 +187,8 @@ int main(void)
         pipeline_test(logits_beyond_32_bits_are_planned_whole),
         cmocka_unit_test(the_last_row_of_such_logits_is_right),
         pipeline_test(planning_grows_linearly),
+        cmocka_unit_test(an_unrolled_loop_needs_few_kernels),
+        cmocka_unit_test(long_sums_do_not_drift),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
