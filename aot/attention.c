@@ -47,6 +47,17 @@ static void differentiate_score(attention_attributes *is, reel_dtype dtype,
     is->score_backward = body;
 }
 
+/* Backward takes each weight as exp(score - log-sum-exp). Where a whole row's scores are huge, as
+ * under a mask of -1e9, rounding that one number scales all of the row's weights, and every
+ * gradient is linear in them. Scores of 16-bit operands alone never get there. */
+static node *corrected(node *op, node *gradient)
+{
+    if (dtype_is_half(op->dtype) && !op->is.attention->score)
+        return gradient;
+    node *wide = node_convert(gradient, dtype_computed(op->dtype));
+    return node_convert(node_binary(OP_MUL, wide, node_result_of(op, 2)), gradient->dtype);
+}
+
 void attention_derivative(node *op, node *gradient, const bool *wanted, node **contributions)
 {
     arena *memory = op->graph->memory;
@@ -60,7 +71,7 @@ void attention_derivative(node *op, node *gradient, const bool *wanted, node **c
         in[i < ATTENTION_CAPTURES ? i : i + count - op->in_count] = op->in[i];
     in[ATTENTION_CAPTURES] = node_result_of(op, 0);
     in[ATTENTION_CAPTURES + 1] = node_result_of(op, 1);
-    in[ATTENTION_CAPTURES + 2] = gradient;
+    in[ATTENTION_CAPTURES + 2] = corrected(op, gradient);
     node *backward = node_make(
         op->graph,
         (node){.op = OP_ATTENTION_BACKWARD, .in = in, .in_count = count, .is.attention = is});

@@ -201,7 +201,7 @@ int node_result_count(const node *op)
 {
     switch (op->op) {
     case OP_ATTENTION:
-        return 2;
+        return 3;
     case OP_ATTENTION_BACKWARD:
         return 3 + op->is.attention->learned_count;
     case OP_KERNEL:
@@ -216,7 +216,7 @@ tensor_type node_result_type(const node *op, int number)
     tensor_type type = {op->dtype, op->shape};
     if (op->op == OP_KERNEL)
         return op->is.kernel->results[number];
-    if (op->op == OP_ATTENTION && number == 1) {
+    if (op->op == OP_ATTENTION && number > 0) {
         type.dtype = dtype_computed(op->dtype);
         type.shape.sizes[3] = size_of(1);
     } else if (op->op == OP_ATTENTION_BACKWARD && number < 3) {

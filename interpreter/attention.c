@@ -100,12 +100,16 @@ static void forward_row(attention *job)
         largest = score > largest || isnan(score) ? score : largest;
     }
     job->out[1][job->row] = largest;
+    job->out[2][job->row] = 1;
     if (largest == -INFINITY)
         return;
     double sum = 0;
     for (int64_t key = 0; key < job->keys; key++)
         sum += exp(job->scores[key] - largest);
-    job->out[1][job->row] += log(sum);
+    double rounded =
+        job->at->out[1].dtype == REEL_F32 ? (float)(largest + log(sum)) : largest + log(sum);
+    job->out[1][job->row] = rounded;
+    job->out[2][job->row] = exp(rounded - largest) / sum;
     for (int64_t key = 0; key < job->keys; key++)
         if (job->scores[key] != -INFINITY)
             accumulate(job->out[0] + (job->row * job->value_size),

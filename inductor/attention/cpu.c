@@ -94,7 +94,6 @@ static writer begin_attention(site *at)
     text_line(&made.head, "typedef element_value real;");
     text_line(&made.head, "#define SCALE ((real)%a)", is->scale);
     text_line(&made.head, "#define DROPOUT %a", is->dropout);
-    text_line(&made.head, "#define STREAM %lluULL", (unsigned long long)is->stream);
     define_number(&made.head, "DROPS", is->dropout > 0);
     define_number(&made.head, "CAUSAL", is->causal);
     define_number(&made.head, "HAS_SCORE", is->score != NULL);
@@ -116,8 +115,10 @@ static writer begin_attention(site *at)
     pass_heads(&made, "q", &in[Q], false);
     pass_heads(&made, "k", &in[K], false);
     pass_heads(&made, "v", &in[V], false);
-    if (is->dropout > 0)
+    if (is->dropout > 0) {
         pass_pointer(&made, "random_key", &in[RANDOM_KEY], false);
+        pass_size(&made, "stream", size_of((int64_t)is->stream)); /* so layers share the kernel */
+    }
     for (int i = first_capture(at->op); i < at->op->in_count; i++)
         pass_pointer(&made, arena_printf(at->memory, "capture_%d", i - first_capture(at->op)),
                      &in[i], false);
@@ -151,9 +152,10 @@ static void lower_forward(site *at)
     writer forward = begin_attention(at);
     pass_heads(&forward, "output", &at->results[0], true);
     pass_heads(&forward, "log_sum_exp", &at->results[1], true);
+    pass_heads(&forward, "correction", &at->results[2], true);
     /* Backward must find the very same scores, and it computes them by tiles. */
     bool decodes = size_most(queries->sizes[LENGTH]) <= FEW_QUERIES && at->results[0].buffer &&
-                   !at->results[1].buffer;
+                   !at->results[1].buffer && !at->results[2].buffer;
     size tiles = size_ceil_div(queries->sizes[LENGTH], size_of(decodes ? 1 : BLOCK_QUERIES));
     define_number(&forward.head, "BLOCK_QUERIES", BLOCK_QUERIES);
     kernel code = {.name = "attention",

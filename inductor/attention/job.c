@@ -247,6 +247,9 @@ static void set_operands(job_writer *out, attention_pass pass)
     set_tensor(out, "cells", &problem->cells, false);
     text_line(&out->code.body, "job.logsumexp = %s;",
               typed_pointer(out, &problem->logsumexp, !problem->backward));
+    if (problem->correction.buffer)
+        text_line(&out->code.body, "job.correction = %s;",
+                  typed_pointer(out, &problem->correction, true));
     text_line(&out->code.body, "job.statistics = %s;",
               typed_pointer(out, &problem->statistics, pass == PASS_QUERY_GRADIENT));
 }
@@ -305,8 +308,9 @@ static job_writer begin_pass(const attention_problem *problem, attention_pass pa
         [PASS_KEY_GRADIENT] = {Q, DOUT, K, V},
     };
     int count = pass == PASS_FORWARD ? 3 : pass == PASS_KEY_GRADIENT ? 4 : 5;
-    return hopper ? begin_job(problem, "attention_hopper.cuh", mapped[pass], count)
-                  : begin_job(problem, "attention_warps.cuh", NULL, 0);
+    if (hopper && pass < PASS_BOTH_GRADIENTS)
+        return begin_job(problem, "attention_hopper.cuh", mapped[pass], count);
+    return begin_job(problem, "attention_warps.cuh", NULL, 0);
 }
 
 static void call_hopper(job_writer *out, const char *name)

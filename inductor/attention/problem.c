@@ -39,6 +39,7 @@ static attention_problem problem_at(site *at)
         .tensors = {in[Q], in[K], in[V], backward ? in[4] : at->results[0]},
         .key = in[3],
         .logsumexp = backward ? in[5] : at->results[1],
+        .correction = backward ? (view){0} : at->results[2],
         .captures = in + first_capture,
         .capture_count = at->op->in_count - first_capture,
     };

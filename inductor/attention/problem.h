@@ -28,7 +28,7 @@ typedef struct {
     reel_dtype dtype, real; /* of the operands, and of the scores */
     size batches, heads, key_heads, queries, keys, key_size, value_size;
     view tensors[TENSOR_COUNT];
-    view key, logsumexp, statistics, cells;
+    view key, logsumexp, correction, statistics, cells;
     const view *captures;
     int capture_count;
     learned_gradient *learned;

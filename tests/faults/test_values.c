@@ -55,6 +55,46 @@ static void record_layouts(sheet *on)
     expect(on, y, 0, 2, 3, 0, 1, 4);
 }
 
+static void record_constant_rows(sheet *on)
+{
+    static const int widths[] = {3, 768, 1000};
+    static const double values[] = {100.1, -10000.1, 3.3e9};
+    for (int i = 0; i < COUNT_OF(widths); i++) {
+        reel_tensor *x = given(on, REEL_F32, REEL_SHAPE(widths[i]), (numbers){&values[i], 1});
+        expect(on, reel_layer_norm(x, 1e-5), 0, 0);
+        expect(on, reel_std(x, -1, 1), 0, 0);
+    }
+    /* The mean, 2^24 + 1, is no f32. */
+    reel_tensor *x = vector(on, REEL_F32, 16777216, 16777218);
+    expect(on, reel_layer_norm(x, 0), 1e-6, -1, 1);
+    expect(on, reel_var(x, -1, 0), 1e-6, 1);
+    expect(on, reel_var(vector(on, REEL_F32, 1e30, -1e30, 3e29), -1, 0), 0, INFINITY);
+}
+
+static reel_tensor *bury_second_query(reel_tensor *score, const reel_position *at, void *depth)
+{
+    return reel_where(reel_eq_scalar(at->query, 1), reel_add_scalar(score, *(double *)depth),
+                      score);
+}
+
+/* With equal scores, each of four queries gives each of 16 values a weight of 1/16. */
+static void record_huge_scores(sheet *on)
+{
+    static const reel_dtype dtypes[] = {REEL_F32, REEL_F16};
+    static double depths[] = {-1e9, -3.4e38};
+    for (int i = 0; i < COUNT_OF(dtypes); i++) {
+        reel_tensor *q = given(on, dtypes[i], REEL_SHAPE(1, 4, 8), NUMBERS(0));
+        reel_tensor *k = given(on, dtypes[i], REEL_SHAPE(1, 16, 8), NUMBERS(0));
+        reel_tensor *v = given(on, dtypes[i], REEL_SHAPE(1, 16, 8), NUMBERS(1, 2, 3));
+        reel_attention_options buried = {.score = bury_second_query, .user = &depths[i]};
+        expect(on, gradient_of_sum(reel_attention(q, k, v, &buried), v), 1e-6, 0.25);
+    }
+    reel_tensor *q = given(on, REEL_F32, REEL_SHAPE(1, 4, 4), NUMBERS(65536));
+    reel_tensor *k = given(on, REEL_F32, REEL_SHAPE(1, 16, 4), NUMBERS(65536));
+    reel_tensor *v = given(on, REEL_F32, REEL_SHAPE(1, 16, 4), NUMBERS(1, 2, 3));
+    expect(on, gradient_of_sum(reel_attention(q, k, v, NULL), v), 1e-6, 0.25);
+}
+
 static void record_gelu_tails(sheet *on)
 {
     reel_tensor *x = vector(on, REEL_F32, -3e38, -40, -1, 0, 2, 3e38);
@@ -211,6 +251,8 @@ int main(void)
         sheet_test("edge values", record_edge_values, COPIES),
         sheet_test("GELU holds far from zero", record_gelu_tails, COPIES),
         sheet_test("attention off the fast path", record_odd_attention, 240),
+        sheet_test("a norm takes out its mean's rounding", record_constant_rows, 1000),
+        sheet_test("huge scores keep their weights", record_huge_scores, 240),
         sheet_test("unused lanes reach no result", record_odd_lengths, 1000),
         sheet_test("a value rounds one way", record_rounding, COPIES),
         sheet_test("paths are not enumerated", record_many_paths, COPIES),

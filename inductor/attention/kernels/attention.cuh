@@ -71,7 +71,7 @@ struct problem {
     int batches, heads, key_heads, queries, keys, key_size, value_size;
     int section; /* heads whose tiles fit the L2 cache together */
     tensor<Element> q, k, v, out, dout, dq, dk, dv;
-    Real *logsumexp;
+    Real *logsumexp, *correction;
     Real *statistics; /* [batch, head, statistic, queries rounded up to whole cells] */
     tensor<u8> cells; /* a row of `sight` for each CELL queries */
     u32 *tickets;

@@ -12,7 +12,7 @@
  *                                         to 3, and NAME_WANTED, which is 0 for a result that
  *                                         nothing reads
  *     SCALE, CAUSAL                       as the op has them
- *     DROPS, DROPOUT, STREAM, a->random_key
+ *     DROPS, DROPOUT, a->random_key, a->stream
  *                                         whether there is dropout, its rate, and what it draws
  *                                         from
  *     HAS_SCORE, HAS_VISIBLE              there are the functions modify_score and is_visible
@@ -170,7 +170,7 @@ INLINE void begin_queries(const arguments *a, tile *t, i64 head, i64 first_query
     t->first_query = first_query;
     t->queries = (int)minimum_integer(QUERIES - first_query, QUERY_TILE);
 #if DROPS
-    t->seed = random_seed((u64)*a->random_key, STREAM);
+    t->seed = random_seed((u64)*a->random_key, (u64)a->stream);
     EACH_QUERY (q)
         t->query_words[q] =
             random_attention_word(t->seed, t->batch * HEADS + head, first_query + q, 0);

@@ -1,8 +1,8 @@
 /* Attention's forward on the CPU: a few tiles of queries against all keys, with an online softmax.
  *
  * Parameters, beside those of attention_cpu.h:
- *     a->output, a->log_sum_exp  the results
- *     BLOCK_QUERIES              of a block */
+ *     a->output, a->log_sum_exp, a->correction  the results
+ *     BLOCK_QUERIES                             of a block */
 #include "attention_cpu.h"
 
 typedef struct {
@@ -73,6 +73,11 @@ static void attend(const arguments *a, tile *t, workspace *w)
 #if log_sum_exp_WANTED
     for (int q = 0; q < t->queries; q++)
         *AT(log_sum_exp, t->batch, t->head, t->first_query + q) = peak[q] + real_log(total[q]);
+#endif
+#if correction_WANTED
+    for (int q = 0; q < t->queries; q++)
+        *AT(correction, t->batch, t->head, t->first_query + q) =
+            total[q] == 0 ? 1 : real_exp(peak[q] + real_log(total[q]) - peak[q]) / total[q];
 #endif
 }
 

@@ -270,9 +270,14 @@ struct forward : row_pair<Job, false> {
         for (int half = 0; half < 2; half++) {
             const real sum = quad_sum(total[half]);
             factor[half] = sum == 0 ? 0 : job.keep_scale * reciprocal(sum);
-            if (job.logsumexp && this->exists(half) && quad_column() == 0 && item.slice == 0)
-                logsumexp_of(job, item.batch, item.head)[this->row(half)] =
-                    (folds_scale<Job> ? peak[half] * (real)(1 / LOG2_E) : peak[half]) + log(sum);
+            const bool reports = this->exists(half) && quad_column() == 0 && item.slice == 0;
+            const real top = folds_scale<Job> ? peak[half] * (real)(1 / LOG2_E) : peak[half];
+            const i64 query =
+                (i64)(item.batch * job.heads + item.head) * job.queries + this->row(half);
+            if (job.logsumexp && reports)
+                job.logsumexp[query] = top + log(sum);
+            if (job.correction && reports)
+                job.correction[query] = sum == 0 ? 1 : exp(top + log(sum) - top) / sum;
         }
         this->store(tiles, job.out, job.value_size, out, factor);
     }
