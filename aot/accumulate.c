@@ -23,7 +23,7 @@ static void note_sum(node_facts *facts, const graph_output *write)
         const node *gradient = sum->in[1 - i];
         if (old->op != OP_VARIABLE || old->is.variable != write->variable ||
             facts[old->id].uses != 1 || !is_lone_gradient(facts, gradient) ||
-            !shape_equal(&gradient->shape, &old->shape))
+            !shape_equal(gradient->shape, old->shape))
             continue;
         facts[sum->id].gradient = gradient;
         while (gradient->op == OP_SCATTER_ADD && is_lone_gradient(facts, gradient->in[0]))

@@ -118,7 +118,7 @@ static node *replay_node(const replay *state, const node *old)
     node **in = graph_renamed_inputs(into, old, state->renamed);
     const node *value = state->stands_for[old->id];
     if (value && value->id < old->id)
-        return node_argument(into, old->is.number, state->renamed[value->id]->dtype, &old->shape);
+        return node_argument(into, old->is.number, state->renamed[value->id]->dtype, old->shape);
     if (old->op == OP_IF_F16)
         return in[state->precision == REEL_F16 ? 0 : 1];
     if (old->op == OP_CAST_LIKE) {

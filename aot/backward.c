@@ -67,9 +67,9 @@ static void mark_varying(const sweep *state)
 static node *fit_shape(node *gradient, const shape *to)
 {
     shape both = *to;
-    if (shape_equal(&gradient->shape, to))
+    if (shape_equal(gradient->shape, to))
         return gradient;
-    if (!shape_broadcast(&gradient->shape, to, &both) || !shape_equal(&both, &gradient->shape))
+    if (!shape_broadcast(gradient->shape, to, &both) || !shape_equal(&both, gradient->shape))
         gradient = node_expand(gradient, &both);
     unsigned axes = 0;
     for (int axis = 0, extra = both.rank - to->rank; axis < both.rank; axis++)
@@ -92,7 +92,7 @@ static bool is_weight(const node *x)
 
 static bool is_transpose(const node *x)
 {
-    int last = x->shape.rank - 1;
+    int last = x->shape->rank - 1;
     bool swaps = x->op == OP_PERMUTE && last > 0 && x->is.order[last] == last - 1;
     for (int axis = 0; swaps && axis < last - 1; axis++)
         swaps = x->is.order[axis] == axis;
@@ -124,12 +124,11 @@ static node *fit_product(const sweep *state, node *x, node **product)
 static void contribute(const sweep *state, node *x, node *gradient)
 {
     /* A bias that autocast narrowed gets its sum in f32, with no rounding on the way. */
-    if (is_autocast(x) && !entry_of(state, x)->target &&
-        !shape_equal(&gradient->shape, &x->shape)) {
+    if (is_autocast(x) && !entry_of(state, x)->target && !shape_equal(gradient->shape, x->shape)) {
         x = x->in[0];
         gradient = node_convert(gradient, REEL_F32);
     }
-    gradient = node_convert(fit_shape(gradient, &x->shape), x->dtype);
+    gradient = node_convert(fit_shape(gradient, x->shape), x->dtype);
     gradient_sum_add(&entry_of(state, x)->gradient, gradient);
 }
 
@@ -166,7 +165,7 @@ static void cat_derivative(const node *op, node *gradient, node **contributions)
 {
     size start = size_of(0);
     for (int i = 0; i < op->in_count; i++) {
-        size length = op->in[i]->shape.sizes[op->is.axis];
+        size length = op->in[i]->shape->sizes[op->is.axis];
         contributions[i] = node_slice(gradient, op->is.axis, start, length, 1);
         start = size_add(start, length);
     }
@@ -221,7 +220,7 @@ node **backward_sweep(node *y, node *upstream, node *const *targets, int count)
     mark_varying(&state);
 
     state.graph->scope = y->scope;
-    entry_of(&state, y)->gradient.dense = node_expand(node_convert(upstream, y->dtype), &y->shape);
+    entry_of(&state, y)->gradient.dense = node_expand(node_convert(upstream, y->dtype), y->shape);
     for (int i = state.nodes.count - 1; i >= 0; i--) {
         node *op = state.nodes.items[i];
         state.graph->scope = op->scope;

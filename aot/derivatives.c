@@ -203,7 +203,7 @@ static node *of_extreme(node *op, node *g)
 
 static node *flip(node *x, int axis)
 {
-    size length = x->shape.sizes[axis];
+    size length = x->shape->sizes[axis];
     return node_slice(x, axis, size_sub(length, size_of(1)), length, -1);
 }
 
@@ -213,18 +213,18 @@ static node *of_slice(const node *op, node *g)
     size start = op->is.window.start;
     int64_t stride = op->is.window.stride;
     if (stride < 0) {
-        size steps = size_sub(g->shape.sizes[axis], size_of(1));
+        size steps = size_sub(g->shape->sizes[axis], size_of(1));
         start = size_add(start, size_mul(steps, size_of(stride)));
         stride = -stride;
         g = flip(g, axis);
     }
-    return node_pad(g, axis, start, op->in[0]->shape.sizes[axis], stride, (scalar){.real = 0});
+    return node_pad(g, axis, start, op->in[0]->shape->sizes[axis], stride, (scalar){.real = 0});
 }
 
 static node *of_permute(const node *op, node *g)
 {
     int8_t inverse[REEL_MAX_RANK] = {0};
-    for (int axis = 0; axis < op->shape.rank; axis++)
+    for (int axis = 0; axis < op->shape->rank; axis++)
         inverse[op->is.order[axis]] = (int8_t)axis;
     return node_permute(g, inverse);
 }
@@ -234,10 +234,9 @@ static node *of_gather(const node *op, node *g)
 {
     const node *base = op->in[0];
     int axis = op->is.axis;
-    if (!size_is(op->shape.sizes[axis], 1))
+    if (!size_is(op->shape->sizes[axis], 1))
         return node_scatter(OP_SCATTER_ADD, node_zeros_like(base), axis, op->in[1], g);
-    return only_where(node_binary(OP_EQUAL, node_iota(op->graph, &base->shape, axis), op->in[1]),
-                      g);
+    return only_where(node_binary(OP_EQUAL, node_iota(op->graph, base->shape, axis), op->in[1]), g);
 }
 
 static node *of_scatter(const node *op, int input, node *g)
@@ -253,7 +252,7 @@ static node *of_matmul(const node *op, int input, node *g)
 {
     if (input == 2)
         return g;
-    int rank = op->shape.rank;
+    int rank = op->shape->rank;
     g = node_convert(g, op->in[0]->dtype);
     node *other = node_transpose(op->in[1 - input], rank - 2, rank - 1);
     return input == 0 ? node_matmul(g, other) : node_matmul(other, g);
@@ -297,7 +296,7 @@ static node *of_collective(const node *op, node *g)
 
 node *derivative(node *op, int input, node *gradient)
 {
-    const shape *own = &op->in[input]->shape;
+    const shape *own = op->in[input]->shape;
     if (node_class(op) == CLASS_POINTWISE)
         return of_pointwise(op, input, gradient);
     if (node_class(op) == CLASS_COLLECTIVE)

@@ -48,7 +48,7 @@ static void serve(graph *into, const request_list *group, node **renamed)
         into->scope = request->in[2]->scope;
         /* A node of its own, which a later loss can be differentiated by. */
         renamed[request->id] = gradient ? node_cast(gradient, request->dtype)
-                                        : node_full(into, request->dtype, &request->shape, 0);
+                                        : node_full(into, request->dtype, request->shape, 0);
     }
     into->phase = PHASE_FORWARD;
 }

@@ -7,14 +7,14 @@
 
 static size pad_end(const node *pad)
 {
-    return size_add(pad->is.window.start, pad->in[0]->shape.sizes[pad->is.window.axis]);
+    return size_add(pad->is.window.start, pad->in[0]->shape->sizes[pad->is.window.axis]);
 }
 
 static bool is_plain_pad(const node *x)
 {
     return x->op == OP_PAD && x->is.window.stride == 1 && x->is.window.fill.real == 0 &&
            size_at_most(size_of(0), x->is.window.start) &&
-           size_at_most(pad_end(x), x->shape.sizes[x->is.window.axis]);
+           size_at_most(pad_end(x), x->shape->sizes[x->is.window.axis]);
 }
 
 static void add_dense(gradient_sum *sum, node *x)
@@ -48,7 +48,7 @@ static int compare_pads(const void *left, const void *right)
 
 static node *zeros_between(const node *pad, size start, size end)
 {
-    shape gap = pad->shape;
+    shape gap = *pad->shape;
     gap.sizes[pad->is.window.axis] = size_sub(end, start);
     return node_full(pad->graph, pad->dtype, &gap, 0);
 }
@@ -67,7 +67,7 @@ static node *join(node *const *pads, int count)
         *next++ = pads[i]->in[0];
         end = pad_end(pads[i]);
     }
-    *next++ = zeros_between(pads[0], end, pads[0]->shape.sizes[axis]);
+    *next++ = zeros_between(pads[0], end, pads[0]->shape->sizes[axis]);
     return node_cat(parts, (int)(next - parts), axis);
 }
 

@@ -15,7 +15,7 @@ graph *aot_fold_micro_steps(const graph *tape, const cycle_place *places)
         int cycle = old->is.micro_step.cycle;
         cycle_place place =
             places && cycle < tape->cycles.count ? places[cycle] : (cycle_place){true, true};
-        renamed[old->id] = node_full(folded, REEL_BOOL, &old->shape,
+        renamed[old->id] = node_full(folded, REEL_BOOL, old->shape,
                                      old->is.micro_step.last ? place.last : place.first);
     }
     graph_copy_outputs(folded, tape, renamed);

@@ -16,7 +16,7 @@ static node *rewrite_permute(simplifier *state, const node *op)
     node *x = op->in[0];
     node joined = *op;
     bool moves = false;
-    for (int axis = 0; axis < op->shape.rank; axis++) {
+    for (int axis = 0; axis < op->shape->rank; axis++) {
         moves |= op->is.order[axis] != axis;
         if (x->op == OP_PERMUTE)
             joined.is.order[axis] = x->is.order[op->is.order[axis]];
@@ -29,7 +29,7 @@ static node *rewrite_permute(simplifier *state, const node *op)
 /* Whether the window takes, or fills, the whole axis in order. */
 static bool is_whole_window(const node *op)
 {
-    return shape_equal(&op->shape, &op->in[0]->shape) && size_is(op->is.window.start, 0) &&
+    return shape_equal(op->shape, op->in[0]->shape) && size_is(op->is.window.start, 0) &&
            op->is.window.stride == 1;
 }
 
@@ -38,9 +38,9 @@ static node *part_of_cat(const node *slice, const node *cat)
     size start = size_of(0);
     for (int i = 0; i < cat->in_count && i < MOST_PARTS_SEARCHED; i++) {
         if (size_equal(start, slice->is.window.start) &&
-            shape_equal(&cat->in[i]->shape, &slice->shape))
+            shape_equal(cat->in[i]->shape, slice->shape))
             return cat->in[i];
-        start = size_add(start, cat->in[i]->shape.sizes[cat->is.axis]);
+        start = size_add(start, cat->in[i]->shape->sizes[cat->is.axis]);
     }
     return NULL;
 }
@@ -58,7 +58,7 @@ static node *rewrite_slice(simplifier *state, const node *op)
     if (x->op == OP_PAD)
         return size_equal(x->is.window.start, op->is.window.start) &&
                        x->is.window.stride == op->is.window.stride &&
-                       shape_equal(&x->in[0]->shape, &op->shape)
+                       shape_equal(x->in[0]->shape, op->shape)
                    ? x->in[0]
                    : NULL;
     node joined = *op;
@@ -77,12 +77,14 @@ static node *cat_of_permuted(simplifier *state, const node *permute)
     node joined = *cat;
     joined.shape = permute->shape;
     joined.in = NEW_ARRAY(state->into->memory, node *, cat->in_count);
-    for (int axis = 0; axis < joined.shape.rank; axis++)
+    for (int axis = 0; axis < joined.shape->rank; axis++)
         if (permute->is.order[axis] == cat->is.axis)
             joined.is.axis = axis;
     for (int i = 0; i < cat->in_count; i++) {
+        shape extents = *permute->shape;
+        extents.sizes[joined.is.axis] = cat->in[i]->shape->sizes[cat->is.axis];
         node part = *permute;
-        part.shape.sizes[joined.is.axis] = cat->in[i]->shape.sizes[cat->is.axis];
+        part.shape = &extents;
         joined.in[i] = over(state, part, cat->in[i]);
     }
     return simplified(state, joined);
@@ -92,12 +94,12 @@ static node *rewrite_view(simplifier *state, const node *op)
 {
     node *x = op->in[0];
     if (x->op == OP_CONSTANT)
-        return simplified_constant(state, op->dtype, &op->shape, constant_element(x));
+        return simplified_constant(state, op->dtype, op->shape, constant_element(x));
     if (op->op == OP_PERMUTE)
         return rewrite_permute(state, op);
     if (op->op == OP_SLICE)
         return rewrite_slice(state, op);
-    if (shape_equal(&op->shape, &x->shape))
+    if (shape_equal(op->shape, x->shape))
         return x;
     if (op->op == OP_RESHAPE && x->op == OP_PERMUTE && x->in[0]->op == OP_CAT &&
         x->in[0]->in_count <= MOST_PARTS_SEARCHED)
@@ -107,7 +109,7 @@ static node *rewrite_view(simplifier *state, const node *op)
 
 static bool is_empty(const node *x)
 {
-    return size_is(shape_elements(&x->shape), 0);
+    return size_is(shape_elements(x->shape), 0);
 }
 
 static node *rewrite_pad(simplifier *state, const node *op)
@@ -115,7 +117,7 @@ static node *rewrite_pad(simplifier *state, const node *op)
     node *x = op->in[0];
     scalar fill = op->is.window.fill;
     if (is_empty(x) || (x->op == OP_CONSTANT && constant_element(x).integer == fill.integer))
-        return simplified_constant(state, op->dtype, &op->shape, fill);
+        return simplified_constant(state, op->dtype, op->shape, fill);
     return is_whole_window(op) ? x : NULL;
 }
 
@@ -125,7 +127,7 @@ static node *rewrite_cat(simplifier *state, const node *op)
     kept.in = NEW_ARRAY(state->into->memory, node *, op->in_count);
     kept.in_count = 0;
     for (int i = 0; i < op->in_count; i++)
-        if (!size_is(op->in[i]->shape.sizes[op->is.axis], 0))
+        if (!size_is(op->in[i]->shape->sizes[op->is.axis], 0))
             kept.in[kept.in_count++] = op->in[i];
     if (kept.in_count == 1)
         return kept.in[0];
@@ -135,8 +137,8 @@ static node *rewrite_cat(simplifier *state, const node *op)
 static node *rewrite_reduction(simplifier *state, const node *op)
 {
     if (is_empty(op->in[0]))
-        return simplified_constant(state, op->dtype, &op->shape, op_identity(op->op, op->dtype));
-    return shape_equal(&op->shape, &op->in[0]->shape) ? op->in[0] : NULL;
+        return simplified_constant(state, op->dtype, op->shape, op_identity(op->op, op->dtype));
+    return shape_equal(op->shape, op->in[0]->shape) ? op->in[0] : NULL;
 }
 
 node *rewrite_layout(simplifier *state, const node *op)
@@ -148,7 +150,7 @@ node *rewrite_layout(simplifier *state, const node *op)
     switch (op->op) {
     case OP_SIZE:
         return size_is_constant(op->is.size)
-                   ? simplified_constant(state, op->dtype, &op->shape,
+                   ? simplified_constant(state, op->dtype, op->shape,
                                          (scalar){.integer = op->is.size.constant})
                    : NULL;
     case OP_PAD:
@@ -162,7 +164,7 @@ node *rewrite_layout(simplifier *state, const node *op)
         if (!is_empty(op->in[0]))
             return NULL;
         return op->in_count == 3 ? op->in[2]
-                                 : simplified_constant(state, op->dtype, &op->shape, (scalar){0});
+                                 : simplified_constant(state, op->dtype, op->shape, (scalar){0});
     default:
         return NULL;
     }

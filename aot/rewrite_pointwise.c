@@ -21,7 +21,7 @@ static node *fold(simplifier *state, const node *op)
         value = op_evaluate(op->op, from, operands);
     else if (value.integer < 0 || value.integer >= size_least(op->is.check.limit))
         return NULL;
-    return simplified_constant(state, op->dtype, &op->shape, value);
+    return simplified_constant(state, op->dtype, op->shape, value);
 }
 
 /* Computes on the operands as they were before they were expanded, and expands the result. */
@@ -30,21 +30,22 @@ static node *shrink(simplifier *state, const node *op)
     node *in[3];
     node smaller = *op;
     smaller.in = in;
-    smaller.shape = (shape){0};
+    shape extents = {0};
+    smaller.shape = &extents;
     bool changed = false;
     for (int i = 0; i < op->in_count; i++) {
         in[i] = op->in[i];
         if (in[i]->op == OP_EXPAND)
             in[i] = in[i]->in[0];
-        else if (in[i]->op == OP_CONSTANT && in[i]->shape.rank > 0)
+        else if (in[i]->op == OP_CONSTANT && in[i]->shape->rank > 0)
             in[i] = simplified_constant(state, in[i]->dtype, &(shape){0}, constant_element(in[i]));
         changed |= in[i] != op->in[i];
-        shape_broadcast(&smaller.shape, &in[i]->shape, &smaller.shape);
+        shape_broadcast(&extents, in[i]->shape, &extents);
     }
     /* A check of no elements must not see the one that was expanded to none. */
-    if (!changed || (op->op == OP_CHECK && size_least(shape_elements(&op->shape)) <= 0))
+    if (!changed || (op->op == OP_CHECK && size_least(shape_elements(op->shape)) <= 0))
         return NULL;
-    return simplified_expand(state, simplified(state, smaller), &op->shape);
+    return simplified_expand(state, simplified(state, smaller), op->shape);
 }
 
 static bool loses_nothing(reel_dtype from, reel_dtype to)
@@ -75,8 +76,13 @@ static node *rewrite_cast(simplifier *state, const node *op)
 
 static node *apply(simplifier *state, op_kind kind, node *a, node *b)
 {
-    node op = {.op = kind, .dtype = a->dtype, .in = (node *[]){a, b}, .in_count = b ? 2 : 1};
-    shape_broadcast(&a->shape, b ? &b->shape : &a->shape, &op.shape);
+    shape both = {0};
+    shape_broadcast(a->shape, b ? b->shape : a->shape, &both);
+    node op = {.op = kind,
+               .dtype = a->dtype,
+               .shape = &both,
+               .in = (node *[]){a, b},
+               .in_count = b ? 2 : 1};
     return simplified(state, op);
 }
 
@@ -178,5 +184,5 @@ node *rewrite_pointwise(simplifier *state, const node *op)
     if (simpler)
         return simpler;
     simpler = identity(state, op);
-    return simpler ? simplified_expand(state, simpler, &op->shape) : NULL;
+    return simpler ? simplified_expand(state, simpler, op->shape) : NULL;
 }

@@ -25,9 +25,9 @@ static node *intern(simplifier *state, const node *description)
     state->key.count = 0;
     put(state, description->op);
     put(state, description->dtype);
-    put(state, description->shape.rank);
-    for (int axis = 0; axis < description->shape.rank; axis++)
-        put_size(state, description->shape.sizes[axis]);
+    put(state, description->shape->rank);
+    for (int axis = 0; axis < description->shape->rank; axis++)
+        put_size(state, description->shape->sizes[axis]);
     for (int i = 0; i < description->in_count; i++)
         put(state, description->in[i]->id);
     for (int i = 0; i < word_count; i++)
@@ -58,8 +58,8 @@ node *simplified(simplifier *state, node description)
         return intern_constant(state, description);
     op_class class = node_class(&description);
     if (class != CLASS_SOURCE && class != CLASS_COLLECTIVE && !node_is_tuple(&description) &&
-        size_is(shape_elements(&description.shape), 0))
-        return simplified_constant(state, description.dtype, &description.shape, (scalar){0});
+        size_is(shape_elements(description.shape), 0))
+        return simplified_constant(state, description.dtype, description.shape, (scalar){0});
     node *simpler = class == CLASS_POINTWISE ? rewrite_pointwise(state, &description)
                                              : rewrite_layout(state, &description);
     return simpler ? simpler : intern(state, &description);
@@ -69,13 +69,13 @@ node *simplified_constant(simplifier *state, reel_dtype dtype, const shape *exte
 {
     return simplified(
         state,
-        (node){.op = OP_CONSTANT, .dtype = dtype, .shape = *extents, .is.constant.value = value});
+        (node){.op = OP_CONSTANT, .dtype = dtype, .shape = extents, .is.constant.value = value});
 }
 
 node *simplified_expand(simplifier *state, node *x, const shape *to)
 {
     return simplified(
-        state, (node){.op = OP_EXPAND, .dtype = x->dtype, .shape = *to, .in = &x, .in_count = 1});
+        state, (node){.op = OP_EXPAND, .dtype = x->dtype, .shape = to, .in = &x, .in_count = 1});
 }
 
 graph *aot_simplify(const graph *joint)

@@ -75,7 +75,7 @@ static void record_rules(const call *op, const reel_attention_options *options, 
 /* The callbacks are typed already, so mixed precision must not change what they read. */
 static node *flat_capture(node *x)
 {
-    return node_reshape(node_cast(x, x->dtype), &(shape){1, {shape_elements(&x->shape)}});
+    return node_reshape(node_cast(x, x->dtype), &(shape){1, {shape_elements(x->shape)}});
 }
 
 static bool read_options(const call *op, const reel_attention_options *options,

@@ -31,8 +31,6 @@ typedef struct {
     mask_terms terms;
 } inlining;
 
-static const shape no_axes = {0};
-
 static coordinate moved(const inlining *work, coordinate at, op_kind op, size by)
 {
     if (size_is(by, op == OP_ADD ? 0 : 1) && op != OP_REMAINDER)
@@ -67,8 +65,8 @@ static node *value_of(const inlining *work, coordinate at)
 
 static node *read_element(const inlining *work, node *x, const place *at)
 {
-    node *index = value_of(work, flattened(work, &x->shape, at, 0, x->shape.rank));
-    node *flat = node_reshape(x, &(shape){1, {shape_elements(&x->shape)}});
+    node *index = value_of(work, flattened(work, x->shape, at, 0, x->shape->rank));
+    node *flat = node_reshape(x, &(shape){1, {shape_elements(x->shape)}});
     return node_reshape(node_gather(flat, 0, node_reshape(index, &(shape){1, {size_of(1)}})),
                         &no_axes);
 }
@@ -76,17 +74,17 @@ static node *read_element(const inlining *work, node *x, const place *at)
 static place broadcast_from(const node *operand, const place *at, int rank)
 {
     place inner = {0};
-    for (int axis = 0; axis < operand->shape.rank; axis++)
-        if (!size_is(operand->shape.sizes[axis], 1))
-            inner.along[axis] = at->along[rank - operand->shape.rank + axis];
+    for (int axis = 0; axis < operand->shape->rank; axis++)
+        if (!size_is(operand->shape->sizes[axis], 1))
+            inner.along[axis] = at->along[rank - operand->shape->rank + axis];
     return inner;
 }
 
 /* Each shortest run of axes with as many elements on both sides is reshaped on its own. */
 static place reshaped_from(const inlining *work, const node *x, const place *at)
 {
-    const shape *to = &x->shape;
-    const shape *from = &x->in[0]->shape;
+    const shape *to = x->shape;
+    const shape *from = x->in[0]->shape;
     place inner = {0};
     for (int first = 0, inner_first = 0; inner_first < from->rank;) {
         int end = to->rank;
@@ -117,8 +115,8 @@ static place viewed_from(const inlining *work, const node *x, const place *at)
     if (x->op == OP_RESHAPE)
         return reshaped_from(work, x, at);
     if (x->op == OP_EXPAND)
-        return broadcast_from(x->in[0], at, x->shape.rank);
-    for (int axis = 0; x->op == OP_PERMUTE && axis < x->shape.rank; axis++)
+        return broadcast_from(x->in[0], at, x->shape->rank);
+    for (int axis = 0; x->op == OP_PERMUTE && axis < x->shape->rank; axis++)
         inner.along[x->is.order[axis]] = at->along[axis];
     if (x->op == OP_SLICE) {
         coordinate *along = &inner.along[x->is.window.axis];
@@ -156,7 +154,7 @@ static bool needs_no_memory(const node *x, int *budget)
 static bool is_worth_following(inlining *work, const node *x, const place *at)
 {
     unsigned varies = 0;
-    for (int axis = 0; axis < x->shape.rank; axis++)
+    for (int axis = 0; axis < x->shape->rank; axis++)
         varies |= at->along[axis].varies;
     int budget = MOST_OPS;
     return followed_inputs(x) >= 0 && work->ops < MOST_OPS && ++work->visits < MOST_VISITS &&
@@ -166,8 +164,8 @@ static bool is_worth_following(inlining *work, const node *x, const place *at)
 static node *element(inlining *work, node *x, const place *at)
 {
     if (x->op == OP_CONSTANT)
-        return x->shape.rank ? node_constant(work->graph, x->dtype, &no_axes, x->is.constant.value)
-                             : x;
+        return x->shape->rank ? node_constant(work->graph, x->dtype, &no_axes, x->is.constant.value)
+                              : x;
     if (!is_worth_following(work, x, at))
         return read_element(work, x, at);
     if (x->op == OP_SIZE)
@@ -180,7 +178,7 @@ static node *element(inlining *work, node *x, const place *at)
     }
     node *inputs[3] = {0};
     for (int i = 0; i < followed_inputs(x); i++) {
-        place inner = broadcast_from(x->in[i], at, x->shape.rank);
+        place inner = broadcast_from(x->in[i], at, x->shape->rank);
         inputs[i] = element(work, x->in[i], &inner);
     }
     if (x->op == OP_DETACH)

@@ -58,7 +58,7 @@ static node *capture(lifting *work, node *outside)
         number++;
     if (number == work->captures->count)
         LIST_PUSH(work->body->memory, *work->captures, outside);
-    shape flat = {1, {shape_elements(&outside->shape)}};
+    shape flat = {1, {shape_elements(outside->shape)}};
     argument = node_argument(work->body, ARGUMENT_FIRST_CAPTURE + number, outside->dtype, &flat);
     map_set(&work->arguments, (const void *)&outside, sizeof(node *), argument);
     return argument;
@@ -67,7 +67,7 @@ static node *capture(lifting *work, node *outside)
 static node *copy_as_one(const lifting *work, const node *old, node **inputs)
 {
     node description = *old;
-    description.shape = one;
+    description.shape = &one;
     description.in = inputs;
     if (old->op == OP_CAST_LIKE) {
         description.op = OP_CAST;
@@ -101,7 +101,7 @@ static bool fits_in_kernel(const lifting *work, const node *op)
                    (op->op == OP_GATHER && !varies(work, op->in[0]));
     if (!allowed)
         return op_fail(op, "it cannot go into an attention kernel");
-    return size_is(shape_elements(&op->shape), 1) ||
+    return size_is(shape_elements(op->shape), 1) ||
            op_fail(op, "in an attention callback, what depends on the score or the position must "
                        "have one element; read tensors with reel_index");
 }

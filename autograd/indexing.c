@@ -76,7 +76,7 @@ static node *spread(node *positions, const shape *base, int axis)
     shape whole = *base;
     for (int other = 0; other < base->rank; other++)
         line.sizes[other] = size_of(1);
-    line.sizes[axis] = whole.sizes[axis] = shape_elements(&positions->shape);
+    line.sizes[axis] = whole.sizes[axis] = shape_elements(positions->shape);
     return node_expand(node_reshape(positions, &line), &whole);
 }
 
@@ -85,7 +85,7 @@ static reel_tensor *take(const call *op, reel_tensor *x, int axis, node *positio
     if (!x || !positions)
         return call_result(op, NULL);
     const shape *from = tensor_shape(x);
-    const shape *inner = &positions->shape;
+    const shape *inner = positions->shape;
     shape to = {.rank = from->rank - 1 + inner->rank};
     if (to.rank > REEL_MAX_RANK)
         return call_fail(op, "the result has %d axes, and the limit is %d", to.rank, REEL_MAX_RANK);
@@ -123,10 +123,10 @@ reel_tensor *reel_index_add(reel_tensor *x, int axis, reel_tensor *index, reel_t
         return NULL;
     node *positions =
         spread(checked(&op, index, tensor_shape(x)->sizes[axis]), tensor_shape(x), axis);
-    if (!positions || !call_fits(&op, source, &positions->shape))
+    if (!positions || !call_fits(&op, source, positions->shape))
         return call_result(&op, NULL);
     node *values =
-        node_expand(node_cast_like(tensor_read(source), tensor_read(x)), &positions->shape);
+        node_expand(node_cast_like(tensor_read(source), tensor_read(x)), positions->shape);
     return call_result(&op, node_scatter(OP_SCATTER_ADD, tensor_read(x), axis, positions, values));
 }
 

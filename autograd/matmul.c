@@ -40,7 +40,7 @@ static reel_tensor *times_matrix(const call *op, reel_tensor *x, node *matrix, n
     shape result = *tensor_shape(x);
     int last = result.rank - 1;
     shape rows = {2, {shape_product(&result, 0, last), result.sizes[last]}};
-    result.sizes[last] = matrix->shape.sizes[1];
+    result.sizes[last] = matrix->shape->sizes[1];
     node *product = node_matmul(node_reshape(tensor_read(x), &rows), matrix);
     if (bias)
         product = node_cast_like(node_binary(OP_ADD, product, bias), product);

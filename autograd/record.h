@@ -127,7 +127,7 @@ reel_tensor *tensor_view(const call *op, reel_tensor *parent, const view_step *s
 
 static inline const shape *tensor_shape(const reel_tensor *x)
 {
-    return &x->latest->value->shape;
+    return x->latest->value->shape;
 }
 
 /* 0 for NULL, so that a call can look at it before it knows that it has failed. */

@@ -16,8 +16,8 @@ static bool set_latest(reel_tensor *x, node *value)
 static bool within_limits(const call *op, const node *value)
 {
     double elements = 1;
-    for (int axis = 0; axis < value->shape.rank; axis++) {
-        int64_t most = size_most(value->shape.sizes[axis]);
+    for (int axis = 0; axis < value->shape->rank; axis++) {
+        int64_t most = size_most(value->shape->sizes[axis]);
         elements *= most > 1 ? (double)most : 1;
     }
     return call_require(op, elements <= (double)REEL_MAX_ELEMENTS,
@@ -107,7 +107,7 @@ static node *undo_permute(node *value, const view_step *view)
 
 static node *write_slice(node *parent, const view_step *view, node *value)
 {
-    if (shape_equal(&parent->shape, &view->shape))
+    if (shape_equal(parent->shape, &view->shape))
         return value;
     graph *into = parent->graph;
     node *steps = node_binary(OP_MUL, node_iota(into, &view->shape, view->axis),
@@ -122,12 +122,12 @@ static node *write_view(const call *op, const view_step *view, node *parent, nod
     switch (view->kind) {
     case VIEW_EXPAND:
         if (!call_require(
-                op, size_equal(shape_elements(&view->shape), shape_elements(&parent->shape)),
+                op, size_equal(shape_elements(&view->shape), shape_elements(parent->shape)),
                 "it would write to an expanded view, whose elements repeat; write to a reel_clone"))
             return NULL;
-        return node_reshape(value, &parent->shape);
+        return node_reshape(value, parent->shape);
     case VIEW_RESHAPE:
-        return node_reshape(value, &parent->shape);
+        return node_reshape(value, parent->shape);
     case VIEW_PERMUTE:
         return undo_permute(value, view);
     case VIEW_SLICE:
@@ -146,7 +146,7 @@ static node *replace_leaf(node *old, node *value)
     value = node_detach(value);
     if (!dtype_is_real(old->dtype))
         return value;
-    node *upstream = node_argument(old->graph, ARGUMENT_UPSTREAM, old->dtype, &old->shape);
+    node *upstream = node_argument(old->graph, ARGUMENT_UPSTREAM, old->dtype, old->shape);
     return node_custom_grad(value, upstream, (node *[]){old, upstream}, 1);
 }
 
@@ -162,7 +162,7 @@ reel_tensor *tensor_write(const call *op, reel_tensor *x, node *value)
     reel_tensor *base = x->base;
     node *old = base->latest->value;
     value = node_cast_like(value, old);
-    if (value && !shape_equal(&value->shape, tensor_shape(x)))
+    if (value && !shape_equal(value->shape, tensor_shape(x)))
         value = node_expand(value, tensor_shape(x));
     for (reel_tensor *at = x; value && at->parent; at = at->parent)
         value = write_view(op, at->view, at->parent->latest->value, value);

@@ -68,7 +68,7 @@ void attributes_dump(const node *op, text *out)
         text_printf(out, " axis=%d", op->is.axis);
         break;
     case ATTRIBUTES_ORDER:
-        for (int axis = 0; axis < op->shape.rank; axis++)
+        for (int axis = 0; axis < op->shape->rank; axis++)
             text_printf(out, "%s%d", axis ? "," : " order=", op->is.order[axis]);
         break;
     case ATTRIBUTES_WINDOW:
@@ -123,9 +123,9 @@ int attributes_identify(const node *op, int64_t words[MOST_ATTRIBUTE_WORDS])
     case ATTRIBUTES_AXIS:
         return IDENTIFIED_BY(is->axis);
     case ATTRIBUTES_ORDER:
-        for (int axis = 0; axis < op->shape.rank; axis++)
+        for (int axis = 0; axis < op->shape->rank; axis++)
             words[axis] = (uint8_t)is->order[axis];
-        return op->shape.rank;
+        return op->shape->rank;
     case ATTRIBUTES_WINDOW:
         return IDENTIFIED_BY(is->window.axis, SIZE_WORDS(is->window.start), is->window.stride,
                              is->window.fill.integer);
@@ -179,7 +179,7 @@ void attributes_move(node *op, arena *memory)
     case ATTRIBUTES_DATA:
         is->data =
             arena_copy(memory, is->data,
-                       (size_t)size_most(shape_elements(&op->shape)) * dtype_bytes(op->dtype));
+                       (size_t)size_most(shape_elements(op->shape)) * dtype_bytes(op->dtype));
         break;
     case ATTRIBUTES_CHECK:
         is->check.what = arena_string(memory, is->check.what);

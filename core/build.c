@@ -3,7 +3,7 @@
 
 static node *source(graph *into, op_kind op, reel_dtype dtype, const shape *extents, attributes is)
 {
-    return node_make(into, (node){.op = op, .dtype = dtype, .shape = *extents, .is = is});
+    return node_make(into, (node){.op = op, .dtype = dtype, .shape = extents, .is = is});
 }
 
 /* `to` is for the ops whose rule does not find the shape, and NULL for the others. */
@@ -13,7 +13,7 @@ static node *apply(op_kind op, node *const *in, int count, const shape *to, attr
         return NULL;
     return node_make(in[0]->graph, (node){.op = op,
                                           .dtype = in[0]->dtype,
-                                          .shape = to ? *to : in[0]->shape,
+                                          .shape = to ? to : in[0]->shape,
                                           .in = (node **)in,
                                           .in_count = count,
                                           .is = is});
@@ -66,7 +66,7 @@ node *node_full(graph *into, reel_dtype dtype, const shape *extents, double valu
 
 node *node_zeros_like(const node *x)
 {
-    return x ? node_full(x->graph, x->dtype, &x->shape, 0) : NULL;
+    return x ? node_full(x->graph, x->dtype, x->shape, 0) : NULL;
 }
 
 node *node_size(graph *into, size value)
@@ -83,7 +83,7 @@ node *node_random(node *key, uint64_t stream, const shape *extents)
 {
     node draw = {.op = OP_RANDOM,
                  .dtype = REEL_F32,
-                 .shape = *extents,
+                 .shape = extents,
                  .in = &key,
                  .in_count = 1,
                  .is.stream = stream};
@@ -132,7 +132,7 @@ node *node_reshape(node *x, const shape *to)
 node *node_permute(node *x, const int8_t *order)
 {
     attributes is = {0};
-    for (int axis = 0; x && axis < x->shape.rank; axis++)
+    for (int axis = 0; x && axis < x->shape->rank; axis++)
         is.order[axis] = order[axis];
     return apply(OP_PERMUTE, &x, 1, NULL, is);
 }
@@ -154,7 +154,7 @@ static node *window(op_kind op, node *x, size length, attributes is)
 {
     if (!x)
         return NULL;
-    shape to = x->shape;
+    shape to = *x->shape;
     if (is.window.axis >= 0 && is.window.axis < to.rank)
         to.sizes[is.window.axis] = length;
     return apply(op, &x, 1, &to, is);
@@ -219,7 +219,7 @@ node *node_result(node *op, int number, reel_dtype dtype, const shape *extents)
 {
     node result = {.op = OP_RESULT,
                    .dtype = dtype,
-                   .shape = *extents,
+                   .shape = extents,
                    .in = &op,
                    .in_count = 1,
                    .is.number = number};
@@ -292,7 +292,7 @@ static node *across_ranks(op_kind op, node *x, op_kind combine, int ranks)
 {
     if (!x)
         return NULL;
-    shape to = x->shape;
+    shape to = *x->shape;
     size *rows = &to.sizes[0];
     if (to.rank == 0 || (op == OP_REDUCE_SCATTER && !size_divides(size_of(ranks), *rows, rows))) {
         op_fail(&(node){.op = op, .in = &x, .in_count = 1, .scope = x->scope, .graph = x->graph},

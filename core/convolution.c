@@ -12,7 +12,7 @@ convolution_roles convolution_roles_of(const node *op)
 double convolution_flops(const node *op)
 {
     const convolution_roles roles = convolution_roles_of(op);
-    const shape *weight = &roles.weight->shape;
-    return 2 * (double)size_most(shape_elements(&roles.output->shape)) *
+    const shape *weight = roles.weight->shape;
+    return 2 * (double)size_most(shape_elements(roles.output->shape)) *
            (double)size_most(shape_product(weight, 1, weight->rank));
 }

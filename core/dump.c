@@ -5,7 +5,7 @@
 void node_dump_type(const node *op, text *out)
 {
     text_printf(out, "%s", dtype_name(op->dtype));
-    shape_dump(&op->shape, out);
+    shape_dump(op->shape, out);
 }
 
 void node_describe(const node *op, text *out)

@@ -38,6 +38,14 @@ graph *graph_like(const graph *old)
     return made;
 }
 
+const shape *graph_shape(const graph *within, shape extents)
+{
+    if (within->sizes)
+        return size_table_share(within->sizes, &extents);
+    const shape *copy = arena_copy(within->memory, &extents, sizeof extents);
+    return copy ? copy : &no_axes;
+}
+
 node *graph_add(graph *into, const node *description)
 {
     node *added = arena_copy(into->memory, description, sizeof *description);
@@ -45,6 +53,8 @@ node *graph_add(graph *into, const node *description)
                                         (size_t)description->in_count * sizeof(node *));
     if (!added || !inputs)
         return NULL;
+    if (!added->in_count || added->shape != inputs[0]->shape)
+        added->shape = graph_shape(into, *added->shape);
     added->id = into->nodes.count;
     added->in = inputs;
     added->phase = into->phase;
@@ -213,18 +223,18 @@ int node_result_count(const node *op)
 
 tensor_type node_result_type(const node *op, int number)
 {
-    tensor_type type = {op->dtype, op->shape};
+    tensor_type type = {op->dtype, *op->shape};
     if (op->op == OP_KERNEL)
         return op->is.kernel->results[number];
     if (op->op == OP_ATTENTION && number > 0) {
         type.dtype = dtype_computed(op->dtype);
         type.shape.sizes[3] = size_of(1);
     } else if (op->op == OP_ATTENTION_BACKWARD && number < 3) {
-        type.shape = op->in[number]->shape;
+        type.shape = *op->in[number]->shape;
     } else if (op->op == OP_ATTENTION_BACKWARD) {
         type.dtype = dtype_computed(op->dtype);
         type.shape =
-            op->in[ATTENTION_BACKWARD_CAPTURES + op->is.attention->learned[number - 3]]->shape;
+            *op->in[ATTENTION_BACKWARD_CAPTURES + op->is.attention->learned[number - 3]]->shape;
     }
     return type;
 }

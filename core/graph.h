@@ -226,7 +226,9 @@ struct node {
     op_kind op;
     int id; /* its place in graph->nodes; inputs come earlier */
     reel_dtype dtype;
-    shape shape; /* an op with several results has the dtype and shape of the first */
+    /* Shared, and as lasting as the graph's sizes. An op with several results has the dtype and
+     * shape of the first. */
+    const shape *shape;
     node **in;
     int in_count;
     attributes is;
@@ -268,6 +270,9 @@ graph *graph_like(const graph *old); /* no nodes or outputs, but the same arena,
 graph *graph_prune(const graph *old);           /* a copy without the nodes that no output needs */
 void graph_dump(const graph *whole, text *out); /* one line a node, without addresses */
 bool graph_verify(const graph *whole); /* order, arity, dtypes and shapes; sets the error */
+
+/* A shape that a node may keep. Adding a node does this for its description's. */
+const shape *graph_shape(const graph *within, shape extents);
 
 /* A copy with `first` in that order, each after those of its ancestors that are not placed yet, and
  * then whatever else the outputs need. */

@@ -35,16 +35,6 @@ static void put_string(packer *self, const char *string)
     put(self, (uintptr_t)string);
 }
 
-static void put_type(packer *self, const node *op)
-{
-    put(self, op->dtype);
-    put(self, (uint64_t)op->shape.rank);
-    for (int axis = 0; axis < op->shape.rank; axis++) {
-        put(self, (uint64_t)op->shape.sizes[axis].constant);
-        put(self, (uintptr_t)op->shape.sizes[axis].terms);
-    }
-}
-
 static const graph *keep_body(const graph *body, void *lasting)
 {
     packed_graph packed = graph_pack(body, lasting);
@@ -76,8 +66,8 @@ static void put_node(packer *self, const node *op, const node *before)
 {
     uint64_t words[ATTRIBUTE_WORDS];
     int word_count = attribute_words(self, op, words);
-    bool inherits = op->in_count > 0 && op->dtype == op->in[0]->dtype &&
-                    shape_equal(&op->shape, &op->in[0]->shape);
+    bool inherits =
+        op->in_count > 0 && op->dtype == op->in[0]->dtype && op->shape == op->in[0]->shape;
     unsigned flags = (op->scope == before->scope ? 0 : NEW_SCOPE) | (inherits ? 0 : OWN_TYPE) |
                      (word_count ? HAS_ATTRIBUTES : 0) |
                      (stamp_of(op) == stamp_of(before) ? 0 : NEW_STAMP);
@@ -89,8 +79,10 @@ static void put_node(packer *self, const node *op, const node *before)
         put_string(self, op->scope);
     if (flags & NEW_STAMP)
         put(self, stamp_of(op));
-    if (flags & OWN_TYPE)
-        put_type(self, op);
+    if (flags & OWN_TYPE) {
+        put(self, op->dtype);
+        put(self, (uintptr_t)op->shape);
+    }
     if (flags & HAS_ATTRIBUTES)
         put(self, (uint64_t)word_count);
     for (int i = 0; i < word_count; i++)
@@ -143,16 +135,6 @@ static void *take_pointer(unpacker *self)
     return (void *)(uintptr_t)take(self); /* NOLINT(performance-no-int-to-ptr): it was one */
 }
 
-static void take_type(unpacker *self, node *op)
-{
-    op->dtype = (reel_dtype)take(self);
-    op->shape.rank = (int)take(self);
-    for (int axis = 0; axis < op->shape.rank; axis++) {
-        op->shape.sizes[axis].constant = (int64_t)take(self);
-        op->shape.sizes[axis].terms = take_pointer(self);
-    }
-}
-
 static void take_node(unpacker *self)
 {
     graph *into = self->into;
@@ -171,7 +153,8 @@ static void take_node(unpacker *self)
         into->recomputed = stamp & 1;
     }
     if (flags & OWN_TYPE) {
-        take_type(self, &op);
+        op.dtype = (reel_dtype)take(self);
+        op.shape = take_pointer(self);
     } else {
         op.dtype = op.in[0]->dtype;
         op.shape = op.in[0]->shape;

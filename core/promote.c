@@ -14,7 +14,7 @@ static say say_of(const node *x)
 {
     if (is_weak_constant(x) || x->op == OP_SIZE)
         return SAY_WEAK;
-    return x->shape.rank == 0 ? SAY_SCALAR : SAY_FULL;
+    return x->shape->rank == 0 ? SAY_SCALAR : SAY_FULL;
 }
 
 static int kind_of(reel_dtype dtype)
@@ -58,7 +58,7 @@ static node *make_cast(node *x, reel_dtype dtype, cast_origin origin)
 node *node_cast(node *x, reel_dtype dtype)
 {
     if (x && is_weak_constant(x) && dtype_is_valid(dtype))
-        return node_constant(x->graph, dtype, &x->shape,
+        return node_constant(x->graph, dtype, x->shape,
                              scalar_cast(x->is.constant.value, x->dtype, dtype));
     return make_cast(x, dtype, CAST_ASKED);
 }
@@ -103,9 +103,9 @@ static node *pointwise(op_kind op, node **in, int count, int promoted)
         dtype = REEL_F32;
     node description = {.op = op, .in = in, .in_count = count};
     /* Refused operands are reported as they were given. */
-    shape both = in[0]->shape;
+    shape both = *in[0]->shape;
     for (int i = 1; i < count; i++)
-        if (in[i]->graph != in[0]->graph || !shape_broadcast(&both, &in[i]->shape, &both)) {
+        if (in[i]->graph != in[0]->graph || !shape_broadcast(&both, in[i]->shape, &both)) {
             description.graph = in[0]->graph;
             description.scope = in[0]->graph->scope;
             op_fail(&description, in[i]->graph == in[0]->graph

@@ -41,15 +41,22 @@ static bool equal_but_for(const shape *a, const shape *b, int axis)
     return shape_equal(a, &patched);
 }
 
+static void set_size(node *op, int axis, size length)
+{
+    shape changed = *op->shape;
+    changed.sizes[axis] = length;
+    op->shape = graph_shape(op->graph, changed);
+}
+
 static bool rule_given(node *op)
 {
     if (op->op == OP_RANDOM)
-        return (op->in[0]->dtype == REEL_I64 && op->in[0]->shape.rank == 0) ||
+        return (op->in[0]->dtype == REEL_I64 && op->in[0]->shape->rank == 0) ||
                op_fail(op, "the key must be an i64 scalar");
     if (op->op == OP_RESULT)
         return (op->is.number >= 0 && op->is.number < node_result_count(op->in[0])) ||
                op_fail(op, "there is no result %d", op->is.number);
-    return op->op != OP_IOTA || check_axis(op, op->is.axis, op->shape.rank);
+    return op->op != OP_IOTA || check_axis(op, op->is.axis, op->shape->rank);
 }
 
 static bool rule_tuple(node *op)
@@ -57,9 +64,9 @@ static bool rule_tuple(node *op)
     if (node_result_count(op) < 1)
         return op_fail(op, "it has no results");
     tensor_type first = op->op == OP_KERNEL ? op->is.kernel->results[0]
-                                            : (tensor_type){op->in[0]->dtype, op->in[0]->shape};
+                                            : (tensor_type){op->in[0]->dtype, *op->in[0]->shape};
     op->dtype = first.dtype;
-    op->shape = first.shape;
+    op->shape = graph_shape(op->graph, first.shape);
     return true;
 }
 
@@ -80,9 +87,13 @@ static bool check_element_kind(const node *op, reel_dtype dtype)
 static bool broadcast_inputs(node *op)
 {
     op->shape = op->in[0]->shape;
-    for (int i = 1; i < op->in_count; i++)
-        if (!shape_broadcast(&op->shape, &op->in[i]->shape, &op->shape))
+    for (int i = 1; i < op->in_count; i++) {
+        shape both;
+        if (!shape_broadcast(op->shape, op->in[i]->shape, &both))
             return op_fail(op, "the shapes do not broadcast");
+        if (!shape_equal(&both, op->shape))
+            op->shape = graph_shape(op->graph, both);
+    }
     return true;
 }
 
@@ -121,36 +132,40 @@ static bool rule_check(node *op)
 static bool rule_reduce(node *op)
 {
     if (op->is.partial)
-        return equal_but_for(&op->shape, &op->in[0]->shape, 0) || op_fail(op, "the columns differ");
+        return equal_but_for(op->shape, op->in[0]->shape, 0) || op_fail(op, "the columns differ");
     rule_same(op);
-    if (op->is.axes >> op->shape.rank)
+    if (op->is.axes >> op->shape->rank)
         return op_fail(op, "an axis is out of range");
-    for (int axis = 0; axis < op->shape.rank; axis++)
+    shape reduced = *op->shape;
+    for (int axis = 0; axis < reduced.rank; axis++)
         if (op->is.axes >> axis & 1)
-            op->shape.sizes[axis] = size_of(1);
+            reduced.sizes[axis] = size_of(1);
+    op->shape = graph_shape(op->graph, reduced);
     return true;
 }
 
 static bool rule_reshape(node *op)
 {
     op->dtype = op->in[0]->dtype;
-    return size_equal(shape_elements(&op->shape), shape_elements(&op->in[0]->shape)) ||
-           op_fail(op, "%s has another number of elements", shape_text(op, &op->shape));
+    return size_equal(shape_elements(op->shape), shape_elements(op->in[0]->shape)) ||
+           op_fail(op, "%s has another number of elements", shape_text(op, op->shape));
 }
 
 static bool rule_permute(node *op)
 {
     rule_same(op);
+    shape permuted = *op->shape;
     unsigned seen = 0;
-    for (int axis = 0; axis < op->shape.rank; axis++) {
+    for (int axis = 0; axis < op->shape->rank; axis++) {
         int from = (int)op->is.order[axis];
-        if (!check_axis(op, from, op->shape.rank))
+        if (!check_axis(op, from, op->shape->rank))
             return false;
         if (seen >> from & 1)
             return op_fail(op, "axis %d is named twice", from);
         seen |= 1U << from;
-        op->shape.sizes[axis] = op->in[0]->shape.sizes[from];
+        permuted.sizes[axis] = op->shape->sizes[from];
     }
+    op->shape = graph_shape(op->graph, permuted);
     return true;
 }
 
@@ -158,16 +173,15 @@ static bool rule_expand(node *op)
 {
     shape both;
     op->dtype = op->in[0]->dtype;
-    return (shape_broadcast(&op->in[0]->shape, &op->shape, &both) &&
-            shape_equal(&both, &op->shape)) ||
-           op_fail(op, "it does not broadcast to %s", shape_text(op, &op->shape));
+    return (shape_broadcast(op->in[0]->shape, op->shape, &both) && shape_equal(&both, op->shape)) ||
+           op_fail(op, "it does not broadcast to %s", shape_text(op, op->shape));
 }
 
 /* With run-time sizes it refuses only what is outside for every value of the dims. */
 static bool check_window(const node *op, const shape *part, const shape *whole)
 {
     int axis = op->is.window.axis;
-    if (!check_axis(op, axis, op->in[0]->shape.rank))
+    if (!check_axis(op, axis, op->in[0]->shape->rank))
         return false;
     if (!equal_but_for(part, whole, axis))
         return op_fail(op, "the other axes must stay as they are");
@@ -187,7 +201,7 @@ static bool rule_slice(node *op)
     op->dtype = op->in[0]->dtype;
     if (op->is.window.stride == 0)
         return op_fail(op, "the stride must not be 0");
-    return check_window(op, &op->shape, &op->in[0]->shape);
+    return check_window(op, op->shape, op->in[0]->shape);
 }
 
 static bool rule_pad(node *op)
@@ -195,27 +209,29 @@ static bool rule_pad(node *op)
     op->dtype = op->in[0]->dtype;
     if (op->is.window.stride < 1)
         return op_fail(op, "the stride must be positive");
-    return check_window(op, &op->in[0]->shape, &op->shape);
+    return check_window(op, op->in[0]->shape, op->shape);
 }
 
 static bool rule_cat(node *op)
 {
     int axis = op->is.axis;
     rule_same(op);
-    if (!check_axis(op, axis, op->shape.rank) || !check_dtypes(op, 0, op->in_count))
+    if (!check_axis(op, axis, op->shape->rank) || !check_dtypes(op, 0, op->in_count))
         return false;
+    size length = op->shape->sizes[axis];
     for (int i = 1; i < op->in_count; i++) {
-        if (!equal_but_for(&op->shape, &op->in[i]->shape, axis))
+        if (!equal_but_for(op->shape, op->in[i]->shape, axis))
             return op_fail(op, "the shapes may differ only on axis %d", axis);
-        op->shape.sizes[axis] = size_add(op->shape.sizes[axis], op->in[i]->shape.sizes[axis]);
+        length = size_add(length, op->in[i]->shape->sizes[axis]);
     }
+    set_size(op, axis, length);
     return true;
 }
 
 static bool check_indexing(const node *op)
 {
-    const shape *base = &op->in[0]->shape;
-    const shape *index = &op->in[1]->shape;
+    const shape *base = op->in[0]->shape;
+    const shape *index = op->in[1]->shape;
     int axis = op->is.axis;
     if (!check_axis(op, axis, base->rank) || !check_index(op, op->in[1]))
         return false;
@@ -234,14 +250,14 @@ static bool rule_gather(node *op)
 
 static bool rule_scatter(node *op)
 {
-    if (op->in[2]->dtype != op->in[0]->dtype || !shape_equal(&op->in[1]->shape, &op->in[2]->shape))
+    if (op->in[2]->dtype != op->in[0]->dtype || !shape_equal(op->in[1]->shape, op->in[2]->shape))
         return op_fail(op, "the source must have the base's dtype and the index's shape");
     return check_indexing(op) && rule_same(op);
 }
 
 static bool rule_scan(node *op)
 {
-    return check_axis(op, op->is.axis, op->in[0]->shape.rank) && rule_same(op);
+    return check_axis(op, op->is.axis, op->in[0]->shape->rank) && rule_same(op);
 }
 
 static bool rule_argsort(node *op)
@@ -261,30 +277,30 @@ static bool infer_product_dtype(node *op)
 
 static bool rule_matmul(node *op)
 {
-    const shape *a = &op->in[0]->shape;
-    const shape *b = &op->in[1]->shape;
+    const shape *a = op->in[0]->shape;
+    const shape *b = op->in[1]->shape;
     int rank = a->rank;
     if (rank < 2 || b->rank != rank)
         return op_fail(op, "the operands need one rank, of 2 or more");
     if (!size_equal(a->sizes[rank - 1], b->sizes[rank - 2]))
         return op_fail(op, "inner sizes differ");
-    op->shape = *a;
-    op->shape.sizes[rank - 1] = b->sizes[rank - 1];
-    if (!equal_but_for(&op->shape, b, rank - 2))
+    op->shape = a;
+    set_size(op, rank - 1, b->sizes[rank - 1]);
+    if (!equal_but_for(op->shape, b, rank - 2))
         return op_fail(op, "leading sizes differ");
     if (!infer_product_dtype(op))
         return false;
     return op->in_count == 2 ||
            (op->in_count == 3 && op->in[2]->dtype == op->dtype &&
-            shape_equal(&op->in[2]->shape, &op->shape)) ||
+            shape_equal(op->in[2]->shape, op->shape)) ||
            op_fail(op, "it takes one addend, of the result's dtype and shape");
 }
 
 static bool rule_attention(node *op)
 {
-    const shape *q = &op->in[0]->shape;
-    const shape *k = &op->in[1]->shape;
-    const shape *v = &op->in[2]->shape;
+    const shape *q = op->in[0]->shape;
+    const shape *k = op->in[1]->shape;
+    const shape *v = op->in[2]->shape;
     if (q->rank != 4 || k->rank != 4 || v->rank != 4)
         return op_fail(op, "q, k and v must be [batch, heads, length, head size]");
     if (!dtype_is_real(op->in[0]->dtype))
@@ -296,7 +312,7 @@ static bool rule_attention(node *op)
     if (!size_divides(k->sizes[1], q->sizes[1], NULL))
         return op_fail(op, "the heads of k and v must divide those of q");
     rule_same(op);
-    op->shape.sizes[3] = v->sizes[3];
+    set_size(op, 3, v->sizes[3]);
     return check_dtypes(op, 0, 3);
 }
 
@@ -307,11 +323,11 @@ static bool count_places(const node *op, convolution_roles roles, int axis, size
     const int i = axis - FIRST_SPATIAL_AXIS;
     if (is->stride[i] < 1 || is->dilation[i] < 1 || is->padding[i] < 0)
         return op_fail(op, "stride and dilation must be positive, and padding not negative");
-    size taps = roles.weight->shape.sizes[axis];
+    size taps = roles.weight->shape->sizes[axis];
     size span =
         size_add(size_mul(size_sub(taps, size_of(1)), size_of(is->dilation[i])), size_of(1));
     size padded =
-        size_add(roles.image->shape.sizes[axis], size_mul(size_of(2), size_of(is->padding[i])));
+        size_add(roles.image->shape->sizes[axis], size_mul(size_of(2), size_of(is->padding[i])));
     size room = size_sub(padded, span);
     if (size_most(room) < 0 || size_most(taps) < 1)
         return op_fail(op, "the kernel is empty, or larger than the padded image");
@@ -327,9 +343,9 @@ static bool rule_convolution(node *op)
     if (op->is.convolution->channels_last)
         return rule_given(op);
     const convolution_roles roles = convolution_roles_of(op);
-    const shape *weight = &roles.weight->shape, *given = &roles.output->shape;
+    const shape *weight = roles.weight->shape, *given = roles.output->shape;
     const size groups = size_of(op->is.convolution->groups);
-    shape output = roles.image->shape;
+    shape output = *roles.image->shape;
     const int axes = output.rank - FIRST_SPATIAL_AXIS;
     if (axes < 2 || axes > REEL_MAX_SPATIAL_AXES || weight->rank != output.rank ||
         !dtype_is_real(op->in[0]->dtype))
@@ -348,7 +364,7 @@ static bool rule_convolution(node *op)
             output.sizes[axis] = given->sizes[axis];
     }
     if (inferred)
-        op->shape = output;
+        op->shape = graph_shape(op->graph, output);
     else if (!shape_equal(given, &output))
         return op_fail(op, "the image and the weight give %s", shape_text(op, &output));
     return infer_product_dtype(op);
@@ -361,8 +377,8 @@ static bool rule_grad(node *op)
     op->shape = op->in[2]->shape;
     if (!dtype_is_real(op->in[0]->dtype) || !dtype_is_real(op->dtype))
         return op_fail(op, "only reals have gradients");
-    return (shape_broadcast(&op->in[0]->shape, &op->in[1]->shape, &both) &&
-            shape_equal(&both, &op->in[0]->shape)) ||
+    return (shape_broadcast(op->in[0]->shape, op->in[1]->shape, &both) &&
+            shape_equal(&both, op->in[0]->shape)) ||
            op_fail(op, "the upstream gradient must have the shape of the value");
 }
 
@@ -387,18 +403,18 @@ static bool check_type(const node *op)
 {
     if (!dtype_is_valid(op->dtype))
         return op_fail(op, "%d is not a dtype", (int)op->dtype);
-    if (op->shape.rank < 0 || op->shape.rank > REEL_MAX_RANK)
+    if (op->shape->rank < 0 || op->shape->rank > REEL_MAX_RANK)
         return op_fail(op, "the rank must be from 0 to %d", REEL_MAX_RANK);
     /* Empty axes count as 1, because the other axes still make strides. */
     size most = size_of(1);
-    for (int axis = 0; axis < op->shape.rank; axis++) {
-        int64_t length = size_most(op->shape.sizes[axis]);
+    for (int axis = 0; axis < op->shape->rank; axis++) {
+        int64_t length = size_most(op->shape->sizes[axis]);
         if (length < 0)
-            return op_fail(op, "%s has a negative size", shape_text(op, &op->shape));
+            return op_fail(op, "%s has a negative size", shape_text(op, op->shape));
         most = size_mul(most, size_of(length ? length : 1));
     }
     return most.constant <= MOST_ELEMENTS ||
-           op_fail(op, "%s has more than 2^52 elements", shape_text(op, &op->shape));
+           op_fail(op, "%s has more than 2^52 elements", shape_text(op, op->shape));
 }
 
 static bool infer(node *op)
@@ -420,6 +436,7 @@ node *node_make(graph *into, node description)
     if (!into)
         return NULL;
     description.graph = into;
+    description.shape = description.shape ? description.shape : &no_axes;
     description.scope = into->scope;
     return infer(&description) ? graph_add(into, &description) : NULL;
 }
@@ -437,7 +454,7 @@ static bool verify_node(const graph *whole, const node *op, int id)
     node again = *op;
     if (!infer(&again))
         return false;
-    return (again.dtype == op->dtype && shape_equal(&again.shape, &op->shape)) ||
+    return (again.dtype == op->dtype && shape_equal(again.shape, op->shape)) ||
            op_fail(op, "node %d has the wrong dtype or shape", id);
 }
 
@@ -451,9 +468,8 @@ bool graph_verify(const graph *whole)
         const variable *written = output->variable;
         if (value->graph != whole)
             return op_fail(value, "an output belongs to another graph");
-        if (written &&
-            (written->dtype != value->dtype ||
-             !shape_equal((shape[]){shape_of_constants(&written->shape)}, &value->shape)))
+        if (written && (written->dtype != value->dtype ||
+                        !shape_equal((shape[]){shape_of_constants(&written->shape)}, value->shape)))
             return op_fail(value, "it does not fit the variable \"%s\"", written->name);
     }
     return true;

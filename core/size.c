@@ -12,7 +12,7 @@ struct size_table {
     arena memory;
     int references, factor_count;
     LIST(size_dim) dims;
-    map factors, polynomials;
+    map factors, polynomials, shapes;
 };
 
 /* A polynomial while it is being built. */
@@ -32,7 +32,7 @@ size_table *size_table_new(error_slot *error)
     }
     table->memory.error = error;
     table->references = 1;
-    table->factors.memory = table->polynomials.memory = &table->memory;
+    table->factors.memory = table->polynomials.memory = table->shapes.memory = &table->memory;
     return table;
 }
 
@@ -58,6 +58,24 @@ int size_dim_count(const size_table *table)
 size_dim size_dim_at(const size_table *table, int dim)
 {
     return table->dims.items[dim];
+}
+
+const shape no_axes = {0};
+
+const shape *size_table_share(size_table *table, const shape *extents)
+{
+    if (extents->rank == 0)
+        return &no_axes;
+    size_t bytes = (size_t)extents->rank * sizeof(size);
+    shape *found = map_find(&table->shapes, extents->sizes, bytes);
+    if (found)
+        return found;
+    found = NEW(&table->memory, shape);
+    if (!found || !map_set(&table->shapes, extents->sizes, bytes, found))
+        return &no_axes;
+    found->rank = extents->rank;
+    memcpy(found->sizes, extents->sizes, bytes);
+    return found;
 }
 
 static int64_t saturating_add(int64_t a, int64_t b)

@@ -80,6 +80,12 @@ typedef struct {
     size sizes[REEL_MAX_RANK];
 } shape;
 
+extern const shape no_axes;
+
+/* The one copy of a shape that the table holds. If memory runs out, it is no_axes, and the table's
+ * error is set. */
+const shape *size_table_share(size_table *table, const shape *extents);
+
 size shape_product(const shape *extents, int first, int end); /* of the axes first <= axis < end */
 size shape_elements(const shape *extents);
 /* The shape that `a` and `b` broadcast to. False if there is none; `out` may be either. */

@@ -149,7 +149,7 @@ static void build_bucket(bucketing *pass, bucket *filled)
         pass->into->scope = members[i]->scope;
         pass->into->phase = members[i]->phase > now ? members[i]->phase : now;
         node *own =
-            node_reshape(node_slice(filled->collective, 1, first, count, 1), &members[i]->shape);
+            node_reshape(node_slice(filled->collective, 1, first, count, 1), members[i]->shape);
         pass->renamed[members[i]->id] = narrows ? node_cast(own, like->dtype) : own;
         first = size_add(first, count);
     }

@@ -26,8 +26,8 @@ uint64_t dist_mix_node(uint64_t hash, const node *op)
         hash = mix(mix(hash, op->is.combine), (uint64_t)op->is.sender);
     else
         return hash;
-    for (int axis = 0; axis < op->shape.rank; axis++)
-        hash = mix(hash, (uint64_t)size_most(op->shape.sizes[axis]));
+    for (int axis = 0; axis < op->shape->rank; axis++)
+        hash = mix(hash, (uint64_t)size_most(op->shape->sizes[axis]));
     return hash;
 }
 

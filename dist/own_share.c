@@ -47,8 +47,8 @@ const graph *dist_keep_own_share(const graph *joint, const dist_plan *plan)
         stamp_like(into, op);
         node **inputs = graph_renamed_inputs(into, op, renamed);
         if (is_received(op, plan)) {
-            inputs[0] = knot ? node_expand(node_cast(knot, op->dtype), &op->shape)
-                             : node_full(into, op->dtype, &op->shape, 0);
+            inputs[0] = knot ? node_expand(node_cast(knot, op->dtype), op->shape)
+                             : node_full(into, op->dtype, op->shape, 0);
             knot = NULL;
         }
         renamed[op->id] = graph_copy(into, op, inputs);

@@ -6,12 +6,12 @@
 
 static inline int64_t element_count(const node *value)
 {
-    return size_most(shape_elements(&value->shape));
+    return size_most(shape_elements(value->shape));
 }
 
 static inline node *flattened(node *x)
 {
-    return node_reshape(x, &(shape){1, {shape_elements(&x->shape)}});
+    return node_reshape(x, &(shape){1, {shape_elements(x->shape)}});
 }
 
 /* Whether it is a collective of the compiler's, which may therefore be moved and joined. */

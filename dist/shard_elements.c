@@ -34,7 +34,7 @@ static int64_t part_length(const sharding *pass, const node *value)
 static bool keeps_places(const node *op, const node *input)
 {
     return (node_class(op) == CLASS_POINTWISE || op->op == OP_RESHAPE) && op->op != OP_CHECK &&
-           size_equal(shape_elements(&op->shape), shape_elements(&input->shape));
+           size_equal(shape_elements(op->shape), shape_elements(input->shape));
 }
 
 static bool reduces_all(const node *op)
@@ -128,13 +128,13 @@ static node *part_of(const sharding *pass, const node *input, const node *user)
     node *whole = pass->whole[input->id];
     if (input->op == OP_CONSTANT) { /* a view of it would no longer be weak */
         node constant = *input;
-        constant.shape = (shape){!single, {size_of(length)}};
+        constant.shape = &(shape){!single, {size_of(length)}};
         return graph_add(pass->into, &constant);
     }
     if (single)
-        return input->shape.rank ? node_reshape(whole, &(shape){0}) : whole;
+        return input->shape->rank ? node_reshape(whole, &(shape){0}) : whole;
     if (element_count(input) != element_count(user))
-        whole = node_expand(whole, &user->shape);
+        whole = node_expand(whole, user->shape);
     return node_slice(flat_and_padded(pass, whole), 0, size_of(length * pass->plan->rank),
                       size_of(length), 1);
 }
@@ -150,7 +150,7 @@ static node *compute_part(const sharding *pass, const node *op)
     if (op->op == OP_RESHAPE)
         return part_of(pass, op->in[0], op);
     node description = *op;
-    description.shape = (shape){1, {size_of(part_length(pass, op))}};
+    description.shape = &(shape){1, {size_of(part_length(pass, op))}};
     description.in = NEW_ARRAY(pass->old->memory, node *, op->in_count);
     for (int i = 0; i < op->in_count; i++)
         description.in[i] = part_of(pass, op->in[i], op);
@@ -174,7 +174,7 @@ static node *reduce_across_ranks(const sharding *pass, const node *op)
     /* The libraries' maxima and minima can lose a NaN. */
     node *all = op->op == OP_SUM ? marked_as(node_all_reduce(own, OP_SUM), FOR_UPDATE)
                                  : node_reduce(op->op, gather(pass, own), 1);
-    return node_reshape(all, &op->shape);
+    return node_reshape(all, op->shape);
 }
 
 /* Makes both forms of a value; pruning drops the one that nothing reads. */
@@ -186,8 +186,8 @@ static void rewrite(const sharding *pass, const node *op)
     node *whole;
     if (pass->divided[op->id]) {
         node *padded = gather(pass, pass->part[op->id]);
-        whole = node_reshape(node_slice(padded, 0, size_of(0), shape_elements(&op->shape), 1),
-                             &op->shape);
+        whole = node_reshape(node_slice(padded, 0, size_of(0), shape_elements(op->shape), 1),
+                             op->shape);
     } else if (reduces_all(op) && comes_divided(pass, op->in[0])) {
         whole = reduce_across_ranks(pass, op);
     } else {

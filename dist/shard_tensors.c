@@ -130,8 +130,8 @@ static variable **declare_shards(const dealing *pass, const int *owners)
 static node *read_shard(graph *into, const node *read, variable *shard)
 {
     if (!shard->shape.sizes[0])
-        return node_full(into, read->dtype, &read->shape, 0);
-    return node_reshape(node_variable(into, shard), &read->shape);
+        return node_full(into, read->dtype, read->shape, 0);
+    return node_reshape(node_variable(into, shard), read->shape);
 }
 
 static const graph *rewrite(const dealing *pass, const int *owners)

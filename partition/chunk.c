@@ -48,7 +48,7 @@ static shape with_rows(size rows, const shape *extents, int trailing)
 
 static node *reshaped(node *x, const shape *to)
 {
-    return shape_equal(&x->shape, to) ? x : node_reshape(x, to);
+    return shape_equal(x->shape, to) ? x : node_reshape(x, to);
 }
 
 /* A chunk of `old` as an operand of an op whose leading axes are those of `frame`. */
@@ -56,8 +56,8 @@ static node *operand(const chunker *state, const node *old, const shape *frame, 
 {
     int leading = row_axes(&state->region, frame);
     int trailing = frame->rank - leading;
-    size own_rows = shape_product(&old->shape, 0, old->shape.rank - trailing);
-    shape part = with_rows(chunk_rows(state, chunk), &old->shape, trailing);
+    size own_rows = shape_product(old->shape, 0, old->shape->rank - trailing);
+    shape part = with_rows(chunk_rows(state, chunk), old->shape, trailing);
     bool full = size_equal(own_rows, state->region.rows);
     if (full && state->region.roles[old->id] == ROLE_ROWS)
         return reshaped(chunks_of(state, old)[chunk], &part);
@@ -65,7 +65,7 @@ static node *operand(const chunker *state, const node *old, const shape *frame, 
     shape flat = part;
     flat.sizes[0] = size_is(own_rows, 1) ? own_rows : state->region.rows;
     if (size_is(own_rows, 1))
-        return x->shape.rank <= trailing ? x : reshaped(x, &flat);
+        return x->shape->rank <= trailing ? x : reshaped(x, &flat);
     shape spread = *frame;
     for (int i = 0; i < trailing; i++)
         spread.sizes[leading + i] = part.sizes[1 + i];
@@ -75,22 +75,23 @@ static node *operand(const chunker *state, const node *old, const shape *frame, 
 
 static node *own_chunk(const chunker *state, const node *old, int chunk)
 {
-    return operand(state, old, &old->shape, chunk);
+    return operand(state, old, old->shape, chunk);
 }
 
 static node *chunk_of_rows(const chunker *state, const node *old, int chunk)
 {
-    int leading = row_axes(&state->region, &old->shape);
+    int leading = row_axes(&state->region, old->shape);
     node *in[3];
     node part = *old;
     part.in = in;
-    part.shape = with_rows(chunk_rows(state, chunk), &old->shape, old->shape.rank - leading);
+    part.shape = graph_shape(
+        old->graph, with_rows(chunk_rows(state, chunk), old->shape, old->shape->rank - leading));
     for (int i = 0; i < old->in_count; i++) {
         if (old->op == OP_MATMUL && i == 1)
             in[i] = state->whole[old->in[i]->id];
         else
             in[i] = operand(state, old->in[i],
-                            old->op == OP_RESHAPE ? &old->in[0]->shape : &old->shape, chunk);
+                            old->op == OP_RESHAPE ? old->in[0]->shape : old->shape, chunk);
     }
     if (node_class(old) == CLASS_REDUCTION)
         part.is.axes >>= leading - 1;
@@ -107,9 +108,9 @@ static node *share_of_total(const chunker *state, const node *old, int chunk)
     reel_dtype dtype = dtype_computed(old->dtype);
     const node *first = old->in[0];
     if (old->op == OP_SUM) {
-        unsigned axes = old->is.axes >> (row_axes(&state->region, &first->shape) - 1) | 1;
+        unsigned axes = old->is.axes >> (row_axes(&state->region, first->shape) - 1) | 1;
         node *x = node_convert(own_chunk(state, first, chunk), dtype);
-        return reshaped(node_reduce(OP_SUM, x, axes), &old->shape);
+        return reshaped(node_reduce(OP_SUM, x, axes), old->shape);
     }
     node *left = state->region.roles[first->id] == ROLE_TRANSPOSED
                      ? chunks_of(state, first)[chunk]
@@ -143,9 +144,9 @@ static node *join_chunks(const chunker *state, const node *old)
     int axis = role == ROLE_TRANSPOSED;
     node *joined = node_cat(chunks, state->count, axis);
     /* With run-time sizes the parts add up to the rows, but their sum has another form. */
-    if (!size_equal(joined->shape.sizes[axis], state->region.rows))
+    if (!size_equal(joined->shape->sizes[axis], state->region.rows))
         joined = node_slice(joined, axis, size_of(0), state->region.rows, 1);
-    return reshaped(joined, &old->shape);
+    return reshaped(joined, old->shape);
 }
 
 /* Whether the region's backward can run before the rest of forward has. */
@@ -193,7 +194,7 @@ static void move_into_forward(graph *whole, const node_list *moved)
     FOR_EACH (output, whole->outputs) {
         whole->phase = output->value->phase;
         if (whole->phase != PHASE_FORWARD && early[output->value->id])
-            output->value = node_reshape(output->value, &output->value->shape);
+            output->value = node_reshape(output->value, output->value->shape);
     }
     for (int id = 0; id < count; id++)
         whole->nodes.items[id]->phase = early[id] ? PHASE_FORWARD : whole->nodes.items[id]->phase;

@@ -20,13 +20,13 @@ int row_axes(const chunk_region *region, const shape *extents)
 
 static int64_t row_width(const chunk_region *region, const node *x)
 {
-    return size_most(shape_product(&x->shape, row_axes(region, &x->shape), x->shape.rank));
+    return size_most(shape_product(x->shape, row_axes(region, x->shape), x->shape->rank));
 }
 
 static bool is_wide(const chunk_region *region, const node *x)
 {
-    return row_axes(region, &x->shape) > 0 &&
-           2 * row_width(region, x) > size_most(region->seed->shape.sizes[1]);
+    return row_axes(region, x->shape) > 0 &&
+           2 * row_width(region, x) > size_most(region->seed->shape->sizes[1]);
 }
 
 static bool has_role(const chunk_region *region, const node *x, chunk_role role)
@@ -37,7 +37,7 @@ static bool has_role(const chunk_region *region, const node *x, chunk_role role)
 /* Whether a chunk of the op can be made from chunks of its inputs. */
 static bool keeps_rows(const chunk_region *region, const node *op)
 {
-    int leading = row_axes(region, &op->shape);
+    int leading = row_axes(region, op->shape);
     if (leading < 0)
         return false;
     switch (op->op) {
@@ -45,7 +45,7 @@ static bool keeps_rows(const chunk_region *region, const node *op)
     case OP_EXPAND:
         return true;
     case OP_RESHAPE:
-        return row_axes(region, &op->in[0]->shape) > 0;
+        return row_axes(region, op->in[0]->shape) > 0;
     case OP_IOTA:
     case OP_GATHER:
         return op->is.axis >= leading;
@@ -61,12 +61,12 @@ static bool keeps_rows(const chunk_region *region, const node *op)
 
 static chunk_role matmul_role(const chunk_region *region, const node *op)
 {
-    if (op->shape.rank != 2 || op->in_count != 2)
+    if (op->shape->rank != 2 || op->in_count != 2)
         return ROLE_OUTSIDE;
     if (has_role(region, op->in[0], ROLE_TRANSPOSED) ||
-        (has_role(region, op->in[1], ROLE_ROWS) && row_axes(region, &op->in[1]->shape) == 1))
+        (has_role(region, op->in[1], ROLE_ROWS) && row_axes(region, op->in[1]->shape) == 1))
         return ROLE_TOTAL;
-    return has_role(region, op->in[0], ROLE_ROWS) && row_axes(region, &op->shape) == 1
+    return has_role(region, op->in[0], ROLE_ROWS) && row_axes(region, op->shape) == 1
                ? ROLE_LAST
                : ROLE_OUTSIDE;
 }
@@ -87,11 +87,11 @@ static chunk_role role_of(const chunk_region *region, const node *op)
     const node *x = op->in[0];
     if (!has_role(region, x, ROLE_ROWS) || !is_wide(region, x))
         return ROLE_OUTSIDE;
-    if (op->op == OP_PERMUTE && op->shape.rank == 2 && row_axes(region, &x->shape) == 1)
+    if (op->op == OP_PERMUTE && op->shape->rank == 2 && row_axes(region, x->shape) == 1)
         return ROLE_TRANSPOSED;
     bool sums_rows = op->op == OP_SUM;
-    for (int axis = 0; axis < row_axes(region, &x->shape); axis++)
-        sums_rows &= size_is(op->shape.sizes[axis], 1);
+    for (int axis = 0; axis < row_axes(region, x->shape); axis++)
+        sums_rows &= size_is(op->shape->sizes[axis], 1);
     return sums_rows ? ROLE_TOTAL : ROLE_OUTSIDE;
 }
 
@@ -101,8 +101,8 @@ static const node *widest_layer(const graph *joint)
     FOR_EACH (item, joint->nodes) {
         const node *op = *item;
         if (op->op == OP_MATMUL && op->phase == PHASE_FORWARD && op->in_count == 2 &&
-            op->shape.rank == 2 && size_most(op->shape.sizes[0]) > 1 &&
-            size_most(op->shape.sizes[1]) > WIDENING * size_most(op->in[0]->shape.sizes[1]) &&
+            op->shape->rank == 2 && size_most(op->shape->sizes[0]) > 1 &&
+            size_most(op->shape->sizes[1]) > WIDENING * size_most(op->in[0]->shape->sizes[1]) &&
             (!widest || node_bytes(op) >= node_bytes(widest)))
             widest = op;
     }
@@ -135,7 +135,7 @@ chunk_region find_chunk_region(const graph *joint)
     chunk_region region = {.seed = widest_layer(joint)};
     if (!region.seed)
         return region;
-    region.rows = region.seed->shape.sizes[0];
+    region.rows = region.seed->shape->sizes[0];
     region.roles = NEW_ARRAY(joint->memory, chunk_role, joint->nodes.count);
     region.roles[region.seed->id] = ROLE_ROWS;
     add_descendants(&region, joint);

@@ -38,7 +38,7 @@ static double elements_of(const shape *extents)
 
 double node_bytes(const node *x)
 {
-    return elements_of(&x->shape) * (double)dtype_bytes(x->dtype);
+    return elements_of(x->shape) * (double)dtype_bytes(x->dtype);
 }
 
 static bool is_opaque(const node *op)
@@ -104,8 +104,8 @@ static usage *find_usage(const graph *whole)
 
 static double flops_of(const node *op)
 {
-    double results = elements_of(&op->shape);
-    const shape *second = &op->in[1]->shape;
+    double results = elements_of(op->shape);
+    const shape *second = op->in[1]->shape;
     if (node_attributes(op) == ATTRIBUTES_CONVOLUTION)
         return convolution_flops(op);
     /* Attention has two products, at about half a matmul's rate. */
@@ -136,7 +136,7 @@ static double recompute_cost(const node *op, const usage *use, const cut_policy 
         return INFINITY;
     if (is_opaque(op) || node_class(op) == CLASS_REDUCTION)
         return policy->heavy ? heavy_cost(op) : INFINITY;
-    double arithmetic = elements_of(&op->shape) * element_costs[op_table[op->op].cost];
+    double arithmetic = elements_of(op->shape) * element_costs[op_table[op->op].cost];
     return arithmetic + (use->read_whole ? 2 * node_bytes(op) : 0);
 }
 

@@ -38,9 +38,9 @@ static range below(size limit)
 static range argument_range(const node *attention, int number)
 {
     if (number == ARGUMENT_KEY)
-        return below(attention->in[1]->shape.sizes[2]);
+        return below(attention->in[1]->shape->sizes[2]);
     if (number >= ARGUMENT_BATCH && number <= ARGUMENT_QUERY)
-        return below(attention->in[0]->shape.sizes[number - ARGUMENT_BATCH]);
+        return below(attention->in[0]->shape->sizes[number - ARGUMENT_BATCH]);
     return unbounded;
 }
 
@@ -122,7 +122,7 @@ static node *add_like(const node *old, op_kind op, reel_dtype dtype, node **inpu
 static node *guard_index(const node *check, node *index, reel_dtype dtype, node **in_range)
 {
     graph *into = index->graph;
-    node *zero = node_constant(into, REEL_I32, &check->shape, (scalar){.integer = 0});
+    node *zero = node_constant(into, REEL_I32, check->shape, (scalar){.integer = 0});
     node *limit = node_size(into, check->is.check.limit);
     if (size_most(check->is.check.limit) <= INT32_MAX)
         limit->dtype = REEL_I32;
@@ -146,7 +146,7 @@ static bool may_use_reciprocal(const node *op, const node *attention)
 static node *times_reciprocal(const node *division, node *dividend)
 {
     scalar factor = {.real = 1 / division->in[1]->is.constant.value.real};
-    node *inputs[] = {dividend, node_constant(dividend->graph, REEL_F32, &division->shape, factor)};
+    node *inputs[] = {dividend, node_constant(dividend->graph, REEL_F32, division->shape, factor)};
     return add_like(division, OP_MUL, REEL_F32, inputs, 2);
 }
 

@@ -21,15 +21,15 @@ bool attention_fits_cudnn(const inductor_options *options, const node *op)
 {
     const target *on = &options->target;
     const attention_attributes *is = op->is.attention;
-    size width = op->in[Q]->shape.sizes[FEATURE];
+    size width = op->in[Q]->shape->sizes[FEATURE];
     if (!on->cuda || !on->has_cudnn || on->sm < 80 || !dtype_is_half(op->in[Q]->dtype))
         return false;
     if (is->score || is->visible || is->dropout >= 1 || !(is->scale > 0) ||
         (options->deterministic && on->sm >= 100))
         return false;
-    return size_is_constant(width) && size_equal(width, op->in[V]->shape.sizes[FEATURE]) &&
+    return size_is_constant(width) && size_equal(width, op->in[V]->shape->sizes[FEATURE]) &&
            width.constant > 0 && width.constant % 8 == 0 && width.constant <= 128 &&
-           lengths_fit(&op->in[Q]->shape, &op->in[K]->shape);
+           lengths_fit(op->in[Q]->shape, op->in[K]->shape);
 }
 
 static bool has_aligned_rows(const view *layout)

@@ -17,7 +17,7 @@ static bool uses_cudnn(const inductor_options *options, const node *op)
         return false;
     return is->asks_cudnn ||
            (!options->target.has_wgmma && !options->deterministic && is->dropout == 0 &&
-            size_least(op->in[Q]->shape.sizes[2]) >= LONG_ENOUGH_FOR_CUDNN);
+            size_least(op->in[Q]->shape->sizes[2]) >= LONG_ENOUGH_FOR_CUDNN);
 }
 
 /* NULL for the generated GPU kernels. */

@@ -48,7 +48,7 @@ static shape grouped(const geometry *g, const shape *image)
 static node *move_axis(node *x, int from, int to, bool swap)
 {
     int8_t order[REEL_MAX_RANK] = {0};
-    for (int axis = 0, next = 0; axis < x->shape.rank; axis++) {
+    for (int axis = 0, next = 0; axis < x->shape->rank; axis++) {
         next += axis != to && next == from;
         order[axis] = (int8_t)(axis == to ? from : next++);
     }
@@ -61,7 +61,7 @@ static node *move_axis(node *x, int from, int to, bool swap)
 
 static node *split_groups(const geometry *g, node *x)
 {
-    const size *n = x->shape.sizes;
+    const size *n = x->shape->sizes;
     shape split = {g->rank + 1, {n[BATCH_AXIS], g->groups, in_group(g, n[CHANNEL_AXIS])}};
     for (int axis = FIRST_SPATIAL_AXIS; axis < g->rank; axis++)
         split.sizes[axis + 1] = n[axis];
@@ -98,7 +98,7 @@ static bool has_one_tap(const geometry *g)
 /* With zeros between and after the elements. A pad that adds none would still be a copy. */
 static node *spread(node *x, int axis, size length, int64_t stride)
 {
-    return size_equal(x->shape.sizes[axis], length) && stride == 1
+    return size_equal(x->shape->sizes[axis], length) && stride == 1
                ? x
                : node_pad(x, axis, size_of(0), length, stride, (scalar){0});
 }
@@ -174,7 +174,7 @@ static node *add_up_patches(const geometry *g, node *patches)
     node *places = tap_places(g, patches->graph);
     shape flat = flat_images(g);
     node *zeros = node_full(patches->graph, patches->dtype, &flat, 0);
-    node *x = node_scatter(OP_SCATTER_ADD, zeros, 2, places, node_reshape(patches, &places->shape));
+    node *x = node_scatter(OP_SCATTER_ADD, zeros, 2, places, node_reshape(patches, places->shape));
     return node_reshape(x, &g->padded);
 }
 
@@ -221,11 +221,11 @@ static geometry geometry_of(const node *op, const target *on)
 {
     const convolution_roles roles = convolution_roles_of(op);
     geometry g = {.is = op->is.convolution,
-                  .image = roles.image->shape,
-                  .weight = roles.weight->shape,
-                  .output = roles.output->shape,
-                  .rank = op->shape.rank,
-                  .axes = op->shape.rank - FIRST_SPATIAL_AXIS,
+                  .image = *roles.image->shape,
+                  .weight = *roles.weight->shape,
+                  .output = *roles.output->shape,
+                  .rank = op->shape->rank,
+                  .axes = op->shape->rank - FIRST_SPATIAL_AXIS,
                   .groups = size_of(op->is.convolution->groups)};
     g.padded = grouped(&g, &g.image);
     for (int i = 0, axis = FIRST_SPATIAL_AXIS; i < g.axes; i++, axis++)
@@ -266,7 +266,7 @@ static bool needs_expanding(const node *op, const void *user)
 {
     const target *on = user;
     return node_attributes(op) == ATTRIBUTES_CONVOLUTION &&
-           (is_better_as_matmul(op, on) || !on->cuda || op->shape.rank > 4 ||
+           (is_better_as_matmul(op, on) || !on->cuda || op->shape->rank > 4 ||
             !(on->has_cudnn || convolution_is_implicit(op, on)));
 }
 

@@ -13,8 +13,8 @@ enum { BOX_CHANNELS = 64, ALIGNED_ELEMENTS = 8, LARGEST_EXTENT = 1 << 30 };
 
 static shape channels_first(const node *op, const node *value)
 {
-    const size *n = value->shape.sizes;
-    return op->is.convolution->channels_last ? (shape){4, {n[0], n[3], n[1], n[2]}} : value->shape;
+    const size *n = value->shape->sizes;
+    return op->is.convolution->channels_last ? (shape){4, {n[0], n[3], n[1], n[2]}} : *value->shape;
 }
 
 convolution_shapes convolution_shapes_of(const node *op)

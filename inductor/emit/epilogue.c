@@ -189,7 +189,7 @@ const loop *emit_epilogue(const site *at, const product_form *form, int width, t
     text_line(&to->out, loop_is_small(body) ? "typedef i32 ix; typedef u32 ux;"
                                             : "typedef i64 ix; typedef u64 ux;");
     text_line(&to->out, "static constexpr int width = %d, LANES = width, l = 0;", width);
-    size m = at->op->shape.sizes[at->op->shape.rank - 2];
+    size m = at->op->shape->sizes[at->op->shape->rank - 2];
     emit_early_methods(&self, m);
     emit_apply(&self, m);
     text_line(&to->out, "};");

@@ -99,7 +99,7 @@ static void add_partial(lowering *self, const node *member, const loop_index *fl
     loop_store store = {STORE_PARTIAL, addend, member, add_parameter(in, memory),
                         index_of(in, in->column)};
     LIST_PUSH(in->memory, in->stores, store);
-    in->partial_blocks = (int)member->shape.sizes[0].constant;
+    in->partial_blocks = (int)member->shape->sizes[0].constant;
 }
 
 /* An addend lies where the result goes. */
@@ -133,7 +133,7 @@ static void add_member(lowering *self, const node *member, const loop_index *fla
         add_partial(self, member, flat);
         return;
     }
-    bool per_row = !size_equal(shape_elements(&member->shape), work->group->space.elements);
+    bool per_row = !size_equal(shape_elements(member->shape), work->group->space.elements);
     const loop_index *at = per_row ? index_of(in, in->row) : flat;
     const loop_value *value;
     if (node_class(member) == CLASS_REDUCTION) {
@@ -192,7 +192,7 @@ loop *build_loop(const plan *self, const group *members)
     /* Pointwise work is one long row, unless its last axis lets more accesses be wide. */
     loop *flat = build_with_width(self, members, size_of(1), space->elements, size_of(1), NULL);
     double flat_cost = choose_lanes(flat, on);
-    const shape *last = &members->members.items[members->members.count - 1]->shape;
+    const shape *last = members->members.items[members->members.count - 1]->shape;
     if (flat_cost == 0 || last->rank < 2 || size_most(last->sizes[last->rank - 1]) < 8)
         return flat;
     loop *by_rows = build_with_width(self, members, shape_product(last, 0, last->rank - 1),
@@ -203,8 +203,8 @@ loop *build_loop(const plan *self, const group *members)
 loop *build_epilogue(const plan *self, const group *members, const product_form *form)
 {
     const node *product = members->members.items[0];
-    const int rank = product->shape.rank;
+    const int rank = product->shape->rank;
     const int row_axes = product->op == OP_CONVOLUTION_TO_WEIGHT ? 1 : rank - 1;
-    return build_with_width(self, members, shape_product(&product->shape, 0, row_axes),
-                            shape_product(&product->shape, row_axes, rank), size_of(1), form);
+    return build_with_width(self, members, shape_product(product->shape, 0, row_axes),
+                            shape_product(product->shape, row_axes, rank), size_of(1), form);
 }

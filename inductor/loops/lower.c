@@ -119,7 +119,7 @@ static const loop_index *coordinate(loop *in, const loop_index *at, const shape 
 static const loop_index *moved(loop *in, const loop_index *at, const shape *extents,
                                const node *source, int axis, const loop_index *along)
 {
-    view others = view_dense(NULL, source->dtype, &source->shape);
+    view others = view_dense(NULL, source->dtype, source->shape);
     size stride = others.strides[axis];
     others.shape = *extents;
     others.strides[axis] = size_of(0);
@@ -132,16 +132,16 @@ static const loop_value *placed(lowering *self, const node *op, const loop_index
                                 int64_t stride, const loop_value *otherwise)
 {
     loop *in = self->body;
-    size span = size_mul(source->shape.sizes[axis], size_of(stride));
+    size span = size_mul(source->shape->sizes[axis], size_of(stride));
     if (size_most(span) == 0)
         return otherwise;
     const loop_index *shifted =
-        index_add(in, coordinate(in, at, &op->shape, axis), index_constant(in, start), size_of(-1));
+        index_add(in, coordinate(in, at, op->shape, axis), index_constant(in, start), size_of(-1));
     const loop_value *inside = within(in, shifted, span);
     shifted = index_assume(in, shifted, span);
     inside = both(in, inside, within(in, index_modulo(in, shifted, size_of(stride)), size_of(1)));
     const loop_index *from =
-        moved(in, at, &op->shape, source, axis, index_divide(in, shifted, size_of(stride)));
+        moved(in, at, op->shape, source, axis, index_divide(in, shifted, size_of(stride)));
     const loop_value *element = lower_element(self, source, from, both(in, mask, inside));
     element = converted(in, element, op->dtype);
     return inside && otherwise ? apply(in, OP_WHERE, op->dtype, inside, element, otherwise)
@@ -155,7 +155,7 @@ static const loop_value *lower_cat(lowering *self, const node *cat, const loop_i
     size start = size_of(0);
     for (int i = 0; i < cat->in_count; i++) {
         result = placed(self, cat, at, mask, cat->in[i], cat->is.axis, start, 1, result);
-        start = size_add(start, cat->in[i]->shape.sizes[cat->is.axis]);
+        start = size_add(start, cat->in[i]->shape->sizes[cat->is.axis]);
     }
     return result ? result : constant(self->body, cat->dtype, (scalar){0});
 }
@@ -165,7 +165,7 @@ static const loop_value *lower_gather(lowering *self, const node *gather, const 
 {
     loop *in = self->body;
     const node *base = gather->in[0];
-    size length = base->shape.sizes[gather->is.axis];
+    size length = base->shape->sizes[gather->is.axis];
     const loop_value *index = lower_element(self, gather->in[1], at, mask);
     const loop_index *along = lower_offset(in, index, length);
     if (!along->count &&
@@ -173,7 +173,7 @@ static const loop_value *lower_gather(lowering *self, const node *gather, const 
         mask = both(in, mask, apply(in, OP_EQUAL, REEL_BOOL, index, index, NULL));
     if (size_most(length) == 0)
         return converted(in, index, gather->dtype);
-    const loop_index *from = moved(in, at, &gather->shape, base, gather->is.axis, along);
+    const loop_index *from = moved(in, at, gather->shape, base, gather->is.axis, along);
     return converted(in, lower_element(self, base, from, mask), gather->dtype);
 }
 
@@ -225,8 +225,8 @@ static const loop_value *lower_pointwise(lowering *self, const node *op, const l
     const loop_value *operands[3] = {NULL};
     for (int i = 0; i < op->in_count; i++) {
         const node *input = op->in[i];
-        view spread = view_dense(NULL, input->dtype, &input->shape);
-        view_expand(&spread, &op->shape);
+        view spread = view_dense(NULL, input->dtype, input->shape);
+        view_expand(&spread, op->shape);
         operands[i] = input->op == OP_CONSTANT
                           ? constant(in, input->dtype, constant_operand(input))
                           : lower_element(self, input, index_through(in, at, &spread), mask);
@@ -249,7 +249,7 @@ static const loop_value *compute(lowering *self, const node *op, const loop_inde
     case OP_SIZE:
         return converted(in, lower_position(in, index_constant(in, op->is.size)), op->dtype);
     case OP_IOTA:
-        return lower_position(in, coordinate(in, at, &op->shape, op->is.axis));
+        return lower_position(in, coordinate(in, at, op->shape, op->is.axis));
     case OP_RANDOM:
         return lower_random(self, op, at);
     case OP_CAST:
@@ -283,7 +283,7 @@ static const node *follow_views(const node *op, view *layout)
             return base;
     }
     /* Here `op` is no view, or a reshape, which keeps each element's flat position. */
-    *layout = view_dense(NULL, op->dtype, &op->shape);
+    *layout = view_dense(NULL, op->dtype, op->shape);
     return node_class(op) == CLASS_VIEW ? op->in[0] : op;
 }
 

@@ -32,7 +32,7 @@ static const loop_index *row_of(loop *in, const loop_index *flat, size width, si
 static reading classify(loop *in, const survey *work, const node *from, const loop_index *at)
 {
     reading how = {.from = from, .kind = READ_OTHER, .step = size_of(1)};
-    if (!size_divides(shape_elements(&from->shape), work->elements, &how.width))
+    if (!size_divides(shape_elements(from->shape), work->elements, &how.width))
         return how;
     if (size_is(how.width, 1)) {
         how.kind = at == work->flat ? READ_SAME : READ_OTHER;

@@ -38,7 +38,7 @@ static bool is_contiguous_along(const view *tensor, int axis)
 /* A single column would fill one lane of each vector, so it becomes a single row. */
 static product orient(const site *at)
 {
-    product p = {at->inputs[0], at->inputs[1], at->results[0], .rows = at->op->shape.rank - 2};
+    product p = {at->inputs[0], at->inputs[1], at->results[0], .rows = at->op->shape->rank - 2};
     p.columns = p.rows + 1;
     if (!is_contiguous_along(&p.result, p.columns) ||
         (is_contiguous_along(&p.result, p.rows) &&

@@ -140,7 +140,7 @@ static void launch_combining(const product_writer *split)
     pass_epilogue(&self);
     writer_launch(
         &self.code, (kernel){.name = "matmul_combine", .threads = COMBINING_THREADS, .alone = true},
-        size_ceil_div(shape_elements(&at->op->shape), size_of((int64_t)width * COMBINING_THREADS)));
+        size_ceil_div(shape_elements(at->op->shape), size_of((int64_t)width * COMBINING_THREADS)));
 }
 
 void launch_product(product_writer *self, kernel code, size blocks)

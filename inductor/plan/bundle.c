@@ -17,8 +17,8 @@ typedef struct {
 
 static bundling *bundling_for(map *open, const node *op)
 {
-    const size *sizes = op->shape.sizes;
-    product_kind kind = {sizes[0], sizes[1],     op->in[0]->shape.sizes[1],
+    const size *sizes = op->shape->sizes;
+    product_kind kind = {sizes[0], sizes[1],     op->in[0]->shape->sizes[1],
                          op->op,   op->in_count, op->in[0]->dtype,
                          op->phase};
     bundling *found = map_find(open, &kind, sizeof kind);

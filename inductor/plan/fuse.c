@@ -72,7 +72,7 @@ static bool stays_in_thread(const dependency *edge, const domain *space)
     return how->kind == READ_SAME ||
            (how->kind == READ_ROW && space->reduces_rows && size_equal(how->width, space->width) &&
             size_equal(how->step, space->step) &&
-            size_equal(shape_elements(&how->from->shape), space->rows));
+            size_equal(shape_elements(how->from->shape), space->rows));
 }
 
 static bool dependencies_allow(const fusion *work, const group *earlier, const group *later,
@@ -116,7 +116,7 @@ static bool only_results_meet(const fusion *work, const candidate *pair)
     const node *ends[] = {pair->first, pair->second};
     for (int i = 0; i < COUNT_OF(ends); i++) {
         int64_t elements = size_most(group_at(work, ends[i])->space.elements);
-        if (elements < LARGE_ELEMENTS || size_most(shape_elements(&ends[i]->shape)) == elements)
+        if (elements < LARGE_ELEMENTS || size_most(shape_elements(ends[i]->shape)) == elements)
             return false;
     }
     return !pair->siblings;

@@ -114,7 +114,7 @@ static inline bool takes_matrices(const node *op)
 
 static inline int64_t most_elements(const node *op)
 {
-    return size_most(shape_elements(&op->shape));
+    return size_most(shape_elements(op->shape));
 }
 
 static inline double most_bytes(const node *op)

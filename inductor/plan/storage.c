@@ -43,7 +43,7 @@ static buffer *new_buffer(plan *self, buffer_kind kind, const view *layout, cons
 
 static view dense_in_new_buffer(plan *self, buffer_kind kind, const node *op, const char *name)
 {
-    view layout = view_dense(NULL, op->dtype, &op->shape);
+    view layout = view_dense(NULL, op->dtype, op->shape);
     layout.buffer = new_buffer(self, kind, &layout, name);
     return layout;
 }
@@ -102,7 +102,7 @@ static bool permuted_layout(const placing *work, const node *value, view *layout
 {
     FOR_EACH (user, facts(work, value)->users) {
         if (is_opaque(maker_of(value)) && !takes_matrices(value) && (*user)->op == OP_PERMUTE) {
-            *layout = view_dense(NULL, value->dtype, &(*user)->shape);
+            *layout = view_dense(NULL, value->dtype, (*user)->shape);
             return view_to_base(layout, *user);
         }
     }
@@ -115,17 +115,17 @@ static bool padded_layout(const placing *work, const node *value, view *layout)
     bool meets_matmul = takes_matrices(value);
     FOR_EACH (reader, facts(work, value)->readers)
         meets_matmul |= takes_matrices(*reader);
-    int last = value->shape.rank - 1;
+    int last = value->shape->rank - 1;
     if (!meets_matmul || !work->plan->options->target.cuda || last < 1)
         return false;
-    size width = value->shape.sizes[last];
+    size width = value->shape->sizes[last];
     size unit = size_of(ROW_ALIGNMENT / (int)dtype_bytes(value->dtype));
     if (size_most(width) < unit.constant || size_divides(unit, width, NULL))
         return false;
-    shape padded = value->shape;
+    shape padded = *value->shape;
     padded.sizes[last] = size_mul(size_ceil_div(width, unit), unit);
     *layout = view_dense(NULL, value->dtype, &padded);
-    layout->shape = value->shape;
+    layout->shape = *value->shape;
     return true;
 }
 
@@ -139,7 +139,7 @@ static void give_temporary(placing *work, const node *value)
     bool padded = free_to_choose && !permuted && padded_layout(work, value, &layout) &&
                   suits_all(work, value, &layout);
     if (!permuted && !padded)
-        layout = view_dense(NULL, value->dtype, &value->shape);
+        layout = view_dense(NULL, value->dtype, value->shape);
     const char *name = arena_printf(self->memory, "%s%s%s", value->scope, *value->scope ? ": " : "",
                                     op_table[maker_of(value)->op].name);
     layout.buffer = new_buffer(self, BUFFER_TEMPORARY, &layout, name);
@@ -179,7 +179,7 @@ static void place_parts(placing *work, const node *cat)
     const value_plan *whole = facts(work, cat);
     view slice = whole->storage;
     for (int i = 0; i < cat->in_count; i++) {
-        slice.shape = cat->in[i]->shape;
+        slice.shape = *cat->in[i]->shape;
         if (!hand_down(work, cat->in[i], slice, whole->overwriter))
             copy_input(work, cat, i);
         size length = slice.shape.sizes[cat->is.axis];

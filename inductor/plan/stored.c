@@ -34,11 +34,11 @@ bool is_generated(const plan *self, const node *op)
 domain domain_of(const node *stored)
 {
     if (node_class(stored) != CLASS_REDUCTION)
-        return (domain){.elements = shape_elements(&stored->shape)};
-    const shape *input = &stored->in[0]->shape;
+        return (domain){.elements = shape_elements(stored->shape)};
+    const shape *input = stored->in[0]->shape;
     bool partial = is_partial_reduction(stored);
     return (domain){.elements = shape_elements(input),
-                    .rows = partial ? input->sizes[0] : shape_elements(&stored->shape),
+                    .rows = partial ? input->sizes[0] : shape_elements(stored->shape),
                     .width = input->sizes[1],
                     .step = partial ? size_of(1) : input->sizes[2],
                     .reduces_rows = !partial,

@@ -125,16 +125,16 @@ void view_expand(view *tensor, const shape *to)
 bool view_apply(view *tensor, const node *op)
 {
     if (op->op == OP_RESHAPE)
-        return reshape_any(tensor, &op->shape);
+        return reshape_any(tensor, op->shape);
     if (op->op == OP_PERMUTE) {
         view_permute(tensor, op->is.order);
     } else if (op->op == OP_EXPAND) {
-        view_expand(tensor, &op->shape);
+        view_expand(tensor, op->shape);
     } else {
         size *stride = &tensor->strides[op->is.window.axis];
         tensor->offset = size_add(tensor->offset, size_mul(op->is.window.start, *stride));
         *stride = size_mul(*stride, size_of(op->is.window.stride));
-        tensor->shape = op->shape;
+        tensor->shape = *op->shape;
     }
     return true;
 }
@@ -150,10 +150,10 @@ bool view_to_base(view *tensor, const node *through)
     for (; node_class(through) == CLASS_VIEW; through = through->in[0]) {
         if (through->op == OP_PERMUTE) {
             int8_t inverse[REEL_MAX_RANK] = {0};
-            for (int axis = 0; axis < through->shape.rank; axis++)
+            for (int axis = 0; axis < through->shape->rank; axis++)
                 inverse[through->is.order[axis]] = (int8_t)axis;
             view_permute(tensor, inverse);
-        } else if (through->op != OP_RESHAPE || !reshape_any(tensor, &through->in[0]->shape)) {
+        } else if (through->op != OP_RESHAPE || !reshape_any(tensor, through->in[0]->shape)) {
             return false;
         }
     }

@@ -47,7 +47,7 @@ node *copy_of(node *x)
 static node *permuted(node *x, axis_order by)
 {
     if (x->op == OP_PERMUTE) {
-        for (int axis = 0; axis < x->shape.rank; axis++)
+        for (int axis = 0; axis < x->shape->rank; axis++)
             by.axes[axis] = x->is.order[by.axes[axis]];
         x = x->in[0];
     }
@@ -58,7 +58,7 @@ static node *permuted(node *x, axis_order by)
 static node *in_order(const arranged *value, const axis_order *order)
 {
     axis_order by = NATURAL;
-    for (int axis = 0; axis < value->stored->shape.rank; axis++)
+    for (int axis = 0; axis < value->stored->shape->rank; axis++)
         by.axes[order->axes[axis]] = value->order.axes[axis];
     return permuted(value->stored, by);
 }
@@ -87,7 +87,7 @@ static arranged arrange(node *stored, const axis_order *order, const shape *exte
             return (arranged){.stored = stored, .order = *order};
         previous = (unsigned char)order->axes[axis];
     }
-    bool same = shape_equal(&stored->shape, extents);
+    bool same = shape_equal(stored->shape, extents);
     return (arranged){.stored = same ? stored : node_reshape(stored, extents), .order = NATURAL};
 }
 
@@ -99,7 +99,7 @@ static const axis_order *shared_order(const layout_pass *pass, const node *old)
     for (int i = 0; i < old->in_count; i++) {
         const arranged *operand = &pass->now[old->in[i]->id];
         bool smaller =
-            node_class(old) == CLASS_POINTWISE && !shape_equal(&old->in[i]->shape, &old->shape);
+            node_class(old) == CLASS_POINTWISE && !shape_equal(old->in[i]->shape, old->shape);
         if (operand->indifferent || smaller)
             continue;
         if (!order || same_order(&operand->order, &NATURAL))
@@ -111,14 +111,14 @@ static const axis_order *shared_order(const layout_pass *pass, const node *old)
 static node *operand_in_order(const layout_pass *pass, const node *old, int rank,
                               const axis_order *order)
 {
-    if (old->shape.rank == rank)
+    if (old->shape->rank == rank)
         return in_order(&pass->now[old->id], order);
-    if (same_order(order, &NATURAL) || size_is(shape_elements(&old->shape), 1))
+    if (same_order(order, &NATURAL) || size_is(shape_elements(old->shape), 1))
         return logical(pass, old);
     shape raised = {.rank = rank};
-    int added = rank - old->shape.rank;
+    int added = rank - old->shape->rank;
     for (int axis = 0; axis < rank; axis++)
-        raised.sizes[axis] = axis < added ? size_of(1) : old->shape.sizes[axis - added];
+        raised.sizes[axis] = axis < added ? size_of(1) : old->shape->sizes[axis - added];
     arranged value = {.stored = node_reshape(logical(pass, old), &raised), .order = NATURAL};
     return in_order(&value, order);
 }
@@ -128,7 +128,7 @@ static void renumber_axes(node *description, const axis_order *order)
     attributes *is = &description->is;
     if (node_class(description) == CLASS_REDUCTION) {
         unsigned axes = 0;
-        for (int axis = 0; axis < description->shape.rank; axis++)
+        for (int axis = 0; axis < description->shape->rank; axis++)
             axes |= (is->axes >> axis & 1U) << order->axes[axis];
         is->axes = axes;
     } else if (description->op == OP_SLICE || description->op == OP_PAD) {
@@ -145,10 +145,10 @@ static arranged follow_operands(layout_pass *pass, const node *old)
     node description = *old;
     description.in = NEW_ARRAY(pass->into->memory, node *, old->in_count);
     for (int i = 0; i < old->in_count; i++)
-        description.in[i] = operand_in_order(pass, old->in[i], old->shape.rank, order);
-    description.shape = stored_shape(&old->shape, order);
+        description.in[i] = operand_in_order(pass, old->in[i], old->shape->rank, order);
+    description.shape = graph_shape(old->graph, stored_shape(old->shape, order));
     renumber_axes(&description, order);
-    arranged result = arrange(graph_add(pass->into, &description), order, &old->shape);
+    arranged result = arrange(graph_add(pass->into, &description), order, old->shape);
     result.indifferent = !shared && node_class(old) != CLASS_REDUCTION;
     return result;
 }
@@ -157,32 +157,32 @@ static arranged follow_operands(layout_pass *pass, const node *old)
 static arranged follow_reshape(layout_pass *pass, const node *old)
 {
     const arranged *operand = &pass->now[old->in[0]->id];
-    view layout = view_dense(NULL, old->dtype, &operand->stored->shape);
+    view layout = view_dense(NULL, old->dtype, operand->stored->shape);
     view_permute(&layout, operand->order.axes);
-    if (same_order(&operand->order, &NATURAL) || !view_reshape(&layout, &old->shape))
-        return (arranged){.stored = node_reshape(logical(pass, old->in[0]), &old->shape),
+    if (same_order(&operand->order, &NATURAL) || !view_reshape(&layout, old->shape))
+        return (arranged){.stored = node_reshape(logical(pass, old->in[0]), old->shape),
                           .order = NATURAL,
                           .indifferent = operand->indifferent};
     axis_order order = NATURAL;
-    for (int axis = 0; axis < old->shape.rank; axis++) {
+    for (int axis = 0; axis < old->shape->rank; axis++) {
         order.axes[axis] = 0;
-        for (int other = 0; other < old->shape.rank; other++) {
+        for (int other = 0; other < old->shape->rank; other++) {
             int64_t mine = size_most(layout.strides[axis]), its = size_most(layout.strides[other]);
             order.axes[axis] =
                 (int8_t)(order.axes[axis] + (its > mine || (its == mine && other < axis)));
         }
     }
-    shape stored = stored_shape(&old->shape, &order);
-    return arrange(node_reshape(operand->stored, &stored), &order, &old->shape);
+    shape stored = stored_shape(old->shape, &order);
+    return arrange(node_reshape(operand->stored, &stored), &order, old->shape);
 }
 
 static arranged follow_permute(layout_pass *pass, const node *old)
 {
     const arranged *operand = &pass->now[old->in[0]->id];
     axis_order order = NATURAL;
-    for (int axis = 0; axis < old->shape.rank; axis++)
+    for (int axis = 0; axis < old->shape->rank; axis++)
         order.axes[axis] = operand->order.axes[old->is.order[axis]];
-    arranged result = arrange(operand->stored, &order, &old->shape);
+    arranged result = arrange(operand->stored, &order, old->shape);
     result.indifferent = operand->indifferent;
     return result;
 }
@@ -193,8 +193,8 @@ static node *channels_last(layout_pass *pass, const node *old)
     if (!value->channels_last) {
         node *stored = in_order(value, &CHANNELS_LAST);
         bool moves =
-            !size_is(old->shape.sizes[1], 1) && !size_is(shape_product(&old->shape, 2, 4), 1);
-        view layout = view_dense(NULL, old->dtype, &view_base(stored)->shape);
+            !size_is(old->shape->sizes[1], 1) && !size_is(shape_product(old->shape, 2, 4), 1);
+        view layout = view_dense(NULL, old->dtype, view_base(stored)->shape);
         bool dense = view_from_base(&layout, stored) && view_is_dense(&layout);
         if (!dense || (moves && !same_order(&value->order, &CHANNELS_LAST)))
             stored = copy_of(stored);
@@ -210,8 +210,8 @@ static arranged convolve_channels_last(layout_pass *pass, const node *old)
     node description = *old;
     description.is.convolution = arena_copy(pass->into->memory, &is, sizeof is);
     description.in = (node *[]){channels_last(pass, old->in[0]), channels_last(pass, old->in[1])};
-    description.shape = stored_shape(&old->shape, &CHANNELS_LAST);
-    return arrange(graph_add(pass->into, &description), &CHANNELS_LAST, &old->shape);
+    description.shape = graph_shape(old->graph, stored_shape(old->shape, &CHANNELS_LAST));
+    return arrange(graph_add(pass->into, &description), &CHANNELS_LAST, old->shape);
 }
 
 /* The order in which an opaque op should write. The storage plan reads it off the permutation that
@@ -230,11 +230,11 @@ static const axis_order *result_order(const layout_pass *pass, const node *old)
 
 static node *opaque_operand(layout_pass *pass, const node *old)
 {
-    if (old->op != OP_CONSTANT || !size_is(shape_elements(&old->shape), 1))
+    if (old->op != OP_CONSTANT || !size_is(shape_elements(old->shape), 1))
         return logical(pass, old);
     scalar element = {0}; /* as data it needs no launch */
     scalar_store(&element, old->dtype, 0, old->is.constant.value);
-    return node_data(pass->into, old->dtype, &old->shape, &element);
+    return node_data(pass->into, old->dtype, old->shape, &element);
 }
 
 /* For the ops whose axes have fixed meanings. */
@@ -249,7 +249,7 @@ static arranged keep_logical(layout_pass *pass, const node *old)
     const axis_order *order = result_order(pass, old);
     if (same_order(order, &NATURAL))
         return result;
-    return arrange(in_order(&result, order), order, &old->shape);
+    return arrange(in_order(&result, order), order, old->shape);
 }
 
 /* Two nodes for one variable, input or result would be two names for the same storage. */
@@ -264,8 +264,8 @@ static arranged once(layout_pass *pass, const node *old, const void *key, size_t
 
 static arranged arrange_node(layout_pass *pass, const node *old)
 {
-    if (size_most(shape_elements(&old->shape)) == 0 && !node_is_tuple(old))
-        return (arranged){.stored = node_constant(pass->into, old->dtype, &old->shape, (scalar){0}),
+    if (size_most(shape_elements(old->shape)) == 0 && !node_is_tuple(old))
+        return (arranged){.stored = node_constant(pass->into, old->dtype, old->shape, (scalar){0}),
                           .order = NATURAL,
                           .indifferent = true};
     switch (old->op) {

@@ -27,7 +27,7 @@ static node *reduced(op_kind op, node *x, shape from, shape to)
     return graph_add(x->graph,
                      &(node){.op = op,
                              .dtype = x->dtype,
-                             .shape = to,
+                             .shape = &to,
                              .in = &input,
                              .in_count = 1,
                              .is = {.axes = from.rank == 3 ? 2 : 1, .partial = from.rank == 2}});
@@ -124,7 +124,7 @@ static node *reduce_run(const request *how, node *x, size outer, size length, si
 /* One step for each run of neighbouring axes, the innermost first. */
 static node *reduce_runs(const request *how, node *x, unsigned axes)
 {
-    shape left = x->shape;
+    shape left = *x->shape;
     for (int end = left.rank; end > 0; end--) {
         int first = end;
         while (first > 0 && (axes >> (first - 1) & 1 || size_is(left.sizes[first - 1], 1)))
@@ -145,7 +145,7 @@ static int64_t *find_widest_uses(const graph *old)
         const node *user = old->nodes.items[id];
         if (node_class(user) != CLASS_POINTWISE && node_class(user) != CLASS_VIEW)
             continue;
-        int64_t own = size_most(shape_elements(&user->shape));
+        int64_t own = size_most(shape_elements(user->shape));
         int64_t reach = own > widest[id] ? own : widest[id];
         for (int i = 0; i < user->in_count; i++)
             if (user->in[i]->phase == user->phase && widest[user->in[i]->id] < reach)
@@ -167,8 +167,8 @@ typedef struct {
 
 static reduction_kind kind_of(const node *reduction)
 {
-    return (reduction_kind){size_most(shape_elements(&reduction->in[0]->shape)),
-                            size_most(shape_elements(&reduction->shape)), reduction->is.axes,
+    return (reduction_kind){size_most(shape_elements(reduction->in[0]->shape)),
+                            size_most(shape_elements(reduction->shape)), reduction->is.axes,
                             reduction->phase};
 }
 
@@ -189,10 +189,10 @@ static void find_feedback(reduction_pass *pass, const graph *old)
 static void find_rows(reduction_pass *pass, const graph *old)
 {
     FOR_EACH (at, old->nodes) {
-        int last = (*at)->shape.rank - 1;
+        int last = (*at)->shape->rank - 1;
         if (node_class(*at) != CLASS_REDUCTION || last < 0 || (*at)->is.axes != 1U << last)
             continue;
-        int64_t key[] = {kind_of(*at).elements, size_most((*at)->in[0]->shape.sizes[last])};
+        int64_t key[] = {kind_of(*at).elements, size_most((*at)->in[0]->shape->sizes[last])};
         map_set(&pass->rows, key, sizeof key, *at);
     }
 }
@@ -214,11 +214,11 @@ static node *pieces_of_totals(op_kind op, node *x)
     node **parts = NEW_ARRAY(x->graph->memory, node *, cat->in_count);
     for (int i = 0; i < cat->in_count; i++) {
         node *part = without_reshapes(cat->in[i]);
-        if (part->op != op || !size_is(shape_elements(&part->shape), 1))
+        if (part->op != op || !size_is(shape_elements(part->shape), 1))
             return NULL;
         node *pieces = without_reshapes(part->in[0]);
         part = pieces->op == op ? pieces : part;
-        parts[i] = node_reshape(part, &(shape){1, {shape_elements(&part->shape)}});
+        parts[i] = node_reshape(part, &(shape){1, {shape_elements(part->shape)}});
     }
     return node_cat(parts, cat->in_count, 0);
 }
@@ -232,8 +232,8 @@ static node *shape_reduction(const reduction_pass *pass, const node *old)
     into->recomputed = old->recomputed;
     reduction_kind kind = kind_of(old);
     if (kind.elements == 0)
-        return node_constant(into, old->dtype, &old->shape, op_identity(old->op, old->dtype));
-    node *pieces = size_is(shape_elements(&old->shape), 1) ? pieces_of_totals(old->op, x) : NULL;
+        return node_constant(into, old->dtype, old->shape, op_identity(old->op, old->dtype));
+    node *pieces = size_is(shape_elements(old->shape), 1) ? pieces_of_totals(old->op, x) : NULL;
     int64_t rows[] = {kind.elements, kind.results};
     request how = {.on = pass->on,
                    .op = old->op,
@@ -241,7 +241,7 @@ static node *shape_reduction(const reduction_pass *pass, const node *old)
                    .beside_rows = map_find(&pass->rows, rows, sizeof rows) != NULL};
     x = node_convert(pieces ? pieces : x, dtype_is_half(old->dtype) ? REEL_F32 : old->dtype);
     x = reduce_runs(&how, x, pieces ? 1 : old->is.axes);
-    return node_convert(node_reshape(x, &old->shape), old->dtype);
+    return node_convert(node_reshape(x, old->shape), old->dtype);
 }
 
 graph *shape_reductions(const graph *old, const target *on)

@@ -8,7 +8,7 @@
 
 static port_type type_of(arena *memory, const char *name, const node *value)
 {
-    return (port_type){arena_string(memory, name), value->dtype, value->shape};
+    return (port_type){arena_string(memory, name), value->dtype, *value->shape};
 }
 
 void survey_ports(compiled_step *compiled, const graph *recorded)

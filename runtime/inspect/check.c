@@ -131,7 +131,7 @@ static bool copy_sources(inspection *self, const probe *next)
         const node *source = *each;
         if (self->copies[source->id] || node_class(source) != CLASS_SOURCE)
             continue;
-        view dense = view_dense(NULL, source->dtype, &source->shape);
+        view dense = view_dense(NULL, source->dtype, source->shape);
         if (!copy_value(self, source, &dense, step_source_memory(self->inspected->step, source)))
             return false;
     }

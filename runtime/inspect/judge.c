@@ -19,7 +19,7 @@ typedef struct {
 
 static int64_t count_of(const hearing *self, const node *value)
 {
-    return size_evaluate(shape_elements(&value->shape), self->step->dims.items);
+    return size_evaluate(shape_elements(value->shape), self->step->dims.items);
 }
 
 static double element(const void *elements, reel_dtype dtype, int64_t at)

@@ -53,7 +53,7 @@ static void find_members(cutter *self, const launch *task)
  * Only the launch that combines the blocks can be judged. */
 static node *reduce_in_first_block(const node *partial, node *rows)
 {
-    return node_pad(node_reduce(partial->op, rows, 1), 0, size_of(0), partial->shape.sizes[0], 1,
+    return node_pad(node_reduce(partial->op, rows, 1), 0, size_of(0), partial->shape->sizes[0], 1,
                     op_identity(partial->op, partial->dtype));
 }
 
@@ -69,7 +69,7 @@ static node *copy_member(cutter *self, const launch *by, probe *into, const node
         LIST_PUSH(self->memory, into->operands, member);
         self->made.last_reader[member->id] = by->id;
         return node_input(into->piece, arena_printf(self->memory, "%d", member->id), member->dtype,
-                          &member->shape);
+                          member->shape);
     }
     op_class class = node_class(member);
     into->sums |= member->op == OP_SUM || class == CLASS_OPAQUE;

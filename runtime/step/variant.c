@@ -25,7 +25,7 @@ static operand flat_operand(const node *value, void *data, const int64_t *dims)
                      .alignment = (int)dtype_bytes(value->dtype),
                      .dtype = value->dtype,
                      .rank = 1,
-                     .sizes = {size_evaluate(shape_elements(&value->shape), dims)},
+                     .sizes = {size_evaluate(shape_elements(value->shape), dims)},
                      .strides = {1}};
 }
 

@@ -96,7 +96,7 @@ void *pipeline_source(pipeline *line, const char *name, reel_dtype dtype, int64_
 static const void *read_source(void *user, const node *op)
 {
     pipeline *line = user;
-    int64_t count = size_most(shape_elements(&op->shape));
+    int64_t count = size_most(shape_elements(op->shape));
     const variable *own = op->op == OP_VARIABLE ? op->is.variable : NULL;
     if (!own || !own->original)
         return pipeline_source(line, own ? own->name : op->is.name, op->dtype, count);
@@ -117,7 +117,7 @@ static void *place_output(void *user, const graph_output *output)
 {
     pipeline *line = user;
     void *elements =
-        NEW_ARRAY(&line->memory, double, size_most(shape_elements(&output->value->shape)));
+        NEW_ARRAY(&line->memory, double, size_most(shape_elements(output->value->shape)));
     map_set(&line->sources, (const void *)&output, sizeof output, elements);
     return elements;
 }
@@ -137,7 +137,7 @@ map pipeline_run(pipeline *line, const graph *of, bool wide)
         const node *value = output->value;
         const void *elements = map_find(&line->sources, (const void *)&output, sizeof output);
         result *wider = NEW(&line->memory, result);
-        wider->count = size_evaluate(shape_elements(&value->shape), line->dims);
+        wider->count = size_evaluate(shape_elements(value->shape), line->dims);
         wider->values = NEW_ARRAY(&line->memory, double, wider->count);
         for (int64_t i = 0; i < wider->count; i++)
             wider->values[i] =

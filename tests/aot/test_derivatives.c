@@ -41,7 +41,7 @@ static node *rearrange(node *a, node *b, op_kind op)
     case OP_PERMUTE:
         return node_permute(a, (int8_t[]){2, 0, 1});
     case OP_EXPAND:
-        return node_expand(b, &a->shape);
+        return node_expand(b, a->shape);
     case OP_SLICE:
         return node_binary(OP_MUL, node_slice(a, 2, size_of(3), size_of(2), -2),
                            node_slice(a, 2, size_of(0), size_of(2), 3));
@@ -60,9 +60,9 @@ static node *rearrange(node *a, node *b, op_kind op)
 
 static node *indexed(node *a, node *b, op_kind op)
 {
-    node *step = node_binary(OP_MUL, node_iota(a->graph, &b->shape, 1), node_integer(a->graph, 2));
-    node *place = node_binary(OP_ADD, step, node_iota(a->graph, &b->shape, 0));
-    node *index = node_binary(OP_REMAINDER, place, node_size(a->graph, a->shape.sizes[1]));
+    node *step = node_binary(OP_MUL, node_iota(a->graph, b->shape, 1), node_integer(a->graph, 2));
+    node *place = node_binary(OP_ADD, step, node_iota(a->graph, b->shape, 0));
+    node *index = node_binary(OP_REMAINDER, place, node_size(a->graph, a->shape->sizes[1]));
     return op == OP_GATHER ? node_gather(a, 1, index) : node_scatter(op, a, 1, index, b);
 }
 
@@ -87,7 +87,7 @@ static node *collective(node *a, node *b, op_kind op)
 /* sum(w * sin(y)) with fixed weights, so that no symmetry hides a mistake. */
 static node *loss_of(node *y)
 {
-    shape flat = {1, {shape_elements(&y->shape)}};
+    shape flat = {1, {shape_elements(y->shape)}};
     double weights[512];
     assert_true(flat.sizes[0].constant <= COUNT_OF(weights));
     for (int i = 0; i < COUNT_OF(weights); i++)

@@ -29,7 +29,7 @@ static void set_sources(pipeline *line, const batch *programs, const graph *tape
         if (op->op != OP_INPUT && op->op != OP_VARIABLE)
             continue;
         port source = {.name = op->op == OP_INPUT ? op->is.name : op->is.variable->name};
-        int64_t count = size_most(shape_elements(&op->shape));
+        int64_t count = size_most(shape_elements(op->shape));
         void *elements = pipeline_source(line, source.name, op->dtype, count);
         for (int64_t i = 0; i < count; i++) {
             scalar value = {.real = port_value(&source, op->dtype, programs->mixed, i)};

@@ -87,7 +87,7 @@ static bool check_chunks(pipeline *line, reel_tensor *loss, int64_t batch)
     assert_ok(line->ctx);
     assert_non_null(job.chunked.graph);
     FOR_EACH (item, job.chunked.graph->nodes)
-        assert_true(size_most(shape_elements(&(*item)->shape)) < BATCH * LENGTH * CLASSES / 2);
+        assert_true(size_most(shape_elements((*item)->shape)) < BATCH * LENGTH * CLASSES / 2);
     line->dims[0] = batch;
     assert_same_results(line, job.chunked.graph, job.joint, 1e-6);
     return job.chunked.pinned;

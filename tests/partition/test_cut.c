@@ -52,7 +52,7 @@ static double saved_bytes(pipeline *line, const graph *of, reel_dtype dtype)
             const node *x = (*item)->in[i];
             if (x->phase == PHASE_FORWARD && node_class(x) != CLASS_SOURCE && x->dtype == dtype &&
                 !counted[x->id])
-                bytes += (double)size_most(shape_elements(&x->shape)) * (double)dtype_bytes(dtype);
+                bytes += (double)size_most(shape_elements(x->shape)) * (double)dtype_bytes(dtype);
             counted[x->id] = true;
         }
     return bytes;
