@@ -1,0 +1,74 @@
+"""PyTorch on a model of the zoo, run as torch_peer.py's `expert` runs the reference workloads.
+
+It compiles the original module, not the exported graph, so it keeps every shortcut that the model's
+library takes under torch.compile. Compiling may share the GPU, but each of Inductor's own timings,
+and so each choice of a kernel, has the card to itself.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch._functorch.config
+from torch import Tensor, nn
+from torch._inductor.compile_fx import compile_fx
+from torch._inductor.runtime.benchmarking import benchmarker
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch_peer import capture, time_rounds
+
+from zoo.card import Card
+from zoo.check import Result, adamw
+from zoo.models import Task
+
+BACKENDS = [
+    SDPBackend.CUDNN_ATTENTION,
+    SDPBackend.FLASH_ATTENTION,
+    SDPBackend.EFFICIENT_ATTENTION,
+    SDPBackend.MATH,
+]
+CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+
+
+def on_gpu(x: Tensor) -> Tensor:
+    return x.to("cuda", memory_format=CHANNELS_LAST.get(x.dim(), torch.preserve_format))
+
+
+def move_to_gpu(task: Task) -> None:
+    for parameter in task.parameters():
+        parameter.data = on_gpu(parameter.data)
+    task.cuda().samples = tuple(map(on_gpu, task.samples))
+
+
+def time_inductor_alone(card: Card) -> None:
+    kind: Any = type(benchmarker)
+    kind.benchmark_gpu = card.alone()(kind.benchmark_gpu)
+
+
+def time_peer(task: Task, steps: int, when_compiled: Callable[[], object]) -> Result:
+    """Calls `when_compiled` between compiling both directions and running anything."""
+    torch.backends.cudnn.benchmark = True
+    torch._functorch.config.force_non_lazy_backward_lowering = True
+
+    def inductor(graph: torch.fx.GraphModule, samples: Sequence[Tensor]) -> Any:
+        compiled = compile_fx(graph, samples)
+        when_compiled()
+        return compiled
+
+    forward = torch.compile(task, backend=inductor, fullgraph=True)
+    optimizer = adamw(task, fused=True, capturable=True)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        with sdpa_kernel(BACKENDS, set_priority=True), torch.autocast("cuda", torch.bfloat16):
+            loss = forward(*task.samples)
+        loss.backward()
+        nn.utils.clip_grad_norm_(task.parameters(), 1.0)
+        optimizer.step()
+
+    step()
+    torch.cuda.reset_peak_memory_stats()
+    times = time_rounds(capture(step), torch.cuda.synchronize, steps)
+    peak = round(torch.cuda.max_memory_allocated() / 2**20)
+    optimizer.zero_grad()
+    torch.cuda.empty_cache()
+    return {"mode": "expert", "torch": torch.__version__, "peak_mib": peak, **times}

@@ -1,0 +1,73 @@
+"""All the work on one model, in a process of its own. It prints a line of JSON for each result."""
+
+import contextlib
+import json
+import os
+import sys
+import time
+from argparse import Namespace
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import torch
+
+from zoo.card import Card
+from zoo.check import Result, check, export, run_reel
+from zoo.models import build
+
+
+def report(name: str, kind: str, result: Result) -> None:
+    print(json.dumps({**result, "workload": name, "kind": kind}), flush=True)
+
+
+def time_both(name: str, args: Namespace, card: Card) -> None:
+    from zoo import peer
+
+    task = build(name, small=False)
+    path = export(task, Path(args.folder) / f"{name}.pt2")
+    began = time.perf_counter()
+    with card.shared():
+        peer.move_to_gpu(task)
+
+    def fill_reel_cache() -> None:
+        """This only saves time in the model's turn, where any failure is met again."""
+        with card.shared(), contextlib.suppress(RuntimeError):
+            run_reel(args.reel, "explain", path, "--device", "cuda", "--memory_budget", "1024GiB")
+
+    def take_turn() -> None:
+        waiting = time.perf_counter()
+        filling.result()
+        turn.enter_context(card.turn())
+        ours = helper.submit(
+            run_reel, args.reel, "bench", path, "--device", "cuda", "--steps", args.steps
+        )
+        try:
+            report(name, "reel", ours.result())
+        except RuntimeError as failure:
+            report(name, "failure", {"message": str(failure)})
+        compiling["compile_s"] = round(waiting - began, 1)
+
+    compiling: Result = {}
+    # A thread keeps its own priority, and reel's processes inherit the helper's.
+    with ThreadPoolExecutor(1) as helper, contextlib.ExitStack() as turn:
+        filling = helper.submit(fill_reel_cache)
+        # The models finish compiling one after another, so that the card is never idle.
+        os.nice(args.niceness)
+        peer.time_inductor_alone(card)
+        report(name, "pytorch", peer.time_peer(task, args.steps, take_turn) | compiling)
+    path.unlink()
+
+
+def main() -> None:
+    args = Namespace(**json.loads(sys.argv[1]))
+    torch.set_num_threads(1)
+    card = Card(Path(args.folder))
+    if args.check:
+        with card.shared():
+            report(args.name, "losses", check(args.name, Path(args.folder), args.reel, args.device))
+    if args.time:
+        time_both(args.name, args, card)
+
+
+if __name__ == "__main__":
+    main()
