@@ -1,7 +1,7 @@
 # One set of objects makes libreel.so (reel::reel), libreel.a (reel::static) and, for the tests, a
 # library that hides nothing.
 
-set(rooms core formats interpreter autograd optim aot dist partition inductor cudagraphs device runtime)
+set(rooms core formats interpreter autograd optim import aot dist partition inductor cudagraphs device runtime)
 list(TRANSFORM rooms PREPEND ${PROJECT_SOURCE_DIR}/)
 list(TRANSFORM rooms APPEND /*.c)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${rooms})

@@ -25,3 +25,13 @@ foreach(source IN LISTS sources)
         ENVIRONMENT "REEL_CACHE_DIR=${PROJECT_BINARY_DIR}/cache")
 endforeach()
 target_link_libraries(example_llama PRIVATE lm_models)
+
+# Python exports its model and checks its result.
+add_executable(example_fine_tune pytorch/fine_tune.c)
+target_include_directories(example_fine_tune PRIVATE .)
+target_link_libraries(example_fine_tune PRIVATE reel::reel m)
+set_target_properties(example_fine_tune PROPERTIES
+    OUTPUT_NAME fine_tune RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+if(COMMAND reel_add_python_test)
+    reel_add_python_test(examples/round_trip pytorch/round_trip.py $<TARGET_FILE:example_fine_tune>)
+endif()

@@ -8,9 +8,10 @@
 
 #include <jansson.h>
 #include <math.h>
+#include <string.h>
 #include <time.h>
 
-enum { WARM_UP_STEPS = 10, ROUNDS = 7, PROFILE_REPEATS = 5 };
+enum { FIRST_LOSSES = 4, WARM_UP_STEPS = 10, ROUNDS = 7, PROFILE_REPEATS = 5 };
 
 /* A copy of the variables would raise the peak of memory above that of training. */
 static const reel_timing_options in_place = {.overwrite_variables = true};
@@ -19,7 +20,7 @@ typedef struct {
     const char *name;
     double rounds_ms[ROUNDS];  /* a step's time in each, sorted */
     double first_step_seconds; /* from an open context, so with recording and compiling */
-    float first_loss, last_loss;
+    float losses[FIRST_LOSSES], last_loss;
     reel_timing phases;
     reel_step_info step;
     reel_device_info device;
@@ -64,12 +65,18 @@ static reel_step *measure(reel_context *ctx, request *asked, result *out)
     reel_describe_device(ctx, &out->device);
     double began = now_seconds();
     recording recorded;
-    reel_step *step = compile_for(ctx, asked, workload_named(out->name), &recorded);
+    workload chosen = workload_or_file(out->name);
+    reel_step *step = compile_for(ctx, asked, &chosen, &recorded);
     double compile_seconds = now_seconds() - began;
-    if (!step || !feed_random(&recorded, step))
+    if (!step ||
+        !(recorded.module ? feed_samples(recorded.module, step) : feed_random(&recorded, step)))
         return NULL;
     out->first_step_seconds = compile_seconds + time_round(ctx, step, 1) / 1e3;
-    reel_fetch(step, "loss", &out->first_loss, sizeof out->first_loss);
+    for (int i = 0; i < FIRST_LOSSES; i++) {
+        if (i > 0)
+            reel_run(step);
+        reel_fetch(step, "loss", &out->losses[i], sizeof *out->losses);
+    }
     time_rounds(ctx, step, asked->steps, out);
 
     reel_device_info after;
@@ -104,7 +111,10 @@ static json_t *real_or_null(double value)
 
 static bool print_json(const request *asked, const result *measured)
 {
-    json_t *line = json_pack("{ss ss ss ss sf sf sf sf sI sf sf sf si sI so so so}",          //
+    json_t *losses = json_array();
+    for (int i = 0; i < FIRST_LOSSES; i++)
+        json_array_append_new(losses, real_or_null(measured->losses[i]));
+    json_t *line = json_pack("{ss ss ss ss sf sf sf sf sI sf sf sf si sI so so so so}",       //
                              "workload", measured->name,                                      //
                              "mode", mode_name(asked->compile.mode),                          //
                              "device", measured->device.cuda ? measured->device.name : "cpu", //
@@ -121,10 +131,11 @@ static bool print_json(const request *asked, const result *measured)
                              "temporaries_mib", mebibytes(measured->step.temporary_bytes),    //
                              "taken_mib",
                              measured->device.cuda ? json_integer(mebibytes(measured->taken_bytes))
-                                                   : json_null(),              //
-                             "first_loss", real_or_null(measured->first_loss), //
+                                                   : json_null(),             //
+                             "first_loss", real_or_null(measured->losses[0]), //
+                             "losses", losses,                                //
                              "last_loss", real_or_null(measured->last_loss));
-    bool printed = json_dumpf(line, stdout, JSON_REAL_PRECISION(6)) == 0;
+    bool printed = json_dumpf(line, stdout, JSON_REAL_PRECISION(8)) == 0;
     json_decref(line);
     return printed && putchar('\n') != EOF;
 }
@@ -185,8 +196,8 @@ int bench_main(int argc, char **argv)
     if (!read_request(FOR_BENCH, argc, argv, &asked))
         return EXIT_USAGE;
     for (int i = 0; !asked.help && i < asked.name_count; i++)
-        if (!(workload_named(asked.names[i]) ? bench(&asked, asked.names[i])
-                                             : compare_attention(&asked)))
+        if (!(strcmp(asked.names[i], ATTENTION_COMPARISON) == 0 ? compare_attention(&asked)
+                                                                : bench(&asked, asked.names[i])))
             return EXIT_FAILURE;
     return EXIT_SUCCESS;
 }

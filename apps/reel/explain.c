@@ -11,7 +11,8 @@ int explain_main(int argc, char **argv)
         return EXIT_SUCCESS;
     reel_context *ctx = open_for(&asked);
     recording recorded;
-    reel_step *step = compile_for(ctx, &asked, workload_named(asked.names[0]), &recorded);
+    workload chosen = workload_or_file(asked.names[0]);
+    reel_step *step = compile_for(ctx, &asked, &chosen, &recorded);
     if (asked.dump && reel_dump(step, asked.dump) == REEL_OK && !asked.json)
         printf("Open %s/index.html in a browser.\n", asked.dump);
     if (asked.json || !asked.dump) {

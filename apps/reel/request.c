@@ -65,6 +65,7 @@ static void print_help(command_kind command, const char *name)
     printf("usage: reel %s WORKLOAD%s [OPTION...]\n\n", name, command == FOR_BENCH ? "..." : "");
     for (const workload *const *each = workloads; *each; each++)
         printf("  %-22s %s\n", (*each)->name, (*each)->summary);
+    printf("  %-22s %s\n", "MODEL.pt2", "a PyTorch model, from torch.export.save");
     if (command == FOR_BENCH)
         printf("  %-22s %s\n", ATTENTION_COMPARISON, "a table of mha written in several ways");
     printf("\n");
@@ -151,7 +152,7 @@ static bool check_names(const request *asked, command_kind command, const char *
     for (int i = 0; i < asked->name_count; i++) {
         if (command == FOR_BENCH && strcmp(asked->names[i], ATTENTION_COMPARISON) == 0)
             compares = true;
-        else if (!workload_named(asked->names[i]))
+        else if (!workload_named(asked->names[i]) && !names_exported_file(asked->names[i]))
             return complain("there is no workload \"%s\"; `reel %s --help` lists them",
                             asked->names[i], name);
     }
@@ -214,7 +215,7 @@ reel_step *compile_for(reel_context *ctx, request *asked, const workload *chosen
 {
     if (!asked->precision_given)
         asked->compile.precision = usual_precision(ctx, asked->compile.target);
-    *out = (recording){.tape = reel_tape_new(ctx)};
+    *out = (recording){.context = ctx, .tape = reel_tape_new(ctx)};
     if (out->tape)
         chosen->record(out, chosen->settings);
     return reel_compile(out->tape, &asked->compile);

@@ -10,7 +10,7 @@ enum { EXIT_USAGE = 2 };
 typedef enum { FOR_BENCH = 1, FOR_EXPLAIN = 2 } command_kind;
 
 typedef struct {
-    char **names; /* of workloads, all of which exist */
+    char **names; /* of workloads that exist, and of .pt2 files */
     int name_count;
     const char *device;
     reel_compile_options compile;

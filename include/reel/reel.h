@@ -27,6 +27,7 @@
 #include <reel/doctor.h>
 #include <reel/file.h>
 #include <reel/inspect.h>
+#include <reel/module.h>
 #include <reel/nn.h>
 #include <reel/ops.h>
 #include <reel/optim.h>

@@ -3,6 +3,7 @@
 
 #include "autograd/tape.h"
 #include "device/cpu/compiler.h"
+#include "import/module.h"
 #include "runtime/context/ranks.h"
 #include "runtime/step/step.h"
 #include "runtime/variables/print.h"
@@ -113,6 +114,12 @@ reel_context *reel_open(const reel_options *options)
         options && options->without_compiler ? device_open_without_compiler : device_open, options);
 }
 
+static void close_module(reel_context *ctx, reel_module *module)
+{
+    context_disown(ctx, module);
+    module_free(module);
+}
+
 void reel_close(reel_context *ctx)
 {
     if (!ctx)
@@ -123,8 +130,10 @@ void reel_close(reel_context *ctx)
             reel_tape_free(object);
         else if (ctx->owns->kind == OWNED_STEP)
             reel_step_free(object);
-        else
+        else if (ctx->owns->kind == OWNED_FILE)
             reel_file_close(object);
+        else
+            close_module(ctx, object);
     }
     storage_release_all(ctx);
     close_device(ctx);
@@ -253,6 +262,18 @@ reel_tape *reel_tape_new(reel_context *ctx)
         return NULL;
     }
     return tape;
+}
+
+reel_module *reel_module_open(reel_context *ctx, const char *path)
+{
+    if (context_ok(ctx) && !path)
+        error_set(&ctx->error, REEL_INVALID, "reel_module_open: the path is NULL");
+    reel_module *module = context_ok(ctx) ? module_open(path, &ctx->variables, &ctx->error) : NULL;
+    if (module && !context_adopt(ctx, OWNED_MODULE, module)) {
+        module_free(module);
+        return NULL;
+    }
+    return module;
 }
 
 void reel_tape_free(reel_tape *tape)

@@ -11,7 +11,7 @@
 typedef struct owned {
     struct owned *next;
     void *object;
-    enum { OWNED_TAPE, OWNED_STEP, OWNED_FILE } kind;
+    enum { OWNED_TAPE, OWNED_STEP, OWNED_FILE, OWNED_MODULE } kind;
 } owned;
 
 typedef struct {

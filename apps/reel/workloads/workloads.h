@@ -9,7 +9,9 @@ typedef enum { FILL_NORMAL, FILL_UNIFORM, FILL_INDICES } fill_kind;
 
 /* A tape, and how to make up data for its inputs. */
 typedef struct {
+    reel_context *context;
     reel_tape *tape;
+    reel_module *module; /* whose samples are the data, if it is a file's */
     int input_count;
     struct {
         const char *name;
@@ -30,6 +32,11 @@ const workload *workload_named(const char *name);
 
 /* Feeds every input with seeded random data. False if memory ran out or reel failed. */
 bool feed_random(const recording *recorded, reel_step *step);
+
+/* A model from torch.export.save stands wherever a workload's name may. */
+bool names_exported_file(const char *name);
+workload workload_or_file(const char *name);
+bool feed_samples(reel_module *module, reel_step *step);
 
 /* For writing a workload. Real inputs may be f32 or bf16, and indices are i64. */
 reel_tensor *normal_input(recording *into, const char *name, reel_dtype dtype, reel_shape shape);

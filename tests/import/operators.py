@@ -1,0 +1,144 @@
+"""The operator table against PyTorch: values and gradients, as exported and once decomposed.
+
+usage: operators.py [FAMILY...]
+
+A family's cases are exported as one program, since an export costs more than its operators.
+"""
+
+import json
+import re
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+import torch
+from importing import SOURCES, Function, ReelError, new_session, open_module, record
+from operator_cases import CASES, HELPERS, inputs
+from torch.utils._pytree import tree_leaves
+
+INPUTS = inputs()
+# The grouped product has no f32 form to compare with here; tests/import/models.py covers it.
+NOT_REACHED = {"grouped_mm"}
+# Decomposing loses `detach`, and the gradients that PyTorch's own operators have at their kinks.
+OTHER_GRADIENT_ONCE_DECOMPOSED = r"detach|norm\(dim"
+
+
+def evaluate(case, tensors):
+    return tree_leaves(eval(case, vars(torch) | HELPERS | dict(zip(INPUTS, tensors, strict=True))))
+
+
+def export(family, cases):
+    def all_results(*tensors):
+        return [result for case in cases for result in evaluate(case, tensors)]
+
+    rows = torch.export.Dim("rows", min=3, max=64)
+    dynamic = tuple({0: rows} if name in ("x", "y") else None for name in INPUTS)
+    return torch.export.export(
+        Function(all_results),
+        tuple(INPUTS.values()),
+        dynamic_shapes=(dynamic,) if family == "dims" else None,
+    )
+
+
+def expectations(case, session, placed, outputs):
+    """Yields what PyTorch gives for each result and gradient, with the same on reel's tape."""
+    tensors = [value.clone().requires_grad_(value.is_floating_point()) for value in INPUTS.values()]
+    for result in evaluate(case, tensors):
+        output = next(outputs)
+        yield "the value", result, output
+        if not result.requires_grad:
+            continue
+        upstream = torch.randn_like(result)
+        leaves = [(name, x) for name, x in zip(INPUTS, tensors, strict=True) if x.requires_grad]
+        gradients = torch.autograd.grad(
+            result, [x for _, x in leaves], upstream, retain_graph=True, allow_unused=True
+        )
+        sizes = session.reel.shape_of(output)
+        given = session.input(upstream, shape=tuple(sizes.sizes[: sizes.rank]))
+        for (name, x), gradient in zip(leaves, gradients, strict=True):
+            if re.search(rf"(?<![.\w]){name}\b", case):
+                found = session.reel.grad_with(output, given, placed[name])
+                expected = torch.zeros_like(x) if gradient is None else gradient
+                yield f"the gradient by {name}", expected, found
+
+
+def failures(family, cases, path, values_only):
+    with new_session() as session:
+        shape = (session.dim(4), 6) if family == "dims" else None
+        placed = {
+            name: session.input(value, name, shape if name in ("x", "y") else None)
+            for name, value in INPUTS.items()
+        }
+        outputs = iter(record(session, open_module(session, path), placed.values()))
+        checks = [
+            (f"{case}: {what}", expected, found)
+            for case in cases
+            for what, expected, found in expectations(case, session, placed, outputs)
+            if what == "the value" or not re.search(values_only, case)
+        ]
+        for number, (_, _, found) in enumerate(checks):
+            session.reel.output(found, str(number))
+        session.compile("eager")
+        session.run()
+        for number, (what, expected, _) in enumerate(checks):
+            tolerance = 2e-2 if "half" in what or "halved" in what else 2e-5
+            try:
+                torch.testing.assert_close(
+                    session.fetch(str(number)), expected, rtol=tolerance, atol=tolerance
+                )
+            except AssertionError as difference:
+                yield f"{what}: {' '.join(str(difference).split())}"
+
+
+def unreached_rules(paths):
+    """The rules of the table whose names are in none of the programs."""
+    table = (SOURCES / "import" / "operators.def").read_text()
+    rule_by_name = dict(re.findall(r'^OPERATOR\("(.*?)", +(\w+)', table, re.M))
+    reached = set(NOT_REACHED)
+    for path in paths:
+        with zipfile.ZipFile(path) as archive:
+            program = json.dumps(json.loads(archive.read(f"{path.stem}/models/model.json")))
+        for name in re.findall(r'"target": "(?:torch\.ops\.)?(?:aten\.)?(.*?)"', program):
+            plain = name.rpartition(".")[0]
+            known = (name, plain, plain.removesuffix("_"))
+            reached.add(next((rule_by_name[each] for each in known if each in rule_by_name), None))
+    return sorted(set(rule_by_name.values()) - reached)
+
+
+def save_forms(family, cases, folder):
+    forms = {family: export(family, cases)}
+    if family != "regions":
+        forms[f"decomposed_{family}"] = forms[family].run_decompositions()
+    for name, program in forms.items():
+        torch.export.save(program, folder / f"{name}.pt2")
+    return [folder / f"{name}.pt2" for name in forms]
+
+
+def check_family(family, folder):
+    cases = [case.strip() for case in re.split(r"[;\n]", CASES[family].strip())]
+    for path in save_forms(family, cases, folder):
+        values_only = "^$" if path.stem == family else OTHER_GRADIENT_ONCE_DECOMPOSED
+        try:
+            yield from (
+                f"{path.stem}: {each}" for each in failures(family, cases, path, values_only)
+            )
+        except ReelError as error:
+            yield f"{path.stem}: {error}"
+
+
+def main():
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        problems = [
+            each for family in sys.argv[1:] or CASES for each in check_family(family, folder)
+        ]
+        if not sys.argv[1:]:
+            unreached = unreached_rules(folder.iterdir())
+            problems += [f"no case reaches the rule {rule}" for rule in unreached]
+    print(*problems, f"{len(problems)} problems", sep="\n")
+    sys.exit(1 if problems else 0)
+
+
+if __name__ == "__main__":
+    main()
