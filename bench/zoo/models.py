@@ -168,7 +168,9 @@ def modernbert(small: bool) -> Task:
 @in_zoo
 def gpt2(small: bool) -> Task:
     reduced = FEW_WORDS | {"n_embd": 32, "n_layer": 2, "n_head": 2}
-    return next_words(transformer("GPT2LMHeadModel", small, {}, reduced), small, 12, 1024)
+    model = transformer("GPT2LMHeadModel", small, {}, reduced)
+    model.loss_type = "ForCausalLM"  # Otherwise it warns, and torch.compile cannot trace that.
+    return next_words(model, small, 12, 1024)
 
 
 @in_zoo

@@ -82,7 +82,7 @@ static void assert_left_in_kernel(reel_tensor *y, int which)
     assert_int_equal(attention->is.attention->score != NULL, cases[which].score);
     int64_t elements = 0;
     for (int i = ATTENTION_CAPTURES; i < attention->in_count; i++)
-        elements += size_most(shape_elements(&attention->in[i]->shape));
+        elements += size_most(shape_elements(attention->in[i]->shape));
     assert_int_equal(elements, cases[which].elements_read);
 }
 
