@@ -38,11 +38,12 @@ static bool parse_header(const reading *job, const char *header, size_t bytes)
 {
     json_error_t problem;
     errno = 0;
-    job->opened->header = json_loadb(header, bytes, JSON_REJECT_DUPLICATES, &problem);
+    job->opened->header =
+        json_loadb(header, bytes, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &problem);
     /* jansson goes on after some failed allocations, with a piece of a name missing. But malloc may
      * set errno and still succeed, so a second reading decides. */
     if (errno == ENOMEM) {
-        json_t *again = json_loadb(header, bytes, JSON_REJECT_DUPLICATES, NULL);
+        json_t *again = json_loadb(header, bytes, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, NULL);
         bool same = json_equal(job->opened->header, again);
         json_decref(again);
         if (!same)

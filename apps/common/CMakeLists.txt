@@ -5,4 +5,4 @@ add_library(apps_options STATIC options.c)
 target_include_directories(apps_options PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 
 add_library(apps_common STATIC errors.c files.c json.c pool.c unicode.c)
-target_link_libraries(apps_common PUBLIC apps_options reel_formats PkgConfig::UTF8PROC)
+target_link_libraries(apps_common PUBLIC apps_options reel_formats reel::reel PkgConfig::UTF8PROC)

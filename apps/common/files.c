@@ -41,6 +41,24 @@ bool folder_make(pool *memory, const char *path)
     return true;
 }
 
+const char *first_word(pool *memory, const char *string)
+{
+    static const char space[] = " \t\r\n";
+    string += strspn(string, space);
+    return *string ? pool_string(memory, string, strcspn(string, space)) : NULL;
+}
+
+const char *file_first_word(pool *memory, const char *path)
+{
+    char start[4096] = "";
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return NULL;
+    start[fread(start, 1, sizeof start - 1, file)] = '\0';
+    fclose(file);
+    return first_word(memory, start);
+}
+
 static void unmap(void *resource)
 {
     const span *contents = resource;

@@ -16,6 +16,11 @@ bool path_is_folder(const char *path);
 /* Creates the folder and its parents, and checks that it can be written. */
 bool folder_make(pool *memory, const char *path);
 
+/* The first run of characters that are not white space. NULL, with no error, if there is none or
+ * the file cannot be read. */
+const char *first_word(pool *memory, const char *string);
+const char *file_first_word(pool *memory, const char *path);
+
 /* The mapping lasts as long as the pool. A pipe is first copied to a temporary file. */
 bool file_map(pool *memory, const char *path, span *contents);
 bool stream_map(pool *memory, FILE *stream, const char *name, span *contents);

@@ -1,11 +1,14 @@
 /* Reads and writes JSON files. */
 #include "apps/common/json.h"
 
-#include "apps/common/files.h"
+#include "apps/common/unicode.h"
 #include "formats/atomic_file.h"
 
-#include <errno.h>
+#include <stdlib.h>
 #include <string.h>
+
+#define ZERO_ESCAPE "\\u0000"
+#define ZERO_STAND_IN "\xf4\x8f\xbf\xbe"
 
 static void release_json(void *json)
 {
@@ -18,25 +21,115 @@ json_t *pool_own_json(pool *memory, json_t *json)
     return json;
 }
 
-json_t *file_read_json(pool *memory, const char *path)
+/* Copies JSON as jansson can read it. Python writes integers of any size, which become reals. */
+static void make_readable(span source, text *out)
 {
-    span file;
-    if (!file_map(memory, path, &file))
-        return NULL;
-    size_t mark = file.size >= 3 && memcmp(file.bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    const char *bytes = (const char *)source.bytes;
+    size_t copied = 0;
+    size_t digits = 0;
+    bool in_string = false;
+    for (size_t at = 0; at < source.size; at++) {
+        bool is_digit = !in_string && bytes[at] >= '0' && bytes[at] <= '9';
+        bool is_zero = in_string && source.size - at >= strlen(ZERO_ESCAPE) &&
+                       memcmp(bytes + at, ZERO_ESCAPE, strlen(ZERO_ESCAPE)) == 0;
+        bool ends_long_integer = !is_digit && digits > 18 && !strchr(".eE", bytes[at]) &&
+                                 bytes[at - digits - (at > digits)] != '.';
+        if (is_zero || ends_long_integer) {
+            text_append(out, bytes + copied, at - copied);
+            text_printf(out, "%s", is_zero ? ZERO_STAND_IN : ".0");
+            copied = at + (is_zero ? strlen(ZERO_ESCAPE) : 0);
+        }
+        digits = is_digit ? digits + 1 : 0;
+        in_string ^= bytes[at] == '"';
+        at += in_string && bytes[at] == '\\';
+    }
+    text_append(out, bytes + copied, source.size - copied);
+}
+
+json_t *json_parse(pool *memory, span source, const char *path)
+{
+    arena scratch = {.error = memory->error};
+    text readable = {.memory = &scratch};
+    make_readable(source, &readable);
     json_error_t error;
-    json_t *json = json_loadb((const char *)file.bytes + mark, file.size - mark, 0, &error);
+    json_t *json = json_loadb(text_string(&readable), readable.length, 0, &error);
+    arena_release(&scratch);
     if (!json)
         refuse(memory->error, "%s:%d: not valid JSON: %s", path, error.line, error.text);
     return pool_own_json(memory, json);
 }
 
+json_t *file_read_json(pool *memory, const char *path)
+{
+    span file;
+    return textfile_map(memory, path, &file) ? json_parse(memory, file, path) : NULL;
+}
+
+static void append_replacing(text *out, const char *string, size_t length, const char *old,
+                             const char *new, size_t new_length)
+{
+    const char *end = string + length;
+    for (const char *found; (found = memmem(string, (size_t)(end - string), old, strlen(old)));) {
+        text_append(out, string, (size_t)(found - string));
+        text_append(out, new, new_length);
+        string = found + strlen(old);
+    }
+    text_append(out, string, (size_t)(end - string));
+}
+
+span json_bytes(pool *memory, const char *string, size_t length)
+{
+    if (!memmem(string, length, ZERO_STAND_IN, strlen(ZERO_STAND_IN)))
+        return (span){(const unsigned char *)string, length};
+    text bytes = {.memory = &memory->arena};
+    append_replacing(&bytes, string, length, ZERO_STAND_IN, "", 1);
+    return (span){(const unsigned char *)bytes.data, bytes.length};
+}
+
+const char *json_key(pool *memory, span bytes)
+{
+    text key = {.memory = &memory->arena};
+    for (size_t i = 0; i < bytes.size; i++)
+        text_append(&key, bytes.bytes[i] ? (const char *)&bytes.bytes[i] : ZERO_STAND_IN,
+                    bytes.bytes[i] ? 1 : strlen(ZERO_STAND_IN));
+    return text_string(&key);
+}
+
+const char *json_spell(pool *memory, const json_t *json, size_t flags)
+{
+    char *dumped = json_dumps(json, flags | JSON_ENCODE_ANY);
+    if (!dumped) {
+        error_out_of_memory(memory->error);
+        error_unwind(memory->error);
+        return "";
+    }
+    pool_defer(memory, free, dumped);
+    text spelt = {.memory = &memory->arena};
+    append_replacing(&spelt, dumped, strlen(dumped), ZERO_STAND_IN, ZERO_ESCAPE,
+                     strlen(ZERO_ESCAPE));
+    return spelt.data;
+}
+
+const char *json_shown(pool *memory, const json_t *json)
+{
+    return json ? json_spell(memory, json, JSON_REAL_PRECISION(15)) : "missing";
+}
+
+bool json_is_truthy(const json_t *json)
+{
+    return json_is_true(json) || json_number_value(json) != 0 || json_string_length(json) ||
+           json_array_size(json) || json_object_size(json);
+}
+
+const char *json_string_at(const json_t *object, const char *key, const char *otherwise)
+{
+    const char *string = json_string_value(json_object_get(object, key));
+    return string ? string : otherwise;
+}
+
 bool file_write_json(pool *memory, const char *path, const json_t *json)
 {
-    atomic_file file;
-    if (atomic_file_begin(&file, path, &memory->arena) &&
-        (json_dumpf(json, file.stream, JSON_INDENT(2) | JSON_REAL_PRECISION(15)) != 0 ||
-         fputc('\n', file.stream) < 0))
-        refuse(memory->error, "cannot write %s: %s", path, strerror(errno));
-    return atomic_file_end(&file);
+    const char *line = pool_format(
+        memory, "%s\n", json_spell(memory, json, JSON_INDENT(2) | JSON_REAL_PRECISION(15)));
+    return atomic_file_replace(path, line, strlen(line), &memory->arena);
 }

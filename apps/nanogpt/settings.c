@@ -73,10 +73,28 @@ static const char *near_key(unsigned commands, const char *name, size_t most_edi
     return nearest;
 }
 
+/* The key that other programs mean by this name, or NULL. */
+static const char *synonym(unsigned command, const char *name)
+{
+    static const char *const synonyms[][2] = {
+        {"lr", "learning_rate"},          {"max_lr", "learning_rate"},
+        {"wd", "weight_decay"},           {"num_layers", "n_layer"},
+        {"num_heads", "n_head"},          {"d_model", "n_embd"},
+        {"hidden_size", "n_embd"},        {"seq_len", "block_size"},
+        {"context_length", "block_size"}, {"max_steps", "max_iters"},
+        {"warmup_steps", "warmup_iters"}, {"max_grad_norm", "grad_clip"},
+        {"output_dir", "out_dir"},
+    };
+    for (int i = 0; i < COUNT_OF(synonyms); i++)
+        if (strcmp(name, synonyms[i][0]) == 0 && find_key(command, synonyms[i][1]))
+            return synonyms[i][1];
+    return NULL;
+}
+
 static const char *suggestion(unsigned command, const char *name)
 {
-    const char *nearest =
-        strcmp(name, "lr") == 0 && command == TRAIN ? "learning_rate" : near_key(command, name, 3);
+    const char *nearest = synonym(command, name);
+    nearest = nearest ? nearest : near_key(command, name, 3);
     for (int i = 0; !nearest && strlen(name) >= 3 && i < COUNT_OF(keys); i++)
         if ((keys[i].commands & command) && strstr(keys[i].name, name))
             nearest = keys[i].name;
@@ -175,13 +193,14 @@ static bool check_other_names(pool *memory, const settings *result)
             continue;
         const char *nearest =
             near_key(result->command, binding->name, strlen(binding->name) < 8 ? 1 : 2);
-        bool slipped = nearest && !settings_given(result, nearest);
-        if (slipped && binding->was_read)
+        if (nearest && binding->was_read && !settings_given(result, nearest))
             notice(memory, "%s: %s is not a key; did you mean %s?", binding->origin, binding->name,
                    nearest);
         if (binding->was_read)
             continue;
-        if (slipped)
+        const char *meant = synonym(result->command, binding->name);
+        nearest = !nearest && meant && !settings_given(result, meant) ? meant : nearest;
+        if (nearest)
             return refuse(memory->error, "%s: unknown key %s; did you mean %s?", binding->origin,
                           binding->name, nearest);
         nearest = suggestion(result->command, binding->name);

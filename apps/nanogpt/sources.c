@@ -36,16 +36,24 @@ saved_model *open_checkpoint(pool *memory, const char *folder, bool latest)
     return ckpt_pt_open(memory, theirs);
 }
 
+static bool is_safetensors(const char *path)
+{
+    const char *extension = strrchr(path, '.');
+    return extension && strcmp(extension, ".safetensors") == 0;
+}
+
 saved_model *open_pretrained(pool *memory, const char *model)
 {
+    if (path_exists(model) && !path_is_folder(model) && !hub_is_short_name(model))
+        return is_safetensors(model) ? checkpoint_open(memory, model) : ckpt_pt_open(memory, model);
     bool has_checkpoint = path_exists(path_join(memory, model, CHECKPOINT_NAME)) ||
                           path_exists(path_join(memory, model, PYTORCH_NAME));
-    if (has_checkpoint && !hub_is_gpt2(model))
+    if (has_checkpoint && !hub_is_short_name(model))
         return open_checkpoint(memory, model, false);
     if (!hub_is_name(model) && !path_is_folder(model)) {
         refuse(memory->error,
                "init_from is '%s', but must be resume, gpt2, gpt2-medium, gpt2-large, "
-               "gpt2-xl, a folder or, to train, scratch",
+               "gpt2-xl, distilgpt2, OWNER/NAME, a folder, a checkpoint or, to train, scratch",
                model);
         return NULL;
     }

@@ -5,13 +5,13 @@
 #include "apps/lm/weights/saved.h"
 
 #define CHECKPOINT_NAME "ckpt.safetensors"
-/* Where an interrupted run goes while CHECKPOINT_NAME has to stay the best model. */
+/* Where a run's last weights go while CHECKPOINT_NAME has to stay the best model. */
 #define LATEST_NAME "latest.safetensors"
 #define PYTORCH_NAME "ckpt.pt"
 
-/* The checkpoint in `folder`; with `latest`, an interrupted run's if there is one. */
+/* The checkpoint in `folder`; with `latest`, that of the last weights if there is one. */
 saved_model *open_checkpoint(pool *memory, const char *folder, bool latest);
-/* A hub name, a Hugging Face folder, or a folder with a checkpoint. */
+/* A hub name, a Hugging Face folder, a checkpoint, or a folder with one. */
 saved_model *open_pretrained(pool *memory, const char *model);
 /* One of those two, as init_from says. */
 saved_model *open_chosen(pool *memory, const char *init_from, const char *out_dir);

@@ -2,14 +2,17 @@
  */
 #include "apps/nanogpt/commands.h"
 
+#include "apps/common/files.h"
 #include "apps/common/options.h"
 #include "apps/nanogpt/device.h"
 #include "apps/nanogpt/train/loop.h"
+#include "apps/nanogpt/train/out_dir.h"
 #include "apps/nanogpt/train/processes.h"
 #include "core/clock.h"
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 typedef struct {
     int64_t tensors[2], elements[2]; /* of vectors, and of matrices */
@@ -81,9 +84,9 @@ static trainer_options options_for(const settings *given, const training_plan *p
                              .warmup_iters = given->warmup_iters,
                              .decay_iters = given->lr_decay_iters,
                              .least_learning_rate = given->min_lr,
-                             .beta1 = given->beta1,
-                             .beta2 = given->beta2,
-                             .weight_decay = given->weight_decay,
+                             .beta1 = plan->beta1,
+                             .beta2 = plan->beta2,
+                             .weight_decay = plan->weight_decay,
                              .clip_norm = given->grad_clip,
                              .only_evaluates = given->eval_only,
                              .is_interrupted = is_interrupted};
@@ -98,14 +101,28 @@ static bool load_origin(const training_plan *plan, const trainer *run)
                                        : saved_load_weights(origin, run->ctx);
 }
 
-static bool train_as_rank(pool *memory, const settings *given, const training_plan *plan)
+/* Rank 0 holds the folder for all. */
+static bool claim_as_rank(pool *memory, const settings *given, reel_context *ctx)
+{
+    double refused = reel_rank(ctx) == 0 && !out_dir_claim(memory, given->out_dir, true);
+    reel_all_reduce_host(ctx, &refused, 1, REEL_MAX);
+    return context_is_well(ctx, memory->error) && refused == 0;
+}
+
+static bool train_as_rank(pool *memory, const settings *given, const training_plan *plan,
+                          bool must_claim)
 {
     reel_compile_options options;
     reel_context *ctx = device_open(memory, given, plan->seed, &options);
-    if (!ctx)
+    if (!ctx || (must_claim && !claim_as_rank(memory, given, ctx)))
         return false;
     int ranks = reel_rank_count(ctx);
     bool speaks = reel_rank(ctx) == 0;
+    if (speaks && given->gpus > ranks)
+        notice(memory, "gpus is %" PRId64 ", but a launcher started %d ranks, and only those run",
+               given->gpus, ranks);
+    if (!given->eval_only)
+        catch_closed_pipe();
     if (given->gradient_accumulation_steps % ranks)
         return speaks && refuse(memory->error,
                                 "gradient_accumulation_steps is %" PRId64
@@ -122,6 +139,8 @@ static bool train_as_rank(pool *memory, const settings *given, const training_pl
     if (!trainer_start(memory, &run, &options) || !load_origin(plan, &run))
         return false;
     double seconds = clock_seconds() - started;
+    for (int i = 0; speaks && i < plan->warnings.count; i++)
+        notice(memory, "%s", plan->warnings.items[i]);
     if (!given->eval_only)
         catch_interrupts();
     return training_loop(memory, given, plan, &run,
@@ -129,12 +148,29 @@ static bool train_as_rank(pool *memory, const settings *given, const training_pl
                                 : NULL);
 }
 
+static void free_pool(void *memory)
+{
+    pool_free(memory);
+}
+
 bool command_train(pool *memory, const settings *given)
 {
-    training_plan plan;
-    if (!plan_training(memory, given, &plan))
+    if (!plan_check_settings(given, memory->error))
         return false;
-    if (given->gpus > 1 && !is_launched())
-        return launch_ranks(memory, given->command_line, (int)given->gpus);
-    return train_as_rank(memory, given, &plan);
+    /* Planning may write token files, so the folder is claimed first. One of several ranks does not
+     * know its number yet, and only looks. */
+    bool launched = is_one_of_several_ranks();
+    bool writes = !given->eval_only &&
+                  (strcmp(given->init_from, "resume") != 0 || path_is_folder(given->out_dir));
+    pool *claim = POOL_NEW(memory, pool, 1);
+    *claim = pool_beside(memory);
+    pool_defer(memory, free_pool, claim);
+    training_plan plan;
+    if ((writes && !out_dir_claim(claim, given->out_dir, !launched)) ||
+        !plan_training(memory, given, &plan))
+        return false;
+    if (given->gpus == 1 || launched)
+        return train_as_rank(memory, given, &plan, writes && launched);
+    pool_free(claim);
+    return launch_ranks(memory, given->command_line, (int)given->gpus);
 }

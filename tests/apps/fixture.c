@@ -37,6 +37,15 @@ int enter_folder(void **state)
     find_program(memory);
     setenv("HF_HUB_CACHE", path_join(memory, folder, "hub"), 1);
     setenv("HF_HUB_OFFLINE", "1", 1);
+    setenv("HF_HOME", path_join(memory, folder, "home"), 1);
+    static const char *const unset[] = {"HF_TOKEN",
+                                        "HUGGING_FACE_HUB_TOKEN",
+                                        "HF_TOKEN_PATH",
+                                        "HF_HUB_DISABLE_IMPLICIT_TOKEN",
+                                        "TRANSFORMERS_OFFLINE",
+                                        "HUGGINGFACE_HUB_CACHE"};
+    for (int i = 0; i < COUNT_OF(unset); i++)
+        unsetenv(unset[i]);
     error_clear(&test_error);
     return chdir(folder);
 }

@@ -61,7 +61,8 @@ static bool read_data(pool *memory, const char *path, span file)
     write_bytes(path, file.bytes, file.size);
     dataset data;
     int32_t tokens[2][8];
-    return dataset_open(memory, ".", &data) && split_check(&data.train, 4, 1 << 15, &test_error) &&
+    return dataset_open(memory, ".", 0, &data) &&
+           split_check(&data.train, 4, 1 << 15, &test_error) &&
            split_batch(&data.train, (batch_key){0}, 2, tokens[0], tokens[1], &test_error);
 }
 
@@ -105,6 +106,27 @@ static void tokenizers(void **state)
 {
     write_small_tokenizer(*state);
     fuzz(read_bytes(*state, "bpe/merges.txt"), read_tokenizer, 1);
+}
+
+static bool read_description(pool *memory, span file)
+{
+    write_bytes("bpe/tokenizer.json", file.bytes, file.size);
+    const tokenizer *read = tokenizer_from_model(memory, "bpe");
+    return read && tokenizer_encode(read, "a <é> aÉa b", &(token_list){.memory = memory});
+}
+
+static void tokenizer_descriptions(void **state)
+{
+    assert_done(folder_make(*state, "bpe"));
+    write_text("bpe/tokenizer_config.json", "{\"eos_token\": \"b\", \"add_eos_token\": true}");
+    fuzz(BYTES("{\"added_tokens\":[{\"id\":13,\"content\":\"<é>\",\"lstrip\":true,\"single_word\":"
+               "true}],"
+               "\"normalizer\":{\"type\":\"Sequence\",\"normalizers\":[{\"type\":\"NFC\"},{"
+               "\"type\":\"Lowercase\"}]},"
+               "\"post_processor\":{\"type\":\"BertProcessing\",\"cls\":[\"a\",10],\"sep\":[\"b\","
+               "11]},"
+               "\"model\":{\"vocab\":{\"a\":10,\"b\":11,\"é\":12,\" \":1,\"\\u0000\":2}}}"),
+         read_description, 2);
 }
 
 static bool read_table(const saved_model *saved, float values[6])
@@ -174,8 +196,12 @@ static void nanogpts_checkpoints(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        IN_FOLDER(configs),         IN_FOLDER(token_files),          IN_FOLDER(tokenizers),
-        IN_FOLDER(our_checkpoints), IN_FOLDER(nanogpts_checkpoints),
+        IN_FOLDER(configs),
+        IN_FOLDER(token_files),
+        IN_FOLDER(tokenizers),
+        IN_FOLDER(our_checkpoints),
+        IN_FOLDER(nanogpts_checkpoints),
+        IN_FOLDER(tokenizer_descriptions),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

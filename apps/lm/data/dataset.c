@@ -23,6 +23,7 @@ static bool read_header(shard *part, uint64_t magic, error_slot *error)
     uint64_t version = little_endian(file.bytes + 4, 4);
     uint64_t known_version = magic == GPT2_MAGIC ? 1 : 7;
     uint64_t count = little_endian(file.bytes + 8, 4);
+    part->is_llama = magic == LLAMA_MAGIC;
     part->width = magic == GPT2_MAGIC ? 2 : 4;
     part->tokens = (span){file.bytes + HEADER_BYTES, file.size - HEADER_BYTES};
     if (version != known_version)
@@ -35,9 +36,50 @@ static bool read_header(shard *part, uint64_t magic, error_slot *error)
     return true;
 }
 
-static bool open_shard(pool *memory, const char *path, bool needs_header, shard *part)
+/* Ids of 32 or 64 bits that are read as 16 show as ids with all but zeros between them. This gives
+ * the bytes that each seems to take, judging by both ends of the file. */
+static size_t apparent_width(span file)
 {
-    *part = (shard){.path = path, .width = 2};
+    enum { LEAST_BYTES = 64, SAMPLE_BYTES = 1 << 16, WIDE_VOCABULARY = 1 << 19 };
+    size_t sample = file.size / 2 < SAMPLE_BYTES ? file.size / 2 : SAMPLE_BYTES;
+    for (size_t width = 8; width > 2 && file.size >= LEAST_BYTES; width /= 2) {
+        uint64_t most = 0;
+        for (size_t at = 0; file.size % width == 0 && at < sample; at += width) {
+            most |= little_endian(file.bytes + at, width);
+            most |= little_endian(file.bytes + file.size - at - width, width);
+        }
+        /* With a small alphabet the high halves are small too, but then so are the low ones. */
+        if (most > 0 && most < WIDE_VOCABULARY && (most <= UINT16_MAX || most & 0x8000))
+            return width;
+    }
+    return 2;
+}
+
+static bool check_plain_file(const shard *part, int token_bits, error_slot *error)
+{
+    static const char numpy_mark[] = "\x93NUMPY";
+    span file = part->tokens;
+    if (file.size >= strlen(numpy_mark) && memcmp(file.bytes, numpy_mark, strlen(numpy_mark)) == 0)
+        return refuse(error,
+                      "%s has the header of a NumPy .npy file; write the ids alone, with tofile()",
+                      part->path);
+    if (file.size % 2)
+        return refuse(error, "%s has an odd number of bytes (%zu), but tokens take two each",
+                      part->path, file.size);
+    if (file.size % part->width)
+        return refuse(error, "%s has %zu bytes, which is no whole number of %d-bit ids", part->path,
+                      file.size, token_bits);
+    size_t bits = token_bits ? 16 : 8 * apparent_width(file);
+    return bits == 16 || refuse(error,
+                                "%s seems to hold %zu-bit ids, not 16-bit ones; set token_bits to "
+                                "%zu, or to 16 if that is wrong",
+                                part->path, bits, bits);
+}
+
+static bool open_shard(pool *memory, const char *path, bool needs_header, int token_bits,
+                       shard *part)
+{
+    *part = (shard){.path = path, .width = token_bits ? (size_t)token_bits / 8 : 2};
     if (!file_map(memory, path, &part->tokens))
         return false;
     span file = part->tokens;
@@ -50,10 +92,8 @@ static bool open_shard(pool *memory, const char *path, bool needs_header, shard 
     } else if (needs_header) {
         return refuse(memory->error, "%s is not an llm.c shard: it starts with %" PRIu64 ", not %d",
                       path, magic, GPT2_MAGIC);
-    } else if (file.size % 2) {
-        return refuse(memory->error,
-                      "%s has an odd number of bytes (%zu), but tokens take two each", path,
-                      file.size);
+    } else if (!check_plain_file(part, token_bits, memory->error)) {
+        return false;
     }
     part->count = (int64_t)(part->tokens.size / part->width);
     return true;
@@ -78,7 +118,7 @@ static bool open_shards(pool *memory, const char *folder, const char *name, spli
             continue;
         data->shards =
             pool_reserve(memory, data->shards, &capacity, data->count + 1, sizeof(shard));
-        opened = open_shard(memory, path_join(memory, folder, entry->d_name), true,
+        opened = open_shard(memory, path_join(memory, folder, entry->d_name), true, 0,
                             &data->shards[data->count++]);
     }
     closedir(listing);
@@ -90,37 +130,39 @@ static bool open_shards(pool *memory, const char *folder, const char *name, spli
     return opened;
 }
 
-static bool open_split(pool *memory, const char *folder, const char *name, split *data)
+static bool open_split(pool *memory, const char *folder, const char *name, int token_bits,
+                       split *data)
 {
     const char *path = path_join(memory, folder, pool_format(memory, "%s.bin", name));
     if (!path_exists(path))
         return open_shards(memory, folder, name, data);
     data->shards = POOL_NEW(memory, shard, 1);
     data->count = 1;
-    return open_shard(memory, path, false, data->shards);
+    return open_shard(memory, path, false, token_bits, data->shards);
 }
 
-bool dataset_open(pool *memory, const char *folder, dataset *data)
+bool dataset_open(pool *memory, const char *folder, int token_bits, dataset *data)
 {
     *data = (dataset){0};
-    return open_split(memory, folder, "train", &data->train) &&
-           open_split(memory, folder, "val", &data->val) && meta_read(memory, folder, &data->meta);
+    return open_split(memory, folder, "train", token_bits, &data->train) &&
+           open_split(memory, folder, "val", token_bits, &data->val) &&
+           meta_read(memory, folder, &data->meta);
 }
 
-static uint32_t token_at(const shard *part, int64_t index)
+static uint64_t token_at(const shard *part, int64_t index)
 {
     const unsigned char *at = part->tokens.bytes + (size_t)index * part->width;
-    return part->width == 2 ? at[0] | (uint32_t)at[1] << 8 : (uint32_t)little_endian(at, 4);
+    return part->width == 2 ? at[0] | (uint32_t)at[1] << 8 : little_endian(at, part->width);
 }
 
 static bool check_ids(const split *data, const shard *part, int64_t start, int64_t stop,
                       error_slot *error)
 {
     for (int64_t i = start; i < stop; i++)
-        if (token_at(part, i) >= data->vocab_size)
+        if (token_at(part, i) >= (uint64_t)data->vocab_size)
             return refuse(error,
-                          "%s: token %" PRId64 " has the id %u, but the vocabulary has %" PRId64
-                          " tokens (ids 0 to %" PRId64 ")",
+                          "%s: token %" PRId64 " has the id %" PRIu64
+                          ", but the vocabulary has %" PRId64 " tokens (ids 0 to %" PRId64 ")",
                           part->path, i, token_at(part, i), data->vocab_size, data->vocab_size - 1);
     return true;
 }

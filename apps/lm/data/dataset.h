@@ -7,7 +7,8 @@
 typedef struct {
     const char *path;
     span tokens;
-    size_t width; /* bytes in a token */
+    size_t width;  /* bytes in a token */
+    bool is_llama; /* its header says that the tokens are Llama 3's */
     int64_t count;
     int64_t first_window; /* the windows in all earlier shards */
 } shard;
@@ -25,7 +26,9 @@ typedef struct {
     dataset_meta meta;
 } dataset;
 
-bool dataset_open(pool *memory, const char *folder, dataset *data);
+/* `token_bits` is the size of an id in train.bin and val.bin. With 0 it is 16, and a file that
+ * seems to hold wider ones is refused. */
+bool dataset_open(pool *memory, const char *folder, int token_bits, dataset *data);
 
 /* Checks that sequences of this size can be drawn and that ids are in range: all ids of a split of
  * up to 256 MiB, and an even sample of a larger one. Every batch is checked again as it is read. */

@@ -46,8 +46,15 @@ bool meta_read(pool *memory, const char *folder, dataset_meta *meta)
                       py_is(size, PY_INT) ? pool_format(memory, "%" PRId64, size->integer)
                                           : py_type_name(size),
                       MAX_VOCABULARY);
-    *meta = (dataset_meta){path, size->integer,
-                           read_tokens(memory, py_get(root, "itos"), size->integer)};
+    *meta = (dataset_meta){.path = path, .vocab_size = size->integer};
+    const py_value *spelt = py_get(root, "tokenizer");
+    if (py_is(spelt, PY_STRING) && spelt->string[0] == '{') {
+        json_t *json = json_parse(
+            memory, (span){(const unsigned char *)spelt->string, spelt->length}, "its tokenizer");
+        meta->tokenizer = json ? tokenizer_from_json(memory, json) : NULL;
+        return meta->tokenizer || refuse_within(memory->error, "%s", path);
+    }
+    meta->tokenizer = read_tokens(memory, py_get(root, "itos"), size->integer);
     return true;
 }
 
@@ -63,6 +70,11 @@ bool meta_write(pool *owner, const char *folder, const tokenizer *from)
     py_value *root = py_new(&memory, PY_DICT);
     put(&memory, root, py_string(&memory, "vocab_size", strlen("vocab_size")),
         py_int(&memory, from->count));
+    if (!json_is_array(from->json)) {
+        const char *spelt = json_spell(owner, from->json, JSON_COMPACT);
+        put(&memory, root, py_string(&memory, "tokenizer", strlen("tokenizer")),
+            py_string(&memory, spelt, strlen(spelt)));
+    }
     if (!from->rules) {
         py_value *itos = py_new(&memory, PY_DICT);
         py_value *stoi = py_new(&memory, PY_DICT);

@@ -1,4 +1,5 @@
-/* nanoGPT's meta.pkl, which gives a data set's vocabulary. */
+/* nanoGPT's meta.pkl, which gives a data set's vocabulary. A tokenizer that is more than a list of
+ * characters is kept in it as JSON, under the key "tokenizer". */
 #pragma once
 
 #include "apps/lm/tokenizer/tokenizer.h"
@@ -6,7 +7,7 @@
 typedef struct {
     const char *path;           /* of meta.pkl; NULL if there is none */
     int64_t vocab_size;         /* 0 if there is none */
-    const tokenizer *tokenizer; /* NULL unless it lists the tokens */
+    const tokenizer *tokenizer; /* NULL unless it has one */
 } dataset_meta;
 
 /* Succeeds, with all zeros, if the folder has no meta.pkl. */

@@ -23,13 +23,13 @@ typedef struct {
     pthread_t thread;
     void (*work)(void *self);
     size_t start, stop; /* its piece */
-    size_t reached;     /* short of `stop` on failure */
+    size_t reached;     /* by the survey: short of `stop` on failure */
     int64_t characters;
     bool *seen; /* by code point */
-    bpe_encoder *encoder;
-    text plain; /* the piece, with plain line ends */
+    token_encoder encoder;
+    unsigned char *plain; /* the piece, with plain line ends */
     uint16_t *output;
-    size_t output_capacity;
+    size_t plain_capacity, output_capacity;
     token_list tokens;
 } worker;
 
@@ -67,51 +67,32 @@ static void survey_piece(void *argument)
     self->characters = characters;
 }
 
-static size_t encode_characters(worker *self)
-{
-    const int32_t *ids = self->job->tokenizer->character_ids;
-    size_t at = self->start;
-    for (size_t length; at < self->stop; at += length) {
-        uint32_t character = 0;
-        length = textfile_next(self->job->source, at, &character);
-        if (length == 0 || !ids[character])
-            break;
-        token_list_add(&self->tokens, ids[character] - 1);
-    }
-    return at;
-}
-
-static size_t encode_pairs(worker *self)
-{
-    const unsigned char *bytes = self->job->source.bytes;
-    text *plain = &self->plain;
-    plain->length = 0;
-    text_append(plain, (const char *)bytes + self->start, self->stop - self->start);
-    plain->length = 0;
-    for (size_t at = self->start; at < self->stop; at++)
-        if (bytes[at] != '\n' || at == self->start || bytes[at - 1] != '\r')
-            plain->data[plain->length++] = (char)(bytes[at] == '\r' ? '\n' : bytes[at]);
-    if (!self->encoder)
-        self->encoder = bpe_encoder_new(&self->memory, self->job->tokenizer->rules);
-    bool encoded = bpe_encode(self->encoder, (span){(unsigned char *)plain->data, plain->length},
-                              &self->tokens);
-    return encoded ? self->stop : self->start;
-}
-
 static void encode_piece(void *argument)
 {
     worker *self = argument;
+    const unsigned char *bytes = self->job->source.bytes;
+    self->plain = pool_reserve(&self->memory, self->plain, &self->plain_capacity,
+                               self->stop - self->start, 1);
+    size_t size = 0;
+    for (size_t at = self->start; at < self->stop; at++)
+        if (bytes[at] != '\n' || at == self->start || bytes[at - 1] != '\r')
+            self->plain[size++] = bytes[at] == '\r' ? '\n' : bytes[at];
     self->tokens.count = 0;
-    self->reached = self->job->tokenizer->rules ? encode_pairs(self) : encode_characters(self);
+    encoder_run(&self->encoder, (span){self->plain, size}, &self->tokens);
     self->output = pool_reserve(&self->memory, self->output, &self->output_capacity,
                                 self->tokens.count, sizeof *self->output);
     for (size_t i = 0; i < self->tokens.count; i++)
         self->output[i] = (uint16_t)self->tokens.ids[i];
 }
 
-static bool is_character_boundary(unsigned char before, unsigned char after)
+/* With no tokenizer, any place between two characters will do. */
+static bool allows_cut(const tokenizer *with, unsigned char before, unsigned char after)
 {
-    return (after & 0xc0) != 0x80 && !(before == '\r' && after == '\n');
+    if (before == '\r' && after == '\n')
+        return false;
+    return with ? tokenizer_allows_cut(with, before == '\r' ? '\n' : before,
+                                       after == '\r' ? '\n' : after)
+                : (after & 0xc0) != 0x80;
 }
 
 static void *work_guarded(void *argument)
@@ -124,9 +105,7 @@ static void *work_guarded(void *argument)
 /* Gives each worker the next piece from `*at`, and returns how many had one when all are done. */
 static size_t run_round(preparation *job, size_t *at, size_t stop, void (*work)(void *))
 {
-    bool by_words = work == encode_piece && job->tokenizer->rules;
-    bool (*is_boundary)(unsigned char, unsigned char) =
-        by_words ? bpe_is_boundary : is_character_boundary;
+    const tokenizer *with = work == encode_piece ? job->tokenizer : NULL;
     size_t first = *at;
     size_t busy = 0;
     size_t threads = 0;
@@ -134,10 +113,9 @@ static size_t run_round(preparation *job, size_t *at, size_t stop, void (*work)(
         worker *next = &job->workers[busy];
         next->start = *at;
         *at = stop - *at > PIECE_BYTES ? *at + PIECE_BYTES : stop;
-        while (*at < stop && !is_boundary(job->source.bytes[*at - 1], job->source.bytes[*at]))
+        while (*at < stop && !allows_cut(with, job->source.bytes[*at - 1], job->source.bytes[*at]))
             ++*at;
         next->stop = *at;
-        next->reached = next->start;
         next->work = work;
         if (threads == busy && pthread_create(&next->thread, NULL, work_guarded, next) == 0)
             threads++;
@@ -198,24 +176,36 @@ static const tokenizer *table_of_seen(preparation *job)
     return tokenizer_from_json(job->owner, table);
 }
 
-static bool refuse_encoding(preparation *job, const worker *failed)
+/* Finds the line that cannot be encoded, by trying the lines of the piece one by one. */
+static bool refuse_piece(preparation *job, worker *failed)
 {
-    if (!error_ok(&failed->error))
-        return refuse(job->memory.error, "%s", failed->error.message);
-    size_t offset = failed->reached;
-    uint32_t character = 0;
-    textfile_next(job->source, offset, &character);
-    tokenizer_refuse_character(&job->memory, job->tokenizer, character);
-    return refuse_within(job->memory.error, "%s, byte %zu", job->path, offset);
+    error_slot cause = failed->error;
+    size_t stop = failed->stop;
+    size_t line = 1;
+    for (size_t at = 0, start = failed->start, length; at < stop; at += length) {
+        uint32_t character = 0;
+        length = textfile_next(job->source, at, &character);
+        if (character != '\n')
+            continue;
+        if (at >= start) {
+            error_clear(&failed->error);
+            failed->start = start;
+            failed->stop = start = at + length;
+            if (!error_guard(&failed->error, encode_piece, failed))
+                break;
+        }
+        line++;
+    }
+    return refuse(job->memory.error, "%s:%zu: %s", job->path, line, cause.message);
 }
 
 static bool encode(preparation *job, size_t at, size_t stop, atomic_file *file, int64_t *tokens)
 {
     while (at < stop) {
         size_t busy = run_round(job, &at, stop, encode_piece);
-        for (const worker *done = job->workers; done < job->workers + busy; done++) {
-            if (done->reached < done->stop || !error_ok(&done->error))
-                return refuse_encoding(job, done);
+        for (worker *done = job->workers; done < job->workers + busy; done++) {
+            if (!error_ok(&done->error))
+                return refuse_piece(job, done);
             if (!atomic_file_write(file, done->output, done->tokens.count * sizeof *done->output))
                 return false;
             *tokens += (int64_t)done->tokens.count;
@@ -239,7 +229,6 @@ static void hire_workers(preparation *job)
     for (worker *self = job->workers; self < job->workers + job->worker_count; self++) {
         self->job = job;
         self->memory = pool_new(&self->error, NULL);
-        self->plain.memory = &self->memory.arena;
         self->tokens.memory = &self->memory;
         self->seen = POOL_NEW(&job->memory, bool, UNICODE_LIMIT);
         pool_defer(&job->memory, free_worker, self);
@@ -249,7 +238,7 @@ static void hire_workers(preparation *job)
 /* nanoGPT takes a folder without meta.pkl to hold GPT-2's tokens. */
 static bool write_meta(preparation *job, const char *folder)
 {
-    if (!job->tokenizer->rules || job->tokenizer->count != GPT2_VOCABULARY)
+    if (!tokenizer_is_gpt2(job->tokenizer))
         return meta_write(&job->memory, folder, job->tokenizer);
     const char *stale = path_join(&job->memory, folder, "meta.pkl");
     return !path_exists(stale) || unlink(stale) == 0 ||
@@ -272,6 +261,11 @@ static bool run(preparation *job, const char *folder, prepared *result)
             job->path, (long long)job->tokenizer->count, MAX_IDS);
     if (!folder_make(&job->memory, folder))
         return false;
+    /* With OpenAI's tokenizer nanoGPT takes "<|endoftext|>" in a data set to be plain text. */
+    bool is_gpt2 = tokenizer_is_gpt2(job->tokenizer);
+    for (worker *each = job->workers; each < job->workers + job->worker_count; each++)
+        each->encoder =
+            (token_encoder){job->tokenizer, &each->memory, .ignores_added_tokens = is_gpt2};
     size_t cut = offset_of_character(job, (int64_t)((double)job->characters * 0.9));
     *result = (prepared){.tokenizer = job->tokenizer, .characters = job->characters};
     arena *names = &job->memory.arena;

@@ -1,201 +1,187 @@
-/* HTTP downloads with retries and reports of progress. */
+/* Downloads that wait for a busy hub, go on after a break, and are checked for their size. */
 #include "apps/lm/hub/download.h"
 
 #include "apps/common/files.h"
+#include "apps/lm/hub/http.h"
 
-#include <curl/curl.h>
-#include <dlfcn.h>
 #include <errno.h>
-#include <stdlib.h>
+#include <fcntl.h>
+#include <inttypes.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-enum { ATTEMPTS = 3, DEFAULT_PATIENCE_SECONDS = 30 };
+enum { BUSY_RETRIES = 5, BROKEN_RETRIES = 2, LONGEST_PAUSE = 8, LONGEST_WAIT = 600 };
+
+static bool is_busy(int status)
+{
+    return status == 408 || status == 429 || status == 500 || (status >= 502 && status <= 504);
+}
+
+/* Whether to ask again after `failures` earlier ones in a row. It first waits as long as is due. */
+static bool may_retry(const pool *owner, const http_reply *reply, int failures)
+{
+    if (!is_busy(reply->status))
+        return reply->status < 300 && failures < BROKEN_RETRIES;
+    int64_t pause = 1 << failures < LONGEST_PAUSE ? 1 << failures : LONGEST_PAUSE;
+    int64_t seconds = reply->wait_seconds >= 0 ? reply->wait_seconds : pause;
+    if (failures >= BUSY_RETRIES || seconds > LONGEST_WAIT)
+        return false;
+    notice(owner, "the hub is busy (HTTP status %d); asking again in %d s", reply->status,
+           (int)seconds);
+    sleep((unsigned)seconds);
+    return true;
+}
+
+static bool refuse_reply(error_slot *error, download_source from, const http_reply *reply)
+{
+    if (reply->status == 0)
+        return refuse(error, "cannot download %s: %s", from.url, reply->failure);
+    const char *hint = "";
+    if (reply->status == 401 || reply->status == 403)
+        hint = from.token ? "; the model does not exist, or your token gives no access to it"
+                          : "; the model does not exist, or needs a token in HF_TOKEN";
+    return refuse(error, "cannot download %s: HTTP status %d%s%s%s", from.url, reply->status,
+                  reply->hub_error[0] ? ", " : "", reply->hub_error, hint);
+}
+
+bool download_describe(const pool *owner, download_source from, bool patient, remote_file *remote)
+{
+    http_reply reply;
+    for (int failures = 0; http_send(owner, &(http_request){.from = from}, &reply); failures++) {
+        *remote = reply.file;
+        bool lacks_file = reply.status == 404 &&
+                          (!reply.hub_error[0] || strcmp(reply.hub_error, "EntryNotFound") == 0);
+        if (remote->exists || lacks_file)
+            return true;
+        if (!patient || !may_retry(owner, &reply, failures))
+            return refuse_reply(owner->error, from, &reply);
+    }
+    return false;
+}
 
 typedef struct {
-    pool *memory;
-    CURL *handle;
-    CURLcode (*set)(CURL *, CURLoption, ...);
-    CURLcode (*perform)(CURL *);
-    const char *(*describe_error)(CURLcode);
-    char error[CURL_ERROR_SIZE];
-} client;
-
-typedef struct {
+    const pool *owner;
+    const char *name;
+    int descriptor;
+    int64_t bytes;    /* that have arrived */
+    int64_t expected; /* or -1 */
+    int write_errno;
     void (*show)(const char *name, int percent, double bytes);
-    const char *label;
-    curl_off_t resumed_at;
     int percent_shown;
-} progress;
+} partial_file;
 
-static void *open_library(void)
+static void show_progress(partial_file *file)
 {
-    static const char *const names[] = {"libcurl.so.4", "libcurl-gnutls.so.4", "libcurl-nss.so.4"};
-    void *library = NULL;
-    for (int i = 0; !library && i < COUNT_OF(names); i++)
-        library = dlopen(names[i], RTLD_NOW);
-    return library;
+    int percent =
+        file->expected > 0 ? (int)(100 * (double)file->bytes / (double)file->expected) : -1;
+    if (file->show && percent != file->percent_shown)
+        file->show(file->name, percent, (double)file->expected);
+    file->percent_shown = percent;
 }
 
-static void set_common_options(client *web, const char *url)
+static bool cut_to(partial_file *file, int64_t bytes)
 {
-    static const char *const bundles[] = {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"};
-    for (int i = 0; i < COUNT_OF(bundles); i++) {
-        const char *bundle = getenv(bundles[i]);
-        if (bundle && *bundle)
-            web->set(web->handle, CURLOPT_CAINFO, bundle);
+    if (ftruncate(file->descriptor, bytes) != 0)
+        file->write_errno = errno;
+    file->bytes = bytes;
+    return !file->write_errno;
+}
+
+/* A server that knows no ranges starts again from the first byte. */
+static bool receive(void *user, int64_t offset, const char *data, size_t bytes)
+{
+    partial_file *file = user;
+    if (offset > file->bytes || (offset < file->bytes && !cut_to(file, offset)))
+        return false;
+    for (size_t done = 0; done < bytes;) {
+        ssize_t count = write(file->descriptor, data + done, bytes - done);
+        if (count < 0 && errno != EINTR) {
+            file->write_errno = errno;
+            return false;
+        }
+        done += count > 0 ? (size_t)count : 0;
     }
-    const char *timeout = getenv("HF_HUB_DOWNLOAD_TIMEOUT");
-    long patience = timeout ? strtol(timeout, NULL, 10) : 0;
-    patience = patience > 0 ? patience : DEFAULT_PATIENCE_SECONDS;
-    web->set(web->handle, CURLOPT_URL, url);
-    web->set(web->handle, CURLOPT_USERAGENT, "reel-nanogpt");
-    web->set(web->handle, CURLOPT_ERRORBUFFER, web->error);
-    web->set(web->handle, CURLOPT_FAILONERROR, 1L);
-    web->set(web->handle, CURLOPT_FOLLOWLOCATION, 1L);
-    web->set(web->handle, CURLOPT_MAXREDIRS, 10L);
-    web->set(web->handle, CURLOPT_CONNECTTIMEOUT, (long)DEFAULT_PATIENCE_SECONDS);
-    web->set(web->handle, CURLOPT_LOW_SPEED_LIMIT, 1L);
-    web->set(web->handle, CURLOPT_LOW_SPEED_TIME, patience);
+    file->bytes += (int64_t)bytes;
+    show_progress(file);
+    return file->expected < 0 || file->bytes <= file->expected;
 }
 
-static client *client_new(pool *memory, const char *url)
+static bool refuse_transfer(const partial_file *file, download_source from, const http_reply *reply,
+                            int64_t arrived)
 {
-    void *library = open_library();
-    CURL *(*create)(void) = library ? (CURL * (*)(void)) dlsym(library, "curl_easy_init") : NULL;
-    client *web = POOL_NEW(memory, client, 1);
-    web->memory = memory;
-    web->handle = create ? create() : NULL;
-    if (!web->handle) {
-        refuse(memory->error,
-               "downloading %s needs libcurl (Debian's libcurl4); or give the model as a folder",
-               url);
-        return NULL;
-    }
-    web->set = (CURLcode(*)(CURL *, CURLoption, ...))dlsym(library, "curl_easy_setopt");
-    web->perform = (CURLcode(*)(CURL *))dlsym(library, "curl_easy_perform");
-    web->describe_error = (const char *(*)(CURLcode))dlsym(library, "curl_easy_strerror");
-    pool_defer(memory, (void (*)(void *))dlsym(library, "curl_easy_cleanup"), web->handle);
-    set_common_options(web, url);
-    return web;
+    error_slot *error = file->owner->error;
+    if (file->write_errno)
+        return refuse(error, "cannot write %s to the cache: %s", file->name,
+                      strerror(file->write_errno));
+    if (reply->file.exists || arrived > file->bytes)
+        return refuse(error,
+                      "cannot download %s: it has %" PRId64 " bytes, but %" PRId64 " arrived",
+                      from.url, file->expected, arrived);
+    return refuse_reply(error, from, reply);
 }
 
-static bool succeeded(const client *web, const char *url, CURLcode outcome)
+static bool transfer(partial_file *file, download_source from)
 {
-    return outcome == CURLE_OK || refuse(web->memory->error, "cannot download %s: %s", url,
-                                         web->error[0] ? web->error : web->describe_error(outcome));
-}
-
-/* Keeps the first value: the hub's own answer comes before that of the store it redirects to. */
-static void keep_header(const char *line, const char *name, char value[128])
-{
-    size_t length = strlen(name);
-    if (value[0] || strncasecmp(line, name, length) != 0)
-        return;
-    const char *quote = strchr(line, '"');
-    const char *start = quote ? quote + 1 : line + length + strspn(line + length, " ");
-    snprintf(value, 128, "%.*s", (int)strcspn(start, "\"\r\n"), start);
-}
-
-typedef struct {
-    remote_file hub;
-    char plain_etag[128];
-} headers;
-
-static size_t read_header(char *bytes, size_t size, size_t count, void *user)
-{
-    headers *seen = user;
-    char line[256];
-    snprintf(line, sizeof line, "%.*s", (int)(size * count), bytes);
-    keep_header(line, "x-repo-commit:", seen->hub.commit);
-    keep_header(line, "x-linked-etag:", seen->hub.etag);
-    keep_header(line, "etag:", seen->plain_etag);
-    return size * count;
-}
-
-bool download_describe(const pool *owner, const char *url, remote_file *remote)
-{
-    pool memory = pool_beside(owner);
-    headers seen = {0};
-    client *web = client_new(&memory, url);
-    if (web) {
-        web->set(web->handle, CURLOPT_NOBODY, 1L);
-        web->set(web->handle, CURLOPT_HEADERFUNCTION, read_header);
-        web->set(web->handle, CURLOPT_HEADERDATA, &seen);
-    }
-    bool described = web && succeeded(web, url, web->perform(web->handle));
-    *remote = seen.hub;
-    if (!remote->etag[0])
-        memcpy(remote->etag, seen.plain_etag, sizeof remote->etag);
-    pool_free(&memory);
-    return described;
-}
-
-static int report_progress(void *user, curl_off_t total, curl_off_t done, curl_off_t upload_total,
-                           curl_off_t uploaded)
-{
-    (void)upload_total;
-    (void)uploaded;
-    progress *bar = user;
-    if (total <= 0)
-        return 0;
-    double size = (double)(bar->resumed_at + total);
-    int percent = (int)(100 * (double)(bar->resumed_at + done) / size);
-    if (percent != bar->percent_shown)
-        bar->show(bar->label, percent, size);
-    bar->percent_shown = percent;
-    return 0;
-}
-
-static bool transfer(client *web, const char *url, const char *label, FILE *partial)
-{
-    progress bar = {.label = label, .percent_shown = -1};
-    bar.show = web->memory->listener ? web->memory->listener->progress : NULL;
-    if (!bar.show)
-        notice(web->memory, "downloading %s", url);
-    web->set(web->handle, CURLOPT_WRITEDATA, partial);
-    web->set(web->handle, CURLOPT_NOPROGRESS, (long)!bar.show);
-    web->set(web->handle, CURLOPT_XFERINFOFUNCTION, report_progress);
-    web->set(web->handle, CURLOPT_XFERINFODATA, &bar);
-    CURLcode outcome = CURLE_RECV_ERROR;
-    for (int attempt = 0; attempt < ATTEMPTS && outcome != CURLE_OK && outcome != CURLE_WRITE_ERROR;
-         attempt++) {
-        fflush(partial);
-        if (outcome == CURLE_RANGE_ERROR && ftruncate(fileno(partial), 0) != 0)
+    int64_t furthest = file->bytes;
+    for (int failures = 0; file->bytes != file->expected;) {
+        http_reply reply;
+        if (!http_send(file->owner, &(http_request){from, receive, file, file->bytes}, &reply))
+            return false;
+        if (reply.file.exists && file->expected < 0)
             break;
-        bar.resumed_at = lseek(fileno(partial), 0, SEEK_END);
-        web->set(web->handle, CURLOPT_RESUME_FROM_LARGE, bar.resumed_at);
-        outcome = web->perform(web->handle);
+        int64_t arrived = file->bytes;
+        if (reply.status == 416 || (file->expected >= 0 && arrived > file->expected)) {
+            cut_to(file, 0); /* what was kept is not the start of this file */
+            reply.status = reply.status == 416 ? 0 : reply.status;
+            snprintf(reply.failure, sizeof reply.failure, "the server refuses a range of it");
+        }
+        bool advanced = file->bytes > furthest;
+        furthest = advanced ? file->bytes : furthest;
+        failures = advanced ? 0 : failures;
+        if (file->write_errno || (file->bytes != file->expected && !advanced &&
+                                  !may_retry(file->owner, &reply, failures++)))
+            return refuse_transfer(file, from, &reply, arrived);
     }
-    if (bar.percent_shown >= 0)
-        bar.show(label, -1, 0);
-    if (ferror(partial) || fflush(partial) != 0 || fsync(fileno(partial)) != 0)
-        return refuse(web->memory->error, "cannot write %s to the cache: %s", label,
-                      strerror(errno));
-    return succeeded(web, url, outcome);
+    return true;
 }
 
-bool download_file(const pool *owner, const char *url, const char *label, const char *path)
+static bool is_whole(const char *path, int64_t bytes)
 {
-    if (path_exists(path))
+    struct stat status;
+    return stat(path, &status) == 0 && (bytes < 0 || status.st_size == bytes);
+}
+
+bool download_file(const pool *owner, download_source from, const char *name, int64_t bytes,
+                   const char *path)
+{
+    if (is_whole(path, bytes))
         return true;
     pool memory = pool_beside(owner);
     const char *partial_path = pool_format(&memory, "%s.partial", path);
-    FILE *partial = fopen(partial_path, "ab");
+    partial_file file = {owner,
+                         name,
+                         open(partial_path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666),
+                         .expected = bytes,
+                         .show = owner->listener ? owner->listener->progress : NULL,
+                         .percent_shown = -1};
     bool done = false;
-    if (partial) {
-        flock(fileno(partial), LOCK_EX);
-        done = path_exists(path); /* by whoever held the lock */
-        client *web = done ? NULL : client_new(&memory, url);
-        if (web && transfer(web, url, label, partial))
-            done = rename(partial_path, path) == 0;
+    if (file.descriptor >= 0) {
+        flock(file.descriptor, LOCK_EX);
+        done = is_whole(path, bytes); /* by whoever held the lock */
+        if (!done && !file.show)
+            notice(owner, "downloading %s", from.url);
+        file.bytes = lseek(file.descriptor, 0, SEEK_END);
+        done = done || (transfer(&file, from) && fsync(file.descriptor) == 0 &&
+                        rename(partial_path, path) == 0);
     }
     if (!done)
         refuse(owner->error, "cannot write %s: %s", path, strerror(errno));
-    if (partial)
-        fclose(partial);
+    if (file.show && file.percent_shown >= 0)
+        file.show(name, -1, 0);
+    if (file.descriptor >= 0)
+        close(file.descriptor);
     pool_free(&memory);
     return done;
 }

@@ -1,12 +1,24 @@
-/* A model's files, from a folder, the Hugging Face cache or the hub. `model` is a folder, one of
- * gpt2, gpt2-medium, gpt2-large and gpt2-xl, or a hub name such as distilbert/distilgpt2. */
+/* A model's files, from a folder or from one commit of its repository on the Hugging Face hub. */
 #pragma once
 
 #include "apps/common/pool.h"
 
-bool hub_is_gpt2(const char *model); /* one of those four names */
-bool hub_is_name(const char *model);
-/* The file's path if it is on this machine; else NULL, with no error. */
-const char *hub_find(pool *memory, const char *model, const char *file);
-/* The same, downloading it into the cache if need be; NULL on failure. */
-const char *hub_fetch(pool *memory, const char *model, const char *file);
+typedef struct hub_model hub_model;
+
+bool hub_is_short_name(const char *name); /* such as gpt2 or distilgpt2 */
+bool hub_is_name(const char *name);       /* a short one, or OWNER/NAME */
+bool hub_is_openai(const char *name);     /* one of the four sizes of GPT-2, by either name */
+
+/* `name` is a folder or a name on the hub. It asks the hub which commit main is; offline, or if the
+ * hub does not answer, that is the commit which the cache has as main. NULL on failure. */
+hub_model *hub_open(pool *memory, const char *name);
+const char *hub_name(const hub_model *model);
+bool hub_is_folder(const hub_model *model);
+
+/* A file's path, after downloading it if need be. NULL on failure. */
+const char *hub_fetch(hub_model *model, const char *file);
+/* The same for a file that need not exist, for which it gives NULL and no error. */
+const char *hub_find(hub_model *model, const char *file);
+/* Which of several files to read: the first that is on this machine, or else the first that the hub
+ * has. It gives -1 if there is none, and on failure. */
+int hub_choose(hub_model *model, const char *const *files, int count);

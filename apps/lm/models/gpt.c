@@ -100,6 +100,8 @@ reel_tensor *gpt_logits(const gpt_config *config, reel_tensor *tokens, const gpt
         x = reel_narrow(x, 1, reel_int(tape, reel_size_sub(tape, length, 1)), 1);
     x = norm(config, x, "ln_f");
     reel_scope_end(tape);
+    if (config->own_head)
+        words = table(tape, "lm_head.weight", config->vocab_size, config->n_embd);
     return reel_linear(x, words);
 }
 

@@ -9,6 +9,7 @@ typedef struct {
     double dropout;
     bool bias;
     bool tanh_gelu; /* as OpenAI's GPT-2 was trained; nanoGPT has the erf form */
+    bool own_head;  /* the output layer does not share the table of tokens */
 } gpt_config;
 
 /* Keeps every layer's keys and values in the context, so that a later token need not redo them. */

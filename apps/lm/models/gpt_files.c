@@ -3,19 +3,21 @@
 
 #include <fnmatch.h>
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 static const struct {
     const char *name, *hugging_face_name;
     size_t offset;
     int64_t most;
+    int64_t hugging_face_default;
+    const char *hugging_face_alias; /* which overrides the name */
 } sizes[] = {
-    {"block_size", "n_positions", offsetof(gpt_config, block_size), 1 << 24},
-    {"vocab_size", "vocab_size", offsetof(gpt_config, vocab_size), 1 << 24},
-    {"n_layer", "n_layer", offsetof(gpt_config, n_layer), 1024},
-    {"n_head", "n_head", offsetof(gpt_config, n_head), 1 << 16},
-    {"n_embd", "n_embd", offsetof(gpt_config, n_embd), 1 << 16},
+    {"block_size", "n_positions", offsetof(gpt_config, block_size), 1 << 24, 1024,
+     "max_position_embeddings"},
+    {"vocab_size", "vocab_size", offsetof(gpt_config, vocab_size), 1 << 24, 50257, "vocab_size"},
+    {"n_layer", "n_layer", offsetof(gpt_config, n_layer), 1024, 12, "num_hidden_layers"},
+    {"n_head", "n_head", offsetof(gpt_config, n_head), 1 << 16, 12, "num_attention_heads"},
+    {"n_embd", "n_embd", offsetof(gpt_config, n_embd), 1 << 16, 768, "hidden_size"},
 };
 
 static int64_t *size_field(const gpt_config *config, int index)
@@ -37,22 +39,36 @@ bool gpt_config_check(const gpt_config *config, error_slot *error)
     return true;
 }
 
-static bool read_sizes(const json_t *from, bool hugging_face, gpt_config *config, error_slot *error)
+static bool read_size(const json_t *from, const char *key, int64_t *size, error_slot *error)
 {
-    for (int i = 0; i < COUNT_OF(sizes); i++) {
-        const char *name = hugging_face ? sizes[i].hugging_face_name : sizes[i].name;
-        if (!json_is_integer(json_object_get(from, name)))
-            return refuse(error, "the model's %s is missing", name);
-        *size_field(config, i) = json_integer_value(json_object_get(from, name));
-    }
-    return gpt_config_check(config, error);
+    const json_t *value = json_object_get(from, key);
+    *size = json_integer_value(value);
+    return json_is_integer(value) ||
+           refuse(error, "the model's %s is %s", key, value ? "not an integer" : "missing");
 }
 
-bool gpt_read_arguments(const json_t *from, gpt_config *config, error_slot *error)
+static bool read_flag(const json_t *from, const char *key, bool otherwise)
 {
-    config->bias = !json_is_false(json_object_get(from, "bias"));
-    config->tanh_gelu = json_is_true(json_object_get(from, "tanh_gelu"));
-    return read_sizes(from, false, config, error);
+    const json_t *value = json_object_get(from, key);
+    return value ? json_is_truthy(value) : otherwise;
+}
+
+bool gpt_read_arguments(json_t *from, gpt_config *config, error_slot *error)
+{
+    config->bias = read_flag(from, "bias", true);
+    config->tanh_gelu = read_flag(from, "tanh_gelu", false);
+    config->own_head = read_flag(from, "own_head", false);
+    for (int i = 0; i < COUNT_OF(sizes); i++)
+        if (!read_size(from, sizes[i].name, size_field(config, i), error))
+            return false;
+    json_t *known = gpt_arguments(config);
+    const char *key;
+    json_t *value;
+    json_object_foreach (from, key, value)
+        if (!json_object_get(known, key))
+            refuse(error, "model_args has %s, which is no part of nanoGPT's model", key);
+    json_decref(known);
+    return error_ok(error) && gpt_config_check(config, error);
 }
 
 json_t *gpt_arguments(const gpt_config *config)
@@ -61,43 +77,86 @@ json_t *gpt_arguments(const gpt_config *config)
                                   config->tanh_gelu, "dropout", config->dropout);
     for (int i = 0; i < COUNT_OF(sizes); i++)
         json_object_set_new(arguments, sizes[i].name, json_integer(*size_field(config, i)));
+    if (config->own_head)
+        json_object_set_new(arguments, "own_head", json_true());
     return arguments;
 }
 
-/* Refuses the variants of GPT-2 that this model cannot compute. */
-static bool check_variant(const json_t *from, const gpt_config *config, error_slot *error)
+/* As Python compares them, and numbers to the precision in which they are used. */
+static bool is_same(const json_t *found, const json_t *expected)
 {
-    json_t *expected = json_pack(
-        "{ss sf sb sb sb sb sI}", "model_type", "gpt2", "layer_norm_epsilon", 1e-5,
-        "scale_attn_weights", 1, "scale_attn_by_inverse_layer_idx", 0, "tie_word_embeddings", 1,
-        "add_cross_attention", 0, "n_inner", (json_int_t)4 * config->n_embd);
+    if (json_is_boolean(expected))
+        return json_is_truthy(found) == json_is_true(expected);
+    if (json_is_number(found) && json_is_number(expected))
+        return (float)json_number_value(found) == (float)json_number_value(expected);
+    return json_equal(found, expected);
+}
+
+/* Refuses a key whose value is not the one that this model computes with. It takes `expected`. */
+static bool check_values(pool *memory, const json_t *from, json_t *expected)
+{
+    pool_own_json(memory, expected);
     const char *key;
     json_t *value;
     json_object_foreach (expected, key, value) {
         const json_t *found = json_object_get(from, key);
-        if (!found || json_is_null(found) || json_equal(found, value))
+        if (!found || json_is_null(found) || is_same(found, value))
             continue;
-        char *texts[] = {json_dumps(found, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15)),
-                         json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15))};
-        refuse(error, "%s is %s, but this model needs %s", key, texts[0], texts[1]);
-        free(texts[0]);
-        free(texts[1]);
+        if (json_is_false(value) && !json_is_boolean(found))
+            return refuse(memory->error, "%s is set, which is not supported", key);
+        return refuse(memory->error, "%s is %s, but this model needs %s", key,
+                      json_shown(memory, found), json_shown(memory, value));
     }
-    json_decref(expected);
-    return error_ok(error);
+    return true;
 }
 
-bool gpt_read_hugging_face(const json_t *from, gpt_config *config, error_slot *error)
+static bool read_activation(pool *memory, const json_t *from, gpt_config *config)
 {
-    const char *activation = json_string_value(json_object_get(from, "activation_function"));
-    activation = activation ? activation : "gelu_new";
-    config->bias = true;
-    config->tanh_gelu =
-        strcmp(activation, "gelu_new") == 0 || strcmp(activation, "gelu_pytorch_tanh") == 0;
-    if (!read_sizes(from, true, config, error) || !check_variant(from, config, error))
+    static const struct {
+        const char *name;
+        bool uses_tanh;
+    } gelus[] = {{"gelu", false},           {"gelu_python", false},  {"gelu_new", true},
+                 {"gelu_fast", true},       {"gelu_accurate", true}, {"gelu_pytorch_tanh", true},
+                 {"gelu_python_tanh", true}};
+    const json_t *given = json_object_get(from, "activation_function");
+    const char *name = json_string_at(from, "activation_function", given ? "" : "gelu_new");
+    for (int i = 0; i < COUNT_OF(gelus); i++) {
+        config->tanh_gelu = gelus[i].uses_tanh;
+        if (strcmp(name, gelus[i].name) == 0)
+            return true;
+    }
+    return refuse(memory->error,
+                  "activation_function is %s, but must be a GELU, such as gelu or gelu_new",
+                  json_shown(memory, given));
+}
+
+bool gpt_read_hugging_face(pool *memory, const json_t *from, gpt_config *config)
+{
+    if (!check_values(memory, from, json_pack("{ss}", "model_type", "gpt2")))
         return false;
-    return config->tanh_gelu || strcmp(activation, "gelu") == 0 ||
-           refuse(error, "activation_function is %s, but must be gelu or gelu_new", activation);
+    config->bias = true;
+    config->own_head = !read_flag(from, "tie_word_embeddings", true);
+    for (int i = 0; i < COUNT_OF(sizes); i++) {
+        const char *alias = sizes[i].hugging_face_alias;
+        const char *key = json_object_get(from, alias) ? alias : sizes[i].hugging_face_name;
+        *size_field(config, i) = sizes[i].hugging_face_default;
+        if (json_object_get(from, key) &&
+            !read_size(from, key, size_field(config, i), memory->error))
+            return false;
+    }
+    return gpt_config_check(config, memory->error) && read_activation(memory, from, config) &&
+           check_values(memory, from,
+                        json_pack("{sf sI sb sb sb sb sb sb sb sb}",         //
+                                  "layer_norm_epsilon", 1e-5,                //
+                                  "n_inner", (json_int_t)4 * config->n_embd, //
+                                  "scale_attn_weights", 1,                   //
+                                  "is_causal", 1,                            //
+                                  "scale_attn_by_inverse_layer_idx", 0,      //
+                                  "add_cross_attention", 0,                  //
+                                  "pruned_heads", 0,                         //
+                                  "quantization_config", 0,                  //
+                                  "transformers_weights", 0,                 //
+                                  "auto_map", 0));
 }
 
 json_t *gpt_hugging_face(const gpt_config *config, int32_t end_of_text)
@@ -109,11 +168,16 @@ json_t *gpt_hugging_face(const gpt_config *config, int32_t end_of_text)
                      (json_int_t)config->vocab_size, "n_positions", (json_int_t)config->block_size,
                      "n_layer", (json_int_t)config->n_layer, "n_head", (json_int_t)config->n_head,
                      "n_embd", (json_int_t)config->n_embd, "layer_norm_epsilon", 1e-5, "attn_pdrop",
-                     0.0, "embd_pdrop", 0.0, "resid_pdrop", 0.0, "tie_word_embeddings", 1,
-                     "bos_token_id", end, "eos_token_id", end);
+                     0.0, "embd_pdrop", 0.0, "resid_pdrop", 0.0, "tie_word_embeddings",
+                     !config->own_head, "bos_token_id", end, "eos_token_id", end);
 }
 
 bool gpt_is_transposed(const char *name)
 {
     return fnmatch("*.c_*.weight", name, 0) == 0;
+}
+
+bool gpt_is_mask(const char *name)
+{
+    return fnmatch("*.attn.bias", name, 0) == 0 || fnmatch("*.attn.masked_bias", name, 0) == 0;
 }

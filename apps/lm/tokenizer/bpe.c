@@ -3,6 +3,7 @@
 #include "apps/lm/tokenizer/bpe.h"
 
 #include "apps/common/unicode.h"
+#include "core/map.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <ctype.h>
@@ -23,7 +24,8 @@ typedef struct {
 } merge_rule;
 
 struct bpe {
-    pcre2_code *pattern;
+    pcre2_code *pattern; /* NULL if a text is one word */
+    map whole_words; /* to their ids; filled only if such a word is never merged from its bytes */
     int32_t byte_ids[256];
     merge_rule *rules; /* open addressing */
     size_t mask;
@@ -89,7 +91,7 @@ static void list_spellings(int bytes[SPELLING_LIMIT])
     }
 }
 
-/* A token that is not spelt in those characters, such as an added one, stands for its own text. */
+/* No bytes for a token that is not spelt in those characters. */
 static span token_bytes(pool *memory, const int spellings[SPELLING_LIMIT], const char *token)
 {
     size_t size = strlen(token);
@@ -99,13 +101,14 @@ static span token_bytes(pool *memory, const int spellings[SPELLING_LIMIT], const
         uint32_t character = 0;
         length = utf8_decode((const unsigned char *)token + at, size - at, &character);
         if (length == 0 || character >= SPELLING_LIMIT || spellings[character] < 0)
-            return (span){(const unsigned char *)token, size};
+            return (span){NULL, 0};
         bytes[count++] = (unsigned char)spellings[character];
     }
     return (span){bytes, count};
 }
 
-static bool read_vocabulary(pool *memory, bpe *rules, json_t *vocabulary, span *pieces)
+static bool read_vocabulary(pool *memory, bpe *rules, json_t *vocabulary, bool keeps_words,
+                            span *pieces)
 {
     int spellings[SPELLING_LIMIT];
     list_spellings(spellings);
@@ -114,12 +117,15 @@ static bool read_vocabulary(pool *memory, bpe *rules, json_t *vocabulary, span *
     json_t *id;
     json_object_foreach (vocabulary, token, id) {
         span piece = token_bytes(memory, spellings, token);
-        pieces[json_integer_value(id)] = piece;
-        if (piece.size == 1 && piece.bytes != (const unsigned char *)token)
+        pieces[json_integer_value(id)] =
+            piece.bytes ? piece : json_bytes(memory, token, strlen(token));
+        if (piece.bytes && keeps_words)
+            map_set(&rules->whole_words, piece.bytes, piece.size, id);
+        if (piece.size == 1)
             rules->byte_ids[piece.bytes[0]] = (int32_t)json_integer_value(id);
     }
-    for (int byte = 0; byte < 256; byte++)
-        if (rules->byte_ids[byte] == GONE)
+    for (int byte = 0; byte < 0xf5; byte++) /* UTF-8 has no higher ones, and no 0xc0 or 0xc1 */
+        if (rules->byte_ids[byte] == GONE && byte != 0xc0 && byte != 0xc1)
             return refuse(memory->error,
                           "the vocabulary has no token for byte 0x%02x, as a byte-level one must",
                           byte);
@@ -154,21 +160,25 @@ static void free_pattern(void *pattern)
     pcre2_code_free(pattern);
 }
 
-bpe *bpe_new(pool *memory, json_t *vocabulary, const json_t *merges, span *pieces)
+bpe *bpe_new(pool *memory, const json_t *model, bool finds_words, span *pieces)
 {
+    json_t *vocabulary = json_object_get(model, "vocab");
+    const json_t *merges = json_object_get(model, "merges");
     bpe *rules = POOL_NEW(memory, bpe, 1);
+    rules->whole_words.memory = &memory->arena;
     while (rules->mask < 2 * json_array_size(merges))
         rules->mask = 2 * rules->mask + 1;
     rules->rules = POOL_NEW(memory, merge_rule, rules->mask + 1);
-    if (!read_vocabulary(memory, rules, vocabulary, pieces))
+    if (!read_vocabulary(memory, rules, vocabulary,
+                         json_is_true(json_object_get(model, "ignore_merges")), pieces))
         return NULL;
     pool scratch = pool_beside(memory);
     bool read = true;
     for (size_t i = 0; read && i < json_array_size(merges); i++)
         read = read_merge(&scratch, rules, vocabulary, json_array_get(merges, i), (int32_t)i + 1);
     pool_free(&scratch);
-    if (!read)
-        return NULL;
+    if (!read || !finds_words)
+        return read ? rules : NULL;
 
     int error;
     PCRE2_SIZE offset;
@@ -182,6 +192,11 @@ bpe *bpe_new(pool *memory, json_t *vocabulary, const json_t *merges, span *piece
     pool_defer(memory, free_pattern, rules->pattern);
     pcre2_jit_compile(rules->pattern, PCRE2_JIT_COMPLETE); /* where this fails it interprets */
     return rules;
+}
+
+bool bpe_works_as_gpt2(const bpe *rules)
+{
+    return rules->pattern && !rules->whole_words.count;
 }
 
 static void free_match(void *match)
@@ -239,6 +254,12 @@ static candidate take_first(bpe_encoder *encoder)
 
 static void merge_word(bpe_encoder *encoder, span word, token_list *out)
 {
+    const map *words = &encoder->rules->whole_words;
+    const json_t *whole = words->count ? map_find(words, word.bytes, word.size) : NULL;
+    if (whole) {
+        token_list_add(out, (int32_t)json_integer_value(whole));
+        return;
+    }
     size_t size = word.size;
     symbol *symbols = encoder->symbols = pool_reserve(
         encoder->memory, encoder->symbols, &encoder->symbol_capacity, size + 1, sizeof(symbol));
@@ -292,7 +313,9 @@ static void encode_word(bpe_encoder *encoder, span word, token_list *out)
 
 bool bpe_encode(bpe_encoder *encoder, span source, token_list *out)
 {
-    for (size_t at = 0; at < source.size;) {
+    if (!encoder->rules->pattern && source.size)
+        merge_word(encoder, source, out);
+    for (size_t at = 0; encoder->rules->pattern && at < source.size;) {
         if (!encoder->match || pcre2_match(encoder->rules->pattern, source.bytes, source.size, at,
                                            PCRE2_NO_UTF_CHECK, encoder->match, NULL) < 0)
             return refuse(encoder->memory->error, "out of memory in the tokenizer");
@@ -303,8 +326,10 @@ bool bpe_encode(bpe_encoder *encoder, span source, token_list *out)
     return true;
 }
 
-bool bpe_is_boundary(unsigned char before, unsigned char after)
+bool bpe_is_boundary(const bpe *rules, unsigned char before, unsigned char after)
 {
+    if (!rules->pattern)
+        return false;
     if (before < 0x80)
         return (isgraph(before) && isspace(after)) || (isalnum(before) && ispunct(after));
     /* A byte that ends no space character of Unicode. */

@@ -2,7 +2,6 @@
  * pair by pair, the earliest-learned pair first. */
 #pragma once
 
-#include "apps/common/files.h"
 #include "apps/common/json.h"
 
 typedef struct {
@@ -13,8 +12,12 @@ typedef struct {
 void token_list_add(token_list *list, int32_t id);
 
 typedef struct bpe bpe;
-/* From the "vocab" and "merges" of a tokenizer.json. Fills in each id's bytes; NULL on failure. */
-bpe *bpe_new(pool *memory, json_t *vocabulary, const json_t *merges, span *pieces);
+/* From the "model" of a tokenizer.json. Unless it `finds_words`, a text is one word. Fills in each
+ * id's bytes; NULL on failure. */
+bpe *bpe_new(pool *memory, const json_t *model, bool finds_words, span *pieces);
+
+/* Whether it cuts a text into words, and merges every word from its bytes. */
+bool bpe_works_as_gpt2(const bpe *rules);
 
 /* The scratch space of one thread. */
 typedef struct bpe_encoder bpe_encoder;
@@ -23,4 +26,4 @@ bpe_encoder *bpe_encoder_new(pool *memory, const bpe *rules);
 bool bpe_encode(bpe_encoder *encoder, span source, token_list *out);
 
 /* Whether a word always ends between these two bytes, so that the sides may be encoded apart. */
-bool bpe_is_boundary(unsigned char before, unsigned char after);
+bool bpe_is_boundary(const bpe *rules, unsigned char before, unsigned char after);

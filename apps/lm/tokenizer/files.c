@@ -1,53 +1,49 @@
-/* Reads and writes the tokenizer files of a Hugging Face model. */
+/* `transformers` spreads a tokenizer over several files. This folds them into one tokenizer.json.
+ */
 #include "apps/lm/tokenizer/files.h"
 
 #include "apps/common/unicode.h"
-#include "apps/lm/hub/hub.h"
+#include "apps/lm/tokenizer/description.h"
 
+#include <stdlib.h>
 #include <string.h>
 
-static json_t *table_of_vocabulary(pool *memory, json_t *vocabulary)
+enum { MAX_TEXT_BYTES = 256 << 20 };
+
+typedef struct {
+    pool *memory;
+    json_t *document, *config;
+    json_t *added_by_content;
+} folding;
+
+/* An empty object if the model lacks the file, or on failure. */
+static json_t *read_optional(pool *memory, hub_model *model, const char *file)
 {
-    json_t *table = pool_own_json(memory, json_array());
-    for (int64_t left = vocabulary_size(vocabulary, memory->error); left > 0; left--)
-        json_array_append_new(table, json_string(""));
-    if (json_array_size(table) == 0)
-        return NULL;
-    const char *token;
-    json_t *id;
-    json_object_foreach (vocabulary, token, id)
-        json_array_set_new(table, (size_t)json_integer_value(id), json_string(token));
-    return table;
+    const char *path = hub_find(model, file);
+    json_t *json = path ? file_read_json(memory, path) : NULL;
+    if (json && !json_is_object(json))
+        refuse(memory->error, "%s is not a JSON object", path);
+    return json_is_object(json) ? json : pool_own_json(memory, json_object());
 }
 
-static json_t *read_single_file(pool *memory, const char *path)
+/* Without a class, a GPT-2's tokenizer is GPT2Tokenizer. */
+static bool has_gpt2_class(const json_t *config)
 {
-    json_t *document = file_read_json(memory, path);
-    json_t *model = json_object_get(document, "model");
-    json_t *vocabulary = json_object_get(model, "vocab");
-    json_t *merges = json_object_get(model, "merges");
-    const json_t *splitter = json_object_get(document, "pre_tokenizer");
-    const char *type = json_string_value(json_object_get(splitter, "type"));
-    const json_t *added = json_object_get(document, "added_tokens");
-    for (size_t i = 0; i < json_array_size(added); i++) {
-        const json_t *token = json_array_get(added, i);
-        json_object_set(vocabulary, json_string_value(json_object_get(token, "content")),
-                        json_object_get(token, "id"));
-    }
-    if (vocabulary && !type && json_array_size(merges) == 0)
-        return table_of_vocabulary(memory, vocabulary);
-    if (!vocabulary || !merges || !type || strcmp(type, "ByteLevel") != 0 ||
-        json_is_true(json_object_get(splitter, "add_prefix_space"))) {
-        refuse(memory->error, "%s is not a byte-level BPE tokenizer of GPT-2's kind", path);
-        return NULL;
-    }
-    return pool_own_json(memory, json_pack("{sOsO}", "vocab", vocabulary, "merges", merges));
+    const char *name = json_string_at(config, "tokenizer_class", "GPT2Tokenizer");
+    return strcmp(name, "GPT2Tokenizer") == 0 || strcmp(name, "GPT2TokenizerFast") == 0;
 }
 
-static json_t *read_two_files(pool *memory, const char *vocabulary_path, const char *merges_path)
+static json_t *read_two_files(pool *memory, hub_model *model, const json_t *config)
 {
-    json_t *vocabulary = file_read_json(memory, vocabulary_path);
-    const char *line = vocabulary ? textfile_read(memory, merges_path, (size_t)256 << 20) : NULL;
+    if (!has_gpt2_class(config)) {
+        refuse(memory->error, "tokenizer_class is %s, which needs a tokenizer.json",
+               json_string_at(config, "tokenizer_class", ""));
+        return NULL;
+    }
+    const char *vocabulary_path = hub_fetch(model, "vocab.json");
+    const char *merges_path = vocabulary_path ? hub_fetch(model, "merges.txt") : NULL;
+    json_t *vocabulary = merges_path ? file_read_json(memory, vocabulary_path) : NULL;
+    const char *line = vocabulary ? textfile_read(memory, merges_path, MAX_TEXT_BYTES) : NULL;
     if (!line)
         return NULL;
     json_t *merges = json_array();
@@ -56,59 +52,196 @@ static json_t *read_two_files(pool *memory, const char *vocabulary_path, const c
         if (length && strncmp(line, "#version", strlen("#version")) != 0)
             json_array_append_new(merges, json_stringn(line, length));
     }
-    return pool_own_json(memory, json_pack("{sOso}", "vocab", vocabulary, "merges", merges));
+    return gpt2_document(
+        memory, pool_own_json(memory, json_pack("{sOso}", "vocab", vocabulary, "merges", merges)));
 }
 
-tokenizer *tokenizer_from_model(pool *memory, const char *model)
+static json_t *vocabulary_of(const folding *job)
 {
-    const char *vocabulary = hub_find(memory, model, "vocab.json");
-    const char *merges = hub_find(memory, model, "merges.txt");
-    json_t *json = NULL;
-    if (vocabulary && merges && !hub_find(memory, model, "tokenizer.json")) {
-        json = read_two_files(memory, vocabulary, merges);
-    } else {
-        const char *path = hub_fetch(memory, model, "tokenizer.json");
-        json = path ? read_single_file(memory, path) : NULL;
+    return json_object_get(json_object_get(job->document, "model"), "vocab");
+}
+
+/* `token` is its content, or an object with that and its flags. It replaces an earlier one of the
+ * same content. The id only gives its place among the others. */
+static json_t *add_token(const folding *job, json_t *token, json_int_t id, bool is_special)
+{
+    is_special |= json_is_true(json_object_get(token, "special"));
+    json_t *entry = added_token_entry(token_content(token), id, is_special);
+    json_object_update_existing(entry, token);
+    json_object_set_new(job->added_by_content, token_content(token), entry);
+    return entry;
+}
+
+/* Marks a token that the config names, or each in a list or an object of them, as special. */
+static void add_special(const folding *job, json_t *named)
+{
+    const char *content = token_content(named);
+    if (content[0]) {
+        json_t *entry = json_object_get(job->added_by_content, content);
+        json_object_set_new(
+            entry ? entry
+                  : add_token(job, named,
+                              MAX_VOCABULARY + (json_int_t)json_object_size(job->added_by_content),
+                              true),
+            "special", json_true());
+        return;
     }
-    tokenizer *result = json ? tokenizer_from_json(memory, json) : NULL;
-    if (!result)
-        refuse_within(memory->error, "the tokenizer of %s", model);
+    const char *key;
+    json_t *each;
+    json_object_foreach (named, key, each)
+        add_special(job, each);
+    for (size_t i = 0; i < json_array_size(named); i++)
+        add_special(job, json_array_get(named, i));
+}
+
+static int compare_ids(const void *left, const void *right)
+{
+    json_int_t a = json_integer_value(json_object_get(*(json_t *const *)left, "id"));
+    json_int_t b = json_integer_value(json_object_get(*(json_t *const *)right, "id"));
+    return (a > b) - (a < b);
+}
+
+/* Whatever the files say, the tokenizers library gives an added token the vocabulary's id for it,
+ * or else the next that is free. Those are the ids that the model has learnt. */
+static json_t *numbered_tokens(const folding *job)
+{
+    const char *key;
+    json_t *value;
+    json_int_t next = 0;
+    json_object_foreach (vocabulary_of(job), key, value)
+        if (json_integer_value(value) >= next && json_integer_value(value) < MAX_VOCABULARY)
+            next = json_integer_value(value) + 1;
+    json_t **entries = POOL_NEW(job->memory, json_t *, json_object_size(job->added_by_content));
+    size_t count = 0;
+    json_object_foreach (job->added_by_content, key, value)
+        if (key[0])
+            entries[count++] = value;
+    qsort((void *)entries, count, sizeof *entries, compare_ids);
+    json_t *all = json_array();
+    for (size_t i = 0; i < count; i++) {
+        const json_t *known = json_object_get(vocabulary_of(job), token_content(entries[i]));
+        json_object_set_new(entries[i], "id",
+                            json_integer(known ? json_integer_value(known) : next++));
+        json_array_append(all, entries[i]);
+    }
+    return all;
+}
+
+static void fold_added_tokens(const folding *job, json_t *by_content)
+{
+    static const char *const special_keys[] = {
+        "bos_token",           "eos_token", "unk_token",  "sep_token",
+        "pad_token",           "cls_token", "mask_token", "additional_special_tokens",
+        "extra_special_tokens"};
+    enum { GPT2_DEFAULTS = 3 };
+    const char *key;
+    json_t *value;
+    json_object_foreach (by_content, key, value)
+        add_token(job, pool_own_json(job->memory, json_string(key)), json_integer_value(value),
+                  false);
+    const json_t *listed = json_object_get(job->document, "added_tokens");
+    for (size_t i = 0; i < json_array_size(listed); i++)
+        add_token(job, json_array_get(listed, i), (json_int_t)i, false);
+    json_object_foreach (json_object_get(job->config, "added_tokens_decoder"), key, value)
+        add_token(job, value, strtoll(key, NULL, 10), false);
+    json_object_del(job->config, "added_tokens_decoder");
+
+    bool has_defaults =
+        has_gpt2_class(job->config) && (json_object_get(vocabulary_of(job), END_OF_TEXT) ||
+                                        json_object_get(job->added_by_content, END_OF_TEXT));
+    for (int i = 0; i < COUNT_OF(special_keys); i++) {
+        if (has_defaults && i < GPT2_DEFAULTS && !json_object_get(job->config, special_keys[i]))
+            json_object_set_new(job->config, special_keys[i], json_string(END_OF_TEXT));
+        add_special(job, json_object_get(job->config, special_keys[i]));
+    }
+    json_object_set_new(job->document, "added_tokens", numbered_tokens(job));
+}
+
+/* Adds the token that the config names under `key` to a template, if `flag` asks for it. */
+static void add_to_template(const folding *job, json_t *stage, const char *flag, const char *key)
+{
+    const json_t *named = json_object_get(job->config, key);
+    const char *content = token_content(named);
+    json_t *id = json_object_get(json_object_get(job->added_by_content, content), "id");
+    if (!id || !json_is_true(json_object_get(job->config, flag)))
+        return;
+    json_array_append_new(json_object_get(stage, "single"),
+                          json_pack("{s{ss si}}", "SpecialToken", "id", content, "type_id", 0));
+    json_object_set_new(json_object_get(stage, "special_tokens"), content,
+                        json_pack("{ss s[O] s[s]}", "id", content, "ids", id, "tokens", content));
+}
+
+/* add_bos_token and add_eos_token count unless a post-processor already adds tokens. */
+static void fold_template(const folding *job)
+{
+    const char *type =
+        json_string_at(json_object_get(job->document, "post_processor"), "type", "ByteLevel");
+    json_t *stage =
+        pool_own_json(job->memory, json_pack("{ss s[] s[{s{ss si}} {s{ss si}}] s{}}", "type",
+                                             "TemplateProcessing", "single", "pair", "Sequence",
+                                             "id", "A", "type_id", 0, "Sequence", "id", "B",
+                                             "type_id", 1, "special_tokens"));
+    json_t *single = json_object_get(stage, "single");
+    add_to_template(job, stage, "add_bos_token", "bos_token");
+    json_array_append(single, json_array_get(json_object_get(stage, "pair"), 0));
+    add_to_template(job, stage, "add_eos_token", "eos_token");
+    if (json_array_size(single) > 1 && strcmp(type, "ByteLevel") == 0)
+        json_object_set(job->document, "post_processor", stage);
+}
+
+static json_t *read_config(pool *memory, hub_model *model)
+{
+    json_t *config = read_optional(memory, model, "tokenizer_config.json");
+    if (!json_object_get(config, "added_tokens_decoder")) /* which replaced this file */
+        json_object_update(config, read_optional(memory, model, "special_tokens_map.json"));
+    const char *path = hub_find(model, "chat_template.jinja");
+    const char *chat_template = path ? textfile_read(memory, path, MAX_TEXT_BYTES) : NULL;
+    if (chat_template)
+        json_object_set_new(config, "chat_template", json_string(chat_template));
+    if (json_object_get(config, "auto_map"))
+        refuse(memory->error, "auto_map names code of its own, which is never run");
+    return config;
+}
+
+static json_t *read_files(pool *memory, hub_model *model)
+{
+    static const char *const files[] = {"tokenizer.json", "vocab.json"};
+    const char *path = hub_find(model, files[0]);
+    if (!path && !hub_find(model, files[1]))
+        return NULL;
+    folding job = {memory, .config = read_config(memory, model),
+                   .added_by_content = pool_own_json(memory, json_object())};
+    json_t *by_content = json_object_get(job.config, "added_tokens_decoder")
+                             ? NULL
+                             : read_optional(memory, model, "added_tokens.json");
+    job.document =
+        path ? read_optional(memory, model, files[0]) : read_two_files(memory, model, job.config);
+    if (!error_ok(memory->error))
+        return NULL;
+    json_t *adds_space = json_object_get(job.config, "add_prefix_space");
+    if (has_gpt2_class(job.config) && json_is_boolean(adds_space))
+        json_object_set(json_object_get(job.document, "pre_tokenizer"), "add_prefix_space",
+                        adds_space);
+    fold_added_tokens(&job, by_content);
+    fold_template(&job);
+    json_object_set(job.document, TOKENIZER_CONFIG_KEY, job.config);
+    return job.document;
+}
+
+tokenizer *tokenizer_from_files(pool *memory, hub_model *model)
+{
+    json_t *document = read_files(memory, model);
+    tokenizer *result = document ? tokenizer_from_json(memory, document) : NULL;
+    if (!error_ok(memory->error))
+        error_prefix(memory->error, "the tokenizer of %s", hub_name(model));
     return result;
 }
 
-/* A table is a BPE model with no merges and no splitting into words. */
-static json_t *table_document(const tokenizer *table)
+tokenizer *tokenizer_from_model(pool *memory, const char *name)
 {
-    json_t *vocabulary = json_object();
-    for (int64_t id = 0; id < table->count; id++)
-        json_object_set_new(vocabulary, (const char *)table->pieces[id].bytes, json_integer(id));
-    return json_pack("{ss s[] sn s{ss} s{ss so s[]}}", "version", "1.0", "added_tokens",
-                     "pre_tokenizer", "decoder", "type", "Fuse", "model", "type", "BPE", "vocab",
-                     vocabulary, "merges");
-}
-
-static json_t *pairs_document(const tokenizer *from)
-{
-    json_t *bytes =
-        json_pack("{ss sb sb}", "type", "ByteLevel", "add_prefix_space", 0, "trim_offsets", 1);
-    return json_pack("{ss s[] sO so s{ss sO sO}}", "version", "1.0", "added_tokens",
-                     "pre_tokenizer", bytes, "decoder", bytes, "model", "type", "BPE", "vocab",
-                     json_object_get(from->json, "vocab"), "merges",
-                     json_object_get(from->json, "merges"));
-}
-
-bool tokenizer_export(const pool *owner, const tokenizer *from, const char *folder)
-{
-    pool memory = pool_beside(owner);
-    json_t *document =
-        pool_own_json(&memory, from->rules ? pairs_document(from) : table_document(from));
-    json_t *config =
-        pool_own_json(&memory, json_pack("{ss sb}", "tokenizer_class",
-                                         from->rules ? "GPT2Tokenizer" : "PreTrainedTokenizerFast",
-                                         "clean_up_tokenization_spaces", 0));
-    bool written =
-        file_write_json(&memory, path_join(&memory, folder, "tokenizer.json"), document) &&
-        file_write_json(&memory, path_join(&memory, folder, "tokenizer_config.json"), config);
-    pool_free(&memory);
-    return written;
+    hub_model *model = hub_open(memory, name);
+    tokenizer *result = model ? tokenizer_from_files(memory, model) : NULL;
+    if (!result && error_ok(memory->error) && !hub_fetch(model, "tokenizer.json"))
+        error_prefix(memory->error, "the tokenizer of %s", name);
+    return result;
 }

@@ -1,105 +1,99 @@
-/* Builds a tokenizer from what a checkpoint keeps of it, and encodes text. */
+/* Encodes text, and compares tokenizers. */
 #include "apps/lm/tokenizer/tokenizer.h"
 
 #include "apps/common/unicode.h"
 
 #include <string.h>
 
-#define END_OF_TEXT "<|endoftext|>"
-
-static bool read_table(pool *memory, tokenizer *table)
+static bool encode_characters(token_encoder *encoder, span source, token_list *out)
 {
-    table->count = (int64_t)json_array_size(table->json);
-    table->pieces = POOL_NEW(memory, span, (size_t)table->count);
-    table->character_ids = POOL_NEW(memory, int32_t, UNICODE_LIMIT);
-    for (int32_t id = 0; id < table->count; id++) {
-        const json_t *entry = json_array_get(table->json, (size_t)id);
-        if (!json_is_string(entry))
-            return refuse(memory->error, "token %d is not a string", id);
-        span piece = {(const unsigned char *)json_string_value(entry), json_string_length(entry)};
-        table->pieces[id] = piece;
-        uint32_t character = 0;
-        if (piece.size && utf8_decode(piece.bytes, piece.size, &character) == piece.size)
-            table->character_ids[character] = id + 1;
-    }
-    return true;
-}
-
-int64_t vocabulary_size(json_t *vocabulary, error_slot *error)
-{
-    int64_t count = 0;
-    const char *token;
-    json_t *id;
-    json_object_foreach (vocabulary, token, id) {
-        json_int_t number = json_integer_value(id);
-        if (!json_is_integer(id) || number < 0 || number >= MAX_VOCABULARY)
-            return refuse(error, "the id of '%s' is not an integer from 0 to %d", token,
-                          MAX_VOCABULARY - 1);
-        count = number >= count ? number + 1 : count;
-    }
-    return count ? count : refuse(error, "the vocabulary is empty");
-}
-
-static bool read_pairs(pool *memory, tokenizer *result)
-{
-    json_t *vocabulary = json_object_get(result->json, "vocab");
-    result->count = vocabulary_size(vocabulary, memory->error);
-    if (!result->count)
-        return false;
-    const json_t *end = json_object_get(vocabulary, END_OF_TEXT);
-    result->end_of_text = end ? (int32_t)json_integer_value(end) : -1;
-    result->pieces = POOL_NEW(memory, span, (size_t)result->count);
-    result->rules =
-        bpe_new(memory, vocabulary, json_object_get(result->json, "merges"), result->pieces);
-    return result->rules;
-}
-
-tokenizer *tokenizer_from_json(pool *memory, json_t *json)
-{
-    tokenizer *result = POOL_NEW(memory, tokenizer, 1);
-    *result = (tokenizer){.json = json, .end_of_text = -1};
-    return (json_is_array(json) ? read_table(memory, result) : read_pairs(memory, result)) ? result
-                                                                                           : NULL;
-}
-
-bool tokenizer_refuse_character(pool *memory, const tokenizer *table, uint32_t character)
-{
-    text shown = {.memory = &memory->arena};
-    utf8_append(&shown, character < ' ' ? 0x2400 + character : character); /* control pictures */
-    return refuse(memory->error,
-                  "the character '%s' (U+%04X) is not among the %lld of the vocabulary", shown.data,
-                  character, (long long)table->count);
-}
-
-static bool encode_characters(const tokenizer *table, span source, token_list *out)
-{
+    const tokenizer *table = encoder->tokenizer;
     for (size_t at = 0; at < source.size;) {
-        uint32_t character = 0;
-        at += utf8_decode(source.bytes + at, source.size - at, &character);
-        if (!table->character_ids[character])
-            return tokenizer_refuse_character(out->memory, table, character);
+        uint32_t character = source.bytes[at];
+        at += character < 0x80 ? 1 : utf8_decode(source.bytes + at, source.size - at, &character);
+        if (!table->character_ids[character]) {
+            text shown = {.memory = &encoder->memory->arena};
+            utf8_append(&shown,
+                        character < ' ' ? 0x2400 + character : character); /* control pictures */
+            return refuse(encoder->memory->error,
+                          "the character '%s' (U+%04X) is not among the %lld of the vocabulary",
+                          shown.data, character, (long long)table->count);
+        }
         token_list_add(out, table->character_ids[character] - 1);
     }
     return true;
 }
 
-bool tokenizer_encode(const tokenizer *with, const char *source, token_list *out)
+static bool encode_stretch(token_encoder *encoder, span source, pool *scratch, token_list *out)
 {
-    if (!utf8_is_valid(source, strlen(source)))
-        return refuse(out->memory->error, "the text is not UTF-8");
+    const tokenizer *with = encoder->tokenizer;
     if (!with->rules)
-        return encode_characters(with, (span){(const unsigned char *)source, strlen(source)}, out);
-    bpe_encoder *encoder = bpe_encoder_new(out->memory, with->rules);
-    for (;;) {
-        const char *end = with->end_of_text < 0 ? NULL : strstr(source, END_OF_TEXT);
-        span plain = {(const unsigned char *)source, end ? (size_t)(end - source) : strlen(source)};
-        if (!bpe_encode(encoder, plain, out))
-            return false;
-        if (!end)
-            return true;
-        token_list_add(out, with->end_of_text);
-        source = end + strlen(END_OF_TEXT);
+        return encode_characters(encoder, source, out);
+    if (with->adds_space && source.size && source.bytes[0] != ' ') {
+        unsigned char *spaced = POOL_NEW(scratch, unsigned char, source.size + 1);
+        spaced[0] = ' ';
+        memcpy(spaced + 1, source.bytes, source.size);
+        source = (span){spaced, source.size + 1};
     }
+    if (!encoder->pairs)
+        encoder->pairs = bpe_encoder_new(encoder->memory, with->rules);
+    return bpe_encode(encoder->pairs, source, out);
+}
+
+/* Picks out one set of added tokens, and hands what lies between them to the next stage. */
+static bool encode_around_added(token_encoder *encoder, span source, bool is_normalized,
+                                pool *scratch, token_list *out)
+{
+    const tokenizer *with = encoder->tokenizer;
+    for (size_t at = 0; at < source.size;) {
+        added_match match = added_tokens_find(&with->added[is_normalized], source,
+                                              encoder->ignores_added_tokens ? source.size : at);
+        span between = {source.bytes + at, match.start - at};
+        if (!(is_normalized
+                  ? encode_stretch(encoder, between, scratch, out)
+                  : encode_around_added(encoder, normalize(&with->normalizer, between, scratch),
+                                        true, scratch, out)))
+            return false;
+        if (match.token)
+            token_list_add(out, match.token->id);
+        at = match.stop;
+    }
+    return true;
+}
+
+bool encoder_run(token_encoder *encoder, span source, token_list *out)
+{
+    pool scratch = pool_beside(encoder->memory);
+    bool encoded = encode_around_added(encoder, source, false, &scratch, out);
+    pool_free(&scratch);
+    return encoded;
+}
+
+static void add_all(token_list *out, const token_list *more)
+{
+    for (size_t i = 0; i < more->count; i++)
+        token_list_add(out, more->ids[i]);
+}
+
+bool tokenizer_encode(const tokenizer *with, const char *prompt, token_list *out)
+{
+    if (!utf8_is_valid(prompt, strlen(prompt)))
+        return refuse(out->memory->error, "the text is not UTF-8");
+    add_all(out, &with->before_prompt);
+    bool encoded = encoder_run(&(token_encoder){with, .memory = out->memory},
+                               (span){(const unsigned char *)prompt, strlen(prompt)}, out);
+    add_all(out, &with->after_prompt);
+    return encoded;
+}
+
+bool tokenizer_allows_cut(const tokenizer *with, unsigned char before, unsigned char after)
+{
+    /* No normalizer joins two ASCII characters, or changes more of them than their case. */
+    bool is_stable = with->normalizer.count ? (before | after) < 0x80 : (after & 0xc0) != 0x80;
+    return is_stable && (!with->adds_space || after == ' ') &&
+           (!with->rules || bpe_is_boundary(with->rules, before, after)) &&
+           added_tokens_allow_cut(&with->added[0], before, after) &&
+           added_tokens_allow_cut(&with->added[1], before, after);
 }
 
 int64_t tokenizer_difference(const tokenizer *a, const tokenizer *b)
@@ -112,4 +106,24 @@ int64_t tokenizer_difference(const tokenizer *a, const tokenizer *b)
             return id;
     }
     return a->count == b->count ? -1 : shared;
+}
+
+bool tokenizer_works_as_gpt2(const tokenizer *tokens)
+{
+    return tokens->rules && bpe_works_as_gpt2(tokens->rules) && !tokens->normalizer.count &&
+           !tokens->adds_space && !tokens->before_prompt.count && !tokens->after_prompt.count;
+}
+
+bool tokenizer_is_gpt2(const tokenizer *tokens)
+{
+    /* FNV-1a over every piece's bytes and then its size. */
+    const uint64_t openai = 0x933cb08a46746bd6U;
+    const uint64_t prime = 0x100000001b3U;
+    uint64_t hash = 0xcbf29ce484222325U;
+    for (const span *piece = tokens->pieces; piece < tokens->pieces + tokens->count; piece++) {
+        for (size_t i = 0; i < piece->size; i++)
+            hash = (hash ^ piece->bytes[i]) * prime;
+        hash = (hash ^ piece->size) * prime;
+    }
+    return hash == openai && tokenizer_works_as_gpt2(tokens);
 }

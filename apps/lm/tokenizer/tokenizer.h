@@ -1,29 +1,58 @@
-/* Text to token ids and back: by a table of characters, or by byte-pair encoding. A constructor
- * that fails gives NULL. */
+/* Text to token ids and back, in the stages of a tokenizer.json: added tokens are picked out, the
+ * rest is normalized, and then it is encoded by a table of characters or by byte pairs. */
 #pragma once
 
+#include "apps/lm/tokenizer/added_tokens.h"
 #include "apps/lm/tokenizer/bpe.h"
 
-enum { GPT2_VOCABULARY = 50257, MAX_VOCABULARY = 1 << 24 };
+enum { GPT2_VOCABULARY = 50257, PADDED_GPT2_VOCABULARY = 50304, MAX_VOCABULARY = 1 << 24 };
+
+static inline bool is_gpt2_size(int64_t vocab_size)
+{
+    return vocab_size == GPT2_VOCABULARY || vocab_size == PADDED_GPT2_VOCABULARY;
+}
+
+#define END_OF_TEXT "<|endoftext|>"
+/* The key under which a tokenizer's JSON also holds its tokenizer_config.json. */
+#define TOKENIZER_CONFIG_KEY "config"
 
 typedef struct {
     int64_t count;
-    span *pieces;           /* each id's bytes */
+    span *pieces;        /* each id's bytes */
+    int32_t end_of_text; /* or -1 */
+    json_t *json;        /* what a checkpoint keeps */
+
+    added_tokens added[2]; /* found before normalizing, and after */
+    normalizer normalizer;
+    bool adds_space;        /* before each stretch between added tokens that lacks one */
     int32_t *character_ids; /* for a table: each code point's id plus one, or 0 */
     const bpe *rules;       /* NULL for a table */
-    int32_t end_of_text;    /* or -1 */
-    /* What a checkpoint keeps: an array of strings for a table, else {"vocab", "merges"}. */
-    json_t *json;
+    token_list before_prompt, after_prompt;
 } tokenizer;
 
-/* `json` must last as long as the pool. */
+/* `json` is an array of strings for a plain table, or else a tokenizer.json, or only its model. It
+ * must last as long as the pool. Whatever in it would change the ids or the text is honoured, or
+ * refused by its name. NULL on failure. */
 tokenizer *tokenizer_from_json(pool *memory, json_t *json);
-/* One more than the largest id in an object of tokens and ids; 0 on failure. */
-int64_t vocabulary_size(json_t *vocabulary, error_slot *error);
 
-/* Encodes a prompt; "<|endoftext|>" in it is that one token. */
-bool tokenizer_encode(const tokenizer *with, const char *source, token_list *out);
+/* The scratch space of one thread. Start one with its first two fields. */
+typedef struct {
+    const tokenizer *tokenizer;
+    pool *memory;
+    bool ignores_added_tokens;
+    bpe_encoder *pairs;
+} token_encoder;
+
+/* Encodes UTF-8 text, and adds nothing around it. */
+bool encoder_run(token_encoder *encoder, span source, token_list *out);
+/* Encodes a prompt, with any tokens that the tokenizer puts around one. */
+bool tokenizer_encode(const tokenizer *with, const char *prompt, token_list *out);
+/* Whether the text on the two sides of these bytes may be encoded apart. */
+bool tokenizer_allows_cut(const tokenizer *with, unsigned char before, unsigned char after);
+
 /* The first id that the two read differently, or -1. */
 int64_t tokenizer_difference(const tokenizer *a, const tokenizer *b);
-/* Sets the error that a character has no id. Returns false. */
-bool tokenizer_refuse_character(pool *memory, const tokenizer *table, uint32_t character);
+/* Whether it treats a text as GPT-2's does, whatever its vocabulary and added tokens. */
+bool tokenizer_works_as_gpt2(const tokenizer *tokens);
+/* Whether it is OpenAI's own. */
+bool tokenizer_is_gpt2(const tokenizer *tokens);

@@ -3,19 +3,22 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
+#include <string.h>
 
 #define METADATA_KEY "nanogpt"
 
-enum { CHECKPOINT_VERSION = 1 };
+/* Version 2 added a head of the model's own, and tokenizers as whole tokenizer.json documents. A
+ * file that needs neither is written as version 1. */
+enum { CHECKPOINT_VERSION = 2 };
 
 bool checkpoint_read_facts(pool *memory, json_t *from, model_facts *facts)
 {
-    const json_t *arguments = json_object_get(from, "model_args");
+    json_t *arguments = json_object_get(from, "model_args");
     const json_t *best = json_object_get(from, "best_val_loss");
     json_t *tokens = json_object_get(from, "tokenizer");
     facts->iter_num = json_integer_value(json_object_get(from, "iter_num"));
     facts->best_val_loss = json_is_number(best) ? json_number_value(best) : INFINITY;
+    facts->tokenizer_home = json_string_at(from, "tokenizer_home", NULL);
     facts->settings = json_object_get(from, "config");
     if (facts->iter_num < 0 || facts->iter_num > INT64_C(1) << 48)
         return refuse(memory->error, "iter_num is %" PRId64 ", which no run reaches",
@@ -29,19 +32,19 @@ bool checkpoint_read_facts(pool *memory, json_t *from, model_facts *facts)
 bool checkpoint_write(reel_context *ctx, const char *path, const model_facts *facts,
                       error_slot *error)
 {
+    pool memory = pool_new(error, NULL);
+    json_t *tokens = facts->tokenizer ? facts->tokenizer->json : NULL;
+    const char *home = tokens ? NULL : facts->tokenizer_home;
+    int version = facts->config.own_head || json_is_object(tokens) || home ? 2 : 1;
     json_t *document =
-        json_pack("{si so sI so* sO* sO*}", "version", CHECKPOINT_VERSION, "model_args",
+        json_pack("{si so sI so* sO* sO* ss*}", "version", version, "model_args",
                   gpt_arguments(&facts->config), "iter_num", (json_int_t)facts->iter_num,
                   "best_val_loss", json_real(facts->best_val_loss), "config", facts->settings,
-                  "tokenizer", facts->tokenizer ? facts->tokenizer->json : NULL);
-    char *spelt = json_dumps(document, JSON_COMPACT);
-    json_decref(document);
-    if (!spelt)
-        return refuse(error, "out of memory while writing %s", path);
-    reel_save(ctx, path,
-              &(reel_file_options){.metadata = &(reel_metadata){METADATA_KEY, spelt},
-                                   .metadata_count = 1});
-    free(spelt);
+                  "tokenizer", tokens, "tokenizer_home", home);
+    reel_metadata entry = {METADATA_KEY,
+                           json_spell(&memory, pool_own_json(&memory, document), JSON_COMPACT)};
+    reel_save(ctx, path, &(reel_file_options){.metadata = &entry, .metadata_count = 1});
+    pool_free(&memory);
     return context_is_well(ctx, error);
 }
 
@@ -58,7 +61,8 @@ static bool read_checkpoint(pool *memory, saved_model *saved)
         return false;
     const char *spelt = safetensors_metadata(file, METADATA_KEY);
     json_t *document =
-        spelt ? pool_own_json(memory, json_loads(spelt, JSON_ALLOW_NUL, NULL)) : NULL;
+        spelt ? json_parse(memory, (span){(const unsigned char *)spelt, strlen(spelt)}, saved->path)
+              : NULL;
     if (!document)
         return refuse(memory->error,
                       "%s is not a checkpoint of this program: it does not describe its model",

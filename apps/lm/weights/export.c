@@ -31,13 +31,22 @@ static bool export_parameter(const saved_model *saved, const reel_tensor *parame
     return read && context_is_well(ctx, error);
 }
 
+static reel_tape *record_model(reel_context *ctx, const gpt_config *config)
+{
+    reel_tape *tape = reel_tape_new(ctx);
+    gpt_logits(config, reel_input(tape, "tokens", REEL_I32, REEL_SHAPE(1, 1)), NULL);
+    return tape;
+}
+
 static bool export_weights(pool *memory, const saved_model *saved, const char *path)
 {
     gpt_config config = saved->facts.config;
-    config.bias = true;
     reel_context *listing = pool_cpu_context(memory);
-    reel_tape *model = reel_tape_new(listing);
-    gpt_logits(&config, reel_input(model, "tokens", REEL_I32, REEL_SHAPE(1, 1)), NULL);
+    record_model(listing, &config);
+    if (!saved_check_extras(saved, listing))
+        return false;
+    config.bias = true;
+    reel_tape *model = record_model(listing, &config);
     if (!context_is_well(listing, memory->error))
         return false;
 

@@ -1,12 +1,20 @@
 /* Opens a Hugging Face model's config, tokenizer and weights. */
 #include "apps/lm/weights/hugging_face.h"
 
-#include "apps/lm/hub/hub.h"
 #include "apps/lm/tokenizer/files.h"
 
 #include <string.h>
 
-static bool open_shards(pool *memory, saved_model *saved, const char *model)
+static bool add_file(saved_model *saved, hub_model *model, const char *file, bool is_torch)
+{
+    const char *path = hub_fetch(model, file);
+    if (!path)
+        return false;
+    return is_torch ? store_add_torch(&saved->tensors, path, NULL) != NULL
+                    : store_add_safetensors(&saved->tensors, path) != NULL;
+}
+
+static bool add_shards(pool *memory, saved_model *saved, hub_model *model, bool is_torch)
 {
     json_t *by_tensor = json_object_get(file_read_json(memory, saved->path), "weight_map");
     json_t *seen = pool_own_json(memory, json_object());
@@ -16,51 +24,55 @@ static bool open_shards(pool *memory, saved_model *saved, const char *model)
         const char *name = json_string_value(file);
         if (!name || strchr(name, '/'))
             return refuse(memory->error, "%s: %s is not in a file beside it", saved->path, tensor);
-        if (json_object_get(seen, name))
-            continue;
-        const char *path = hub_fetch(memory, model, name);
-        if (!path || !store_add_safetensors(&saved->tensors, path))
+        if (!json_object_get(seen, name) && !add_file(saved, model, name, is_torch))
             return false;
         json_object_set(seen, name, file);
     }
     return json_object_size(seen) > 0 || refuse(memory->error, "%s lists no tensors", saved->path);
 }
 
-static bool open_weights(pool *memory, saved_model *saved, const char *model)
+static bool open_weights(pool *memory, saved_model *saved, hub_model *model)
 {
-    if (!hub_find(memory, model, "model.safetensors")) {
-        if ((saved->path = hub_find(memory, model, "model.safetensors.index.json")))
-            return open_shards(memory, saved, model);
-        if ((saved->path = hub_find(memory, model, "pytorch_model.bin")))
-            return store_add_torch(&saved->tensors, saved->path, NULL) != NULL;
-    }
-    saved->path = hub_fetch(memory, model, "model.safetensors");
-    return saved->path && store_add_safetensors(&saved->tensors, saved->path);
+    static const char *const files[] = {"model.safetensors", "model.safetensors.index.json",
+                                        "pytorch_model.bin", "pytorch_model.bin.index.json"};
+    int chosen = hub_choose(model, files, COUNT_OF(files));
+    const char *file = files[chosen < 0 ? 0 : chosen];
+    bool is_torch = strstr(file, ".bin") != NULL;
+    saved->path = hub_fetch(model, file);
+    if (!saved->path)
+        return false;
+    return strstr(file, ".index.") ? add_shards(memory, saved, model, is_torch)
+                                   : add_file(saved, model, file, is_torch);
 }
 
-static bool open_files(pool *memory, saved_model *saved, const char *model)
+static bool open_files(pool *memory, saved_model *saved, hub_model *model)
 {
-    const char *path = hub_fetch(memory, model, "config.json");
+    model_facts *facts = &saved->facts;
+    const char *adapter = hub_find(model, "adapter_config.json");
+    if (adapter)
+        return refuse(
+            memory->error,
+            "%s describes an adapter, which is not supported; merge it into the model first",
+            adapter);
+    const char *path = hub_fetch(model, "config.json");
     const json_t *config = path ? file_read_json(memory, path) : NULL;
     if (!config)
         return false;
-    if (!gpt_read_hugging_face(config, &saved->facts.config, memory->error))
+    if (!gpt_read_hugging_face(memory, config, &facts->config))
         return refuse_within(memory->error, "%s", path);
-    /* A cache that nanoGPT filled has no tokenizer, and training needs none. */
-    bool has_tokenizer =
-        hub_find(memory, model, "tokenizer.json") || hub_find(memory, model, "vocab.json");
-    if (has_tokenizer ||
-        (!path_is_folder(model) && saved->facts.config.vocab_size != GPT2_VOCABULARY)) {
-        saved->facts.tokenizer = tokenizer_from_model(memory, model);
-        if (!saved->facts.tokenizer)
-            return false;
-    }
-    return open_weights(memory, saved, model);
+    /* A cache that nanoGPT filled has no tokenizer, and training on token files needs none. */
+    facts->tokenizer = tokenizer_from_files(memory, model);
+    if (!facts->tokenizer && !hub_is_folder(model))
+        facts->tokenizer_home = hub_is_openai(hub_name(model)) ? "gpt2" : hub_name(model);
+    return error_ok(memory->error) && open_weights(memory, saved, model) &&
+           saved_settle_head(saved);
 }
 
-saved_model *hugging_face_open(pool *memory, const char *model)
+saved_model *hugging_face_open(pool *memory, const char *name)
 {
-    saved_model *saved = saved_new(memory, model);
+    hub_model *model = hub_open(memory, name);
+    saved_model *saved = saved_new(memory, name);
     saved->transposes = true;
-    return open_files(memory, saved, model) ? saved : NULL;
+    saved->extras = EXTRAS_ARE_NAMED;
+    return model && open_files(memory, saved, model) ? saved : NULL;
 }

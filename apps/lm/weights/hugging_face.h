@@ -3,8 +3,8 @@
 
 #include "apps/lm/weights/saved.h"
 
-/* `model` is a folder or a name on the hub. NULL on failure. */
-saved_model *hugging_face_open(pool *memory, const char *model);
+/* `name` is a folder or a name on the hub. NULL on failure. */
+saved_model *hugging_face_open(pool *memory, const char *name);
 /* Writes the folder of a GPT2LMHeadModel. `tokens` may be NULL. */
 bool hugging_face_export(pool *memory, const saved_model *saved, const tokenizer *tokens,
                          const char *folder);

@@ -20,8 +20,18 @@ const tokenizer *saved_tokenizer(pool *memory, const saved_model *saved)
     const model_facts *facts = &saved->facts;
     if (facts->tokenizer)
         return facts->tokenizer;
-    if (facts->config.vocab_size >= GPT2_VOCABULARY && facts->config.vocab_size <= UINT16_MAX)
+    if (facts->tokenizer_home)
+        return tokenizer_from_model(memory, facts->tokenizer_home);
+    if (facts->config.vocab_size >= GPT2_VOCABULARY && facts->config.vocab_size <= UINT16_MAX) {
+        /* nanoGPT trains on GPT-2's tokens, with its padding, unless the data names others. */
+        if (!saved->resume || !is_gpt2_size(facts->config.vocab_size))
+            notice(memory, "%s comes with no tokenizer, so GPT-2's is used", saved->path);
         return tokenizer_from_model(memory, "gpt2");
+    }
+    if (!saved->resume) {
+        refuse(memory->error, "%s has no tokenizer.json or vocab.json beside it", saved->path);
+        return NULL;
+    }
     const char *name = json_string_value(json_object_get(facts->settings, "dataset"));
     refuse(memory->error,
            "%s has a vocabulary of %" PRId64
@@ -33,8 +43,9 @@ const tokenizer *saved_tokenizer(pool *memory, const saved_model *saved)
 bool saved_find(const saved_model *saved, const char *name, reel_shape shape, stored_tensor *tensor)
 {
     const stored_tensor *found = store_find(&saved->tensors, name);
-    if (!found && strstr(name, ".wte.")) /* of tied weights a file may keep either name */
-        found = store_find(&saved->tensors, "lm_head.weight");
+    if (!found && strcmp(name, GPT_TOKEN_TABLE) == 0 &&
+        !saved->facts.config.own_head) /* of tied weights a file may keep either name */
+        found = store_find(&saved->tensors, GPT_HEAD);
     if (!found)
         return refuse(saved->tensors.memory->error, "%s: %s: it is missing", saved->path, name);
     *tensor = *found;
@@ -42,7 +53,7 @@ bool saved_find(const saved_model *saved, const char *name, reel_shape shape, st
         return true;
     if (saved->transposes && gpt_is_transposed(name))
         *tensor = stored_tensor_transposed(*found);
-    if (strstr(name, ".wpe.") && found->info.shape.sizes[0] > shape.sizes[0])
+    if (strcmp(name, GPT_POSITION_TABLE) == 0 && found->info.shape.sizes[0] > shape.sizes[0])
         *tensor = stored_tensor_first(*found, shape.sizes[0]);
     return true;
 }
@@ -59,13 +70,14 @@ static bool check_floats(const stored_tensor *tensor, reel_shape shape, error_sl
 {
     const reel_shape *stored = &tensor->info.shape;
     if (!tensor->supported || !dtype_is_real(tensor->info.dtype))
-        return refuse(error, "its type is %s, not a float of 16, 32 or 64 bits", tensor->stored_as);
+        return refuse(error, "%s: %s: its type is %s, not a float of 16, 32 or 64 bits",
+                      tensor->values.path, tensor->info.name, tensor->stored_as);
     if (stored->rank == shape.rank &&
         memcmp(stored->sizes, shape.sizes, (size_t)shape.rank * sizeof(int64_t)) == 0)
         return true;
     arena scratch = {.error = error};
-    refuse(error, "it is %s, but the model needs %s", shape_text(&scratch, *stored),
-           shape_text(&scratch, shape));
+    refuse(error, "%s: %s: it is %s, but the model needs %s", tensor->values.path,
+           tensor->info.name, shape_text(&scratch, *stored), shape_text(&scratch, shape));
     arena_release(&scratch);
     return false;
 }
@@ -76,14 +88,78 @@ bool read_floats(const stored_tensor *tensor, reel_shape shape, float *values, e
         check_floats(tensor, shape, error) && stored_tensor_read(tensor, REEL_F32, values, error);
     size_t count = tensor->info.bytes / dtype_bytes(tensor->info.dtype);
     for (size_t i = 0; read && i < count; i++)
-        read = isfinite(values[i]) || refuse(error, "element %zu is %f", i, values[i]);
-    return read || refuse_within(error, "%s: %s", tensor->values.path, tensor->info.name);
+        read = isfinite(values[i]) || refuse(error, "%s: %s: element %zu is %f",
+                                             tensor->values.path, tensor->info.name, i, values[i]);
+    return read;
+}
+
+/* The two may differ in dtype and in layout. */
+static bool have_same_values(const stored_tensor *a, const stored_tensor *b, reel_shape shape,
+                             error_slot *error)
+{
+    if (a->values.descriptor == b->values.descriptor && a->values.start == b->values.start &&
+        memcmp(a->strides, b->strides, sizeof a->strides) == 0)
+        return true;
+    size_t count = (size_t)(shape.sizes[0] * shape.sizes[1]);
+    arena scratch = {.error = error};
+    float *values = NEW_ARRAY(&scratch, float, 2 * count);
+    bool same =
+        read_floats(a, shape, values, error) && read_floats(b, shape, values + count, error);
+    for (size_t i = 0; same && i < count; i++)
+        same = values[i] == values[count + i];
+    arena_release(&scratch);
+    return same;
+}
+
+bool saved_settle_head(saved_model *saved)
+{
+    error_slot *error = saved->tensors.memory->error;
+    gpt_config *config = &saved->facts.config;
+    const stored_tensor *table = store_find(&saved->tensors, GPT_TOKEN_TABLE);
+    const stored_tensor *head = store_find(&saved->tensors, GPT_HEAD);
+    reel_shape shape = REEL_SHAPE(config->vocab_size, config->n_embd);
+    if (config->own_head || !table || !head)
+        return true;
+    if (!check_floats(table, shape, error) || !check_floats(head, shape, error))
+        return false;
+    config->own_head = !have_same_values(table, head, shape, error);
+    return error_ok(error);
+}
+
+bool saved_check_extras(const saved_model *saved, reel_context *ctx)
+{
+    if (saved->extras == EXTRAS_ARE_STATE)
+        return true;
+    pool scratch = pool_beside(saved->tensors.memory);
+    map used = {.memory = &scratch.arena};
+    for (int i = -1; i < reel_variable_count(ctx); i++) {
+        const stored_tensor *tensor =
+            store_find(&saved->tensors, i < 0 ? GPT_HEAD : reel_variable_name(ctx, i));
+        map_set(&used, (const void *)&tensor, sizeof tensor, &used);
+    }
+    const char *first = NULL;
+    int count = 0;
+    FOR_EACH (each, saved->tensors.all)
+        if (!map_find(&used, (const void *)each, sizeof *each) &&
+            !gpt_is_mask((*each)->info.name) && count++ == 0)
+            first = (*each)->info.name;
+    const char *more = count > 1 ? pool_format(&scratch, " and %d more", count - 1) : "";
+    if (count && saved->extras == EXTRAS_ARE_REFUSED)
+        refuse(scratch.error, "%s holds %s%s, for which the model has no place", saved->path, first,
+               more);
+    else if (count && reel_rank(ctx) == 0)
+        notice(
+            &scratch,
+            "%s holds %s%s, for which the model has no place; as in transformers, that is left out",
+            saved->path, first, more);
+    pool_free(&scratch);
+    return error_ok(scratch.error);
 }
 
 bool saved_load_weights(const saved_model *saved, reel_context *ctx)
 {
     error_slot *error = saved->tensors.memory->error;
-    bool loaded = true;
+    bool loaded = saved_check_extras(saved, ctx);
     for (int i = 0; loaded && i < reel_variable_count(ctx); i++) {
         reel_tensor_info info;
         if (reel_describe_variable(ctx, reel_variable_name(ctx, i), &info) != REEL_OK ||

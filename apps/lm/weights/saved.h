@@ -8,7 +8,9 @@
 /* What a checkpoint says besides its tensors. */
 typedef struct {
     gpt_config config;
-    const tokenizer *tokenizer; /* NULL if none is known */
+    const tokenizer *tokenizer; /* NULL if none is at hand */
+    /* Where to get it then: a name on the hub, or NULL for GPT-2's, as nanoGPT assumes. */
+    const char *tokenizer_home;
     int64_t iter_num;
     double best_val_loss;
     json_t *settings; /* of the run that wrote it, or NULL */
@@ -20,12 +22,18 @@ struct saved_model {
     model_facts facts;
     tensor_store tensors;
     bool transposes; /* its linear layers are laid out as in `transformers` */
+    /* What becomes of a tensor that is no parameter of the model. */
+    enum { EXTRAS_ARE_STATE, EXTRAS_ARE_NAMED, EXTRAS_ARE_REFUSED } extras;
     /* Sets the weights and all the state of training that the format has. NULL if it has none. */
     bool (*resume)(const saved_model *saved, reel_context *ctx);
-    const void *file; /* for `resume` */
+    bool fixes_optimizer; /* its betas and weight decay override those of a resuming run */
+    const void *file;     /* for `resume` */
 };
 
 saved_model *saved_new(pool *memory, const char *path);
+
+/* Gives the model a head of its own if the files hold one that differs from the table of tokens. */
+bool saved_settle_head(saved_model *saved);
 
 /* The model's own tokenizer, else GPT-2's if that fits. */
 const tokenizer *saved_tokenizer(pool *memory, const saved_model *saved);
@@ -36,5 +44,7 @@ bool saved_find(const saved_model *saved, const char *name, reel_shape shape,
                 stored_tensor *tensor);
 /* Reads a tensor of floats that must have this shape and be finite. */
 bool read_floats(const stored_tensor *tensor, reel_shape shape, float *values, error_slot *error);
+/* Deals with the tensors that are not among the variables which the context has declared. */
+bool saved_check_extras(const saved_model *saved, reel_context *ctx);
 /* Sets the parameters that the context has declared. */
 bool saved_load_weights(const saved_model *saved, reel_context *ctx);

@@ -3,16 +3,35 @@
 
 #include <string.h>
 
-static const char *without(const char *name, const char *prefix)
+/* torch.compile and the wrappers for several GPUs each put a part into the names of what they wrap,
+ * and a base model's names lack "transformer". */
+static const char *plain_name(pool *memory, const char *name)
 {
-    return strncmp(name, prefix, strlen(prefix)) == 0 ? name + strlen(prefix) : name;
+    static const char *const wrappers[] = {"_orig_mod.", "module.", "_checkpoint_wrapped_module.",
+                                           "_fsdp_wrapped_module.", "transformer."};
+    text plain = {.memory = &memory->arena};
+    for (size_t length; *name; name += length) {
+        length = strcspn(name, ".");
+        length += name[length] == '.';
+        bool wraps = false;
+        for (int i = 0; i < COUNT_OF(wrappers); i++)
+            wraps |= strncmp(name, wrappers[i], strlen(wrappers[i])) == 0;
+        text_append(&plain, name, wraps ? 0 : length);
+    }
+    return text_string(&plain);
 }
 
-static void add(tensor_store *store, const char *name, const stored_tensor *tensor)
+static bool add(tensor_store *store, const stored_tensor *tensor)
 {
-    name = without(name, "transformer.");
+    const stored_tensor *other = store_find(store, tensor->info.name);
+    if (other)
+        return refuse(store->memory->error,
+                      "%s in %s and %s in %s are two values for one parameter", other->info.name,
+                      other->values.path, tensor->info.name, tensor->values.path);
+    const char *name = plain_name(store->memory, tensor->info.name);
     store->by_name.memory = &store->memory->arena;
-    map_set(&store->by_name, name, strlen(name), (void *)tensor);
+    return map_set(&store->by_name, name, strlen(name), (void *)tensor) &&
+           LIST_PUSH(&store->memory->arena, store->all, tensor);
 }
 
 static void close_safetensors(void *file)
@@ -27,7 +46,8 @@ const safetensors *store_add_safetensors(tensor_store *store, const char *path)
     if (!safetensors_open(file, path, &store->memory->arena))
         return NULL;
     FOR_EACH (tensor, file->tensors)
-        add(store, tensor->info.name, tensor);
+        if (!add(store, tensor))
+            return NULL;
     return file;
 }
 
@@ -50,16 +70,15 @@ const torch_file *store_add_torch(tensor_store *store, const char *path, const c
         if (!is_torch_tensor(dict->items[i + 1]))
             continue;
         stored_tensor *tensor = POOL_NEW(memory, stored_tensor, 1);
-        if (!torch_file_tensor(file, dict->items[i + 1], name, tensor, memory->error))
+        if (!torch_file_tensor(file, dict->items[i + 1], name, tensor, memory->error) ||
+            !add(store, tensor))
             return NULL;
-        /* torch.compile and DistributedDataParallel each put a prefix on the names. */
-        add(store, without(without(name, "module."), "_orig_mod."), tensor);
     }
     return file;
 }
 
 const stored_tensor *store_find(const tensor_store *store, const char *name)
 {
-    name = without(name, "transformer.");
+    name = plain_name(store->memory, name);
     return map_find(&store->by_name, name, strlen(name));
 }

@@ -9,6 +9,7 @@
 /* Start one as {.memory = pool}. The files stay open as long as the pool. */
 typedef struct {
     pool *memory;
+    LIST(const stored_tensor *) all;
     map by_name;
 } tensor_store;
 
@@ -17,5 +18,5 @@ typedef struct {
 const safetensors *store_add_safetensors(tensor_store *store, const char *path);
 const torch_file *store_add_torch(tensor_store *store, const char *path, const char *key);
 
-/* NULL, with no error, if there is none. A base model's names may lack their first part. */
+/* NULL, with no error, if there is none. The parts that wrappers add to a name do not count. */
 const stored_tensor *store_find(const tensor_store *store, const char *name);

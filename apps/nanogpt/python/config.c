@@ -1,5 +1,10 @@
 /* A recursive-descent reader that computes each value as it goes. Every function leaves `at` on
- * the next token, and returns NULL once an error is set. */
+ * the next token, and returns NULL once an error is set.
+ *
+ * Python does not compute a branch that is not taken, and `a if c else b` shows only after `a`
+ * whether it is. So what cannot be computed becomes a value, a failure, which is an error only if
+ * it is used.
+ */
 #include "apps/nanogpt/python/config.h"
 
 #include "apps/common/unicode.h"
@@ -106,9 +111,38 @@ static bool within_budget(reader *in, size_t string_bytes)
                   MAX_STRING_BYTES >> 20);
 }
 
-static py_value *counted(reader *in, py_value *value)
+static bool is_failure(const py_value *value)
 {
-    return value && within_budget(in, value->length) ? value : NULL;
+    return py_is(value, PY_NAME); /* which no config can build */
+}
+
+/* Makes a failure of the NULL that a computation gave, and of its error. */
+static py_value *computed(reader *in, py_value *value)
+{
+    if (value)
+        return within_budget(in, value->length) ? value : NULL;
+    value = py_new(in->memory, PY_NAME);
+    value->string = arena_string(in->memory, in->memory->error->message);
+    error_clear(in->memory->error);
+    return within_budget(in, strlen(value->string)) ? value : NULL;
+}
+
+static py_value *apply(reader *in, const char *symbol, py_value *left, py_value *right)
+{
+    if (!left || !right)
+        return NULL;
+    if (is_failure(left))
+        return left;
+    if (strcmp(symbol, "and") == 0 || strcmp(symbol, "or") == 0)
+        return py_truth(left) == (strcmp(symbol, "or") == 0) ? left : right;
+    return is_failure(right) ? right : computed(in, py_binary(in->memory, symbol, left, right));
+}
+
+static py_value *used(const reader *in, py_value *value)
+{
+    if (is_failure(value))
+        refuse(in->memory->error, "%s", value->string);
+    return is_failure(value) ? NULL : value;
 }
 
 /* Literals. */
@@ -173,23 +207,25 @@ static bool escape(reader *in, text *out)
     return true;
 }
 
-/* `at` follows the opening brace of an f-string's field. */
-static bool field(reader *in, text *out)
+/* `at` follows the opening brace of an f-string's field. It keeps the first failure. */
+static bool field(reader *in, text *out, py_value **failure)
 {
     skip_space(in);
-    const py_value *value = expression(in);
+    py_value *value = expression(in);
     if (!value)
         return false;
     bool specified = *in->at == ':';
     size_t length = specified ? strcspn(in->at, "}\n") : 0;
     if (in->at[length] != '}')
         return unexpected(in, "}");
-    const char *spelt = py_format(
-        in->memory, value, py_string(in->memory, in->at + specified, length - specified)->string);
+    const py_value *specification = py_string(in->memory, in->at + specified, length - specified);
     in->at += length + 1;
-    if (!spelt || !within_budget(in, strlen(spelt)))
+    if (!is_failure(value))
+        value = computed(in, py_format(in->memory, value, specification->string));
+    if (!value)
         return false;
-    text_append(out, spelt, strlen(spelt));
+    *failure = !*failure && is_failure(value) ? value : *failure;
+    text_append(out, value->string, value->length);
     return true;
 }
 
@@ -199,7 +235,7 @@ static bool at_string(const reader *in)
     return prefix <= 2 && (in->at[prefix] == '"' || in->at[prefix] == '\'');
 }
 
-static bool string_piece(reader *in, text *out)
+static bool string_piece(reader *in, text *out, py_value **failure)
 {
     bool raw = false;
     bool formatted = false;
@@ -221,7 +257,7 @@ static bool string_piece(reader *in, text *out)
         bool opens_field = formatted && character == '{' && !doubled;
         in->at++;
         if (opens_field || (escaped && !raw)) {
-            if (!(opens_field ? field(in, out) : escape(in, out)))
+            if (!(opens_field ? field(in, out, failure) : escape(in, out)))
                 return false;
         } else {
             text_append(out, in->at - 1, 1U + escaped);
@@ -236,10 +272,11 @@ static bool string_piece(reader *in, text *out)
 static py_value *string(reader *in)
 {
     text joined = {.memory = in->memory};
+    py_value *failure = NULL;
     while (at_string(in))
-        if (!string_piece(in, &joined))
+        if (!string_piece(in, &joined, &failure))
             return NULL;
-    return py_string(in->memory, joined.data, joined.length);
+    return failure ? failure : py_string(in->memory, joined.data, joined.length);
 }
 
 /* What stands between brackets, as a list; `at` is on the opening one. A dictionary is
@@ -262,8 +299,12 @@ static py_value *bracketed(reader *in, bool *has_comma)
             return unexpected(in, closing);
     }
     in->brackets--;
-    if (take(in, closing))
+    if (take(in, closing)) {
+        FOR_EACH (item, *list)
+            if (is_failure(*item))
+                return *item;
         return list;
+    }
     in->at = opening;
     refuse(in->memory->error, "this %c is never closed", *opening);
     return NULL;
@@ -274,13 +315,17 @@ static py_value *bracketed(reader *in, bool *has_comma)
 static py_value *named(reader *in, const char *name)
 {
     bool has_comma = false;
-    if (*in->at == '(')
-        return counted(in, py_call(in->memory, name, bracketed(in, &has_comma)));
+    if (*in->at == '(') {
+        py_value *arguments = bracketed(in, &has_comma);
+        return !arguments || is_failure(arguments)
+                   ? arguments
+                   : computed(in, py_call(in->memory, name, arguments));
+    }
     config_binding *binding = config_find(in->names, name);
     if (!binding) {
         refuse(in->memory->error,
                "%s is not defined (a string needs quotes; True and False need capitals)", name);
-        return NULL;
+        return computed(in, NULL);
     }
     binding->was_read = true;
     return binding->value;
@@ -323,14 +368,15 @@ static py_value *factor(reader *in)
 {
     bool negated = take(in, "-");
     if (negated || take(in, "+"))
-        return py_binary(in->memory, "*", py_int(in->memory, negated ? -1 : 1), nested(in, factor));
+        return apply(in, "*", py_int(in->memory, negated ? -1 : 1), nested(in, factor));
     py_value *base = atom(in);
-    return base && take(in, "**") ? py_binary(in->memory, "**", base, nested(in, factor)) : base;
+    return base && take(in, "**") ? apply(in, "**", base, nested(in, factor)) : base;
 }
 
 enum { COMPARISON_LEVEL = 2, LEVEL_COUNT = 6 };
-static const char *const levels[LEVEL_COUNT][7] = {
-    {"or"}, {"and"}, {"==", "!=", "<=", ">=", "<", ">"}, {"<<"}, {"+", "-"}, {"*", "//", "/", "%"},
+static const char *const levels[LEVEL_COUNT][8] = {
+    {"or"}, {"and"},    {"==", "!=", "<=", ">=", "<", ">", "is"},
+    {"<<"}, {"+", "-"}, {"*", "//", "/", "%"},
 };
 
 static const char *take_operator(reader *in, int level)
@@ -350,11 +396,15 @@ static py_value *binary(reader *in, int level)
         negations++;
     py_value *left = binary(in, level + 1);
     for (const char *symbol; left && (symbol = take_operator(in, level));) {
-        left = counted(in, py_binary(in->memory, symbol, left, binary(in, level + 1)));
+        if (strcmp(symbol, "is") == 0)
+            symbol = take(in, "not") ? "!=" : "==";
+        left = apply(in, symbol, left, binary(in, level + 1));
         if (level == COMPARISON_LEVEL) /* a chain means something else in Python */
             break;
     }
-    return left && negations ? py_bool(in->memory, py_truth(left) != negations % 2) : left;
+    return left && negations && !is_failure(left)
+               ? py_bool(in->memory, py_truth(left) != negations % 2)
+               : left;
 }
 
 static py_value *conditional(reader *in)
@@ -362,10 +412,12 @@ static py_value *conditional(reader *in)
     py_value *value = binary(in, 0);
     if (!value || !take(in, "if"))
         return value;
-    const py_value *condition = binary(in, 0);
+    py_value *condition = binary(in, 0);
     if (!condition)
         return NULL;
     py_value *otherwise = take(in, "else") ? expression(in) : unexpected(in, "else");
+    if (otherwise && is_failure(condition))
+        return condition;
     return otherwise && py_truth(condition) ? value : otherwise;
 }
 
@@ -408,12 +460,32 @@ static bool assignment(reader *in, const char *origin)
     bool has_effect = targets->count || at_string(in) || strncmp(in->at, "print(", 6) == 0;
     py_value *value = has_effect ? expression(in) : unexpected(in, "key = value");
     if (previous)
-        value = counted(in, py_binary(in->memory, symbol, previous, value));
+        value = apply(in, symbol, previous, value);
+    value = used(in, value);
     if (in->names->bindings.count + targets->count > MAX_NAMES)
         return refuse(in->memory->error, "more than %d names are set", MAX_NAMES);
     for (int i = 0; value && i < targets->count; i++)
         config_set(in->names, targets->items[i]->string, value, origin);
     return value != NULL;
+}
+
+/* Passing over the import of a key would silently drop its value. */
+static bool pass_over_import(reader *in, const char *module)
+{
+    in->brackets = *in->at == '(';
+    take(in, "(");
+    do {
+        const char *name = take_name(in);
+        name = take(in, "as") ? take_name(in) : name;
+        if (name && config_find(in->names, name))
+            return refuse(
+                in->memory->error,
+                "cannot import %s from %s; name that file before this one on the command line",
+                name, module);
+    } while (take(in, ","));
+    bool bracketed = in->brackets;
+    in->brackets = 0;
+    return !bracketed || take(in, ")") || unexpected(in, ")");
 }
 
 static bool statement(reader *in, const char *origin)
@@ -427,7 +499,8 @@ static bool statement(reader *in, const char *origin)
                 in->memory->error,
                 "cannot import * from %s; name that file before this one on the command line",
                 module);
-        in->at += strcspn(in->at, ";\n");
+        if (!pass_over_import(in, module))
+            return false;
     } else if (take(in, "import")) {
         in->at += strcspn(in->at, "#;\n");
     } else if (!assignment(in, origin)) {
@@ -460,7 +533,7 @@ py_value *config_literal(arena *memory, const char *source)
     config_names none = {.memory = memory};
     reader in = {.names = &none, .memory = memory, .at = source};
     skip_space(&in);
-    py_value *value = expression(&in);
+    py_value *value = used(&in, expression(&in));
     error_clear(memory->error);
     return *in.at == '\0' ? value : NULL;
 }

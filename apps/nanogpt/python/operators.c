@@ -91,10 +91,6 @@ static py_value *comparison(arena *memory, const char *symbol, int order)
 
 py_value *py_binary(arena *memory, const char *symbol, py_value *left, py_value *right)
 {
-    if (!left || !right)
-        return NULL;
-    if (is(symbol, "and") || is(symbol, "or"))
-        return py_truth(left) == is(symbol, "or") ? left : right;
     bool numbers = py_is_number(left) && py_is_number(right);
     bool strings = left->kind == PY_STRING && right->kind == PY_STRING;
     bool compares = strchr("<=>!", symbol[0]) && !is(symbol, "<<");
@@ -102,6 +98,9 @@ py_value *py_binary(arena *memory, const char *symbol, py_value *left, py_value 
         return comparison(memory, symbol, (left->real > right->real) - (left->real < right->real));
     if (compares && strings)
         return comparison(memory, symbol, strcmp(left->string, right->string));
+    if ((is(symbol, "==") || is(symbol, "!=")) &&
+        (left->kind != right->kind || left->kind == PY_NONE))
+        return comparison(memory, symbol, left->kind != right->kind);
     if (strings && is(symbol, "+"))
         return py_string(memory, arena_printf(memory, "%s%s", left->string, right->string),
                          strlen(left->string) + strlen(right->string));
@@ -197,8 +196,6 @@ static py_value *round_to_places(arena *memory, const py_value *number, const py
 
 py_value *py_call(arena *memory, const char *function, const py_value *arguments)
 {
-    if (!arguments)
-        return NULL;
     if (is(function, "time.time") && arguments->count == 0) {
         struct timespec now;
         clock_gettime(CLOCK_REALTIME, &now);
@@ -217,7 +214,7 @@ py_value *py_call(arena *memory, const char *function, const py_value *arguments
     return result;
 }
 
-const char *py_format(arena *memory, const py_value *value, const char *specification)
+static const char *formatted(arena *memory, const py_value *value, const char *specification)
 {
     if (!specification[0] && value->kind <= PY_STRING)
         return py_str(memory, value);
@@ -237,4 +234,10 @@ const char *py_format(arena *memory, const py_value *value, const char *specific
     }
     refuse(memory->error, "cannot format %s with ':%s'", py_type_name(value), specification);
     return NULL;
+}
+
+py_value *py_format(arena *memory, const py_value *value, const char *specification)
+{
+    const char *spelt = formatted(memory, value, specification);
+    return spelt ? from_c_string(memory, spelt) : NULL;
 }

@@ -6,10 +6,11 @@
 
 #include "apps/lm/weights/checkpoint.h"
 #include "apps/nanogpt/sources.h"
+#include "apps/nanogpt/train/out_dir.h"
 #include "apps/nanogpt/train/processes.h"
+#include "apps/nanogpt/train/resume.h"
 #include "core/clock.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -166,31 +167,39 @@ static bool evaluate_and_save(loop *state)
     return true;
 }
 
-/* Ctrl-C is what one presses on seeing that --init_from=resume was forgotten, so it must not cost
- * the checkpoint of the run before. */
-static bool set_earlier_run_aside(loop *state)
+/* Saves weights that no evaluation chose to save. That must cost neither this run's best checkpoint
+ * nor an earlier run's: Ctrl-C is what one presses on seeing that --init_from=resume was forgotten.
+ */
+static bool save_last_weights(loop *state)
 {
-    const char *out_dir = state->given->out_dir;
-    const char *folder = NULL;
-    for (int number = 1; !folder || path_exists(folder); number++)
-        folder =
-            path_join(state->memory, out_dir, pool_format(state->memory, "earlier-%d", number));
-    static const char *const names[] = {CHECKPOINT_NAME, LATEST_NAME, PYTORCH_NAME};
-    for (int i = 0; i < COUNT_OF(names); i++) {
-        const char *path = path_join(state->memory, out_dir, names[i]);
-        if (!path_exists(path))
-            continue;
-        if (!folder_make(state->memory, folder) ||
-            rename(path, path_join(state->memory, folder, names[i])) != 0)
-            return refuse(state->memory->error, "cannot move %s to %s: %s", path, folder,
-                          strerror(errno));
-        report_line(state->log, "moved an earlier run's %s to %s", names[i], folder);
-    }
-    if (path_exists(folder)) {
-        rename(path_join(state->memory, out_dir, EARLIER_LOG_NAME),
-               path_join(state->memory, folder, LOG_NAME));
-        report_line(state->log, "that run goes on with --init_from=resume --out_dir=%s", folder);
-    }
+    const settings *given = state->given;
+    if (!state->has_checkpoint && reel_rank(state->run.ctx) == 0 &&
+        !out_dir_set_aside(state->memory, given->out_dir, given->command_line[0], state->log))
+        return false;
+    bool keeps_best = state->has_checkpoint && !given->always_save_checkpoint;
+    const char *name = keeps_best ? LATEST_NAME : CHECKPOINT_NAME;
+    if (!save(state, name))
+        return false;
+    report_line(state->log, "the last weights are in %s%s",
+                path_join(state->memory, given->out_dir, name),
+                keeps_best ? ", and the best in " CHECKPOINT_NAME : "");
+    return true;
+}
+
+static bool report_interrupt(const loop *state)
+{
+    const settings *given = state->given;
+    int64_t iter = state->facts.iter_num;
+    const char *line = pool_format(state->memory, "interrupted at iteration %" PRId64, iter);
+    if (iter > 0)
+        line = pool_format(state->memory, "%s; go on with: %s", line,
+                           resume_command(state->memory, given->command_line[0],
+                                          state->facts.settings, given->out_dir));
+    if (only_a_pipe_closed())
+        return refuse(state->memory->error, "standard output was closed, so the run was %s", line);
+    report_line(state->log, "%s", line);
+    if (ferror(stdout)) /* as when Ctrl-C has also ended a `tee` */
+        notice(state->memory, "%s", line);
     return true;
 }
 
@@ -205,20 +214,14 @@ static bool save_interrupted(loop *state)
             return false;
         if (!isfinite(losses[0] + losses[1]))
             return refuse_diverged(state);
-        if (!state->has_checkpoint && reel_rank(state->run.ctx) == 0 &&
-            !set_earlier_run_aside(state))
-            return false;
-        bool keeps_best = state->has_checkpoint && !state->given->always_save_checkpoint;
-        if (!save(state, keeps_best ? LATEST_NAME : CHECKPOINT_NAME))
+        if (!save_last_weights(state))
             return false;
     }
     const char *out_dir = state->given->out_dir;
     if (iter == 0 && state->log) /* any earlier run stays in place */
         rename(path_join(state->memory, out_dir, EARLIER_LOG_NAME),
                path_join(state->memory, out_dir, LOG_NAME));
-    report_line(state->log, "interrupted at iteration %" PRId64 "%s", iter,
-                iter ? "; go on with --init_from=resume" : "");
-    return true;
+    return !state->log || report_interrupt(state);
 }
 
 static bool run_loop(loop *state)
@@ -236,6 +239,9 @@ static bool run_loop(loop *state)
         int64_t iter = state->facts.iter_num;
         if ((iter % given->eval_interval == 0 || iter == given->max_iters) &&
             !evaluate_and_save(state))
+            return false;
+        if (iter == given->max_iters && iter > state->saved_iter && !state->abandoned &&
+            !save_last_weights(state))
             return false;
         verdict agreed = state->abandoned ? INTERRUPTED : vote(state);
         if (agreed != GO_ON)

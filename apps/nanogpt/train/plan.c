@@ -5,14 +5,16 @@
 #include "apps/lm/hub/hub.h"
 #include "apps/nanogpt/device.h"
 #include "apps/nanogpt/sources.h"
+#include "apps/nanogpt/train/resume.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
+#include <sys/stat.h>
 
-enum { PADDED_GPT2_VOCABULARY = 50304, LLAMA_VOCABULARY = 128256 };
+enum { LLAMA_VOCABULARY = 128256 };
 
-static bool check_settings(const settings *given, error_slot *error)
+bool plan_check_settings(const settings *given, error_slot *error)
 {
     const struct {
         const char *name;
@@ -26,6 +28,9 @@ static bool check_settings(const settings *given, error_slot *error)
                       "gradient_accumulation_steps is %" PRId64
                       ", but must be a multiple of gpus, %" PRId64,
                       given->gradient_accumulation_steps, given->gpus);
+    if (given->token_bits % 16 || given->token_bits == 48)
+        return refuse(error, "token_bits is %" PRId64 ", but must be 16, 32, 64 or 0",
+                      given->token_bits);
     return device_check_settings(given, error);
 }
 
@@ -33,6 +38,9 @@ static void remark(pool *memory, training_plan *plan, const char *line)
 {
     plan->remarks = pool_format(memory, "%s%s\n", plan->remarks, line);
 }
+
+#define WARN(memory, plan, ...)                                                                    \
+    LIST_PUSH(&(memory)->arena, (plan)->warnings, pool_format(memory, __VA_ARGS__))
 
 static bool open_origin(pool *memory, const settings *given, training_plan *plan)
 {
@@ -48,10 +56,11 @@ static bool open_origin(pool *memory, const settings *given, training_plan *plan
     if (plan->resumes)
         remark(memory, plan, pool_format(memory, "Resuming training from %s", given->out_dir));
     else
-        remark(memory, plan,
-               pool_format(memory, "Initializing from %s: %s",
-                           hub_is_gpt2(given->init_from) ? "OpenAI GPT-2 weights" : "saved weights",
-                           given->init_from));
+        remark(
+            memory, plan,
+            pool_format(memory, "Initializing from %s: %s",
+                        hub_is_openai(given->init_from) ? "OpenAI GPT-2 weights" : "saved weights",
+                        given->init_from));
     return true;
 }
 
@@ -66,6 +75,9 @@ static const char *prepare_on_the_way(pool *memory, const settings *given, train
         choose_tokenizer(memory, given->tokenizer, &chosen);
     plan->facts.tokenizer = chosen;
     const char *folder = path_join(memory, given->out_dir, "data");
+    struct stat status;
+    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode)) /* a pipe cannot be read again */
+        json_object_set_new(plan->facts.settings, "dataset", json_string(folder));
     prepared result;
     return error_ok(memory->error) && prepare_text(memory, path, chosen, folder, &result) ? folder
                                                                                           : NULL;
@@ -92,15 +104,19 @@ static bool open_data(pool *memory, const settings *given, training_plan *plan)
             memory->error,
             "dataset is '%s', but there is no such folder or text file, here or under data/",
             given->dataset);
+    int token_bits = folder ? (int)given->token_bits : 16;
     if (!folder)
         folder = prepare_on_the_way(memory, given, plan, file);
     if (!folder)
         return false;
-    if (!dataset_open(memory, folder, &plan->data))
+    if (!dataset_open(memory, folder, token_bits, &plan->data))
         return suggest_preparing(memory, folder, &plan->data);
     const dataset_meta *meta = &plan->data.meta;
     if (meta->tokenizer)
         plan->facts.tokenizer = meta->tokenizer;
+    if (meta->path && !meta->tokenizer && !plan->origin && !is_gpt2_size(meta->vocab_size))
+        WARN(memory, plan,
+             "%s lists no tokens, so the checkpoint will have no tokenizer of its own", meta->path);
     if (meta->path)
         remark(memory, plan,
                pool_format(memory, "found vocab_size = %" PRId64 " (inside %s)", meta->vocab_size,
@@ -111,7 +127,7 @@ static bool open_data(pool *memory, const settings *given, training_plan *plan)
 static void choose_new_model(pool *memory, const settings *given, training_plan *plan)
 {
     int64_t vocab_size = plan->data.meta.vocab_size;
-    if (!vocab_size && plan->data.train.shards[0].width > 2) {
+    if (!vocab_size && plan->data.train.shards[0].is_llama) {
         vocab_size = LLAMA_VOCABULARY;
         remark(memory, plan,
                "defaulting to vocab_size of Llama 3, 128256, as the shards' header says");
@@ -123,11 +139,6 @@ static void choose_new_model(pool *memory, const settings *given, training_plan 
     plan->facts.config = (gpt_config){given->block_size, vocab_size,    given->n_layer,
                                       given->n_head,     given->n_embd, .bias = given->bias};
     plan->length = given->block_size;
-}
-
-static bool is_gpt2_size(int64_t vocab_size)
-{
-    return vocab_size == GPT2_VOCABULARY || vocab_size == PADDED_GPT2_VOCABULARY;
 }
 
 static bool check_vocabulary(const settings *given, const training_plan *plan, error_slot *error)
@@ -157,52 +168,113 @@ static bool check_vocabulary(const settings *given, const training_plan *plan, e
     return true;
 }
 
-/* As in nanoGPT the saved model's shape wins over the settings', and a shorter block crops it. */
-static bool adopt_saved_model(const settings *given, training_plan *plan, error_slot *error)
+/* A resumed run keeps its seed and its optimizer's numbers unless it is given others. */
+static void adopt_saved_run(pool *memory, const settings *given, training_plan *plan)
 {
     const model_facts *saved = &plan->origin->facts;
-    if (!check_vocabulary(given, plan, error))
-        return false;
-    plan->length =
-        settings_given(given, "block_size") || given->block_size < saved->config.block_size
-            ? given->block_size
-            : saved->config.block_size;
-    if (plan->length > saved->config.block_size)
-        return refuse(error,
-                      "block_size is %" PRId64 ", but the model in %s takes at most %" PRId64,
-                      plan->length, plan->origin->path, saved->config.block_size);
-    plan->facts.config = saved->config;
-    if (saved->tokenizer)
-        plan->facts.tokenizer = saved->tokenizer;
-    if (!plan->resumes) {
-        plan->facts.config.block_size = plan->length;
-        return true;
-    }
     plan->facts.iter_num = saved->iter_num;
     plan->facts.best_val_loss = saved->best_val_loss;
-    const json_t *seed = json_object_get(saved->settings, "seed");
-    if (json_is_integer(seed) && !settings_given(given, "seed"))
+    json_t *seed = json_object_get(saved->settings, "seed");
+    if (json_is_integer(seed) && !settings_given(given, "seed")) {
         plan->seed = (uint64_t)json_integer_value(seed);
+        json_object_set(plan->facts.settings, "seed", seed);
+    }
+    const struct {
+        const char *key;
+        double *value;
+    } numbers[] = {
+        {"beta1", &plan->beta1}, {"beta2", &plan->beta2}, {"weight_decay", &plan->weight_decay}};
+    for (int i = 0; i < COUNT_OF(numbers); i++) {
+        json_t *kept = json_object_get(saved->settings, numbers[i].key);
+        bool is_given = settings_given(given, numbers[i].key);
+        if (!json_is_number(kept) || (is_given && !plan->origin->fixes_optimizer))
+            continue;
+        if (is_given && json_number_value(kept) != *numbers[i].value)
+            WARN(memory, plan, "%s is %g, but as in nanoGPT the optimizer of %s keeps its own, %g",
+                 numbers[i].key, *numbers[i].value, plan->origin->path, json_number_value(kept));
+        *numbers[i].value = json_number_value(kept);
+        json_object_set(plan->facts.settings, numbers[i].key, kept);
+    }
+    const char *changes = changed_settings(memory, saved->settings, plan->facts.settings);
+    if (changes && !given->eval_only)
+        WARN(memory, plan, "these settings differ from the checkpoint's: %s", changes);
+}
+
+static void warn_of_other_shape(pool *memory, const settings *given, training_plan *plan)
+{
+    static const char *const keys[] = {"n_layer", "n_head", "n_embd", "bias"};
+    const json_t *shape = pool_own_json(memory, gpt_arguments(&plan->facts.config));
+    for (int i = 0; i < COUNT_OF(keys); i++) {
+        const json_t *asked = json_object_get(plan->facts.settings, keys[i]);
+        const json_t *saved = json_object_get(shape, keys[i]);
+        if (settings_given(given, keys[i]) && !json_equal(asked, saved))
+            WARN(memory, plan, "%s is %s, but the model in %s keeps its own, %s", keys[i],
+                 setting_text(memory, asked), plan->origin->path, setting_text(memory, saved));
+    }
+}
+
+/* As in nanoGPT the saved model's shape wins over the settings', and a shorter block crops it. */
+static bool adopt_saved_model(pool *memory, const settings *given, training_plan *plan)
+{
+    const model_facts *saved = &plan->origin->facts;
+    int64_t positions = saved->config.block_size;
+    if (!check_vocabulary(given, plan, memory->error))
+        return false;
+    plan->length = settings_given(given, "block_size") || given->block_size < positions
+                       ? given->block_size
+                       : positions;
+    if (plan->length > positions)
+        return refuse(memory->error,
+                      "block_size is %" PRId64 ", but the model in %s takes at most %" PRId64,
+                      plan->length, plan->origin->path, positions);
+    plan->facts.config = saved->config;
+    plan->facts.tokenizer_home = saved->tokenizer_home;
+    if (saved->tokenizer)
+        plan->facts.tokenizer = saved->tokenizer;
+    warn_of_other_shape(memory, given, plan);
+    if (plan->resumes) {
+        adopt_saved_run(memory, given, plan);
+    } else if (given->crop_positions && plan->length < positions) {
+        plan->facts.config.block_size = plan->length;
+        if (!given->eval_only)
+            WARN(memory, plan,
+                 "block_size crops the model's context from %" PRId64 " to %" PRId64
+                 " tokens, in every checkpoint of this run; --crop_positions=False keeps all of it",
+                 positions, plan->length);
+    }
     return true;
+}
+
+static void warn_of_earlier_run(pool *memory, const settings *given, training_plan *plan)
+{
+    const char *path = path_join(memory, given->out_dir, CHECKPOINT_NAME);
+    if (path_exists(path))
+        WARN(memory, plan,
+             "%s is an earlier run's, and this run's first checkpoint will replace it; "
+             "--init_from=resume goes on with it instead",
+             path);
 }
 
 bool plan_training(pool *memory, const settings *given, training_plan *plan)
 {
-    *plan = (training_plan){
-        .facts.best_val_loss = INFINITY, .seed = (uint64_t)given->seed, .remarks = ""};
-    if (!check_settings(given, memory->error) || !open_origin(memory, given, plan) ||
-        !open_data(memory, given, plan))
+    *plan = (training_plan){.facts.best_val_loss = INFINITY,
+                            .seed = (uint64_t)given->seed,
+                            .beta1 = given->beta1,
+                            .beta2 = given->beta2,
+                            .weight_decay = given->weight_decay,
+                            .remarks = ""};
+    plan->facts.settings = pool_own_json(memory, settings_json(given));
+    if (!open_origin(memory, given, plan) || !open_data(memory, given, plan))
         return false;
+    if (!plan->resumes && !given->eval_only)
+        warn_of_earlier_run(memory, given, plan);
     if (!plan->origin)
         choose_new_model(memory, given, plan);
-    else if (!adopt_saved_model(given, plan, memory->error))
+    else if (!adopt_saved_model(memory, given, plan))
         return false;
     gpt_config *config = &plan->facts.config;
     config->dropout = given->dropout;
-    plan->facts.settings = pool_own_json(memory, settings_json(given));
-    json_object_set_new(plan->facts.settings, "seed", json_integer((json_int_t)plan->seed));
     return gpt_config_check(config, memory->error) &&
            split_check(&plan->data.train, plan->length, config->vocab_size, memory->error) &&
-           split_check(&plan->data.val, plan->length, config->vocab_size, memory->error) &&
-           (given->eval_only || folder_make(memory, given->out_dir));
+           split_check(&plan->data.val, plan->length, config->vocab_size, memory->error);
 }

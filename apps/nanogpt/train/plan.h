@@ -12,7 +12,11 @@ typedef struct {
     model_facts facts; /* as the run starts */
     int64_t length;    /* of a sequence; a resumed model's block size may be larger */
     uint64_t seed;
-    const char *remarks; /* nanoGPT's lines about all this */
+    double beta1, beta2, weight_decay;
+    const char *remarks;         /* nanoGPT's lines about all this */
+    LIST(const char *) warnings; /* for the one rank that speaks */
 } training_plan;
 
+/* What can be checked without a file. It comes first. */
+bool plan_check_settings(const settings *given, error_slot *error);
 bool plan_training(pool *memory, const settings *given, training_plan *plan);

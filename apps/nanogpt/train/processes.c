@@ -17,9 +17,14 @@
 #define GRACE_SECONDS 5.0 /* for the other ranks to notice a failure and say what they awaited */
 
 static volatile sig_atomic_t interrupted_at; /* in seconds, never 0 */
+static volatile sig_atomic_t pipe_closed;
 
 static void note_interrupt(int number)
 {
+    if (number == SIGPIPE) {
+        pipe_closed = true;
+        return;
+    }
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     sig_atomic_t second = (sig_atomic_t)(now.tv_sec + 1);
@@ -32,10 +37,16 @@ static void note_interrupt(int number)
         interrupted_at = second;
 }
 
+/* A closed pipe waits for a save too: Ctrl-C also ends a `tee` that reads the log. */
+void catch_closed_pipe(void)
+{
+    sigaction(SIGPIPE, &(struct sigaction){.sa_handler = note_interrupt, .sa_flags = SA_RESTART},
+              NULL);
+}
+
 void catch_interrupts(void)
 {
-    /* SIGPIPE too: Ctrl-C also ends a `tee` that reads the log, and does so before the save. */
-    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE};
+    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
     struct sigaction action = {.sa_handler = note_interrupt, .sa_flags = SA_RESTART};
     for (int i = 0; i < COUNT_OF(numbers); i++) {
         struct sigaction before;
@@ -47,14 +58,30 @@ void catch_interrupts(void)
 
 bool is_interrupted(void)
 {
-    return interrupted_at != 0;
+    return interrupted_at || pipe_closed;
 }
 
-bool is_launched(void)
+bool only_a_pipe_closed(void)
 {
-    const char *tasks = getenv("SLURM_STEP_NUM_TASKS"); /* one task may start its own ranks */
-    return getenv("WORLD_SIZE") || getenv("OMPI_COMM_WORLD_SIZE") ||
-           (tasks && strcmp(tasks, "1") != 0);
+    return pipe_closed && !interrupted_at;
+}
+
+bool is_one_of_several_ranks(void)
+{
+    /* The innermost launcher counts, as in the library. A terminal from srun is no step of ranks.
+     */
+    static const char *const variables[][2] = {{"RANK", "WORLD_SIZE"},
+                                               {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+                                               {"PMI_RANK", "PMI_SIZE"},
+                                               {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}};
+    int launchers = COUNT_OF(variables) - (getenv("SLURM_PTY_PORT") != NULL);
+    for (int i = 0; i < launchers; i++) {
+        const char *rank = getenv(variables[i][0]);
+        const char *count = getenv(variables[i][1]);
+        if (rank && *rank && count && *count)
+            return strtol(count, NULL, 10) != 1;
+    }
+    return false;
 }
 
 /* A port that is free now, so that two runs on one machine do not meet each other; 0 if none. */

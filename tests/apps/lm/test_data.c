@@ -77,7 +77,7 @@ static void text_is_the_same_however_it_was_saved(void **state)
         assert_file_holds(*state, "made/here/train.bin", (int32_t[]){2, 1, 0, 3, 4, 0, 1, 2, 2}, 9);
         assert_file_holds(*state, "made/here/val.bin", (int32_t[]){1}, 1);
         dataset data;
-        assert_done(dataset_open(*state, "made/here", &data));
+        assert_done(dataset_open(*state, "made/here", 0, &data));
         assert_int_equal(data.meta.vocab_size, 5);
         assert_int_equal(encoded(*state, data.meta.tokenizer, "🦊").ids[0], 4);
         assert_refused(tokenizer_encode(data.meta.tokenizer, "aß", &(token_list){.memory = *state}),
@@ -106,7 +106,7 @@ static void pieces_on_threads_equal_one_pass(void **state)
                 prepare_text(*state, "text", pairs, "pairs", &(prepared){0}));
 
     dataset characters;
-    assert_done(dataset_open(*state, "characters", &characters));
+    assert_done(dataset_open(*state, "characters", 0, &characters));
     token_list all = encoded(*state, characters.meta.tokenizer, plain.data);
     size_t first = all.count * 9 / 10;
     assert_file_holds(*state, "characters/train.bin", all.ids, first);
@@ -122,13 +122,13 @@ static void pieces_on_threads_equal_one_pass(void **state)
 
 static void bad_text_changes_nothing(void **state)
 {
-    write_text("text", "abababababab");
+    write_text("text", "ababababab\nb");
     assert_done(prepare_text(*state, "text", NULL, ".", &(prepared){0}));
     dataset data;
-    assert_done(dataset_open(*state, ".", &data));
-    write_text("text", "abababababababababababc");
+    assert_done(dataset_open(*state, ".", 0, &data));
+    write_text("text", "abababab\r\nab\rabababababc\nc");
     assert_refused(prepare_text(*state, "text", data.meta.tokenizer, ".", &(prepared){0}),
-                   "text, byte 22: the character 'c'");
+                   "text:3: the character 'c'");
     write_text("text", "one\ncaf\xe9 au lait");
     assert_refused(prepare_text(*state, "text", NULL, ".", &(prepared){0}),
                    "text:2: byte 0xe9 is not UTF-8");
@@ -154,7 +154,7 @@ static void a_split_needs_one_token_more_than_a_block(void **state)
     write_tokens(*state, "train.bin", 0, 65, 0);
     write_tokens(*state, "val.bin", 0, 64, 0);
     dataset data;
-    assert_done(dataset_open(*state, ".", &data));
+    assert_done(dataset_open(*state, ".", 0, &data));
     assert_refused(split_check(&data.val, 64, 65, &test_error),
                    "val.bin has 64 tokens, but block_size 64 needs at least 65");
     assert_refused(split_check(&data.train, 64, 64, &test_error),
@@ -175,7 +175,8 @@ static void shards_are_drawn_from_evenly(void **state)
     write_tokens(*state, "web_train_000003.bin", 20, 6, 6);
     write_tokens(*state, "web_val.bin", 30, 3, 3);
     dataset data;
-    assert_done(dataset_open(*state, ".", &data) && split_check(&data.train, 2, 30, &test_error));
+    assert_done(dataset_open(*state, ".", 0, &data) &&
+                split_check(&data.train, 2, 30, &test_error));
     int32_t *inputs = POOL_NEW((pool *)*state, int32_t, (size_t)2 * ROWS);
     int32_t *targets = POOL_NEW((pool *)*state, int32_t, (size_t)2 * ROWS);
     assert_done(split_batch(&data.train, (batch_key){0}, ROWS, inputs, targets, &test_error));
@@ -192,16 +193,17 @@ static void shards_are_drawn_from_evenly(void **state)
 static void damaged_token_files_are_named(void **state)
 {
     dataset data;
-    assert_refused(dataset_open(*state, ".", &data), "./train.bin is missing");
+    assert_refused(dataset_open(*state, ".", 0, &data), "./train.bin is missing");
     write_tokens(*state, "a_train_1.bin", 0, 5, 9);
-    assert_refused(dataset_open(*state, ".", &data),
+    assert_refused(dataset_open(*state, ".", 0, &data),
                    "should hold 9 tokens by its header, but holds 5");
     write_text("train.bin", "odd");
-    assert_refused(dataset_open(*state, ".", &data), "odd number of bytes (3)");
+    assert_refused(dataset_open(*state, ".", 0, &data), "odd number of bytes (3)");
     write_text("train.bin", "even");
     write_text("val.bin", "even");
     write_text("meta.pkl", "\x80\x02}(X");
-    assert_refused(dataset_open(*state, ".", &data), "meta.pkl: not a readable pickle at byte 5");
+    assert_refused(dataset_open(*state, ".", 0, &data),
+                   "meta.pkl: not a readable pickle at byte 5");
 }
 
 static long peak_kib(void)
@@ -219,12 +221,62 @@ static void huge_data_takes_little_memory(void **state)
     assert_int_equal(truncate("train.bin", (off_t)20 << 30), 0);
     long before = peak_kib();
     dataset data;
-    assert_done(dataset_open(*state, ".", &data) && split_check(&data.train, 1024, 1, &test_error));
+    assert_done(dataset_open(*state, ".", 0, &data) &&
+                split_check(&data.train, 1024, 1, &test_error));
     int32_t tokens[2][1024];
     for (uint64_t index = 0; index < 2000; index++)
         assert_done(split_batch(&data.train, (batch_key){.index = index}, 1, tokens[0], tokens[1],
                                 &test_error));
     assert_in_range(peak_kib() - before, 0, 20 << 10);
+}
+
+static void wide_ids_are_refused_until_their_size_is_given(void **state)
+{
+    enum { COUNT = 100 };
+    const struct {
+        size_t width;
+        int64_t step;
+    } forms[] = {{4, 1}, {8, 1}, {4, 1499}, {8, 1499}};
+    for (int i = 0; i < COUNT_OF(forms); i++) {
+        text file = {.memory = arena_of(*state)};
+        for (int64_t id = 0; id < COUNT * forms[i].step; id += forms[i].step)
+            text_append(&file, (const char *)&id, forms[i].width);
+        write_bytes("train.bin", file.data, file.length);
+        write_bytes("val.bin", file.data, file.length);
+        int bits = 8 * (int)forms[i].width;
+        dataset data;
+        assert_refused(dataset_open(*state, ".", 0, &data),
+                       arena_printf(file.memory, "train.bin seems to hold %d-bit ids", bits));
+        assert_done(dataset_open(*state, ".", 16, &data));
+        assert_done(dataset_open(*state, ".", bits, &data) &&
+                    split_check(&data.train, COUNT - 1, 1 << 18, &test_error));
+        int32_t ids[2][COUNT];
+        assert_done(split_batch(&data.train, (batch_key){0}, 1, ids[0], ids[1], &test_error));
+        assert_int_equal(ids[1][COUNT - 2], (COUNT - 1) * forms[i].step);
+    }
+    dataset data;
+    write_text("text",
+               "ACGTTGCAACGGTCATACGTTGCAACGGTCATACGTTGCAACGGTCATACGTTGCAACGGTCATACGTTGCAACGGTCAT");
+    assert_done(prepare_text(*state, "text", NULL, ".", &(prepared){0}) &&
+                dataset_open(*state, ".", 0, &data));
+    write_text("train.bin", "\x93NUMPY\1\1");
+    assert_refused(dataset_open(*state, ".", 0, &data), "NumPy");
+}
+
+static void a_data_set_keeps_its_tokenizer(void **state)
+{
+    write_small_tokenizer(*state);
+    write_text("bpe/added_tokens.json", "{\"<a b\\u0000>\": 262, \"x y\": 263}");
+    write_text("text", "the x y the x y the aa");
+    dataset data;
+    assert_done(
+        prepare_text(*state, "text", tokenizer_from_model(*state, "bpe"), ".", &(prepared){0}) &&
+        dataset_open(*state, ".", 0, &data));
+    assert_file_holds(*state, "train.bin",
+                      (int32_t[]){THE, ' ', 263, SPACE_THE, ' ', 263, SPACE_THE}, 7);
+    assert_int_equal(encoded(*state, data.meta.tokenizer, "x y").ids[0], 263);
+    assert_int_equal(data.meta.tokenizer->pieces[262].size, 6);
+    assert_memory_equal(data.meta.tokenizer->pieces[262].bytes, "<a b\0>", 6);
 }
 
 int main(void)
@@ -239,6 +291,8 @@ int main(void)
         IN_FOLDER(a_split_needs_one_token_more_than_a_block),
         IN_FOLDER(shards_are_drawn_from_evenly),
         IN_FOLDER(damaged_token_files_are_named),
+        IN_FOLDER(wide_ids_are_refused_until_their_size_is_given),
+        IN_FOLDER(a_data_set_keeps_its_tokenizer),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

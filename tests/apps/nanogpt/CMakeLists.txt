@@ -2,8 +2,11 @@ foreach(name train sample ranks)
     add_dependencies(test_apps_nanogpt_${name} nanogpt)
 endforeach()
 
-add_executable(write_logits write_logits.c)
-target_link_libraries(write_logits PRIVATE nanogpt_parts reel::reel)
+foreach(tool write_ids write_logits)
+    add_executable(${tool} ${tool}.c)
+    target_link_libraries(${tool} PRIVATE nanogpt_parts reel::reel)
+endforeach()
 
-reel_add_python_test(apps/nanogpt/pytorch_checkpoints against_pytorch.py Checkpoints)
+reel_add_python_test(apps/nanogpt/pytorch_checkpoints against_pytorch.py
+    Checkpoints Folders Tokenizers)
 reel_add_python_test(apps/nanogpt/pytorch_gpt2 against_pytorch.py Gpt2)

@@ -1,6 +1,6 @@
 """Compares nanogpt with PyTorch and transformers.
 
-usage: against_pytorch.py Checkpoints | Gpt2
+usage: against_pytorch.py [Checkpoints] [Folders] [Tokenizers] [Gpt2]
 
 Gpt2 needs openai-community/gpt2 in the Hugging Face cache, or REEL_TEST_DOWNLOAD=1 to fetch it.
 It fine-tunes on REEL_TEST_TEXT, or else on the licence. Exit status 77 means skipped.
@@ -10,10 +10,7 @@ import json
 import math
 import os
 import pickle
-import random
-import subprocess
 import sys
-import tempfile
 import unittest
 from pathlib import Path
 
@@ -21,20 +18,13 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 import transformers
+from harness import InFolder, complaints, mixed_text, nanogpt, our_logits
+from model_folders import Folders  # noqa: F401
+from tokenizer_files import Tokenizers  # noqa: F401
 
 SKIPPED = 77
-BUILD = Path(os.environ.get("REEL_BUILD_DIR", "build")).resolve()
 GPT2 = "openai-community/gpt2"
 MASK = 2**64 - 1
-
-
-def nanogpt(*arguments):
-    return subprocess.check_output([BUILD / "nanogpt", *arguments]).decode()
-
-
-def our_logits(model, ids):
-    raw = subprocess.check_output([BUILD / "write_logits", model, *map(str, ids)])
-    return torch.frombuffer(bytearray(raw), dtype=torch.float32).view(len(ids), -1)
 
 
 def logged_losses(out_dir):
@@ -58,10 +48,10 @@ def batch(tokens, index, rows, length):
     return torch.from_numpy(np.stack([window(row) for row in range(rows)]))
 
 
-def adamw(parameters):
-    matrices = {"params": [p for p in parameters if p.dim() == 2], "weight_decay": 0.1}
+def adamw(parameters, betas=(0.9, 0.95), decay=0.1):
+    matrices = {"params": [p for p in parameters if p.dim() == 2], "weight_decay": decay}
     vectors = {"params": [p for p in parameters if p.dim() == 1], "weight_decay": 0.0}
-    return torch.optim.AdamW([matrices, vectors], betas=(0.9, 0.95))
+    return torch.optim.AdamW([matrices, vectors], betas=betas)
 
 
 def train(model, optimizer, tokens, rates, *, first=0, rows, length, micro_steps=1):
@@ -88,21 +78,6 @@ def greedy(model, ids, count):
     return ids
 
 
-class InFolder(unittest.TestCase):
-    def setUp(self):
-        folder = tempfile.TemporaryDirectory()
-        self.addCleanup(folder.cleanup)
-        self.addCleanup(os.chdir, Path.cwd())
-        os.chdir(folder.name)
-
-    def assert_near(self, what, ours, theirs, tolerance):
-        ours, theirs = torch.as_tensor(ours), torch.as_tensor(theirs)
-        self.assertEqual(ours.shape, theirs.shape)
-        difference = (ours - theirs).abs().max().item()
-        print(f"{what}: largest difference {difference:.2e}")
-        self.assertLessEqual(difference, tolerance)
-
-
 class Checkpoints(InFolder):
     """A small character model in a nanoGPT checkout's layout."""
 
@@ -123,7 +98,7 @@ class Checkpoints(InFolder):
         validation.tofile("data/rhyme/val.bin")
         Path("data/rhyme/meta.pkl").write_bytes(pickle.dumps(self.meta))
 
-    def small_model(self, bias):
+    def small_model(self, bias, tied=True):
         torch.manual_seed(0)
         config = transformers.GPT2Config(
             vocab_size=len(self.letters),
@@ -134,6 +109,7 @@ class Checkpoints(InFolder):
             activation_function="gelu",
             bos_token_id=None,
             eos_token_id=None,
+            tie_word_embeddings=tied,
         )
         model = transformers.GPT2LMHeadModel(config).eval()
         for name, parameter in model.named_parameters():
@@ -148,7 +124,7 @@ class Checkpoints(InFolder):
 
         names = {p: name for name, p in model.named_parameters() if p.requires_grad}
         weights = {prefix + name: turned(name, p) for p, name in names.items()}
-        weights[prefix + "lm_head.weight"] = weights[prefix + "transformer.wte.weight"]
+        weights.setdefault(prefix + "lm_head.weight", weights[prefix + "transformer.wte.weight"])
         saved = optimizer.state_dict()
         ordered = [p for group in optimizer.param_groups for p in group["params"]]
         saved["state"] = {
@@ -167,12 +143,12 @@ class Checkpoints(InFolder):
         Path("out").mkdir()
         torch.save(checkpoint, "out/ckpt.pt")
 
-    def check_ckpt_pt(self, bias, prefix):
+    def check_ckpt_pt(self, bias, prefix, tied):
         rates = [1e-2 * (i + 1) / 6 for i in range(5)]
         rates += [1e-3 + 4.5e-3 * (1 + math.cos(math.pi * i / 55)) for i in range(41)]
         sizes = {"rows": 4, "length": 16, "micro_steps": 2}
-        model = self.small_model(bias)
-        optimizer = adamw([p for p in model.parameters() if p.requires_grad])
+        model = self.small_model(bias, tied)
+        optimizer = adamw([p for p in model.parameters() if p.requires_grad], (0.8, 0.99), 0.5)
         train(model, optimizer, self.tokens, rates[:40], **sizes)
         self.save_as_nanogpt(model, optimizer, 40, bias, prefix)
 
@@ -208,61 +184,50 @@ class Checkpoints(InFolder):
             "--warmup_iters=5",
             "--lr_decay_iters=60",
             "--max_iters=45",
+            "--beta2=0.95",
             "--eval_iters=1",
         )
         expected = train(model, optimizer, self.tokens, rates[40:], first=40, **sizes)
         self.assert_near("resumed losses", logged_losses("out"), expected, 1e-4)
 
     def test_ckpt_pt(self):
-        self.check_ckpt_pt(bias=True, prefix="")
+        self.check_ckpt_pt(bias=True, prefix="", tied=True)
 
-    def test_ckpt_pt_of_a_compiled_model(self):
-        self.check_ckpt_pt(bias=False, prefix="_orig_mod.")
+    def test_ckpt_pt_of_a_compiled_model_with_its_own_head(self):
+        self.check_ckpt_pt(bias=False, prefix="_orig_mod.", tied=False)
+
+    def test_what_nanogpt_does_not_have_is_refused(self):
+        model = self.small_model(bias=True)
+        optimizer = adamw(list(model.parameters()))
+        train(model, optimizer, self.tokens, [1e-3], rows=4, length=16)
+        self.save_as_nanogpt(model, optimizer, 1, bias=True, prefix="")
+        changes = {
+            "has rope": lambda saved: saved["model_args"].update(rope=True),
+            "holds lm_head.bias": lambda saved: saved["model"].update(
+                {"lm_head.bias": torch.ones(3)}
+            ),
+            "holds transformer.h.0.ln_1.bias": lambda saved: saved["model_args"].update(bias=0),
+            "whose eps": lambda saved: saved["optimizer"]["param_groups"][1].update(eps=1e-6),
+            "whose amsgrad": lambda saved: saved["optimizer"]["param_groups"][0].update(
+                amsgrad=True
+            ),
+            "other param_groups": lambda saved: saved["optimizer"]["param_groups"][0][
+                "params"
+            ].pop(),
+        }
+        Path("out/ckpt.pt").rename("good.pt")
+        resume = ["--init_from=resume", "--dataset=rhyme", "--batch_size=1", "--max_iters=0"]
+        for message, change in changes.items():
+            saved = torch.load("good.pt")
+            change(saved)
+            torch.save(saved, "out/ckpt.pt")
+            self.assertIn(message, complaints("train", "--device=cpu", "--mode=eager", *resume))
 
     def test_prepare_writes_what_nanogpt_writes(self):
         nanogpt("prepare", "data/rhyme/input.txt", "--out_dir=ours")
         for name in ("train.bin", "val.bin"):
             self.assertEqual(Path("ours", name).read_bytes(), Path("data/rhyme", name).read_bytes())
         self.assertEqual(pickle.loads(Path("ours/meta.pkl").read_bytes()), self.meta)
-
-    def test_folders_in_shards_and_in_16_bits(self):
-        for dtype in (torch.float16, torch.bfloat16):
-            model = self.small_model(bias=True).to(dtype)
-            model.save_pretrained(str(dtype), max_shard_size="20KB")
-            expected = model.float()(torch.tensor([[3, 1, 4]])).logits[0]
-            self.assert_near(f"{dtype} logits", our_logits(str(dtype), [3, 1, 4]), expected, 1e-5)
-
-
-def mixed_text(size):
-    """Runs of many scripts, emoji, spaces of every kind, and this file's own code."""
-    blocks = [
-        (0x21, 0x7F),
-        (0xA1, 0x250),
-        (0x300, 0x370),
-        (0x391, 0x3CA),
-        (0x400, 0x500),
-        (0x5D0, 0x5EB),
-        (0x620, 0x670),
-        (0x900, 0x980),
-        (0xE01, 0xE5C),
-        (0x2000, 0x2190),
-        (0x3041, 0x3100),
-        (0x4E00, 0x9FA6),
-        (0xAC00, 0xD7A4),
-        (0x1D400, 0x1D800),
-        (0x1F300, 0x1FA00),
-    ]
-    gaps = ["", " ", " ", "  ", "\n", "\n\n ", "\t", "'s", "'LL", "\x85", "\xa0", "\u180e", "\x1c"]
-    code = Path(__file__).read_text()
-    draw = random.Random(0)
-    parts = []
-    while size > 0:
-        low, high = draw.choice(blocks)
-        start = draw.randrange(len(code))
-        word = "".join(chr(draw.randrange(low, high)) for _ in range(draw.randint(1, 12)))
-        parts.append(draw.choice([word, code[start : start + 40]]) + draw.choice(gaps))
-        size -= len(parts[-1].encode())
-    return "".join(parts)
 
 
 class Gpt2(InFolder):

@@ -24,6 +24,11 @@ static void values_are_pythons(void **state)
         {"x = 5 * 8 # forty", "40"},
         {"x=6e-4", "0.0006"},
         {"x = 6e-5", "6e-05"},
+        {"n = 0\nx = 1 / n if n > 0 else 2", "2"},
+        {"n = 0\nx = 3 if not n else f'{[int(1 // n)]}{absent}'", "3"},
+        {"n = 0\nx = n and 9 ** 99 or n == 0 or os.getenv('A')", "True"},
+        {"n = None\nx = n + 1 if n is not None else n != 'a'", "True"},
+        {"from os import (path as p,\n sep)\nx = 1", "1"},
         {"x = 1_000.", "1000.0"},
         {"x = 0xe+1", "15"},
         {"x = -7 // 2", "-4"},
@@ -70,6 +75,10 @@ static void unreadable_lines_are_named(void **state)
         {"x = 1 2", "expected the end of the line, found: 2"},
         {"x = 0,1", "expected the end of the line"},
         {"x =", "expected a value"},
+        {"x = 1 / 0 if True else 2", "division by zero"},
+        {"x = 1 if not [1 % 0] else 2", "division by zero"},
+        {"x = 1 if True else (1 2)", "expected )"},
+        {"x = 1\nfrom base import y, x", "c.py:2: cannot import x from base"},
         {"x = 1 / 0", "division by zero"},
         {"x = 9 ** 99", "64 bits"},
         {"x = 1.2.3", "1.2.3 is not a number"},
@@ -151,10 +160,14 @@ static void wrong_keys_and_values_are_named(void **state)
         {"n_head=2", "two dashes"},
         {"none.py", "cannot open none.py"},
         {"slip.py", "slip.py:2: unknown key n_layers; did you mean n_layer?"},
+        {"embed.py --n_embd=8", "unknown key n_embed; did you mean n_embd?"},
+        {"rate.py", "unknown key lr; did you mean learning_rate?"},
         {"type.py", "type.py:1: batch_size is '12', but must be an integer"},
         {"latin.py", "latin.py:2: byte 0xe9"},
     };
     write_text("slip.py", "\nn_layers = 2");
+    write_text("embed.py", "n_embed = 2");
+    write_text("rate.py", "lr = 2");
     write_text("type.py", "batch_size = '12'");
     write_text("latin.py", "\n# caf\xe9\n");
     settings given;

@@ -2,9 +2,11 @@
 #include "tests/apps/fixture.h"
 
 #include "apps/nanogpt/sources.h"
+#include "apps/nanogpt/train/processes.h"
 
 #include <math.h>
 #include <signal.h>
+#include <stdlib.h>
 
 #define TRAIN "$NANOGPT train small.py "
 #define ENDLESS "--max_iters=1000000000 "
@@ -14,6 +16,14 @@ static int64_t saved_iter(pool *memory, bool latest)
     const saved_model *saved = open_checkpoint(memory, "out", latest);
     assert_done(saved);
     return saved->facts.iter_num;
+}
+
+/* The rest of the line that has `before` in it. */
+static const char *printed_after(pool *memory, const char *output, const char *before)
+{
+    assert_contains(output, before);
+    const char *start = strstr(output, before) + strlen(before);
+    return pool_string(memory, start, strcspn(start, "\n"));
 }
 
 static void it_learns_and_logs_as_nanogpt_does(void **state)
@@ -59,20 +69,22 @@ static void resuming_is_exact(void **state)
                            logged(*state, "whole/log.jsonl", "loss")));
 }
 
-static void an_interrupted_run_saves_and_goes_on_exactly(void **state)
+static void an_interrupted_run_goes_on_exactly_by_the_command_that_it_prints(void **state)
 {
+#define RARELY "--eval_interval=1000000000 --beta2=0.5 --dataset=\"it's a text\" "
     write_small_run();
-    pid_t child = start_until(*state, TRAIN ENDLESS "--eval_interval=1000000000", "iter 3:");
+    succeeds(*state, "mv text.txt \"it's a text\"");
+    pid_t child = start_until(*state, TRAIN ENDLESS RARELY, "iter 3:");
     kill(child, SIGINT);
     assert_int_equal(exit_status(child), 0);
     long long stop = saved_iter(*state, false) + 2;
     assert_true(stop > 5);
+    const char *command = printed_after(*state, read_text(*state, "output"), "go on with: ");
+    assert_contains(
+        succeeds(*state, arena_printf(arena_of(*state), "%s --max_iters=%lld", command, stop)),
+        arena_printf(arena_of(*state), "the checkpoint's: max_iters 1000000000 -> %lld\n", stop));
     succeeds(*state,
-             arena_printf(arena_of(*state), TRAIN "--init_from=resume --max_iters=%lld", stop));
-    succeeds(*state,
-             arena_printf(arena_of(*state),
-                          TRAIN "--out_dir=whole --eval_interval=1000000000 --max_iters=%lld",
-                          stop));
+             arena_printf(arena_of(*state), TRAIN RARELY "--out_dir=whole --max_iters=%lld", stop));
     assert_true(same_tensors(*state, "out/" CHECKPOINT_NAME, "whole/" CHECKPOINT_NAME));
 }
 
@@ -101,7 +113,12 @@ static void a_closed_pipe_saves_and_spares_an_earlier_run(void **state)
 {
     write_small_run();
     succeeds(*state, TRAIN "&& cp out/" CHECKPOINT_NAME " good && cp out/log.jsonl log");
-    succeeds(*state, TRAIN ENDLESS "--eval_interval=1000000000 | grep -m 1 'iter 3:'");
+    const char *output =
+        succeeds(*state, "(" TRAIN ENDLESS
+                         "--eval_interval=1000000000; echo status $? >&2) | grep -m 1 'iter 3:'");
+    assert_contains(output, "out/ckpt.safetensors is an earlier run's");
+    assert_contains(output, "standard output was closed, so the run was interrupted at iteration");
+    assert_contains(output, "status 1");
     assert_true(saved_iter(*state, false) > 3);
     assert_true(same_files(*state, "good", "out/earlier-1/" CHECKPOINT_NAME));
     assert_true(same_files(*state, "log", "out/earlier-1/log.jsonl"));
@@ -145,6 +162,7 @@ static void bad_input_gets_one_message(void **state)
         {"--n_embd=33", "n_embd is 33, but must be a multiple of n_head, 2"},
         {"--block_size=510", "val.bin has 510 tokens, but block_size 510 needs at least 511"},
         {"--device=mps", "device is 'mps'"},
+        {"--token_bits=8", "token_bits is 8"},
         {"--dtype=int8", "dtype is 'int8'"},
         {"--mode=fast", "mode is 'fast'"},
         {"--memory_budget=lots", "memory_budget is 'lots'"},
@@ -188,18 +206,86 @@ static void help_lists_keys_with_defaults(void **state)
     assert_contains(fails(*state, "$NANOGPT trian"), "did you mean 'train'?");
 }
 
+static void a_run_that_never_improves_keeps_its_last_weights(void **state)
+{
+#define WORSE TRAIN "--always_save_checkpoint=False --learning_rate=30 --decay_lr=False "
+    write_small_run();
+    succeeds(*state, TRAIN "--max_iters=5");
+    const char *output = succeeds(*state, WORSE);
+    assert_contains(output, "the last weights are in out/ckpt.safetensors\n");
+    assert_int_equal(saved_iter(*state, false), 10);
+
+    const char *command = printed_after(*state, output, "that run goes on with: ");
+    output = succeeds(
+        *state,
+        arena_printf(
+            arena_of(*state),
+            "%s --max_iters=7 --always_save_checkpoint=False --learning_rate=30 --decay_lr=False",
+            command));
+    assert_contains(output, "learning_rate 0.01 -> 30");
+    assert_contains(output,
+                    "the last weights are in out/earlier-1/latest.safetensors, and the best in");
+    assert_int_equal(open_chosen(*state, "out/earlier-1", "")->facts.iter_num, 5);
+    assert_int_equal(open_chosen(*state, "out/earlier-1/" LATEST_NAME, "")->facts.iter_num, 7);
+}
+
+static void two_runs_cannot_share_a_folder(void **state)
+{
+    write_small_run();
+    pid_t child = start_until(
+        *state, TRAIN ENDLESS "--eval_interval=1000000000 --log_interval=1000000000", "iter 0:");
+    const char *output = fails(*state, TRAIN);
+    kill(child, SIGKILL);
+    exit_status(child);
+    assert_contains(output, "another run is writing to out");
+    succeeds(*state, TRAIN "--max_iters=0");
+}
+
+static void what_a_saved_model_overrides_or_loses_is_announced(void **state)
+{
+    write_small_run();
+    succeeds(*state, TRAIN "--out_dir=base");
+    const char *output = succeeds(
+        *state, TRAIN "--init_from=base --block_size=8 --n_layer=3 --mode=eager --max_iters=1");
+    assert_contains(output, "crops the model's context from 16 to 8 tokens");
+    assert_contains(output,
+                    "n_layer is 3, but the model in base/ckpt.safetensors keeps its own, 1");
+    assert_int_equal(open_checkpoint(*state, "out", false)->facts.config.block_size, 8);
+    succeeds(*state, TRAIN
+             "--init_from=base --block_size=8 --crop_positions=False --mode=eager --max_iters=1");
+    assert_int_equal(open_checkpoint(*state, "out", false)->facts.config.block_size, 16);
+}
+
+static void a_launcher_of_one_rank_does_not_stop_gpus(void **state)
+{
+    (void)state;
+    setenv("WORLD_SIZE", "1", 1);
+    setenv("RANK", "0", 1);
+    bool with_one = is_one_of_several_ranks();
+    setenv("WORLD_SIZE", "2", 1);
+    bool with_two = is_one_of_several_ranks();
+    unsetenv("RANK");
+    bool with_no_rank = is_one_of_several_ranks();
+    unsetenv("WORLD_SIZE");
+    assert_true(!with_one && with_two && !with_no_rank);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         IN_FOLDER(it_learns_and_logs_as_nanogpt_does),
         IN_FOLDER(resuming_is_exact),
-        IN_FOLDER(an_interrupted_run_saves_and_goes_on_exactly),
         IN_FOLDER(an_interrupt_keeps_the_best_checkpoint),
         IN_FOLDER(a_closed_pipe_saves_and_spares_an_earlier_run),
         IN_FOLDER(an_interrupt_ends_an_evaluation),
         IN_FOLDER(a_failing_run_leaves_the_last_checkpoint),
         IN_FOLDER(bad_input_gets_one_message),
         IN_FOLDER(help_lists_keys_with_defaults),
+        IN_FOLDER(an_interrupted_run_goes_on_exactly_by_the_command_that_it_prints),
+        IN_FOLDER(a_run_that_never_improves_keeps_its_last_weights),
+        IN_FOLDER(two_runs_cannot_share_a_folder),
+        IN_FOLDER(what_a_saved_model_overrides_or_loses_is_announced),
+        IN_FOLDER(a_launcher_of_one_rank_does_not_stop_gpus),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
