@@ -34,8 +34,7 @@ static void note_sum(node_facts *facts, const graph_output *write)
 
 static node *copy_with_addend(graph *into, const node *gradient, const node *addend, node **renamed)
 {
-    into->phase = gradient->phase;
-    into->scope = gradient->scope;
+    graph_stamp_like(into, gradient);
     node *old = node_variable(into, addend->is.variable);
     node *copy = graph_copy_renamed(into, gradient, renamed);
     if (copy->op != OP_SCATTER_ADD || !node_is_constant(copy->in[0], 0))

@@ -28,11 +28,6 @@ static void include(sweep *state, node *x)
     LIST_PUSH(memory, state->nodes, x);
 }
 
-static int by_id(const void *a, const void *b)
-{
-    return (*(node *const *)a)->id - (*(node *const *)b)->id;
-}
-
 /* Nothing before the first target can depend on one. */
 static void find_ancestors(sweep *state, node *y, int first_target)
 {
@@ -43,7 +38,7 @@ static void find_ancestors(sweep *state, node *y, int first_target)
             if (op->in[i]->id >= first_target && !entry_of(state, op->in[i]))
                 include(state, op->in[i]);
     }
-    qsort((void *)state->nodes.items, (size_t)state->nodes.count, sizeof(node *), by_id);
+    qsort((void *)state->nodes.items, (size_t)state->nodes.count, sizeof(node *), node_compare_ids);
 }
 
 static bool is_wanted(const sweep *state, const node *op, int input)

@@ -24,10 +24,5 @@ typedef struct {
 void gradient_sum_add(gradient_sum *sum, node *contribution);
 node *gradient_sum_total(gradient_sum *sum); /* NULL if nothing was added */
 
-/* Makes every use of a detach or custom_grad read its value instead, in attention callbacks too.
- * This changes the graph, so it must be the pass's own. */
-void bypass_tape_ops(graph *own);
-node *behind_tape_ops(node *x);
-
 /* Takes the pass's own graph, in which only the sweeps' nodes are marked as backward. */
 graph *sort_into_phases(graph *own, node *const *losses, int loss_count);

@@ -58,8 +58,7 @@ graph *aot_copy_weights(const graph *joint, variable_table *variables)
     LIST(graph_output) writes = {0};
     FOR_EACH (item, joint->nodes) {
         int id = (*item)->id;
-        into->scope = (*item)->scope;
-        into->phase = (*item)->phase;
+        graph_stamp_like(into, *item);
         renamed[id] =
             copies[id] ? node_variable(into, copies[id]) : graph_copy_renamed(into, *item, renamed);
         for (const refresh *due = refreshes[id]; due; due = due->next)

@@ -53,12 +53,14 @@ static void serve(graph *into, const request_list *group, node **renamed)
     into->phase = PHASE_FORWARD;
 }
 
-node *behind_tape_ops(node *x)
+static node *behind_tape_ops(node *x)
 {
     while (x->op == OP_DETACH || x->op == OP_CUSTOM_GRAD)
         x = x->in[0];
     return x;
 }
+
+static void bypass_tape_ops(graph *own);
 
 static const graph *plain_body(const graph *body, void *unused)
 {
@@ -71,7 +73,9 @@ static const graph *plain_body(const graph *body, void *unused)
     return graph_prune(own);
 }
 
-void bypass_tape_ops(graph *own)
+/* Makes every use of a detach or custom_grad read its value instead, in attention callbacks too.
+ * This changes the graph, so it must be the pass's own. */
+static void bypass_tape_ops(graph *own)
 {
     FOR_EACH (item, own->nodes) {
         node *op = *item;

@@ -88,8 +88,7 @@ graph *aot_simplify(const graph *joint)
             continue;
         node description = **item;
         description.in = graph_renamed_inputs(state.into, *item, renamed);
-        state.into->scope = description.scope;
-        state.into->phase = description.phase;
+        graph_stamp_like(state.into, *item);
         renamed[description.id] = description.recomputed
                                       ? graph_copy(state.into, *item, description.in)
                                       : simplified(&state, description);

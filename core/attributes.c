@@ -137,20 +137,16 @@ int attributes_identify(const node *op, int64_t words[MOST_ATTRIBUTE_WORDS])
     return -1;
 }
 
-static const char *copy_string(arena *memory, const char *string)
+const kernel_attributes *kernel_attributes_copy(arena *memory, const kernel_attributes *old)
 {
-    return string ? arena_string(memory, string) : NULL;
-}
-
-static const kernel_attributes *copy_kernel(arena *memory, const kernel_attributes *old)
-{
-    kernel_attributes *copy = arena_copy(memory, old, sizeof *old);
-    copy->name = copy_string(memory, old->name);
-    copy->cuda_source = copy_string(memory, old->cuda_source);
-    copy->c_source = copy_string(memory, old->c_source);
-    copy->results =
+    kernel_attributes copy = *old;
+    const char **strings[] = {&copy.name, &copy.cuda_source, &copy.c_source};
+    for (int i = 0; i < COUNT_OF(strings); i++)
+        if (*strings[i] && !(*strings[i] = arena_string(memory, *strings[i])))
+            return NULL;
+    copy.results =
         arena_copy(memory, old->results, (size_t)old->result_count * sizeof *old->results);
-    return copy;
+    return copy.results ? arena_copy(memory, &copy, sizeof copy) : NULL;
 }
 
 void attributes_move(node *op, arena *memory)
@@ -161,9 +157,7 @@ void attributes_move(node *op, arena *memory)
         is->name = arena_string(memory, is->name);
         break;
     case ATTRIBUTES_DATA:
-        is->data =
-            arena_copy(memory, is->data,
-                       (size_t)size_most(shape_elements(&op->shape)) * dtype_bytes(op->dtype));
+        is->data = arena_copy(memory, is->data, (size_t)node_elements(op) * dtype_bytes(op->dtype));
         break;
     case ATTRIBUTES_CHECK:
         is->check.what = arena_string(memory, is->check.what);
@@ -179,7 +173,7 @@ void attributes_move(node *op, arena *memory)
         is->convolution = arena_copy(memory, is->convolution, sizeof *is->convolution);
         break;
     case ATTRIBUTES_KERNEL:
-        is->kernel = copy_kernel(memory, is->kernel);
+        is->kernel = kernel_attributes_copy(memory, is->kernel);
         break;
     default:
         break;

@@ -6,6 +6,7 @@
 enum { MOST_ATTRIBUTE_WORDS = REEL_MAX_RANK };
 
 void attributes_dump(const node *op, text *out);
+const kernel_attributes *kernel_attributes_copy(arena *memory, const kernel_attributes *old);
 
 /* Writes words that are equal only where the attributes mean the same, and returns their number;
  * or -1 for an op that is never merged with another. */

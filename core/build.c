@@ -1,6 +1,8 @@
 /* The builders of all but the pointwise ops. Each writes a description for node_make to check. */
 #include "core/build.h"
 
+#include "core/attributes.h"
+
 static node *source(graph *into, op_kind op, reel_dtype dtype, const shape *extents, attributes is)
 {
     return node_make(into, (node){.op = op, .dtype = dtype, .shape = *extents, .is = is});
@@ -215,24 +217,19 @@ node *node_matmul(node *a, node *b)
     return apply_promoted(OP_MATMUL, (node *[]){a, b}, 2, 2, (attributes){0});
 }
 
-node *node_result(node *op, int number, reel_dtype dtype, const shape *extents)
-{
-    node result = {.op = OP_RESULT,
-                   .dtype = dtype,
-                   .shape = *extents,
-                   .in = &op,
-                   .in_count = 1,
-                   .is.number = number};
-    return op ? node_make(op->graph, result) : NULL;
-}
-
 node *node_result_of(node *op, int number)
 {
     if (!op)
         return NULL;
     bool exists = number >= 0 && number < node_result_count(op);
     tensor_type type = node_result_type(op, exists ? number : 0);
-    return node_result(op, number, type.dtype, &type.shape);
+    node result = {.op = OP_RESULT,
+                   .dtype = type.dtype,
+                   .shape = type.shape,
+                   .in = &op,
+                   .in_count = 1,
+                   .is.number = number};
+    return node_make(op->graph, result);
 }
 
 node *node_attention(node *const *inputs, int count, const attention_attributes *is)
@@ -251,24 +248,11 @@ node *node_convolution(node *input, node *weight, const convolution_attributes *
                             : NULL;
 }
 
-static bool copy_string(arena *memory, const char **string)
-{
-    if (!*string)
-        return true;
-    *string = arena_string(memory, *string);
-    return *string != NULL;
-}
-
 node *node_kernel(graph *into, node *const *inputs, int count, const kernel_attributes *is)
 {
-    arena *memory = into->memory;
-    kernel_attributes *copy = arena_copy(memory, is, sizeof *is);
-    if (!copy || !copy_string(memory, &copy->name) || !copy_string(memory, &copy->cuda_source) ||
-        !copy_string(memory, &copy->c_source))
-        return NULL;
-    copy->results = arena_copy(memory, is->results, (size_t)is->result_count * sizeof *is->results);
+    const kernel_attributes *copy = kernel_attributes_copy(into->memory, is);
     node kernel = {.op = OP_KERNEL, .in = (node **)inputs, .in_count = count, .is.kernel = copy};
-    return copy->results ? node_make(into, kernel) : NULL;
+    return copy ? node_make(into, kernel) : NULL;
 }
 
 node *node_all_reduce(node *x, op_kind combine)

@@ -11,6 +11,9 @@ node *graph_add(graph *into, const node *description);
 /* Adds `old` over new inputs of the same shapes, keeping its dtype, scope, phase and clone mark. */
 node *graph_copy(graph *into, const node *old, node *const *inputs);
 
+/* The next nodes get the scope, phase and clone mark of `old`. */
+void graph_stamp_like(graph *into, const node *old);
+
 /* For a pass, where `renamed[id]` is what each earlier node of the old graph became. */
 node **graph_renamed_inputs(graph *into, const node *old, node *const *renamed);
 node *graph_copy_renamed(graph *into, const node *old, node *const *renamed);
@@ -63,7 +66,6 @@ node *node_gather(node *base, int axis, node *index);
 node *node_scatter(op_kind op, node *base, int axis, node *index, node *source);
 
 node *node_matmul(node *a, node *b);
-node *node_result(node *op, int number, reel_dtype dtype, const shape *extents);
 
 /* These copy their attributes, but not the callback graphs, which must live in the same arena.
  * Attention and kernels give the op itself: read it through node_result_of. `inputs` of an

@@ -67,6 +67,13 @@ node *graph_copy(graph *into, const node *old, node *const *inputs)
     return copy;
 }
 
+void graph_stamp_like(graph *into, const node *old)
+{
+    into->scope = old->scope;
+    into->phase = old->phase;
+    into->recomputed = old->recomputed;
+}
+
 node **graph_renamed_inputs(graph *into, const node *old, node *const *renamed)
 {
     node **inputs = NEW_ARRAY(into->memory, node *, old->in_count);
@@ -103,9 +110,7 @@ const graph *graph_expand(const graph *old, bool (*matches)(const node *op, cons
     node **renamed = NEW_ARRAY(old->memory, node *, old->nodes.count);
     FOR_EACH (each, old->nodes) {
         const node *op = *each;
-        into->scope = op->scope;
-        into->phase = op->phase;
-        into->recomputed = op->recomputed;
+        graph_stamp_like(into, op);
         node **inputs = graph_renamed_inputs(into, op, renamed);
         renamed[op->id] =
             matches(op, user) ? expand(op, inputs, user) : graph_copy(into, op, inputs);
@@ -188,6 +193,21 @@ graph *graph_reorder(const graph *old, node *const *first, int count)
             return NULL;
     graph_copy_outputs(sorted, old, renamed);
     return sorted->outputs.count == old->outputs.count ? sorted : NULL;
+}
+
+int64_t node_elements(const node *value)
+{
+    return size_most(shape_elements(&value->shape));
+}
+
+double node_bytes(const node *value)
+{
+    return (double)node_elements(value) * (double)dtype_bytes(value->dtype);
+}
+
+int node_compare_ids(const void *left, const void *right)
+{
+    return (*(const node *const *)left)->id - (*(const node *const *)right)->id;
 }
 
 bool node_is_tuple(const node *op)

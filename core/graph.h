@@ -272,6 +272,12 @@ bool *graph_live_nodes(const graph *whole); /* by id: whether an output needs it
 void node_describe(const node *op, text *out);  /* block3/mlp: matmul(f32[8,4], f32[4,2]) */
 void node_dump_type(const node *op, text *out); /* f32[8,2] */
 
+/* At the bounds of the dims. */
+int64_t node_elements(const node *value);
+double node_bytes(const node *value);
+
+int node_compare_ids(const void *left, const void *right); /* for qsort over pointers to nodes */
+
 /* Whether the op is read through OP_RESULT, and what its results are. Any other op has one. */
 bool node_is_tuple(const node *op);
 int node_result_count(const node *op);
@@ -280,6 +286,12 @@ tensor_type node_result_type(const node *op, int number);
 static inline op_class node_class(const node *op)
 {
     return op_table[op->op].class;
+}
+
+/* Whether it runs by itself, on operands and results that are in memory. */
+static inline bool is_opaque(const node *op)
+{
+    return node_class(op) == CLASS_OPAQUE || node_class(op) == CLASS_COLLECTIVE;
 }
 
 static inline attribute_kind node_attributes(const node *op)

@@ -1,7 +1,6 @@
 /* The shape rules that ops.def names. A rule checks a node and sets the dtype and shape that follow
  * from its inputs; the builder runs it on each new node, and the verifier runs it again. */
 #include "core/build.h"
-#include "core/evaluate.h"
 
 #include <inttypes.h>
 

@@ -1,4 +1,5 @@
 /* Arithmetic on symbolic sizes, and what their bounds can prove. */
+#include "core/integers.h"
 #include "core/map.h"
 #include "core/size_terms.h"
 
@@ -81,16 +82,6 @@ static int64_t saturating_floor_div(int64_t a, int64_t b)
     if (b == 0 || b == -1)
         return saturating_mul(a, b);
     return (a / b) - (a % b < 0 && b > 0) - (a % b > 0 && b < 0);
-}
-
-static int64_t smaller(int64_t a, int64_t b)
-{
-    return a < b ? a : b;
-}
-
-static int64_t larger(int64_t a, int64_t b)
-{
-    return a > b ? a : b;
 }
 
 /* The range of a function that is monotonic in each operand. */

@@ -70,7 +70,7 @@ static bool set_up(executor *self, const int64_t *dims)
     if (self->options.synchronous || !self->on->does->capture_begin)
         self->options.replay = false;
 
-    self->dim_count = self->code->sizes ? size_dim_count(self->code->sizes) : 0;
+    self->dim_count = size_dim_count(self->code->sizes);
     self->addresses = NEW_ARRAY(&self->memory, void *, self->code->buffers.count);
     self->lanes = lanes_assign(self->code, self->options.replay ? COMPUTE_LANES : 1, &self->memory);
     if (!self->addresses || !self->lanes || !device_share(self->on) || !place_own_buffers(self))

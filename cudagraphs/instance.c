@@ -2,15 +2,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/integers.h"
 #include "cudagraphs/state.h"
 #include "device/shared.h"
 
 enum { MOST_INSTANCES = 64, WORD = 8, WORKSPACE_ALIGNMENT = 256 };
-
-static size_t round_up(size_t value, size_t unit)
-{
-    return (value + unit - 1) / unit * unit;
-}
 
 /* Without `addresses` it is good only for planning. */
 static operand evaluate_view(const view *viewed, const int64_t *dims, void *const *addresses)

@@ -1,5 +1,5 @@
 /* List scheduling on estimated times: each launch takes the lane where it could start soonest. */
-#include "cudagraphs/lanes.h"
+#include "cudagraphs/state.h"
 
 #include <math.h>
 

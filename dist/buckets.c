@@ -32,19 +32,14 @@ typedef struct {
     map open; /* the bucket of each kind that is being filled */
 } bucketing;
 
-static int compare_numbers(int a, int b)
-{
-    return (a > b) - (a < b);
-}
-
 static int compare_members(const void *left, const void *right)
 {
     const member *a = left, *b = right;
-    int order = compare_numbers(a->depth, b->depth);
-    order = order ? order : compare_numbers(is_implied(b->op), is_implied(a->op));
-    if (!order && is_implied(a->op))
-        order = compare_numbers(a->ready, b->ready);
-    return order ? order : compare_numbers(a->op->id, b->op->id);
+    if (a->depth != b->depth)
+        return a->depth - b->depth;
+    if (is_implied(a->op) != is_implied(b->op))
+        return is_implied(a->op) ? -1 : 1;
+    return is_implied(a->op) && a->ready != b->ready ? a->ready - b->ready : a->op->id - b->op->id;
 }
 
 /* Every node, in order of depth. The collectives of a depth come before its other nodes. */
@@ -75,7 +70,7 @@ static void add_to_bucket(bucketing *pass, const member *next)
                         (int)op->is.combine, op->is.sender, (int)op->is.purpose};
     size_t limit = pass->plan->bucket_bytes ? pass->plan->bucket_bytes : DEFAULT_BUCKET_BYTES;
     size_t bytes =
-        (size_t)element_count(op->op == OP_ALL_GATHER ? op : op->in[0]) * dtype_bytes(op->dtype);
+        (size_t)node_elements(op->op == OP_ALL_GATHER ? op : op->in[0]) * dtype_bytes(op->dtype);
     bucket *fits = map_find(&pass->open, kind, sizeof kind);
     if (!fits || fits->bytes + bytes > limit) {
         fits = NEW(memory, bucket);
@@ -91,7 +86,7 @@ static void add_to_bucket(bucketing *pass, const member *next)
 static shape as_rows(const bucketing *pass, const node *side, bool divided)
 {
     int rows = divided ? pass->plan->rank_count : 1;
-    return (shape){2, {size_of(rows), size_of(element_count(side) / rows)}};
+    return (shape){2, {size_of(rows), size_of(node_elements(side) / rows)}};
 }
 
 /* Odd sizes go last, so that the others stay aligned for vector accesses. */
@@ -101,7 +96,7 @@ static const node **in_storage_order(const bucketing *pass, const bucket *filled
     int count = 0;
     for (int odd = 0; odd < 2; odd++)
         FOR_EACH (each, filled->members)
-            if ((element_count(*each) % ALIGNED_ELEMENTS != 0) == odd)
+            if ((node_elements(*each) % ALIGNED_ELEMENTS != 0) == odd)
                 sorted[count++] = *each;
     return sorted;
 }

@@ -1,5 +1,4 @@
 /* Tells ranks that have built different models apart, before they exchange anything. */
-#include "core/build.h"
 #include "dist/dist.h"
 
 #include <string.h>

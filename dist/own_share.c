@@ -12,7 +12,7 @@ static bool is_received(const node *op, const dist_plan *plan)
 static bool is_others_state(const graph_output *output)
 {
     return output->variable && output->variable->kind == VARIABLE_SHARD &&
-           element_count(output->value) == 0;
+           node_elements(output->value) == 0;
 }
 
 static const bool *find_used(const graph *step_graph, const dist_plan *plan)
@@ -44,7 +44,7 @@ const graph *dist_keep_own_share(const graph *joint, const dist_plan *plan)
     node **renamed = NEW_ARRAY(joint->memory, node *, joint->nodes.count), *knot = NULL;
     FOR_EACH (each, joint->nodes) {
         const node *op = *each;
-        stamp_like(into, op);
+        graph_stamp_like(into, op);
         node **inputs = graph_renamed_inputs(into, op, renamed);
         if (is_received(op, plan)) {
             inputs[0] = knot ? node_expand(node_cast(knot, op->dtype), &op->shape)
@@ -52,7 +52,7 @@ const graph *dist_keep_own_share(const graph *joint, const dist_plan *plan)
             knot = NULL;
         }
         renamed[op->id] = graph_copy(into, op, inputs);
-        if (node_class(op) == CLASS_COLLECTIVE && !used[op->id] && element_count(op))
+        if (node_class(op) == CLASS_COLLECTIVE && !used[op->id] && node_elements(op))
             knot = tie_to(knot, renamed[op->id]);
     }
     if (knot)

@@ -4,11 +4,6 @@
 #include "core/build.h"
 #include "dist/dist.h"
 
-static inline int64_t element_count(const node *value)
-{
-    return size_most(shape_elements(&value->shape));
-}
-
 static inline node *flattened(node *x)
 {
     return node_reshape(x, &(shape){1, {shape_elements(&x->shape)}});
@@ -29,13 +24,6 @@ static inline node *marked_as(node *collective, collective_purpose purpose)
 {
     collective->is.purpose = purpose;
     return collective;
-}
-
-/* The next nodes get the scope and phase of `old`. */
-static inline void stamp_like(graph *into, const node *old)
-{
-    into->scope = old->scope;
-    into->phase = old->phase;
 }
 
 /* The variable that holds `length` elements of `whole`, from `first` on; it joins plan->shards. */

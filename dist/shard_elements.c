@@ -4,6 +4,7 @@
  * padded to an equal length. Whatever follows pointwise is divided in the same way, up to the
  * parameter's new value, and so is the state that is written on the way. A reduction of everything,
  * such as a norm, is finished across ranks. Any other use gathers the parts. */
+#include "core/integers.h"
 #include "dist/rewrite.h"
 
 enum { ALIGNED_ELEMENTS = 8 };
@@ -23,9 +24,9 @@ typedef struct {
 /* Of each rank's part; 0 if that would leave a rank with nothing. */
 static int64_t part_length(const sharding *pass, const node *value)
 {
-    int64_t count = element_count(value), ranks = pass->plan->rank_count;
+    int64_t count = node_elements(value), ranks = pass->plan->rank_count;
     int64_t least = (count + ranks - 1) / ranks;
-    int64_t aligned = (least + ALIGNED_ELEMENTS - 1) / ALIGNED_ELEMENTS * ALIGNED_ELEMENTS;
+    int64_t aligned = round_up(least, ALIGNED_ELEMENTS);
     if (aligned * (ranks - 1) < count)
         return aligned;
     return least * (ranks - 1) < count ? least : 0;
@@ -39,7 +40,7 @@ static bool keeps_places(const node *op, const node *input)
 
 static bool reduces_all(const node *op)
 {
-    return node_class(op) == CLASS_REDUCTION && element_count(op) == 1;
+    return node_class(op) == CLASS_REDUCTION && node_elements(op) == 1;
 }
 
 static bool comes_divided(const sharding *pass, const node *input)
@@ -113,7 +114,7 @@ static node *flat_and_padded(const sharding *pass, node *x)
 {
     int64_t padded = part_length(pass, x) * pass->plan->rank_count;
     node *flat = flattened(x);
-    return padded == element_count(x)
+    return padded == node_elements(x)
                ? flat
                : node_pad(flat, 0, size_of(0), size_of(padded), 1, (scalar){0});
 }
@@ -121,8 +122,8 @@ static node *flat_and_padded(const sharding *pass, node *x)
 /* This rank's part of `input`, once that is broadcast to the shape of `user`. */
 static node *part_of(const sharding *pass, const node *input, const node *user)
 {
-    bool single = element_count(input) == 1;
-    if (pass->part[input->id] && element_count(input) == element_count(user))
+    bool single = node_elements(input) == 1;
+    if (pass->part[input->id] && node_elements(input) == node_elements(user))
         return pass->part[input->id];
     int64_t length = part_length(pass, user);
     node *whole = pass->whole[input->id];
@@ -133,7 +134,7 @@ static node *part_of(const sharding *pass, const node *input, const node *user)
     }
     if (single)
         return input->shape.rank ? node_reshape(whole, &(shape){0}) : whole;
-    if (element_count(input) != element_count(user))
+    if (node_elements(input) != node_elements(user))
         whole = node_expand(whole, &user->shape);
     return node_slice(flat_and_padded(pass, whole), 0, size_of(length * pass->plan->rank),
                       size_of(length), 1);
@@ -166,7 +167,7 @@ static node *reduce_across_ranks(const sharding *pass, const node *op)
 {
     const node *input = op->in[0];
     int64_t length = part_length(pass, input);
-    int64_t left = element_count(input) - length * pass->plan->rank;
+    int64_t left = node_elements(input) - length * pass->plan->rank;
     node *own = pass->part[input->id];
     if (left < length)
         own = node_slice(own, 0, size_of(0), size_of(left), 1);
@@ -180,7 +181,7 @@ static node *reduce_across_ranks(const sharding *pass, const node *op)
 /* Makes both forms of a value; pruning drops the one that nothing reads. */
 static void rewrite(const sharding *pass, const node *op)
 {
-    stamp_like(pass->into, op);
+    graph_stamp_like(pass->into, op);
     if (pass->divided[op->id] || pass->needed_divided[op->id])
         pass->part[op->id] = compute_part(pass, op);
     node *whole;
@@ -232,7 +233,7 @@ const graph *dist_shard_elements(const graph *joint, dist_plan *plan)
     FOR_EACH (output, joint->outputs) {
         graph_output moved = {pass.whole[output->value->id], output->name, output->variable};
         if (output->variable && shard_of(&pass, output->variable)) {
-            stamp_like(pass.into, output->value);
+            graph_stamp_like(pass.into, output->value);
             moved.value = part_of(&pass, output->value, output->value);
             moved.variable = shard_of(&pass, output->variable);
         }

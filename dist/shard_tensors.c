@@ -66,7 +66,7 @@ static int private_to(const dealing *pass, const graph_output *output)
         return SEVERAL;
     const node *read = map_find(&pass->reads, (const void *)&state, sizeof state);
     int parameter = read ? pass->serves[read->id] : SEVERAL;
-    return parameter > 0 && element_count(read) > 1 ? parameter : SEVERAL;
+    return parameter > 0 && node_elements(read) > 1 ? parameter : SEVERAL;
 }
 
 /* State that all ranks turn out to keep may in turn need more of it. */
@@ -106,7 +106,7 @@ static int *choose_owners(const dealing *pass)
             lightest = loads[rank] < loads[lightest] ? rank : lightest;
         owners[parameter] = worth_it[parameter] ? lightest : -1;
         if (worth_it[parameter])
-            loads[lightest] += element_count(old->outputs.items[parameter - 1].value);
+            loads[lightest] += node_elements(old->outputs.items[parameter - 1].value);
     }
     return owners;
 }
@@ -121,7 +121,7 @@ static variable **declare_shards(const dealing *pass, const int *owners)
         if (pass->keeps[i] <= 0)
             continue;
         const node *read = map_find(&pass->reads, (const void *)&state, sizeof state);
-        int64_t length = owners[pass->keeps[i]] == pass->plan->rank ? element_count(read) : 0;
+        int64_t length = owners[pass->keeps[i]] == pass->plan->rank ? node_elements(read) : 0;
         shards[read->id] = declare_shard(pass->plan, old, state, 0, length);
     }
     return shards;
@@ -142,7 +142,7 @@ static const graph *rewrite(const dealing *pass, const int *owners)
     variable **shards = declare_shards(pass, owners);
     FOR_EACH (each, old->nodes) {
         int id = (*each)->id, parameter = pass->updates[id];
-        stamp_like(into, *each);
+        graph_stamp_like(into, *each);
         renamed[id] = shards[id] ? read_shard(into, *each, shards[id])
                                  : graph_copy_renamed(into, *each, renamed);
         if (parameter > 0 && owners[parameter] >= 0)
@@ -155,7 +155,7 @@ static const graph *rewrite(const dealing *pass, const int *owners)
             continue;
         const node *read =
             map_find(&pass->reads, (const void *)&output->variable, sizeof(variable *));
-        stamp_like(into, output->value);
+        graph_stamp_like(into, output->value);
         output->variable = shards[read->id];
         output->value = node_slice(flattened(output->value), 0, size_of(0),
                                    size_of(output->variable->shape.sizes[0]), 1);

@@ -11,6 +11,8 @@ static plan plan_storage(const graph *whole, const inductor_options *options)
                      .options = options,
                      .graph = whole,
                      .values = NEW_ARRAY(whole->memory, value_plan, whole->nodes.count)};
+        made.code = NEW(whole->memory, program);
+        *made.code = (program){.target = options->target, .sizes = whole->sizes};
         choose_stored_values(&made);
         find_reads(&made);
         graph *with_copies = assign_storage(&made);
@@ -28,14 +30,13 @@ static program *generate(const graph *shaped, const inductor_options *options, b
     make_groups(&made);
     if (!options->eager)
         fuse_groups(&made);
-    bool bundled = may_bundle && bundle_alike_ops(&made);
+    made.code->bundles_ops = may_bundle && bundle_alike_ops(&made);
     schedule_groups(&made);
     keep_products_cached(&made);
 
-    program *result = make_launches(&made);
-    result->bundles_ops = bundled;
-    plan_memory(result, made.memory, options);
-    return result;
+    make_launches(&made);
+    plan_memory(made.code, made.memory, options);
+    return made.code;
 }
 
 /* An op that waits for others of its bundle keeps its operands alive, which must not raise the

@@ -23,9 +23,7 @@ static void dump_uses(const launch *each, bool writes, text *out)
 
 static void dump_launch(const launch *each, text *out)
 {
-    static const char *const phases[] = {"forward", "backward", "update"};
-    text_printf(out, "%d %s %s", each->id, phases[each->phase],
-                each->kernel ? each->kernel->name : op_table[each->call->op].name);
+    text_printf(out, "%d %s %s", each->id, phase_name(each->phase), launch_name(each));
     if (each->kernel) {
         text_printf(out, " <");
         size_dump(each->blocks, out);

@@ -1,10 +1,9 @@
 /* Attention and its backward, one query at a time in f64, with the callbacks interpreted. */
+#include "core/attention.h"
 #include "core/random.h"
 #include "interpreter/machine.h"
 
 #include <math.h>
-
-enum { Q, K, V, KEY, OUTPUT, LOG_SUM, GRADIENT };
 
 typedef struct {
     const operation *at;
@@ -58,12 +57,6 @@ static double dot(const double *a, const double *b, int64_t count)
     return sum;
 }
 
-static void accumulate(double *to, const double *from, double scale, int64_t count)
-{
-    for (int64_t i = 0; i < count; i++)
-        to[i] += scale * from[i];
-}
-
 /* Also leaves the callbacks' arguments set for this key. */
 static double score_of(attention *job, int64_t key)
 {
@@ -108,7 +101,7 @@ static void forward_row(attention *job)
     job->out[1][job->row] += log(sum);
     for (int64_t key = 0; key < job->keys; key++)
         if (job->scores[key] != -INFINITY)
-            accumulate(job->out[0] + (job->row * job->value_size),
+            add_scaled(job->out[0] + (job->row * job->value_size),
                        job->in[V] + ((job->first_key + key) * job->value_size),
                        exp(job->scores[key] - largest) / sum * dropout_factor(job, key),
                        job->value_size);
@@ -130,7 +123,7 @@ static double through_score(attention *job, double gradient)
 static void backward_row(attention *job)
 {
     int64_t query = job->row * job->head_size;
-    const double *upstream = job->in[GRADIENT] + (job->row * job->value_size);
+    const double *upstream = job->in[OUTPUT_GRADIENT] + (job->row * job->value_size);
     double mean = dot(upstream, job->in[OUTPUT] + (job->row * job->value_size), job->value_size);
     for (int64_t key = 0; key < job->keys; key++) {
         double score = score_of(job, key);
@@ -138,13 +131,13 @@ static void backward_row(attention *job)
             continue;
         int64_t in_k = (job->first_key + key) * job->head_size;
         int64_t in_v = (job->first_key + key) * job->value_size;
-        double weight = exp(score - job->in[LOG_SUM][job->row]);
+        double weight = exp(score - job->in[LOG_SUM_EXP][job->row]);
         double factor = dropout_factor(job, key);
-        accumulate(job->out[V] + in_v, upstream, weight * factor, job->value_size);
+        add_scaled(job->out[V] + in_v, upstream, weight * factor, job->value_size);
         double by_weight = factor * dot(upstream, job->in[V] + in_v, job->value_size);
         double by_product = job->is->scale * through_score(job, weight * (by_weight - mean));
-        accumulate(job->out[Q] + query, job->in[K] + in_k, by_product, job->head_size);
-        accumulate(job->out[K] + in_k, job->in[Q] + query, by_product, job->head_size);
+        add_scaled(job->out[Q] + query, job->in[K] + in_k, by_product, job->head_size);
+        add_scaled(job->out[K] + in_k, job->in[Q] + query, by_product, job->head_size);
     }
 }
 
@@ -156,7 +149,6 @@ static int node_count(const graph *body)
 void run_attention(const operation *at)
 {
     bool backward = at->op->op == OP_ATTENTION_BACKWARD;
-    int fixed_inputs = backward ? ATTENTION_BACKWARD_CAPTURES : ATTENTION_CAPTURES;
     int results = node_result_count(at->op);
     const attention_attributes *is = at->op->is.attention;
     const int64_t *q = at->in[Q]->sizes;
@@ -164,21 +156,21 @@ void run_attention(const operation *at)
     attention job = {
         .at = at,
         .is = is,
-        .captures = at->in + fixed_inputs,
+        .captures = at->in + first_capture(at->op),
         .heads = q[1],
         .queries = q[2],
         .keys = v[2],
         .head_size = q[3],
         .value_size = v[3],
-        .seed = random_seed((uint64_t)tensor_get(at->in[KEY], 0).integer, is->stream),
+        .seed = random_seed((uint64_t)tensor_get(at->in[RANDOM_KEY], 0).integer, is->stream),
         .out = NEW_ARRAY(at->scratch, double *, results),
         .values = NEW_ARRAY(at->scratch, scalar,
                             node_count(is->score) + node_count(is->visible) +
                                 node_count(is->score_backward)),
         .scores = NEW_ARRAY(at->scratch, double, v[2]),
     };
-    for (int i = 0; i < fixed_inputs; i++)
-        job.in[i] = i == KEY ? NULL : load_wide(at, at->in[i]);
+    for (int i = 0; i < first_capture(at->op); i++)
+        job.in[i] = i == RANDOM_KEY ? NULL : load_wide(at, at->in[i]);
     for (int i = 0; i < results; i++)
         job.out[i] = NEW_ARRAY(at->scratch, double, at->out[i].count);
     for (job.row = 0; job.row < q[0] * q[1] * q[2]; job.row++) {

@@ -39,6 +39,7 @@ static inline void tensor_set(const tensor *to, int64_t at, scalar value)
 /* Sums and products of reals are taken on f64 copies, and rounded once. */
 double *load_wide(const operation *at, const tensor *from);
 void store_rounded(const tensor *to, const double *from);
+void add_scaled(double *restrict to, const double *restrict from, double scale, int64_t count);
 
 /* One element of a constant, size or pointwise op. A bad index ends the run. */
 scalar compute_element(const operation *at, const node *op, scalar *operands);

@@ -1,4 +1,5 @@
 /* Matmul and convolution, summed in f64. */
+#include "core/integers.h"
 #include "interpreter/machine.h"
 
 /* A panel of b this large stays in the cache while all rows of a pass over it. */
@@ -8,14 +9,8 @@ typedef struct {
     int64_t rows, depth, columns;
 } matmul_sizes;
 
-static int64_t at_most(int64_t value, int64_t limit)
-{
-    return value < limit ? value : limit;
-}
-
 /* In pairs, which even a cautious compiler turns into vector code. */
-static void add_scaled(double *restrict to, const double *restrict from, double scale,
-                       int64_t count)
+void add_scaled(double *restrict to, const double *restrict from, double scale, int64_t count)
 {
     int64_t i = 0;
     for (; i + 1 < count; i += 2) {
@@ -31,9 +26,9 @@ static void multiply_reals(double *c, const double *a, const double *b, matmul_s
     for (int64_t left = 0; left < n.columns; left += PANEL_WIDTH)
         for (int64_t top = 0; top < n.depth; top += PANEL_DEPTH)
             for (int64_t i = 0; i < n.rows; i++)
-                for (int64_t k = top; k < at_most(top + PANEL_DEPTH, n.depth); k++)
+                for (int64_t k = top; k < smaller(top + PANEL_DEPTH, n.depth); k++)
                     add_scaled(c + (i * n.columns) + left, b + (k * n.columns) + left,
-                               a[(i * n.depth) + k], at_most(PANEL_WIDTH, n.columns - left));
+                               a[(i * n.depth) + k], smaller(PANEL_WIDTH, n.columns - left));
 }
 
 static void multiply_integers(const operation *at, matmul_sizes n)

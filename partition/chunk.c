@@ -253,8 +253,7 @@ chunked_graph chunk_widest_layer(const graph *joint, double chunk_bytes)
             state.whole[old->id] = graph_copy_renamed(state.into, old, state.whole);
             continue;
         }
-        state.into->scope = old->scope;
-        state.into->phase = old->phase;
+        graph_stamp_like(state.into, old);
         for (int chunk = 0; chunk < state.count; chunk++)
             chunks_of(&state, old)[chunk] = make_chunk(&state, old, chunk);
         state.whole[old->id] = join_chunks(&state, old);

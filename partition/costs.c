@@ -3,6 +3,7 @@
  * Fusion never stores most values, so saving one costs a write and a read, and recomputing it only
  * arithmetic. But opaque ops read and write memory: what they touch in forward is written anyway,
  * and what they read in backward must be written again if it is recomputed. */
+#include "core/integers.h"
 #include "partition/cut.h"
 
 #include <math.h>
@@ -23,26 +24,6 @@ typedef struct {
     /* Since the last values that must be saved: the opaque ops, and the values that outlive one. */
     int run, skipped;
 } usage;
-
-static int larger(int a, int b)
-{
-    return a > b ? a : b;
-}
-
-static double elements_of(const shape *extents)
-{
-    return (double)size_most(shape_elements(extents));
-}
-
-double node_bytes(const node *x)
-{
-    return elements_of(&x->shape) * (double)dtype_bytes(x->dtype);
-}
-
-static bool is_opaque(const node *op)
-{
-    return node_class(op) == CLASS_OPAQUE || node_class(op) == CLASS_COLLECTIVE;
-}
 
 static bool is_free(const node *op)
 {
@@ -102,7 +83,7 @@ static usage *find_usage(const graph *whole)
 
 static double flops_of(const node *op)
 {
-    double results = elements_of(&op->shape);
+    double results = (double)node_elements(op);
     const shape *second = &op->in[1]->shape;
     if (node_attributes(op) == ATTRIBUTES_CONVOLUTION)
         return 2 * results * (double)size_most(shape_product(second, 1, 4));
@@ -134,7 +115,7 @@ static double recompute_cost(const node *op, const usage *use, const cut_policy 
         return INFINITY;
     if (is_opaque(op) || node_class(op) == CLASS_REDUCTION)
         return policy->heavy ? heavy_cost(op) : INFINITY;
-    double arithmetic = elements_of(&op->shape) * element_costs[op_table[op->op].cost];
+    double arithmetic = (double)node_elements(op) * element_costs[op_table[op->op].cost];
     return arithmetic + (use->read_whole ? 2 * node_bytes(op) : 0);
 }
 

@@ -22,7 +22,6 @@ typedef struct {
 
 choice_costs *price_choices(const graph *joint, const cut_policy *policy); /* by id */
 
-double node_bytes(const node *x);    /* at the bounds of the dims */
 int graph_depth(const graph *whole); /* the most opaque ops along one path of forward */
 
 /* The cheapest cut under `policy`. Adds the cost of what it recomputes to `*extra`. */

@@ -190,15 +190,9 @@ callback callback_prepare(const graph *recorded, const node *attention)
 
 bool callback_reads(const graph *body, int argument)
 {
-    bool *needed = NEW_ARRAY(body->memory, bool, body->nodes.count);
-    FOR_EACH (output, body->outputs)
-        needed[output->value->id] = true;
-    for (int id = body->nodes.count - 1; id >= 0; id--) {
-        const node *op = body->nodes.items[id];
-        if (needed[id] && op->op == OP_ARGUMENT && op->is.number == argument)
+    const bool *live = graph_live_nodes(body);
+    FOR_EACH (each, body->nodes)
+        if (live[(*each)->id] && (*each)->op == OP_ARGUMENT && (*each)->is.number == argument)
             return true;
-        for (int i = 0; needed[id] && i < op->in_count; i++)
-            needed[op->in[i]->id] = true;
-    }
     return false;
 }

@@ -2,27 +2,19 @@
  *
  * Forward, a block takes some of one head's queries. Backward, it takes all the queries that read
  * one head of keys, so that every sum has one writer and a fixed order. */
+#include "core/attention.h"
+#include "core/integers.h"
 #include "inductor/launch/slot.h"
 #include "inductor/launch/writer.h"
-
-#include <string.h>
 
 enum { QUERY_TILE = 32, SHORT_LENGTH = 128, KEY_TILE = 64, PADDING = 16, FEW_QUERIES = 4 };
 enum { BLOCK_QUERIES = 2 * QUERY_TILE };
 /* Gradients of captures are summed in a few private copies, whatever the number of threads. */
 enum { MOST_COPIES = 16, COPIED_ELEMENTS = 1 << 22 };
-enum { BATCH, HEAD, LENGTH, FEATURE };
-enum { Q, K, V, RANDOM_KEY, OUTPUT, LOG_SUM_EXP, OUTPUT_GRADIENT };
-
-static int first_capture(const node *op)
-{
-    return op->op == OP_ATTENTION ? ATTENTION_CAPTURES : ATTENTION_BACKWARD_CAPTURES;
-}
 
 static int64_t padded(size count, int64_t multiple)
 {
-    return (size_most(count) / multiple + (size_most(count) % multiple || !size_most(count))) *
-           multiple;
+    return round_up(larger(size_most(count), 1), multiple);
 }
 
 /* A causal mask wastes half a tile of every row, which counts in a short sequence. */
@@ -57,32 +49,23 @@ static const node *first_check(const graph *body)
 static const char **begin_callback(writer *self, text *out, const char *type, const char *name,
                                    const graph *body)
 {
+    static const char *const scalars[] = {"score", "batch", "head", "query", "key", "gradient"};
     site *at = self->at;
-    int captures = at->op->in_count - first_capture(at->op);
-    const char **arguments = NEW_ARRAY(at->memory, const char *, ARGUMENT_FIRST_CAPTURE + captures);
-    const char *const scalars[] = {"score", "batch", "head", "query", "key", "gradient"};
-    memcpy(arguments, scalars, sizeof scalars);
-    for (int i = 0; i < captures; i++)
-        arguments[ARGUMENT_FIRST_CAPTURE + i] = arena_printf(at->memory, "a->capture_%d", i);
+    int capture_count = at->op->in_count - first_capture(at->op);
+    const char **captures = NEW_ARRAY(at->memory, const char *, capture_count);
+    for (int i = 0; i < capture_count; i++)
+        captures[i] = arena_printf(at->memory, "a->capture_%d", i);
     const char *fault = NULL;
     if (first_check(body)) {
         view record = site_fault_record(at, first_check(body));
         pass_pointer(self, arena_printf(at->memory, "%s_fault", name), &record, true);
         fault = arena_printf(at->memory, "(i64 *)a->%s_fault", name);
     }
-    const char **results = NEW_ARRAY(at->memory, const char *, body->outputs.count);
     text_line(out,
               "INLINE %s %s(const arguments *a, real score, real gradient, i64 batch, i64 head, "
               "i64 query, i64 key, i64 copy) {",
               type, name);
-    slot_emit(body, arguments, fault, "t", results, out);
-    return results;
-}
-
-static void end_callback(text *out, const char *result)
-{
-    text_line(out, "return %s;", result);
-    text_line(out, "}");
+    return slot_emit(body, scalars, captures, fault, out);
 }
 
 static writer begin_attention(site *at)
@@ -124,9 +107,9 @@ static writer begin_attention(site *at)
 
     text *out = &made.functions;
     if (is->score)
-        end_callback(out, begin_callback(&made, out, "real", "modify_score", is->score)[0]);
+        slot_close(out, begin_callback(&made, out, "real", "modify_score", is->score)[0]);
     if (is->visible)
-        end_callback(out, begin_callback(&made, out, "i32", "is_visible", is->visible)[0]);
+        slot_close(out, begin_callback(&made, out, "i32", "is_visible", is->visible)[0]);
     return made;
 }
 
@@ -186,8 +169,7 @@ static int64_t count_copies(const site *at)
         if (!gradient->buffer)
             continue;
         int64_t fit = COPIED_ELEMENTS / (size_most(shape_elements(&gradient->shape)) + 1) + 1;
-        copies = copies ? copies : MOST_COPIES;
-        copies = fit < copies ? fit : copies;
+        copies = smaller(copies ? copies : MOST_COPIES, fit);
     }
     return copies;
 }
@@ -212,7 +194,7 @@ static void differentiate_score(writer *self, int64_t copy_count, view *copies)
         text_printf(&clearing, "    for (i64 i = 0; i < COUNT_%d; i++)\n", i);
         text_printf(&clearing, "        a->copies_%d[copy * COUNT_%d + i] = 0;\n", i, i);
     }
-    end_callback(out, results[0]);
+    slot_close(out, results[0]);
     text_printf(out, "INLINE void clear_copy(const arguments *a, i64 copy) {\n%s}\n",
                 text_string(&clearing));
 }

@@ -1,11 +1,8 @@
 /* What cuDNN's fused attention can take, and the launches that call it. */
-#include "inductor/attention/cudnn.h"
-
+#include "inductor/attention/problem.h"
 #include "inductor/launch/writer.h"
 
-enum { BATCH, HEAD, LENGTH, FEATURE };
-enum { Q, K, V, RANDOM_KEY, OUTPUT, LOG_SUM_EXP, OUTPUT_GRADIENT, MOST_OPERANDS = 10 };
-enum { SEED_WORDS = 4, MOST_GRID_ROWS = 65535 };
+enum { MOST_OPERANDS = 10, SEED_WORDS = 4, MOST_GRID_ROWS = 65535 };
 
 /* cuDNN has no backward for one query or one key, so the lengths must be known. */
 static bool lengths_fit(const shape *q, const shape *k)
@@ -77,30 +74,17 @@ static view seed_of(site *at)
     return seed;
 }
 
-/* cuDNN writes every result, read or not. */
-static view result_or_scratch(site *at, int number, reel_dtype dtype, shape extents)
-{
-    return at->results[number].buffer ? at->results[number] : site_scratch(at, dtype, &extents);
-}
-
 static void lower_attention(site *at)
 {
     const view *in = at->inputs;
     bool forward = at->op->op == OP_ATTENTION;
     view operands[MOST_OPERANDS] = {in[Q], in[K], in[V], seed_of(at)};
-    int count = OUTPUT;
-    if (forward) {
-        shape rows = in[Q].shape;
-        rows.sizes[FEATURE] = size_of(1);
-        operands[count++] = result_or_scratch(at, 0, in[Q].dtype, in[Q].shape);
-        operands[count++] = result_or_scratch(at, 1, REEL_F32, rows);
-    } else {
-        for (; count <= OUTPUT_GRADIENT; count++)
-            operands[count] = in[count];
-        for (int i = Q; i <= V; i++)
-            operands[count++] = result_or_scratch(at, i, in[i].dtype, in[i].shape);
-    }
-    launch *call = site_call(at, operands, count, forward ? 2 : 3);
+    int inputs = first_capture(at->op), results = node_result_count(at->op);
+    for (int i = OUTPUT; i < inputs; i++)
+        operands[i] = in[i];
+    for (int i = 0; i < results; i++) /* cuDNN writes them all, read or not */
+        operands[inputs + i] = site_result(at, i);
+    launch *call = site_call(at, operands, inputs + results, results);
     call->flops = (forward ? 4 : 10) * (double)size_most(shape_elements(&in[Q].shape)) *
                   (double)size_most(in[K].shape.sizes[LENGTH]) /
                   (at->op->is.attention->causal ? 2 : 1);

@@ -32,8 +32,8 @@ static void pass_map(writer *code, const view *tensor)
 }
 
 /* `mapped` lists the tensors that the copy engine reads. */
-static job_writer begin_job(const attention_problem *problem, const char *header,
-                            const tensor_name *mapped, int map_count)
+static job_writer begin_job(const attention_problem *problem, const char *header, const int *mapped,
+                            int map_count)
 {
     writer code = writer_begin(problem->at, header);
     code.resident = 1;
@@ -107,31 +107,14 @@ static int learned_bits(const attention_problem *problem)
 /* Opens a member function that computes the callback, and returns its outputs' expressions. */
 static const char **begin_slot(job_writer *out, const char *signature, const callback *code)
 {
-    const attention_problem *problem = out->problem;
-    const char **arguments = NEW_ARRAY(out->code.at->memory, const char *,
-                                       ARGUMENT_FIRST_CAPTURE + problem->capture_count);
-    arguments[ARGUMENT_SCORE] = "value";
-    arguments[ARGUMENT_BATCH] = "at.batch";
-    arguments[ARGUMENT_HEAD] = "at.head";
-    arguments[ARGUMENT_QUERY] = "at.query";
-    arguments[ARGUMENT_KEY] = "at.key";
-    arguments[ARGUMENT_GRADIENT] = "gradient";
-    for (int i = 0; i < problem->capture_count; i++) {
+    static const char *const scalars[] = {"value",    "at.batch", "at.head",
+                                          "at.query", "at.key",   "gradient"};
+    for (int i = 0; i < out->problem->capture_count; i++)
         if (!out->captures[i])
-            out->captures[i] = typed_pointer(out, &problem->captures[i], false);
-        arguments[ARGUMENT_FIRST_CAPTURE + i] = out->captures[i];
-    }
-    const char **results = NEW_ARRAY(out->code.at->memory, const char *, code->body->outputs.count);
+            out->captures[i] = typed_pointer(out, &out->problem->captures[i], false);
     text_line(&out->code.functions, "%s const {", signature);
     text_line(&out->code.functions, "const i64 *const dims = in.dims;");
-    slot_emit(code->body, arguments, NULL, "t", results, &out->code.functions);
-    return results;
-}
-
-static void end_slot(job_writer *out, const char *result)
-{
-    text_line(&out->code.functions, "return %s;", result);
-    text_line(&out->code.functions, "}");
+    return slot_emit(code->body, scalars, out->captures, NULL, &out->code.functions);
 }
 
 /* Only a position that `counts` may fail a check: the callbacks also run on hidden ones. */
@@ -143,7 +126,7 @@ static void write_slot(job_writer *out, const char *signature, const callback *c
                   results[2 + 2 * i], results[1 + 2 * i]);
         LIST_PUSH(out->code.at->memory, out->faults, code->checks.items[i]);
     }
-    end_slot(out, results[0]);
+    slot_close(&out->code.functions, results[0]);
 }
 
 static void write_visible(job_writer *out, bool reports)
@@ -165,7 +148,7 @@ static void write_score_backward(job_writer *out)
             text_line(&out->code.functions, "learn(%s, %s, %s);",
                       learned_sum(out, &problem->learned[i]), results[1 + 2 * i],
                       results[2 + 2 * i]);
-    end_slot(out, results[0]);
+    slot_close(&out->code.functions, results[0]);
 }
 
 static void write_rules(job_writer *out)
@@ -299,7 +282,7 @@ static size work_count(const attention_problem *problem, const attention_tiling 
 
 static job_writer begin_pass(const attention_problem *problem, attention_pass pass, bool hopper)
 {
-    static const tensor_name mapped[][5] = {
+    static const int mapped[][5] = {
         [PASS_FORWARD] = {K, V, Q},
         [PASS_QUERY_GRADIENT] = {K, V, Q, DOUT, OUT},
         [PASS_KEY_GRADIENT] = {Q, DOUT, K, V},

@@ -22,28 +22,27 @@ static attention_problem problem_at(site *at)
 {
     const view *in = at->inputs;
     bool backward = at->op->op == OP_ATTENTION_BACKWARD;
-    int first_capture = backward ? 7 : 4;
     attention_problem problem = {
         .at = at,
         .is = at->op->is.attention,
         .backward = backward,
         .dtype = in[Q].dtype,
-        .real = in[Q].dtype == REEL_F64 ? REEL_F64 : REEL_F32,
-        .batches = in[Q].shape.sizes[0],
-        .heads = in[Q].shape.sizes[1],
-        .key_heads = in[K].shape.sizes[1],
-        .queries = in[Q].shape.sizes[2],
-        .keys = in[K].shape.sizes[2],
-        .key_size = in[K].shape.sizes[3],
-        .value_size = in[V].shape.sizes[3],
-        .tensors = {in[Q], in[K], in[V], backward ? in[4] : at->results[0]},
-        .key = in[3],
-        .logsumexp = backward ? in[5] : at->results[1],
-        .captures = in + first_capture,
-        .capture_count = at->op->in_count - first_capture,
+        .real = dtype_computed(in[Q].dtype),
+        .batches = in[Q].shape.sizes[BATCH],
+        .heads = in[Q].shape.sizes[HEAD],
+        .key_heads = in[K].shape.sizes[HEAD],
+        .queries = in[Q].shape.sizes[LENGTH],
+        .keys = in[K].shape.sizes[LENGTH],
+        .key_size = in[K].shape.sizes[FEATURE],
+        .value_size = in[V].shape.sizes[FEATURE],
+        .tensors = {in[Q], in[K], in[V], backward ? in[OUTPUT] : at->results[0]},
+        .key = in[RANDOM_KEY],
+        .logsumexp = backward ? in[LOG_SUM_EXP] : at->results[1],
+        .captures = in + first_capture(at->op),
+        .capture_count = at->op->in_count - first_capture(at->op),
     };
     if (backward) {
-        problem.tensors[DOUT] = in[6];
+        problem.tensors[DOUT] = in[OUTPUT_GRADIENT];
         for (int i = 0; i < 3; i++)
             problem.tensors[DQ + i] = at->results[i];
     }

@@ -1,6 +1,7 @@
 /* One attention op as the generated GPU kernels see it, and how each of its passes is tiled. */
 #pragma once
 
+#include "core/attention.h"
 #include "inductor/attention/callback.h"
 #include "inductor/launch/provider.h"
 
@@ -9,7 +10,7 @@ enum {
     MAX_HEAD_SIZE = 256,
 };
 
-typedef enum { Q, K, V, OUT, DOUT, DQ, DK, DV, TENSOR_COUNT } tensor_name;
+enum { OUT = V + 1, DOUT, DQ, DK, DV, TENSOR_COUNT }; /* places in `tensors`, after Q, K and V */
 
 /* The gradient of a captured tensor, and the scratch in which it is summed. */
 typedef struct {
@@ -61,3 +62,6 @@ void attention_launch_survey(const attention_problem *problem);
 void attention_launch_clear(const attention_problem *problem, const learned_gradient *gradient);
 void attention_launch_finish(const attention_problem *problem, const learned_gradient *gradient);
 void attention_generate(site *at, attention_tiles tiles); /* the whole op */
+
+/* The same for an attention and for its backward, as it must be: cuDNN draws its own dropout. */
+bool attention_fits_cudnn(const inductor_options *options, const node *op);

@@ -1,10 +1,9 @@
 /* Chooses how attention runs: on the CPU, in cuDNN, or in generated GPU kernels. */
 #include "core/build.h"
-#include "inductor/attention/cudnn.h"
 #include "inductor/attention/problem.h"
 #include "inductor/tune/tuner.h"
 
-extern const provider provider_attention_cpu;
+extern const provider provider_attention_cpu, provider_attention_cudnn;
 
 enum { LONG_ENOUGH_FOR_CUDNN = 512 };
 
@@ -17,7 +16,7 @@ static bool uses_cudnn(const inductor_options *options, const node *op)
         return false;
     return is->asks_cudnn ||
            (!options->target.has_wgmma && !options->deterministic && is->dropout == 0 &&
-            size_least(op->in[Q]->shape.sizes[2]) >= LONG_ENOUGH_FOR_CUDNN);
+            size_least(op->in[Q]->shape.sizes[LENGTH]) >= LONG_ENOUGH_FOR_CUDNN);
 }
 
 /* NULL for the generated GPU kernels. */
@@ -41,7 +40,7 @@ static bool reads_layout(const inductor_options *options, const node *op, int in
     const provider *other = delegate(options, op);
     if (other)
         return other->reads(options, op, input, layout);
-    bool is_rows = input <= V || (op->op == OP_ATTENTION_BACKWARD && (input == 4 || input == 6));
+    bool is_rows = input < first_capture(op) && input != RANDOM_KEY && input != LOG_SUM_EXP;
     return is_rows ? has_usable_rows(layout) : view_is_dense(layout);
 }
 

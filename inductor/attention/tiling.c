@@ -2,6 +2,7 @@
 #include "inductor/attention/problem.h"
 
 #include "core/build.h"
+#include "core/integers.h"
 
 enum {
     ACCUMULATOR_BYTES = 1024,  /* of a row: 128 registers in each of the four lanes that share it */
@@ -9,11 +10,6 @@ enum {
     OUTGOING_BYTES = 8192,     /* of a group */
     MOST_STAGES = 8,
 };
-
-static int round_up(int64_t value, int multiple)
-{
-    return (int)((value + multiple - 1) / multiple * multiple);
-}
 
 static bool rows_are_keys(attention_pass pass)
 {

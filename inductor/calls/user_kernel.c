@@ -38,10 +38,7 @@ static void lower_user_kernel(site *at)
     int inputs = at->op->in_count, count = inputs + is->result_count, sizes = 1;
     view *operands = NEW_ARRAY(at->memory, view, count);
     for (int i = 0; i < count; i++) {
-        operands[i] = i < inputs ? at->inputs[i] : at->results[i - inputs];
-        if (i >= inputs && !operands[i].buffer)
-            operands[i] =
-                site_scratch(at, is->results[i - inputs].dtype, &is->results[i - inputs].shape);
+        operands[i] = i < inputs ? at->inputs[i] : site_result(at, i - inputs);
         sizes += operands[i].shape.rank;
     }
     writer out = writer_begin(at, NULL);

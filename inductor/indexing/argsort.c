@@ -1,9 +1,7 @@
 /* OP_ARGSORT. Values become unsigned keys, each paired with its place, so that no two are equal and
  * any sort is stable. The CPU sorts a row by radix. The GPU sorts tiles in shared memory, then
  * merges them eight at a time. */
-#include "inductor/indexing/argsort.h"
-
-#include "inductor/indexing/offsets.h"
+#include "inductor/indexing/indexing.h"
 
 enum { TILE = 1024, MERGED_RUNS = 8, MERGE_THREADS = 256, CPU_BLOCK_ELEMENTS = 4096 };
 

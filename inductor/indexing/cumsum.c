@@ -2,7 +2,7 @@
  *
  * Where lines are short or many, and always on the CPU, a thread walks a line. Otherwise a block
  * scans a chunk of one, starting from the totals of the chunks before it. */
-#include "inductor/indexing/offsets.h"
+#include "inductor/indexing/indexing.h"
 
 enum {
     THREADS = 256,

@@ -1,7 +1,6 @@
 /* Index maps over some of a view's axes. */
-#include "inductor/indexing/offsets.h"
-
 #include "inductor/emit/scalar.h"
+#include "inductor/indexing/indexing.h"
 
 unsigned axes_except(const shape *extents, int axis)
 {

@@ -4,8 +4,7 @@
  * last axes along which the index does not change, as an embedding's features are; lines are the
  * rest. Only entries of one line and column can meet. Unless a GPU adds them atomically, they take
  * effect in their order, so the last of several writes stays. */
-#include "inductor/indexing/argsort.h"
-#include "inductor/indexing/offsets.h"
+#include "inductor/indexing/indexing.h"
 
 enum { THREADS = 256, FEW_ENTRIES = 16, CPU_COLUMNS = 256, CPU_BLOCK_ELEMENTS = 16384 };
 

@@ -1,28 +1,24 @@
 /* Adds buffers, kernels and launches to a program. */
 #include "inductor/launch/assembly.h"
-#include "inductor/plan/view.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 static view new_buffer(site *at, buffer_kind kind, reel_dtype dtype, const shape *extents)
 {
-    program *into = at->assembly->program;
-    buffer *made = NEW(at->memory, buffer);
-    view whole = view_dense(made, dtype, extents);
-    *made = (buffer){.id = into->buffers.count,
-                     .kind = kind,
-                     .bytes = view_extent_bytes(&whole),
-                     .name = at->origin,
-                     .dtype = dtype,
-                     .shape = *extents};
-    LIST_PUSH(at->memory, into->buffers, made);
-    return whole;
+    return view_in_new_buffer(view_dense(NULL, dtype, extents), kind, at->origin,
+                              at->assembly->program, at->memory);
 }
 
 view site_scratch(site *at, reel_dtype dtype, const shape *extents)
 {
     return new_buffer(at, BUFFER_TEMPORARY, dtype, extents);
+}
+
+view site_result(site *at, int number)
+{
+    const view *result = &at->results[number];
+    return result->buffer ? *result : site_scratch(at, result->dtype, &result->shape);
 }
 
 view site_counters(site *at, reel_dtype dtype, const shape *extents)

@@ -10,7 +10,7 @@ typedef struct assembly {
     buffer *faults;
 } assembly;
 
-program *make_launches(plan *self);
+void make_launches(plan *self);
 
 /* Orders the launches by what they touch, and lays the temporaries out in one block. */
 void plan_memory(program *code, arena *memory, const inductor_options *options);

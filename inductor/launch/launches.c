@@ -10,7 +10,8 @@ typedef struct {
     plan *plan;
     assembly assembly;
     int *readers_left; /* by buffer id: the groups that have yet to read it */
-    const group **last_counted;
+    int *counted_in;   /* by buffer id: the last call of count_reads that met it */
+    int calls;
 } launching;
 
 static site site_for(launching *work, const group *fused)
@@ -25,17 +26,13 @@ static site site_for(launching *work, const group *fused)
 static void count_reads(launching *work, const group *fused, int change)
 {
     const value_plan *values = work->plan->values;
-    for (int round = 0; round < 2; round++) {
-        FOR_EACH (member, fused->members) {
-            FOR_EACH (read, values[(*member)->id].reads) {
-                int id = values[read->from->id].storage.buffer->id;
-                if (round == 0 && values[read->from->id].group != fused &&
-                    work->last_counted[id] != fused) {
-                    work->readers_left[id] += change;
-                    work->last_counted[id] = fused;
-                } else if (round == 1) {
-                    work->last_counted[id] = NULL;
-                }
+    int call = ++work->calls;
+    FOR_EACH (member, fused->members) {
+        FOR_EACH (read, values[(*member)->id].reads) {
+            int id = values[read->from->id].storage.buffer->id;
+            if (values[read->from->id].group != fused && work->counted_in[id] != call) {
+                work->readers_left[id] += change;
+                work->counted_in[id] = call;
             }
         }
     }
@@ -165,18 +162,15 @@ static void note_completed(launching *work, const group *fused, int first_launch
     }
 }
 
-program *make_launches(plan *self)
+void make_launches(plan *self)
 {
-    program *made = NEW(self->memory, program);
-    *made = (program){.target = self->options->target, .sizes = self->graph->sizes};
-    FOR_EACH (each, self->buffers)
-        LIST_PUSH(self->memory, made->buffers, *each);
+    program *made = self->code;
     launching work = {.plan = self,
                       .assembly = {.program = made,
                                    .kernels = {.memory = self->memory},
                                    .checks = {.memory = self->memory}},
-                      .readers_left = NEW_ARRAY(self->memory, int, self->buffers.count),
-                      .last_counted = NEW_ARRAY(self->memory, const group *, self->buffers.count)};
+                      .readers_left = NEW_ARRAY(self->memory, int, made->buffers.count),
+                      .counted_in = NEW_ARRAY(self->memory, int, made->buffers.count)};
     FOR_EACH (each, self->groups)
         count_reads(&work, *each, 1);
     FOR_EACH (each, self->waves) {
@@ -192,5 +186,4 @@ program *make_launches(plan *self)
                 note_completed(&work, *finished, first_launch);
         }
     }
-    return made;
 }

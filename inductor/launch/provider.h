@@ -5,7 +5,6 @@
 
 #include "inductor/inductor.h"
 
-enum { MAX_RESULTS = 16 };
 enum { ROW_ALIGNMENT = 16 }; /* bytes, for matrix units and TMA */
 
 /* One op, or one fused kernel, on its way to becoming launches. */
@@ -60,6 +59,7 @@ bool takes_any_layout(const inductor_options *options, const node *op, int numbe
 
 /* A dense temporary that lives for this site's launches. Its contents start undefined. */
 view site_scratch(site *at, reel_dtype dtype, const shape *extents);
+view site_result(site *at, int number); /* in such a temporary, if nothing reads it */
 
 /* Storage that is zero before the first run and that nothing else uses. The site's launches must
  * leave it zero again. */

@@ -1,4 +1,4 @@
-/* Prints a scalar graph, such as an attention callback, as code for a template's slot. */
+/* Prints an attention's callback as the body of a function in a template's slot. */
 #include "inductor/launch/slot.h"
 
 #include "core/evaluate.h"
@@ -37,25 +37,35 @@ static const char *code_for_node(arena *memory, const node *op, const char *cons
     }
 }
 
-void slot_emit(const graph *body, const char *const *arguments, const char *fault,
-               const char *prefix, const char **results, text *out)
+const char **slot_emit(const graph *body, const char *const scalars[ARGUMENT_FIRST_CAPTURE],
+                       const char *const *captures, const char *fault, text *out)
 {
     arena *memory = out->memory;
     const char **names = NEW_ARRAY(memory, const char *, body->nodes.count);
     FOR_EACH (at, body->nodes) {
         const node *each = *at;
         if (each->op == OP_ARGUMENT) {
-            names[each->id] = arena_printf(memory, "(%s)", arguments[each->is.number]);
+            int capture = each->is.number - ARGUMENT_FIRST_CAPTURE;
+            const char *name = capture < 0 ? scalars[each->is.number] : captures[capture];
+            names[each->id] = arena_printf(memory, "(%s)", name);
         } else if (each->op == OP_CONSTANT) {
             names[each->id] = code_for_constant(memory, each->dtype, constant_operand(each));
         } else if (node_class(each) == CLASS_VIEW) {
             names[each->id] = names[each->in[0]->id];
         } else {
-            names[each->id] = arena_printf(memory, "%s%d", prefix, each->id);
+            names[each->id] = arena_printf(memory, "t%d", each->id);
             text_line(out, "const %s %s = %s;", computed_type(each->dtype), names[each->id],
                       code_for_node(memory, each, names, fault));
         }
     }
+    const char **results = NEW_ARRAY(memory, const char *, body->outputs.count);
     for (int i = 0; i < body->outputs.count; i++)
         results[i] = names[body->outputs.items[i].value->id];
+    return results;
+}
+
+void slot_close(text *out, const char *result)
+{
+    text_line(out, "return %s;", result);
+    text_line(out, "}");
 }

@@ -48,8 +48,8 @@ static address address_of(lowering *self, const node *stored, const loop_index *
                              .number = offset,
                              .written = written,
                              .passing = fresh && stored != fresh &&
-                                        most_elements(stored) >= most_elements(fresh),
-                             .bytes = most < most_bytes(stored) ? most : most_bytes(stored)};
+                                        node_elements(stored) >= node_elements(fresh),
+                             .bytes = most < node_bytes(stored) ? most : node_bytes(stored)};
     return (address){add_parameter(in, memory),
                      index_add(in, at, index_constant(in, size_of(offset)), size_of(-1))};
 }
@@ -95,7 +95,7 @@ static void add_partial(lowering *self, const node *member, const loop_index *fl
     loop_parameter memory = {.buffer = self->plan->values[member->id].storage.buffer,
                              .dtype = member->dtype,
                              .written = true,
-                             .bytes = most_bytes(member)};
+                             .bytes = node_bytes(member)};
     loop_store store = {STORE_PARTIAL, addend, member, add_parameter(in, memory),
                         index_of(in, in->column)};
     LIST_PUSH(in->memory, in->stores, store);

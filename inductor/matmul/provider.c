@@ -28,7 +28,7 @@ static int most_in_launch(const inductor_options *options, const node *op)
 {
     enum { ARGUMENT_BYTES = 4096, MAP_BYTES = 128, EVEN_WAVES = 6 };
     const target *on = &options->target;
-    double elements = (double)size_most(shape_elements(&op->shape));
+    double elements = (double)node_elements(op);
     double depth = (double)size_most(op->in[0]->shape.sizes[op->shape.rank - 1]);
     if (!matmul_hopper_runs(on, op->in[0]->dtype) || options->check_bounds || op->shape.rank != 2 ||
         op->dtype != REEL_F32 ||
@@ -90,7 +90,7 @@ static bool sharing_pays(const site *at, const choices *all)
 
 static void lower_matmul(site *at)
 {
-    if (size_most(shape_elements(&at->op->shape)) == 0)
+    if (node_elements(at->op) == 0)
         return;
     const choices all = choices_for(at);
     if (all.problem.count == 1 || sharing_pays(at, &all)) {

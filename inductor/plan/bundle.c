@@ -1,6 +1,7 @@
 /* Bundles independent products of the same sizes, such as the weight gradients of a model's layers,
  * into one group. They all wait for the last of them, so none may have a reader before that: a
  * gradient that travels to other ranks during backward is not held up. */
+#include "core/integers.h"
 #include "inductor/plan/order.h"
 
 #include <limits.h>
@@ -30,10 +31,8 @@ static bundling *bundling_for(map *open, const node *op)
 static int first_reader(const plan *self, const group *fused)
 {
     int first = INT_MAX;
-    FOR_EACH (edge, fused->outputs) {
-        int position = self->values[(*edge)->after->id].group->position;
-        first = position < first ? position : first;
-    }
+    FOR_EACH (edge, fused->outputs)
+        first = smaller(first, self->values[(*edge)->after->id].group->position);
     return first;
 }
 

@@ -7,7 +7,7 @@
 static bool is_worth_keeping(const plan *self, const card_costs *costs, const group *fused)
 {
     const node *op = fused->members.items[0];
-    double share = most_bytes(op) / (double)self->options->target.cache_bytes;
+    double share = node_bytes(op) / (double)self->options->target.cache_bytes;
     return takes_matrices(op) && fused->members.count == 1 && share > costs->least_cached_share &&
            share < costs->most_cached_share;
 }

@@ -116,7 +116,7 @@ static bool only_results_meet(const fusion *work, const candidate *pair)
     const node *ends[] = {pair->first, pair->second};
     for (int i = 0; i < COUNT_OF(ends); i++) {
         int64_t elements = size_most(group_at(work, ends[i])->space.elements);
-        if (elements < LARGE_ELEMENTS || size_most(shape_elements(&ends[i]->shape)) == elements)
+        if (elements < LARGE_ELEMENTS || node_elements(ends[i]) == elements)
             return false;
     }
     return !pair->siblings;
@@ -269,11 +269,6 @@ static void fuse_epilogues(fusion *work)
     }
 }
 
-static int by_id(const void *a, const void *b)
-{
-    return (*(const node *const *)a)->id - (*(const node *const *)b)->id;
-}
-
 void fuse_groups(plan *self)
 {
     fusion *work = NEW(self->memory, fusion);
@@ -290,6 +285,6 @@ void fuse_groups(plan *self)
     FOR_EACH (each, self->groups) {
         int op = !(*each)->generated; /* stays in front */
         qsort((void *)((*each)->members.items + op), (size_t)((*each)->members.count - op),
-              sizeof(node *), by_id);
+              sizeof(node *), node_compare_ids);
     }
 }

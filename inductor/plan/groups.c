@@ -26,7 +26,7 @@ static group *group_of(plan *self, const node *value)
                     .reductions = node_class(value) == CLASS_REDUCTION};
     FOR_EACH (read, its->reads)
         made->large_reads +=
-            is_opaque(maker_of(read->from)) && most_bytes(read->from) > LARGE_BYTES;
+            is_opaque(maker_of(read->from)) && node_bytes(read->from) > LARGE_BYTES;
     LIST_PUSH(self->memory, self->groups, made);
     return made;
 }

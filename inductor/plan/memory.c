@@ -1,6 +1,7 @@
 /* Orders a program's launches by the memory that they touch, and lays its temporaries out in one
  * block. A temporary takes over another's bytes only with an edge from that one's last users, so
  * any schedule that respects the edges is safe. */
+#include "core/integers.h"
 #include "inductor/launch/assembly.h"
 
 #include <string.h>
@@ -36,14 +37,13 @@ typedef struct {
     LIST(const buffer *) resting;
     int first_resting;
     size_t resting_bytes;
-    LIST(const buffer *)
-    travelling; /* last read by a collective that backward should not wait for */
+    /* Last read by a collective that backward should not wait for. */
+    LIST(const buffer *) travelling;
 } planner;
 
 static size_t padded_bytes(const buffer *storage)
 {
-    return (storage->bytes ? storage->bytes - 1 : 0) / BUFFER_ALIGNMENT * BUFFER_ALIGNMENT +
-           BUFFER_ALIGNMENT;
+    return storage->bytes ? round_up(storage->bytes, BUFFER_ALIGNMENT) : BUFFER_ALIGNMENT;
 }
 
 static void wait_for(planner *work, launch *later, launch *earlier)

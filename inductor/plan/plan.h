@@ -71,7 +71,7 @@ typedef struct {
     const inductor_options *options;
     const graph *graph;
     value_plan *values; /* by node id */
-    LIST(buffer *) buffers;
+    program *code;      /* with the buffers so far, and at last the launches */
     LIST(group *) groups;
     LIST(wave) waves;
 } plan;
@@ -102,24 +102,9 @@ static inline const node *maker_of(const node *value)
     return value->op == OP_RESULT ? value->in[0] : value;
 }
 
-static inline bool is_opaque(const node *op)
-{
-    return node_class(op) == CLASS_OPAQUE || node_class(op) == CLASS_COLLECTIVE;
-}
-
 static inline bool takes_matrices(const node *op)
 {
     return provider_of(op) && provider_of(op)->takes_matrices;
-}
-
-static inline int64_t most_elements(const node *op)
-{
-    return size_most(shape_elements(&op->shape));
-}
-
-static inline double most_bytes(const node *op)
-{
-    return (double)most_elements(op) * (double)dtype_bytes(op->dtype);
 }
 
 domain domain_of(const node *stored);

@@ -63,7 +63,7 @@ static task *pop_ready(scheduler *work)
 static double temporary_bytes(const plan *self, const node *value)
 {
     const buffer *storage = self->values[value->id].storage.buffer;
-    return storage && storage->kind == BUFFER_TEMPORARY ? most_bytes(value) : 0;
+    return storage && storage->kind == BUFFER_TEMPORARY ? node_bytes(value) : 0;
 }
 
 static double bytes_held(const plan *self, const group *fused)

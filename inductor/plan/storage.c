@@ -28,24 +28,10 @@ static value_plan *facts(const placing *work, const node *op)
     return &work->plan->values[op->id];
 }
 
-static buffer *new_buffer(plan *self, buffer_kind kind, const view *layout, const char *name)
-{
-    buffer *made = NEW(self->memory, buffer);
-    *made = (buffer){.id = self->buffers.count,
-                     .kind = kind,
-                     .bytes = view_extent_bytes(layout),
-                     .name = name,
-                     .dtype = layout->dtype,
-                     .shape = layout->shape};
-    LIST_PUSH(self->memory, self->buffers, made);
-    return made;
-}
-
 static view dense_in_new_buffer(plan *self, buffer_kind kind, const node *op, const char *name)
 {
-    view layout = view_dense(NULL, op->dtype, &op->shape);
-    layout.buffer = new_buffer(self, kind, &layout, name);
-    return layout;
+    return view_in_new_buffer(view_dense(NULL, op->dtype, &op->shape), kind, name, self->code,
+                              self->memory);
 }
 
 static int last_reader(const placing *work, const node *op)
@@ -142,7 +128,7 @@ static void give_temporary(placing *work, const node *value)
         layout = view_dense(NULL, value->dtype, &value->shape);
     const char *name = arena_printf(self->memory, "%s%s%s", value->scope, *value->scope ? ": " : "",
                                     op_table[maker_of(value)->op].name);
-    layout.buffer = new_buffer(self, BUFFER_TEMPORARY, &layout, name);
+    layout = view_in_new_buffer(layout, BUFFER_TEMPORARY, name, self->code, self->memory);
     if (padded)
         layout.buffer->pitch = layout.strides[layout.shape.rank - 2];
     facts(work, value)->storage = layout;
@@ -303,7 +289,7 @@ static void place_outputs(placing *work)
 {
     const graph *whole = work->plan->graph;
     work->output_of =
-        NEW_ARRAY(work->plan->memory, int, work->plan->buffers.count + whole->outputs.count);
+        NEW_ARRAY(work->plan->memory, int, work->plan->code->buffers.count + whole->outputs.count);
     for (int i = 0; i < whole->outputs.count; i++) {
         view place = destination_of(work, &whole->outputs.items[i]);
         work->output_of[place.buffer->id] = i + 1;
@@ -316,9 +302,7 @@ static void place_outputs(placing *work)
 
 static node *copy_beside(node *x, const node *neighbour)
 {
-    x->graph->scope = neighbour->scope;
-    x->graph->phase = neighbour->phase;
-    x->graph->recomputed = neighbour->recomputed;
+    graph_stamp_like(x->graph, neighbour);
     return copy_of(x);
 }
 

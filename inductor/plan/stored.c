@@ -1,5 +1,6 @@
 /* Chooses the values that get storage. Every other node is inlined into each of its readers, so the
  * rules here also bound the size of an expression. */
+#include "core/integers.h"
 #include "inductor/plan/plan.h"
 #include "inductor/rewrite/rewrite.h"
 
@@ -69,7 +70,7 @@ static usage use_by(const plan *self, const node *user, const node *op, const us
 {
     bool view = node_class(user) == CLASS_VIEW;
     usage use = view ? all[user->id] : (usage){.readers = 1, .last_phase = user->phase};
-    use.broadcast |= most_elements(user) > most_elements(op) && node_class(user) != CLASS_MOVE;
+    use.broadcast |= node_elements(user) > node_elements(op) && node_class(user) != CLASS_MOVE;
     use.merged |= node_class(user) == CLASS_REDUCTION || user->op == OP_CAT;
     use.needs_memory |= is_opaque(user) || self->values[user->id].assembled;
     return use;
@@ -138,8 +139,7 @@ static double bytes_read(const expression *by, const node *op)
 {
     double bytes = 0;
     for (int i = 0; i < by->leaf_count; i++) {
-        int64_t elements = most_elements(by->leaves[i]);
-        elements = elements < most_elements(op) ? elements : most_elements(op);
+        int64_t elements = smaller(node_elements(by->leaves[i]), node_elements(op));
         bytes += (double)elements * (double)dtype_bytes(by->leaves[i]->dtype);
     }
     return bytes;
@@ -159,7 +159,7 @@ static bool is_worth_storing(const node *op, const usage *use, const expression 
         return true;
     /* Storing costs a write and a read; computing it again costs the reads of its operands. */
     return use->readers > 1 &&
-           (work->ops > MOST_SHARED_OPS || bytes_read(work, op) > 1.75 * most_bytes(op));
+           (work->ops > MOST_SHARED_OPS || bytes_read(work, op) > 1.75 * node_bytes(op));
 }
 
 void choose_stored_values(plan *self)

@@ -44,7 +44,8 @@ bool view_is_aligned(const view *tensor, int axis, int bytes)
     return size_divides(elements, tensor->offset, NULL);
 }
 
-size_t view_extent_bytes(const view *tensor)
+/* From the start of the buffer to the end of the last row. */
+static size_t extent_bytes(const view *tensor)
 {
     size end = size_add(tensor->offset, shape_elements(&tensor->shape));
     for (int axis = 0; axis < tensor->shape.rank; axis++) {
@@ -54,6 +55,20 @@ size_t view_extent_bytes(const view *tensor)
             end = span;
     }
     return (size_t)size_most(size_mul(end, size_of((int64_t)dtype_bytes(tensor->dtype))));
+}
+
+view view_in_new_buffer(view layout, buffer_kind kind, const char *name, program *into,
+                        arena *memory)
+{
+    layout.buffer = NEW(memory, buffer);
+    *layout.buffer = (buffer){.id = into->buffers.count,
+                              .kind = kind,
+                              .bytes = extent_bytes(&layout),
+                              .name = name,
+                              .dtype = layout.dtype,
+                              .shape = layout.shape};
+    LIST_PUSH(memory, into->buffers, layout.buffer);
+    return layout;
 }
 
 const node *view_base(const node *op)

@@ -21,5 +21,6 @@ bool view_to_base(view *tensor, const node *through);
 
 bool view_equal(const view *a, const view *b);
 
-/* From the start of the buffer to the end of the last row, at the bounds of the dims. */
-size_t view_extent_bytes(const view *tensor);
+/* Adds a buffer to the program that holds `layout` at the bounds of the dims. */
+view view_in_new_buffer(view layout, buffer_kind kind, const char *name, program *into,
+                        arena *memory);

@@ -264,7 +264,7 @@ static arranged once(layout_pass *pass, const node *old, const void *key, size_t
 
 static arranged arrange_node(layout_pass *pass, const node *old)
 {
-    if (size_most(shape_elements(&old->shape)) == 0 && !node_is_tuple(old))
+    if (node_elements(old) == 0 && !node_is_tuple(old))
         return (arranged){.stored = node_constant(pass->into, old->dtype, &old->shape, (scalar){0}),
                           .order = NATURAL,
                           .indifferent = true};
@@ -298,9 +298,7 @@ static arranged arrange_node(layout_pass *pass, const node *old)
 
 static void visit(layout_pass *pass, const node *old)
 {
-    pass->into->scope = old->scope;
-    pass->into->phase = old->phase;
-    pass->into->recomputed = old->recomputed;
+    graph_stamp_like(pass->into, old);
     arranged result = arrange_node(pass, old);
     if (node_class(old) == CLASS_SOURCE)
         result.stored->phase = PHASE_FORWARD;

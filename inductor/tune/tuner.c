@@ -77,9 +77,8 @@ static const char *identify(arena *memory, const program *code)
         text_printf(&out, "%zu ", (*each)->bytes);
     FOR_EACH (each, code->launches) {
         const launch *launched = *each;
-        text_printf(&out, "\n%s %d %.0f ",
-                    launched->kernel ? launched->kernel->name : op_table[launched->call->op].name,
-                    launched->algorithm, launched->flops);
+        text_printf(&out, "\n%s %d %.0f ", launch_name(launched), launched->algorithm,
+                    launched->flops);
         size_dump(launched->blocks, &out);
         FOR_EACH (operand, launched->operands)
             describe_view(operand, &out);

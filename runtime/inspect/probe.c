@@ -30,11 +30,6 @@ static void visit(cutter *self, const launch *by, const node *each)
     self->visited_by[each->id] = by->id + 1;
 }
 
-static int in_graph_order(const void *left, const void *right)
-{
-    return (*(const node *const *)left)->id - (*(const node *const *)right)->id;
-}
-
 static void find_members(cutter *self, const launch *task)
 {
     self->members.count = 0;
@@ -46,7 +41,7 @@ static void find_members(cutter *self, const launch *task)
             visit(self, task, member->in[input]);
     }
     if (self->members.count > 1)
-        qsort(self->members.items, self->members.count, sizeof(node *), in_graph_order);
+        qsort(self->members.items, self->members.count, sizeof(node *), node_compare_ids);
 }
 
 /* How rows are dealt out to blocks is the kernel's own affair, so here the first block gets all.
