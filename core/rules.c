@@ -2,7 +2,6 @@
  * from its inputs; the builder runs it on each new node, and the verifier runs it again. */
 #include "core/build.h"
 #include "core/convolution.h"
-#include "core/evaluate.h"
 
 #include <inttypes.h>
 
