@@ -79,7 +79,7 @@ static void lower_attention(site *at)
     const view *in = at->inputs;
     bool forward = at->op->op == OP_ATTENTION;
     view operands[MOST_OPERANDS] = {in[Q], in[K], in[V], seed_of(at)};
-    int inputs = first_capture(at->op), results = node_result_count(at->op);
+    int inputs = first_capture(at->op), results = forward ? 2 : 3;
     for (int i = OUTPUT; i < inputs; i++)
         operands[i] = in[i];
     for (int i = 0; i < results; i++) /* cuDNN writes them all, read or not */
