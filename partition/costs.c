@@ -86,7 +86,7 @@ static usage *find_usage(const graph *whole)
 static double flops_of(const node *op)
 {
     double results = (double)node_elements(op);
-    const shape *second = &op->in[1]->shape;
+    const shape *second = op->in[1]->shape;
     if (node_attributes(op) == ATTRIBUTES_CONVOLUTION)
         return convolution_flops(op);
     /* Attention has two products, at about half a matmul's rate. */
