@@ -50,12 +50,19 @@ static void differentiate_score(attention_attributes *is, reel_dtype dtype,
 /* Backward takes each weight as exp(score - log-sum-exp). Where a whole row's scores are huge, as
  * under a mask of -1e9, rounding that one number scales all of the row's weights, and every
  * gradient is linear in them. Scores of 16-bit operands alone never get there. */
+node *attention_correction(node *op)
+{
+    bool needed = !dtype_is_half(op->dtype) || op->is.attention->score;
+    return needed ? node_detach(node_result_of(op, 2)) : NULL;
+}
+
 static node *corrected(node *op, node *gradient)
 {
-    if (dtype_is_half(op->dtype) && !op->is.attention->score)
+    node *correction = attention_correction(op);
+    if (!correction)
         return gradient;
     node *wide = node_convert(gradient, dtype_computed(op->dtype));
-    return node_convert(node_binary(OP_MUL, wide, node_result_of(op, 2)), gradient->dtype);
+    return node_convert(node_binary(OP_MUL, wide, correction), gradient->dtype);
 }
 
 void attention_derivative(node *op, node *gradient, const bool *wanted, node **contributions)

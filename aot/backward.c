@@ -6,6 +6,7 @@
 typedef struct {
     bool target, varies; /* it is, or depends on, a target */
     gradient_sum gradient;
+    node **result_gradients; /* of an OP_ATTENTION_BACKWARD, whose results are served together */
 } sweep_entry;
 
 /* It knows only the value's ancestors, so that many small losses cost no more than one large one.
@@ -171,11 +172,34 @@ static void cat_derivative(const node *op, node *gradient, node **contributions)
     }
 }
 
+static void keep_result_gradient(const sweep *state, const node *result, node *gradient)
+{
+    sweep_entry *entry = entry_of(state, result->in[0]);
+    if (!entry->result_gradients)
+        entry->result_gradients =
+            NEW_ARRAY(state->graph->memory, node *, node_result_count(result->in[0]));
+    node **sum = &entry->result_gradients[result->is.number];
+    *sum = *sum ? node_binary(OP_ADD, *sum, gradient) : gradient;
+}
+
+static void propagate_results(const sweep *state, node *op, node *const *gradients)
+{
+    node **contributions = NEW_ARRAY(state->graph->memory, node *, op->in_count);
+    attention_backward_derivative(op, gradients, contributions);
+    for (int i = 0; i < op->in_count; i++)
+        if (contributions[i] && is_wanted(state, op, i))
+            contribute(state, op->in[i], contributions[i]);
+}
+
 static void propagate(const sweep *state, node *op, node *gradient)
 {
     if (op->op == OP_RESULT) {
         if (!is_wanted(state, op, 0))
             return;
+        if (op->in[0]->op == OP_ATTENTION_BACKWARD) {
+            keep_result_gradient(state, op, gradient);
+            return;
+        }
         if (op->is.number > 0 && op->in[0]->op == OP_ATTENTION)
             op_fail(op->in[0], "its log-sum-exp has no derivative");
         op = op->in[0];
@@ -227,6 +251,8 @@ node **backward_sweep(node *y, node *upstream, node *const *targets, int count)
         node *gradient = gradient_sum_total(&entry_of(&state, op)->gradient);
         if (gradient)
             propagate(&state, op, gradient);
+        else if (entry_of(&state, op)->result_gradients)
+            propagate_results(&state, op, entry_of(&state, op)->result_gradients);
     }
     node **gradients = NEW_ARRAY(memory, node *, count);
     for (int i = 0; i < count; i++)

@@ -15,6 +15,12 @@ node *derivative(node *op, int input, node *gradient);
 /* Writes the contribution to each input that is `wanted`. */
 void attention_derivative(node *op, node *gradient, const bool *wanted, node **contributions);
 
+/* The same for OP_ATTENTION_BACKWARD, given the gradient of each of its results, or NULL. */
+void attention_backward_derivative(node *op, node *const *gradients, node **contributions);
+
+/* The factor of the upstream that an attention's backward is given, or NULL for none. */
+node *attention_correction(node *op);
+
 /* A gradient while its contributions arrive. Those that are zero nearly everywhere wait, so that
  * the zeros need never be made. */
 typedef struct {

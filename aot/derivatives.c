@@ -338,7 +338,7 @@ node *derivative(node *op, int input, node *gradient)
                 op->is.kernel->name);
         return NULL;
     default:
-        op_fail(op, "gradients of gradients do not pass through attention");
+        op_fail(op, "gradients of gradients do not pass through it");
         return NULL;
     }
 }

@@ -1,6 +1,8 @@
 /* Compiles the scalar code of ops.def three times: for f32, for f64 and for integers. */
 #include "core/evaluate.h"
 
+#include "core/random.h"
+
 #include <math.h>
 
 #define BY_WIDTH(function, x) _Generic((x), float : function##f, default : function)

@@ -217,6 +217,7 @@ typedef union {
 /* The ops without attributes:
  * MATMUL(a, b) or (a, b, addend): [..., M, K] x [..., K, N] with equal leading axes. The result of
  *   16-bit operands may be f32. The addend has the result's shape and dtype.
+ * RANDOM_BITS(key, stream, index): the 32 bits of that draw, as i64; see core/random.h.
  * GRAD(y, upstream, x): the gradient of sum(y * upstream) by x, in x's dtype.
  * CAST_LIKE(x, other): x in the dtype that `other` has after autocast.
  * IF_F16(a, b): a if the step is compiled for f16, and otherwise b.

@@ -91,7 +91,7 @@ const char *reel_describe(const reel_tensor *x); /* such as "f32[8,length,768]" 
  * like any other, and all gradients of one loss share one backward. It uses the values that each
  * op read, whatever is written later; for an input or a variable, x means its value at the start
  * of the run. With several ranks, a parameter's gradient is the mean over them. A gradient has a
- * gradient too, except through attention. */
+ * gradient too; through attention, that one keeps all the scores in memory. */
 reel_tensor *reel_grad(reel_tensor *loss, reel_tensor *x);
 /* The same for any y, given the caller's own gradient by y. */
 reel_tensor *reel_grad_with(reel_tensor *y, reel_tensor *upstream, reel_tensor *x);

@@ -216,12 +216,11 @@ static reel_tensor *not_second_query(const reel_position *at, void *table)
     return reel_ne(at->query, reel_int(reel_tape_of(table), 1));
 }
 
-static void attention_with_callbacks_and_dropout(void **state)
+static void check_attention(pipeline *line, int order)
 {
-    pipeline *line = *state;
     static const char *const names[][2] = {{"q", "dq"}, {"k", "dk"}, {"v", "dv"}, {"t", "dt"}};
-    const reel_shape shapes[] = {REEL_SHAPE(1, 4, 4, 3), REEL_SHAPE(1, 2, 5, 3),
-                                 REEL_SHAPE(1, 2, 5, 2), REEL_SHAPE(4, 5)};
+    const reel_shape shapes[] = {REEL_SHAPE(2, 4, 4, 3), REEL_SHAPE(2, 2, 5, 3),
+                                 REEL_SHAPE(2, 2, 5, 2), REEL_SHAPE(4, 5)};
     reel_tensor *in[4];
     for (int i = 0; i < 4; i++)
         in[i] = reel_input(line->tape, names[i][0], REEL_F64, shapes[i]);
@@ -231,6 +230,9 @@ static void attention_with_callbacks_and_dropout(void **state)
                                       .visible = not_second_query,
                                       .user = in[3]};
     reel_tensor *loss = reel_sum_all(reel_sin(reel_attention(in[0], in[1], in[2], &options)));
+    reel_tensor *first = loss;
+    for (int i = 0; i < 4 && order == 2; i++)
+        loss = reel_add(loss, reel_sum_all(reel_cos(reel_grad(first, in[i]))));
     reel_output(loss, "loss");
     for (int i = 0; i < 4; i++)
         reel_output(reel_grad(loss, in[i]), names[i][1]);
@@ -238,10 +240,16 @@ static void attention_with_callbacks_and_dropout(void **state)
     assert_int_equal(count_ops(joint, OP_ATTENTION), 1);
     for (int i = 0; i < 4; i++)
         assert_gradient(line, joint, names[i][0], names[i][1]);
+}
 
-    reel_output(reel_grad(reel_sum_all(reel_grad(loss, in[0])), in[1]), "second");
-    assert_null(pipeline_try(line, REEL_F32, DIFFERENTIATED));
-    assert_fails_with(line->ctx, "gradients of gradients");
+static void attention_with_callbacks_and_dropout(void **state)
+{
+    check_attention(*state, 1);
+}
+
+static void attention_to_the_second_order(void **state)
+{
+    check_attention(*state, 2);
 }
 
 static reel_tensor *times_cosine(reel_tensor *upstream, int input, void *x)
@@ -291,6 +299,7 @@ int main(void)
         cmocka_unit_test(products),
         cmocka_unit_test(collectives),
         pipeline_test(attention_with_callbacks_and_dropout),
+        pipeline_test(attention_to_the_second_order),
         pipeline_test(custom_derivative_replaces_the_ops_own_at_both_orders),
         pipeline_test(product_with_zeros_and_tied_maxima),
     };

@@ -224,15 +224,6 @@ static void an_index_out_of_range_is_an_error_at_the_next_wait(void **state)
     }
 }
 
-static void second_derivatives_of_attention_are_refused(void **state)
-{
-    scene *in = *state;
-    reel_tensor *x = reel_input(in->tape, "x", REEL_F32, REEL_SHAPE(2, 2, 8, 8));
-    reel_tensor *y = reel_attention(x, x, x, NULL);
-    reel_output(reel_grad(reel_sum_all(reel_grad(reel_sum_all(y), x)), x), "second");
-    assert_refused(in, reel_compile(in->tape, NULL), "attention");
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -243,7 +234,6 @@ int main(void)
         scene_test(limits_are_refused_at_once),
         scene_test(attention_callbacks_are_held_to_what_a_kernel_can_do),
         scene_test(an_index_out_of_range_is_an_error_at_the_next_wait),
-        scene_test(second_derivatives_of_attention_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

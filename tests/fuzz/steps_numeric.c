@@ -251,6 +251,6 @@ void step_attention(program *p, value *x)
     value *k = new_source(p, reel_dtype_of(x->tensor), shape);
     value *v = new_source(p, reel_dtype_of(x->tensor), shape);
     reel_attention_options options = {.causal = one_in(p, 2)};
+    options.dropout = one_in(p, 4) ? 0.5 : 0;
     result(p, reel_attention(x->tensor, k->tensor, v->tensor, &options), inexact(*x->known, 8));
-    p->first_order_only = true;
 }

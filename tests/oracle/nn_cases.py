@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from compare import Case
 from op_cases import INF, NAN, integers, normal, reals, uniform, with_arguments
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 
 def dense_cases(r):
@@ -106,6 +107,12 @@ def flex(r, score=None, visible=None, **options):
     return ours
 
 
+def unfused_attention(*qkv, **options):
+    """The one backend of PyTorch's that has second derivatives."""
+    with sdpa_kernel(SDPBackend.MATH):
+        return F.scaled_dot_product_attention(*qkv, **options)
+
+
 def attention_cases(r):
     qkv = normal(2, 4, 5, 8), normal(2, 2, 6, 8), normal(2, 2, 6, 8)
     for options in [{}, {"causal": True}, {"scale": 0.25}]:
@@ -117,23 +124,20 @@ def attention_cases(r):
         yield Case(
             f"attention {options}",
             flex(r, **options),
-            lambda *qkv, f=flags: F.scaled_dot_product_attention(*qkv, **f),
+            lambda *qkv, f=flags: unfused_attention(*qkv, **f),
             qkv,
-            order=1,
         )
     yield Case(
         "attention with a soft cap",
         flex(r, score=lambda s, *_: r.mul_scalar(r.tanh(r.div_scalar(s, 2)), 2)),
         lambda *qkv: attention(*qkv, score=lambda s, *_: 2 * (s / 2).tanh()),
         qkv,
-        order=1,
     )
     yield Case(
         "attention with a composite and a learned gain",
         flex(r, score=lambda s, b, h, q, k, gain: r.mul(r.silu(s), r.sigmoid(gain))),
         lambda q, k, v, gain: attention(q, k, v, score=lambda s, *_: F.silu(s) * gain.sigmoid()),
         (*qkv, normal(1)),
-        order=1,
     )
     yield Case(
         "attention with ALiBi",
@@ -147,7 +151,6 @@ def attention_cases(r):
             q, k, v, score=lambda s, b, h, i, j: s + slopes[h] * (j - i)
         ),
         (*qkv, uniform(0, 1, 4)),
-        order=1,
     )
     yield Case(
         "attention with a learned bias",
@@ -159,7 +162,31 @@ def attention_cases(r):
             q, k, v, score=lambda s, b, h, i, j: s + table[h, (i - j).abs()]
         ),
         (*qkv, normal(4, 6)),
-        order=1,
+    )
+    yield Case(
+        "attention with a bias that only visible keys can read",
+        flex(
+            r,
+            score=lambda s, b, h, q, k, table: r.add(
+                r.div(s, r.add_scalar(r.sub(q, k), 1)), r.index_select(table, 0, r.sub(q, k))
+            ),
+            causal=True,
+        ),
+        lambda q, k, v, table: attention(
+            q,
+            k,
+            v,
+            score=lambda s, b, h, i, j: s / ((i - j).abs() + 1) + table[(i - j).abs()],
+            visible=lambda b, h, i, j: i >= j,
+        ),
+        (*qkv, normal(6)),
+    )
+    yield Case(
+        "attention to itself",
+        lambda x: r.attention(x, x, x),
+        lambda x: unfused_attention(x, x, x),
+        qkv[:1],
+        run_time_axes=(0, 2),
     )
     yield Case(
         "attention within documents",
@@ -173,7 +200,6 @@ def attention_cases(r):
             q, k, v, visible=lambda b, h, i, j: (i > j) & (ids[b, i] == ids[b, j])
         ),
         (*qkv, integers([0, 0, 0, 1, 1, 1], [0, 1, 1, 1, 1, 2])),
-        order=1,
     )
     for interleaved in [False, True]:
         yield Case(
