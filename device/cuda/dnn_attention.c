@@ -14,6 +14,7 @@ static const dnn_tensor nothing;
 static dnn_layout transposed(dnn_layout layout)
 {
     return (dnn_layout){
+        4,
         {layout.sizes[0], layout.sizes[1], layout.sizes[3], layout.sizes[2]},
         {layout.strides[0], layout.strides[1], layout.strides[3], layout.strides[2]}};
 }

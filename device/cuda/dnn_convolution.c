@@ -1,7 +1,6 @@
 /* A convolution, or one of its two gradients, as a cuDNN graph of one op. */
+#include "core/convolution.h"
 #include "device/cuda/dnn_graph.h"
-
-enum { CHANNEL_AXIS = 1 };
 
 /* The attributes' names differ among the three ops. `tensors` are in the call's order. */
 typedef struct {
@@ -32,11 +31,12 @@ static bool has_channels_first(const operand *tensor)
  * either format, and is given the one that the others have. */
 static dnn_layout image_layout(const operand *tensor, bool channels_last)
 {
-    static const int inner_to_outer[2][4] = {{3, 2, 1, 0}, {1, 3, 2, 0}};
     dnn_layout layout = dnn_layout_of(tensor);
     int64_t span = 1;
-    for (int i = 0; i < 4; i++) {
-        int axis = inner_to_outer[channels_last][i];
+    for (int place = layout.rank - 1; place >= 0; place--) {
+        int axis = place;
+        if (channels_last && place != BATCH_AXIS)
+            axis = place == layout.rank - 1 ? CHANNEL_AXIS : place + 1;
         if (layout.sizes[axis] == 1)
             layout.strides[axis] = span;
         span = layout.sizes[axis] * layout.strides[axis];
@@ -44,18 +44,18 @@ static dnn_layout image_layout(const operand *tensor, bool channels_last)
     return layout;
 }
 
-static descriptor describe_settings(dnn_plan *plan, const convolution_attributes *is,
+static descriptor describe_settings(dnn_plan *plan, const convolution_attributes *is, int64_t axes,
                                     cudnnDataType_t math)
 {
     descriptor made = dnn_create(plan, CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR);
     DNN_SET(plan, made, CONVOLUTION_COMP_TYPE, DATA_TYPE, 1, &math);
     DNN_SET(plan, made, CONVOLUTION_CONV_MODE, CONVOLUTION_MODE, 1,
             &(cudnnConvolutionMode_t){CUDNN_CROSS_CORRELATION});
-    DNN_SET(plan, made, CONVOLUTION_SPATIAL_DIMS, INT64, 1, &(int64_t){2});
-    DNN_SET(plan, made, CONVOLUTION_PRE_PADDINGS, INT64, 2, is->padding);
-    DNN_SET(plan, made, CONVOLUTION_POST_PADDINGS, INT64, 2, is->padding);
-    DNN_SET(plan, made, CONVOLUTION_DILATIONS, INT64, 2, is->dilation);
-    DNN_SET(plan, made, CONVOLUTION_FILTER_STRIDES, INT64, 2, is->stride);
+    DNN_SET(plan, made, CONVOLUTION_SPATIAL_DIMS, INT64, 1, &axes);
+    DNN_SET(plan, made, CONVOLUTION_PRE_PADDINGS, INT64, axes, is->padding);
+    DNN_SET(plan, made, CONVOLUTION_POST_PADDINGS, INT64, axes, is->padding);
+    DNN_SET(plan, made, CONVOLUTION_DILATIONS, INT64, axes, is->dilation);
+    DNN_SET(plan, made, CONVOLUTION_FILTER_STRIDES, INT64, axes, is->stride);
     return dnn_finalize(plan, made);
 }
 
@@ -77,8 +77,9 @@ void dnn_describe_convolution(dnn_plan *plan, const vendor_call *call)
     bool is_double = operands[0].dtype == REEL_F64;
     bool channels_last = !has_channels_first(&operands[0]) && !has_channels_first(&operands[1]) &&
                          !has_channels_first(&operands[2]);
-    descriptor settings = describe_settings(plan, call->op->is.convolution,
-                                            is_double ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT);
+    descriptor settings =
+        describe_settings(plan, call->op->is.convolution, operands[0].rank - FIRST_SPATIAL_AXIS,
+                          is_double ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT);
     descriptor op = dnn_create(plan, kind->type);
     for (int i = 0; i < COUNT_OF(kind->tensors); i++) {
         dnn_tensor tensor = dnn_operand(plan, call, i, image_layout(&operands[i], channels_last));

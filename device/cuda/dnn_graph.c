@@ -60,13 +60,13 @@ cudnnDataType_t dnn_type(reel_dtype dtype)
 
 dnn_layout dnn_dense(int64_t a, int64_t b, int64_t c, int64_t d)
 {
-    return (dnn_layout){{a, b, c, d}, {b * c * d, c * d, d, 1}};
+    return (dnn_layout){4, {a, b, c, d}, {b * c * d, c * d, d, 1}};
 }
 
 dnn_layout dnn_layout_of(const operand *tensor)
 {
-    dnn_layout layout;
-    for (int axis = 0; axis < 4; axis++) {
+    dnn_layout layout = {.rank = tensor->rank};
+    for (int axis = 0; axis < tensor->rank; axis++) {
         layout.sizes[axis] = tensor->sizes[axis];
         layout.strides[axis] = tensor->strides[axis];
     }
@@ -79,8 +79,8 @@ static dnn_tensor describe(dnn_plan *plan, cudnnDataType_t type, dnn_layout layo
     descriptor made = dnn_create(plan, CUDNN_BACKEND_TENSOR_DESCRIPTOR);
     int64_t id = ++plan->tensor_count;
     DNN_SET(plan, made, TENSOR_DATA_TYPE, DATA_TYPE, 1, &type);
-    DNN_SET(plan, made, TENSOR_DIMENSIONS, INT64, 4, layout.sizes);
-    DNN_SET(plan, made, TENSOR_STRIDES, INT64, 4, layout.strides);
+    DNN_SET(plan, made, TENSOR_DIMENSIONS, INT64, layout.rank, layout.sizes);
+    DNN_SET(plan, made, TENSOR_STRIDES, INT64, layout.rank, layout.strides);
     DNN_SET(plan, made, TENSOR_UNIQUE_ID, INT64, 1, &id);
     DNN_SET(plan, made, TENSOR_BYTE_ALIGNMENT, INT64, 1, &alignment);
     DNN_SET(plan, made, TENSOR_IS_VIRTUAL, BOOLEAN, 1, &(bool){!where});

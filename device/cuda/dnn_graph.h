@@ -3,12 +3,13 @@
 
 #include "device/cuda/dnn.h"
 
-enum { DNN_MOST_DESCRIPTORS = 256, DNN_MOST_OPS = 48, DNN_MOST_BOUND = 24 };
+enum { DNN_MOST_DESCRIPTORS = 256, DNN_MOST_OPS = 48, DNN_MOST_BOUND = 24, DNN_MOST_AXES = 5 };
 
 typedef cudnnBackendDescriptor_t descriptor;
 
 typedef struct {
-    int64_t sizes[4], strides[4];
+    int rank;
+    int64_t sizes[DNN_MOST_AXES], strides[DNN_MOST_AXES];
 } dnn_layout;
 
 typedef struct {

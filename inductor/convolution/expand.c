@@ -262,12 +262,18 @@ static bool is_better_as_matmul(const node *op, const target *on)
            (has_one_tap(&g) || shallow);
 }
 
+/* We know of no engine of cuDNN's for f64 volumes with their channels last. */
+static bool runs_in_cudnn(const node *op, const target *on)
+{
+    return on->has_cudnn && (op->dtype != REEL_F64 || op->shape->rank == FIRST_SPATIAL_AXIS + 2);
+}
+
 static bool needs_expanding(const node *op, const void *user)
 {
     const target *on = user;
     return node_attributes(op) == ATTRIBUTES_CONVOLUTION &&
-           (is_better_as_matmul(op, on) || !on->cuda || op->shape->rank > 4 ||
-            !(on->has_cudnn || convolution_is_implicit(op, on)));
+           (is_better_as_matmul(op, on) || !on->cuda ||
+            !(runs_in_cudnn(op, on) || convolution_is_implicit(op, on)));
 }
 
 const graph *expand_convolutions(const graph *old, const target *on)

@@ -5,11 +5,20 @@
  *     weight[filter, tap x channel]  = output[filter, pixel] x patches(image) */
 #include "inductor/convolution/problem.h"
 
+#include "core/convolution.h"
 #include "inductor/plan/view.h"
 
 #include <stdlib.h>
 
 enum { BOX_CHANNELS = 64, ALIGNED_ELEMENTS = 8, LARGEST_EXTENT = 1 << 30 };
+
+/* The template walks images of two spatial axes. */
+enum { IMAGES, CHANNELS, HEIGHT, WIDTH, AXES };
+
+/* With their axes in that order, wherever the op has its channels. */
+typedef struct {
+    shape image, weight, output;
+} convolution_shapes;
 
 static shape channels_first(const node *op, const node *value)
 {
@@ -17,13 +26,11 @@ static shape channels_first(const node *op, const node *value)
     return op->is.convolution->channels_last ? (shape){4, {n[0], n[3], n[1], n[2]}} : *value->shape;
 }
 
-convolution_shapes convolution_shapes_of(const node *op)
+static convolution_shapes convolution_shapes_of(const node *op)
 {
-    const shape first = channels_first(op, op->in[0]), second = channels_first(op, op->in[1]);
-    const shape result = channels_first(op, op);
-    return op->op == OP_CONVOLUTION            ? (convolution_shapes){first, second, result}
-           : op->op == OP_CONVOLUTION_TO_INPUT ? (convolution_shapes){result, second, first}
-                                               : (convolution_shapes){second, result, first};
+    const convolution_roles roles = convolution_roles_of(op);
+    return (convolution_shapes){channels_first(op, roles.image), channels_first(op, roles.weight),
+                                channels_first(op, roles.output)};
 }
 
 /* Without strides, the gradient of the image is a convolution with the taps reversed. */
@@ -69,7 +76,8 @@ static bool describe_patches(const node *op, matmul_patches *out)
 
 bool convolution_is_implicit(const node *op, const target *on)
 {
-    return matmul_hopper_runs(on, op->in[0]->dtype) && describe_patches(op, &(matmul_patches){0});
+    return op->shape->rank == AXES && matmul_hopper_runs(on, op->in[0]->dtype) &&
+           describe_patches(op, &(matmul_patches){0});
 }
 
 static view *matrix_over(const site *at, const view *dense, size rows, size columns)

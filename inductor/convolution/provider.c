@@ -1,4 +1,5 @@
 /* Chooses how a convolution with its channels last runs: on the matmul template, or in cuDNN. */
+#include "core/convolution.h"
 #include "inductor/convolution/problem.h"
 #include "inductor/emit/epilogue.h"
 #include "inductor/plan/view.h"
@@ -15,13 +16,13 @@ typedef struct {
 
 static void call_engine(site *at, int engine)
 {
-    const convolution_shapes shapes = convolution_shapes_of(at->op);
+    const int last = at->op->shape->rank - 1;
+    const int8_t channels_first[REEL_MAX_RANK] = {0, (int8_t)last, 1, 2, 3};
     view operands[] = {at->inputs[0], at->inputs[1], at->results[0]};
     for (int i = 0; i < COUNT_OF(operands); i++)
-        view_permute(&operands[i], (const int8_t[REEL_MAX_RANK]){0, 3, 1, 2});
+        view_permute(&operands[i], channels_first);
     launch *call = site_call(at, operands, COUNT_OF(operands), 1);
-    call->flops = 2 * (double)size_most(shape_elements(&shapes.output)) *
-                  (double)size_most(shape_product(&shapes.weight, CHANNELS, WIDTH + 1));
+    call->flops = convolution_flops(at->op);
     call->algorithm = engine;
     launch_epilogue(at);
 }

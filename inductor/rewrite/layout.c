@@ -16,7 +16,6 @@ typedef struct {
 } axis_order;
 
 static const axis_order NATURAL = {{0, 1, 2, 3, 4, 5, 6, 7}};
-static const axis_order CHANNELS_LAST = {{0, 3, 1, 2, 4, 5, 6, 7}};
 
 /* Axis i of the old node is axis order.axes[i] of `stored`. */
 typedef struct {
@@ -187,16 +186,23 @@ static arranged follow_permute(layout_pass *pass, const node *old)
     return result;
 }
 
+static const axis_order *channels_last_order(const node *image)
+{
+    static const axis_order of_planes = {{0, 3, 1, 2, 4, 5, 6, 7}};
+    static const axis_order of_volumes = {{0, 4, 1, 2, 3, 5, 6, 7}};
+    return image->shape->rank == 4 ? &of_planes : &of_volumes;
+}
+
 static node *channels_last(layout_pass *pass, const node *old)
 {
     arranged *value = &pass->now[old->id];
     if (!value->channels_last) {
-        node *stored = in_order(value, &CHANNELS_LAST);
-        bool moves =
-            !size_is(old->shape->sizes[1], 1) && !size_is(shape_product(old->shape, 2, 4), 1);
+        node *stored = in_order(value, channels_last_order(old));
+        bool moves = !size_is(old->shape->sizes[1], 1) &&
+                     !size_is(shape_product(old->shape, 2, old->shape->rank), 1);
         view layout = view_dense(NULL, old->dtype, view_base(stored)->shape);
         bool dense = view_from_base(&layout, stored) && view_is_dense(&layout);
-        if (!dense || (moves && !same_order(&value->order, &CHANNELS_LAST)))
+        if (!dense || (moves && !same_order(&value->order, channels_last_order(old))))
             stored = copy_of(stored);
         value->channels_last = stored;
     }
@@ -210,8 +216,8 @@ static arranged convolve_channels_last(layout_pass *pass, const node *old)
     node description = *old;
     description.is.convolution = arena_copy(pass->into->memory, &is, sizeof is);
     description.in = (node *[]){channels_last(pass, old->in[0]), channels_last(pass, old->in[1])};
-    description.shape = graph_shape(old->graph, stored_shape(old->shape, &CHANNELS_LAST));
-    return arrange(graph_add(pass->into, &description), &CHANNELS_LAST, old->shape);
+    description.shape = graph_shape(old->graph, stored_shape(old->shape, channels_last_order(old)));
+    return arrange(graph_add(pass->into, &description), channels_last_order(old), old->shape);
 }
 
 /* The order in which an opaque op should write. The storage plan reads it off the permutation that

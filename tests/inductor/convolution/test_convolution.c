@@ -165,6 +165,53 @@ static void parts_of_a_batch_are_not_copied(void **state)
     assert_int_equal(launches_of(convolve_halves, "sm_80"), 2);
 }
 
+typedef reel_tensor *any_convolution(reel_tensor *, reel_tensor *, const reel_conv_options *);
+
+/* With a bias, which may become an epilogue. */
+static void convolve_by(recording *on, any_convolution *convolution, reel_shape image,
+                        reel_shape weight, reel_conv_options options)
+{
+    const int64_t groups = options.groups ? options.groups : 1;
+    const int64_t channels = convolution == reel_conv ? weight.sizes[0] : weight.sizes[1] * groups;
+    reel_tensor *operands[] = {some_reals(on, on->dtype, image), some_reals(on, on->dtype, weight)};
+    options.bias = some_reals(on, on->dtype, REEL_SHAPE(channels));
+    expect_gradients(on, convolution(operands[0], operands[1], &options), operands, 2);
+}
+
+static void record_volumes(recording *on)
+{
+    convolve_by(on, reel_conv, REEL_SHAPE(dim_n(on, 2), 8, 4, 5, 6), REEL_SHAPE(8, 8, 2, 3, 2),
+                (reel_conv_options){{1, 2, 1}, {1, 0, 2}, {2, 1, 1}, .groups = 1});
+    convolve_by(on, reel_conv_transpose, REEL_SHAPE(1, 3, 2, 1, 3), REEL_SHAPE(3, 1, 3, 2, 2),
+                (reel_conv_options){{2, 1, 3}, .output_padding = {1, 0, 2}, .groups = 3});
+}
+
+static void volumes_convolve(void **state)
+{
+    (void)state;
+    check_agreement(record_volumes, (agreement){.tolerance = 1e-5, AT_SIZES(2, 1)});
+    if (!test_on_gpu())
+        return;
+    check_agreement(record_volumes, (agreement){REEL_F64, .tolerance = 1e-12, AT_SIZES(2)});
+    check_agreement(record_volumes, (agreement){REEL_F16, .tolerance = 1e-3, AT_SIZES(2)});
+}
+
+/* The template takes both. A real card gets a line whose positions need more than 16 bits. */
+static void record_lines(recording *on)
+{
+    convolve_by(on, reel_conv_transpose, REEL_SHAPE(2, 64, 13), REEL_SHAPE(64, 8, 4),
+                (reel_conv_options){.padding = {1}});
+    if (test_on_gpu())
+        convolve_by(on, reel_conv, REEL_SHAPE(1, 64, 70000), REEL_SHAPE(8, 64, 3),
+                    (reel_conv_options){.stride = {2}});
+}
+
+static void lines_convolve_both_ways(void **state)
+{
+    (void)state;
+    check_tuned_too(record_lines, (agreement){.dtype = REEL_F16});
+}
+
 static void any_batch_convolves(void **state)
 {
     (void)state;
@@ -186,6 +233,8 @@ int main(void)
         cmocka_unit_test(biases_activations_and_residuals_follow_a_convolution),
         cmocka_unit_test(on_sm_90_a_layer_with_its_channels_last_is_one_launch),
         cmocka_unit_test(images_may_begin_anywhere_in_their_tensor),
+        cmocka_unit_test(lines_convolve_both_ways),
+        cmocka_unit_test(volumes_convolve),
         cmocka_unit_test(parts_of_a_batch_are_not_copied),
         cmocka_unit_test(single_taps_and_few_channels_convolve),
         cmocka_unit_test(stride_padding_dilation_and_groups_combine),
