@@ -124,6 +124,11 @@ node *node_argsort(node *x, int axis)
     return apply(OP_ARGSORT, &x, 1, NULL, (attributes){.axis = axis});
 }
 
+node *node_ctc_paths(node *emissions, node *starts, node *skips)
+{
+    return apply(OP_CTC_PATHS, (node *[]){emissions, starts, skips}, 3, NULL, (attributes){0});
+}
+
 node *node_reshape(node *x, const shape *to)
 {
     return apply(OP_RESHAPE, &x, 1, to, (attributes){0});

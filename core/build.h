@@ -51,6 +51,7 @@ node *node_check(node *index, size limit, const char *what);
 node *node_reduce(op_kind op, node *x, unsigned axes); /* integers sum and multiply in i64 */
 node *node_cumsum(node *x, int axis);                  /* likewise */
 node *node_argsort(node *x, int axis);
+node *node_ctc_paths(node *emissions, node *starts, node *skips);
 
 node *node_reshape(node *x, const shape *to);
 node *node_permute(node *x, const int8_t *order);

@@ -217,12 +217,15 @@ typedef union {
 /* The ops without attributes:
  * MATMUL(a, b) or (a, b, addend): [..., M, K] x [..., K, N] with equal leading axes. The result of
  *   16-bit operands may be f32. The addend has the result's shape and dtype.
- * RANDOM_BITS(key, stream, index): the 32 bits of that draw, as i64; see core/random.h.
- * GRAD(y, upstream, x): the gradient of sum(y * upstream) by x, in x's dtype.
- * CAST_LIKE(x, other): x in the dtype that `other` has after autocast.
- * IF_F16(a, b): a if the step is compiled for f16, and otherwise b.
- * CUSTOM_GRAD(y, placeholder, x0, dx0, x1, dx1, ...): y, with the derivative by each x replaced by
- *   its dx, in which the OP_ARGUMENT `placeholder` stands for y's gradient. */
+ * CTC_PATHS(emissions, starts, skips): for each [frame, sequence, state], the chance of all paths
+ *   that reach it, as a logarithm like the operands. The first frame is `starts`. After each
+ * emission a path stays, moves on one state, or moves on two with the chance that `skips` has for
+ * the state that it reaches. Those two are [sequence, state]. RANDOM_BITS(key, stream, index): the
+ * 32 bits of that draw, as i64; see core/random.h. GRAD(y, upstream, x): the gradient of sum(y *
+ * upstream) by x, in x's dtype. CAST_LIKE(x, other): x in the dtype that `other` has after
+ * autocast. IF_F16(a, b): a if the step is compiled for f16, and otherwise b. CUSTOM_GRAD(y,
+ * placeholder, x0, dx0, x1, dx1, ...): y, with the derivative by each x replaced by its dx, in
+ * which the OP_ARGUMENT `placeholder` stands for y's gradient. */
 struct node {
     op_kind op;
     int id; /* its place in graph->nodes; inputs come earlier */

@@ -267,6 +267,17 @@ static bool rule_argsort(node *op)
     return valid;
 }
 
+static bool rule_ctc_paths(node *op)
+{
+    const shape *all = op->in[0]->shape;
+    const shape frame = {2, {all->sizes[1], all->sizes[2]}};
+    if (all->rank != 3 || !shape_equal(op->in[1]->shape, &frame) ||
+        !shape_equal(op->in[2]->shape, &frame))
+        return op_fail(op, "it needs [frames, sequences, states], and two of [sequences, states]");
+    return rule_same(op) && check_dtypes(op, 0, 3) &&
+           (op->dtype == REEL_F32 || op->dtype == REEL_F64 || op_fail(op, "it needs f32 or f64"));
+}
+
 /* A product of 16-bit operands keeps an f32 that its description asks for. */
 static bool infer_product_dtype(node *op)
 {

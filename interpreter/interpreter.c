@@ -184,6 +184,9 @@ static void run_opaque(interpreter *machine, const operation *at)
     case OP_CONVOLUTION_TO_WEIGHT:
         run_convolution(at);
         break;
+    case OP_CTC_PATHS:
+        run_ctc_paths(at);
+        break;
     case OP_KERNEL:
         run_foreign(machine, at);
         break;

@@ -47,6 +47,7 @@ void run_elementwise(const operation *at); /* generators and pointwise ops */
 void run_reduction(const operation *at);
 void run_view(const operation *at);       /* and pad */
 void run_along_axis(const operation *at); /* cat, gather, scatter, cumsum and argsort */
+void run_ctc_paths(const operation *at);
 void run_matmul(const operation *at);
 void run_convolution(const operation *at);
 void run_attention(const operation *at);

@@ -222,6 +222,18 @@ reel_tensor *reel_cross_entropy_with(reel_tensor *logits, reel_tensor *targets,
                                      int64_t ignore_index,
                                      const reel_cross_entropy_options *options);
 
+/* Connectionist temporal classification. `log_probs` is [time, batch, classes], from
+ * reel_log_softmax; `targets` is [batch, longest], with anything past each one's length; and the
+ * lengths are [batch]. The mean is of each loss over its target's length. */
+typedef struct {
+    int64_t blank;      /* the class that means no label */
+    bool zero_infinity; /* a target that cannot fit in its frames gets 0, and no gradient */
+    bool per_sequence;  /* the undivided losses, instead of the mean */
+    uint64_t reserved[8];
+} reel_ctc_options;
+reel_tensor *reel_ctc_loss(reel_tensor *log_probs, reel_tensor *targets, reel_tensor *input_lengths,
+                           reel_tensor *target_lengths, const reel_ctc_options *options);
+
 REEL_END_API
 
 #endif

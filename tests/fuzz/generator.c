@@ -267,7 +267,7 @@ static void add_gradients(program *p)
         for (int i = 0; i < count; i++)
             if (is_real(p->values.items[i]) && (i == 0 || one_in(p, 4)))
                 output(p, last = reel_grad(loss, p->values.items[i]->tensor), known);
-        if (!last || !one_in(p, 4))
+        if (!last || p->first_order_only || !one_in(p, 4))
             return;
         loss = weighted_sum(p, last);
     }

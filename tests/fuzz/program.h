@@ -15,7 +15,7 @@ typedef struct {
     uint64_t seed, draws;
     int64_t most_elements;
     int names;
-    bool has_half;
+    bool first_order_only, has_half;
     LIST(value *) values;
 } program;
 

@@ -180,12 +180,29 @@ void step_normalise(program *p, value *x)
         result(p, ops[below(p, is_fixed(x, axis) ? 3 : 2)](x->tensor, axis), known);
 }
 
+static void align_labels(program *p, value *x)
+{
+    const reel_shape batch = REEL_SHAPE(size_at(x, 1));
+    const int64_t longest = below(p, one_in(p, 4) ? 40 : 4);
+    reel_tensor *targets = new_indices(p, REEL_SHAPE(size_at(x, 1), longest), size_at(x, 2));
+    reel_tensor *frames = new_indices(p, batch, reel_size_add(p->tape, size_at(x, 0), 1));
+    reel_tensor *labels = new_indices(p, batch, longest + 1);
+    const reel_ctc_options options = {.zero_infinity = true, .per_sequence = true};
+    result(p, reel_ctc_loss(reel_log_softmax(x->tensor, 2), targets, frames, labels, &options),
+           inexact(*x->known, 16 * (double)most_at(x, 0)));
+    p->first_order_only = true;
+}
+
 void step_loss(program *p, value *x)
 {
     const int last = rank_of(x) - 1;
     if (last < 0 || !is_fixed(x, last))
         return;
     x = at_most(p, as_real(p, x), 4);
+    if (rank_of(x) == 3 && most_at(x, 0) <= 40 && most_at(x, 1) <= 40 && one_in(p, 2)) {
+        align_labels(p, x);
+        return;
+    }
     reel_shape rows = reel_shape_of(x->tensor);
     reel_cross_entropy_options options = {.label_smoothing = 0.25 * below(p, 2)};
     options.per_target = one_in(p, 2);

@@ -309,10 +309,44 @@ def weighted_loss_cases(r):
     )
 
 
+def ctc_cases(r):
+    """Among the targets are repeats, an empty one, one that just fits and one that cannot."""
+    targets = integers(
+        [1, 1, 3, 1], [3, -100, -100, -100], [9, 9, 9, 9], [4, 4, 1, 0], [3, 3, 3, 3]
+    )
+    batch = normal(8, 5, 5) * 2, targets, integers(8, 3, 5, 4, 6), integers(4, 1, 0, 3, 4)
+    for blank, zeroed, each, axes in [
+        (0, True, False, ()),
+        (2, True, True, (0,)),
+        (0, False, True, ()),
+    ]:
+        options = {"blank": blank, "zero_infinity": zeroed}
+        yield Case(
+            f"ctc_loss {options}, per_sequence={each}",
+            lambda x, *rest, o=options, e=each: r.ctc_loss(
+                r.log_softmax(x, -1), *rest, per_sequence=e, **o
+            ),
+            lambda x, *rest, o=options, e=each: F.ctc_loss(
+                x.double().log_softmax(-1), *rest, reduction="none" if e else "mean", **o
+            ).to(x.dtype),
+            batch,
+            order=int(zeroed),
+            wide=True,
+            run_time_axes=axes,
+        )
+
+
 def nn_cases(r):
     torch.manual_seed(0)
     return [
         case
-        for group in [dense_cases, einsum_cases, attention_cases, loss_cases, weighted_loss_cases]
+        for group in [
+            dense_cases,
+            einsum_cases,
+            attention_cases,
+            loss_cases,
+            weighted_loss_cases,
+            ctc_cases,
+        ]
         for case in group(r)
     ]
