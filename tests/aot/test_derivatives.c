@@ -290,6 +290,21 @@ static void product_with_zeros_and_tied_maxima(void **state)
     }
 }
 
+static void resampling_and_padding_go_backward_without_atomics(void **state)
+{
+    pipeline *line = *state;
+    const reel_shape images = REEL_SHAPE(reel_dim(line->tape, "batch", 4), 3, 50, 70);
+    reel_tensor *x = reel_input(line->tape, "x", REEL_F32, images), *y = x;
+    for (reel_pad_mode mode = REEL_PAD_REFLECT; mode <= REEL_PAD_CIRCULAR; mode++)
+        y = reel_pad_with(y, -1, 2, 3, mode);
+    for (reel_interpolation mode = REEL_NEAREST; mode <= REEL_CUBIC; mode++)
+        y = reel_interpolate(y, REEL_SHAPE(99 - mode, 33 + mode),
+                             &(reel_interpolate_options){.mode = mode});
+    y = reel_adaptive_avg_pool(reel_adaptive_max_pool(y, REEL_SHAPE(17, 11)), REEL_SHAPE(5, 4));
+    reel_output(reel_grad(reel_sum_all(reel_sin(y)), x), "dx");
+    assert_int_equal(count_ops(pipeline_graph(line, REEL_F32, PARTITIONED), OP_SCATTER_ADD), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -302,6 +317,7 @@ int main(void)
         pipeline_test(attention_to_the_second_order),
         pipeline_test(custom_derivative_replaces_the_ops_own_at_both_orders),
         pipeline_test(product_with_zeros_and_tied_maxima),
+        pipeline_test(resampling_and_padding_go_backward_without_atomics),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

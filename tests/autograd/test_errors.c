@@ -70,6 +70,68 @@ static void wrong_shapes_are_refused_by_the_public_name(void **state)
     assert_refused(in, parts[1], "does not divide into 2");
 }
 
+static void wrong_spatial_options_are_refused(void **state)
+{
+    scene *in = *state;
+    reel_tensor *x = reals(in, REEL_SHAPE(1, 2, 4)), *weight = reals(in, REEL_SHAPE(2, 2, 3));
+    const struct {
+        bool transposed;
+        reel_conv_options options;
+        const char *message;
+    } convolutions[] = {
+        {false, {.stride = {2}, .same_padding = true}, "needs a stride of 1"},
+        {false, {.output_padding = {1}}, "the output padding is 1, and must be from 0 to 0"},
+        {false, {.bias = x}, "one element for each channel"},
+        {false,
+         {.padding = {4}, .padding_mode = REEL_PAD_REFLECT},
+         "needs 5 elements along axis 2"},
+        {false, {.padding = {1}, .padding_mode = 9}, "no padding mode 9"},
+        {true, {.stride = {2}, .output_padding = {2}}, "must be from 0 to 1"},
+        {true, {.padding = {3}}, "leaves nothing of axis 2"},
+        {true, {.same_padding = true}, "takes neither"},
+        {true, {.groups = 3}, "do not fit the weight with 3 groups"},
+    };
+    for (size_t i = 0; i < sizeof convolutions / sizeof *convolutions; i++)
+        assert_refused(in,
+                       (convolutions[i].transposed ? reel_conv_transpose : reel_conv)(
+                           x, weight, &convolutions[i].options),
+                       convolutions[i].message);
+    assert_refused(in, reel_nn_conv(x, "conv", 2, REEL_SHAPE(3, 3), NULL), "the kernel has 2 axes");
+    assert_refused(in, reel_avg_pool(x, REEL_SHAPE(2), &(reel_pool_options){.dilation = {2}}),
+                   "no dilation");
+    assert_refused(in, reel_max_pool(x, REEL_SHAPE(1, 1, 1, 1), NULL), "number of pooled axes");
+    assert_refused(in, reel_adaptive_avg_pool(x, REEL_SHAPE(0)), "axis 2 is empty, or would be");
+    assert_refused(in, reel_interpolate(x, REEL_SCALAR, NULL), "sizes or positive scales");
+    reel_interpolate_options options = {.scale = {1e300}};
+    assert_refused(in, reel_interpolate(x, REEL_SCALAR, &options), "beyond the limit");
+    options.scale[0] = 2;
+    assert_refused(in, reel_interpolate(x, REEL_SHAPE(9), &options), "more than its scale gives");
+    options.align_corners = true;
+    assert_refused(in, reel_interpolate(x, REEL_SCALAR, &options), "linear and cubic modes");
+}
+
+static void wrong_equations_are_refused(void **state)
+{
+    scene *in = *state;
+    static const char *const cases[][2] = {
+        {"ij", "1 terms for 2 operands"},
+        {"i,jk", "names 1 axes of operand 0"},
+        {"ijk...,jk", "names 3 axes of operand 0"},
+        {"ij,ik", "axis 0 of operand 1 differs"},
+        {"ii,jk", "axis 1 of operand 0 differs"},
+        {"ij,jk->il", "must be in an operand"},
+        {"ij,jk->ii", "only once"},
+        {"ij,j_", "letters and one"},
+        {"......,jk", "letters and one"},
+        {"ij,jk->i->k", "letters and one"},
+        {"ijijijijij,jk", "more than 8 axes"},
+        {NULL, "the equation is NULL"},
+    };
+    reel_tensor *operands[] = {reals(in, REEL_SHAPE(2, 3)), reals(in, REEL_SHAPE(3, 4))};
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
+        assert_refused(in, reel_einsum(cases[i][0], operands, 2), cases[i][1]);
+}
+
 static void wrong_values_and_names_are_refused(void **state)
 {
     scene *in = *state;
@@ -229,6 +291,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         scene_test(the_first_error_names_the_scope_the_op_and_its_operands),
         scene_test(wrong_shapes_are_refused_by_the_public_name),
+        scene_test(wrong_spatial_options_are_refused),
+        scene_test(wrong_equations_are_refused),
         scene_test(wrong_values_and_names_are_refused),
         scene_test(writes_that_would_be_lost_are_refused),
         scene_test(limits_are_refused_at_once),

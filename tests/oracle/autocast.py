@@ -22,8 +22,8 @@ TRIALS_IN_A_TAPE = 200
 WITHOUT_REAL_OPERANDS = """
     bitwise_and bitwise_or bitwise_xor one_hot rand randn randint nn_embedding
 """.split()
-# PyTorch refuses the first under autocast, and the second gives random integers.
-WITHOUT_A_TWIN = ["binary_cross_entropy", "multinomial"]
+# PyTorch refuses the first two under autocast, and the last gives random integers.
+WITHOUT_A_TWIN = ["binary_cross_entropy", "ctc_loss", "multinomial"]
 # The cases of edge_cases.py for the ops that have no ordinary one.
 ONLY_AT_EDGES = ("dropout", "split_heads", "merge_heads")
 
