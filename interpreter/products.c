@@ -106,10 +106,10 @@ static double *element(const planes *operand, const int64_t *at)
     return found;
 }
 
-/* Moves `at` to the next element over the axes from `first` on. False after the last. */
-static bool advance(int64_t *at, const int64_t *sizes, int first)
+/* Moves `at` to the next element. False after the last. */
+static bool advance(int64_t *at, const int64_t *sizes)
 {
-    for (int axis = AXES - 1; axis >= first; axis--) {
+    for (int axis = AXES - 1; axis >= 0; axis--) {
         if (++at[axis] < sizes[axis])
             return true;
         at[axis] = 0;
@@ -117,28 +117,57 @@ static bool advance(int64_t *at, const int64_t *sizes, int first)
     return false;
 }
 
+/* The elements of one operand that meet a tap, and the distances between them. */
+typedef struct {
+    double *first;
+    int64_t steps[AXES];
+} lattice;
+
+static double *row_of(const lattice *points, int64_t layer, int64_t row)
+{
+    return points->first + (layer * points->steps[DEPTH]) + (row * points->steps[HEIGHT]);
+}
+
+static void add_products(const lattice *sums, const lattice *a, const lattice *b,
+                         const int64_t *counts)
+{
+    for (int64_t layer = 0; layer < counts[DEPTH]; layer++)
+        for (int64_t row = 0; row < counts[HEIGHT]; row++) {
+            double *to = row_of(sums, layer, row);
+            const double *left = row_of(a, layer, row), *right = row_of(b, layer, row);
+            for (int64_t i = 0; i < counts[WIDTH]; i++)
+                to[i * sums->steps[WIDTH]] +=
+                    left[i * a->steps[WIDTH]] * right[i * b->steps[WIDTH]];
+        }
+}
+
 /* One element of the weight over one plane of the input and one of the output. */
 static void convolve_tap(const convolution *job, int64_t image, const int64_t *tap)
 {
-    const int64_t *weight = job->roles[WEIGHT].sizes;
-    const int64_t group = tap[OUTER] / (weight[OUTER] / job->groups);
-    int64_t from[AXES] = {image, (group * weight[CHANNELS]) + tap[CHANNELS]};
-    int64_t to[AXES] = {image, tap[OUTER]};
-    double *triple[ROLES] = {[WEIGHT] = element(&job->roles[WEIGHT], tap)};
-    do {
-        bool inside = true;
-        for (int axis = DEPTH; axis < AXES; axis++) {
-            from[axis] = (to[axis] * job->stride[axis]) + (tap[axis] * job->dilation[axis]) -
-                         job->padding[axis];
-            inside &= from[axis] >= 0 && from[axis] < job->roles[INPUT].sizes[axis];
-        }
-        if (!inside)
-            continue;
-        triple[INPUT] = element(&job->roles[INPUT], from);
-        triple[OUTPUT] = element(&job->roles[OUTPUT], to);
-        *triple[job->result] +=
-            *triple[(job->result + 1) % ROLES] * *triple[(job->result + 2) % ROLES];
-    } while (advance(to, job->roles[OUTPUT].sizes, DEPTH));
+    const planes *input = &job->roles[INPUT], *weight = &job->roles[WEIGHT];
+    const planes *output = &job->roles[OUTPUT];
+    const int64_t group = tap[OUTER] / (weight->sizes[OUTER] / job->groups);
+    int64_t from[AXES] = {image, (group * weight->sizes[CHANNELS]) + tap[CHANNELS]};
+    int64_t to[AXES] = {image, tap[OUTER]}, counts[AXES];
+    lattice met[ROLES] = {[WEIGHT].first = element(weight, tap)};
+    for (int axis = DEPTH; axis < AXES; axis++) {
+        /* Only the outputs for which the tap lies outside the padding. */
+        const int64_t stride = job->stride[axis];
+        const int64_t offset = (tap[axis] * job->dilation[axis]) - job->padding[axis];
+        to[axis] = offset < 0 ? (stride - 1 - offset) / stride : 0;
+        from[axis] = (to[axis] * stride) + offset;
+        const int64_t inside = (input->sizes[axis] - from[axis] + stride - 1) / stride;
+        const int64_t left = output->sizes[axis] - to[axis];
+        counts[axis] = inside < left ? inside : left;
+        if (counts[axis] <= 0)
+            return;
+        met[INPUT].steps[axis] = stride * input->strides[axis];
+        met[OUTPUT].steps[axis] = output->strides[axis];
+    }
+    met[INPUT].first = element(input, from);
+    met[OUTPUT].first = element(output, to);
+    add_products(&met[job->result], &met[(job->result + 1) % ROLES],
+                 &met[(job->result + 2) % ROLES], counts);
 }
 
 void run_convolution(const operation *at)
@@ -152,6 +181,7 @@ void run_convolution(const operation *at)
     if (at->op->op == OP_CONVOLUTION_TO_WEIGHT)
         job = (convolution){{second, out, first}, .result = WEIGHT};
     job.groups = is->groups;
+    job.stride[DEPTH] = 1;
     for (int i = at->out->rank - 3, axis = WIDTH; i >= 0; i--, axis--) {
         job.stride[axis] = is->stride[i];
         job.padding[axis] = is->padding[i];
@@ -163,7 +193,7 @@ void run_convolution(const operation *at)
         int64_t tap[AXES] = {0};
         do
             convolve_tap(&job, image, tap);
-        while (advance(tap, job.roles[WEIGHT].sizes, OUTER));
+        while (advance(tap, job.roles[WEIGHT].sizes));
     }
     store_rounded(at->out, out.values);
 }
