@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from compare import Case
 from op_cases import INF, NAN, integers, normal, reals, uniform, with_arguments
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 
 def dense_cases(r):
@@ -106,6 +107,12 @@ def flex(r, score=None, visible=None, **options):
     return ours
 
 
+def unfused_attention(*qkv, **options):
+    """The one backend of PyTorch's that has second derivatives."""
+    with sdpa_kernel(SDPBackend.MATH):
+        return F.scaled_dot_product_attention(*qkv, **options)
+
+
 def attention_cases(r):
     qkv = normal(2, 4, 5, 8), normal(2, 2, 6, 8), normal(2, 2, 6, 8)
     for options in [{}, {"causal": True}, {"scale": 0.25}]:
@@ -117,23 +124,20 @@ def attention_cases(r):
         yield Case(
             f"attention {options}",
             flex(r, **options),
-            lambda *qkv, f=flags: F.scaled_dot_product_attention(*qkv, **f),
+            lambda *qkv, f=flags: unfused_attention(*qkv, **f),
             qkv,
-            order=1,
         )
     yield Case(
         "attention with a soft cap",
         flex(r, score=lambda s, *_: r.mul_scalar(r.tanh(r.div_scalar(s, 2)), 2)),
         lambda *qkv: attention(*qkv, score=lambda s, *_: 2 * (s / 2).tanh()),
         qkv,
-        order=1,
     )
     yield Case(
         "attention with a composite and a learned gain",
         flex(r, score=lambda s, b, h, q, k, gain: r.mul(r.silu(s), r.sigmoid(gain))),
         lambda q, k, v, gain: attention(q, k, v, score=lambda s, *_: F.silu(s) * gain.sigmoid()),
         (*qkv, normal(1)),
-        order=1,
     )
     yield Case(
         "attention with ALiBi",
@@ -147,7 +151,6 @@ def attention_cases(r):
             q, k, v, score=lambda s, b, h, i, j: s + slopes[h] * (j - i)
         ),
         (*qkv, uniform(0, 1, 4)),
-        order=1,
     )
     yield Case(
         "attention with a learned bias",
@@ -159,7 +162,31 @@ def attention_cases(r):
             q, k, v, score=lambda s, b, h, i, j: s + table[h, (i - j).abs()]
         ),
         (*qkv, normal(4, 6)),
-        order=1,
+    )
+    yield Case(
+        "attention with a bias that only visible keys can read",
+        flex(
+            r,
+            score=lambda s, b, h, q, k, table: r.add(
+                r.div(s, r.add_scalar(r.sub(q, k), 1)), r.index_select(table, 0, r.sub(q, k))
+            ),
+            causal=True,
+        ),
+        lambda q, k, v, table: attention(
+            q,
+            k,
+            v,
+            score=lambda s, b, h, i, j: s / ((i - j).abs() + 1) + table[(i - j).abs()],
+            visible=lambda b, h, i, j: i >= j,
+        ),
+        (*qkv, normal(6)),
+    )
+    yield Case(
+        "attention to itself",
+        lambda x: r.attention(x, x, x),
+        lambda x: unfused_attention(x, x, x),
+        qkv[:1],
+        run_time_axes=(0, 2),
     )
     yield Case(
         "attention within documents",
@@ -173,7 +200,6 @@ def attention_cases(r):
             q, k, v, visible=lambda b, h, i, j: (i > j) & (ids[b, i] == ids[b, j])
         ),
         (*qkv, integers([0, 0, 0, 1, 1, 1], [0, 1, 1, 1, 1, 2])),
-        order=1,
     )
     for interleaved in [False, True]:
         yield Case(
@@ -283,10 +309,44 @@ def weighted_loss_cases(r):
     )
 
 
+def ctc_cases(r):
+    """Among the targets are repeats, an empty one, one that just fits and one that cannot."""
+    targets = integers(
+        [1, 1, 3, 1], [3, -100, -100, -100], [9, 9, 9, 9], [4, 4, 1, 0], [3, 3, 3, 3]
+    )
+    batch = normal(8, 5, 5) * 2, targets, integers(8, 3, 5, 4, 6), integers(4, 1, 0, 3, 4)
+    for blank, zeroed, each, axes in [
+        (0, True, False, ()),
+        (2, True, True, (0,)),
+        (0, False, True, ()),
+    ]:
+        options = {"blank": blank, "zero_infinity": zeroed}
+        yield Case(
+            f"ctc_loss {options}, per_sequence={each}",
+            lambda x, *rest, o=options, e=each: r.ctc_loss(
+                r.log_softmax(x, -1), *rest, per_sequence=e, **o
+            ),
+            lambda x, *rest, o=options, e=each: F.ctc_loss(
+                x.double().log_softmax(-1), *rest, reduction="none" if e else "mean", **o
+            ).to(x.dtype),
+            batch,
+            order=int(zeroed),
+            wide=True,
+            run_time_axes=axes,
+        )
+
+
 def nn_cases(r):
     torch.manual_seed(0)
     return [
         case
-        for group in [dense_cases, einsum_cases, attention_cases, loss_cases, weighted_loss_cases]
+        for group in [
+            dense_cases,
+            einsum_cases,
+            attention_cases,
+            loss_cases,
+            weighted_loss_cases,
+            ctc_cases,
+        ]
         for case in group(r)
     ]
