@@ -39,7 +39,7 @@ def in_zoo(builder: Builder) -> Builder:
 
 def build(name: str, small: bool) -> Task:
     torch.manual_seed(0)
-    task = ZOO[name](small).train()
+    task = ZOO[name](small)
     for module in task.modules() if small else ():
         if isinstance(module, nn.Dropout):
             module.p = 0.0
@@ -52,16 +52,29 @@ def own_loss(model: Any, inputs: Inputs) -> Tensor:
     return model(**inputs).loss
 
 
+def without_layer_drop(model: nn.Module) -> nn.Module:
+    """Some stacks draw a number on the host to skip a layer, even where the rate is zero.
+
+    No graph can hold that, so the stack leaves training, while its layers stay in it.
+    """
+    stacks = ("Bart", "Whisper", "Wav2Vec2")
+    for module in model.modules():
+        if type(module).__name__.removesuffix("Encoder").removesuffix("Decoder") in stacks:
+            module.training = False
+    return model
+
+
 def transformer(kind: str, small: bool, usual: dict[str, Any], reduced: dict[str, Any]) -> Any:
     import transformers
 
+    transformers.logging.set_verbosity_error()
     architecture = getattr(transformers, kind)
     config = architecture.config_class(**(usual | reduced if small else usual))
     config.use_cache = False
     for key, value in config.to_dict().items() if small else ():
         if isinstance(value, float) and "drop" in key:
             setattr(config, key, 0.0)
-    return architecture(config)
+    return without_layer_drop(architecture(config))
 
 
 NARROW = {
@@ -349,7 +362,7 @@ def whisper(small: bool) -> Task:
 
 @in_zoo
 def wav2vec2(small: bool) -> Task:
-    # Both kinds of masking are drawn on the host, which no exported program can do.
+    # SpecAugment is drawn on the host too.
     base = {"apply_spec_augment": False, "layerdrop": 0.0, "num_labels": 12}
     reduced = NARROW | {
         "conv_dim": [16] * 7,
@@ -357,6 +370,7 @@ def wav2vec2(small: bool) -> Task:
         "num_conv_pos_embedding_groups": 2,
     }
     model = transformer("Wav2Vec2ForSequenceClassification", small, base, reduced)
+    model.wav2vec2.feature_extractor.training = False  # Or it asks for the sound's gradient.
     sound = torch.randn((3, 4000) if small else (16, 80000))
     return Task(model, own_loss, input_values=sound, labels=torch.randint(12, (len(sound),)))
 
