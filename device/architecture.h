@@ -16,6 +16,7 @@ typedef struct {
     bool cubin;    /* otherwise PTX, which the driver compiles */
     bool specific; /* with the instructions that later cards lack: sm_90a */
     int sm;        /* whose instructions kernels may use */
+    bool dated;    /* a newer NVRTC would allow more */
 } architecture;
 
 /* `held_to` is an older architecture to keep to, or 0. The error gives the cause and a remedy. */

@@ -44,6 +44,29 @@ typedef struct {
     char refusal[512]; /* why the first file that was there could not be used */
 } search;
 
+/* The program itself comes first, and only a dynamic one names a loader. */
+static int names_a_loader(struct dl_phdr_info *program, size_t bytes, void *named)
+{
+    (void)bytes;
+    for (int i = 0; i < program->dlpi_phnum; i++)
+        *(bool *)named |= program->dlpi_phdr[i].p_type == PT_INTERP;
+    return 1;
+}
+
+bool can_load_code(void)
+{
+    bool named = false;
+    dl_iterate_phdr(names_a_loader, &named);
+    return named;
+}
+
+bool refuse_loading_code(error_slot *error)
+{
+    return error_set(error, REEL_UNSUPPORTED,
+                     "a statically linked program cannot load kernels or libraries; link it "
+                     "without -static, which libreel.a does not need");
+}
+
 static bool refuse(search *state)
 {
     const char *reason = dlerror();
@@ -153,6 +176,8 @@ bool library_open(library *out, const library_description *wanted, const library
     search state = {.out = out, .symbols = symbols, .table = table};
     const char *chosen = getenv(wanted->variable);
     out->handle = NULL;
+    if (!can_load_code())
+        return refuse_loading_code(error);
     if (chosen && strcmp(chosen, "none") == 0)
         return error_set(error, REEL_UNSUPPORTED, "%s is turned off by %s=none", wanted->title,
                          wanted->variable);

@@ -29,6 +29,11 @@ typedef struct {
     char path[PATH_MAX];
 } library;
 
+/* False in a statically linked program, where dlopen would bring in a second C library and crash.
+ */
+bool can_load_code(void);
+bool refuse_loading_code(error_slot *error); /* says so, and returns false */
+
 /* Tries the loader's own path, then the toolkit, conda and pip, and fills `table` from `symbols`,
  * which end with a NULL name. The error says what is missing and what to do about it. */
 bool library_open(library *out, const library_description *wanted, const library_symbol *symbols,

@@ -15,6 +15,9 @@ typedef struct {
     int vector_bytes;    /* of the widest load */
     bool has_blas;       /* cuBLASLt */
     bool has_cudnn;
+    /* Up to 9.15.0, its attention's backward needs a padding mask unless the keys fill whole tiles
+     * of 128. A named target does not count on a later one. */
+    bool cudnn_masks_last_keys;
     const struct cpu_level *level; /* NULL for a GPU, and for all that this processor has */
 } target;
 

@@ -140,7 +140,7 @@ static const device_functions cuda_functions = {
 int gpu_driver_version(void)
 {
     int version = 0;
-    return cudaDriverGetVersion(&version) == cudaSuccess ? version : 0;
+    return can_load_code() && cudaDriverGetVersion(&version) == cudaSuccess ? version : 0;
 }
 
 int gpu_count(error_slot *error)
@@ -149,7 +149,9 @@ int gpu_count(error_slot *error)
     cudaError_t status = driver ? cudaGetDeviceCount(&count) : cudaErrorInsufficientDriver;
     if (status == cudaSuccess && count > 0)
         return count;
-    if (!driver)
+    if (!can_load_code())
+        refuse_loading_code(error);
+    else if (!driver)
         error_set(error, REEL_UNSUPPORTED,
                   "no NVIDIA driver was found (libcuda.so.1); install one, or use the CPU");
     else if (status == cudaErrorInsufficientDriver)
@@ -266,6 +268,7 @@ static bool choose_target(cuda_device *gpu, const opening *work, const target *h
     else if (!architecture_choose(sm, held->sm, work->driver_version, &gpu->compiler.facts,
                                   &gpu->built_as, self->error))
         return false;
+    gpu->integrated = card->integrated;
     self->total_bytes = card->totalGlobalMem;
     self->peaks = find_peaks(card, gpu->ordinal);
     self->target = (target){.cuda = true,
@@ -274,15 +277,18 @@ static bool choose_target(cuda_device *gpu, const opening *work, const target *h
                             .cache_bytes = (size_t)card->l2CacheSize,
                             .vector_bytes = 16,
                             .has_blas = error_ok(&gpu->cublas.absence),
-                            .has_cudnn = error_ok(&gpu->dnn.absence)};
+                            .has_cudnn = dnn_serves(&gpu->dnn, sm),
+                            .cudnn_masks_last_keys = dnn_masks_last_keys(&gpu->dnn)};
     target_set_instructions(&self->target, as->sm, as->specific);
+    /* In a graph, a dependent launch is an edge that carries data. */
+    self->target.dependent_launch &= work->driver_version >= DRIVER_WITH_GRAPH_EDGE_DATA;
     if (held->cuda && held->shared_bytes < self->target.shared_bytes)
         self->target.shared_bytes = held->shared_bytes;
     (void)snprintf(self->model, sizeof self->model, "%.127s", card->name);
     if (!work->compiles)
         return true;
     rtc_describe(&gpu->compiler, as, self->toolchain, sizeof self->toolchain);
-    if (as->sm < (held->cuda ? held->sm : sm))
+    if (as->dated)
         device_warn(self,
                     "NVRTC %d.%d does not fully know sm_%d, so kernels keep to sm_%d; a newer CUDA "
                     "toolkit would be faster",
@@ -310,6 +316,7 @@ device *gpu_open(int ordinal, bool compiles, error_slot *error, warning_log log)
     device *self = &work.gpu->base;
     self->log = log;
     work.gpu->ordinal = ordinal;
+    work.gpu->driver_version = work.driver_version;
     (void)snprintf(self->name, sizeof self->name, "cuda:%d", ordinal);
     parallel_for(2, 2, open_part, &work);
     if (self->stream && error_adopt(error, &work.compiler_error) &&
@@ -360,7 +367,7 @@ bool gpu_describe_library(gpu_library which, text *out, error_slot *error)
     if (which == GPU_CUBLASLT && cublas_open(&gpu->cublas, driver))
         describe_version(gpu->cublas.cublasLtGetVersion(), &gpu->cublas.file, out);
     if (which == GPU_CUDNN && dnn_open(&gpu->dnn, driver))
-        describe_version(gpu->dnn.cudnnGetVersion(), &gpu->dnn.file, out);
+        describe_version(gpu->dnn.version, &gpu->dnn.file, out);
     error_adopt(error, &gpu->cublas.absence);
     error_adopt(error, &gpu->dnn.absence);
     free(gpu);

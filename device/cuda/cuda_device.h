@@ -7,9 +7,14 @@
 #include "device/cuda/dnn.h"
 #include "device/cuda/rtc.h"
 
+/* The first drivers with these. All else that reel calls is in 12.0, and
+ * tests/device/cuda/entry_points holds it to that. */
+enum { DRIVER_WITH_GRAPH_EDGE_DATA = 12030, DRIVER_WITH_KERNEL_COUNT = 12040 };
+
 typedef struct {
     device base;
-    int ordinal;
+    int ordinal, driver_version;
+    bool integrated; /* its memory is the host's */
     device_stream *own_stream;
     void *encode_tiled, *encode_walk; /* the driver's cuTensorMapEncodeTiled and ...Im2col */
     rtc_library compiler;

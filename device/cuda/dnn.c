@@ -6,6 +6,9 @@
 
 enum { MOST_CONFIGS = 32, MOST_NOTES = 32 };
 
+/* The first versions that do these things, as NVIDIA's cudnn-frontend has them. */
+enum { CLEARS_ITS_SUMS = 90600, KNOWS_BLACKWELL = 90700, MASKS_LAST_KEYS = 91501 };
+
 bool dnn_open(dnn_library *out, int driver_version)
 {
 #define SYMBOL(name) LIBRARY_SYMBOL(dnn_library, name)
@@ -17,8 +20,9 @@ bool dnn_open(dnn_library *out, int driver_version)
     if (!library_open(&out->file, &wanted, symbols, out, &out->absence))
         return false;
     library_open_beside(&out->file, "libcudnn_graph.so.9");
-    size_t version = out->cudnnGetVersion(), built_for = out->cudnnGetCudartVersion() / 1000;
-    if (version == 91000 || version == 91001)
+    size_t built_for = out->cudnnGetCudartVersion() / 1000;
+    out->version = out->cudnnGetVersion();
+    if (out->version == 91000 || out->version == 91001)
         return error_set(&out->absence, REEL_UNSUPPORTED,
                          "cuDNN 9.10.0 and 9.10.1 have faults in attention; install a later one");
     if (driver_version > 0 && built_for > (size_t)driver_version / 1000)
@@ -27,6 +31,18 @@ bool dnn_open(dnn_library *out, int driver_version)
                          "CUDA %d",
                          out->file.path, built_for, driver_version / 1000);
     return true;
+}
+
+bool dnn_serves(dnn_library *self, int sm)
+{
+    if (sm >= 100 && self->version < KNOWS_BLACKWELL)
+        error_set(&self->absence, REEL_UNSUPPORTED, "sm_%d needs cuDNN 9.7 or later", sm);
+    return error_ok(&self->absence);
+}
+
+bool dnn_masks_last_keys(const dnn_library *self)
+{
+    return self->version >= MASKS_LAST_KEYS;
 }
 
 void dnn_close(dnn_library *self)
@@ -214,6 +230,10 @@ bool dnn_run(dnn_plan *plan, const vendor_call *call, void *workspace, cudaStrea
 
     int owned = plan->owned_count;
     plan->status = CUDNN_STATUS_SUCCESS;
+    /* Attention's backward adds the queries' gradient up in the scratch. */
+    if (library->version < CLEARS_ITS_SUMS && plan->scratch_bytes > 0 &&
+        cudaMemsetAsync(workspace, 0, plan->scratch_bytes, stream) != cudaSuccess)
+        dnn_check(plan, CUDNN_STATUS_EXECUTION_FAILED_CUDART);
     descriptor pack = dnn_create(plan, CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
     DNN_SET(plan, pack, VARIANT_PACK_UNIQUE_IDS, INT64, plan->bound_count, plan->ids);
     DNN_SET(plan, pack, VARIANT_PACK_DATA_POINTERS, VOID_PTR, plan->bound_count,

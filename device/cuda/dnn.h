@@ -33,6 +33,7 @@ typedef struct {
 typedef struct {
     library file;
     error_slot absence; /* why it could not be opened */
+    size_t version;     /* 10000 * major + 100 * minor + patch */
     DNN_FUNCTIONS(LIBRARY_FIELD)
     dnn_handle handles[DNN_HANDLES];
     _Atomic unsigned next_handle;
@@ -42,6 +43,9 @@ typedef struct dnn_plan dnn_plan;
 
 bool dnn_open(dnn_library *out, int driver_version);
 void dnn_close(dnn_library *self);
+
+bool dnn_serves(dnn_library *self, int sm);        /* if not, `absence` says why */
+bool dnn_masks_last_keys(const dnn_library *self); /* see target.h */
 
 dnn_plan *dnn_plan_new(dnn_library *self, const vendor_call *call, size_t *workspace_bytes,
                        error_slot *error);

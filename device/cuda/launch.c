@@ -9,14 +9,15 @@ enum { SHARED_WITHOUT_ASKING = 32 << 10 };
 device_module *cuda_load(device *self, const void *binary, size_t bytes, error_slot *error)
 {
     (void)bytes;
-    cuda_enter(self);
+    const cuda_device *gpu = cuda_enter(self);
     cudaLibrary_t loaded = NULL;
     cudaError_t status = cudaLibraryLoadData(&loaded, binary, NULL, NULL, 0, NULL, NULL, 0);
     if (!cuda_check(self, status, "loading kernels", error))
         return NULL;
     /* The driver compiles PTX when first asked for a kernel: better here, on many threads. */
     unsigned count = 0;
-    status = cudaLibraryGetKernelCount(&count, loaded);
+    if (gpu->driver_version >= DRIVER_WITH_KERNEL_COUNT)
+        status = cudaLibraryGetKernelCount(&count, loaded);
     if (cuda_check(self, status, "loading kernels", error))
         return (device_module *)loaded;
     cudaLibraryUnload(loaded);
@@ -33,7 +34,7 @@ void cuda_unload(device *self, device_module *module)
 device_function *cuda_find(device *self, device_module *module, const char *name,
                            size_t shared_bytes)
 {
-    cuda_enter(self);
+    const cuda_device *gpu = cuda_enter(self);
     if (shared_bytes > self->target.shared_bytes) {
         error_set(self->error, REEL_UNSUPPORTED,
                   "kernel %s needs %zu bytes of shared memory, and sm_%d has %zu", name,
@@ -45,8 +46,8 @@ device_function *cuda_find(device *self, device_module *module, const char *name
     if (status == cudaErrorSymbolNotFound)
         error_set(self->error, REEL_INVALID, "kernel %s: its source does not define it", name);
     if (status == cudaSuccess && shared_bytes > SHARED_WITHOUT_ASKING)
-        status = cudaFuncSetAttribute(found, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                      (int)shared_bytes);
+        status = cudaKernelSetAttributeForDevice(found, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                                 (int)shared_bytes, gpu->ordinal);
     return cuda_check(self, status, "loading kernels", self->error) ? (device_function *)found
                                                                     : NULL;
 }

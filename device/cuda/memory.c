@@ -1,10 +1,13 @@
 /* A GPU's memory, and copies to and from it. */
+#include "device/cpu/processor.h"
 #include "device/cuda/cuda_device.h"
 
 size_t cuda_free_bytes(device *self)
 {
     size_t available = 0, total = 0;
-    cuda_enter(self);
+    /* On an integrated GPU the driver counts the page cache as used, though it would give way. */
+    if (cuda_enter(self)->integrated)
+        return host_free_bytes();
     return cudaMemGetInfo(&available, &total) == cudaSuccess ? available : 0;
 }
 

@@ -5,7 +5,7 @@
 
 enum { BATCH, HEAD, LENGTH, FEATURE };
 enum { Q, K, V, RANDOM_KEY, OUTPUT, LOG_SUM_EXP, OUTPUT_GRADIENT, MOST_OPERANDS = 10 };
-enum { SEED_WORDS = 4, MOST_GRID_ROWS = 65535 };
+enum { SEED_WORDS = 4, MOST_GRID_ROWS = 65535, KEY_TILE = 128 };
 
 /* cuDNN has no backward for one query or one key, so the lengths must be known. */
 static bool lengths_fit(const shape *q, const shape *k)
@@ -30,6 +30,14 @@ bool attention_fits_cudnn(const inductor_options *options, const node *op)
     return size_is_constant(width) && size_equal(width, op->in[V]->shape->sizes[FEATURE]) &&
            width.constant > 0 && width.constant % 8 == 0 && width.constant <= 128 &&
            lengths_fit(op->in[Q]->shape, op->in[K]->shape);
+}
+
+/* The two draw different dropout masks, so with dropout forward must go where backward goes. */
+bool cudnn_is_sound_for(const target *on, const node *op)
+{
+    return on->cudnn_masks_last_keys ||
+           size_divides(size_of(KEY_TILE), op->in[K]->shape->sizes[LENGTH], NULL) ||
+           (op->op == OP_ATTENTION && op->is.attention->dropout == 0);
 }
 
 static bool has_aligned_rows(const view *layout)

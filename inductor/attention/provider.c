@@ -13,7 +13,8 @@ enum { LONG_ENOUGH_FOR_CUDNN = 512 };
 static bool uses_cudnn(const inductor_options *options, const node *op)
 {
     const attention_attributes *is = op->is.attention;
-    if (is->asks_generated || !attention_fits_cudnn(options, op))
+    if (is->asks_generated || !attention_fits_cudnn(options, op) ||
+        !cudnn_is_sound_for(&options->target, op))
         return false;
     return is->asks_cudnn ||
            (!options->target.has_wgmma && !options->deterministic && is->dropout == 0 &&
@@ -73,6 +74,7 @@ static bool cudnn_may_compete(const site *at)
     const attention_attributes *is = at->op->is.attention;
     return !is->asks_generated && is->dropout == 0 && !at->options->deterministic &&
            attention_fits_cudnn(at->options, at->op) &&
+           cudnn_is_sound_for(&at->options->target, at->op) &&
            takes_operands(at, &provider_attention_cudnn);
 }
 
@@ -97,7 +99,7 @@ static void lower_attention(site *at)
     const provider *other = delegate(at->options, at->op);
     if (other == &provider_attention_cpu || (other && is->asks_cudnn))
         other->lower(at);
-    else if (is->asks_cudnn)
+    else if (is->asks_cudnn && !attention_fits_cudnn(at->options, at->op))
         op_fail(at->op, "cuDNN was asked for, but %s",
                 at->options->target.has_cudnn
                     ? "it takes only bf16 or f16 on sm_80 or later, with no callbacks, fixed "

@@ -8,6 +8,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#define __CUDACC_VER_MAJOR__ 13
+#define __CUDACC_VER_MINOR__ 0
 #define __global__
 #define __device__
 #define __host__

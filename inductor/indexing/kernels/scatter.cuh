@@ -24,7 +24,7 @@ struct strand {
 template <typename T>
 INLINE void add_atomically(T *to, const piece &addend)
 {
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ >= 900 && 100 * __CUDACC_VER_MAJOR__ + __CUDACC_VER_MINOR__ >= 1201
     if constexpr (sizeof(T) == 4 && WIDTH == 4 && T(0.5) != 0) {
         atomicAdd(reinterpret_cast<float4 *>(to), reinterpret_cast<const float4 &>(addend));
         return;

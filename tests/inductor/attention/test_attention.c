@@ -146,6 +146,8 @@ static void cudnn_agrees(void **state)
         skip_for_lack_of("a GPU on which cuDNN serves attention");
     }
     check_attention_case(test_device(), &of);
+    of.queries = 256; /* whole tiles of keys, for which every version runs the backward too */
+    check_attention_case(test_device(), &of);
 }
 
 static reel_tensor *below_limit(const reel_position *at, void *limits)

@@ -96,6 +96,29 @@ static void cudnn_serves_other_cards_unless_told_otherwise(void **state)
     assert_fails_with(*state, "cuDNN was asked for");
 }
 
+static int cudnn_calls(const program *planned, op_kind op)
+{
+    int count = 0;
+    assert_non_null(planned);
+    FOR_EACH (each, planned->launches)
+        count += (*each)->call && (*each)->call->op == op;
+    return count;
+}
+
+static void cudnn_gets_no_backward_over_a_ragged_tile_of_keys(void **state)
+{
+    attention_case ragged = {.dtype = REEL_BF16, .queries = 1024, .keys = 1000, .size = 64};
+    for (int asked = 0; asked < 2; asked++) {
+        ragged.backend = asked ? REEL_ATTENTION_CUDNN : REEL_ATTENTION_BEST;
+        assert_int_equal(cudnn_calls(plan(*state, "sm_80", ragged), OP_ATTENTION), 1);
+        assert_int_equal(cudnn_calls(plan(*state, "sm_80", ragged), OP_ATTENTION_BACKWARD), 0);
+    }
+    ragged.dropout = 0.1;
+    assert_int_equal(cudnn_calls(plan(*state, "sm_80", ragged), OP_ATTENTION), 0);
+    ragged.keys = 896;
+    assert_int_equal(cudnn_calls(plan(*state, "sm_80", ragged), OP_ATTENTION_BACKWARD), 1);
+}
+
 static void memory_is_linear_in_the_length(void **state)
 {
     attention_case of = {.rule = RULE_WINDOW,
@@ -201,6 +224,7 @@ int main(void)
         cmocka_unit_test(emulated_multiply_adds),
         cmocka_unit_test(few_launches),
         cmocka_unit_test(cudnn_serves_other_cards_unless_told_otherwise),
+        cmocka_unit_test(cudnn_gets_no_backward_over_a_ragged_tile_of_keys),
         cmocka_unit_test(memory_is_linear_in_the_length),
         cmocka_unit_test(only_doubtful_indices_are_checked),
         cmocka_unit_test(every_head_size_fits_every_card),
