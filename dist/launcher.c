@@ -6,17 +6,25 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { MOST_RANKS = 1 << 20, DEFAULT_PORT = 29500, DEFAULT_TIMEOUT_SECONDS = 600 };
 
-/* Launchers nest, as when srun starts a torchrun on each machine; the innermost comes first. */
-static const struct {
+typedef struct {
     const char *name, *rank, *rank_count, *local_rank;
-} launchers[] = {
-    {"torchrun", "RANK", "WORLD_SIZE", "LOCAL_RANK"},
-    {"mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"},
-    {"srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"},
-    {"mpiexec", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"},
+    bool needs_local_rank;
+} convention;
+
+/* Launchers nest, as when srun starts a torchrun or MPICH's helpers on each machine; the innermost
+ * comes first. Job systems and srun itself also set some of the others' variables, but never the
+ * local rank, so without that they count for less. */
+static const convention conventions[] = {
+    {"torchrun", "RANK", "WORLD_SIZE", "LOCAL_RANK", true},
+    {"mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK", false},
+    {"mpiexec", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", true},
+    {"torchrun", "RANK", "WORLD_SIZE", "LOCAL_RANK", false},
+    {"srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", false},
+    {"mpiexec", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", false},
 };
 
 static const char *setting(const char *name)
@@ -87,20 +95,64 @@ static bool read_address(launcher *out, error_slot *error)
     return true;
 }
 
+static bool is_set_to(const char *name, const char *value)
+{
+    return value && setting(name) && strcmp(setting(name), value) == 0;
+}
+
+/* `srun --pty bash` gives task 0 a terminal, and the other tasks' shells end at once. A further
+ * srun from that shell inherits SLURM_PTY_PORT, but its tasks read from no terminal. */
+static bool is_in_slurm_shell(void)
+{
+    if (!setting("SLURM_PTY_PORT") || !is_set_to("SLURM_PROCID", "0"))
+        return false;
+    const char *given = setting("SLURM_TASK_PID");
+    long task = strtol(given ? given : "", NULL, 10);
+    char link[64], input[64] = "";
+    (void)snprintf(link, sizeof link, "/proc/%ld/fd/0", task);
+    return task != getpid() && (readlink(link, input, sizeof input - 1) < 0 ||
+                                strncmp(input, "/dev/pts/", strlen("/dev/pts/")) == 0);
+}
+
+static bool applies(const convention *each)
+{
+    if (!setting(each->rank) || !setting(each->rank_count) ||
+        (each->needs_local_rank && !setting(each->local_rank)))
+        return false;
+    /* Containers set WORLD_SIZE=1 for whatever will run in them. Only torchrun's own word hides an
+     * outer launcher. */
+    if (strcmp(each->name, "torchrun") == 0)
+        return !is_set_to(each->rank_count, "1") || setting("TORCHELASTIC_RUN_ID") ||
+               !is_set_to(each->rank, "0");
+    bool from_slurm = strcmp(each->name, "srun") == 0 ||
+                      (strcmp(each->name, "mpiexec") == 0 && !each->needs_local_rank);
+    return !from_slurm || !is_in_slurm_shell();
+}
+
+/* A script may pass an outer launcher's rank on under other names, and forget the local rank. */
+static const char *local_rank_variable(const convention *chosen)
+{
+    for (const convention *each = chosen; each < conventions + COUNT_OF(conventions); each++)
+        if (setting(each->local_rank) && is_set_to(each->rank, setting(chosen->rank)) &&
+            is_set_to(each->rank_count, setting(chosen->rank_count)))
+            return each->local_rank;
+    return chosen->local_rank;
+}
+
 bool launcher_read(launcher *out, error_slot *error)
 {
     *out = (launcher){.rank_count = 1};
-    int found = 0, seconds = DEFAULT_TIMEOUT_SECONDS;
-    while (found < COUNT_OF(launchers) &&
-           !(setting(launchers[found].rank) && setting(launchers[found].rank_count)))
+    const convention *found = conventions;
+    while (found < conventions + COUNT_OF(conventions) && !applies(found))
         found++;
-    if (found == COUNT_OF(launchers))
+    if (found == conventions + COUNT_OF(conventions))
         return true;
-    out->name = launchers[found].name;
+    out->name = found->name;
+    int seconds = DEFAULT_TIMEOUT_SECONDS;
     bool read =
-        read_number(launchers[found].rank_count, 1, MOST_RANKS, &out->rank_count, error) &&
-        read_number(launchers[found].rank, 0, out->rank_count - 1, &out->rank, error) &&
-        read_number(launchers[found].local_rank, 0, out->rank_count - 1, &out->local_rank, error) &&
+        read_number(found->rank_count, 1, MOST_RANKS, &out->rank_count, error) &&
+        read_number(found->rank, 0, out->rank_count - 1, &out->rank, error) &&
+        read_number(local_rank_variable(found), 0, out->rank_count - 1, &out->local_rank, error) &&
         read_number("REEL_RANK_TIMEOUT", 1, INT32_MAX, &seconds, error);
     out->timeout_seconds = seconds;
     return read && read_address(out, error);
