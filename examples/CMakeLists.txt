@@ -35,3 +35,10 @@ set_target_properties(example_fine_tune PROPERTIES
 if(COMMAND reel_add_python_test)
     reel_add_python_test(examples/round_trip pytorch/round_trip.py $<TARGET_FILE:example_fine_tune>)
 endif()
+
+# The tutorial is C++ too. tests/package/check runs such a program.
+foreach(standard 11 20)
+    add_test(NAME examples/tutorial_as_c++${standard}
+             COMMAND c++ -x c++ -std=c++${standard} -pedantic -Wall -Wextra -Werror -fsyntax-only
+                     -I${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_BINARY_DIR}/tutorial.c)
+endforeach()

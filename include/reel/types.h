@@ -74,6 +74,30 @@ inline List reel_list_of(Items... items)
 #define REEL_ZERO 2.2250738585072014e-308
 #define REEL_EXACTLY(value) ((value) == 0 ? REEL_ZERO : (value))
 
+/* Options as an argument, in C and in C++: REEL_OPTIONS(reel_linear_options, .no_bias = true). In
+ * C++ the fields must come in their struct's order, and the pointer lasts only for the statement.
+ */
+/* clang-format off */
+#ifdef __cplusplus
+extern "C++" {
+template <typename Options>
+inline const Options *reel_address_of(const Options &options)
+{
+    return &options;
+}
+}
+#define REEL_OPTIONS(type, ...)                                                                    \
+    reel_address_of([&] {                                                                          \
+        _Pragma("GCC diagnostic push")                                                             \
+        _Pragma("GCC diagnostic ignored \"-Wmissing-field-initializers\"")                         \
+        return __extension__ type{__VA_ARGS__};                                                    \
+        _Pragma("GCC diagnostic pop")                                                              \
+    }())
+#else
+#define REEL_OPTIONS(type, ...) (&(const type){__VA_ARGS__})
+#endif
+/* clang-format on */
+
 /* How a variable starts. Make one with a reel_init_* function. In options, all zero means the
  * layer's usual start. */
 typedef struct {

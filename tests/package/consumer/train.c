@@ -15,7 +15,9 @@ int main(void)
     reel_tape *tape = reel_tape_new(ctx);
     reel_tensor *x = reel_input(tape, "x", REEL_F32, REEL_SHAPE(4, 1));
     reel_tensor *y = reel_input(tape, "y", REEL_F32, REEL_SHAPE(4, 1));
-    reel_tensor *loss = reel_mse(reel_nn_linear(x, "line", 1, NULL), y);
+    reel_tensor *loss = reel_mse(
+        reel_nn_linear(x, "line", 1, REEL_OPTIONS(reel_linear_options, .weight_name = "/slope")),
+        y);
     reel_minimize(loss, reel_sgd(reel_scalar(tape, 0.1), NULL), NULL);
 
     reel_step *step = reel_compile(tape, NULL);
@@ -24,7 +26,7 @@ int main(void)
     for (int i = 0; i < 200; i = size_add(i, 1))
         reel_run(step);
     float slope = 0;
-    if (reel_read(ctx, "line.weight", &slope, sizeof slope) != REEL_OK)
+    if (reel_read(ctx, "slope", &slope, sizeof slope) != REEL_OK)
         fprintf(stderr, "%s\n", reel_error(ctx));
     reel_close(ctx);
     printf("reel %s learned the slope %.4f\n", reel_version(), slope);
