@@ -152,6 +152,25 @@ static void accumulate(emitter *self, op_kind op, const char *sum, const loop_va
               print_combined(to, op, addend->dtype, sum, to->names[addend->id]));
 }
 
+/* Rounding errors grow with a sum's length, so a long row adds up each tile first. */
+static void accumulate_row(emitter *self, const loop_value *reduction)
+{
+    enum { LONGEST_CHAIN = 256 };
+    printer *to = &self->to;
+    const char *total = to->names[reduction->id];
+    if (to->body->lanes_on_rows ||
+        size_most(to->body->columns) / self->grid.across <= LONGEST_CHAIN) {
+        accumulate(self, reduction->op, total, reduction->in[0]);
+        return;
+    }
+    const char *tile = FORMAT(to, "tile%d", reduction->id);
+    text_line(&to->out, "%s %s = %s;", print_type(reduction), tile,
+              print_identity(to, reduction->op, reduction->dtype));
+    accumulate(self, reduction->op, tile, reduction->in[0]);
+    text_line(&to->out, "%s = %s;", total,
+              print_combined(to, reduction->op, reduction->dtype, total, tile));
+}
+
 static bool ends_pass(const loop_value *value, int pass)
 {
     return value->kind == VALUE_REDUCE && value->pass == pass + 1;
@@ -210,7 +229,7 @@ static void emit_pass(emitter *self, int pass)
     define_element_values(self, pass);
     FOR_EACH (value, body->values)
         if (ends_pass(*value, pass))
-            accumulate(self, (*value)->op, to->names[(*value)->id], (*value)->in[0]);
+            accumulate_row(self, *value);
     FOR_EACH (store, body->stores) {
         if (store->kind == STORE_ELEMENT && loop_store_pass(body, store) == pass)
             emit_plain_store(self, store, "inside[k]");

@@ -62,7 +62,7 @@ static size piece_of(size length, int64_t longest)
 /* A GPU's block has several threads down each of a few columns. */
 static int64_t blocks_for_accuracy(const request *how, int64_t rows, int64_t columns)
 {
-    int64_t threads_down = how->on->cuda && columns < 256 ? 256 / columns : 1;
+    int64_t threads_down = how->on->cuda && columns < 128 ? 128 / columns : 1;
     return how->op == OP_SUM ? (rows - 1) / (LONGEST_CHAIN * threads_down) + 1 : 1;
 }
 
