@@ -3,7 +3,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 list(FILTER sources EXCLUDE REGEX "/test_[^/]*$")
 target_sources(test_support PRIVATE ${sources})
-target_compile_definitions(test_support PRIVATE EMULATOR_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
+target_compile_definitions(test_support PRIVATE SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
 target_link_options(test_support INTERFACE LINKER:--export-dynamic-symbol=emulator_*)
 
 add_test(NAME emulator/self_check COMMAND sh -c

@@ -20,11 +20,11 @@
 #endif
 /* Kernels must use the same sanitizer runtime as the program that loads them. */
 #if __has_feature(address_sanitizer)
-#define COMPILE "CXX=clang++ '" EMULATOR_FOLDER "/compile' %d %s %s -shared -fsanitize=address"
+#define COMPILE "CXX=clang++ '%s' %d %s %s -shared -fsanitize=address"
 #elif defined(__SANITIZE_ADDRESS__)
-#define COMPILE "CXX=g++ '" EMULATOR_FOLDER "/compile' %d %s %s -shared -fsanitize=address"
+#define COMPILE "CXX=g++ '%s' %d %s %s -shared -fsanitize=address"
 #else
-#define COMPILE "CXX=g++ '" EMULATOR_FOLDER "/compile' %d %s %s -shared"
+#define COMPILE "CXX=g++ '%s' %d %s %s -shared"
 #endif
 
 enum { PROCESSORS = 4 };
@@ -37,14 +37,22 @@ static void *allocate_spoilt(device *self, memory_kind kind, size_t bytes)
     return memory ? memset(memory, 0xff, bytes) : NULL;
 }
 
+/* A packed check runs far from the tree that it was built in. */
+static const char *emulator_file(arena *memory, const char *name)
+{
+    const char *root = getenv("REEL_SOURCE_DIR");
+    return arena_printf(memory, "%s/tests/emulator/%s", root ? root : SOURCE_FOLDER, name);
+}
+
 static bool build(device *self, const char *source, text *binary)
 {
     scratch_folder folder;
     if (!scratch_open(&folder, binary->memory->error))
         return false;
     text command = {.memory = binary->memory}, log = {.memory = binary->memory};
-    text_printf(&command, "cd '%s' && " COMPILE " -fPIC -g1 2>log", folder.path, self->target.sm,
-                "kernels.cu", "kernels.so");
+    text_printf(&command, "cd '%s' && " COMPILE " -fPIC -g1 2>log", folder.path,
+                emulator_file(binary->memory, "compile"), self->target.sm, "kernels.cu",
+                "kernels.so");
     bool built = file_create(folder.descriptor, "kernels.cu", source, strlen(source)) &&
                  system(text_string(&command)) == 0 && // NOLINT(cert-env33-c): runs our script
                  file_read(folder.descriptor, "kernels.so", binary);
@@ -204,10 +212,10 @@ static uint64_t hash_of_sources(error_slot *error)
 {
     arena memory = {.error = error};
     text all = {.memory = &memory};
-    file_read(AT_FDCWD, EMULATOR_FOLDER "/compile", &all);
-    file_read(AT_FDCWD, EMULATOR_FOLDER "/emulator.h", &all);
-    file_read(AT_FDCWD, EMULATOR_FOLDER "/cuda.hh", &all);
-    file_read(AT_FDCWD, EMULATOR_FOLDER "/ptx.hh", &all);
+    file_read(AT_FDCWD, emulator_file(&memory, "compile"), &all);
+    file_read(AT_FDCWD, emulator_file(&memory, "emulator.h"), &all);
+    file_read(AT_FDCWD, emulator_file(&memory, "cuda.hh"), &all);
+    file_read(AT_FDCWD, emulator_file(&memory, "ptx.hh"), &all);
     text_printf(&all, "%s", COMPILE);
     uint64_t hash = hash_bytes(0, text_string(&all), all.length);
     arena_release(&memory);
