@@ -69,6 +69,11 @@ reel_tensor *reel_custom_grad(reel_tensor *y, reel_tensor *const *inputs, int co
                               reel_derivative *derivative, void *user)
 {
     call op = CALL("custom_grad", y);
+    if (!y) {
+        tape_require(inputs && count > 0 ? reel_tape_of(inputs[0]) : NULL, false, op.name,
+                     "y is NULL");
+        return NULL;
+    }
     if (!call_require(&op, inputs && count > 0 && derivative, "it needs inputs and a derivative"))
         return NULL;
     node *value = tensor_read(y);

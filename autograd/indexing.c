@@ -132,7 +132,7 @@ reel_tensor *reel_index_add(reel_tensor *x, int axis, reel_tensor *index, reel_t
 
 reel_tensor *reel_index(reel_tensor *x, reel_tensor *const *indices, int count)
 {
-    call op = CALL("index", x);
+    call op = !x && indices && count > 0 ? CALL("index", x, indices[0]) : CALL("index", x);
     if (!call_require(&op, indices && count >= 1 && count <= tensor_rank(x),
                       "it needs from 1 to %d index tensors", tensor_rank(x)))
         return NULL;

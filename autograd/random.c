@@ -113,7 +113,11 @@ reel_tensor *reel_randint(reel_tape *tape, reel_shape shape_given, int64_t limit
         !call_require(&op, size_most(bound) > 0 && size_most(bound) <= INT64_C(1) << 32,
                       "the limit must be from 1 to 2^32"))
         return NULL;
-    return reel_cast(reel_mul(wide_uniform(&op, REEL_F64, &form), reel_int(tape, limit)), REEL_I64);
+    reel_tensor *drawn =
+        reel_cast(reel_mul(wide_uniform(&op, REEL_F64, &form), reel_int(tape, limit)), REEL_I64);
+    if (size_least(bound) > 0)
+        return drawn;
+    return call_result(&op, node_check(tensor_read(drawn), bound, "randint (whose limit is 0)"));
 }
 
 static reel_tensor *exponential(reel_tensor *uniform)

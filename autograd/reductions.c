@@ -60,12 +60,29 @@ static reel_tensor *mean(const call *op, reel_tensor *x, unsigned axes)
         reel_div(primitive(op, OP_SUM, tensor_widen(x), axes), element_count(op, x, axes, 0)), x);
 }
 
+/* y, and an error in any run in which `length` is less than `least`, as it is for fixed sizes. */
+static reel_tensor *needing(const call *op, reel_tensor *y, size least, size length,
+                            const char *need)
+{
+    if (!y || size_at_most(least, length))
+        return y;
+    const char *what = arena_printf(&op->tape->memory, "%s (whose axis %s)", op->name, need);
+    node *last = node_size(op->tape->graph, size_sub(least, size_of(1)));
+    reel_tensor *checked = call_result(op, what ? node_check(last, length, what) : NULL);
+    return reel_masked_fill(y, reel_lt_scalar(checked, 0), 0);
+}
+
 static reel_tensor *extreme(const call *op, op_kind kind, reel_tensor *x, unsigned axes)
 {
-    for (int axis = 0; axis < tensor_rank(x); axis++)
-        if (axes >> axis & 1 && size_is(tensor_shape(x)->sizes[axis], 0))
+    size count = size_of(1);
+    for (int axis = 0; axis < tensor_rank(x); axis++) {
+        if (!(axes >> axis & 1))
+            continue;
+        if (size_is(tensor_shape(x)->sizes[axis], 0))
             return call_fail(op, "axis %d is empty", axis);
-    return primitive(op, kind, x, axes);
+        count = size_mul(count, tensor_shape(x)->sizes[axis]);
+    }
+    return needing(op, primitive(op, kind, x, axes), size_of(1), count, "must not be empty");
 }
 
 static reel_tensor *largest(const call *op, reel_tensor *x, unsigned axes)
@@ -116,7 +133,7 @@ static reel_tensor *position_of(const call *op, reel_tensor *x, reel_tensor *bes
     int axis = __builtin_ctz(axes);
     reel_tensor *found = reel_logical_or(reel_eq(x, best), reel_isnan(x));
     reel_tensor *beyond = reel_int(op->tape, reel_size(x, axis));
-    return primitive(op, OP_MIN, reel_where(found, tensor_positions(x, axis), beyond), axes);
+    return smallest(op, reel_where(found, tensor_positions(x, axis), beyond), axes);
 }
 
 static reel_tensor *argmax(const call *op, reel_tensor *x, unsigned axes)
@@ -296,6 +313,11 @@ reel_sorted reel_topk(reel_tensor *x, int axis, int64_t count)
         !call_require(&op, size_least(wanted) <= size_most(tensor_shape(x)->sizes[axis]),
                       "axis %d has fewer than %lld elements", axis, (long long)size_least(wanted)))
         return (reel_sorted){0};
-    return in_order(&op, x, axis,
-                    tensor_own(reel_slice(sorted_order(&op, x, axis, true), axis, 0, count, 1)));
+    reel_tensor *order =
+        tensor_own(reel_slice(sorted_order(&op, x, axis, true), axis, 0, count, 1));
+    size length = tensor_shape(x)->sizes[axis];
+    if (!size_at_most(wanted, length))
+        order = needing(&op, order, size_max(wanted, size_of(1)), size_max(length, size_of(1)),
+                        "must hold as many as are asked for");
+    return in_order(&op, x, axis, order);
 }

@@ -1,5 +1,6 @@
 /* A tape's life, its mode and its scopes. */
 #include "autograd/record.h"
+#include "core/visit.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -80,7 +81,7 @@ bool tape_ready(reel_tape *tape)
 {
     if (!tape)
         return false;
-    bool ready = error_ok(tape->setup.error);
+    bool ready = !visit_is_disturbed(tape->setup.error) && error_ok(tape->setup.error);
     tape->failed |= !ready;
     return ready;
 }
@@ -89,7 +90,7 @@ reel_status tape_status(reel_tape *tape)
 {
     if (tape_ready(tape))
         return REEL_OK;
-    return tape ? tape->setup.error->status : REEL_INVALID;
+    return tape && !tape->setup.error->collided ? tape->setup.error->status : REEL_INVALID;
 }
 
 void reel_tape_set_training(reel_tape *tape, bool training)

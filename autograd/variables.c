@@ -1,5 +1,6 @@
 /* What a tape reads and gives by name: inputs, outputs and variables. */
 #include "autograd/record.h"
+#include "core/visit.h"
 
 #include <math.h>
 #include <string.h>
@@ -130,6 +131,7 @@ static bool read_constant_shape(const call *op, variable *wanted)
 
 static variable *declare_variable(const call *op, variable wanted)
 {
+    VISIT_OR_RETURN(op->tape ? op->tape->setup.error : NULL, (tape_ready(op->tape), NULL));
     wanted.name = full_name(op, wanted.name);
     if (!wanted.name || !call_dtype(op, wanted.dtype) || !read_constant_shape(op, &wanted) ||
         !call_require(op, init_is_valid(wanted.init),

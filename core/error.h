@@ -10,6 +10,9 @@ typedef struct {
     reel_status status;
     char message[2048];
     jmp_buf *escape; /* set while error_guard runs */
+    /* The thread that is inside the context, and whether another has met it there; see visit.h. */
+    _Atomic uintptr_t visitor;
+    _Atomic bool collided;
 } error_slot;
 
 /* Keeps only the first error. Always false, so that a caller can `return error_set(...)`. */

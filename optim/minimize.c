@@ -193,12 +193,20 @@ static bool options_are_valid(const step *work, reel_optimizer *optimizer)
         "this tape already has an update named \"%s\"; give each its own name", options->name);
 }
 
+/* The optimizer's, if y is NULL without an error having been set, as reel_cat of nothing is. */
+static reel_tape *tape_for(const reel_tensor *y, const reel_optimizer *optimizer)
+{
+    return y || !optimizer ? reel_tape_of(y) : optimizer->tape;
+}
+
 reel_tensor *reel_minimize_with(reel_tensor *y, reel_tensor *upstream, reel_optimizer *optimizer,
                                 const reel_minimize_options *options)
 {
-    step work = {.tape = reel_tape_of(y), .options = OPTIONS(reel_minimize_options, options)};
+    step work = {.tape = tape_for(y, optimizer),
+                 .options = OPTIONS(reel_minimize_options, options)};
     work.options.name = work.options.name ? work.options.name : usual_name;
-    if (!tape_require(work.tape, upstream != NULL, "minimize", "the upstream gradient is NULL") ||
+    if (!tape_require(work.tape, y != NULL, "minimize", "y is NULL") ||
+        !tape_require(work.tape, upstream != NULL, "minimize", "the upstream gradient is NULL") ||
         !options_are_valid(&work, optimizer) || !choose_trainees(&work, y, optimizer) ||
         reel_scope_begin(work.tape, "/%s", work.options.name) != REEL_OK)
         return NULL;
@@ -211,7 +219,7 @@ reel_tensor *reel_minimize_with(reel_tensor *y, reel_tensor *upstream, reel_opti
 reel_tensor *reel_minimize(reel_tensor *loss, reel_optimizer *optimizer,
                            const reel_minimize_options *options)
 {
-    reel_tape *tape = reel_tape_of(loss);
+    reel_tape *tape = tape_for(loss, optimizer);
     if (!tape_require(
             tape, tensor_has_one_element(loss), "minimize",
             "the loss is %s, and must have one element; reduce it, or use reel_minimize_with",

@@ -7,8 +7,9 @@
  * through every call, so it never means "left out". The first error stays until it is cleared, and
  * meanwhile nothing runs, writes or saves. The library never aborts, and prints only when asked.
  *
- * Ownership. Strings and options that you pass are copied. One thread at a time uses a context;
- * separate contexts share nothing. */
+ * Ownership. Strings and options that you pass are copied. One thread at a time uses a context:
+ * a call that meets another thread's fails, and so does the context. Separate contexts share
+ * nothing. */
 #ifndef REEL_CONTEXT_H
 #define REEL_CONTEXT_H
 

@@ -146,7 +146,8 @@ reel_tensor *reel_where(reel_tensor *condition, reel_tensor *a, reel_tensor *b);
 reel_tensor *reel_masked_fill(reel_tensor *x, reel_tensor *mask, double value);
 
 /* Reductions keep the reduced axes, with size 1; reel_squeeze drops one. Those that end in _all
- * give a scalar. Ties in a max or min share the gradient evenly, as in torch.amax. */
+ * give a scalar. Ties in a max or min share the gradient evenly, as in torch.amax. A max or min
+ * of no elements is an error, which for a dim comes at the next wait. */
 reel_tensor *reel_sum(reel_tensor *x, int axis);
 reel_tensor *reel_sum_over(reel_tensor *x, reel_axes axes);
 reel_tensor *reel_sum_all(reel_tensor *x);
@@ -213,7 +214,8 @@ reel_status reel_chunk(reel_tensor *x, int axis, int count, reel_tensor **parts)
 reel_status reel_split(reel_tensor *x, int axis, const int64_t *sizes, int count,
                        reel_tensor **parts);
 
-/* Copies in another arrangement. */
+/* Copies in another arrangement. Joining no parts gives NULL; having no tape, it leaves the error
+ * to the call that meets that NULL. */
 reel_tensor *reel_cat(reel_tensor *const *parts, int count, int axis);
 reel_tensor *reel_stack(reel_tensor *const *parts, int count, int axis); /* along a new axis */
 /* Adds `value` before and after along one axis; a negative amount crops. */

@@ -13,6 +13,7 @@ struct reel_file {
 
 reel_file *reel_file_open(reel_context *ctx, const char *path)
 {
+    ENTER_OR_RETURN(ctx, NULL);
     if (!context_ok(ctx))
         return NULL;
     reel_file *file = path ? calloc(1, sizeof *file) : NULL;
@@ -33,6 +34,7 @@ reel_file *reel_file_open(reel_context *ctx, const char *path)
 
 void reel_file_close(reel_file *file)
 {
+    ENTER_OR_RETURN(file ? file->context : NULL, );
     if (!file)
         return;
     context_disown(file->context, file);

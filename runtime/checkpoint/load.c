@@ -312,6 +312,7 @@ static void settle_declared(loading *job)
 
 reel_status reel_load(reel_context *ctx, const char *path, const reel_file_options *options)
 {
+    ENTER_OR_RETURN(ctx, REEL_INVALID);
     if (!context_wait(ctx))
         return reel_error_status(ctx);
     loading job = {.context = ctx,

@@ -212,6 +212,7 @@ static void forget_gathered(const saving *job)
 
 reel_status reel_save(reel_context *ctx, const char *path, const reel_file_options *options)
 {
+    ENTER_OR_RETURN(ctx, REEL_INVALID);
     if (!context_wait(ctx))
         return reel_error_status(ctx);
     saving job = {.context = ctx,

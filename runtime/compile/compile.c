@@ -204,6 +204,7 @@ static bool settle_with_ranks(reel_step *step)
 
 reel_step *reel_compile(reel_tape *tape, const reel_compile_options *options)
 {
+    ENTER_OR_RETURN(tape ? tape_context(tape) : NULL, NULL);
     reel_context *ctx = tape ? tape_context(tape) : NULL;
     reel_step *step = context_ok(ctx) ? step_new(ctx) : NULL;
     if (!step)

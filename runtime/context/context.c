@@ -122,7 +122,7 @@ static void close_module(reel_context *ctx, reel_module *module)
 
 void reel_close(reel_context *ctx)
 {
-    if (!ctx)
+    if (!ctx || visit_begin(&ctx->error).refused)
         return;
     while (ctx->owns) {
         void *object = ctx->owns->object;
@@ -145,18 +145,24 @@ const char *reel_error(const reel_context *ctx)
 {
     if (!ctx)
         return "out of memory: there is no context";
+    if (ctx->error.collided)
+        return TWO_THREADS_MESSAGE;
     return error_ok(&ctx->error) ? NULL : ctx->error.message;
 }
 
 reel_status reel_error_status(const reel_context *ctx)
 {
-    return ctx ? ctx->error.status : REEL_OUT_OF_MEMORY;
+    if (!ctx)
+        return REEL_OUT_OF_MEMORY;
+    return ctx->error.collided ? REEL_INVALID : ctx->error.status;
 }
 
 void reel_clear_error(reel_context *ctx)
 {
+    ENTER_OR_RETURN(ctx, );
     if (!ctx || !ctx->device)
         return;
+    ctx->error.collided = false;
     ctx->error.status = REEL_OK;
     ctx->error.message[0] = '\0';
 }
@@ -215,12 +221,14 @@ bool context_wait(reel_context *ctx)
 
 reel_status reel_wait(reel_context *ctx)
 {
+    ENTER_OR_RETURN(ctx, REEL_INVALID);
     context_wait(ctx);
     return reel_error_status(ctx);
 }
 
 reel_status reel_describe_device(reel_context *ctx, reel_device_info *info)
 {
+    ENTER_OR_RETURN(ctx, REEL_INVALID);
     if (info)
         *info = (reel_device_info){0};
     if (!context_ok(ctx))
@@ -248,6 +256,7 @@ reel_status reel_describe_device(reel_context *ctx, reel_device_info *info)
 
 reel_tape *reel_tape_new(reel_context *ctx)
 {
+    ENTER_OR_RETURN(ctx, NULL);
     if (!context_ok(ctx))
         return NULL;
     reel_tape *tape = tape_new(&(tape_setup){.context = ctx,
@@ -278,6 +287,7 @@ reel_module *reel_module_open(reel_context *ctx, const char *path)
 
 void reel_tape_free(reel_tape *tape)
 {
+    ENTER_OR_RETURN(tape ? tape_context(tape) : NULL, );
     if (!tape)
         return;
     context_disown(tape_context(tape), tape);

@@ -3,6 +3,7 @@
 
 #include "core/glob.h"
 #include "core/variable.h"
+#include "core/visit.h"
 #include "device/device.h"
 
 #include <reel/context.h>
@@ -49,6 +50,14 @@ static inline bool context_ok(const reel_context *ctx)
 {
     return ctx && error_ok(&ctx->error);
 }
+
+static inline error_slot *context_error(reel_context *ctx)
+{
+    return ctx ? &ctx->error : NULL;
+}
+
+/* The first line of every public call that changes a context. */
+#define ENTER_OR_RETURN(ctx, refusal) VISIT_OR_RETURN(context_error(ctx), refusal)
 
 /* On failure the caller still owns the object. */
 bool context_adopt(reel_context *ctx, int kind, void *object);

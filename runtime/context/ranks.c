@@ -151,6 +151,7 @@ static bool exchange_for_user(reel_context *ctx, exchange what)
 
 reel_status reel_all_reduce_host(reel_context *ctx, double *values, int count, reel_combine how)
 {
+    ENTER_OR_RETURN(ctx, REEL_INVALID);
     if (!context_ok(ctx))
         return reel_error_status(ctx);
     if (count < 0 || (count && !values) || (unsigned)how > REEL_MIN)
@@ -172,6 +173,7 @@ reel_status reel_all_reduce_host(reel_context *ctx, double *values, int count, r
 
 reel_status reel_broadcast_host(reel_context *ctx, void *data, size_t bytes, int from)
 {
+    ENTER_OR_RETURN(ctx, REEL_INVALID);
     if (!context_ok(ctx))
         return reel_error_status(ctx);
     if (from < 0 || from >= ctx->rank_count)
@@ -185,6 +187,7 @@ reel_status reel_broadcast_host(reel_context *ctx, void *data, size_t bytes, int
 
 reel_status reel_barrier(reel_context *ctx)
 {
+    ENTER_OR_RETURN(ctx, REEL_INVALID);
     if (context_ok(ctx))
         ranks_agree(ctx, "reel_barrier");
     return reel_error_status(ctx);

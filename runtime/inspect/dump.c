@@ -79,6 +79,7 @@ static void write_dump(void *data)
 
 reel_status reel_dump(reel_step *step, const char *folder)
 {
+    ENTER_OR_RETURN(step_context(step), REEL_INVALID);
     if (!step_ok(step))
         return step_status(step);
     dump job = {.step = step, .folder = folder, .memory = {.error = step->memory.error}};

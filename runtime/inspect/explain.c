@@ -38,6 +38,7 @@ reel_step_info step_facts(const reel_step *step)
 
 reel_status reel_describe_step(reel_step *step, reel_step_info *info)
 {
+    ENTER_OR_RETURN(step_context(step), REEL_INVALID);
     if (info)
         *info = step_ok(step) ? step_facts(step) : (reel_step_info){0};
     return step_status(step);
@@ -141,6 +142,7 @@ static void answer(void *data)
 
 const char *reel_explain(reel_step *step, reel_format format)
 {
+    ENTER_OR_RETURN(step_context(step), NULL);
     if (!step_ok(step))
         return NULL;
     arena_release(&step->explanation);

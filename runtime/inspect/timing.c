@@ -201,6 +201,7 @@ static void measure(trial *self, int repeats, reel_timing *timing)
 reel_status reel_time_with(reel_step *step, int repeats, reel_timing *timing,
                            const reel_timing_options *options)
 {
+    ENTER_OR_RETURN(step_context(step), REEL_INVALID);
     if (timing)
         *timing = (reel_timing){0};
     trial self;
@@ -240,6 +241,7 @@ static int profile(trial *self, int repeats)
 const reel_kernel_time *reel_profile_with(reel_step *step, int repeats, int *count,
                                           const reel_timing_options *options)
 {
+    ENTER_OR_RETURN(step_context(step), NULL);
     trial self;
     int found = trial_begin(&self, step, repeats, count, options, "reel_profile")
                     ? profile(&self, repeats)

@@ -126,6 +126,7 @@ static bool can_load(reel_context *ctx, const char *path)
 
 reel_step *reel_load_step(reel_context *ctx, const char *path)
 {
+    ENTER_OR_RETURN(ctx, NULL);
     double began = clock_seconds();
     reel_step *step = context_ok(ctx) && can_load(ctx, path) ? step_new(ctx) : NULL;
     if (step && step_read_file(step, path) && keep_load_promises(step) && step_start(step) &&

@@ -161,6 +161,7 @@ static void encode(void *data)
 
 reel_status reel_save_step(reel_step *step, const char *path)
 {
+    ENTER_OR_RETURN(step_context(step), REEL_INVALID);
     if (!step_ok(step) || !can_be_saved(step, path))
         return step_status(step);
     saving job = {step, .scratch = {.error = step->memory.error}};

@@ -140,6 +140,7 @@ static bool feed(reel_step *step, port *input, const void *data, size_t bytes)
 
 reel_status reel_feed(reel_step *step, const char *input, const void *data, size_t bytes)
 {
+    ENTER_OR_RETURN(step_context(step), REEL_INVALID);
     port *found = find_input(step, input, "reel_feed");
     if (!found)
         return step_status(step);
@@ -156,6 +157,7 @@ reel_status reel_feed(reel_step *step, const char *input, const void *data, size
 
 reel_status reel_fetch(reel_step *step, const char *output, void *data, size_t bytes)
 {
+    ENTER_OR_RETURN(step_context(step), REEL_INVALID);
     const port *found = find_computed(step, output, "reel_fetch");
     if (!found)
         return step_status(step);
@@ -171,6 +173,7 @@ reel_status reel_fetch(reel_step *step, const char *output, void *data, size_t b
 
 reel_status reel_fetch_start(reel_step *step, const char *output)
 {
+    ENTER_OR_RETURN(step_context(step), REEL_INVALID);
     port *found = find_computed(step, output, "reel_fetch_start");
     if (found)
         staging_start_fetch(step, found);
@@ -179,12 +182,14 @@ reel_status reel_fetch_start(reel_step *step, const char *output)
 
 bool reel_fetch_ready(reel_step *step, const char *output)
 {
+    ENTER_OR_RETURN(step_context(step), false);
     const port *found = find_output(step, output, "reel_fetch_ready");
     return found && staging_fetch_ready(step, found);
 }
 
 reel_status reel_fetch_finish(reel_step *step, const char *output, void *data, size_t bytes)
 {
+    ENTER_OR_RETURN(step_context(step), REEL_INVALID);
     port *found = find_output(step, output, "reel_fetch_finish");
     if (found && staging_finish_fetch(step, found, data, bytes))
         step_check_faults(step);
@@ -193,15 +198,18 @@ reel_status reel_fetch_finish(reel_step *step, const char *output, void *data, s
 
 void *reel_input_pointer(reel_step *step, const char *input)
 {
+    ENTER_OR_RETURN(step_context(step), NULL);
     port *found = find_input(step, input, "reel_input_pointer");
     if (!found)
         return NULL;
     found->holds_value = true;
+    step_note_feed(step, found);
     return found->memory;
 }
 
 const void *reel_output_pointer(reel_step *step, const char *output)
 {
+    ENTER_OR_RETURN(step_context(step), NULL);
     const port *found = find_output(step, output, "reel_output_pointer");
     return found ? found->memory : NULL;
 }
@@ -232,14 +240,18 @@ static bool bind_port(reel_step *step, port *bound, void *memory, size_t bytes, 
 
 reel_status reel_bind_input(reel_step *step, const char *input, const void *memory, size_t bytes)
 {
+    ENTER_OR_RETURN(step_context(step), REEL_INVALID);
     port *found = find_input(step, input, "reel_bind_input");
-    if (bind_port(step, found, (void *)memory, bytes, "reel_bind_input"))
+    if (bind_port(step, found, (void *)memory, bytes, "reel_bind_input")) {
         found->holds_value = true;
+        step_note_feed(step, found);
+    }
     return step_status(step);
 }
 
 reel_status reel_bind_output(reel_step *step, const char *output, void *memory, size_t bytes)
 {
+    ENTER_OR_RETURN(step_context(step), REEL_INVALID);
     port *found = find_output(step, output, "reel_bind_output");
     bind_port(step, found, memory, bytes, "reel_bind_output");
     return step_status(step);
@@ -262,6 +274,7 @@ const char *reel_output_name(const reel_step *step, int index)
 
 reel_status reel_describe_input(reel_step *step, const char *input, reel_tensor_info *info)
 {
+    ENTER_OR_RETURN(step_context(step), REEL_INVALID);
     const port *found =
         step_ok(step) ? find(step, &step->inputs, input, "reel_describe_input") : NULL;
     if (info)
@@ -271,6 +284,7 @@ reel_status reel_describe_input(reel_step *step, const char *input, reel_tensor_
 
 reel_status reel_describe_output(reel_step *step, const char *output, reel_tensor_info *info)
 {
+    ENTER_OR_RETURN(step_context(step), REEL_INVALID);
     const port *found =
         step_ok(step) ? find(step, &step->outputs, output, "reel_describe_output") : NULL;
     if (info && found)
@@ -282,6 +296,7 @@ reel_status reel_describe_output(reel_step *step, const char *output, reel_tenso
 
 reel_status reel_print(reel_step *step, const char *output, FILE *to)
 {
+    ENTER_OR_RETURN(step_context(step), REEL_INVALID);
     const port *found = find_computed(step, output, "reel_print");
     if (found) {
         reel_tensor_info info = port_info(found, step->output_dims);

@@ -2,6 +2,7 @@
 #include "runtime/context/ranks.h"
 #include "runtime/inspect/check.h"
 #include "runtime/step/ports.h"
+#include "runtime/step/untrained.h"
 #include "runtime/step/variant.h"
 #include "runtime/variables/storage.h"
 
@@ -52,6 +53,7 @@ static bool changes_shape(const port *input, int64_t *dims, int dim, int64_t val
 
 reel_status reel_resize(reel_step *step, const char *dim, int64_t size)
 {
+    ENTER_OR_RETURN(step_context(step), REEL_INVALID);
     int number = step_ok(step) ? find_dim(step, dim) : -1;
     if (number < 0 || step->dims.items[number] == size)
         return step_status(step);
@@ -170,6 +172,27 @@ static bool find_places(reel_step *step, bool flush)
     return true;
 }
 
+/* A step reads and applies only its own sums of gradients, whoever began the accumulation. */
+static void note_sums(const reel_step *step, const variable *position, bool first)
+{
+    variable_storage *kept = position->storage;
+    if (kept->advanced_by == step && !first)
+        return;
+    uintptr_t sums = 0;
+    FOR_EACH (each, step->compiled.variables)
+        sums += (*each)->position == position ? (uintptr_t)*each : 0;
+    if (!first && kept->advanced_by && sums != kept->sums && !kept->warned_of_sums) {
+        kept->warned_of_sums = true;
+        context_log(step->context, REEL_LOG_WARNING,
+                    "this step goes on with an accumulation (\"%s\") that a step with other "
+                    "parameters began, so the gradients of those that they do not share are lost "
+                    "or stale; finish it with reel_run_and_flush, or give each its own name",
+                    position->name);
+    }
+    kept->advanced_by = step;
+    kept->sums = sums;
+}
+
 static bool advance_cycles(reel_step *step, const compiled_variant *done)
 {
     device *on = step->context->device;
@@ -177,6 +200,7 @@ static bool advance_cycles(reel_step *step, const compiled_variant *done)
         const graph_cycle *cycle = &step->compiled.cycles.items[i];
         if (cycle->length == 1)
             continue;
+        note_sums(step, cycle->position, done->places[i].first);
         variable_storage *kept = cycle->position->storage;
         kept->position = done->places[i].last ? 0 : done->places[i].first ? 1 : kept->position + 1;
         if (!on->does->copy(on, kept->memory, &kept->position, sizeof kept->position, on->stream))
@@ -196,6 +220,8 @@ static bool queue_phases(reel_step *step, variant *chosen, unsigned phases, cons
                step->compiled.dim_count * sizeof *step->output_dims);
     }
     step->under_way = NULL;
+    if (!step->has_run)
+        warn_of_untrained(step);
     step->has_run = true;
     if (!(step->compiled.options.checks ? run_checked(chosen, phases)
                                         : variant_run(chosen, phases)))
@@ -224,11 +250,13 @@ static reel_status run_whole(reel_step *step, bool flush, const char *call)
 
 reel_status reel_run(reel_step *step)
 {
+    ENTER_OR_RETURN(step_context(step), REEL_INVALID);
     return run_whole(step, false, "reel_run");
 }
 
 reel_status reel_run_and_flush(reel_step *step)
 {
+    ENTER_OR_RETURN(step_context(step), REEL_INVALID);
     return run_whole(step, true, "reel_run_and_flush");
 }
 
@@ -244,7 +272,7 @@ static void note_readers(reel_step *step, const compiled_variant *under_way)
 void step_note_feed(reel_step *step, const port *input)
 {
     unsigned done = (1U << step->next_phase) - 1;
-    if (step->under_way && (input->read_in & done) && (input->read_in & ~done))
+    if (step->under_way && (input->read_in & done))
         step->fed_too_soon = input;
 }
 
@@ -259,10 +287,11 @@ static uint64_t versions_for_backward(const variant *under_way)
 static bool is_as_forward_left_it(const reel_step *step)
 {
     if (step->fed_too_soon)
-        return error_set(step->memory.error, REEL_INVALID,
-                         "reel_run_phase: \"%s\" was fed between two phases that read it; start "
-                         "again at forward",
-                         step->fed_too_soon->name);
+        return error_set(
+            step->memory.error, REEL_INVALID,
+            "reel_run_phase: \"%s\" was fed between two phases, and the first had read "
+            "it; start again at forward",
+            step->fed_too_soon->name);
     return step->next_phase != PHASE_BACKWARD ||
            versions_for_backward(step->under_way) == step->versions_after_forward ||
            error_set(step->memory.error, REEL_INVALID,
@@ -288,6 +317,7 @@ static variant *variant_for_phase(reel_step *step, reel_phase wanted)
 
 reel_status reel_run_phase(reel_step *step, reel_phase phase)
 {
+    ENTER_OR_RETURN(step_context(step), REEL_INVALID);
     variant *chosen = step_can_run(step, "reel_run_phase") ? variant_for_phase(step, phase) : NULL;
     if (chosen && run_phases(step, chosen, 1U << phase, "reel_run_phase") && phase != REEL_UPDATE) {
         step->under_way = chosen;

@@ -105,6 +105,7 @@ void step_note_moved_memory(reel_step *step)
 
 void reel_step_free(reel_step *step)
 {
+    ENTER_OR_RETURN(step_context(step), );
     if (!step)
         return;
     /* A fault that its last runs met must not vanish with it. */

@@ -62,7 +62,7 @@ struct reel_step {
     cycle_place *places;             /* of the run that is next, or under way */
     variant *under_way;              /* between reel_run_phase calls */
     uint64_t versions_after_forward; /* the sum over what backward reads */
-    const port *fed_too_soon;        /* an input that changed between two phases that read it */
+    const port *fed_too_soon;        /* an input that was fed after a phase had read it */
     phase next_phase;
     bool has_run;
     int variables_filled; /* how many, from the first on, are known not to wait for a checkpoint */
@@ -73,6 +73,11 @@ struct reel_step {
     reel_kernel_time *profile; /* from malloc */
     arena explanation;
 };
+
+static inline reel_context *step_context(const reel_step *step)
+{
+    return step ? step->context : NULL;
+}
 
 static inline bool step_ok(const reel_step *step)
 {

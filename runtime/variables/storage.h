@@ -15,6 +15,9 @@ typedef struct variable_storage {
     /* A cycle's position is kept on the host as well; it is valid at this version. */
     int64_t position;
     uint64_t position_version;
+    const reel_step *advanced_by; /* the step that moved the position last */
+    uintptr_t sums;               /* tells which sums of gradients that step adds to */
+    bool warned_of_sums;
     bool starts_from_checkpoint; /* a saved step declared it, and has no first values for it */
     const struct load_record *last_load; /* that set it; see split.h */
     uint64_t scalar_as_loaded;

@@ -54,6 +54,7 @@ static variable *find_for_copy(reel_context *ctx, const char *call, const char *
 
 reel_status reel_describe_variable(reel_context *ctx, const char *name, reel_tensor_info *info)
 {
+    ENTER_OR_RETURN(ctx, REEL_INVALID);
     const variable *found = find(ctx, "reel_describe_variable", name);
     if (info)
         *info = found ? variable_info(found) : (reel_tensor_info){0};
@@ -62,6 +63,7 @@ reel_status reel_describe_variable(reel_context *ctx, const char *name, reel_ten
 
 reel_status reel_read(reel_context *ctx, const char *name, void *data, size_t bytes)
 {
+    ENTER_OR_RETURN(ctx, REEL_INVALID);
     variable *found = find_for_copy(ctx, "reel_read", name, data, bytes);
     if (found && context_wait(ctx))
         storage_read(ctx, found, data);
@@ -70,6 +72,7 @@ reel_status reel_read(reel_context *ctx, const char *name, void *data, size_t by
 
 reel_status reel_write(reel_context *ctx, const char *name, const void *data, size_t bytes)
 {
+    ENTER_OR_RETURN(ctx, REEL_INVALID);
     variable *found = find_for_copy(ctx, "reel_write", name, data, bytes);
     if (found && split_follow_write(ctx, found, data))
         storage_write(ctx, found, data);
@@ -78,6 +81,7 @@ reel_status reel_write(reel_context *ctx, const char *name, const void *data, si
 
 void *reel_variable_pointer(reel_context *ctx, const char *name)
 {
+    ENTER_OR_RETURN(ctx, NULL);
     variable *found = find(ctx, "reel_variable_pointer", name);
     if (!found || !storage_provide(ctx, &found, 1))
         return NULL;
@@ -87,6 +91,7 @@ void *reel_variable_pointer(reel_context *ctx, const char *name)
 
 reel_status reel_print_variable(reel_context *ctx, const char *name, FILE *to)
 {
+    ENTER_OR_RETURN(ctx, REEL_INVALID);
     variable *found = find(ctx, "reel_print_variable", name);
     if (found && storage_provide(ctx, &found, 1)) {
         reel_tensor_info info = variable_info(found);

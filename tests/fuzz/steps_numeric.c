@@ -134,7 +134,10 @@ static void reduce_by_order(program *p, value *x, int axis)
     static axis_op *const ops[] = {reel_max,    reel_max,    reel_min,
                                    reel_argmax, reel_argmin, reel_any};
     precision known = *x->known;
-    reel_tensor *reduced = ANY_OF(p, ops)(x->tensor, axis);
+    /* A dim may be 0, and an empty axis has no largest element. */
+    bool is_dim = size_at(x, axis) != most_at(x, axis);
+    reel_tensor *reduced =
+        ANY_OF(p, ops)(is_dim ? reel_pad(x->tensor, axis, 0, 1, 0) : x->tensor, axis);
     if (reel_dtype_of(reduced) == REEL_I64)
         known.bound += (double)most_at(x, axis);
     result(p, reduced, known);

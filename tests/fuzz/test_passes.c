@@ -47,6 +47,7 @@ static void check_seed(uint64_t seed)
     batch programs = batch_start(&line->memory, line->tape, narrow != REEL_F32);
     programs.small = true;
     batch_add_program(&programs, seed);
+    reel_output(reel_int(line->tape, 0), "in case the program has no other");
     for (int dim = 0; dim < DIM_COUNT; dim++)
         line->dims[dim] = (int64_t)(seed / 3 % (uint64_t)(dim_bounds[dim] + 1));
     const graph *plain = pipeline_graph(line, narrow, DIFFERENTIATED);

@@ -8,5 +8,5 @@ endfunction()
 # Python cannot load a library that was built with a sanitizer.
 if(NOT REEL_SANITIZE)
     reel_add_oracle(eager --mode eager)
-    reel_add_oracle(compiled --parts gpt f32 --share 0/8)
+    reel_add_oracle(compiled --parts gpt f32 edges --share 0/8)
 endif()

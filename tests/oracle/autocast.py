@@ -19,9 +19,8 @@ WIDE, PRODUCED, GIVEN = "f32", "a product", "16 bits"
 TRIALS_IN_A_TAPE = 200
 
 # They take no real operand.
-WITHOUT_REAL_OPERANDS = """
-    bitwise_and bitwise_or bitwise_xor one_hot rand randn randint nn_embedding
-""".split()
+WITHOUT_REAL_OPERANDS = ["bitwise_and", "bitwise_or", "bitwise_xor", "one_hot", "nn_embedding"]
+WITHOUT_REAL_OPERANDS += ["rand", "randn", "randint"]
 # PyTorch refuses the first two under autocast, and the last gives random integers.
 WITHOUT_A_TWIN = ["binary_cross_entropy", "ctc_loss", "multinomial"]
 # The cases of edge_cases.py for the ops that have no ordinary one.

@@ -85,7 +85,8 @@ def unary_cases(r):
 
 
 def binary_cases(r):
-    for name in "add sub mul div remainder pow atan2 maximum minimum logaddexp".split():
+    names = "add sub mul div remainder pow atan2 maximum minimum logaddexp"
+    for name in names.split():
         yield Case(name, getattr(r, name), twin(name), PAIRS)
     ends = [0, 1, 1e30, -2], [0, 1, -1e30]
     yield Case("lerp", r.lerp, torch.lerp, reals(*product(*ends, [0, 0.5, 1, 2])).unbind(1))

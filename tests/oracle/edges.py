@@ -17,7 +17,7 @@ WITHOUT_DERIVATIVES = """
     isfinite logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor any
     all argmax argmin multinomial one_hot arange constant full zeros full_like rand randn randint
     floor_divide nn_embedding
-""".split()
+"""
 
 
 def weights_like(y, seed):

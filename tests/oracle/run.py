@@ -34,7 +34,7 @@ def sweep(part, reel, cases, arguments):
     ordinary = cases + chosen(layer_cases(reel), arguments)
     called_before, reel.called = reel.called, set()
     if part == "edges":
-        swept, exempt = own + list(rounded(ordinary)), edges.WITHOUT_DERIVATIVES
+        swept, exempt = own + list(rounded(ordinary)), edges.WITHOUT_DERIVATIVES.split()
         failures = edges.check_edges(reel, swept, arguments.device, arguments.mode)
     else:
         swept = ordinary + [case for case in own if case.name.startswith(autocast.ONLY_AT_EDGES)]
