@@ -44,3 +44,25 @@ shape shape_of_constants(const reel_shape *constants)
         result.sizes[axis] = size_of(constants->sizes[axis]);
     return result;
 }
+
+bool shape_common_split(const shape *a, const shape *b, shape *out)
+{
+    const shape *sides[] = {a, b};
+    size rests[] = {size_of(1), size_of(1)}; /* of each side's current axis */
+    int next[] = {0, 0};
+    for (out->rank = 0;; out->rank++) {
+        for (int i = 0; i < 2; i++)
+            while (size_is(rests[i], 1) && next[i] < sides[i]->rank)
+                rests[i] = sides[i]->sizes[next[i]++];
+        if (size_is(rests[0], 1) || size_is(rests[1], 1) || out->rank == REEL_MAX_RANK)
+            return size_is(rests[0], 1) && size_is(rests[1], 1);
+        const size part = rests[size_divides(rests[0], rests[1], NULL) ? 0 : 1];
+        for (int i = 0; i < 2; i++) {
+            size rest;
+            if (!size_divides(part, rests[i], &rest) || !size_equal(size_mul(part, rest), rests[i]))
+                return false;
+            rests[i] = rest;
+        }
+        out->sizes[out->rank] = part;
+    }
+}

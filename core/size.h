@@ -90,6 +90,9 @@ size shape_product(const shape *extents, int first, int end); /* of the axes fir
 size shape_elements(const shape *extents);
 /* The shape that `a` and `b` broadcast to. False if there is none; `out` may be either. */
 bool shape_broadcast(const shape *a, const shape *b, shape *out);
+/* The fewest axes that either shape can be made from by merging neighbours and adding axes of 1.
+ * False if there are none, as for [2, 3] and [3, 2], or too many. */
+bool shape_common_split(const shape *a, const shape *b, shape *out);
 shape shape_of_constants(const reel_shape *constants);
 bool shape_equal(const shape *a, const shape *b);
 void shape_dump(const shape *extents, text *out); /* [8,length,768] */

@@ -1,7 +1,9 @@
 /* Chooses the order in which each value's axes lie in memory.
  *
  * A permutation is not applied but carried along: pointwise ops, reductions and slices work on the
- * stored order of their operands. It reappears, as a view, only where an op needs logical axes. */
+ * stored order of their operands. It reappears, as a view, only where an op needs logical axes.
+ * Where a reshape merges axes that lie apart in memory, pointwise ops and reductions go on working
+ * with the unmerged axes. */
 #include "core/build.h"
 #include "inductor/plan/view.h"
 #include "inductor/rewrite/rewrite.h"
@@ -18,11 +20,13 @@ typedef struct {
 static const axis_order NATURAL = {{0, 1, 2, 3, 4, 5, 6, 7}};
 
 /* Axis i of the old node is axis order.axes[i] of `stored`. */
-typedef struct {
+typedef struct arranged {
     node *stored;
     axis_order order;
     bool indifferent;    /* no memory lies behind it, so any order suits it */
     node *channels_last; /* made once for all the convolutions that read it */
+    /* The same value with some axes split, if only so can it be walked in memory order. */
+    const struct arranged *finer;
 } arranged;
 
 typedef struct {
@@ -75,6 +79,14 @@ static shape stored_shape(const shape *extents, const axis_order *order)
     return stored;
 }
 
+static shape logical_shape(const arranged *value)
+{
+    shape extents = *value->stored->shape;
+    for (int axis = 0; axis < extents.rank; axis++)
+        extents.sizes[axis] = value->stored->shape->sizes[value->order.axes[axis]];
+    return extents;
+}
+
 /* An order that moves only axes of size 1 is the natural one. */
 static arranged arrange(node *stored, const axis_order *order, const shape *extents)
 {
@@ -92,34 +104,39 @@ static arranged arrange(node *stored, const axis_order *order, const shape *exte
 
 /* The operands that are as large as the result decide; if they disagree, the natural order wins.
  * NULL if none of them cares. */
-static const axis_order *shared_order(const layout_pass *pass, const node *old)
+static const axis_order *shared_order(const node *op, const arranged *operands)
 {
     const axis_order *order = NULL;
-    for (int i = 0; i < old->in_count; i++) {
-        const arranged *operand = &pass->now[old->in[i]->id];
-        bool smaller =
-            node_class(old) == CLASS_POINTWISE && !shape_equal(old->in[i]->shape, old->shape);
-        if (operand->indifferent || smaller)
+    for (int i = 0; i < op->in_count; i++) {
+        const shape extents = logical_shape(&operands[i]);
+        bool smaller = node_class(op) == CLASS_POINTWISE && !shape_equal(&extents, op->shape);
+        if (operands[i].indifferent || smaller)
             continue;
-        if (!order || same_order(&operand->order, &NATURAL))
-            order = &operand->order;
+        if (!order || same_order(&operands[i].order, &NATURAL))
+            order = &operands[i].order;
     }
     return order;
 }
 
-static node *operand_in_order(const layout_pass *pass, const node *old, int rank,
-                              const axis_order *order)
+static shape raised(const shape *extents, int rank)
 {
-    if (old->shape->rank == rank)
-        return in_order(&pass->now[old->id], order);
-    if (same_order(order, &NATURAL) || size_is(shape_elements(old->shape), 1))
-        return logical(pass, old);
-    shape raised = {.rank = rank};
-    int added = rank - old->shape->rank;
+    shape out = {.rank = rank};
+    int added = rank - extents->rank;
     for (int axis = 0; axis < rank; axis++)
-        raised.sizes[axis] = axis < added ? size_of(1) : old->shape->sizes[axis - added];
-    arranged value = {.stored = node_reshape(logical(pass, old), &raised), .order = NATURAL};
-    return in_order(&value, order);
+        out.sizes[axis] = axis < added ? size_of(1) : extents->sizes[axis - added];
+    return out;
+}
+
+static node *operand_in_order(const arranged *operand, int rank, const axis_order *order)
+{
+    if (operand->stored->shape->rank == rank)
+        return in_order(operand, order);
+    node *natural = in_order(operand, &NATURAL);
+    if (same_order(order, &NATURAL) || size_is(shape_elements(natural->shape), 1))
+        return natural;
+    const shape extents = raised(natural->shape, rank);
+    return in_order(&(arranged){.stored = node_reshape(natural, &extents), .order = NATURAL},
+                    order);
 }
 
 static void renumber_axes(node *description, const axis_order *order)
@@ -138,41 +155,129 @@ static void renumber_axes(node *description, const axis_order *order)
 }
 
 /* For the ops that work in any order of axes. */
-static arranged follow_operands(layout_pass *pass, const node *old)
+static arranged follow_operands(layout_pass *pass, const node *op, const arranged *operands)
 {
-    const axis_order *shared = shared_order(pass, old), *order = shared ? shared : &NATURAL;
-    node description = *old;
-    description.in = NEW_ARRAY(pass->into->memory, node *, old->in_count);
-    for (int i = 0; i < old->in_count; i++)
-        description.in[i] = operand_in_order(pass, old->in[i], old->shape->rank, order);
-    description.shape = graph_shape(old->graph, stored_shape(old->shape, order));
+    const axis_order *shared = shared_order(op, operands), *order = shared ? shared : &NATURAL;
+    node description = *op;
+    description.in = NEW_ARRAY(pass->into->memory, node *, op->in_count);
+    for (int i = 0; i < op->in_count; i++)
+        description.in[i] = operand_in_order(&operands[i], op->shape->rank, order);
+    description.shape = graph_shape(pass->into, stored_shape(op->shape, order));
     renumber_axes(&description, order);
-    arranged result = arrange(graph_add(pass->into, &description), order, old->shape);
-    result.indifferent = !shared && node_class(old) != CLASS_REDUCTION;
+    arranged result = arrange(graph_add(pass->into, &description), order, op->shape);
+    result.indifferent = !shared && node_class(op) != CLASS_REDUCTION;
     return result;
 }
 
 /* A reshape keeps the stored order if strides could express it. */
-static arranged follow_reshape(layout_pass *pass, const node *old)
+static bool reshape_in_place(const arranged *value, const shape *to, arranged *out)
 {
-    const arranged *operand = &pass->now[old->in[0]->id];
-    view layout = view_dense(NULL, old->dtype, operand->stored->shape);
-    view_permute(&layout, operand->order.axes);
-    if (same_order(&operand->order, &NATURAL) || !view_reshape(&layout, old->shape))
-        return (arranged){.stored = node_reshape(logical(pass, old->in[0]), old->shape),
-                          .order = NATURAL,
-                          .indifferent = operand->indifferent};
+    view layout = view_dense(NULL, value->stored->dtype, value->stored->shape);
+    view_permute(&layout, value->order.axes);
+    if (same_order(&value->order, &NATURAL) || !view_reshape(&layout, to))
+        return false;
     axis_order order = NATURAL;
-    for (int axis = 0; axis < old->shape->rank; axis++) {
+    for (int axis = 0; axis < to->rank; axis++) {
         order.axes[axis] = 0;
-        for (int other = 0; other < old->shape->rank; other++) {
+        for (int other = 0; other < to->rank; other++) {
             int64_t mine = size_most(layout.strides[axis]), its = size_most(layout.strides[other]);
             order.axes[axis] =
                 (int8_t)(order.axes[axis] + (its > mine || (its == mine && other < axis)));
         }
     }
-    shape stored = stored_shape(old->shape, &order);
-    return arrange(node_reshape(operand->stored, &stored), &order, old->shape);
+    shape stored = stored_shape(to, &order);
+    *out = arrange(node_reshape(value->stored, &stored), &order, to);
+    return true;
+}
+
+static int last_long_axis(const shape *extents)
+{
+    int axis = extents->rank - 1;
+    while (axis >= 0 && size_is(extents->sizes[axis], 1))
+        axis--;
+    return axis;
+}
+
+/* Whether a walk in logical order would jump through memory at every step. */
+static bool is_transposed(const arranged *value)
+{
+    const shape extents = logical_shape(value);
+    const int last = last_long_axis(&extents);
+    return !value->indifferent && last >= 0 &&
+           value->order.axes[last] != last_long_axis(value->stored->shape);
+}
+
+static arranged reshaped(layout_pass *pass, const arranged *value, const shape *to)
+{
+    const arranged *source = value->finer ? value->finer : value;
+    arranged result, finer;
+    if (reshape_in_place(source, to, &result))
+        return result;
+    result = (arranged){node_reshape(in_order(source, &NATURAL), to), NATURAL,
+                        .indifferent = value->indifferent};
+    const shape from = logical_shape(source);
+    shape split;
+    if (is_transposed(source) && shape_common_split(&from, to, &split) &&
+        reshape_in_place(source, &split, &finer))
+        result.finer = arena_copy(pass->into->memory, &finer, sizeof finer);
+    return result;
+}
+
+/* For each axis of `fine`, the one of `whole` that it is a part of. */
+static void find_owners(const shape *whole, const shape *fine, int *owners)
+{
+    for (int axis = 0, next = 0; axis < whole->rank; axis++)
+        for (int first = next; !size_equal(shape_product(fine, first, next), whole->sizes[axis]);)
+            owners[next++] = axis;
+}
+
+/* A shape that broadcasts to `whole`, as one that broadcasts to `fine`. */
+static shape split_alike(const shape *extents, const shape *whole, const shape *fine,
+                         const int *owners)
+{
+    const shape full_rank = raised(extents, whole->rank);
+    shape split = *fine;
+    for (int axis = 0; axis < fine->rank; axis++)
+        if (size_is(full_rank.sizes[owners[axis]], 1))
+            split.sizes[axis] = size_of(1);
+    return split;
+}
+
+/* Runs a pointwise op or a reduction over the split axes of its operand `leader`. */
+static arranged follow_finer(layout_pass *pass, const node *old, arranged *operands, int leader)
+{
+    const shape *whole = old->in[leader]->shape, fine = logical_shape(operands[leader].finer);
+    int owners[REEL_MAX_RANK] = {0};
+    find_owners(whole, &fine, owners);
+    for (int i = 0; i < old->in_count; i++) {
+        const shape split = split_alike(old->in[i]->shape, whole, &fine, owners);
+        if (old->in[i]->shape->rank > 0)
+            operands[i] = reshaped(pass, &operands[i], &split);
+    }
+    node op = *old;
+    op.shape = graph_shape(pass->into, split_alike(old->shape, whole, &fine, owners));
+    if (node_class(old) == CLASS_REDUCTION) {
+        op.is.axes = 0;
+        for (int axis = 0; axis < fine.rank; axis++)
+            op.is.axes |= (old->is.axes >> owners[axis] & 1U) << axis;
+    }
+    const arranged result = follow_operands(pass, &op, operands);
+    return reshaped(pass, &result, old->shape);
+}
+
+static arranged follow(layout_pass *pass, const node *old)
+{
+    arranged *operands = NEW_ARRAY(pass->into->memory, arranged, old->in_count);
+    for (int i = 0; i < old->in_count; i++)
+        operands[i] = pass->now[old->in[i]->id];
+    for (int i = 0; i < old->in_count; i++) {
+        bool leads =
+            node_class(old) == CLASS_REDUCTION ||
+            (node_class(old) == CLASS_POINTWISE && shape_equal(old->in[i]->shape, old->shape));
+        if (leads && operands[i].finer)
+            return follow_finer(pass, old, operands, i);
+    }
+    return follow_operands(pass, old, operands);
 }
 
 static arranged follow_permute(layout_pass *pass, const node *old)
@@ -284,11 +389,11 @@ static arranged arrange_node(layout_pass *pass, const node *old)
     case OP_PERMUTE:
         return follow_permute(pass, old);
     case OP_RESHAPE:
-        return follow_reshape(pass, old);
+        return reshaped(pass, &pass->now[old->in[0]->id], old->shape);
     case OP_SLICE:
     case OP_PAD:
     case OP_CAT:
-        return follow_operands(pass, old);
+        return follow(pass, old);
     case OP_CONVOLUTION:
     case OP_CONVOLUTION_TO_INPUT:
     case OP_CONVOLUTION_TO_WEIGHT:
@@ -297,7 +402,7 @@ static arranged arrange_node(layout_pass *pass, const node *old)
         if (is_copy(old))
             return pass->now[old->in[0]->id];
         if (node_class(old) == CLASS_POINTWISE || node_class(old) == CLASS_REDUCTION)
-            return follow_operands(pass, old);
+            return follow(pass, old);
         return keep_logical(pass, old);
     }
 }
@@ -312,7 +417,8 @@ static void visit(layout_pass *pass, const node *old)
     for (const node *at = result.stored; node_class(at) == CLASS_VIEW; at = at->in[0])
         chain++;
     if (chain > LONGEST_VIEW_CHAIN)
-        result.stored = copy_of(result.stored);
+        result =
+            (arranged){copy_of(result.stored), result.order, .indifferent = result.indifferent};
     pass->now[old->id] = result;
 }
 

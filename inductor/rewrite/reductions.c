@@ -7,7 +7,8 @@
 
 enum {
     UNROLLED = 8, /* elements or fewer are combined by pointwise ops, which fuse more freely */
-    PIECE = 8192, /* what one block reduces of a row that is split */
+    SHORT_RUN = 32,
+    PIECE = 8192,               /* what one block reduces of a row that is split */
     LONGEST_ROW = 1 << 17,      /* that stays whole when its kernel goes on to use the result */
     SHORT_STRIDED_ROW = 128,    /* short enough to walk whatever comes before or after it */
     LONGEST_STRIDED_ROW = 4096, /* on a GPU; a CPU's caches take strided walks badly */
@@ -121,20 +122,36 @@ static node *reduce_run(const request *how, node *x, size outer, size length, si
                             : reduced_rows(how->op, x, outer, blocks, inner);
 }
 
-/* One step for each run of neighbouring axes, the innermost first. */
-static node *reduce_runs(const request *how, node *x, unsigned axes)
+/* One step for each run of neighbouring axes, the innermost first. `left` is x's shape so far. */
+static node *reduce_runs(const request *how, node *x, unsigned axes, shape *left)
 {
-    shape left = *x->shape;
-    for (int end = left.rank; end > 0; end--) {
+    for (int end = left->rank; end > 0; end--) {
         int first = end;
-        while (first > 0 && (axes >> (first - 1) & 1 || size_is(left.sizes[first - 1], 1)))
+        while (first > 0 && (axes >> (first - 1) & 1 || size_is(left->sizes[first - 1], 1)))
             first--;
-        x = reduce_run(how, x, shape_product(&left, 0, first), shape_product(&left, first, end),
-                       shape_product(&left, end, left.rank));
+        x = reduce_run(how, x, shape_product(left, 0, first), shape_product(left, first, end),
+                       shape_product(left, end, left->rank));
         while (end > first)
-            left.sizes[--end] = size_of(1);
+            left->sizes[--end] = size_of(1);
     }
     return x;
+}
+
+/* A short innermost run, such as a group's channels in an image with its channels last, goes last.
+ * Taken first, it would leave a result nearly as large as the input. */
+static node *reduce_axes(const request *how, node *x, unsigned axes)
+{
+    shape left = *x->shape;
+    int first = left.rank;
+    while (first > 0 && (axes >> (first - 1) & 1 || size_is(left.sizes[first - 1], 1)))
+        first--;
+    const unsigned outer_axes = axes & ((1U << first) - 1);
+    int64_t inner = size_most(shape_product(&left, first, left.rank)), outer = 1;
+    for (int axis = 0; axis < first; axis++)
+        outer *= outer_axes >> axis & 1 ? size_most(left.sizes[axis]) : 1;
+    if (inner > 1 && inner <= SHORT_RUN && outer > inner)
+        x = reduce_runs(how, x, outer_axes, &left);
+    return reduce_runs(how, x, axes, &left);
 }
 
 /* For each node, the largest value that pointwise work makes of it within its phase. */
@@ -240,7 +257,7 @@ static node *shape_reduction(const reduction_pass *pass, const node *old)
                    .feeds_back = pieces || map_find(&pass->fed_back, &kind, sizeof kind),
                    .beside_rows = map_find(&pass->rows, rows, sizeof rows) != NULL};
     x = node_convert(pieces ? pieces : x, dtype_is_half(old->dtype) ? REEL_F32 : old->dtype);
-    x = reduce_runs(&how, x, pieces ? 1 : old->is.axes);
+    x = reduce_axes(&how, x, pieces ? 1 : old->is.axes);
     return node_convert(node_reshape(x, old->shape), old->dtype);
 }
 

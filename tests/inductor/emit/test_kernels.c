@@ -79,6 +79,24 @@ static void record_views(recording *on)
     expect_same(on, reel_matmul(square, reel_cat(parts, 3, 1)));
 }
 
+/* Reshapes that merge axes which lie apart in memory, as a group norm does to an image with its
+ * channels last. */
+static void record_merged_axes(recording *on)
+{
+    reel_tensor *image =
+        reel_permute(parameter(on, REEL_SHAPE(3, 5, 30, 12)), REEL_AXES(0, 3, 1, 2));
+    reel_tensor *groups = reel_reshape(image, REEL_SHAPE(3, 4, 1, -1));
+    expect_same(on,
+                reel_mul(reel_reshape(reel_layer_norm(groups, 1e-5), reel_shape_of(image)), image));
+    reel_tensor *mixed = reel_add(groups, parameter(on, REEL_SHAPE(4, 1, 450)));
+    expect_same(on, reel_sum_over(reel_mul(mixed, parameter(on, REEL_SHAPE(1, 1, 1, 1))),
+                                  REEL_AXES(0, 2, 3)));
+    expect_same(
+        on,
+        reel_softmax(reel_add(reel_flatten(image, 1, 3), parameter(on, REEL_SHAPE(3, 1800))), 1));
+    expect_same(on, reel_tanh(reel_reshape(image, REEL_SHAPE(27, 200))));
+}
+
 static void record_loss(recording *on)
 {
     EACH(classes, 65, 17003)
@@ -99,6 +117,10 @@ static void record_run_time_sizes(recording *on)
     expect_same(on, reel_logsumexp(
                         reel_cat((reel_tensor *[]){x, parameter(on, REEL_SHAPE(3, 40))}, 2, 0), 0));
     expect_same(on, reel_sum_all(reel_square(x)));
+    expect_same(on,
+                reel_sum(reel_tanh(reel_unflatten(reel_flatten(reel_transpose(x, 0, 1), 0, 1), 0,
+                                                  REEL_SHAPE(4, reel_size_mul(on->tape, n, 10)))),
+                         1));
     expect_same(on, reel_sigmoid(reel_flatten(reel_transpose(x, 0, 1), 0, 1)));
 }
 
@@ -115,6 +137,7 @@ IN_BOTH_PRECISIONS(long_rows)
 IN_BOTH_PRECISIONS(columns)
 IN_BOTH_PRECISIONS(unrolled_loop)
 IN_BOTH_PRECISIONS(views)
+IN_BOTH_PRECISIONS(merged_axes)
 IN_BOTH_PRECISIONS(loss)
 
 static void test_run_time_sizes(void **state)
@@ -137,15 +160,11 @@ static void test_bounds_checks_change_nothing(void **state)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_pointwise),
-        cmocka_unit_test(test_rows),
-        cmocka_unit_test(test_long_rows),
-        cmocka_unit_test(test_columns),
-        cmocka_unit_test(test_unrolled_loop),
-        cmocka_unit_test(test_views),
-        cmocka_unit_test(test_loss),
-        cmocka_unit_test(test_run_time_sizes),
-        cmocka_unit_test(test_bounds_checks_change_nothing),
+        cmocka_unit_test(test_pointwise),      cmocka_unit_test(test_rows),
+        cmocka_unit_test(test_long_rows),      cmocka_unit_test(test_columns),
+        cmocka_unit_test(test_unrolled_loop),  cmocka_unit_test(test_views),
+        cmocka_unit_test(test_merged_axes),    cmocka_unit_test(test_loss),
+        cmocka_unit_test(test_run_time_sizes), cmocka_unit_test(test_bounds_checks_change_nothing),
     };
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
