@@ -6,6 +6,20 @@
 static const double usual_eps = 1e-5;
 static const double usual_momentum = 0.1;
 
+/* `offsets` are x less its mean. Backward has two independent sums, where the derived one would
+ * have them in a chain, each with a pass over memory unless a row fits on chip. */
+static reel_tensor *standardise(reel_tensor *x, reel_tensor *offsets, reel_tensor *variance,
+                                reel_axes axes, double eps)
+{
+    reel_tensor *scale = reel_rsqrt(reel_add_scalar(variance, eps));
+    reel_tensor *y = reel_mul(offsets, scale);
+    reel_tensor *upstream = tensor_upstream(y);
+    reel_tensor *level = reel_mean_over(upstream, axes);
+    reel_tensor *slope = reel_mean_over(reel_mul(upstream, y), axes);
+    reel_tensor *residual = reel_sub(reel_sub(upstream, level), reel_mul(y, slope));
+    return tensor_derive(y, upstream, x, reel_mul(residual, scale));
+}
+
 /* Over the last axis, and still wide. */
 static reel_tensor *normalise(const call *op, reel_tensor *x, bool centre, double eps)
 {
@@ -17,7 +31,7 @@ static reel_tensor *normalise(const call *op, reel_tensor *x, bool centre, doubl
         return reel_mul(wide, reel_rsqrt(reel_add_scalar(reel_mean(reel_square(wide), -1), eps)));
     const centred row = tensor_centre(wide, -1);
     reel_tensor *variance = reel_div(row.sum_of_squares, reel_int(op->tape, reel_size(x, -1)));
-    return reel_mul(row.offsets, reel_rsqrt(reel_add_scalar(variance, eps)));
+    return standardise(wide, row.offsets, variance, REEL_AXES(-1), eps);
 }
 
 reel_tensor *reel_layer_norm(reel_tensor *x, double eps)
@@ -140,18 +154,6 @@ static batch_statistics measure_batch(reel_tensor *x)
     return found;
 }
 
-/* Two independent sums, where the derived backward would have three in a chain. */
-static reel_tensor *standardise(reel_tensor *x, const batch_statistics *batch, double eps)
-{
-    reel_tensor *scale = reel_rsqrt(reel_add_scalar(batch->variance, eps));
-    reel_tensor *y = reel_mul(reel_sub(x, batch->mean), scale);
-    reel_tensor *upstream = tensor_upstream(y);
-    reel_tensor *level = reel_mean_over(upstream, batch->axes);
-    reel_tensor *slope = reel_mean_over(reel_mul(upstream, y), batch->axes);
-    reel_tensor *residual = reel_sub(reel_sub(upstream, level), reel_mul(y, slope));
-    return tensor_derive(y, upstream, x, reel_mul(residual, scale));
-}
-
 /* A run-time batch of fewer than two values has no variance, and leaves the statistics alone. */
 static void follow(reel_tensor *running, reel_tensor *seen, reel_tensor *count, double momentum)
 {
@@ -206,7 +208,7 @@ reel_tensor *reel_batch_norm(reel_tensor *x, const reel_batch_norm_options *opti
         if (!call_require(&op, size_most(batch.count) != 1,
                           "training needs more than one value in each channel"))
             return NULL;
-        y = standardise(wide, &batch, eps);
+        y = standardise(wide, reel_sub(wide, batch.mean), batch.variance, batch.axes, eps);
         if (mean)
             follow_batch(mean, variance, &batch, momentum);
     } else {
