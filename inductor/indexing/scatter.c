@@ -4,6 +4,7 @@
  * last axes along which the index does not change, as an embedding's features are; lines are the
  * rest. Only entries of one line and column can meet. Unless a GPU adds them atomically, they take
  * effect in their order, so the last of several writes stays. */
+#include "core/integers.h"
 #include "inductor/indexing/indexing.h"
 
 enum { THREADS = 256, FEW_ENTRIES = 16, CPU_COLUMNS = 256, CPU_BLOCK_ELEMENTS = 16384 };
@@ -102,6 +103,15 @@ static int vector_width(const scattering *job)
     return fits ? width : 1;
 }
 
+/* Atomics on one address take turns. Where thousands meet, as in a table of two token types, a
+ * thread first adds up a run of entries. */
+static int64_t atomic_run(const scattering *job)
+{
+    enum { TOLERATED_TURNS = 128, LONGEST_RUN = 64 };
+    int64_t turns = size_most(job->entries) / size_most(job->base->shape.sizes[job->axis]);
+    return smaller(larger(turns / TOLERATED_TURNS, 1), LONGEST_RUN);
+}
+
 static launch *scatter_on_gpu(const scattering *job)
 {
     reel_dtype dtype = job->base->dtype;
@@ -111,15 +121,17 @@ static launch *scatter_on_gpu(const scattering *job)
     bool atomic = job->adds && many && (exact || (rounds && !job->at->options->deterministic));
     bool sorted = !atomic && (many || sums_in_halves(job));
     int width = vector_width(job);
+    int64_t run = atomic ? atomic_run(job) : 1;
 
     writer scatter = begin_scatter(job);
     pass_order(job, &scatter, sorted);
     define_number(&scatter.head, "ATOMIC", atomic);
+    define_number(&scatter.head, "RUN", run);
     define_number(&scatter.head, "WIDTH", width);
     define_number(&scatter.head, "THREADS", THREADS);
     size threads = size_mul(job->lines, size_floor_div(job->columns, size_of(width)));
     if (atomic || sorted)
-        threads = size_mul(threads, job->entries);
+        threads = size_mul(threads, size_ceil_div(job->entries, size_of(run)));
     define_size(&scatter, "ALL_THREADS", threads);
     text_line(&scatter.head, "typedef %s place;", size_most(threads) < INT32_MAX ? "u32" : "u64");
     return writer_launch_template(&scatter, "scatter.cuh",

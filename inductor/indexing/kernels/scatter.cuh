@@ -1,4 +1,4 @@
-// Scatters on the GPU. A thread takes WIDTH columns of one line: if ATOMIC, of one entry; if
+// Scatters on the GPU. A thread takes WIDTH columns of one line: if ATOMIC, of RUN entries; if
 // SORTED, of the entries that share an index; otherwise of all the few entries, in turn.
 //
 // Parameters:
@@ -10,6 +10,7 @@
 //     BASE_COLUMN(i), SOURCE_COLUMN(i)  a column's offset
 //     SORTED, a->order                  each line's entries, by ascending index
 //     ATOMIC                            sums may be added in any order
+//     RUN                               neighbouring entries whose equal indices share one atomic
 //     WIDTH, THREADS                    columns of a thread, and threads of a block
 //     ALL_THREADS, place                those that have work, and a type that counts them
 
@@ -67,15 +68,26 @@ INLINE void run(const arguments *a)
     const place thread = (place)blockIdx.x * THREADS + threadIdx.x;
     if (thread >= ALL_THREADS)
         return;
-    const place across = COLUMNS / WIDTH, entries = ATOMIC || SORTED ? ENTRIES : 1;
-    const place column = thread % across * WIDTH, line = thread / across / entries;
-    const i64 first = thread / across % entries;
+    const place across = COLUMNS / WIDTH, runs = ATOMIC || SORTED ? (ENTRIES + RUN - 1) / RUN : 1;
+    const place column = thread % across * WIDTH, line = thread / across / runs;
+    const i64 first = thread / across % runs * RUN;
     const strand mine = {a->base + BASE_LINE(line) + BASE_COLUMN(column),
                          a->index + INDEX_LINE(line),
                          a->source + SOURCE_LINE(line) + SOURCE_COLUMN(column)};
 #if ATOMIC
-    const piece addend = *reinterpret_cast<const piece *>(mine.source + first * SOURCE_STEP);
-    add_atomically(mine.base + mine.index[first * INDEX_STEP] * BASE_STEP, addend);
+    i64 target = mine.index[first * INDEX_STEP];
+    piece sum = *reinterpret_cast<const piece *>(mine.source + first * SOURCE_STEP);
+    for (i64 entry = first + 1; entry < first + RUN && entry < ENTRIES; entry++) {
+        const i64 next = mine.index[entry * INDEX_STEP];
+        const piece fresh = *reinterpret_cast<const piece *>(mine.source + entry * SOURCE_STEP);
+        if (next != target)
+            add_atomically(mine.base + target * BASE_STEP, sum);
+#pragma unroll
+        for (int c = 0; c < WIDTH; c++)
+            sum.at[c] = next != target ? fresh.at[c] : COMBINE(sum.at[c], fresh.at[c]);
+        target = next;
+    }
+    add_atomically(mine.base + target * BASE_STEP, sum);
 #elif SORTED
     const i64 *order = a->order + line * ENTRIES;
     const i64 target = mine.index[order[first] * INDEX_STEP];

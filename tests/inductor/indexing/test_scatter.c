@@ -1,18 +1,21 @@
 /* Scatters: atomic, sorted and serial, by rows and by elements. */
 #include "tests/inductor/agreement.h"
 
-static void compare_rows(recording *on, reel_dtype dtype, int64_t entries, int64_t columns)
+static void compare_rows(recording *on, reel_dtype dtype, int64_t rows, int64_t entries,
+                         int64_t columns)
 {
-    reel_tensor *base = some_reals(on, dtype, REEL_SHAPE(9, columns));
-    reel_tensor *index = some_indices(on, 9, REEL_SHAPE(entries));
+    reel_tensor *base = some_reals(on, dtype, REEL_SHAPE(rows, columns));
+    reel_tensor *index = some_indices(on, rows, REEL_SHAPE(entries));
     expect_result(
         on, reel_index_add(base, 0, index, some_reals(on, dtype, REEL_SHAPE(entries, columns))));
 }
 
 static void record_rows(recording *on)
 {
-    compare_rows(on, REEL_F32, dim_n(on, 1100), 24);
-    compare_rows(on, REEL_F32, 5, 301);
+    int64_t many = dim_n(on, 1100);
+    compare_rows(on, REEL_F32, 9, many, 24);
+    compare_rows(on, REEL_F32, 2, many, 8);
+    compare_rows(on, REEL_F32, 9, 5, 301);
 }
 
 static void rows_are_added(void **state)
