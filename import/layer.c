@@ -1,5 +1,6 @@
 /* A module as a layer: its inputs, variables and outputs around the recording of its graph. */
 #include "core/text.h"
+#include "core/visit.h"
 #include "import/module.h"
 #include "import/operator.h"
 
@@ -189,18 +190,24 @@ static void name_the_operator(error_slot *error, const recorder *into)
                    into->node->target, into->path);
 }
 
+static reel_status clear_outputs(reel_tensor **outputs, int count)
+{
+    for (int i = 0; outputs && i < count; i++)
+        outputs[i] = NULL;
+    return REEL_INVALID;
+}
+
 reel_status reel_nn_module(reel_tape *tape, reel_module *module, const char *name,
                            reel_tensor *const *inputs, int input_count, reel_tensor **outputs,
                            int output_count)
 {
     if (!tape || !module) {
-        for (int i = 0; outputs && i < output_count; i++)
-            outputs[i] = NULL;
         /* A NULL operand fails the tape, and leaves any earlier error in place. */
         reel_add(reel_int(tape, 0), NULL);
-        return REEL_INVALID;
+        return clear_outputs(outputs, output_count);
     }
     error_slot *error = module->memory.error;
+    VISIT_OR_RETURN(error, clear_outputs(outputs, output_count));
     arena scratch = {.error = error};
     layer job = {.into = {.tape = tape, .memory = &scratch, .path = module->file.path},
                  .module = module,
@@ -219,7 +226,7 @@ reel_status reel_nn_module(reel_tape *tape, reel_module *module, const char *nam
     job.into.open_scopes += reel_scope_begin(tape, "%s", "") == REEL_OK;
     while (job.into.open_scopes-- > 0)
         reel_scope_end(tape);
-    for (int i = 0; !error_ok(error) && outputs && i < output_count; i++)
-        outputs[i] = NULL;
+    if (!error_ok(error))
+        clear_outputs(outputs, output_count);
     return error->status;
 }

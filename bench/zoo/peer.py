@@ -5,6 +5,7 @@ library takes under torch.compile. Compiling may share the GPU, but each of Indu
 and so each choice of a kernel, has the card to itself.
 """
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -44,6 +45,16 @@ def time_inductor_alone(card: Card) -> None:
     kind.benchmark_gpu = card.alone()(kind.benchmark_gpu)
 
 
+def waits_for_gpu(step: Callable[[], None]) -> bool:
+    """A step that does so, if only to copy a number there, cannot be captured."""
+    with warnings.catch_warnings(record=True) as raised:
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        step()
+        torch.cuda.set_sync_debug_mode("default")
+    return any("called a synchronizing" in str(warning.message) for warning in raised)
+
+
 def time_peer(task: Task, steps: int, when_compiled: Callable[[], object]) -> Result:
     """Calls `when_compiled` between compiling both directions and running anything."""
     torch.backends.cudnn.benchmark = True
@@ -66,9 +77,10 @@ def time_peer(task: Task, steps: int, when_compiled: Callable[[], object]) -> Re
         optimizer.step()
 
     step()
+    mode = "default" if waits_for_gpu(step) else "expert"
     torch.cuda.reset_peak_memory_stats()
-    times = time_rounds(capture(step), torch.cuda.synchronize, steps)
+    times = time_rounds(capture(step) if mode == "expert" else step, torch.cuda.synchronize, steps)
     peak = round(torch.cuda.max_memory_allocated() / 2**20)
     optimizer.zero_grad()
     torch.cuda.empty_cache()
-    return {"mode": "expert", "torch": torch.__version__, "peak_mib": peak, **times}
+    return {"mode": mode, "torch": torch.__version__, "peak_mib": peak, **times}

@@ -275,6 +275,7 @@ reel_tape *reel_tape_new(reel_context *ctx)
 
 reel_module *reel_module_open(reel_context *ctx, const char *path)
 {
+    ENTER_OR_RETURN(ctx, NULL);
     if (context_ok(ctx) && !path)
         error_set(&ctx->error, REEL_INVALID, "reel_module_open: the path is NULL");
     reel_module *module = context_ok(ctx) ? module_open(path, &ctx->variables, &ctx->error) : NULL;

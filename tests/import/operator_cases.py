@@ -194,6 +194,7 @@ CASES = {
         F.cross_entropy(cube, j[:2], ids + 0.5, label_smoothing=0.1); F.cross_entropy(x, unit)
         F.cross_entropy(cube, j[:2], reduction="none"); F.nll_loss(cube, j[:2], reduction="sum")
         F.nll_loss(x, ids, j[0] / 2, ignore_index=2)
+        F.ctc_loss(cube.permute(2, 0, 1).log_softmax(2), j[:2, :2], [6, 5], [2, 1])
     """,
     "images": """
         F.conv1d(cube, filters[:, :2, 0], four, 2, 1, groups=2); F.conv2d(image[0], filters)
