@@ -69,7 +69,7 @@ static void average_param(const averaging *work, reel_tensor *param, micro_step_
 static void copy_buffer(const averaging *work, reel_tensor *buffer, micro_step_flags when)
 {
     reel_tensor *copy = reel_state(work->tape, reel_name_of(buffer), reel_dtype_of(buffer),
-                                   reel_shape_of(buffer), reel_init_constant(0));
+                                   reel_shape_of(buffer), tensor_variable(buffer)->init);
     write_average(work, when, copy, buffer, buffer);
 }
 
