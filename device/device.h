@@ -129,6 +129,8 @@ struct device {
     char model[128]; /* "NVIDIA H100 80GB HBM3" */
     /* Everything but the source that decides what `build` makes; empty if there is no compiler. */
     char toolchain[512];
+    /* If set, kernels are also cached under this, for a later process that has no compiler. */
+    char any_toolchain[32];
     device_stream *stream; /* on which programs run, in order; the owner may put its own here */
     device_peers peers;
     device_peaks peaks;

@@ -24,3 +24,6 @@ typedef struct {
 bool scratch_open(scratch_folder *out, error_slot *error);
 scratch_path scratch_file(const scratch_folder *folder, const char *name);
 void scratch_remove(scratch_folder *folder); /* with its files */
+
+/* Removes the folders that this user's killed processes left behind. */
+void scratch_sweep(void);

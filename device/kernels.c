@@ -26,7 +26,7 @@ typedef struct {
     bool stored;
 } unit;
 
-typedef enum { TO_LOAD, TO_CACHE, TO_EXPORT } purpose;
+typedef enum { TO_LOAD, TO_CACHE, TO_EXPORT, TO_FIND } purpose;
 
 struct kernel_set {
     device *on;
@@ -38,7 +38,7 @@ struct kernel_set {
     const kernel_source *sources;
     int count;
     purpose wanted;
-    cache_key *keys;
+    cache_key *keys; /* of the sources alone */
     unit **unit_of;
     int first_to_build;
 };
@@ -57,10 +57,14 @@ static cache_key key_of(kernel_set *set, const char *source)
     arena memory = {.error = &set->error};
     text expanded = {.memory = &memory};
     embedded_expand(source, &expanded);
-    cache_key key = cache_key_add((cache_key){0}, set->on->toolchain, strlen(set->on->toolchain));
-    key = cache_key_add(key, text_string(&expanded), expanded.length);
+    cache_key key = cache_key_add((cache_key){0}, text_string(&expanded), expanded.length);
     arena_release(&memory);
     return key;
+}
+
+static cache_key built_by(const char *toolchain, cache_key source)
+{
+    return cache_key_add(source, toolchain, strlen(toolchain));
 }
 
 /* A binary that does not load is a miss like any other. */
@@ -83,6 +87,7 @@ static unit *load_cached_unit(kernel_set *set, cache_key key)
 
 static void find_cached(kernel_set *set)
 {
+    const char *toolchain = set->on->toolchain[0] ? set->on->toolchain : set->on->any_toolchain;
     map seen = {.memory = &set->memory};
     for (int i = 0; i < set->count && error_ok(&set->error); i++) {
         set->keys[i] = key_of(set, set->sources[i].source);
@@ -91,7 +96,7 @@ static void find_cached(kernel_set *set)
             continue;
         text pointer = {.memory = &set->memory};
         cache_key key;
-        if (!cache_load(&set->on->shared->cache, set->keys[i], &pointer) ||
+        if (!cache_load(&set->on->shared->cache, built_by(toolchain, set->keys[i]), &pointer) ||
             pointer.length != sizeof key)
             continue;
         memcpy(&key, pointer.data, sizeof key);
@@ -148,13 +153,18 @@ static void divide_missing(kernel_set *set)
 
 static bool store_unit(const kernel_set *set, const unit *built, const text *binary)
 {
-    const disk_cache *cache = &set->on->shared->cache;
-    cache_key key = {0};
+    const device *on = set->on;
+    const disk_cache *cache = &on->shared->cache;
+    cache_key key = built_by(on->toolchain, (cache_key){0});
     FOR_EACH (kernel, built->kernels)
         key = cache_key_add(key, &set->keys[*kernel], sizeof key);
     bool stored = cache_store(cache, key, binary->data, binary->length);
-    FOR_EACH (kernel, built->kernels)
-        stored = stored && cache_store(cache, set->keys[*kernel], &key, sizeof key);
+    FOR_EACH (kernel, built->kernels) {
+        cache_key source = set->keys[*kernel];
+        stored = stored && cache_store(cache, built_by(on->toolchain, source), &key, sizeof key);
+        if (stored && on->any_toolchain[0])
+            cache_store(cache, built_by(on->any_toolchain, source), &key, sizeof key);
+    }
     return stored;
 }
 
@@ -222,6 +232,8 @@ static kernel_set *gather(device *on, const kernel_source *sources, int count, p
     set->unit_of = NEW_ARRAY(&set->memory, unit *, count);
     find_cached(set);
     set->first_to_build = set->units.count;
+    if (error_ok(&set->error) && wanted == TO_FIND)
+        return set;
     if (error_ok(&set->error))
         divide_missing(set);
     if (error_ok(&set->error) && build_missing(set))
@@ -252,6 +264,16 @@ bool kernels_compile(device *on, const kernel_source *sources, int count)
     bool compiled = set != NULL;
     kernels_free(set);
     return compiled;
+}
+
+bool kernels_are_cached(device *on, const kernel_source *sources, int count)
+{
+    kernel_set *set = gather(on, sources, count, TO_FIND);
+    bool cached = set != NULL;
+    for (int i = 0; cached && i < count; i++)
+        cached = set->unit_of[i] != NULL;
+    kernels_free(set);
+    return cached;
 }
 
 bool kernels_export(device *on, const kernel_source *sources, int count, arena *memory,

@@ -21,6 +21,9 @@ void kernels_free(kernel_set *set); /* takes NULL; the kernels must have finishe
 /* Only fills the cache, so the device may be one from gpu_open_compiler. */
 bool kernels_compile(device *on, const kernel_source *sources, int count);
 
+/* Whether kernels_load would need no compiler. */
+bool kernels_are_cached(device *on, const kernel_source *sources, int count);
+
 /* One translation unit as the device's `load` takes it. */
 typedef struct {
     const void *data;

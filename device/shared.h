@@ -6,7 +6,7 @@
 
 typedef struct device_shared {
     disk_cache cache;
-    bool warned_of_cache;
+    bool warned_of_cache, warned_of_interpreter;
     struct vendor_plan *plans; /* the most recently used first */
     void *workspace;
     size_t workspace_bytes;

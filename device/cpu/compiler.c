@@ -16,6 +16,7 @@
 #include "core/map.h"
 #include "device/files.h"
 #include "device/kernels.h"
+#include "device/libraries.h"
 
 /* Nothing here may change a value: no fast-math, and no contraction. */
 static const char *const options[] = {
@@ -86,22 +87,40 @@ void c_compiler_find_for(c_compiler *out, const cpu_level *level, bool tuned_her
     choose_instructions(out, level, tuned_here);
     const char *chosen = getenv("REEL_CC");
     out->path[0] = '\0';
+    if (!can_load_code())
+        return;
     if (chosen && chosen[0])
         find_program(out, chosen);
     else if (!find_program(out, "cc") && !find_program(out, "gcc"))
         find_program(out, "clang");
 }
 
-const char *c_compiler_remedy(void)
+bool c_compiler_absent(error_slot *error)
 {
     const char *chosen = getenv("REEL_CC");
-    return chosen && chosen[0] ? "REEL_CC names no program: give one, without options, or unset it"
-                               : "install gcc or clang, or name one in REEL_CC";
+    if (!can_load_code())
+        return refuse_loading_code(error);
+    return error_set(error, REEL_UNSUPPORTED, "no C compiler was found; %s",
+                     chosen && chosen[0]
+                         ? "REEL_CC names no program: give one, without options, or unset it"
+                         : "install gcc or clang, or name one in REEL_CC");
+}
+
+/* The compiler's own temporary files go where ours are, so that nothing else is left of a kill. */
+static char **environment_in(const scratch_folder *folder, arena *memory)
+{
+    LIST(char *) variables = {0};
+    LIST_PUSH(memory, variables, arena_printf(memory, "TMPDIR=%s", folder->path));
+    for (char **each = environ; each && *each; each++)
+        if (strncmp(*each, "TMPDIR=", strlen("TMPDIR=")) != 0)
+            LIST_PUSH(memory, variables, *each);
+    LIST_PUSH(memory, variables, NULL);
+    return error_ok(memory->error) ? variables.items : NULL;
 }
 
 /* Returns 0 or an errno. The program's exit status is not asked for: a host that ignores SIGCHLD
  * would hide it, and the output file tells as much. */
-static int run(const char *const *arguments, const char *log_path)
+static int run(const char *const *arguments, char **environment, const char *log_path)
 {
     posix_spawn_file_actions_t actions;
     int failure = posix_spawn_file_actions_init(&actions);
@@ -113,8 +132,8 @@ static int run(const char *const *arguments, const char *log_path)
     if (!failure)
         failure = posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
     if (!failure)
-        failure =
-            posix_spawn(&child, arguments[0], &actions, NULL, (char *const *)arguments, environ);
+        failure = posix_spawn(&child, arguments[0], &actions, NULL, (char *const *)arguments,
+                              environment);
     posix_spawn_file_actions_destroy(&actions);
     if (failure)
         return failure;
@@ -146,7 +165,10 @@ static bool build_in(const scratch_folder *folder, const c_compiler *compiler, c
     memcpy((void *)(arguments + 1), (const void *)options, sizeof options);
     memcpy((void *)(arguments + 1 + COUNT_OF(options)), (const void *)files, sizeof files);
 
-    int failure = run(arguments, scratch_file(folder, "log").text);
+    char **environment = environment_in(folder, binary->memory);
+    if (!environment)
+        return false;
+    int failure = run(arguments, environment, scratch_file(folder, "log").text);
     if (failure)
         return error_set(error, REEL_UNSUPPORTED, "cannot run the C compiler %s: %s",
                          compiler->path, strerror(failure));
@@ -160,8 +182,7 @@ static bool build_in(const scratch_folder *folder, const c_compiler *compiler, c
 bool c_compiler_build(const c_compiler *compiler, const char *source, text *binary)
 {
     if (!compiler->path[0])
-        return error_set(binary->memory->error, REEL_UNSUPPORTED, "no C compiler was found; %s",
-                         c_compiler_remedy());
+        return c_compiler_absent(binary->memory->error);
     scratch_folder folder;
     if (!scratch_open(&folder, binary->memory->error))
         return false;
@@ -175,7 +196,7 @@ bool c_compiler_build(const c_compiler *compiler, const char *source, text *bina
 void *shared_object_load(const void *binary, size_t bytes, error_slot *error)
 {
     scratch_folder folder;
-    if (!scratch_open(&folder, error))
+    if (!(can_load_code() || refuse_loading_code(error)) || !scratch_open(&folder, error))
         return NULL;
     char name[32];
     (void)snprintf(name, sizeof name, "%016" PRIx64 ".so", hash_bytes(0, binary, bytes));

@@ -17,7 +17,7 @@ typedef struct {
 void c_compiler_find(c_compiler *out);
 /* The same program, to build for a level instead of this processor. */
 void c_compiler_find_for(c_compiler *out, const cpu_level *level, bool tuned_here);
-const char *c_compiler_remedy(void); /* for when there is none */
+bool c_compiler_absent(error_slot *error); /* says why there is none, and returns false */
 
 /* A shared object. Errors go to the binary's arena. */
 bool c_compiler_build(const c_compiler *compiler, const char *source, text *binary);

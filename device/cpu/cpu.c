@@ -12,6 +12,8 @@
 #include "device/cpu/pages.h"
 #include "device/cpu/pool.h"
 #include "device/cpu/processor.h"
+#include "device/files.h"
+#include "device/libraries.h"
 
 typedef struct {
     device base;
@@ -248,6 +250,10 @@ device *cpu_open(error_slot *error, warning_log log)
 
     c_compiler_find(&cpu->compiler);
     describe_toolchain(cpu, &facts);
+    if (can_load_code())
+        (void)snprintf(self->any_toolchain, sizeof self->any_toolchain, "any %" PRIx64,
+                       facts.identity);
+    scratch_sweep();
     return self;
 }
 

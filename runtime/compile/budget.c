@@ -40,7 +40,7 @@ footprint step_footprint(const reel_step *step)
     const device_shared *shared = step->context->device->shared;
     if (shared && !step->planned_only)
         total.workspace = shared->workspace_bytes;
-    if (step->compiled.refresh)
+    if (step->compiled.refresh && step->compiled.refresh->program)
         total.temporaries = step->compiled.refresh->program->temporary_bytes;
     FOR_EACH (each, step->compiled.variants) {
         const program *code = (*each)->program;

@@ -3,6 +3,9 @@
 
 #include "core/build.h"
 #include "core/clock.h"
+#include "device/cpu/compiler.h"
+#include "device/kernels.h"
+#include "device/shared.h"
 #include "inductor/rewrite/rewrite.h"
 #include "partition/partition.h"
 #include "runtime/compile/budget.h"
@@ -25,7 +28,8 @@ static bool is_interpreted(const reel_step *step, const graph *whole)
 {
     if (step->compiled.target.cuda || step->planned_only)
         return false;
-    return !step->context->device->toolchain[0] ||
+    const device *on = step->context->device;
+    return (!on->toolchain[0] && !on->any_toolchain[0]) ||
            (step->compiled.options.mode == REEL_EAGER && !has_user_kernel(whole));
 }
 
@@ -124,11 +128,42 @@ static void tune(passage *self, size_t budget_bytes, bool frugal)
                     "the tuned kernels do not fit in memory, so the usual ones run");
 }
 
-static const program *keep_program(const passage *self)
+/* Without a compiler, a program can run only if the cache has all its kernels. */
+static bool can_run(const passage *self)
+{
+    device *on = self->step->context->device;
+    if (!self->program || on->toolchain[0] || self->step->planned_only)
+        return self->program != NULL;
+    LIST(kernel_source) sources = {0};
+    FOR_EACH (each, self->program->kernels)
+        LIST_PUSH(self->work, sources, (kernel_source){.source = (*each)->source});
+    return kernels_are_cached(on, sources.items, sources.count);
+}
+
+static void warn_of_interpreter(device *on)
+{
+    device_shared *shared = device_share(on);
+    if (!shared || shared->warned_of_interpreter)
+        return;
+    shared->warned_of_interpreter = true;
+    error_slot reason = {0};
+    c_compiler_absent(&reason);
+    device_warn(on, "the step runs slowly, through the interpreter: %s", reason.message);
+}
+
+/* Keeps the program, or else the graph of the first `cut_stages` for the interpreter. A program
+ * that `lasts` as long as the step needs no copy. */
+static void keep_result(passage *self, int cut_stages, bool lasts, compiled_variant *made)
 {
     compiled_step *compiled = &self->step->compiled;
-    return compiled->options.checks ? self->program
-                                    : program_detach(self->program, &compiled->memory);
+    if (can_run(self)) {
+        made->program = lasts ? self->program : program_detach(self->program, &compiled->memory);
+        return;
+    }
+    if (compiled->options.mode != REEL_EAGER)
+        warn_of_interpreter(self->step->context->device);
+    passage_rewind(self, cut_stages);
+    made->graph = passage_copy(self, &compiled->memory);
 }
 
 compiled_variant *compile_variant(reel_step *step, const cycle_place *places, arena *scratch)
@@ -162,15 +197,13 @@ compiled_variant *compile_variant(reel_step *step, const cycle_place *places, ar
     const graph *cut = optimise ? after(self, "partition", partition_graph(joint)) : joint;
     int cut_stages = self->stages.count;
     survey_effects(step, cut, made);
-    if (is_interpreted(step, cut))
-        made->graph = passage_copy(self, &compiled->memory);
-    else
+    if (!is_interpreted(step, cut))
         generate(self, cut, false);
     if (optimise) {
         size_t budget_bytes = temporary_budget(step);
         tune(self, budget_bytes, fit(self, joint_stages, budget_bytes));
     }
-    made->program = self->program ? keep_program(self) : NULL;
+    keep_result(self, cut_stages, compiled->options.checks != 0, made);
     if (shown) {
         compiled->stages = self->stages;
         compiled->partition_stage = cut_stages - 1;
@@ -190,6 +223,6 @@ compiled_variant *compile_refresh(reel_step *step, arena *scratch)
     const graph *cut = after(self, "refresh", casts);
     survey_effects(step, cut, made);
     generate(self, cut, false);
-    made->program = program_detach(self->program, &step->compiled.memory);
+    keep_result(self, 1, false, made);
     return made;
 }

@@ -2,7 +2,6 @@
 #include "runtime/context/context.h"
 
 #include "autograd/tape.h"
-#include "device/cpu/compiler.h"
 #include "import/module.h"
 #include "runtime/context/ranks.h"
 #include "runtime/step/step.h"
@@ -74,10 +73,6 @@ static bool open_device(reel_context *ctx, device_opener *open, const reel_optio
     ctx->own_stream = ctx->device->stream;
     if (ctx->device->target.cuda && options->stream)
         ctx->device->stream = options->stream;
-    if (!ctx->device->target.cuda && !ctx->device->toolchain[0] && !options->without_compiler)
-        context_log(ctx, REEL_LOG_WARNING,
-                    "no C compiler was found, so steps run slowly, through the interpreter; %s",
-                    c_compiler_remedy());
     return true;
 }
 

@@ -97,7 +97,8 @@ static void examine_c_compiler(examination *exam)
     else if (compiler.path[0])
         note(exam, REEL_BROKEN, "%s", error.message);
     else
-        note(exam, REEL_MISSING, "%s. Without one, the CPU runs slowly, through the interpreter.",
+        note(exam, REEL_MISSING,
+             "%s. Steps whose kernels are not in the cache run slowly, through the interpreter.",
              error.message);
     arena_release(&memory);
 }

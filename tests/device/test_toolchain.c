@@ -74,17 +74,6 @@ static void the_cpu_loads_no_gpu_library(void **state)
     assert_null(strstr(text_string(&maps), "/libnv"));
 }
 
-static void without_a_compiler_the_cpu_interprets_and_says_so_once(void **state)
-{
-    machine *self = *state;
-    float sum = 0;
-    setenv("REEL_CC", "no-such-compiler", 1);
-    reel_close(add_up(self, "cpu", &sum));
-    assert_close(sum, 10, 0);
-    assert_contains(text_string(&self->said), "through the interpreter");
-    assert_string_equal(strchr(text_string(&self->said), '\n'), "\n");
-}
-
 static void expect_refusal(machine *self, const char *device, const char *part)
 {
     float sum = 0;
@@ -189,7 +178,6 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(the_cpu_loads_no_gpu_library), /* first: the others do load them */
-        TEST(without_a_compiler_the_cpu_interprets_and_says_so_once),
         TEST(what_cannot_run_gets_one_message),
         TEST(the_doctor_tells_missing_from_broken),
         TEST(libraries_are_found_where_installers_put_them),

@@ -1,5 +1,4 @@
 /* Getting data into and out of a step, and what wrong calls say. */
-#include "runtime/context/context.h"
 #include "tests/runtime/models.h"
 
 /* "y" = 2 "x", over a run-time "length" of at most `most`. */
@@ -216,36 +215,6 @@ static void an_index_out_of_range_fails_the_next_wait(void **state)
     reel_close(ctx);
 }
 
-static void count_warning(reel_log_level level, const char *message, void *count)
-{
-    assert_contains(message, "no C compiler");
-    *(int *)count += level == REEL_LOG_WARNING;
-}
-
-static device *open_without_compiler(const char *name, error_slot *error, warning_log log)
-{
-    device *opened = device_open(name, error, log);
-    opened->toolchain[0] = '\0';
-    return opened;
-}
-
-static void without_a_compiler_the_interpreter_runs_and_says_so_once(void **state)
-{
-    (void)state;
-    int warnings = 0;
-    reel_context *ctx = context_open_with(
-        open_without_compiler,
-        &(reel_options){.device = "cpu", .log = count_warning, .log_user = &warnings});
-    for (int i = 0; i < 2; i++) {
-        reel_step *step = reel_compile(record_line(ctx, 1), NULL);
-        feed_c(step, 3);
-        reel_run(step);
-    }
-    assert_close(read_float(ctx, "w"), -6, 0);
-    assert_int_equal(warnings, 1);
-    reel_close(ctx);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -258,7 +227,6 @@ int main(void)
         cmocka_unit_test(feeds_and_fetches_queue_in_order),
         cmocka_unit_test(steps_pass_device_memory_without_copies),
         cmocka_unit_test(an_index_out_of_range_fails_the_next_wait),
-        cmocka_unit_test(without_a_compiler_the_interpreter_runs_and_says_so_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

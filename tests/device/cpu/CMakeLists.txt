@@ -1,0 +1,1 @@
+target_link_libraries(test_device_cpu_compiler PRIVATE tests_runtime)
