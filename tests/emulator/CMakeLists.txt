@@ -6,6 +6,10 @@ target_sources(test_support PRIVATE ${sources})
 target_compile_definitions(test_support PRIVATE SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
 target_link_options(test_support INTERFACE LINKER:--export-dynamic-symbol=emulator_*)
 
+# The matrix units check their own addresses, and are most of an emulated matmul's time.
+set_source_files_properties(tensor_cores.c TARGET_DIRECTORY test_support PROPERTIES
+    COMPILE_OPTIONS "-O2;-fno-sanitize=all")
+
 add_test(NAME emulator/self_check COMMAND sh -c
     "\"$0/compile\" 90 \"$0/self_check.cu\" self_check -fsanitize=address && ./self_check"
     ${CMAKE_CURRENT_SOURCE_DIR})

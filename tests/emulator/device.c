@@ -156,7 +156,8 @@ static double *widen_lines(const operand *matrices, int64_t offset, int along)
     return wide;
 }
 
-static double dot(const double *left, const double *right, int64_t length)
+__attribute__((no_sanitize("address", "undefined"))) static double
+dot(const double *left, const double *right, int64_t length)
 {
     double sum = 0;
 #pragma omp simd reduction(+ : sum)
