@@ -11,18 +11,17 @@
 /* One letter for each tensor, in the byte order of their names: p for a parameter, s for state. */
 #define KINDS_KEY "reel.kinds"
 
-/* What follows the prefix in a name, or NULL if it has another. A NULL prefix is an empty one. */
-static inline const char *name_after(const char *name, const char *prefix)
+/* A NULL prefix is an empty one. */
+static inline bool has_prefix(const char *name, const char *prefix)
 {
-    size_t length = prefix ? strlen(prefix) : 0;
-    return length == 0 || strncmp(name, prefix, length) == 0 ? name + length : NULL;
+    return !prefix || strncmp(name, prefix, strlen(prefix)) == 0;
 }
 
 /* The name under another prefix. It must have the old one. */
 static inline const char *name_moved(arena *memory, const char *name, const char *old_prefix,
                                      const char *new_prefix)
 {
-    const char *rest = name_after(name, old_prefix);
+    const char *rest = name + (old_prefix ? strlen(old_prefix) : 0);
     return new_prefix ? arena_printf(memory, "%s%s", new_prefix, rest) : rest;
 }
 

@@ -98,7 +98,7 @@ static bool choose_arrivals(loading *job)
     int kept = 0, prefixed = 0;
     FOR_EACH (each, job->arrivals) {
         const char *stored_name = each->tensor->info.name;
-        if (!name_after(stored_name, options->file_prefix))
+        if (!has_prefix(stored_name, options->file_prefix))
             continue;
         prefixed++;
         each->name =
@@ -178,7 +178,7 @@ static bool check_complete(loading *job)
     job->before_recording = true;
     FOR_EACH (each, job->context->variables.all) {
         if ((*each)->kind != VARIABLE_PARAMETER || (*each)->provisional ||
-            !name_after((*each)->name, job->options->variable_prefix) ||
+            !has_prefix((*each)->name, job->options->variable_prefix) ||
             !glob_matches(&job->only, (*each)->name))
             continue;
         job->before_recording = false;
@@ -355,7 +355,7 @@ bool keep_load_promises(reel_step *step)
             continue;
         has_parameters = true;
         FOR_EACH (promise, ctx->promises)
-            if (!variable_has_values(*each) && name_after((*each)->name, promise->prefix) &&
+            if (!variable_has_values(*each) && has_prefix((*each)->name, promise->prefix) &&
                 glob_matches(&promise->only, (*each)->name))
                 return promise_lacks(step, promise, *each);
     }

@@ -67,7 +67,7 @@ static bool is_between_updates(reel_context *ctx)
 
 static bool is_chosen_name(const saving *job, const char *name)
 {
-    return name_after(name, job->options->variable_prefix) && glob_matches(&job->only, name);
+    return has_prefix(name, job->options->variable_prefix) && glob_matches(&job->only, name);
 }
 
 static bool choose_variables(saving *job)
