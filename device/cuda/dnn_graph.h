@@ -44,10 +44,10 @@ void dnn_set(dnn_plan *plan, descriptor owner, cudnnBackendAttributeName_t name,
 descriptor dnn_finalize(dnn_plan *plan, descriptor made);
 void dnn_add_op(dnn_plan *plan, descriptor op);
 
-#define DNN_SET(plan, of, name, type, count, ...)                                                  \
-    dnn_set(plan, of, CUDNN_ATTR_##name, CUDNN_TYPE_##type, count, __VA_ARGS__)
-#define DNN_LINK(plan, of, name, other)                                                            \
-    DNN_SET(plan, of, name, BACKEND_DESCRIPTOR, 1, (const void *)&(descriptor){other})
+#define DNN_SET(plan, owner, name, type, count, ...)                                               \
+    dnn_set(plan, owner, CUDNN_ATTR_##name, CUDNN_TYPE_##type, count, __VA_ARGS__)
+#define DNN_LINK(plan, owner, name, other)                                                         \
+    DNN_SET(plan, owner, name, BACKEND_DESCRIPTOR, 1, (const void *)&(descriptor){other})
 
 cudnnDataType_t dnn_type(reel_dtype dtype);
 dnn_layout dnn_dense(int64_t a, int64_t b, int64_t c, int64_t d);
