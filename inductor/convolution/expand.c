@@ -11,6 +11,7 @@
 #include <string.h>
 
 enum { ALIGNED_ELEMENTS = 8 };
+enum { LONG_KERNEL = 64, MOST_PATCH_ELEMENTS = 1 << 30 };
 
 /* A grouped image is [group, image, spatial axes, channel], so its spatial axes stay in place. */
 typedef struct {
@@ -252,14 +253,40 @@ static node *as_matmul(const node *op, node *const *in, const void *on)
     return weight_of_filters(&g, product(node_transpose(left, 1, 2), patches, op->dtype));
 }
 
-/* Shallow patches cost no more to write out than the result does, and cuDNN is slow on them. */
+/* Then the patches are no larger than the image. */
+static bool windows_lie_apart(const geometry *g)
+{
+    for (int i = 0; i < g->axes; i++)
+        if (size_most(g->weight.sizes[FIRST_SPATIAL_AXIS + i]) > g->is->stride[i])
+            return false;
+    return true;
+}
+
+/* cuDNN is so slow on such a forward convolution that even large patches pay. */
+static bool has_long_kernel(const geometry *g)
+{
+    bool is_long = false;
+    for (int i = 0; i < g->axes; i++)
+        is_long |= size_most(g->weight.sizes[FIRST_SPATIAL_AXIS + i]) >= LONG_KERNEL;
+    const size patches = size_mul(size_mul(g->groups, output_pixels(g)), g->depth);
+    return is_long &&
+           size_most(in_group(g, g->output.sizes[CHANNEL_AXIS])) >= 2 * (int64_t)ALIGNED_ELEMENTS &&
+           size_most(patches) <= MOST_PATCH_ELEMENTS;
+}
+
+/* Small patches cost no more to write out than the image or the result does, and cuDNN is slow on
+ * their few channels. */
 static bool is_better_as_matmul(const node *op, const target *on)
 {
+    if (!costs_of_card(on).fitted || !dtype_is_half(op->in[0]->dtype))
+        return false;
     const geometry g = geometry_of(op, on);
-    bool shallow =
-        op->op != OP_CONVOLUTION_TO_INPUT && size_at_most(g.depth, g.output.sizes[CHANNEL_AXIS]);
-    return costs_of_card(on).fitted && dtype_is_half(op->in[0]->dtype) && g.is->groups == 1 &&
-           (has_one_tap(&g) || shallow);
+    const bool implicit = convolution_is_implicit(op, on);
+    if (op->op == OP_CONVOLUTION && !implicit && has_long_kernel(&g))
+        return true;
+    bool small =
+        size_at_most(g.depth, g.output.sizes[CHANNEL_AXIS]) || (!implicit && windows_lie_apart(&g));
+    return g.is->groups == 1 && (has_one_tap(&g) || (small && op->op != OP_CONVOLUTION_TO_INPUT));
 }
 
 /* We know of no engine of cuDNN's for f64 volumes with their channels last. */

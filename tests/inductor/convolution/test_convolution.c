@@ -178,6 +178,20 @@ static void convolve_by(recording *on, any_convolution *convolution, reel_shape 
     expect_gradients(on, convolution(operands[0], operands[1], &options), operands, 2);
 }
 
+static void record_wide_windows(recording *on)
+{
+    convolve_by(on, reel_conv, REEL_SHAPE(2, 16, 20), REEL_SHAPE(32, 8, 64),
+                (reel_conv_options){.padding = {32}, .groups = 2});
+    convolve_by(on, reel_conv, REEL_SHAPE(2, 3, 17, 16), REEL_SHAPE(16, 3, 8, 4),
+                (reel_conv_options){.stride = {8, 5}});
+}
+
+static void long_kernels_and_separate_windows_convolve(void **state)
+{
+    (void)state;
+    check_agreement(record_wide_windows, (agreement){.dtype = REEL_F16, .tolerance = 1e-3});
+}
+
 static void record_volumes(recording *on)
 {
     convolve_by(on, reel_conv, REEL_SHAPE(dim_n(on, 2), 8, 4, 5, 6), REEL_SHAPE(8, 8, 2, 3, 2),
@@ -235,6 +249,7 @@ int main(void)
         cmocka_unit_test(images_may_begin_anywhere_in_their_tensor),
         cmocka_unit_test(lines_convolve_both_ways),
         cmocka_unit_test(volumes_convolve),
+        cmocka_unit_test(long_kernels_and_separate_windows_convolve),
         cmocka_unit_test(parts_of_a_batch_are_not_copied),
         cmocka_unit_test(single_taps_and_few_channels_convolve),
         cmocka_unit_test(stride_padding_dilation_and_groups_combine),
