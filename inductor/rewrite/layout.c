@@ -149,7 +149,7 @@ static void renumber_axes(node *description, const axis_order *order)
         is->axes = axes;
     } else if (description->op == OP_SLICE || description->op == OP_PAD) {
         is->window.axis = (unsigned char)order->axes[is->window.axis];
-    } else if (description->op == OP_CAT) {
+    } else if (node_attributes(description) == ATTRIBUTES_AXIS) {
         is->axis = (unsigned char)order->axes[is->axis];
     }
 }
@@ -373,6 +373,15 @@ static arranged once(layout_pass *pass, const node *old, const void *key, size_t
     return keep_logical(pass, old);
 }
 
+/* Whether a gather of a transposed base, as of an image's rows with its channels last, leaves the
+ * axis that is contiguous in memory alone. */
+static bool picks_whole_runs(const layout_pass *pass, const node *gather)
+{
+    const arranged *base = &pass->now[gather->in[0]->id];
+    return is_transposed(base) && pass->now[gather->in[1]->id].indifferent &&
+           base->order.axes[gather->is.axis] != last_long_axis(base->stored->shape);
+}
+
 static arranged arrange_node(layout_pass *pass, const node *old)
 {
     if (node_elements(old) == 0 && !node_is_tuple(old))
@@ -394,6 +403,8 @@ static arranged arrange_node(layout_pass *pass, const node *old)
     case OP_PAD:
     case OP_CAT:
         return follow(pass, old);
+    case OP_GATHER:
+        return picks_whole_runs(pass, old) ? follow(pass, old) : keep_logical(pass, old);
     case OP_CONVOLUTION:
     case OP_CONVOLUTION_TO_INPUT:
     case OP_CONVOLUTION_TO_WEIGHT:

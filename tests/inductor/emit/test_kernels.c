@@ -94,6 +94,8 @@ static void record_merged_axes(recording *on)
     expect_same(
         on,
         reel_softmax(reel_add(reel_flatten(image, 1, 3), parameter(on, REEL_SHAPE(3, 1800))), 1));
+    expect_same(on, reel_interpolate(image, REEL_SHAPE(7, 20),
+                                     &(reel_interpolate_options){.mode = REEL_LINEAR}));
     expect_same(on, reel_tanh(reel_reshape(image, REEL_SHAPE(27, 200))));
 }
 
