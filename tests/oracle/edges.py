@@ -105,10 +105,10 @@ def check_together(reel, cases, device, mode, dtype):
         ]
 
 
-def check_edges(reel, cases, device, mode):
+def check_edges(reel, cases, device, mode, dtypes=tuple(RELATIVE)):
     return [
         failure
-        for dtype in RELATIVE
+        for dtype in dtypes
         for first in range(0, len(cases), CASES_IN_A_TAPE)
         for failure in check_together(
             reel, cases[first : first + CASES_IN_A_TAPE], device, mode, dtype

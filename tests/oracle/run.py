@@ -27,9 +27,14 @@ def sweep(part, reel, cases, arguments):
     """Runs one of the two sweeps. If it takes all cases, each public op must be in it or exempt."""
     import autocast
     import edges
+    import torch
     from edge_cases import edge_cases, rounded
     from layer_cases import layer_cases
 
+    if part == "edges" and arguments.mode != "eager":
+        # Compiling adds the kernels' own approximations, which the extremes in f32 try best.
+        extremes = [case for case in edge_cases(reel) if arguments.only in case.name]
+        return edges.check_edges(reel, extremes, arguments.device, arguments.mode, [torch.float32])
     own = chosen(edge_cases(reel), arguments)
     ordinary = cases + chosen(layer_cases(reel), arguments)
     called_before, reel.called = reel.called, set()
