@@ -127,10 +127,15 @@ static bool is_index(file_range file)
 
 static bool list_tensors(tensor_file *file, arena *memory)
 {
-    if (strstr(opening_of(file->whole).text, "git-lfs"))
+    opening_text start = opening_of(file->whole);
+    if (strstr(start.text, "git-lfs"))
         return error_set(memory->error, REEL_FILE_ERROR,
                          "%s is only a pointer of Git LFS; fetch the file with `git lfs pull`",
                          file->whole.path);
+    if (start.text[0] >= ' ' && start.text[0] <= '~')
+        return error_set(memory->error, REEL_FILE_ERROR,
+                         "%s is text, and holds no tensors: it begins \"%.*s\"", file->whole.path,
+                         (int)strcspn(start.text, "\r\n"), start.text);
     return is_torch_file(file->whole) ? list_torch_tensors(file, memory)
                                       : list_safetensors(file, memory);
 }

@@ -167,7 +167,8 @@ static void a_bad_index_or_shard_changes_nothing(void **state)
         {INDEX("7"), "no file in its folder"},
         {INDEX("\"wide\""), "\"b\" is f32[1], but f32[2]"},
         {INDEX("\"pointer\""), "Git LFS"},
-        {INDEX("\"model.safetensors.index.json\""), "not a whole safetensors file"},
+        {INDEX("\"model.safetensors.index.json\""), "is text, and holds no tensors"},
+        {"<!DOCTYPE html>\n<html>", "it begins \"<!DOCTYPE html>\""},
         {INDEX("two"), "line 1"},
         {"{\"model_type\": \"gpt2\"}", "it has no weight_map"},
     };
