@@ -76,7 +76,7 @@ typedef struct {
 typedef struct {
     planes roles[ROLES];
     int result;
-    int64_t groups, stride[AXES], padding[AXES], dilation[AXES];
+    int64_t filters_in_group, stride[AXES], padding[AXES], dilation[AXES];
 } convolution;
 
 static planes load_planes(const operation *at, const tensor *operand)
@@ -141,7 +141,7 @@ static void convolve_tap(const convolution *job, int64_t image, const int64_t *t
 {
     const planes *input = &job->roles[INPUT], *weight = &job->roles[WEIGHT];
     const planes *output = &job->roles[OUTPUT];
-    const int64_t group = tap[OUTER] / (weight->sizes[OUTER] / job->groups);
+    const int64_t group = tap[OUTER] / job->filters_in_group;
     int64_t from[AXES] = {image, (group * weight->sizes[CHANNELS]) + tap[CHANNELS]};
     int64_t to[AXES] = {image, tap[OUTER]}, counts[AXES];
     lattice met[ROLES] = {[WEIGHT].first = element(weight, tap)};
@@ -175,15 +175,15 @@ void run_convolution(const operation *at)
         job = (convolution){{out, second, first}, .result = INPUT};
     if (at->op->op == OP_CONVOLUTION_TO_WEIGHT)
         job = (convolution){{second, out, first}, .result = WEIGHT};
-    job.groups = is->groups;
-    job.stride[DEPTH] = 1;
-    for (int i = at->out->rank - 3, axis = WIDTH; i >= 0; i--, axis--) {
-        job.stride[axis] = is->stride[i];
-        job.padding[axis] = is->padding[i];
-        job.dilation[axis] = is->dilation[i];
+    job.filters_in_group = job.roles[WEIGHT].sizes[OUTER] / is->groups;
+    for (int axis = WIDTH, i = at->out->rank - 3; axis >= DEPTH; axis--, i--) {
+        job.stride[axis] = i < 0 ? 1 : is->stride[i];
+        job.padding[axis] = i < 0 ? 0 : is->padding[i];
+        job.dilation[axis] = i < 0 ? 1 : is->dilation[i];
     }
 
-    const bool empty = !at->in[0]->count || !at->in[1]->count || !at->out->count;
+    const tensor *weight = job.result == WEIGHT ? at->out : at->in[1];
+    const bool empty = job.filters_in_group == 0 || weight->count == 0;
     for (int64_t image = 0; !empty && image < job.roles[INPUT].sizes[OUTER]; image++) {
         int64_t tap[AXES] = {0};
         do
