@@ -30,8 +30,10 @@ static sampling sampling_of(reel_tensor *x, int axis, size outputs, double scale
     sampling along = {.axis = axis, .inputs = tensor_shape(x)->sizes[axis], .outputs = outputs};
     size from = along.inputs, to = outputs;
     if (align_corners) {
-        from = size_is(outputs, 1) ? size_of(0) : size_sub(from, size_of(1));
-        to = size_max(size_sub(to, size_of(1)), size_of(1));
+        /* From the first pixel to the last, or no distance for a single output. */
+        const size one = size_of(1), gaps = size_max(size_sub(outputs, one), size_of(0));
+        from = size_mul(size_sub(from, one), size_min(gaps, one));
+        to = size_max(gaps, one);
     }
     along.pitch = scale > 0 && !align_corners ? 1 / scale : size_ratio(from, to);
     along.run_time_pitch = isnan(along.pitch) ? reel_div(real_size(tape, from), real_size(tape, to))
@@ -196,12 +198,13 @@ reel_tensor *reel_interpolate(reel_tensor *x, reel_shape sizes,
                       "align_corners and antialias are for the linear and cubic modes") ||
         (filters && !call_real(&op, x)) || !read_outputs(&op, sizes, chosen.scale, &outputs))
         return NULL;
+    /* In these modes PyTorch ignores a scale that leaves the size as it is. */
+    const bool keeps_same_size =
+        chosen.mode == REEL_NEAREST || chosen.mode == REEL_LINEAR || chosen.antialias;
     reel_tensor *y = tensor_is_real(x) ? tensor_widen(x) : x;
     for (int i = outputs.rank - 1, axis = tensor_rank(x) - 1; y && i >= 0; i--, axis--) {
         sampling along = sampling_of(y, axis, outputs.sizes[i], chosen.scale[i], &chosen);
-        /* PyTorch's linear mode ignores a scale that leaves the size as it is. */
-        if (size_equal(along.inputs, along.outputs) &&
-            (along.pitch == 1 || (chosen.mode == REEL_LINEAR && !chosen.antialias)))
+        if (size_equal(along.inputs, along.outputs) && (along.pitch == 1 || keeps_same_size))
             continue;
         y = filters ? filter_along(y, &along, &chosen)
                     : nearest_along(y, &along, chosen.mode == REEL_NEAREST_EXACT);

@@ -181,7 +181,15 @@ def spatial_cases(r):
     torch.manual_seed(0)
     groups = [convolution_cases, pool_cases, padding_cases, interpolation_cases]
     cases = [case for group in groups for case in group(r)]
-    return cases + [
-        replace(case, name=f"{case.name} with dims", run_time_axes=(0, 2, 3, 4), narrow=False)
-        for case in cases[::3]
+    # A scale that adds nothing to an axis is ignored only if its size is fixed.
+    barely_scaled = [
+        interpolation(r, normal(1, 2, 3, 9), m, scale=(3, 1.1)) for m in INTERPOLATIONS
     ]
+    return (
+        cases
+        + barely_scaled
+        + [
+            replace(case, name=f"{case.name} with dims", run_time_axes=(0, 2, 3, 4), narrow=False)
+            for case in cases[::3]
+        ]
+    )
