@@ -116,7 +116,7 @@ void write_small_tokenizer(pool *memory)
         json_object_set_new(vocabulary, merged[i], json_integer(256 + (json_int_t)i));
     assert_done(folder_make(memory, "bpe") &&
                 file_write_json(memory, "bpe/vocab.json", vocabulary));
-    write_text("bpe/merges.txt", "#version: 0.2\r\nt h\r\nth e\r\nĠ the\r\na a\r\naa aa");
+    write_text("bpe/merges.txt", "#version: 0.2\r\nt h \r\n \r\nth e\r\nĠ the\r\na a\r\naa aa");
 }
 
 void write_small_run(void)

@@ -44,13 +44,18 @@ static json_t *read_two_files(pool *memory, hub_model *model, const json_t *conf
     const char *merges_path = vocabulary_path ? hub_fetch(model, "merges.txt") : NULL;
     json_t *vocabulary = merges_path ? file_read_json(memory, vocabulary_path) : NULL;
     const char *line = vocabulary ? textfile_read(memory, merges_path, MAX_TEXT_BYTES) : NULL;
-    if (!line)
+    if (line && !line[0])
+        refuse(memory->error, "%s is empty", merges_path);
+    if (!line || !line[0])
         return NULL;
     json_t *merges = json_array();
     for (size_t length; *line; line += length + (line[length] == '\n')) {
         length = strcspn(line, "\n");
-        if (length && strncmp(line, "#version", strlen("#version")) != 0)
-            json_array_append_new(merges, json_stringn(line, length));
+        size_t kept = length; /* a token spells its spaces otherwise */
+        while (kept && (line[kept - 1] == ' ' || line[kept - 1] == '\t'))
+            kept--;
+        if (kept && strncmp(line, "#version", strlen("#version")) != 0)
+            json_array_append_new(merges, json_stringn(line, kept));
     }
     return gpt2_document(
         memory, pool_own_json(memory, json_pack("{sOso}", "vocab", vocabulary, "merges", merges)));

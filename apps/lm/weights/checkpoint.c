@@ -56,10 +56,10 @@ static bool resume(const saved_model *saved, reel_context *ctx)
 
 static bool read_checkpoint(pool *memory, saved_model *saved)
 {
-    const safetensors *file = store_add_safetensors(&saved->tensors, saved->path);
+    const tensor_files *file = store_add_file(&saved->tensors, saved->path);
     if (!file)
         return false;
-    const char *spelt = safetensors_metadata(file, METADATA_KEY);
+    const char *spelt = tensor_files_metadata(file, METADATA_KEY);
     json_t *document =
         spelt ? json_parse(memory, (span){(const unsigned char *)spelt, strlen(spelt)}, saved->path)
               : NULL;

@@ -5,16 +5,13 @@
 
 #include <string.h>
 
-static bool add_file(saved_model *saved, hub_model *model, const char *file, bool is_torch)
+static bool add_file(saved_model *saved, hub_model *model, const char *file)
 {
     const char *path = hub_fetch(model, file);
-    if (!path)
-        return false;
-    return is_torch ? store_add_torch(&saved->tensors, path, NULL) != NULL
-                    : store_add_safetensors(&saved->tensors, path) != NULL;
+    return path && store_add_file(&saved->tensors, path);
 }
 
-static bool add_shards(pool *memory, saved_model *saved, hub_model *model, bool is_torch)
+static bool add_shards(pool *memory, saved_model *saved, hub_model *model)
 {
     json_t *by_tensor = json_object_get(file_read_json(memory, saved->path), "weight_map");
     json_t *seen = pool_own_json(memory, json_object());
@@ -24,7 +21,7 @@ static bool add_shards(pool *memory, saved_model *saved, hub_model *model, bool 
         const char *name = json_string_value(file);
         if (!name || strchr(name, '/'))
             return refuse(memory->error, "%s: %s is not in a file beside it", saved->path, tensor);
-        if (!json_object_get(seen, name) && !add_file(saved, model, name, is_torch))
+        if (!json_object_get(seen, name) && !add_file(saved, model, name))
             return false;
         json_object_set(seen, name, file);
     }
@@ -37,12 +34,11 @@ static bool open_weights(pool *memory, saved_model *saved, hub_model *model)
                                         "pytorch_model.bin", "pytorch_model.bin.index.json"};
     int chosen = hub_choose(model, files, COUNT_OF(files));
     const char *file = files[chosen < 0 ? 0 : chosen];
-    bool is_torch = strstr(file, ".bin") != NULL;
     saved->path = hub_fetch(model, file);
     if (!saved->path)
         return false;
-    return strstr(file, ".index.") ? add_shards(memory, saved, model, is_torch)
-                                   : add_file(saved, model, file, is_torch);
+    return strstr(file, ".index.") ? add_shards(memory, saved, model)
+                                   : add_file(saved, model, file);
 }
 
 static bool open_files(pool *memory, saved_model *saved, hub_model *model)

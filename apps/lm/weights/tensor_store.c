@@ -34,19 +34,19 @@ static bool add(tensor_store *store, const stored_tensor *tensor)
            LIST_PUSH(&store->memory->arena, store->all, tensor);
 }
 
-static void close_safetensors(void *file)
+static void close_files(void *files)
 {
-    safetensors_close(file);
+    tensor_files_close(files);
 }
 
-const safetensors *store_add_safetensors(tensor_store *store, const char *path)
+const tensor_files *store_add_file(tensor_store *store, const char *path)
 {
-    safetensors *file = POOL_NEW(store->memory, safetensors, 1);
-    pool_defer(store->memory, close_safetensors, file);
-    if (!safetensors_open(file, path, &store->memory->arena))
+    tensor_files *file = POOL_NEW(store->memory, tensor_files, 1);
+    pool_defer(store->memory, close_files, file);
+    if (!tensor_files_open(file, path, &store->memory->arena))
         return NULL;
     FOR_EACH (tensor, file->tensors)
-        if (!add(store, tensor))
+        if (!add(store, *tensor))
             return NULL;
     return file;
 }
@@ -64,7 +64,7 @@ const torch_file *store_add_torch(tensor_store *store, const char *path, const c
     pool_defer(memory, close_range, whole);
     if (!range_open(whole, path, memory->error) || !torch_file_open(file, *whole, &memory->arena))
         return NULL;
-    const py_value *dict = key ? py_get(file->root, key) : file->root;
+    const py_value *dict = py_get(file->root, key);
     for (int i = 0; py_is(dict, PY_DICT) && i < dict->count; i += 2) {
         const char *name = dict->items[i]->string;
         if (!is_torch_tensor(dict->items[i + 1]))

@@ -3,7 +3,7 @@
 
 #include "apps/common/pool.h"
 #include "core/map.h"
-#include "formats/safetensors.h"
+#include "formats/tensor_files.h"
 #include "formats/torch_file.h"
 
 /* Start one as {.memory = pool}. The files stay open as long as the pool. */
@@ -13,9 +13,9 @@ typedef struct {
     map by_name;
 } tensor_store;
 
-/* Both give the open file, or NULL on failure. Of a PyTorch file the tensors are those of the
- * dictionary under `key`, or of the saved dictionary itself if that is NULL. */
-const safetensors *store_add_safetensors(tensor_store *store, const char *path);
+/* Both give the open file, or NULL on failure. The second takes only the tensors that a file of
+ * torch.save has in its dictionary under `key`. */
+const tensor_files *store_add_file(tensor_store *store, const char *path);
 const torch_file *store_add_torch(tensor_store *store, const char *path, const char *key);
 
 /* NULL, with no error, if there is none. The parts that wrappers add to a name do not count. */

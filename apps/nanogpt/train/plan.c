@@ -104,6 +104,8 @@ static bool open_data(pool *memory, const settings *given, training_plan *plan)
             memory->error,
             "dataset is '%s', but there is no such folder or text file, here or under data/",
             given->dataset);
+    if (folder && settings_given(given, "tokenizer"))
+        WARN(memory, plan, "tokenizer has no effect, as %s holds token files already", folder);
     int token_bits = folder ? (int)given->token_bits : 16;
     if (!folder)
         folder = prepare_on_the_way(memory, given, plan, file);

@@ -49,14 +49,16 @@ class Folders(InFolder):
             model.save_pretrained(str(dtype), max_shard_size="20KB")
             self.assert_near(f"{dtype} logits", our_logits(str(dtype), IDS), logits_of(model), 1e-5)
 
-    def test_shards_of_pytorch_files(self):
+    def test_shards_of_pytorch_files_old_and_new(self):
         model = small_model()
         weights = model.state_dict()
         places = {name: f"part{i % 2}.bin" for i, name in enumerate(weights)}
         write_folder(model, {}, "part0.bin")
         for file in set(places.values()):
             torch.save(
-                {name: weights[name] for name in places if places[name] == file}, f"model/{file}"
+                {name: weights[name] for name in places if places[name] == file},
+                f"model/{file}",
+                _use_new_zipfile_serialization=file == "part0.bin",
             )
         Path("model/pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": places}))
         self.assert_exports(model)
