@@ -121,7 +121,7 @@ static bool read_vocabulary(pool *memory, bpe *rules, json_t *vocabulary, bool k
             piece.bytes ? piece : json_bytes(memory, token, strlen(token));
         if (piece.bytes && keeps_words)
             map_set(&rules->whole_words, piece.bytes, piece.size, id);
-        if (piece.size == 1)
+        if (piece.bytes && piece.size == 1)
             rules->byte_ids[piece.bytes[0]] = (int32_t)json_integer_value(id);
     }
     for (int byte = 0; byte < 0xf5; byte++) /* UTF-8 has no higher ones, and no 0xc0 or 0xc1 */

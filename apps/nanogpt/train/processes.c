@@ -2,6 +2,7 @@
 #include "apps/nanogpt/train/processes.h"
 
 #include "core/clock.h"
+#include "dist/launcher.h"
 
 #include <errno.h>
 #include <netinet/in.h>
@@ -68,20 +69,9 @@ bool only_a_pipe_closed(void)
 
 bool is_one_of_several_ranks(void)
 {
-    /* The innermost launcher counts, as in the library. A terminal from srun is no step of ranks.
-     */
-    static const char *const variables[][2] = {{"RANK", "WORLD_SIZE"},
-                                               {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
-                                               {"PMI_RANK", "PMI_SIZE"},
-                                               {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}};
-    int launchers = COUNT_OF(variables) - (getenv("SLURM_PTY_PORT") != NULL);
-    for (int i = 0; i < launchers; i++) {
-        const char *rank = getenv(variables[i][0]);
-        const char *count = getenv(variables[i][1]);
-        if (rank && *rank && count && *count)
-            return strtol(count, NULL, 10) != 1;
-    }
-    return false;
+    launcher found;
+    error_slot ignored = {0}; /* opening the context gives the same error */
+    return !launcher_read(&found, &ignored) || found.rank_count > 1;
 }
 
 /* A port that is free now, so that two runs on one machine do not meet each other; 0 if none. */

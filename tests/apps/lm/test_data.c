@@ -250,7 +250,7 @@ static void wide_ids_are_refused_until_their_size_is_given(void **state)
         assert_done(dataset_open(*state, ".", 16, &data));
         assert_done(dataset_open(*state, ".", bits, &data) &&
                     split_check(&data.train, COUNT - 1, 1 << 18, &test_error));
-        int32_t ids[2][COUNT];
+        int32_t ids[2][COUNT] = {0};
         assert_done(split_batch(&data.train, (batch_key){0}, 1, ids[0], ids[1], &test_error));
         assert_int_equal(ids[1][COUNT - 2], (COUNT - 1) * forms[i].step);
     }
@@ -268,15 +268,16 @@ static void a_data_set_keeps_its_tokenizer(void **state)
     write_small_tokenizer(*state);
     write_text("bpe/added_tokens.json", "{\"<a b\\u0000>\": 262, \"x y\": 263}");
     write_text("text", "the x y the x y the aa");
-    dataset data;
+    dataset data = {0};
     assert_done(
         prepare_text(*state, "text", tokenizer_from_model(*state, "bpe"), ".", &(prepared){0}) &&
         dataset_open(*state, ".", 0, &data));
     assert_file_holds(*state, "train.bin",
                       (int32_t[]){THE, ' ', 263, SPACE_THE, ' ', 263, SPACE_THE}, 7);
+    span piece = data.meta.tokenizer ? data.meta.tokenizer->pieces[262] : (span){0};
+    assert_int_equal(piece.size, 6);
+    assert_memory_equal(piece.bytes, "<a b\0>", 6);
     assert_int_equal(encoded(*state, data.meta.tokenizer, "x y").ids[0], 263);
-    assert_int_equal(data.meta.tokenizer->pieces[262].size, 6);
-    assert_memory_equal(data.meta.tokenizer->pieces[262].bytes, "<a b\0>", 6);
 }
 
 int main(void)

@@ -244,6 +244,7 @@ class Gpt2(InFolder):
         except OSError as error:
             hint = "REEL_TEST_DOWNLOAD=1 fetches it" if offline else error
             raise unittest.SkipTest(f"needs data, {GPT2}: {hint}") from error
+        os.environ["HF_HUB_OFFLINE"] = "1"  # so that nanogpt reads the same commit
         cls.ids = cls.tokenizer(cls.PROMPT)["input_ids"]
         cls.logits = cls.model(torch.tensor([cls.ids])).logits[0].detach()
         cls.greedy_text = cls.tokenizer.decode(greedy(cls.model, cls.ids, 24))
