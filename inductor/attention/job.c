@@ -287,9 +287,10 @@ static job_writer begin_pass(const attention_problem *problem, attention_pass pa
         [PASS_QUERY_GRADIENT] = {K, V, Q, DOUT, OUT},
         [PASS_KEY_GRADIENT] = {Q, DOUT, K, V},
     };
+    if (!hopper || pass == PASS_BOTH_GRADIENTS) /* which only the warps run */
+        return begin_job(problem, "attention_warps.cuh", NULL, 0);
     int count = pass == PASS_FORWARD ? 3 : pass == PASS_KEY_GRADIENT ? 4 : 5;
-    return hopper ? begin_job(problem, "attention_hopper.cuh", mapped[pass], count)
-                  : begin_job(problem, "attention_warps.cuh", NULL, 0);
+    return begin_job(problem, "attention_hopper.cuh", mapped[pass], count);
 }
 
 static void call_hopper(job_writer *out, const char *name)
