@@ -67,5 +67,5 @@ graph *aot_accumulate_early(const graph *joint)
             renamed[op->id] = graph_copy_renamed(into, op, renamed);
     }
     graph_copy_outputs(into, joint, renamed);
-    return graph_prune(into);
+    return graph_trim(into);
 }

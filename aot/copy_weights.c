@@ -68,5 +68,5 @@ graph *aot_copy_weights(const graph *joint, variable_table *variables)
     graph_copy_outputs(into, joint, renamed);
     FOR_EACH (write, writes)
         LIST_PUSH(memory, into->outputs, *write);
-    return graph_prune(into);
+    return graph_trim(into);
 }

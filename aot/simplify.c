@@ -99,5 +99,5 @@ graph *aot_simplify(const graph *joint)
         if (kept.value->op != OP_VARIABLE || kept.value->is.variable != kept.variable)
             LIST_PUSH(joint->memory, state.into->outputs, kept);
     }
-    return graph_prune(state.into);
+    return graph_trim(state.into);
 }

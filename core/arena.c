@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 /* Under AddressSanitizer a gap follows each allocation, so that overruns show inside a block. */
 #ifdef __SANITIZE_ADDRESS__
@@ -137,6 +138,14 @@ arena *arena_child(arena *parent)
         parent->children = child;
     }
     return child;
+}
+
+void arena_discard(void *data, size_t bytes)
+{
+    if (bytes < MAPPED_BLOCK)
+        return;
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), skipped = -(uintptr_t)data % page;
+    madvise((char *)data + skipped, (bytes - skipped) / page * page, MADV_DONTNEED);
 }
 
 bool arena_holds(const arena *memory, const void *address)

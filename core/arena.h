@@ -22,6 +22,9 @@ void arena_release(arena *memory); /* frees everything; the arena can be used ag
  * first, it goes with its parent. */
 arena *arena_child(arena *parent);
 
+/* Says that these bytes will not be used again. Whole pages of them may go back to the system. */
+void arena_discard(void *data, size_t bytes);
+
 bool arena_holds(const arena *memory, const void *address); /* its children do not count */
 
 #define NEW(memory, type) ((type *)arena_array(memory, 1, sizeof(type)))
@@ -38,7 +41,7 @@ bool arena_holds(const arena *memory, const void *address); /* its children do n
     list_pushed(list_reserve(memory, &(list).items, (list).count, &(list).capacity,                \
                              sizeof *(list).items) &&                                              \
                 ((list).items[(list).count] = (__VA_ARGS__), ++(list).count))
-/* Gives an empty list room for exactly so many items. Under error_guard. */
+/* Gives an empty list room for exactly so many items, and is NULL if memory ran out. */
 #define LIST_RESERVE(memory, list, room)                                                           \
     ((list).capacity = (room), (list).items = (__typeof__((list).items))arena_array(               \
                                    memory, (size_t)(list).capacity, sizeof *(list).items))

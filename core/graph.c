@@ -32,6 +32,9 @@ graph *graph_new(arena *memory, size_table *sizes)
 graph *graph_like(const graph *old)
 {
     graph *made = graph_new(old->memory, old->sizes);
+    /* A pass makes about as many nodes as it was given, and a list that doubles leaves waste. */
+    if (made && !LIST_RESERVE(made->memory, made->nodes, old->nodes.count + (old->nodes.count / 4)))
+        return NULL;
     for (int i = 0; made && i < old->cycles.count; i++)
         if (!LIST_PUSH(made->memory, made->cycles, old->cycles.items[i]))
             return NULL;
@@ -149,62 +152,81 @@ bool *graph_live_nodes(const graph *whole)
     return live;
 }
 
+/* Makes these the graph's only nodes, in this order. */
+static graph *renumber(graph *own, node **order, int count)
+{
+    own->nodes.items = order;
+    own->nodes.count = own->nodes.capacity = count;
+    for (int id = 0; id < count; id++)
+        order[id]->id = id;
+    return own;
+}
+
+graph *graph_trim(graph *own)
+{
+    const bool *live = graph_live_nodes(own);
+    if (!live)
+        return NULL;
+    int kept = 0;
+    FOR_EACH (each, own->nodes)
+        if (live[(*each)->id])
+            own->nodes.items[kept++] = *each;
+    return renumber(own, own->nodes.items, kept);
+}
+
 graph *graph_prune(const graph *old)
 {
-    graph *pruned = graph_like(old);
-    const bool *live = graph_live_nodes(old);
-    node **renamed = NEW_ARRAY(old->memory, node *, old->nodes.count);
-    if (!pruned || !live || !renamed)
-        return NULL;
-    for (int id = 0; id < old->nodes.count; id++) {
-        renamed[id] = live[id] ? graph_copy_renamed(pruned, old->nodes.items[id], renamed) : NULL;
-        if (live[id] && !renamed[id])
+    graph *copy = graph_like(old);
+    for (int id = 0; copy && id < old->nodes.count; id++)
+        if (!graph_copy_renamed(copy, old->nodes.items[id], copy->nodes.items))
             return NULL;
-    }
-    graph_copy_outputs(pruned, old, renamed);
-    return pruned->outputs.count == old->outputs.count ? pruned : NULL;
+    if (copy)
+        graph_copy_outputs(copy, old, copy->nodes.items);
+    return copy && copy->outputs.count == old->outputs.count ? graph_trim(copy) : NULL;
 }
 
 typedef struct {
-    const node *op;
+    node *op;
     int next_input;
 } visit;
 
+typedef struct {
+    node **order;
+    int count;
+    bool *placed; /* by id */
+    visit *stack;
+} sorting;
+
 /* Depth first, on a stack of its own because graphs are deep. */
-static bool place(graph *into, const node *root, node **renamed, visit *stack)
+static void place(sorting *work, node *root)
 {
     int depth = 0;
-    if (!renamed[root->id])
-        stack[depth++] = (visit){root, 0};
+    if (!work->placed[root->id])
+        work->stack[depth++] = (visit){root, 0};
     while (depth) {
-        visit *top = &stack[depth - 1];
+        visit *top = &work->stack[depth - 1];
         if (top->next_input < top->op->in_count) {
-            const node *input = top->op->in[top->next_input++];
-            if (!renamed[input->id])
-                stack[depth++] = (visit){input, 0};
+            node *input = top->op->in[top->next_input++];
+            if (!work->placed[input->id])
+                work->stack[depth++] = (visit){input, 0};
             continue;
         }
-        renamed[top->op->id] = graph_copy_renamed(into, top->op, renamed);
-        if (!renamed[top->op->id])
-            return false;
+        work->placed[top->op->id] = true;
+        work->order[work->count++] = top->op;
         depth--;
     }
-    return true;
 }
 
-graph *graph_reorder(const graph *old, node *const *first, int count)
+graph *graph_reorder(graph *own, node *const *first, int count)
 {
-    graph *sorted = graph_like(old);
-    node **renamed = NEW_ARRAY(old->memory, node *, old->nodes.count);
-    visit *stack = NEW_ARRAY(old->memory, visit, old->nodes.count);
-    if (!sorted || !renamed || !stack)
+    sorting work = {.order = NEW_ARRAY(own->memory, node *, own->nodes.count),
+                    .placed = NEW_ARRAY(own->memory, bool, own->nodes.count),
+                    .stack = NEW_ARRAY(own->memory, visit, own->nodes.count)};
+    if (!work.order || !work.placed || !work.stack)
         return NULL;
-    for (int i = 0; i < count + old->outputs.count; i++)
-        if (!place(sorted, i < count ? first[i] : old->outputs.items[i - count].value, renamed,
-                   stack))
-            return NULL;
-    graph_copy_outputs(sorted, old, renamed);
-    return sorted->outputs.count == old->outputs.count ? sorted : NULL;
+    for (int i = 0; i < count + own->outputs.count; i++)
+        place(&work, i < count ? first[i] : own->outputs.items[i - count].value);
+    return renumber(own, work.order, work.count);
 }
 
 int64_t node_elements(const node *value)

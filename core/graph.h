@@ -278,9 +278,11 @@ bool graph_verify(const graph *whole); /* order, arity, dtypes and shapes; sets 
 /* A shape that a node may keep. Adding a node does this for its description's. */
 const shape *graph_shape(const graph *within, shape extents);
 
-/* A copy with `first` in that order, each after those of its ancestors that are not placed yet, and
- * then whatever else the outputs need. */
-graph *graph_reorder(const graph *old, node *const *first, int count);
+/* Both change a graph that the calling pass has made itself, and return it. The first drops the
+ * nodes that no output needs. The second puts `first` in that order, each after those of its
+ * ancestors that are not placed yet, and then whatever else the outputs need. */
+graph *graph_trim(graph *own);
+graph *graph_reorder(graph *own, node *const *first, int count);
 
 /* Extends `marked`, which is indexed by id, to all ancestors of the marked nodes. */
 void graph_mark_ancestors(const graph *whole, bool *marked);

@@ -62,6 +62,7 @@ static bool grow(map *table)
         if (old->key)
             *probe(&larger, old->hash, old->key, old->key_bytes) = *old;
     }
+    arena_discard(table->entries, table->capacity * sizeof *table->entries);
     *table = larger;
     return true;
 }

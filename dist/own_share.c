@@ -63,5 +63,5 @@ const graph *dist_keep_own_share(const graph *joint, const dist_plan *plan)
         if (!is_others_state(output))
             LIST_PUSH(joint->memory, into->outputs,
                       (graph_output){renamed[output->value->id], output->name, output->variable});
-    return graph_prune(into);
+    return graph_trim(into);
 }

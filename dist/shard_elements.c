@@ -239,5 +239,5 @@ const graph *dist_shard_elements(const graph *joint, dist_plan *plan)
         }
         LIST_PUSH(memory, pass.into->outputs, moved);
     }
-    return graph_prune(pass.into);
+    return graph_trim(pass.into);
 }

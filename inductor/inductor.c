@@ -7,17 +7,19 @@ enum { MOST_ATTEMPTS = 16 };
 static plan plan_storage(const graph *whole, const inductor_options *options)
 {
     for (int attempt = 0; attempt < MOST_ATTEMPTS; attempt++) {
-        plan made = {.memory = whole->memory,
+        arena *memory = arena_child(whole->memory);
+        plan made = {.memory = memory,
                      .options = options,
                      .graph = whole,
-                     .values = NEW_ARRAY(whole->memory, value_plan, whole->nodes.count)};
-        made.code = NEW(whole->memory, program);
+                     .values = NEW_ARRAY(memory, value_plan, whole->nodes.count)};
+        made.code = NEW(memory, program);
         *made.code = (program){.target = options->target, .sizes = whole->sizes};
         choose_stored_values(&made);
         find_reads(&made);
         graph *with_copies = assign_storage(&made);
         if (!with_copies)
             return made;
+        arena_release(memory);
         whole = with_copies;
     }
     error_escape(whole->memory->error, REEL_INTERNAL,

@@ -10,6 +10,10 @@ typedef struct {
     bool decay_matrices_only, decay_in_gradient, nesterov;
     double momentum, beta2, eps;
     int steps;
+    /* Adam's factors for the latest pack of counts, which its parameters share. */
+    const reel_tensor *counts;
+    reel_dtype dtype;
+    reel_tensor *corrections, *step_sizes;
 } settings;
 
 static reel_tensor *moment(const reel_update *update, const char *name)
@@ -75,24 +79,34 @@ static reel_tensor *own_element(const reel_update *update, reel_tensor *for_pack
     return reel_select(for_pack, 0, ((const trainee_update *)update)->one->own_count->first);
 }
 
+static void find_factors(const reel_update *update, settings *with)
+{
+    const reel_tensor *counts = ((const trainee_update *)update)->one->counts;
+    if (with->counts == counts && with->dtype == reel_dtype_of(update->grad))
+        return;
+    with->counts = counts;
+    with->dtype = reel_dtype_of(update->grad);
+    with->corrections = reel_rsqrt(bias_corrections(update, with->beta2));
+    reel_tensor *divisors = bias_corrections(update, with->momentum);
+    /* Beside a vector, a rate in f64 would be rounded to the vector's dtype. */
+    bool wide_rate = reel_dtype_of(with->learning_rate) == REEL_F64;
+    with->step_sizes =
+        reel_div(with->learning_rate, wide_rate ? reel_cast(divisors, REEL_F64) : divisors);
+}
+
 static void adam(const reel_update *update, void *user)
 {
-    const settings *with = user;
+    settings *with = user;
     reel_tensor *grad = gradient_of(update, with);
     reel_tensor *mean =
         reel_lerp_(moment(update, "exp_avg"), grad, number(update, 1 - with->momentum));
     reel_tensor *square = moment(update, "exp_avg_sq");
     reel_tensor *kept = reel_mul_scalar(square, with->beta2);
     reel_copy_(square, reel_add(kept, reel_mul_scalar(reel_mul(grad, grad), 1 - with->beta2)));
-    reel_tensor *correction =
-        own_element(update, reel_rsqrt(bias_corrections(update, with->beta2)));
+    find_factors(update, with);
+    reel_tensor *correction = own_element(update, with->corrections);
     reel_tensor *spread = reel_add_scalar(reel_mul(reel_sqrt(square), correction), with->eps);
-    reel_tensor *corrections = bias_corrections(update, with->momentum);
-    /* Beside a vector, a rate in f64 would be rounded to the vector's dtype. */
-    bool wide_rate = reel_dtype_of(with->learning_rate) == REEL_F64;
-    reel_tensor *step_sizes =
-        reel_div(with->learning_rate, wide_rate ? reel_cast(corrections, REEL_F64) : corrections);
-    descend(update, with, reel_div(mean, spread), own_element(update, step_sizes));
+    descend(update, with, reel_div(mean, spread), own_element(update, with->step_sizes));
 }
 
 /* a x + b y, rounded to bf16 once. */

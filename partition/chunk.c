@@ -225,7 +225,7 @@ static void schedule(const chunker *state, const graph *joint, chunked_graph *re
         if (live[state->whole[old->id]->id])
             LIST_PUSH(joint->memory, order, state->whole[old->id]);
     }
-    result->graph = graph_prune(graph_reorder(state->into, order.items, order.count));
+    result->graph = graph_trim(graph_reorder(state->into, order.items, order.count));
 }
 
 static void choose_chunks(chunker *state, double chunk_bytes)

@@ -204,7 +204,7 @@ void launch_epilogue(const site *at)
     group rest = *at->epilogue->group;
     rest.members.items++;
     rest.members.count--;
-    loop *body = build_loop(at->epilogue->plan, &rest);
+    loop *body = build_loop(at->epilogue->plan, &rest, at->memory);
     if (!body->stores.count)
         return;
     kernel_part part = emit_cuda_part(body, &at->options->target, LOAD_USUAL);

@@ -4,12 +4,16 @@
 #include "inductor/launch/assembly.h"
 #include "inductor/tune/tuner.h"
 
+#include <string.h>
+
 enum { FEWEST_TIMED_ELEMENTS = 1 << 16 };
 
 typedef struct {
     plan *plan;
     assembly assembly;
     int *readers_left; /* by buffer id: the groups that have yet to read it */
+    map sources; /* of parts, which are often alike */
+    arena *first_loop, *later_loop;
     int *counted_in;   /* by buffer id: the last call of count_reads that met it */
     int calls;
     map loop_forms;
@@ -30,7 +34,7 @@ static void count_reads(launching *work, const group *fused, int change)
     int call = ++work->calls;
     FOR_EACH (member, fused->members) {
         FOR_EACH (read, values[(*member)->id].reads) {
-            int id = values[read->from->id].storage.buffer->id;
+            int id = values[read->from->id].storage->buffer->id;
             if (values[read->from->id].group != fused && work->counted_in[id] != call) {
                 work->readers_left[id] += change;
                 work->counted_in[id] = call;
@@ -45,7 +49,7 @@ static site site_of_op(launching *work, const group *fused)
     const node *op = fused->members.items[0];
     view *inputs = NEW_ARRAY(self->memory, view, op->in_count);
     for (int i = 0; i < op->in_count; i++) {
-        inputs[i] = self->values[view_base(op->in[i])->id].storage;
+        inputs[i] = *self->values[view_base(op->in[i])->id].storage;
         view_from_base(&inputs[i], op->in[i]);
     }
     view *results = NEW_ARRAY(self->memory, view, node_result_count(op));
@@ -55,7 +59,8 @@ static site site_of_op(launching *work, const group *fused)
     }
     FOR_EACH (member, fused->members)
         if (!node_is_tuple(*member) && maker_of(*member) == op)
-            results[*member == op ? 0 : (*member)->is.number] = self->values[(*member)->id].storage;
+            results[*member == op ? 0 : (*member)->is.number] =
+                *self->values[(*member)->id].storage;
     site at = site_for(work, fused);
     at.origin = arena_printf(self->memory, "%s%s%s", op->scope, *op->scope ? ": " : "",
                              op_table[op->op].name);
@@ -87,7 +92,7 @@ static void launch_opaque(launching *work, const group *fused)
 /* A result that moves into a dying buffer brings its readers along. */
 static void reuse_buffers(launching *work, loop *body)
 {
-    const buffer **before = NEW_ARRAY(work->plan->memory, const buffer *, body->parameters.count);
+    const buffer **before = NEW_ARRAY(body->memory, const buffer *, body->parameters.count);
     for (int i = 0; i < body->parameters.count; i++)
         before[i] = body->parameters.items[i].buffer;
     reuse_dying_buffers(work->plan, body, work->readers_left);
@@ -98,47 +103,78 @@ static void reuse_buffers(launching *work, loop *body)
 }
 
 typedef struct {
-    loop **bodies;
+    loop *first; /* the others are gone once they have been printed */
+    kernel_part *parts;
     const group **groups;
     int count;
 } wave_loops;
+
+static kernel_part emit_part(loop *body, const target *on, thread_load load)
+{
+    return on->cuda ? emit_cuda_part(body, on, load) : emit_c_part(body);
+}
+
+/* A wave may have thousands of loops, so a part keeps only what launching needs of its loop. */
+static kernel_part detach_part(launching *work, kernel_part part)
+{
+    arena *memory = work->plan->memory;
+    loop *outline = NEW(memory, loop);
+    outline->parameters = part.body->parameters;
+    LIST_MOVE(memory, outline->parameters);
+    memcpy(outline->uses_op, part.body->uses_op, sizeof outline->uses_op);
+    part.body = outline;
+    size_t length = strlen(part.source);
+    char *known = map_find(&work->sources, part.source, length);
+    if (!known)
+        map_set(&work->sources, part.source, length, known = arena_string(memory, part.source));
+    part.source = known;
+    return part;
+}
 
 static const char *lower_loops(site *at, const void *loops, int load)
 {
     static const char *const names[] = {"usual threads", "half the work a thread",
                                         "twice the work a thread"};
     const wave_loops *wave_work = loops;
-    const target *on = &at->options->target;
-    kernel_part *parts = NEW_ARRAY(at->memory, kernel_part, wave_work->count);
-    for (int i = 0; i < wave_work->count; i++)
-        parts[i] = on->cuda ? emit_cuda_part(wave_work->bodies[i], on, (thread_load)load)
-                            : emit_c_part(wave_work->bodies[i]);
-    launch_parts(at, parts, wave_work->groups, wave_work->count);
+    if (wave_work->first)
+        wave_work->parts[0] = emit_part(wave_work->first, &at->options->target, (thread_load)load);
+    launch_parts(at, wave_work->parts, wave_work->groups, wave_work->count);
     return names[load];
+}
+
+static void add_loop(launching *work, wave_loops *loops, const group *fused)
+{
+    plan *self = work->plan;
+    loop *body = build_loop(self, fused, loops->first ? work->later_loop : work->first_loop);
+    if (!body->stores.count)
+        return;
+    if (!self->options->eager)
+        reuse_buffers(work, body);
+    pass_varying_literals(body, &work->loop_forms);
+    if (loops->first)
+        loops->parts[loops->count] =
+            detach_part(work, emit_part(body, &self->options->target, LOAD_USUAL));
+    else
+        loops->first = body;
+    loops->groups[loops->count++] = fused;
 }
 
 static void launch_generated(launching *work, const wave *current)
 {
-    plan *self = work->plan;
-    wave_loops loops = {NEW_ARRAY(self->memory, loop *, current->groups.count),
-                        NEW_ARRAY(self->memory, const group *, current->groups.count), 0};
+    arena *memory = work->first_loop;
+    wave_loops loops = {.parts = NEW_ARRAY(memory, kernel_part, current->groups.count),
+                        .groups = NEW_ARRAY(memory, const group *, current->groups.count)};
     FOR_EACH (each, current->groups) {
-        if (size_most((*each)->space.elements) == 0)
-            continue;
-        loop *body = build_loop(self, *each);
-        if (!body->stores.count)
-            continue;
-        if (!self->options->eager)
-            reuse_buffers(work, body);
-        pass_varying_literals(body, &work->loop_forms);
-        loops.groups[loops.count] = *each;
-        loops.bodies[loops.count++] = body;
+        if (size_most((*each)->space.elements) > 0)
+            add_loop(work, &loops, *each);
+        arena_release(work->later_loop);
     }
     site at = site_for(work, current->groups.items[0]);
     /* Partial sums depend on which block takes which rows, so they could not be compared. */
-    bool worth_timing = loops.count == 1 && !loops.bodies[0]->partial_blocks &&
+    bool worth_timing = loops.count == 1 && !loops.first->partial_blocks &&
                         size_most(loops.groups[0]->space.elements) >= FEWEST_TIMED_ELEMENTS;
     site_choose(&at, lower_loops, &loops, worth_timing ? LOAD_COUNT : 1, 0);
+    arena_release(work->first_loop);
 }
 
 static bool writes_to(const launch *each, const buffer *written)
@@ -155,7 +191,7 @@ static void note_completed(launching *work, const group *fused, int first_launch
 {
     const program *made = work->assembly.program;
     FOR_EACH (member, fused->members) {
-        stored_value stored = {*member, work->plan->values[(*member)->id].storage};
+        stored_value stored = {*member, *work->plan->values[(*member)->id].storage};
         int id = node_is_tuple(*member) ? -1 : made->launches.count - 1;
         while (id >= first_launch && !writes_to(made->launches.items[id], stored.at.buffer))
             id--;
@@ -172,6 +208,9 @@ void make_launches(plan *self)
                                    .kernels = {.memory = self->memory},
                                    .checks = {.memory = self->memory}},
                       .loop_forms = {.memory = self->memory},
+                      .sources = {.memory = self->memory},
+                      .first_loop = arena_child(self->memory),
+                      .later_loop = arena_child(self->memory),
                       .readers_left = NEW_ARRAY(self->memory, int, made->buffers.count),
                       .counted_in = NEW_ARRAY(self->memory, int, made->buffers.count)};
     FOR_EACH (each, self->groups)

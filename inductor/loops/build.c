@@ -17,7 +17,7 @@ typedef struct {
 static const loop_index *bounds_checked(lowering *self, const node *stored, const loop_index *at,
                                         const loop_value *mask)
 {
-    const view *storage = &self->plan->values[stored->id].storage;
+    const view *storage = self->plan->values[stored->id].storage;
     node *check = NEW(self->plan->memory, node);
     *check = (node){.op = OP_CHECK, .dtype = REEL_I64, .scope = stored->scope};
     check->is.check.limit =
@@ -33,7 +33,7 @@ static address address_of(lowering *self, const node *stored, const loop_index *
                           const loop_value *mask, bool written)
 {
     loop *in = self->body;
-    const view *storage = &self->plan->values[stored->id].storage;
+    const view *storage = self->plan->values[stored->id].storage;
     const loop_index *at = index_through(in, flat, storage);
     if (self->plan->options->check_bounds)
         at = bounds_checked(self, stored, at, mask);
@@ -92,7 +92,7 @@ static void add_partial(lowering *self, const node *member, const loop_index *fl
 {
     loop *in = self->body;
     const loop_value *addend = lower_element(self, member->in[0], flat, NULL);
-    loop_parameter memory = {.buffer = self->plan->values[member->id].storage.buffer,
+    loop_parameter memory = {.buffer = self->plan->values[member->id].storage->buffer,
                              .dtype = member->dtype,
                              .written = true,
                              .bytes = node_bytes(member)};
@@ -160,11 +160,11 @@ static void add_member(lowering *self, const node *member, const loop_index *fla
         (loop_store){per_row ? STORE_ROW : STORE_ELEMENT, value, member, to.parameter, to.at});
 }
 
-static loop *build_with_width(const plan *planned, const group *members, size rows, size width,
-                              size step, const product_form *product)
+static loop *build_with_width(const plan *planned, arena *memory, const group *members, size rows,
+                              size width, size step, const product_form *product)
 {
-    building work = {members, product, {.memory = planned->memory}};
-    lowering self = start_lowering(planned, planned->memory, rows, width);
+    building work = {members, product, {.memory = memory}};
+    lowering self = start_lowering(planned, memory, rows, width);
     self.read = read_stored;
     self.user = &work;
     loop *in = self.body;
@@ -179,23 +179,24 @@ static loop *build_with_width(const plan *planned, const group *members, size ro
     return in;
 }
 
-loop *build_loop(const plan *self, const group *members)
+loop *build_loop(const plan *self, const group *members, arena *memory)
 {
     const domain *space = &members->space;
     const target *on = &self->options->target;
     if (space->reduces_rows || space->sums_columns) {
         loop *by_rows =
-            build_with_width(self, members, space->rows, space->width, space->step, NULL);
+            build_with_width(self, memory, members, space->rows, space->width, space->step, NULL);
         choose_lanes(by_rows, on);
         return by_rows;
     }
     /* Pointwise work is one long row, unless its last axis lets more accesses be wide. */
-    loop *flat = build_with_width(self, members, size_of(1), space->elements, size_of(1), NULL);
+    loop *flat =
+        build_with_width(self, memory, members, size_of(1), space->elements, size_of(1), NULL);
     double flat_cost = choose_lanes(flat, on);
     const shape *last = members->members.items[members->members.count - 1]->shape;
     if (flat_cost == 0 || last->rank < 2 || size_most(last->sizes[last->rank - 1]) < 8)
         return flat;
-    loop *by_rows = build_with_width(self, members, shape_product(last, 0, last->rank - 1),
+    loop *by_rows = build_with_width(self, memory, members, shape_product(last, 0, last->rank - 1),
                                      last->sizes[last->rank - 1], size_of(1), NULL);
     return choose_lanes(by_rows, on) < flat_cost ? by_rows : flat;
 }
@@ -205,6 +206,6 @@ loop *build_epilogue(const plan *self, const group *members, const product_form 
     const node *product = members->members.items[0];
     const int rank = product->shape->rank;
     const int row_axes = product->op == OP_CONVOLUTION_TO_WEIGHT ? 1 : rank - 1;
-    return build_with_width(self, members, shape_product(product->shape, 0, row_axes),
+    return build_with_width(self, self->memory, members, shape_product(product->shape, 0, row_axes),
                             shape_product(product->shape, row_axes, rank), size_of(1), form);
 }

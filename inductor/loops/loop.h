@@ -115,7 +115,7 @@ typedef struct {
 } loop;
 
 /* The loops of a group, with the lanes that suit the target. */
-loop *build_loop(const plan *self, const group *members);
+loop *build_loop(const plan *self, const group *members, arena *memory);
 
 /* What a template has done with a product by the time that it calls the epilogue. */
 typedef struct {

@@ -59,15 +59,9 @@ static const loop_value *survey_read(lowering *self, const node *stored, const l
                                               .parameter = stored->id});
 }
 
-typedef struct {
-    plan *plan;
-    arena scratch;
-} surveying;
-
-static void survey_all(void *data)
+void find_reads(plan *self)
 {
-    surveying *all = data;
-    plan *self = all->plan;
+    arena *scratch = arena_child(self->memory);
     FOR_EACH (each, self->graph->nodes) {
         const node *reader = *each;
         if (!self->values[reader->id].stored || reader->op == OP_RESULT)
@@ -78,7 +72,7 @@ static void survey_all(void *data)
             continue;
         }
         survey work = {.plan = self, .reader = reader, .elements = domain_of(reader).elements};
-        lowering lower = start_lowering(self, &all->scratch, size_of(1), work.elements);
+        lowering lower = start_lowering(self, scratch, size_of(1), work.elements);
         lower.read = survey_read;
         lower.user = &work;
         work.flat = index_of(lower.body, lower.body->column);
@@ -86,15 +80,6 @@ static void survey_all(void *data)
             lower_element(&lower, reader->in[0], work.flat, NULL);
         else
             lower_definition(&lower, reader, work.flat);
-        arena_release(&all->scratch);
+        arena_release(scratch);
     }
-}
-
-void find_reads(plan *self)
-{
-    surveying all = {self, {.error = self->memory->error}};
-    if (error_guard(all.scratch.error, survey_all, &all))
-        return;
-    arena_release(&all.scratch);
-    error_unwind(all.scratch.error);
 }

@@ -39,7 +39,7 @@ void reuse_dying_buffers(plan *self, loop *body, const int *readers_left)
             buffer *old = from->buffer;
             if (old && old->kind == BUFFER_TEMPORARY && readers_left[old->id] == 1 &&
                 old->bytes == to->buffer->bytes && can_overwrite(body, store, old)) {
-                result->storage.buffer = to->buffer = old;
+                result->storage->buffer = to->buffer = old;
                 break;
             }
         }

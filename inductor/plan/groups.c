@@ -36,7 +36,7 @@ static void protect_readers(plan *self, const node *value, const node *overwrite
 {
     FOR_EACH (reader, self->values[value->id].readers) {
         reading how = {.from = value, .kind = READ_OTHER};
-        if (is_generated(self, *reader) && view_is_dense(&self->values[overwriter->id].storage))
+        if (is_generated(self, *reader) && view_is_dense(self->values[overwriter->id].storage))
             FOR_EACH (read, self->values[(*reader)->id].reads)
                 how = read->from == value ? *read : how;
         depend(self, *reader, overwriter, how);

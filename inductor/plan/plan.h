@@ -54,7 +54,7 @@ typedef struct {
     int ops;        /* in its expression */
     LIST(reading) reads;
     LIST(const node *) readers; /* in graph order */
-    view storage;
+    view *storage;              /* NULL unless it is stored */
     bool shares_storage; /* with an output, a variable or another value; so it is always written */
     const node *overwriter; /* the value that takes over its storage */
     bool cached;            /* it is the next group's `fresh` */

@@ -62,7 +62,7 @@ static task *pop_ready(scheduler *work)
 
 static double temporary_bytes(const plan *self, const node *value)
 {
-    const buffer *storage = self->values[value->id].storage.buffer;
+    const buffer *storage = self->values[value->id].storage->buffer;
     return storage && storage->kind == BUFFER_TEMPORARY ? node_bytes(value) : 0;
 }
 

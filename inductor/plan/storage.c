@@ -131,7 +131,7 @@ static void give_temporary(placing *work, const node *value)
     layout = view_in_new_buffer(layout, BUFFER_TEMPORARY, name, self->code, self->memory);
     if (padded)
         layout.buffer->pitch = layout.strides[layout.shape.rank - 2];
-    facts(work, value)->storage = layout;
+    *facts(work, value)->storage = layout;
 }
 
 /* Tries to have the value behind `through` written to `place`, where `overwriter` will replace it.
@@ -140,14 +140,14 @@ static bool hand_down(placing *work, const node *through, view place, const node
 {
     const node *value = view_base(through);
     value_plan *its = facts(work, value);
-    if (its->storage.buffer || !view_to_base(&place, through) || !suits_all(work, value, &place))
+    if (its->storage->buffer || !view_to_base(&place, through) || !suits_all(work, value, &place))
         return false;
     if (overwriter && last_reader(work, value) > overwriter->id)
         return false;
     for (int i = 0; overwriter && i < overwriter->in_count; i++)
         if (view_base(overwriter->in[i]) == value && i != overwritten_input(overwriter))
             return false;
-    its->storage = place;
+    *its->storage = place;
     its->shares_storage = true;
     its->overwriter = overwriter;
     return true;
@@ -163,7 +163,7 @@ static void copy_input(placing *work, const node *op, int input)
 static void place_parts(placing *work, const node *cat)
 {
     const value_plan *whole = facts(work, cat);
-    view slice = whole->storage;
+    view slice = *whole->storage;
     for (int i = 0; i < cat->in_count; i++) {
         slice.shape = *cat->in[i]->shape;
         if (!hand_down(work, cat->in[i], slice, whole->overwriter))
@@ -180,7 +180,7 @@ static bool can_replace(const placing *work, const node *old, const node *writer
     if (its->assembled || last_reader(work, old) > maker_of(writer)->id)
         return false;
     FOR_EACH (read, facts(work, maker_of(writer))->reads)
-        if (read->from == old && (read->kind != READ_SAME || !view_is_dense(&its->storage)))
+        if (read->from == old && (read->kind != READ_SAME || !view_is_dense(its->storage)))
             return false;
     return true;
 }
@@ -189,20 +189,20 @@ static bool can_replace(const placing *work, const node *old, const node *writer
 static bool updates_in_place(const placing *work, const node *op, int input)
 {
     const node *old = view_base(op->in[input]);
-    view place = facts(work, old)->storage;
+    view place = *facts(work, old)->storage;
     if (old->op != OP_VARIABLE || last_reader(work, old) > op->id)
         return false;
     for (int i = 0; i < op->in_count; i++)
         if (i != input && view_base(op->in[i]) == old)
             return false;
-    return view_from_base(&place, op->in[input]) && view_equal(&place, &facts(work, op)->storage);
+    return view_from_base(&place, op->in[input]) && view_equal(&place, facts(work, op)->storage);
 }
 
 static void place_operand(placing *work, const node *op, int input)
 {
     if (updates_in_place(work, op, input))
         facts(work, view_base(op->in[input]))->overwriter = op;
-    else if (!hand_down(work, op->in[input], facts(work, op)->storage, op))
+    else if (!hand_down(work, op->in[input], *facts(work, op)->storage, op))
         copy_input(work, op, input);
 }
 
@@ -215,7 +215,7 @@ static bool read_after_phase(const placing *work, const node *value, phase last)
 
 static void check_first_write(placing *work, const node *writer)
 {
-    const buffer *into = facts(work, writer)->storage.buffer;
+    const buffer *into = facts(work, writer)->storage->buffer;
     const node *old = into->kind == BUFFER_VARIABLE
                           ? map_find(&work->variables, &into->variable, sizeof(variable *))
                           : NULL;
@@ -235,7 +235,7 @@ static void check_first_write(placing *work, const node *writer)
 static void place_value(placing *work, const node *value)
 {
     value_plan *its = facts(work, value);
-    if (!its->storage.buffer)
+    if (!its->storage->buffer)
         give_temporary(work, value);
     int overwritten = overwritten_input(value);
     if (overwritten >= 0)
@@ -249,7 +249,7 @@ static void place_value(placing *work, const node *value)
 static void check_operands(placing *work, const node *op)
 {
     for (int i = 0; i < op->in_count; i++) {
-        view seen = facts(work, view_base(op->in[i]))->storage;
+        view seen = *facts(work, view_base(op->in[i]))->storage;
         if (i != overwritten_input(op) &&
             !(view_from_base(&seen, op->in[i]) && op_reads(work, op, i, &seen)))
             copy_input(work, op, i);
@@ -260,14 +260,14 @@ static void place_source(placing *work, const node *source)
 {
     value_plan *its = facts(work, source);
     if (source->op == OP_INPUT) {
-        its->storage = dense_in_new_buffer(work->plan, BUFFER_INPUT, source, source->is.name);
+        *its->storage = dense_in_new_buffer(work->plan, BUFFER_INPUT, source, source->is.name);
     } else if (source->op == OP_DATA) {
-        its->storage = dense_in_new_buffer(work->plan, BUFFER_DATA, source, "data");
-        its->storage.buffer->data = source->is.data;
+        *its->storage = dense_in_new_buffer(work->plan, BUFFER_DATA, source, "data");
+        its->storage->buffer->data = source->is.data;
     } else {
         variable *declared = source->is.variable;
-        its->storage = dense_in_new_buffer(work->plan, BUFFER_VARIABLE, source, declared->name);
-        its->storage.buffer->variable = declared;
+        *its->storage = dense_in_new_buffer(work->plan, BUFFER_VARIABLE, source, declared->name);
+        its->storage->buffer->variable = declared;
         map_set(&work->variables, &declared, sizeof(variable *), (void *)source);
     }
 }
@@ -278,7 +278,7 @@ static view destination_of(placing *work, const graph_output *output)
         return dense_in_new_buffer(work->plan, BUFFER_OUTPUT, output->value, output->name);
     const node *old = map_find(&work->variables, &output->variable, sizeof(variable *));
     if (old)
-        return facts(work, old)->storage;
+        return *facts(work, old)->storage;
     view place =
         dense_in_new_buffer(work->plan, BUFFER_VARIABLE, output->value, output->variable->name);
     place.buffer->variable = output->variable;

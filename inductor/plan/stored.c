@@ -76,9 +76,9 @@ static usage use_by(const plan *self, const node *user, const node *op, const us
     return use;
 }
 
-static usage *find_usage(plan *self)
+static usage *find_usage(plan *self, arena *scratch)
 {
-    usage *all = NEW_ARRAY(self->memory, usage, self->graph->nodes.count);
+    usage *all = NEW_ARRAY(scratch, usage, self->graph->nodes.count);
     FOR_EACH (output, self->graph->outputs)
         all[view_base(output->value)->id].needs_memory = true;
     for (int id = self->graph->nodes.count - 1; id >= 0; id--) {
@@ -165,8 +165,9 @@ static bool is_worth_storing(const node *op, const usage *use, const expression 
 void choose_stored_values(plan *self)
 {
     find_users(self);
-    const usage *uses = find_usage(self);
-    expression *work = NEW_ARRAY(self->memory, expression, self->graph->nodes.count);
+    arena *scratch = arena_child(self->memory);
+    const usage *uses = find_usage(self, scratch);
+    expression *work = NEW_ARRAY(scratch, expression, self->graph->nodes.count);
     FOR_EACH (at, self->graph->nodes) {
         const node *op = *at;
         value_plan *its = &self->values[op->id];
@@ -181,4 +182,7 @@ void choose_stored_values(plan *self)
                       is_copy(op) || (self->options->eager && cost_of(op) > 0) ||
                       is_worth_storing(op, &uses[op->id], &work[op->id]);
     }
+    arena_release(scratch);
+    for (int id = 0; id < self->graph->nodes.count; id++)
+        self->values[id].storage = self->values[id].stored ? NEW(self->memory, view) : NULL;
 }

@@ -451,5 +451,5 @@ graph *choose_layouts(const graph *old, const inductor_options *options)
         moved.value = logical(&pass, output->value);
         LIST_PUSH(old->memory, pass.into->outputs, moved);
     }
-    return graph_prune(pass.into);
+    return graph_trim(pass.into);
 }

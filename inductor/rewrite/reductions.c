@@ -275,5 +275,5 @@ graph *shape_reductions(const graph *old, const target *on)
                                   ? shape_reduction(&pass, *at)
                                   : graph_copy_renamed(into, *at, pass.now);
     graph_copy_outputs(into, old, pass.now);
-    return graph_prune(into);
+    return graph_trim(into);
 }
