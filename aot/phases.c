@@ -127,6 +127,7 @@ graph *sort_into_phases(graph *own, node *const *losses, int loss_count)
     node *const *next = attach_results(&state);
 
     LIST(node *) order = {0};
+    LIST_RESERVE(own->memory, order, own->nodes.count);
     for (phase now = PHASE_FORWARD; now < PHASE_COUNT; now++)
         FOR_EACH (item, own->nodes)
             if ((*item)->phase == now && state.live[(*item)->id] && !state.waits[(*item)->id] &&

@@ -77,6 +77,13 @@ reel_tensor *tape_if_f16(reel_tensor *in_f16, reel_tensor *otherwise)
         &op, node_make(op.tape->graph, (node){.op = OP_IF_F16, .in = choices, .in_count = 2}));
 }
 
+reel_tensor *tensor_element(reel_tensor *vector, int64_t index)
+{
+    call op = CALL("minimize", vector);
+    node *one = node_slice(op.tape ? tensor_read(vector) : NULL, 0, size_of(index), size_of(1), 1);
+    return call_result(&op, node_reshape(one, &no_axes));
+}
+
 void *tape_claim_update(reel_tape *tape, const char *name, void *owner)
 {
     void *before = map_find(&tape->update_owners, name, strlen(name));

@@ -77,4 +77,7 @@ void *tape_claim_update(reel_tape *tape, const char *name, void *owner);
 void tape_begin_update(reel_tensor *gate);
 void tape_end_update(reel_tape *tape);
 
+/* One element of a vector, as a scalar of its own. A view would take ten times the memory. */
+reel_tensor *tensor_element(reel_tensor *vector, int64_t index);
+
 void tensor_detach_in_place(reel_tensor *x); /* no gradient flows from its later readers */

@@ -162,7 +162,7 @@ bool list_reserve(arena *memory, void *items_field, int count, int *capacity, si
         return true;
     if (count > INT_MAX / 2)
         return fail(memory) != NULL;
-    int larger = count < 2 ? 4 : 2 * count;
+    int larger = count < 1 ? 2 : 2 * count;
     void *old;
     void *items = arena_array(memory, (size_t)larger, element_bytes);
     if (!items)

@@ -121,7 +121,7 @@ static void apply_rule(reel_tape *tape, const trainee *one, reel_tensor *factor)
     trainee_update call = {.update.param = one->param, .one = one};
     call.update.grad = reel_mul(one->sum, reel_cast_like(factor, one->sum));
     if (own_count)
-        call.update.count = reel_clone(reel_select(one->counts, 0, own_count->first));
+        call.update.count = tensor_element(one->counts, own_count->first);
     int known = tape_variable_count(tape);
     one->group->rule(&call.update, one->group->user);
     /* A checkpoint that has the rule's state for this parameter had been training it. */

@@ -76,7 +76,7 @@ static reel_tensor *bias_corrections(const reel_update *update, double beta)
 
 static reel_tensor *own_element(const reel_update *update, reel_tensor *for_pack)
 {
-    return reel_select(for_pack, 0, ((const trainee_update *)update)->one->own_count->first);
+    return tensor_element(for_pack, ((const trainee_update *)update)->one->own_count->first);
 }
 
 static void find_factors(const reel_update *update, settings *with)
