@@ -1,4 +1,4 @@
-/* The text dump of a program, and its verifier. */
+/* The text dump of a program. */
 #include "inductor/program.h"
 
 static void dump_buffer(const buffer *storage, text *out)
@@ -45,53 +45,4 @@ void program_dump(const program *code, text *out)
         dump_buffer(*each, out);
     FOR_EACH (each, code->launches)
         dump_launch(*each, out);
-}
-
-static bool overlap(const buffer *a, const buffer *b)
-{
-    return a == b || (a->kind == BUFFER_TEMPORARY && b->kind == BUFFER_TEMPORARY &&
-                      a->offset < b->offset + b->bytes && b->offset < a->offset + a->bytes);
-}
-
-static bool conflict(const launch *a, const launch *b)
-{
-    FOR_EACH (first, a->uses)
-        FOR_EACH (second, b->uses)
-            if ((first->writes || second->writes) && overlap(first->buffer, second->buffer))
-                return true;
-    return false;
-}
-
-static bool verify_lifetimes(const program *code, error_slot *error)
-{
-    FOR_EACH (a, code->buffers)
-        for (buffer *const *b = code->buffers.items; b < a; b++)
-            if (overlap(*a, *b) && (*a)->first_launch <= (*b)->last_launch &&
-                (*b)->first_launch <= (*a)->last_launch)
-                return error_set(error, REEL_INTERNAL,
-                                 "buffers %d and %d overlap while both are alive", (*b)->id,
-                                 (*a)->id);
-    return true;
-}
-
-bool program_verify(const program *code, arena *memory)
-{
-    bool *precedes = NEW_ARRAY(memory, bool, code->launches.count);
-    if (!precedes)
-        return false;
-    FOR_EACH (each, code->launches) {
-        const launch *later = *each;
-        for (int id = 0; id <= later->id; id++)
-            precedes[id] = id == later->id;
-        for (int id = later->id; id >= 0; id--) {
-            const launch *earlier = code->launches.items[id];
-            if (!precedes[id] && conflict(earlier, later))
-                return error_set(memory->error, REEL_INTERNAL,
-                                 "launches %d and %d touch the same memory in no fixed order", id,
-                                 later->id);
-            for (int i = 0; precedes[id] && i < earlier->after.count; i++)
-                precedes[earlier->after.items[i]->id] = true;
-        }
-    }
-    return verify_lifetimes(code, memory->error);
 }

@@ -127,6 +127,3 @@ typedef struct {
 } program;
 
 void program_dump(const program *code, text *out); /* buffers and launches, without sources */
-
-/* Fails if two launches that touch the same bytes, one of them writing, are not ordered. */
-bool program_verify(const program *code, arena *memory);

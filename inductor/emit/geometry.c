@@ -4,17 +4,14 @@
  * bound by latency, and want many threads with little to do. */
 #include "inductor/emit/geometry.h"
 
+#include "core/integers.h"
+
 enum {
     THREADS = 256, /* unless a row needs more; kernels share a launch only if they agree in this */
     MOST_THREADS = 1024,
     HELD_ELEMENTS = 32, /* of a row, in one thread's registers */
     STREAMED_CHUNKS = 4,
 };
-
-static int64_t divide_up(int64_t a, int64_t b)
-{
-    return (a + b - 1) / b;
-}
 
 static int power_of_two_for(int64_t wanted, int least, int most)
 {

@@ -216,9 +216,7 @@ static node *shape_reduction(const reduction_pass *pass, const node *old)
 {
     node *x = pass->now[old->in[0]->id];
     graph *into = x->graph;
-    into->scope = old->scope;
-    into->phase = old->phase;
-    into->recomputed = old->recomputed;
+    graph_stamp_like(into, old);
     reduction_kind kind = kind_of(old);
     if (kind.elements == 0)
         return node_constant(into, old->dtype, &old->shape, op_identity(old->op, old->dtype));
