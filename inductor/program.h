@@ -132,6 +132,3 @@ void program_dump(const program *code, text *out); /* buffers and launches, with
  * that the graph and the plan can go. Its calls and checks are nodes without inputs, and no launch
  * lists what it completes. */
 program *program_detach(const program *planned, arena *memory);
-
-/* Fails if two launches that touch the same bytes, one of them writing, are not ordered. */
-bool program_verify(const program *code, arena *memory);
