@@ -4,3 +4,4 @@
 int bench_main(int argc, char **argv);
 int doctor_main(int argc, char **argv);
 int explain_main(int argc, char **argv);
+int save_main(int argc, char **argv);

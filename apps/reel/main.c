@@ -11,6 +11,7 @@ static const struct {
     {"bench", "time the reference workloads", bench_main},
     {"doctor", "check the GPUs, compilers and libraries of this machine", doctor_main},
     {"explain", "show what the compiler makes of a workload", explain_main},
+    {"save", "write a workload's step to a file that runs without a compiler", save_main},
 };
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
 

@@ -1,4 +1,4 @@
-/* The command line of `reel bench` and `reel explain`. */
+/* The command line of `reel bench`, `reel explain` and `reel save`. */
 #include "apps/reel/request.h"
 
 #include "apps/common/options.h"
@@ -20,33 +20,38 @@ typedef enum {
     IN_ORDER,
     SVG,
     DUMP,
+    TO,
+    CHECKPOINT,
     JSON,
     HELP,
     OPTION_COUNT
 } option_id;
 
-enum { FOR_BOTH = FOR_BENCH | FOR_EXPLAIN, MOST_STEPS = 1000000 };
+enum { FOR_ALL = FOR_BENCH | FOR_EXPLAIN | FOR_SAVE, MOST_STEPS = 1000000 };
 
 static const struct {
     const char *name, *value; /* NULL for a switch */
     int commands;
     const char *help;
 } options[OPTION_COUNT] = {
-    [MODE] = {"mode", "MODE", FOR_BOTH, MODE_NAMES},
-    [DEVICE] = {"device", "DEVICE", FOR_BOTH, "cpu, cuda or cuda:N; default: a GPU if one works"},
-    [TARGET] = {"target", "TARGET", FOR_EXPLAIN, "plan for cpu, sm_75, sm_90, ..., with no GPU"},
-    [PRECISION] = {"precision", "TYPE", FOR_BOTH,
+    [MODE] = {"mode", "MODE", FOR_ALL, MODE_NAMES},
+    [DEVICE] = {"device", "DEVICE", FOR_ALL, "cpu, cuda or cuda:N; default: a GPU if one works"},
+    [TARGET] = {"target", "TARGET", FOR_EXPLAIN | FOR_SAVE,
+                "plan for cpu, x86-64-v3, sm_90, ..., with no such device"},
+    [PRECISION] = {"precision", "TYPE", FOR_ALL,
                    "f32, bf16 or f16; default: 16 bits on a GPU, f32 on the CPU"},
-    [MEMORY_BUDGET] = {"memory_budget", "SIZE", FOR_BOTH, "for the temporaries, such as 3GiB"},
-    [DETERMINISTIC] = {"deterministic", NULL, FOR_BOTH, "the same bits on every run"},
-    [TF32] = {"tf32", NULL, FOR_BOTH, "let f32 matmuls round to TF32"},
+    [MEMORY_BUDGET] = {"memory_budget", "SIZE", FOR_ALL, "for the temporaries, such as 3GiB"},
+    [DETERMINISTIC] = {"deterministic", NULL, FOR_ALL, "the same bits on every run"},
+    [TF32] = {"tf32", NULL, FOR_ALL, "let f32 matmuls round to TF32"},
     [STEPS] = {"steps", "COUNT", FOR_BENCH, "in each of the 7 timed rounds; default 20"},
     [PROFILE] = {"profile", NULL, FOR_BENCH, "list the kernels, the slowest first"},
     [IN_ORDER] = {"profile-launches", NULL, FOR_BENCH, "list every launch, in order"},
     [SVG] = {"svg", "FILE", FOR_BENCH, "draw the table of `attention` there"},
     [DUMP] = {"dump", "FOLDER", FOR_EXPLAIN, "write files and a web page there instead"},
-    [JSON] = {"json", NULL, FOR_BOTH, "print one line of JSON for each workload"},
-    [HELP] = {"help", NULL, FOR_BOTH, "print this"},
+    [TO] = {"to", "FILE", FOR_SAVE, "write the step there"},
+    [CHECKPOINT] = {"checkpoint", "FILE", FOR_SAVE, "and its variables' first values there"},
+    [JSON] = {"json", NULL, FOR_BENCH | FOR_EXPLAIN, "print one line of JSON for each workload"},
+    [HELP] = {"help", NULL, FOR_ALL, "print this"},
 };
 
 bool complain(const char *format, ...)
@@ -124,6 +129,12 @@ static bool set_value(request *out, option_id option, const char *value)
     case SVG:
         out->svg = value;
         return true;
+    case TO:
+        out->to = value;
+        return true;
+    case CHECKPOINT:
+        out->checkpoint = value;
+        return true;
     case TARGET:
         out->compile.target = value;
         return true;
@@ -145,9 +156,9 @@ static void set_switch(request *out, option_id option)
 
 static bool check_names(const request *asked, command_kind command, const char *name)
 {
-    if (asked->name_count == 0 || (command == FOR_EXPLAIN && asked->name_count > 1))
+    if (asked->name_count == 0 || (command != FOR_BENCH && asked->name_count > 1))
         return complain("name %s workload; `reel %s --help` lists them",
-                        command == FOR_EXPLAIN ? "one" : "a", name);
+                        command != FOR_BENCH ? "one" : "a", name);
     bool compares = false;
     for (int i = 0; i < asked->name_count; i++) {
         if (command == FOR_BENCH && strcmp(asked->names[i], ATTENTION_COMPARISON) == 0)
@@ -200,7 +211,7 @@ reel_context *open_for(const request *asked)
 
 static reel_dtype usual_precision(reel_context *ctx, const char *target)
 {
-    if (target && strcmp(target, "cpu") == 0)
+    if (target && strncmp(target, "sm_", strlen("sm_")) != 0)
         return REEL_F32;
     if (target)
         return strcmp(target, "sm_75") == 0 ? REEL_F16 : REEL_BF16;

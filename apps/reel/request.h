@@ -1,4 +1,4 @@
-/* The command line of `reel bench` and `reel explain`. */
+/* The command line of `reel bench`, `reel explain` and `reel save`. */
 #pragma once
 
 #include "apps/reel/workloads/workloads.h"
@@ -7,7 +7,7 @@
 
 enum { EXIT_USAGE = 2 };
 
-typedef enum { FOR_BENCH = 1, FOR_EXPLAIN = 2 } command_kind;
+typedef enum { FOR_BENCH = 1, FOR_EXPLAIN = 2, FOR_SAVE = 4 } command_kind;
 
 typedef struct {
     char **names; /* of workloads that exist, and of .pt2 files */
@@ -17,7 +17,7 @@ typedef struct {
     bool precision_given;
     int steps; /* in a round */
     bool json, profile, in_order;
-    const char *dump, *svg;
+    const char *dump, *svg, *to, *checkpoint;
     bool help; /* which has been printed */
 } request;
 

@@ -12,9 +12,9 @@ typedef struct {
     plan *plan;
     assembly assembly;
     int *readers_left; /* by buffer id: the groups that have yet to read it */
-    map sources; /* of parts, which are often alike */
+    map sources;       /* of parts, which are often alike */
     arena *first_loop, *later_loop;
-    int *counted_in;   /* by buffer id: the last call of count_reads that met it */
+    int *counted_in; /* by buffer id: the last call of count_reads that met it */
     int calls;
     map loop_forms;
 } launching;

@@ -1,0 +1,4 @@
+add_executable(test_saved_step_1 program.c)
+target_link_libraries(test_saved_step_1 PRIVATE reel::reel m)
+set_target_properties(test_saved_step_1 PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+reel_add_test(compatibility/saved_step_1 test_saved_step_1)
