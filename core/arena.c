@@ -1,4 +1,5 @@
-/* Arenas: a chain of blocks that double in size up to a limit. */
+/* Arenas: a chain of blocks that double in size, and then grow by an eighth so that little of the
+ * last is wasted. */
 #include "core/arena.h"
 
 #include <limits.h>
@@ -20,7 +21,7 @@ enum { GAP = 16 };
 enum { GAP = 0 };
 #endif
 
-enum { FIRST_BLOCK = 4096, LARGEST_BLOCK = 4 << 20, ALIGNMENT = alignof(max_align_t) };
+enum { FIRST_BLOCK = 4096, LAST_DOUBLED = 512 << 10, ALIGNMENT = alignof(max_align_t) };
 
 /* Blocks this large come straight from the system. malloc would keep their pages once they are
  * freed, and a process would stay as large as its compiler ever was. */
@@ -62,7 +63,7 @@ static struct arena_block *add_block(arena *memory, size_t bytes)
     struct arena_block *newest = memory->newest;
     size_t usual = FIRST_BLOCK;
     if (newest)
-        usual = newest->capacity < LARGEST_BLOCK / 2 ? 2 * newest->capacity : LARGEST_BLOCK;
+        usual = memory->usual + (memory->usual < LAST_DOUBLED ? memory->usual : memory->usual / 8);
     size_t capacity = bytes > usual ? bytes : usual;
     struct arena_block *block = new_block(capacity);
     if (!block)
@@ -71,6 +72,7 @@ static struct arena_block *add_block(arena *memory, size_t bytes)
     ASAN_POISON_MEMORY_REGION(block->data, capacity);
     /* An oversized block is full at once, so the newest one stays in front. */
     struct arena_block **place = newest && bytes > usual ? &newest->older : &memory->newest;
+    memory->usual = place == &memory->newest ? usual : memory->usual;
     block->older = *place;
     *place = block;
     return block;

@@ -7,6 +7,7 @@
 typedef struct arena {
     error_slot *error;
     struct arena_block *newest;
+    size_t usual; /* the size that the newest block would have had for a small request */
     struct arena *children, *sibling;
 } arena;
 

@@ -37,6 +37,7 @@ static bool same_shape(const variable *a, const variable *b)
 variable *variable_declare(variable_table *table, const variable *wanted)
 {
     arena *memory = &table->memory;
+    table->revision++;
     variable *found = variable_find(table, wanted->name);
     if (found && found->takes_any_float && dtype_is_real(wanted->dtype) &&
         same_shape(found, wanted))
@@ -71,6 +72,7 @@ variable *variable_declare(variable_table *table, const variable *wanted)
 
 bool variable_tie(variable_table *table, variable *original, const char *name)
 {
+    table->revision++;
     variable *earlier = variable_find(table, name);
     if (earlier == original)
         return true;

@@ -61,7 +61,8 @@ typedef struct {
     map by_name;
     LIST(variable *) all; /* in order of declaration */
     LIST(tied_name) tied;
-    map optimizers; /* what optim/ knows of each name that reel_minimize was given */
+    uint64_t revision; /* counts declarations, ties and loads */
+    map optimizers;    /* what optim/ knows of each name that reel_minimize was given */
 } variable_table;
 
 void variable_table_init(variable_table *table, error_slot *error);

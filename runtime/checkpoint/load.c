@@ -327,6 +327,7 @@ reel_status reel_load(reel_context *ctx, const char *path, const reel_file_optio
         list_arrivals(&job) && choose_arrivals(&job) && check_complete(&job) && take_memory(&job) &&
         declare_variables(&job) && make_record(&job) && make_promise(&job) && commit(&job))
         settle_declared(&job);
+    ctx->variables.revision++;
     FOR_EACH (each, job.arrivals)
         waiting_drop(&each->waiting);
     free(job.room);

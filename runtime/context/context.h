@@ -27,6 +27,13 @@ typedef struct {
     name_glob only;
 } load_promise;
 
+/* Where reel_variable_name last was, so that listing all variables takes one pass. */
+typedef struct {
+    uint64_t revision; /* of the variables, when they were counted */
+    int count;
+    int place, index; /* `index` variables are listed before `place` in the table */
+} variable_cursor;
+
 struct reel_context {
     error_slot error;
     reel_options options; /* without its strings */
@@ -35,6 +42,7 @@ struct reel_context {
     struct communicator *ranks; /* NULL for a single rank */
     int rank, rank_count;
     variable_table variables;
+    variable_cursor listing;
     LIST(device_block) blocks; /* that hold the variables */
     LIST(load_promise) promises;
     owned *owns;

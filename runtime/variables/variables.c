@@ -9,20 +9,34 @@ static bool is_listed(const variable *which)
            (!which->provisional || variable_has_values(which));
 }
 
+/* Moving the cursor changes nothing that a caller can see, so the context may be const. */
+static variable_cursor *cursor_of(const reel_context *ctx)
+{
+    variable_cursor *cursor = &((reel_context *)ctx)->listing;
+    if (cursor->revision == ctx->variables.revision)
+        return cursor;
+    *cursor = (variable_cursor){.revision = ctx->variables.revision};
+    FOR_EACH (each, ctx->variables.all)
+        cursor->count += is_listed(*each);
+    return cursor;
+}
+
 int reel_variable_count(const reel_context *ctx)
 {
-    int count = 0;
-    for (int i = 0; ctx && i < ctx->variables.all.count; i++)
-        count += is_listed(ctx->variables.all.items[i]);
-    return count;
+    return ctx ? cursor_of(ctx)->count : 0;
 }
 
 const char *reel_variable_name(const reel_context *ctx, int index)
 {
-    for (int i = 0; ctx && i < ctx->variables.all.count; i++)
-        if (is_listed(ctx->variables.all.items[i]) && index-- == 0)
-            return ctx->variables.all.items[i]->name;
-    return NULL;
+    if (index < 0 || index >= reel_variable_count(ctx))
+        return NULL;
+    variable_cursor *at = cursor_of(ctx);
+    variable *const *all = ctx->variables.all.items;
+    while (at->index > index)
+        at->index -= is_listed(all[--at->place]);
+    while (at->index < index || !is_listed(all[at->place]))
+        at->index += is_listed(all[at->place++]);
+    return all[at->place]->name;
 }
 
 bool reel_has_variable(const reel_context *ctx, const char *name)

@@ -1,8 +1,9 @@
 /* Saved steps of version 1 must load and go on training, on a machine without a compiler.
  *
  * Each file holds one step: an embedding over a run-time length, dropout and two linear layers,
- * which AdamW trains over two micro-steps. The CPU's is in f32 and the GPU's in bf16. The losses
- * are those of the step that they were saved from, in f32, after the checkpoint. */
+ * which AdamW trains over two micro-steps. sm_90.step is in bf16 and has tensor maps, and
+ * sm_90_f32.step calls cuBLASLt. The losses are those of the step that they were saved from, in
+ * f32, after the checkpoint. */
 #include <reel/reel.h>
 
 #include <math.h>

@@ -1,3 +1,6 @@
 foreach(allocator malloc calloc realloc aligned_alloc posix_memalign strdup free)
     target_link_options(test_runtime_compile_allocation PRIVATE LINKER:--wrap=${allocator})
 endforeach()
+foreach(counted calloc free mmap munmap executor_bind executor_check_faults)
+    target_link_options(test_runtime_compile_growth PRIVATE LINKER:--wrap=${counted})
+endforeach()

@@ -83,6 +83,8 @@ static void listing_leaves_out_the_copies(void **state)
     reel_compile(record_perceptron(ctx, 0), &(reel_compile_options){.precision = REEL_BF16});
     assert_int_equal(reel_variable_count(ctx), 4);
     assert_string_equal(reel_variable_name(ctx, 2), "fc2.weight");
+    assert_string_equal(reel_variable_name(ctx, 3), "fc2.bias");
+    assert_string_equal(reel_variable_name(ctx, 0), "fc1.weight");
     assert_null(reel_variable_name(ctx, 4));
     assert_null(reel_variable_name(ctx, -1));
     reel_tensor_info info;
@@ -90,6 +92,9 @@ static void listing_leaves_out_the_copies(void **state)
     assert_true(info.parameter && info.shape.rank == 2 && info.bytes == FEATURES * sizeof(float));
     reel_describe_variable(ctx, "fc3.weight", &info);
     assert_fails_with(ctx, "no variable \"fc3.weight\"");
+    reel_param(reel_tape_new(ctx), "late", REEL_F32, REEL_SCALAR, reel_init_constant(0));
+    assert_string_equal(reel_variable_name(ctx, 4), "late");
+    assert_string_equal(reel_variable_name(ctx, 3), "fc2.bias");
     reel_close(ctx);
 }
 
