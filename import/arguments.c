@@ -51,8 +51,7 @@ static reel_tensor *as_operand(const aten_call *op, const fx_value *value)
         return x;
     if (value->detached || op->recorder->no_grad)
         x = reel_detach(x);
-    const fx_slot *result = op->node->results.count ? op->node->results.items[0].slot : NULL;
-    reel_dtype wanted = result && result->type ? result->type->dtype : dtype;
+    reel_dtype wanted = result_type(op, 0) ? result_dtype(op) : dtype;
     bool converts = row->product ? wanted != dtype : dtype_bytes(wanted) > dtype_bytes(dtype);
     return dtype_is_real(wanted) && converts ? reel_cast(x, wanted) : x;
 }
@@ -234,12 +233,18 @@ bool result_is_used(const aten_call *op, int number)
            results->items[number].slot->uses > 0;
 }
 
+const fx_type *result_type(const aten_call *op, int number)
+{
+    const fx_values *results = &op->node->results;
+    const fx_slot *slot = number < results->count ? results->items[number].slot : NULL;
+    return slot ? slot->type : NULL;
+}
+
 const fx_slot *result_slot(const aten_call *op)
 {
-    const fx_slot *slot = op->node->results.count ? op->node->results.items[0].slot : NULL;
-    if (!slot || !slot->type)
+    if (!result_type(op, 0))
         call_refuse(op, "its result is not a tensor");
-    return slot;
+    return op->node->results.items[0].slot;
 }
 
 reel_dtype result_dtype(const aten_call *op)

@@ -54,7 +54,7 @@ static reel_tensor *conform(const aten_call *op, reel_tensor *x, const fx_type *
     for (int axis = 0; same && axis < shape.rank; axis++)
         same = type->symbols[axis] || shape.sizes[axis] == type->shape.sizes[axis] ||
                size_is_token(op->tape, shape.sizes[axis]);
-    if (!same)
+    if (!same && !op->recorder->file_has_wrong_shapes)
         call_refuse(op, "it gives %s, but the file has another shape", reel_describe(x));
     return x;
 }

@@ -20,6 +20,7 @@ typedef struct {
     arena *memory;
     const char *path; /* of the file */
     bool no_grad;
+    bool file_has_wrong_shapes; /* from here on, through a known fault of PyTorch's tracing */
     int open_scopes;
     const fx_node *node; /* being recorded */
 } recorder;
@@ -95,7 +96,8 @@ void spatial_arg(aten_call *op, const char *name, int count, int64_t usual, int6
 reel_tensor *give(aten_call *op, reel_tensor *result);
 reel_tensor *give_value(aten_call *op, fx_value result);
 bool result_is_used(const aten_call *op, int number);
-const fx_slot *result_slot(const aten_call *op); /* the first, which must be a tensor */
+const fx_slot *result_slot(const aten_call *op);             /* the first, which must be a tensor */
+const fx_type *result_type(const aten_call *op, int number); /* NULL unless it is a tensor */
 reel_dtype result_dtype(const aten_call *op);
 const fx_type *self_type(const aten_call *op); /* as PyTorch saw the first argument */
 

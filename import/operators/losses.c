@@ -129,24 +129,3 @@ reel_tensor *aten_nll_loss(aten_call *op)
                                           : reduced_losses(op, each));
     return give(op, total);
 }
-
-/* Lengths are a tensor, or a list of numbers. */
-static reel_tensor *lengths_at(aten_call *op, int position)
-{
-    if (argument_at(op, position)->kind != FX_LIST)
-        return tensor_at(op, position);
-    tensors each = tensors_at(op, position);
-    return reel_stack(each.items, each.count, 0);
-}
-
-/* The detail is 1 for the inner form, which has no reduction. */
-reel_tensor *aten_ctc_loss(aten_call *op)
-{
-    reel_ctc_options options = {.blank = fixed_arg(op, "blank", 0),
-                                .zero_infinity = bool_arg(op, "zero_infinity", false),
-                                .per_sequence = op->detail || reduction(op) != REDUCE_MEAN};
-    reel_tensor *operands[] = {self_arg(op), tensor_at(op, 1), lengths_at(op, 2),
-                               lengths_at(op, 3)};
-    reel_tensor *loss = reel_ctc_loss(operands[0], operands[1], operands[2], operands[3], &options);
-    return options.per_sequence && !op->detail ? reduced_losses(op, loss) : loss;
-}

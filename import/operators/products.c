@@ -83,6 +83,23 @@ reel_tensor *aten_bilinear(aten_call *op)
     return bias ? reel_add(y, bias) : y;
 }
 
+/* Three operands, each with some axes put in, are multiplied and summed over some axes. */
+reel_tensor *aten_trilinear(aten_call *op)
+{
+    static const char *const added[] = {"expand1", "expand2", "expand3"};
+    ignore_argument(op, "unroll_dim");
+    reel_tensor *all = NULL;
+    for (int i = 0; i < COUNT_OF(added); i++) {
+        reel_tensor *x = tensor_at(op, i);
+        int_list axes = ints_arg(op, added[i]);
+        FOR_EACH (axis, axes)
+            x = reel_unsqueeze(x, checked_axis(op, *axis, rank_of(x) + 1));
+        all = i ? reel_mul(all, x) : x;
+    }
+    reel_axes summed = axes_arg(op, "sumdim", rank_of(all));
+    return reduced(reel_sum_over(all, summed), summed, false);
+}
+
 /* Rows up to each offset use the next matrix. Every row meets every matrix, and keeps one result.
  */
 reel_tensor *aten_grouped_mm(aten_call *op)

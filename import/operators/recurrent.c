@@ -108,6 +108,9 @@ reel_tensor *aten_recurrent(aten_call *op)
         if (direction == directions - 1)
             x = reel_dropout(reel_cat(outputs, directions, 2), run + 1 < run_count ? dropout : 0);
     }
+    /* PyTorch 2.11 traces an LSTM's last states with an axis that they do not have when it runs. */
+    if (result_type(op, 1) && result_type(op, 1)->shape.rank == 4)
+        op->recorder->file_has_wrong_shapes = true;
     give(op, batch_first ? reel_transpose(x, 0, 1) : x);
     give(op, reel_stack(hiddens.items, hiddens.count, 0));
     return give(op, reel_stack(cells.items, cells.count, 0));

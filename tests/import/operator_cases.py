@@ -168,6 +168,7 @@ CASES = {
         four.baddbmm(cube, cube.mT, beta=0); four.addbmm(cube, cube.mT); four.outer(row)
         linalg.vecdot(x, y); einsum("bij,kj->bki", cube, x); tensordot(image, x, ([2, 1], [1, 0]))
         F.bilinear(x[:, :4], y, cube, row[:2]); linalg.cross(x[:, :3], y[:, 3:]); cdist(x, y, 1)
+        aten._trilinear(x[:, :4], cube, y, [1, 3], [0], [1, 2], [2, 3])
         cdist(cube, square); pdist(x); F.pairwise_distance(x, y); F.cosine_similarity(x, row[None])
     """,
     "attention": """
@@ -194,7 +195,6 @@ CASES = {
         F.cross_entropy(cube, j[:2], ids + 0.5, label_smoothing=0.1); F.cross_entropy(x, unit)
         F.cross_entropy(cube, j[:2], reduction="none"); F.nll_loss(cube, j[:2], reduction="sum")
         F.nll_loss(x, ids, j[0] / 2, ignore_index=2)
-        F.ctc_loss(cube.permute(2, 0, 1).log_softmax(2), j[:2, :2], [6, 5], [2, 1])
     """,
     "images": """
         F.conv1d(cube, filters[:, :2, 0], four, 2, 1, groups=2); F.conv2d(image[0], filters)
@@ -224,8 +224,8 @@ CASES = {
         lstm_cell(x, [y, unit], gates, gates.sin(), gates[:, 0], gates[:, 1])
         gru_cell(x, y, gates[:18], gates[6:]); rnn_relu_cell(x, y, square, square.t())
     """,
-    # run_decompositions drops regions and detaching, so these run only as they were exported.
-    "regions": """
+    # run_decompositions drops regions and detaching.
+    "undecomposed": """
         x * unrecorded(lambda: (x * y).t()).t(); unrecorded(lambda: x.float()) * y
         after(x * y, lambda c: unrecorded(lambda: c.mul_(unit)))
         after(x * y, lambda c: c.detach()[1:].add_(unit[1:]))

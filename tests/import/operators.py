@@ -2,7 +2,7 @@
 
 usage: operators.py [FAMILY...]
 
-A family's cases are exported as one program, since an export costs more than its operators.
+Many cases are exported as one program, since an export costs more than its operators.
 """
 
 import json
@@ -108,15 +108,25 @@ def unreached_rules(paths):
 
 def save_forms(family, cases, folder):
     forms = {family: export(family, cases)}
-    if family != "regions":
+    if family != "undecomposed":
         forms[f"decomposed_{family}"] = forms[family].run_decompositions()
     for name, program in forms.items():
         torch.export.save(program, folder / f"{name}.pt2")
     return [folder / f"{name}.pt2" for name in forms]
 
 
-def check_family(family, folder):
-    cases = [case.strip() for case in re.split(r"[;\n]", CASES[family].strip())]
+def programs(families):
+    """Cases by the name of their program, which is `plain` for all that export alike."""
+    found = {}
+    for family in families:
+        cases = [case.strip() for case in re.split(r"[;\n]", CASES[family].strip())]
+        found.setdefault(family if family in ("undecomposed", "dims") else "plain", []).extend(
+            cases
+        )
+    return found
+
+
+def check_program(family, cases, folder):
     for path in save_forms(family, cases, folder):
         values_only = "^$" if path.stem == family else OTHER_GRADIENT_ONCE_DECOMPOSED
         try:
@@ -131,7 +141,9 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         problems = [
-            each for family in sys.argv[1:] or CASES for each in check_family(family, folder)
+            each
+            for family, cases in programs(sys.argv[1:] or CASES).items()
+            for each in check_program(family, cases, folder)
         ]
         if not sys.argv[1:]:
             unreached = unreached_rules(folder.iterdir())

@@ -9,7 +9,6 @@ import sys
 import tempfile
 
 import torch
-import torch.nn.functional as F
 from importing import SOURCES, new_session, open_module, record
 from safetensors.torch import load_file
 
@@ -53,6 +52,7 @@ def step_for(session, module, inputs, labels, training):
     reel.output(logits, "logits")
     if training:
         loss = reel.cross_entropy(logits, session.input(labels, "labels"), -100)
+        reel.output(loss, "loss")
         reel.minimize(loss, reel.sgd(reel.scalar(session.tape, 0.02)), clip_norm=1.0)
     else:
         session.input(labels, "labels")
@@ -60,15 +60,13 @@ def step_for(session, module, inputs, labels, training):
     return session.step
 
 
-def evaluate(session, model, inputs, labels):
-    """The loss, once both sides agree on the logits, and their largest difference."""
+def largest_difference(session, model, inputs):
     session.run()
     with torch.no_grad():
         result = model.eval()(**inputs)
     ours, theirs = session.fetch("logits"), getattr(result, "logits", result)
     torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-3)
-    loss = F.cross_entropy(ours.flatten(0, -2), labels.flatten())
-    return loss.item(), (ours - theirs).abs().max().item()
+    return (ours - theirs).abs().max().item()
 
 
 def check(name, folder):
@@ -78,19 +76,21 @@ def check(name, folder):
     with new_session() as session:
         module = open_module(session, f"{folder}/model.pt2")
         testing = step_for(session, module, inputs, labels, training=False)
-        before = evaluate(session, model, inputs, labels)
+        before = largest_difference(session, model, inputs)
         step_for(session, module, inputs, labels, training=True)
+        losses = []
         for _ in range(4):
             session.run()
+            losses.append(session.fetch("loss").item())
         tuned = f"{folder}/tuned.safetensors"
         session.reel.save(session.context, tuned, only="model.*", variable_prefix="model.")
         session.check()
         model.load_state_dict(load_file(tuned))
         session.step = testing
-        after = evaluate(session, model, inputs, labels)
-    print(f"{name}: the loss fell from {before[0]:.3f} to {after[0]:.3f}, ", end="")
-    print(f"and the logits differ by {max(before[1], after[1]):.0e} at most", flush=True)
-    assert after[0] < before[0]
+        after = largest_difference(session, model, inputs)
+    print(f"{name}: the loss fell from {losses[0]:.3f} to {losses[-1]:.3f}, ", end="")
+    print(f"and the logits differ by {max(before, after):.0e} at most", flush=True)
+    assert losses[-1] < losses[0]
 
 
 if __name__ == "__main__":
