@@ -1,10 +1,10 @@
 """All the work on one model, in a process of its own. It prints a line of JSON for each result."""
 
 import contextlib
+import functools
 import json
 import os
 import sys
-import time
 from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -25,7 +25,6 @@ def time_both(name: str, args: Namespace, card: Card) -> None:
 
     task = build(name, small=False)
     path = export(task, Path(args.folder) / f"{name}.pt2")
-    began = time.perf_counter()
     with card.shared():
         peer.move_to_gpu(task)
 
@@ -34,8 +33,8 @@ def time_both(name: str, args: Namespace, card: Card) -> None:
         with card.shared(), contextlib.suppress(RuntimeError):
             run_reel(args.reel, "explain", path, "--device", "cuda", "--memory_budget", "1024GiB")
 
+    @functools.cache
     def take_turn() -> None:
-        waiting = time.perf_counter()
         filling.result()
         turn.enter_context(card.turn())
         ours = helper.submit(
@@ -45,16 +44,14 @@ def time_both(name: str, args: Namespace, card: Card) -> None:
             report(name, "reel", ours.result())
         except RuntimeError as failure:
             report(name, "failure", {"message": str(failure)})
-        compiling["compile_s"] = round(waiting - began, 1)
 
-    compiling: Result = {}
     # A thread keeps its own priority, and reel's processes inherit the helper's.
     with ThreadPoolExecutor(1) as helper, contextlib.ExitStack() as turn:
         filling = helper.submit(fill_reel_cache)
         # The models finish compiling one after another, so that the card is never idle.
         os.nice(args.niceness)
         peer.time_inductor_alone(card)
-        report(name, "pytorch", peer.time_peer(task, args.steps, take_turn) | compiling)
+        report(name, "pytorch", peer.time_peer(task, args.steps, take_turn))
     path.unlink()
 
 
