@@ -58,6 +58,14 @@ tensor_list tape_model_buffers(reel_tape *tape)
     return buffers;
 }
 
+bool tape_has_written(const reel_tape *tape, const char *variable_name)
+{
+    variable *stored = variable_find(tape->setup.variables, variable_name);
+    const reel_tensor *x =
+        map_find(&tape->tensor_by_variable, (const void *)&stored, sizeof(variable *));
+    return x && x->latest->value != x->source;
+}
+
 void tape_mark_gradient_sum(reel_tensor *state)
 {
     call op = CALL("minimize", state);

@@ -44,6 +44,7 @@ int tape_variable_count(const reel_tape *tape);
 variable *tape_variable_at(const reel_tape *tape, int index);
 /* The state that belongs to the model, such as running statistics. */
 tensor_list tape_model_buffers(reel_tape *tape);
+bool tape_has_written(const reel_tape *tape, const char *variable_name);
 
 /* One flag for each of reel_param_at's parameters: whether a gradient of y can reach it. */
 const bool *tape_params_used_by(reel_tensor *y);

@@ -108,8 +108,9 @@ reel_tensor *reel_schedule_step(reel_tensor *count, double peak, int64_t period,
 
 /* Keeps "PREFIX.NAME" as a moving average of every parameter NAME that the tape has used so far,
  * starting as a copy in the first run and moving once for each update of NAME. Running statistics
- * and the model's other state are copied. Layers called inside the scope PREFIX read that set, as
- * an averaged teacher does; freeze it with "PREFIX.*", or detach what it gives. */
+ * and the model's other state are copied, unless the tape has written their "PREFIX.NAME" already.
+ * Layers called inside the scope PREFIX read that set, as an averaged teacher does; freeze it with
+ * "PREFIX.*", or detach what it gives. */
 reel_status reel_average_params(reel_tape *tape, const char *prefix, reel_tensor *decay);
 
 REEL_END_API

@@ -106,14 +106,66 @@ static void the_models_state_is_copied_and_no_optimizers(void **state)
     reel_minimize(loss, reel_adamw(reel_scalar(in->tape, 0), NULL), NULL);
     int before = reel_variable_count(in->ctx);
     average(in, 0.9);
-    /* The weight, the bias, two statistics, "seen" and "average_begun". */
-    assert_int_equal(reel_variable_count(in->ctx), before + 6);
+    /* The weight and the bias with their flags, two statistics, "seen" and "average_begun". */
+    assert_int_equal(reel_variable_count(in->ctx), before + 8);
     run_times(scene_compile(in, NULL), 2);
     assert_variable(in, "mean.norm.running_mean", 7.5F);
     assert_variable(in, "mean.norm.running_var", 6.25F);
     int64_t seen = 0;
     reel_read(in->ctx, "mean.seen", &seen, sizeof seen);
     assert_int_equal(seen, 4);
+}
+
+static void a_teacher_keeps_the_state_that_it_writes(void **state)
+{
+    scene *in = *state;
+    const reel_init zero = reel_init_constant(0);
+    reel_add_(reel_state(in->tape, "carry", REEL_F32, REEL_SHAPE(2), zero),
+              weight(in, "w", REEL_F32));
+    reel_add_(reel_state(in->tape, "mean.carry", REEL_F32, REEL_SHAPE(1), zero), GIVEN(in, 100));
+    average(in, 0.5);
+    run_times(scene_compile(in, NULL), 2);
+    assert_variable(in, "mean.carry", 200);
+}
+
+/* One update of "body", and of "head" too unless that is NULL. */
+static reel_step *averaged_update(scene *in, const char *head)
+{
+    in->tape = reel_tape_new(in->ctx);
+    descend(in, "body", 1);
+    if (head)
+        weight(in, head, REEL_F32);
+    average(in, 0.5);
+    return scene_compile(in, &(reel_compile_options){.mode = REEL_EAGER});
+}
+
+static void a_parameter_that_joins_later_starts_as_a_copy(void **state)
+{
+    scene *in = *state;
+    run_times(averaged_update(in, NULL), 1);
+    run_times(averaged_update(in, "head"), 1);
+    assert_variable(in, "mean.body", -0.5F);
+    assert_variable(in, "mean.head", 1);
+}
+
+/* Such a file has only the prefix's flag, as those of release 1.0.0 have. */
+static void a_file_of_parameters_begins_the_averages_that_it_holds(void **state)
+{
+    scene *in = *state;
+    char *folder = test_folder_new(), path[4096];
+    snprintf(path, sizeof path, "%s/averages.safetensors", folder);
+    run_times(averaged_update(in, NULL), 1);
+    reel_save(in->ctx, path, &(reel_file_options){.parameters_only = true});
+    for (int loads_first = 0; loads_first < 2; loads_first++) {
+        reel_close(in->ctx);
+        in->ctx = test_open(0);
+        reel_step *step = loads_first ? NULL : averaged_update(in, "head");
+        reel_load(in->ctx, path, &(reel_file_options){.allow_missing = true});
+        run_times(loads_first ? averaged_update(in, "head") : step, 1);
+        assert_variable(in, "mean.body", -0.5F);
+        assert_variable(in, "mean.head", 1);
+    }
+    test_folder_remove(folder);
 }
 
 static void the_flag_is_no_parameter_of_any_tape(void **state)
@@ -137,6 +189,9 @@ int main(void)
         scene_test(an_overflow_leaves_the_average_alone),
         scene_test(small_moves_add_up_in_16_bits),
         scene_test(the_models_state_is_copied_and_no_optimizers),
+        scene_test(a_teacher_keeps_the_state_that_it_writes),
+        scene_test(a_parameter_that_joins_later_starts_as_a_copy),
+        scene_test(a_file_of_parameters_begins_the_averages_that_it_holds),
         scene_test(the_flag_is_no_parameter_of_any_tape),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
