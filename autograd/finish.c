@@ -83,11 +83,10 @@ static void finish(void *data)
                 work->memory, whole.outputs,
                 (graph_output){.value = x->latest->value, .variable = x->source->is.variable});
     }
-    /* A tape of declarations alone may be meant to give its variables their memory. */
-    if (!whole.outputs.count && (tape->input_names.count || !tape->variables.count))
+    if (!whole.outputs.count && thread_lost_an_output)
         error_escape(tape->setup.error, REEL_INVALID,
-                     "compile: the tape has no output and writes no variable; was reel_output "
-                     "given NULL, such as reel_cat of no tensors gives?");
+                     "compile: the tape has no output and writes no variable, and reel_output was "
+                     "given NULL, such as reel_cat of no tensors gives");
     work->result = copy_graph(work, &whole);
     FOR_EACH (each, work->result->nodes)
         if ((*each)->op == OP_ARGUMENT && (*each)->is.number != ARGUMENT_UPSTREAM)

@@ -39,6 +39,10 @@ struct reel_tape {
     bool in_callback; /* of an attention */
 };
 
+/* Whether this thread has given reel_output a NULL, which leads to no tape, since it last began a
+ * tape. It tells a mistake from a tape that is only meant to declare variables. */
+extern _Thread_local bool thread_lost_an_output;
+
 typedef enum {
     VIEW_RESHAPE,
     VIEW_PERMUTE,

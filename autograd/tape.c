@@ -7,8 +7,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+_Thread_local bool thread_lost_an_output;
+
 reel_tape *tape_new(const tape_setup *setup)
 {
+    thread_lost_an_output = false;
     reel_tape *tape = calloc(1, sizeof *tape);
     if (!tape) {
         error_out_of_memory(setup->error);

@@ -54,6 +54,7 @@ reel_tensor *reel_input(reel_tape *tape, const char *name, reel_dtype dtype, ree
 reel_status reel_output(reel_tensor *x, const char *name)
 {
     call op = CALL("output", x);
+    thread_lost_an_output |= !x;
     if (op.tape && claim_name(&op, &op.tape->output_names, name)) {
         arena *memory = &op.tape->memory;
         LIST_PUSH(memory, op.tape->graph->outputs,

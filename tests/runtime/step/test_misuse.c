@@ -182,6 +182,10 @@ static void a_cat_of_nothing_is_reported_where_it_ends_up(void **state)
     assert_fails_with(on->ctx, "operand 0 is NULL");
     assert_null(reel_custom_grad(nothing, &x, 1, NULL, NULL));
     assert_fails_with(on->ctx, "custom_grad: y is NULL");
+
+    reel_tape *declarations = reel_tape_new(on->ctx);
+    reel_nn_linear(reel_input(declarations, "x", REEL_F32, REEL_SHAPE(1)), "layer", 1, NULL);
+    assert_non_null(reel_compile(declarations, &eager));
 }
 
 static reel_tensor *two_largest(reel_tensor *x, int axis)
