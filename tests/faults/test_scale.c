@@ -180,6 +180,20 @@ static void long_sums_do_not_drift(void **state)
     check_long_mean(REEL_SHAPE(256, 500000), 1);
 }
 
+static void a_long_dot_product_does_not_drift(void **state)
+{
+    (void)state;
+    enum { LENGTH = 4000037 };
+    reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
+    reel_tape *tape = reel_tape_new(ctx);
+    reel_tensor *x = reel_state(tape, "x", REEL_F32, REEL_SHAPE(LENGTH), reel_init_constant(0.7));
+    reel_output(reel_div_scalar(reel_matmul(x, x), LENGTH), "mean");
+    reel_step *step = reel_compile(tape, NULL);
+    reel_run(step);
+    assert_true(fabsf(fetch_float(step, "mean") - 0.49F) < 1e-4F * 0.49F);
+    reel_close(ctx);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -189,6 +203,7 @@ int main(void)
         pipeline_test(planning_grows_linearly),
         cmocka_unit_test(an_unrolled_loop_needs_few_kernels),
         cmocka_unit_test(long_sums_do_not_drift),
+        cmocka_unit_test(a_long_dot_product_does_not_drift),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

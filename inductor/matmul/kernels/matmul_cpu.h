@@ -148,6 +148,21 @@ static __attribute__((noinline)) void store_microtile(const slab *s, const real 
 
 #if MICRO_ROWS == 1
 
+/* A slab has sums of its own, since one chain down the whole depth would drift. */
+INLINE void add_scaled_rows(const slab *s, const real *restrict left, real *restrict sums)
+{
+    real own[MOST_TILE_COLUMNS];
+    for (int column = 0; column < s->columns; column++)
+        own[column] = 0;
+    for (int i = 0; i < s->depth; i++) {
+#pragma omp simd
+        for (int column = 0; column < s->columns; column++)
+            own[column] += left[i] * element_load(s->right[i * s->right_leading + column]);
+    }
+    for (int column = 0; column < s->columns; column++)
+        sums[column] += own[column];
+}
+
 /* With one row, each element of the right operand is used once, and packing would not pay. */
 static void multiply_slab(const slab *given, const slab *next)
 {
@@ -157,11 +172,8 @@ static void multiply_slab(const slab *given, const slab *next)
     real *restrict sums = s->partial_sums;
     for (int column = 0; s->is_first && column < s->columns; column++)
         sums[column] = 0;
-    for (int i = 0; RIGHT_BY_ROWS && i < s->depth; i++) {
-#pragma omp simd
-        for (int column = 0; column < s->columns; column++)
-            sums[column] += left[i] * element_load(s->right[i * s->right_leading + column]);
-    }
+    if (RIGHT_BY_ROWS)
+        add_scaled_rows(s, left, sums);
     for (int column = 0; !RIGHT_BY_ROWS && column < s->columns; column++) {
         real sum = 0;
 #pragma omp simd reduction(+ : sum)
