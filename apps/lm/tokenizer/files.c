@@ -194,6 +194,21 @@ static void fold_template(const folding *job)
         json_object_set(job->document, "post_processor", stage);
 }
 
+/* GPT-2's class puts the config's word in place of tokenizer.json's. In a whole model, as against a
+ * lone tokenizer.json, a config that is silent says no. */
+static void fold_prefix_space(const folding *job, hub_model *model)
+{
+    const char *key = "add_prefix_space";
+    json_t *splitter = json_object_get(job->document, "pre_tokenizer");
+    json_t *given = json_object_get(job->config, key);
+    if (!has_gpt2_class(job->config))
+        return;
+    if (json_is_boolean(given))
+        json_object_set(splitter, key, given);
+    else if (json_is_true(json_object_get(splitter, key)) && hub_find(model, "config.json"))
+        json_object_set_new(splitter, key, json_false());
+}
+
 static json_t *read_config(pool *memory, hub_model *model)
 {
     json_t *config = read_optional(memory, model, "tokenizer_config.json");
@@ -223,10 +238,7 @@ static json_t *read_files(pool *memory, hub_model *model)
         path ? read_optional(memory, model, files[0]) : read_two_files(memory, model, job.config);
     if (!error_ok(memory->error))
         return NULL;
-    json_t *adds_space = json_object_get(job.config, "add_prefix_space");
-    if (has_gpt2_class(job.config) && json_is_boolean(adds_space))
-        json_object_set(json_object_get(job.document, "pre_tokenizer"), "add_prefix_space",
-                        adds_space);
+    fold_prefix_space(&job, model);
     fold_added_tokens(&job, by_content);
     fold_template(&job);
     json_object_set(job.document, TOKENIZER_CONFIG_KEY, job.config);

@@ -119,6 +119,12 @@ class Tokenizers(InFolder):
                 self.save(**form)
                 self.assert_agrees()
 
+    def test_gpt2s_class_adds_no_space_unless_its_config_does(self):
+        self.save(pre_tokenizer=pre_tokenizers.ByteLevel(add_prefix_space=True))
+        Path("model/tokenizer_config.json").unlink()
+        write_json("model/config.json", {"model_type": "gpt2"})
+        self.assert_agrees()
+
     def test_the_files_of_older_versions(self):
         count = len(json.loads(self.trained)["model"]["vocab"])
         listed = {
