@@ -122,18 +122,19 @@ static void *place_output(void *user, const graph_output *output)
     return elements;
 }
 
-map pipeline_run(pipeline *line, const graph *of, bool wide)
+map pipeline_run(pipeline *line, const graph *subject, bool wide)
 {
     interpreter *machine = interpreter_new(
-        of, &(interpreter_options){
-                .wide = wide, .user = line, .source = read_source, .destination = place_output});
+        subject,
+        &(interpreter_options){
+            .wide = wide, .user = line, .source = read_source, .destination = place_output});
     assert_non_null(machine);
     interpreter_run(machine, line->dims, PHASE_FORWARD, PHASE_UPDATE);
     interpreter_free(machine);
     assert_ok(line->ctx);
 
     map results = {.memory = &line->memory};
-    FOR_EACH (output, of->outputs) {
+    FOR_EACH (output, subject->outputs) {
         const node *value = output->value;
         const void *elements = map_find(&line->sources, (const void *)&output, sizeof output);
         result *wider = NEW(&line->memory, result);
@@ -173,17 +174,17 @@ void assert_same_results(pipeline *line, const graph *actual, const graph *expec
     }
 }
 
-int count_ops(const graph *of, op_kind op)
+int count_ops(const graph *subject, op_kind op)
 {
     int count = 0;
-    FOR_EACH (item, of->nodes)
+    FOR_EACH (item, subject->nodes)
         count += (*item)->op == op;
     return count;
 }
 
-const node *output_named(const graph *of, const char *name)
+const node *output_named(const graph *subject, const char *name)
 {
-    FOR_EACH (output, of->outputs)
+    FOR_EACH (output, subject->outputs)
         if (strcmp(name_of(output), name) == 0)
             return output->value;
     return NULL;

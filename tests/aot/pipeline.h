@@ -37,13 +37,14 @@ typedef struct {
 } result;
 
 /* Every output and variable write, as a `result *` by name. */
-map pipeline_run(pipeline *line, const graph *of, bool wide);
+map pipeline_run(pipeline *line, const graph *subject, bool wide);
 result result_named(const map *results, const char *name);
 void assert_same_results(pipeline *line, const graph *actual, const graph *expected,
                          double tolerance);
 
-int count_ops(const graph *of, op_kind op);
-const node *output_named(const graph *of, const char *name); /* or a variable's; NULL if none */
+int count_ops(const graph *subject, op_kind op);
+const node *output_named(const graph *subject,
+                         const char *name); /* or a variable's; NULL if none */
 
 /* A small GPT's loss, over the inputs "ids" and "targets". */
 typedef struct {

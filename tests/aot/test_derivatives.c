@@ -97,11 +97,11 @@ static node *loss_of(node *y)
     return node_reduce(OP_SUM, weighted, 1);
 }
 
-static void assert_gradient(pipeline *line, const graph *of, const char *input,
+static void assert_gradient(pipeline *line, const graph *subject, const char *input,
                             const char *gradient)
 {
     const double step = 1e-6;
-    map results = pipeline_run(line, of, false);
+    map results = pipeline_run(line, subject, false);
     result derived = result_named(&results, gradient);
     double *x = pipeline_source(line, input, REEL_F64, derived.count);
     for (int64_t i = 0; i < derived.count; i++) {
@@ -109,7 +109,7 @@ static void assert_gradient(pipeline *line, const graph *of, const char *input,
         double kept = x[i];
         for (int side = 0; side < 2; side++) {
             x[i] = kept + (side ? step : -step);
-            results = pipeline_run(line, of, false);
+            results = pipeline_run(line, subject, false);
             losses[side] = result_named(&results, "loss").values[0];
         }
         x[i] = kept;

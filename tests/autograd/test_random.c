@@ -91,11 +91,11 @@ static void draws_depend_on_the_seed_and_on_no_other_tape(void **state)
     reel_close(ctx);
 }
 
-static void assert_moment(const draws *of, int power, double expected, double deviation)
+static void assert_moment(const draws *drawn, int power, double expected, double deviation)
 {
     double sum = 0;
     for (int i = 0; i < COUNT; i++)
-        sum += pow(of->values[i], power);
+        sum += pow(drawn->values[i], power);
     if (!(fabs(sum / COUNT - expected) < 5 * deviation / sqrt(COUNT)))
         fail_msg("moment %d is %g, not %g", power, sum / COUNT, expected);
 }

@@ -22,11 +22,11 @@ static int close_graph(void **state)
     return 0;
 }
 
-static void assert_refused(const graph *of, const void *made, const char *message)
+static void assert_refused(const graph *subject, const void *made, const char *message)
 {
     assert_null(made);
-    assert_contains(of->memory->error->message, message);
-    *of->memory->error = (error_slot){0};
+    assert_contains(subject->memory->error->message, message);
+    *subject->memory->error = (error_slot){0};
 }
 
 /* Rank -1 stands for a weak number. */

@@ -83,9 +83,9 @@ reel_dtype any_dtype(program *p)
     return ANY_OF(p, dtypes);
 }
 
-double port_value(const port *of, reel_dtype dtype, int run, int64_t index)
+double port_value(const port *which, reel_dtype dtype, int run, int64_t index)
 {
-    uint64_t seed = hash_bytes((uint64_t)run, of->name, strlen(of->name));
+    uint64_t seed = hash_bytes((uint64_t)run, which->name, strlen(which->name));
     unsigned bits = random_bits(seed, (uint64_t)index);
     if (dtype == REEL_BOOL)
         return bits % 2;

@@ -42,4 +42,4 @@ batch batch_start(arena *memory, reel_tape *tape, bool mixed);
 void batch_add_program(batch *into, uint64_t seed);
 
 /* Element `index` of an input or variable in one run. */
-double port_value(const port *of, reel_dtype dtype, int run, int64_t index);
+double port_value(const port *which, reel_dtype dtype, int run, int64_t index);

@@ -37,14 +37,14 @@ static reel_compile_options options_for(uint64_t seed)
     return choices[seed / BATCH % COUNT_OF(choices)];
 }
 
-static reel_tensor_info describe(const side *on, const port *of)
+static reel_tensor_info describe(const side *on, const port *which)
 {
     reel_tensor_info info = {0};
-    if (of->kind == PORT_VARIABLE)
-        reel_describe_variable(on->ctx, of->name, &info);
+    if (which->kind == PORT_VARIABLE)
+        reel_describe_variable(on->ctx, which->name, &info);
     else
-        (of->kind == PORT_INPUT ? reel_describe_input : reel_describe_output)(on->step, of->name,
-                                                                              &info);
+        (which->kind == PORT_INPUT ? reel_describe_input
+                                   : reel_describe_output)(on->step, which->name, &info);
     return info;
 }
 
@@ -72,14 +72,14 @@ static void run_side(const side *on, uint64_t seed, int run)
     reel_wait(on->ctx);
 }
 
-static double *fetch(const side *on, const port *of, int64_t *count)
+static double *fetch(const side *on, const port *which, int64_t *count)
 {
-    reel_tensor_info info = describe(on, of);
+    reel_tensor_info info = describe(on, which);
     void *data = arena_array(on->programs.memory, info.bytes, 1);
-    if (of->kind == PORT_OUTPUT)
-        reel_fetch(on->step, of->name, data, info.bytes);
+    if (which->kind == PORT_OUTPUT)
+        reel_fetch(on->step, which->name, data, info.bytes);
     else
-        reel_read(on->ctx, of->name, data, info.bytes);
+        reel_read(on->ctx, which->name, data, info.bytes);
     *count = (int64_t)(info.bytes / dtype_bytes(info.dtype));
     double *values = NEW_ARRAY(on->programs.memory, double, *count);
     for (int64_t i = 0; i < *count; i++)
@@ -100,17 +100,17 @@ static double tolerance_of(const precision *known, const double *expected, int64
                          : (0x1p-14 * largest) + (0x1p-17 * known->bound);
 }
 
-static bool agrees(const side *sides, const port *of, int run)
+static bool agrees(const side *sides, const port *which, int run)
 {
     int64_t counts[SIDES];
-    const double *expected = fetch(&sides[EXPECTED], of, &counts[EXPECTED]);
-    const double *actual = fetch(&sides[ACTUAL], of, &counts[ACTUAL]);
+    const double *expected = fetch(&sides[EXPECTED], which, &counts[EXPECTED]);
+    const double *actual = fetch(&sides[ACTUAL], which, &counts[ACTUAL]);
     assert_int_equal(counts[ACTUAL], counts[EXPECTED]);
-    double tolerance = tolerance_of(of->known, expected, counts[EXPECTED]);
+    double tolerance = tolerance_of(which->known, expected, counts[EXPECTED]);
     for (int64_t i = 0; i < counts[EXPECTED]; i++)
         if (!is_close(actual[i], expected[i], 0) && !(fabs(actual[i] - expected[i]) <= tolerance)) {
             print_error("seed %" PRIu64 ", run %d: %s[%" PRId64 "] is %.9g, not %.9g within %g\n",
-                        of->seed, run, of->name, i, actual[i], expected[i], tolerance);
+                        which->seed, run, which->name, i, actual[i], expected[i], tolerance);
             return false;
         }
     return true;

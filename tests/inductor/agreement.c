@@ -62,12 +62,12 @@ void expect_result(recording *on, reel_tensor *y)
     reel_output(reel_cast(y, REEL_F32), numbered("y", on->results++).text);
 }
 
-void expect_gradients(recording *on, reel_tensor *y, reel_tensor *const *of, int count)
+void expect_gradients(recording *on, reel_tensor *y, reel_tensor *const *sources, int count)
 {
     reel_tensor *upstream = some_reals(on, reel_dtype_of(y), reel_shape_of(y));
     expect_result(on, y);
     for (int i = 0; i < count; i++)
-        expect_result(on, reel_grad_with(y, upstream, of[i]));
+        expect_result(on, reel_grad_with(y, upstream, sources[i]));
 }
 
 void expect_same(recording *on, reel_tensor *y)

@@ -22,7 +22,7 @@ reel_tensor *some_indices(recording *on, int64_t limit, reel_shape shape);
 
 /* Compares `y` alone; or with its gradients by `of`, for a random upstream. */
 void expect_result(recording *on, reel_tensor *y);
-void expect_gradients(recording *on, reel_tensor *y, reel_tensor *const *of, int count);
+void expect_gradients(recording *on, reel_tensor *y, reel_tensor *const *sources, int count);
 
 /* Compares `y`, and with it the gradients that it gives to all parameters. */
 void expect_same(recording *on, reel_tensor *y);

@@ -43,11 +43,11 @@ static void flow_finds_the_cheapest_of_all_cuts(void **state)
     }
 }
 
-static double saved_bytes(pipeline *line, const graph *of, reel_dtype dtype)
+static double saved_bytes(pipeline *line, const graph *subject, reel_dtype dtype)
 {
-    bool *counted = NEW_ARRAY(&line->memory, bool, of->nodes.count);
+    bool *counted = NEW_ARRAY(&line->memory, bool, subject->nodes.count);
     double bytes = 0;
-    FOR_EACH (item, of->nodes)
+    FOR_EACH (item, subject->nodes)
         for (int i = 0; (*item)->phase == PHASE_BACKWARD && i < (*item)->in_count; i++) {
             const node *x = (*item)->in[i];
             if (x->phase == PHASE_FORWARD && node_class(x) != CLASS_SOURCE && x->dtype == dtype &&

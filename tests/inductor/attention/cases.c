@@ -88,13 +88,13 @@ static attention_case completed(const attention_case *given)
     return full;
 }
 
-static void pack(reel_tensor **qkv, const attention_case *of)
+static void pack(reel_tensor **qkv, const attention_case *setup)
 {
     reel_tensor *parts[3];
     for (int i = 0; i < 3; i++)
         parts[i] = reel_transpose(qkv[i], 1, 2);
-    reel_split(reel_cat(parts, 3, 2), 2, (int64_t[]){of->heads, of->key_heads, of->key_heads}, 3,
-               parts);
+    reel_split(reel_cat(parts, 3, 2), 2,
+               (int64_t[]){setup->heads, setup->key_heads, setup->key_heads}, 3, parts);
     for (int i = 0; i < 3; i++)
         qkv[i] = reel_transpose(parts[i], 1, 2);
 }
@@ -102,36 +102,37 @@ static void pack(reel_tensor **qkv, const attention_case *of)
 reel_tape *record_attention_case(reel_context *ctx, const attention_case *given,
                                  reel_dtype computed)
 {
-    attention_case of = completed(given);
+    attention_case setup = completed(given);
     reel_tape *tape = reel_tape_new(ctx);
-    int64_t queries = of.lengths[0] ? reel_dim(tape, "length", of.queries) : of.queries;
-    int64_t keys = of.lengths[0] ? queries : of.keys;
-    reel_shape shapes[] = {REEL_SHAPE(of.batch, of.heads, queries, of.size),
-                           REEL_SHAPE(of.batch, of.key_heads, keys, of.size),
-                           REEL_SHAPE(of.batch, of.key_heads, keys, of.value_size),
-                           REEL_SHAPE(of.batch, of.heads, queries, of.value_size),
-                           REEL_SHAPE(of.heads, of.queries)};
+    int64_t queries = setup.lengths[0] ? reel_dim(tape, "length", setup.queries) : setup.queries;
+    int64_t keys = setup.lengths[0] ? queries : setup.keys;
+    reel_shape shapes[] = {REEL_SHAPE(setup.batch, setup.heads, queries, setup.size),
+                           REEL_SHAPE(setup.batch, setup.key_heads, keys, setup.size),
+                           REEL_SHAPE(setup.batch, setup.key_heads, keys, setup.value_size),
+                           REEL_SHAPE(setup.batch, setup.heads, queries, setup.value_size),
+                           REEL_SHAPE(setup.heads, setup.queries)};
     reel_tensor *inputs[5], *operands[4];
     for (int i = 0; i < 5; i++)
         inputs[i] = reel_input(tape, input_names[i], REEL_F32, shapes[i]);
     for (int i = 0; i < 4; i++)
-        operands[i] = reel_cast(reel_cast(inputs[i], of.dtype), computed);
-    if (of.packed)
-        pack(operands, &of);
+        operands[i] = reel_cast(reel_cast(inputs[i], setup.dtype), computed);
+    if (setup.packed)
+        pack(operands, &setup);
     tables read = {reel_input(tape, "documents", REEL_I64,
-                              REEL_SHAPE(of.batch, of.queries > of.keys ? of.queries : of.keys)),
+                              REEL_SHAPE(setup.batch,
+                                         setup.queries > setup.keys ? setup.queries : setup.keys)),
                    inputs[4]};
-    reel_attention_options options = rules[of.rule];
+    reel_attention_options options = rules[setup.rule];
     options.user = &read;
-    options.dropout = of.dropout;
-    options.scale = of.scale;
-    options.backend = of.backend;
+    options.dropout = setup.dropout;
+    options.scale = setup.scale;
+    options.backend = setup.backend;
     reel_tensor *output = reel_attention(operands[0], operands[1], operands[2], &options);
     reel_tensor *loss = reel_sum_all(reel_mul(output, operands[3]));
     reel_output(reel_cast(output, REEL_F32), output_names[0]);
     for (int i = 0; i < 3; i++)
         reel_output(reel_cast(reel_grad(loss, operands[i]), REEL_F32), output_names[1 + i]);
-    if (of.rule == RULE_LEARNED_BIAS)
+    if (setup.rule == RULE_LEARNED_BIAS)
         reel_output(reel_grad(loss, read.table), output_names[4]);
     return tape;
 }
@@ -190,7 +191,7 @@ static double tolerance(reel_dtype dtype)
 
 /* Over the whole tensor, and ten times as loosely for its worst element. A gradient that cancels to
  * nothing is held to the size of what cancelled. */
-static void compare(const attention_case *of, int length, const char *name, const float *actual,
+static void compare(const attention_case *setup, int length, const char *name, const float *actual,
                     const float *expected, size_t count)
 {
     double error = 0, norm = 0, worst = 0, largest = 1;
@@ -201,25 +202,26 @@ static void compare(const attention_case *of, int length, const char *name, cons
         worst = fmax(worst, difference);
         largest = fmax(largest, fabs((double)expected[i]));
     }
-    double limit = tolerance(of->dtype),
+    double limit = tolerance(setup->dtype),
            relative = sqrt(error / (norm > 1e-12 ? norm : (double)count));
     if (!(relative <= limit && worst <= 10 * limit * largest))
         fail_msg("rule %d, dtype %d, length %d, size %d: %s is off by %.2g, at worst %.2g",
-                 of->rule, of->dtype, either(length, of->queries), of->size, name, relative, worst);
+                 setup->rule, setup->dtype, either(length, setup->queries), setup->size, name,
+                 relative, worst);
 }
 
-static void check_run(const attention_case *of, reel_step *step, reel_step *exact, int length)
+static void check_run(const attention_case *setup, reel_step *step, reel_step *exact, int length)
 {
-    int outputs = of->rule == RULE_LEARNED_BIAS ? 5 : 4;
+    int outputs = setup->rule == RULE_LEARNED_BIAS ? 5 : 4;
     float *first[5];
     size_t count;
     for (int i = 0; i < outputs; i++) {
         float *expected = fetch(exact, output_names[i], &count);
         first[i] = fetch(step, output_names[i], &count);
-        compare(of, length, output_names[i], first[i], expected, count);
+        compare(setup, length, output_names[i], first[i], expected, count);
         free(expected);
     }
-    if (of->dropout == 0)
+    if (setup->dropout == 0)
         reel_run(step);
     for (int i = 0; i < outputs; i++) {
         float *second = fetch(step, output_names[i], &count);

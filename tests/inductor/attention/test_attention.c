@@ -25,14 +25,14 @@ static reel_dtype half_of(reel_context *ctx)
 }
 
 /* A GPU has a kernel for 16 bits and one for wider elements, and time for long sequences. */
-static void check_dtypes(reel_context *ctx, attention_case of)
+static void check_dtypes(reel_context *ctx, attention_case setup)
 {
-    of.backend = REEL_ATTENTION_GENERATED;
-    of.dtype = REEL_F32;
-    check_attention_case(test_device(), &of);
-    of.dtype = half_of(ctx);
+    setup.backend = REEL_ATTENTION_GENERATED;
+    setup.dtype = REEL_F32;
+    check_attention_case(test_device(), &setup);
+    setup.dtype = half_of(ctx);
     if (strcmp(test_device(), "cpu") != 0)
-        check_attention_case(test_device(), &of);
+        check_attention_case(test_device(), &setup);
 }
 
 static void check_rule(reel_context *ctx, attention_rule rule)
@@ -134,20 +134,20 @@ static void shape_many_heads(void **state)
 static void cudnn_agrees(void **state)
 {
     skip_without_gpu();
-    attention_case of = {.rule = RULE_CAUSAL,
-                         .dtype = REEL_F16,
-                         .heads = 2,
-                         .queries = 200,
-                         .size = 64,
-                         .packed = true,
-                         .backend = REEL_ATTENTION_CUDNN};
-    if (!reel_compile(record_attention_case(*state, &of, of.dtype), NULL)) {
+    attention_case setup = {.rule = RULE_CAUSAL,
+                            .dtype = REEL_F16,
+                            .heads = 2,
+                            .queries = 200,
+                            .size = 64,
+                            .packed = true,
+                            .backend = REEL_ATTENTION_CUDNN};
+    if (!reel_compile(record_attention_case(*state, &setup, setup.dtype), NULL)) {
         assert_fails_with(*state, "cuDNN was asked for");
         skip_for_lack_of("a GPU on which cuDNN serves attention");
     }
-    check_attention_case(test_device(), &of);
-    of.queries = 256; /* whole tiles of keys, for which every version runs the backward too */
-    check_attention_case(test_device(), &of);
+    check_attention_case(test_device(), &setup);
+    setup.queries = 256; /* whole tiles of keys, for which every version runs the backward too */
+    check_attention_case(test_device(), &setup);
 }
 
 static reel_tensor *below_limit(const reel_position *at, void *limits)

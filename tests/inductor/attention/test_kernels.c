@@ -31,19 +31,19 @@ static int close_cpu(void **state)
     return 0;
 }
 
-static const program *plan(reel_context *ctx, const char *card, attention_case of)
+static const program *plan(reel_context *ctx, const char *card, attention_case setup)
 {
-    reel_step *step = reel_compile(record_attention_case(ctx, &of, of.dtype),
+    reel_step *step = reel_compile(record_attention_case(ctx, &setup, setup.dtype),
                                    &(reel_compile_options){.target = card});
     return step ? step->compiled.variants.items[0]->program : NULL;
 }
 
 /* Attention's own launches whose source has this in it; vendor calls have none. */
-static int launches_with(const program *of, const char *part)
+static int launches_with(const program *planned, const char *part)
 {
     int count = 0;
-    assert_non_null(of);
-    FOR_EACH (each, of->launches) {
+    assert_non_null(planned);
+    FOR_EACH (each, planned->launches) {
         const kernel *code = (*each)->kernel;
         count += code && strstr(code->name, "attention") && strstr(code->source, part);
     }
@@ -75,24 +75,24 @@ static void emulated_multiply_adds(void **state)
 
 static void few_launches(void **state)
 {
-    attention_case of = {
+    attention_case setup = {
         .rule = RULE_CAUSAL, .dtype = REEL_BF16, .heads = 4, .queries = 64, .size = 32};
-    assert_int_equal(launches_with(plan(*state, "sm_90", of), ""), 2);
-    of.queries = 1024;
-    assert_int_equal(launches_with(plan(*state, "sm_90", of), "run_hopper"), 3);
-    assert_int_equal(launches_with(plan(*state, "sm_90", of), ""), 3);
+    assert_int_equal(launches_with(plan(*state, "sm_90", setup), ""), 2);
+    setup.queries = 1024;
+    assert_int_equal(launches_with(plan(*state, "sm_90", setup), "run_hopper"), 3);
+    assert_int_equal(launches_with(plan(*state, "sm_90", setup), ""), 3);
 }
 
 static void cudnn_serves_other_cards_unless_told_otherwise(void **state)
 {
-    attention_case of = {.rule = RULE_CAUSAL, .dtype = REEL_BF16, .queries = 1024, .size = 64};
-    assert_int_equal(launches_with(plan(*state, "sm_80", of), ""), 0);
-    of.backend = REEL_ATTENTION_GENERATED;
-    assert_int_equal(launches_with(plan(*state, "sm_80", of), "run_warps"), 3);
-    of.backend = REEL_ATTENTION_CUDNN;
-    assert_int_equal(launches_with(plan(*state, "sm_90", of), ""), 0);
-    of.rule = RULE_ALIBI;
-    assert_null(plan(*state, "sm_90", of));
+    attention_case setup = {.rule = RULE_CAUSAL, .dtype = REEL_BF16, .queries = 1024, .size = 64};
+    assert_int_equal(launches_with(plan(*state, "sm_80", setup), ""), 0);
+    setup.backend = REEL_ATTENTION_GENERATED;
+    assert_int_equal(launches_with(plan(*state, "sm_80", setup), "run_warps"), 3);
+    setup.backend = REEL_ATTENTION_CUDNN;
+    assert_int_equal(launches_with(plan(*state, "sm_90", setup), ""), 0);
+    setup.rule = RULE_ALIBI;
+    assert_null(plan(*state, "sm_90", setup));
     assert_fails_with(*state, "cuDNN was asked for");
 }
 
@@ -121,42 +121,42 @@ static void cudnn_gets_no_backward_over_a_ragged_tile_of_keys(void **state)
 
 static void memory_is_linear_in_the_length(void **state)
 {
-    attention_case of = {.rule = RULE_WINDOW,
-                         .dtype = REEL_BF16,
-                         .heads = 8,
-                         .queries = 8192,
-                         .size = 64,
-                         .dropout = 0.1};
-    size_t bytes = plan(*state, "sm_90", of)->temporary_bytes;
-    of.queries *= 8;
-    assert_in_range(plan(*state, "sm_90", of)->temporary_bytes, bytes, 8.1 * (double)bytes);
+    attention_case setup = {.rule = RULE_WINDOW,
+                            .dtype = REEL_BF16,
+                            .heads = 8,
+                            .queries = 8192,
+                            .size = 64,
+                            .dropout = 0.1};
+    size_t bytes = plan(*state, "sm_90", setup)->temporary_bytes;
+    setup.queries *= 8;
+    assert_in_range(plan(*state, "sm_90", setup)->temporary_bytes, bytes, 8.1 * (double)bytes);
 }
 
 static void only_doubtful_indices_are_checked(void **state)
 {
-    attention_case of = demanding;
-    assert_int_equal(launches_with(plan(*state, "sm_90", of), "faults"), 0);
-    of.rule = RULE_LEARNED_BIAS;
-    assert_int_equal(launches_with(plan(*state, "sm_90", of), "faults"), 1);
-    of.rule = RULE_ALIBI;
-    assert_int_equal(launches_with(plan(*state, "sm_90", of), "const i64 t"), 0);
+    attention_case setup = demanding;
+    assert_int_equal(launches_with(plan(*state, "sm_90", setup), "faults"), 0);
+    setup.rule = RULE_LEARNED_BIAS;
+    assert_int_equal(launches_with(plan(*state, "sm_90", setup), "faults"), 1);
+    setup.rule = RULE_ALIBI;
+    assert_int_equal(launches_with(plan(*state, "sm_90", setup), "const i64 t"), 0);
 }
 
 static void every_head_size_fits_every_card(void **state)
 {
     static const char *const cards[] = {"sm_75", "sm_86", "sm_90"};
-    attention_case of = {.queries = 300, .backend = REEL_ATTENTION_GENERATED};
+    attention_case setup = {.queries = 300, .backend = REEL_ATTENTION_GENERATED};
     for (int i = 0; i < 2 * COUNT_OF(cards); i++) {
-        of.dtype = i % 2 ? REEL_F16 : REEL_F32;
-        for (of.size = 8; of.size <= 256; of.size += 8) {
-            const program *planned = plan(*state, cards[i / 2], of);
+        setup.dtype = i % 2 ? REEL_F16 : REEL_F32;
+        for (setup.size = 8; setup.size <= 256; setup.size += 8) {
+            const program *planned = plan(*state, cards[i / 2], setup);
             assert_ok(*state);
             FOR_EACH (code, planned->kernels)
                 assert_in_range((*code)->shared_bytes, 0, planned->target.shared_bytes);
         }
     }
-    of.size = 257;
-    assert_null(plan(*state, "sm_90", of));
+    setup.size = 257;
+    assert_null(plan(*state, "sm_90", setup));
     assert_fails_with(*state, "the head size is at most 256");
 }
 

@@ -68,13 +68,13 @@ static void record_deep(recording *on)
 static void record_layers(recording *on)
 {
     const reel_conv2d_options same = {.padding = {1, 1}};
-    reel_tensor *of[] = {some_reals(on, on->dtype, REEL_SHAPE(dim_n(on, 7), 64, 5, 6)),
-                         some_reals(on, on->dtype, REEL_SHAPE(64, 64, 3, 3)),
-                         some_reals(on, on->dtype, REEL_SHAPE(64, 1, 1))};
-    reel_tensor *weight = reel_mul_scalar(of[1], 0.03125);
-    reel_tensor *hidden = reel_tanh(reel_add(reel_conv2d(of[0], weight, &same), of[2]));
+    reel_tensor *operands[] = {some_reals(on, on->dtype, REEL_SHAPE(dim_n(on, 7), 64, 5, 6)),
+                               some_reals(on, on->dtype, REEL_SHAPE(64, 64, 3, 3)),
+                               some_reals(on, on->dtype, REEL_SHAPE(64, 1, 1))};
+    reel_tensor *weight = reel_mul_scalar(operands[1], 0.03125);
+    reel_tensor *hidden = reel_tanh(reel_add(reel_conv2d(operands[0], weight, &same), operands[2]));
     expect_result(on, hidden);
-    expect_gradients(on, reel_add(reel_conv2d(hidden, weight, &same), of[0]), of, 3);
+    expect_gradients(on, reel_add(reel_conv2d(hidden, weight, &same), operands[0]), operands, 3);
 }
 
 /* Sums in another order round a few 16-bit results the other way. */
@@ -117,12 +117,12 @@ static reel_tensor *convolve_halves(reel_tensor *x, reel_tensor *weight)
 static void record_offsets(recording *on)
 {
     enum { ELEMENTS = 4 * 5 * 5 * 64 };
-    reel_tensor *of[] = {some_reals(on, on->dtype, REEL_SHAPE(ELEMENTS + 1)),
-                         some_reals(on, on->dtype, REEL_SHAPE(64, 3, 3, 64))};
+    reel_tensor *operands[] = {some_reals(on, on->dtype, REEL_SHAPE(ELEMENTS + 1)),
+                               some_reals(on, on->dtype, REEL_SHAPE(64, 3, 3, 64))};
     for (int start = 0; start < 2; start++) {
-        reel_tensor *x = reel_slice(of[0], 0, start, start + ELEMENTS, 1);
+        reel_tensor *x = reel_slice(operands[0], 0, start, start + ELEMENTS, 1);
         x = reel_reshape(x, REEL_SHAPE(4, 5, 5, 64));
-        expect_gradients(on, convolve_halves(x, of[1]), of, 2);
+        expect_gradients(on, convolve_halves(x, operands[1]), operands, 2);
     }
 }
 

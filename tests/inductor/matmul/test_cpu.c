@@ -9,9 +9,9 @@ static void record_linear(recording *on)
     static const int64_t sizes[][3] = {
         {5, 15, 17}, {7, 257, 65}, {505, 9, 257}, {12, 513, 48}, {103, 141, 3}};
     for (int i = 0; i < (int)(sizeof sizes / sizeof *sizes); i++) {
-        reel_tensor *of[] = {parameter(on, REEL_SHAPE(sizes[i][0], sizes[i][1])),
-                             parameter(on, REEL_SHAPE(sizes[i][2], sizes[i][1]))};
-        expect_same(on, reel_matmul(of[0], reel_transpose(of[1], 0, 1)));
+        reel_tensor *operands[] = {parameter(on, REEL_SHAPE(sizes[i][0], sizes[i][1])),
+                                   parameter(on, REEL_SHAPE(sizes[i][2], sizes[i][1]))};
+        expect_same(on, reel_matmul(operands[0], reel_transpose(operands[1], 0, 1)));
     }
 }
 
@@ -23,8 +23,9 @@ static void every_layout_and_edge_agrees(void **state)
 
 static void record_vectors(recording *on)
 {
-    reel_tensor *of[] = {parameter(on, REEL_SHAPE(300, 1030)), parameter(on, REEL_SHAPE(1030, 1))};
-    expect_same(on, reel_matmul(of[0], of[1]));
+    reel_tensor *operands[] = {parameter(on, REEL_SHAPE(300, 1030)),
+                               parameter(on, REEL_SHAPE(1030, 1))};
+    expect_same(on, reel_matmul(operands[0], operands[1]));
 }
 
 static void single_rows_and_columns_agree(void **state)

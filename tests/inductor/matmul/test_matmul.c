@@ -177,10 +177,10 @@ static const program *plan_layer(reel_context *ctx, const char *card)
     return step->compiled.variants.items[0]->program;
 }
 
-static int count_kernels_with(const program *of, const char *stem, const char *code)
+static int count_kernels_with(const program *planned, const char *stem, const char *code)
 {
     int count = 0;
-    FOR_EACH (each, of->kernels)
+    FOR_EACH (each, planned->kernels)
         count += strstr((*each)->name, stem) && strstr((*each)->source, code);
     return count;
 }
