@@ -11,6 +11,13 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tensors are stored li
 enum { PIECE_ELEMENTS = 1 << 18, WIDEST = sizeof(double) };
 enum { BAND = 16 }; /* so few columns at a time keep a transposing copy inside the cache */
 
+size_t stored_element_bytes(const stored_tensor *tensor)
+{
+    if (tensor->narrow)
+        return tensor->narrow == NARROW_INT16 ? sizeof(int16_t) : sizeof(int8_t);
+    return dtype_bytes(tensor->info.dtype);
+}
+
 bool stored_tensor_place(stored_tensor *tensor, const int64_t *strides, file_range storage,
                          uint64_t offset)
 {
@@ -32,7 +39,7 @@ bool stored_tensor_place(stored_tensor *tensor, const int64_t *strides, file_ran
     if (count > INT64_MAX / width || extent > INT64_MAX / width)
         return false;
     tensor->info.bytes = empty ? 0 : (size_t)(count * width);
-    tensor->values = range_part(storage, offset, empty ? 0 : (uint64_t)(extent * width));
+    tensor->values = range_part(storage, offset, empty ? 0 : extent * stored_element_bytes(tensor));
     return empty || range_holds(storage, offset, tensor->values.bytes);
 }
 
@@ -75,14 +82,26 @@ static int64_t row_start(const stored_tensor *tensor, int64_t row)
     return start + row * tensor->strides[0];
 }
 
-/* Copies `count` elements that lie `stride` apart. */
-static void copy_run(const char *stored, reel_dtype from, int64_t stride, char *dense,
+static scalar load_narrow(const void *element, narrow_integers kind)
+{
+    if (kind == NARROW_INT16)
+        return (scalar){.integer = *(const int16_t *)element};
+    int64_t byte = *(const uint8_t *)element;
+    return (scalar){.integer = kind == NARROW_INT8 && byte > INT8_MAX ? byte - 256 : byte};
+}
+
+/* Copies `count` of the tensor's elements, which lie `stride` apart. */
+static void copy_run(const stored_tensor *tensor, const char *stored, int64_t stride, char *dense,
                      reel_dtype dtype, int64_t count)
 {
-    size_t width = dtype_bytes(from);
+    reel_dtype from = tensor->info.dtype;
+    narrow_integers narrow = tensor->narrow;
+    size_t width = stored_element_bytes(tensor);
     for (int64_t i = 0; i < count; i++) {
         const char *element = stored + i * stride * width;
-        if (from == REEL_BOOL && dtype == REEL_BOOL) /* kernels take a bool to be 0 or 1 */
+        if (narrow)
+            scalar_store(dense, dtype, i, scalar_cast(load_narrow(element, narrow), from, dtype));
+        else if (from == REEL_BOOL && dtype == REEL_BOOL) /* kernels take a bool to be 0 or 1 */
             dense[i] = (char)(*element != 0);
         else if (from == dtype)
             memcpy(dense + i * width, element, width);
@@ -111,7 +130,7 @@ static void copy_rows(const stored_tensor *tensor, const char *stored, int64_t f
     for (int64_t column = 0; column < columns; column += band)
         for (int64_t row = 0; row < count / columns; row++) {
             int64_t at = row_start(tensor, first / columns + row) + column * stride;
-            copy_run(stored + at * dtype_bytes(tensor->info.dtype), tensor->info.dtype, stride,
+            copy_run(tensor, stored + at * stored_element_bytes(tensor), stride,
                      dense + (row * columns + column) * dtype_bytes(dtype), dtype,
                      column + band < columns ? band : columns - column);
         }
@@ -139,18 +158,19 @@ bool stored_tensor_stream(const stored_tensor *tensor, reel_dtype dtype, void *r
     reel_dtype from = tensor->info.dtype;
     int64_t total = element_count(tensor), piece = piece_elements(tensor);
     char *converted = room, *stored = converted + piece * WIDEST;
-    bool dense = is_dense(tensor), as_stored = dense && from == dtype && from != REEL_BOOL;
+    size_t width = stored_element_bytes(tensor);
+    bool dense = is_dense(tensor);
+    bool as_stored = dense && from == dtype && from != REEL_BOOL && !tensor->narrow;
     if (!dense && !range_read(tensor->values, 0, stored, tensor->values.bytes, error))
         return false;
     for (int64_t first = 0; first < total; first += piece) {
         int64_t count = total - first < piece ? total - first : piece;
         if (!dense)
             copy_rows(tensor, stored, first, count, dtype, converted);
-        else if (!range_read(tensor->values, first * dtype_bytes(from), stored,
-                             count * dtype_bytes(from), error))
+        else if (!range_read(tensor->values, first * width, stored, count * width, error))
             return false;
         else if (!as_stored)
-            copy_run(stored, from, 1, converted, dtype, count);
+            copy_run(tensor, stored, 1, converted, dtype, count);
         if (!to.take(to.user, first * dtype_bytes(dtype), as_stored ? stored : converted,
                      count * dtype_bytes(dtype)))
             return false;

@@ -5,13 +5,19 @@
 
 #include <reel/context.h>
 
+/* Integers of 8 and 16 bits. reel has no such dtypes, but can read them as i32. */
+typedef enum { NOT_NARROW, NARROW_UINT8, NARROW_INT8, NARROW_INT16 } narrow_integers;
+
 typedef struct {
     reel_tensor_info info;          /* `bytes` is what a dense copy takes */
     const char *stored_as;          /* the format's own name for the dtype */
     bool supported;                 /* whether reel has that dtype, and so many axes */
+    narrow_integers narrow;         /* such a tensor can be read, although it is not supported */
     int64_t strides[REEL_MAX_RANK]; /* in elements, none negative */
     file_range values;              /* from the first element to the last */
 } stored_tensor;
+
+size_t stored_element_bytes(const stored_tensor *tensor);
 
 /* Given a tensor's dtype and shape, and its strides or else NULL for dense ones, finds its elements
  * from `offset` bytes into `storage`. False, with no error, unless they all lie inside. */

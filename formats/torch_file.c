@@ -16,6 +16,10 @@ static const char *const storage_names[] = {
     [REEL_BOOL] = "torch.BoolStorage",
 };
 
+static const char *const narrow_names[] = {[NARROW_UINT8] = "torch.ByteStorage",
+                                           [NARROW_INT8] = "torch.CharStorage",
+                                           [NARROW_INT16] = "torch.ShortStorage"};
+
 static bool refuse_big_endian(const char *path, error_slot *error)
 {
     return error_set(error, REEL_FILE_ERROR, "%s: it was written on a big-endian machine", path);
@@ -173,6 +177,12 @@ static void read_dtype(const py_value *parts, const py_value *storage, stored_te
             tensor->supported = true;
         }
     }
+    for (int kind = NARROW_UINT8; kind < COUNT_OF(narrow_names); kind++) {
+        if (strcmp(tensor->stored_as, narrow_names[kind]) == 0) {
+            tensor->info.dtype = REEL_I32;
+            tensor->narrow = (narrow_integers)kind;
+        }
+    }
 }
 
 bool torch_file_tensor(const torch_file *opened, const py_value *value, const char *name,
@@ -188,8 +198,11 @@ bool torch_file_tensor(const torch_file *opened, const py_value *value, const ch
         return error_set(error, REEL_FILE_ERROR, "%s: %s is %s, not a plain tensor", path, name,
                          py_type_name(value));
     read_dtype(parts, storage, tensor);
-    tensor->supported &= sizes->count <= REEL_MAX_RANK;
-    if (!tensor->supported)
+    if (sizes->count > REEL_MAX_RANK) {
+        tensor->supported = false;
+        tensor->narrow = NOT_NARROW;
+    }
+    if (!tensor->supported && !tensor->narrow)
         return true;
 
     file_range values;
@@ -199,7 +212,7 @@ bool torch_file_tensor(const torch_file *opened, const py_value *value, const ch
     return (find_storage(opened, storage->items[2]->string, &values, error) &&
             read_integers(sizes, sizes->count, tensor->info.shape.sizes) &&
             read_integers(py_item(parts, 3), sizes->count, strides) &&
-            !__builtin_mul_overflow(offset->integer, dtype_bytes(tensor->info.dtype), &start) &&
+            !__builtin_mul_overflow(offset->integer, stored_element_bytes(tensor), &start) &&
             stored_tensor_place(tensor, strides, values, start)) ||
            error_set(error, REEL_FILE_ERROR, "%s: the values of %s are missing from the file", path,
                      name);

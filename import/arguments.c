@@ -43,14 +43,13 @@ void ignore_argument(aten_call *op, const char *name)
 static reel_tensor *as_operand(const aten_call *op, const fx_value *value)
 {
     const aten_operator *row = op->node->row;
-    if (row->view && !op->node->copies)
+    if (fx_makes_view(op->node))
         return value->tensor;
     reel_tensor *x = value->tensor;
     reel_dtype dtype = reel_dtype_of(x);
     if (!dtype_is_real(dtype))
         return x;
-    if (value->detached || op->recorder->no_grad)
-        x = reel_detach(x);
+    x = op->recorder->no_grad ? reel_detach(x) : value_for_reading(value);
     reel_dtype wanted = result_type(op, 0) ? result_dtype(op) : dtype;
     bool converts = row->product ? wanted != dtype : dtype_bytes(wanted) > dtype_bytes(dtype);
     return dtype_is_real(wanted) && converts ? reel_cast(x, wanted) : x;

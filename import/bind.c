@@ -42,22 +42,45 @@ static const aten_operator *find_row(const binding *work, const char *name, size
     return row ? row : map_find(&work->rows, name, length);
 }
 
+static int position_of(const fx_node *node, const char *name)
+{
+    for (int i = 0; i < node->arguments.count; i++)
+        if (strcmp(node->arguments.items[i].name, name) == 0)
+            return i;
+    return -1;
+}
+
+/* Dropout gives its operand itself only where it was exported to do nothing. */
+static bool drops_elements(const fx_node *node)
+{
+    int rate = position_of(node, "p");
+    int train = position_of(node, "train");
+    return node->row->rule == aten_dropout && rate >= 0 && train >= 0 &&
+           node->arguments.items[rate].value.real > 0 && node->arguments.items[train].value.integer;
+}
+
 static void choose_row(const binding *work, fx_node *node)
 {
     const char *name = node->target + (strncmp(node->target, "aten.", 5) == 0 ? 5 : 0);
     const char *overload = strrchr(name, '.') ? strrchr(name, '.') : "";
     size_t length = strlen(name) - strlen(overload);
     node->row = find_row(work, name, length, overload);
-    if (node->row) {
-        node->in_place = node->row->in_place;
-    } else if (ends_with(name, length, "_")) {
-        node->row = find_row(work, name, length - 1, overload);
-        /* After unsqueeze_ and its kin, the graph names only the result. */
-        node->in_place = node->row && !node->row->view;
-    } else if (ends_with(name, length, "_copy")) {
-        node->row = find_row(work, name, length - strlen("_copy"), overload);
-        node->copies = true;
-    }
+    bool named_in_place = !node->row && ends_with(name, length, "_");
+    node->copies = !node->row && ends_with(name, length, "_copy");
+    if (named_in_place || node->copies)
+        node->row = find_row(work, name, length - strlen(node->copies ? "_copy" : "_"), overload);
+    if (!node->row)
+        return;
+    node->copies |= drops_elements(node);
+    int out = position_of(node, "out");
+    node->destination = out < 0 ? 0 : out;
+    /* After unsqueeze_ and its kin, the graph names only the result, so nothing need be written. */
+    node->in_place = out >= 0 || node->row->in_place || (named_in_place && !fx_makes_view(node));
+}
+
+bool fx_makes_view(const fx_node *node)
+{
+    return node->row && node->row->view && !node->copies;
 }
 
 static void note_lack(binding *work, const char *what, const char *module)
@@ -84,14 +107,15 @@ static void check_support(binding *work, const fx_node *node)
                   node->module);
 }
 
-static fx_slot *first_slot(const fx_node *node)
+/* The argument whose storage the results have, if they share any. */
+static fx_slot *base_slot(const fx_node *node)
 {
-    return node->arguments.count ? node->arguments.items[0].value.slot : NULL;
+    return node->arguments.count ? node->arguments.items[node->destination].value.slot : NULL;
 }
 
 static bool shares_storage(const fx_node *node)
 {
-    return node->in_place || (node->row && node->row->view && !node->copies);
+    return node->in_place || fx_makes_view(node);
 }
 
 static void mark_written(fx_graph *graph);
@@ -118,8 +142,8 @@ static void mark_written(fx_graph *graph)
         bool written = node->in_place;
         FOR_EACH (result, node->results)
             written |= result->slot && result->slot->written;
-        if (first_slot(node) && shares_storage(node))
-            first_slot(node)->written |= written;
+        if (base_slot(node) && shares_storage(node))
+            base_slot(node)->written |= written;
         for (int i = 0; i < node->arguments.count; i++)
             if (node->arguments.items[i].value.graph)
                 mark_written_in_region(node, i);
@@ -131,7 +155,7 @@ static void bind_graph(binding *work, fx_graph *graph)
     FOR_EACH (node, graph->nodes) {
         choose_row(work, node);
         check_support(work, node);
-        const fx_slot *base = first_slot(node);
+        const fx_slot *base = base_slot(node);
         bool only_view = !shares_storage(node) || (base && base->only_view && base->uses == 1);
         FOR_EACH (argument, node->arguments) {
             if (argument->value.graph) {
@@ -158,6 +182,7 @@ static _Noreturn void report_lacks(const binding *work, const char *path)
     }
     if (listed < work->lacks.count)
         text_printf(&list, "\n  and %d more", work->lacks.count - listed);
+    text_printf(&list, "\nSaving program.run_decompositions() instead may replace some of them");
     error_escape(work->memory->error, REEL_UNSUPPORTED, "%s uses %d operator%s that reel lacks:%s",
                  path, work->lacks.count, work->lacks.count > 1 ? "s" : "", text_string(&list));
 }

@@ -69,15 +69,18 @@ static int64_t read_size(const reader *from, const json_t *size, const char **sy
 static void set_dtype(fx_type *type, json_int_t code)
 {
     static const struct {
-        int code;
+        int code; /* PyTorch's */
         reel_dtype dtype;
-    } known[] = {{FX_UINT8, REEL_I32}, {FX_INT8, REEL_I32}, {FX_INT16, REEL_I32}, {4, REEL_I32},
-                 {5, REEL_I64},        {6, REEL_F16},       {7, REEL_F32},        {8, REEL_F64},
-                 {12, REEL_BOOL},      {13, REEL_BF16}};
+        narrow_integers narrow;
+    } known[] = {{1, REEL_I32, NARROW_UINT8}, {2, REEL_I32, NARROW_INT8},
+                 {3, REEL_I32, NARROW_INT16}, {4, REEL_I32, NOT_NARROW},
+                 {5, REEL_I64, NOT_NARROW},   {6, REEL_F16, NOT_NARROW},
+                 {7, REEL_F32, NOT_NARROW},   {8, REEL_F64, NOT_NARROW},
+                 {12, REEL_BOOL, NOT_NARROW}, {13, REEL_BF16, NOT_NARROW}};
     type->unsupported = code >= 9 && code <= 11 ? "complex numbers" : "a dtype that reel lacks";
     for (int i = 0; i < COUNT_OF(known); i++)
         if (known[i].code == code)
-            *type = (fx_type){.code = known[i].code, .dtype = known[i].dtype};
+            *type = (fx_type){.dtype = known[i].dtype, .narrow = known[i].narrow};
 }
 
 fx_type fx_read_type(const json_t *meta, const char *path, arena *memory)

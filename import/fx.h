@@ -5,20 +5,19 @@
 #pragma once
 
 #include "core/arena.h"
+#include "formats/stored_tensor.h"
 
 struct json_t;
 
 typedef struct {
-    int code;                               /* PyTorch's number for the dtype */
-    reel_dtype dtype;                       /* integers of 8 and 16 bits are held in i32 */
+    reel_dtype dtype;
+    narrow_integers narrow;                 /* these are held in i32 */
     const char *unsupported;                /* what reel lacks to hold it, or NULL */
     reel_shape shape;                       /* a dynamic size is the sample's */
     const char *symbols[REEL_MAX_RANK];     /* the expression of each dynamic size, else NULL */
     int64_t strides[REEL_MAX_RANK], offset; /* in elements */
     bool requires_grad;
 } fx_type;
-
-enum { FX_UINT8 = 1, FX_INT8 = 2, FX_INT16 = 3 };
 
 typedef struct {
     const char *name;
@@ -52,7 +51,8 @@ typedef struct fx_value {
     struct fx_graph *graph;
     fx_slot *slot;
     reel_tensor *tensor;
-    bool detached; /* it shares the tensor's storage, but passes no gradient on to it */
+    bool detached;        /* it shares the tensor's storage, but passes no gradient on to it */
+    reel_tensor *history; /* takes the gradient instead, if it is detached and gets written */
 } fx_value;
 
 typedef struct {
@@ -68,8 +68,9 @@ typedef struct {
     LIST(fx_argument) arguments;
     fx_values results; /* slots, or nothing for a result that is None; lists are flattened */
     const struct aten_operator *row;
-    bool in_place; /* the result is written to the first argument */
-    bool copies;   /* it is the copying form of a view */
+    bool in_place;   /* the result is written to an argument */
+    int destination; /* the position of that argument: the first, or `out` */
+    bool copies;     /* its row is that of a view, but it makes a new tensor */
 } fx_node;
 
 typedef struct fx_graph {
@@ -88,5 +89,6 @@ _Noreturn void fx_damaged(const char *path, error_slot *error, const char *forma
  * Under error_guard, it fails with a list of all the operators that reel lacks. */
 void fx_bind_operators(fx_graph *graph, const char *path, arena *memory);
 
+bool fx_makes_view(const fx_node *node);
 bool fx_is_contiguous(const fx_type *type);
 bool fx_is_static(const fx_type *type);

@@ -2,7 +2,11 @@
  *
  * A view is a reel view, so a write through it reaches its base. A view that was detached, or made
  * under no_grad, is the same reel view with a mark: rules read a detached copy of it, and writes
- * still go to the storage. */
+ * still go to the storage.
+ *
+ * What is then written to such a view passes gradients again, as in `sum = torch.tensor(0.)`, which
+ * exports as a detach, and `sum += loss`. So the view has a history: a tensor of its own that gets
+ * the same writes, and whose values are never read. It only carries the gradient. */
 #include "import/operator.h"
 
 #include <string.h>
@@ -66,14 +70,29 @@ static reel_tensor *same_gradient(reel_tensor *upstream, int input, void *user)
     return upstream;
 }
 
+/* The values of x, whose gradient goes to `receiver`. */
+static reel_tensor *with_gradient_to(reel_tensor *x, reel_tensor *receiver)
+{
+    return reel_custom_grad(reel_detach(x), &receiver, 1, same_gradient, NULL);
+}
+
+reel_tensor *value_for_reading(const fx_value *value)
+{
+    if (value->history)
+        return with_gradient_to(value->tensor, value->history);
+    return value->detached ? reel_detach(value->tensor) : value->tensor;
+}
+
 /* A write that autograd does not see leaves the gradient to the tensor's earlier value. */
 static fx_value write_in_place(const aten_call *op, reel_tensor *result)
 {
-    fx_value target = op->arguments[0];
+    fx_value target = op->arguments[op->node->destination];
     if (target.kind != FX_TENSOR)
         call_refuse(op, "it writes to something that is not a tensor");
+    if (target.history && !op->recorder->no_grad)
+        reel_copy_(target.history, result);
     if ((target.detached || op->recorder->no_grad) && dtype_is_real(reel_dtype_of(result)))
-        result = reel_custom_grad(reel_detach(result), &target.tensor, 1, same_gradient, NULL);
+        result = with_gradient_to(result, target.tensor);
     reel_copy_(target.tensor, result);
     return target;
 }
@@ -88,7 +107,7 @@ static fx_value finish_result(const aten_call *op, fx_value result, const fx_slo
     result.tensor = conform(op, result.tensor, slot->type);
     if (node->in_place)
         return write_in_place(op, result.tensor);
-    if (node->row->view && !node->copies)
+    if (fx_makes_view(node))
         result.detached |= op->arguments[0].detached ||
                            (op->recorder->no_grad && result.tensor != op->arguments[0].tensor);
     else /* A rule may return a view of an operand, which must not see later writes. */
@@ -96,33 +115,69 @@ static fx_value finish_result(const aten_call *op, fx_value result, const fx_slo
     return result;
 }
 
-static void record_node(recorder *into, const fx_node *node, fx_value *slots)
+/* Gives one value for each of the node's results. */
+static fx_value *apply_rule(recorder *into, const fx_node *node, fx_value *arguments)
 {
     aten_call op = {.recorder = into,
                     .tape = into->tape,
                     .node = node,
                     .detail = node->row->detail,
-                    .arguments = NEW_ARRAY(into->memory, fx_value, node->arguments.count + 1),
+                    .arguments = arguments,
                     .read = NEW_ARRAY(into->memory, bool, node->arguments.count)};
+    reel_tensor *only = node->row->rule(&op);
+    if (op.results.count == 0)
+        give(&op, only);
+    into->node = node; /* a region has recorded others since */
+    if (node->in_place)
+        (void)argument_at(&op, node->destination);
+    check_all_read(&op);
+    fx_value *results = NEW_ARRAY(into->memory, fx_value, node->results.count);
+    for (int i = 0; i < node->results.count; i++) {
+        const fx_slot *slot = node->results.items[i].slot;
+        fx_value result = i < op.results.count ? op.results.items[i] : (fx_value){0};
+        if (slot)
+            results[i] = finish_result(&op, result, slot);
+    }
+    return results;
+}
+
+/* A view has the same view of its operand's history, unless it is detached anew. */
+static void give_histories(recorder *into, const fx_node *node, fx_value *arguments,
+                           fx_value *views)
+{
+    const fx_value *inherited = NULL;
+    if (arguments[0].history) {
+        arguments[0] = (fx_value){.kind = FX_TENSOR, .tensor = arguments[0].history};
+        inherited = apply_rule(into, node, arguments);
+    }
+    for (int i = 0; i < node->results.count; i++) {
+        const fx_slot *slot = node->results.items[i].slot;
+        if (!slot || !views[i].detached || !dtype_is_real(reel_dtype_of(views[i].tensor)))
+            continue;
+        if (inherited && !inherited[i].detached)
+            views[i].history = inherited[i].tensor;
+        else if (slot->written)
+            views[i].history = reel_detach(views[i].tensor);
+    }
+}
+
+static void record_node(recorder *into, const fx_node *node, fx_value *slots)
+{
+    fx_value *arguments = NEW_ARRAY(into->memory, fx_value, node->arguments.count + 1);
     for (int i = 0; i < node->arguments.count; i++)
-        op.arguments[i] = resolve(into, slots, node->arguments.items[i].value);
+        arguments[i] = resolve(into, slots, node->arguments.items[i].value);
     into->node = node;
     /* The nodes in a region name their modules in full. */
     bool scoped = node->row->rule != aten_region &&
                   reel_scope_begin(into->tape, "%s", node->module) == REEL_OK;
     into->open_scopes += scoped;
 
-    reel_tensor *only = node->row->rule(&op);
-    if (op.results.count == 0)
-        give(&op, only);
-    into->node = node;
-    check_all_read(&op);
-    for (int i = 0; i < node->results.count; i++) {
-        const fx_slot *slot = node->results.items[i].slot;
-        fx_value result = i < op.results.count ? op.results.items[i] : (fx_value){0};
-        if (slot)
-            slots[slot->number] = finish_result(&op, result, slot);
-    }
+    fx_value *results = apply_rule(into, node, arguments);
+    if (fx_makes_view(node))
+        give_histories(into, node, arguments, results);
+    for (int i = 0; i < node->results.count; i++)
+        if (node->results.items[i].slot)
+            slots[node->results.items[i].slot->number] = results[i];
     if (!error_ok(into->memory->error))
         error_unwind(into->memory->error);
     if (scoped)

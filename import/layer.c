@@ -147,11 +147,6 @@ static fx_value *take_sources(layer *job)
     return values;
 }
 
-static reel_tensor *output_copy(const fx_value *output)
-{
-    return output->detached ? reel_detach(output->tensor) : reel_clone(output->tensor);
-}
-
 static void record_layer(void *data)
 {
     layer *job = data;
@@ -173,7 +168,7 @@ static void record_layer(void *data)
     fx_values results = record_graph(&job->into, module->graph, sources);
     /* Any result may be a view of something that is about to be written. */
     FOR_EACH (result, results)
-        result->tensor = result->kind == FX_TENSOR ? output_copy(result) : NULL;
+        result->tensor = result->kind == FX_TENSOR ? reel_clone(value_for_reading(result)) : NULL;
     FOR_EACH (write, module->writes)
         reel_copy_(sources[write->input].tensor, results.items[write->output].tensor);
     for (int i = 0; i < job->output_count; i++) {

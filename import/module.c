@@ -20,7 +20,7 @@ typedef struct {
     const char *path;
     arena scratch;
     json_t *documents[DOCUMENT_COUNT];
-    map input_by_name;
+    map input_by_name, weight_by_name; /* an input may have the name of a buffer */
 } opening;
 
 static _Noreturn void refuse(const opening *job, reel_status status, const char *reason)
@@ -169,7 +169,8 @@ static void read_sources(opening *job)
         if (type->unsupported)
             error_escape(job->scratch.error, REEL_UNSUPPORTED, "%s: \"%s\" has %s", job->path,
                          source->name, type->unsupported);
-        map_set(&job->input_by_name, source->name, strlen(source->name), source);
+        map_set(source->kind == SOURCE_INPUT ? &job->input_by_name : &job->weight_by_name,
+                source->name, strlen(source->name), source);
         if (source->kind == SOURCE_INPUT)
             LIST_PUSH(&module->memory, module->inputs, i);
     }
@@ -177,16 +178,19 @@ static void read_sources(opening *job)
 
 static bool read_write(opening *job, const json_t *spec, int output)
 {
-    static const char *const kinds[][2] = {{"buffer_mutation", "buffer_name"},
-                                           {"parameter_mutation", "parameter_name"},
-                                           {"user_input_mutation", "user_input_name"}};
+    const struct {
+        const char *key, *name_key;
+        const map *targets;
+    } kinds[] = {{"buffer_mutation", "buffer_name", &job->weight_by_name},
+                 {"parameter_mutation", "parameter_name", &job->weight_by_name},
+                 {"user_input_mutation", "user_input_name", &job->input_by_name}};
     reel_module *module = job->module;
     for (int i = 0; i < COUNT_OF(kinds); i++) {
-        const json_t *mutation = json_object_get(spec, kinds[i][0]);
+        const json_t *mutation = json_object_get(spec, kinds[i].key);
         if (!mutation)
             continue;
-        const char *name = name_in(job, mutation, kinds[i][1]);
-        const module_source *target = map_find(&job->input_by_name, name, strlen(name));
+        const char *name = name_in(job, mutation, kinds[i].name_key);
+        const module_source *target = map_find(kinds[i].targets, name, strlen(name));
         if (!target)
             fx_damaged(job->path, job->scratch.error, "it writes to \"%.100s\", which it lacks",
                        name);
@@ -241,7 +245,7 @@ reel_module *module_open(const char *path, variable_table *variables, error_slot
     }
     *module = (reel_module){.memory.error = error, .variables = variables, .file.descriptor = -1};
     opening job = {.module = module, .path = path, .scratch.error = error};
-    job.input_by_name.memory = &job.scratch;
+    job.input_by_name.memory = job.weight_by_name.memory = &job.scratch;
     bool opened = error_guard(error, open_module, &job);
     for (int i = 0; i < DOCUMENT_COUNT; i++)
         json_decref(job.documents[i]);

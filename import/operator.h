@@ -60,6 +60,8 @@ enum { ANTIALIASED = 16 }; /* added to a reel_interpolation */
 
 /* Records a graph on one value for each of its inputs, and gives its outputs. */
 fx_values record_graph(recorder *into, const fx_graph *graph, const fx_value *inputs);
+/* A value's tensor, with the gradient that PyTorch would give it. */
+reel_tensor *value_for_reading(const fx_value *value);
 
 _Noreturn void call_refuse(const aten_call *op, const char *format, ...) PRINTF_LIKE(2, 3);
 
@@ -129,6 +131,8 @@ reel_tensor *scaled_by_arg(aten_call *op, reel_tensor *x, const char *name); /* 
 reel_tensor *wrapped_to(reel_tensor *x, const fx_type *type);
 
 /* What one family's rules lend to another's, or to the table. */
+reel_tensor *fill_value(aten_call *op, const fx_value *value); /* for one side of reel_where */
+reel_tensor *cosine_of(reel_tensor *a, reel_tensor *b, int axis, double least_length);
 reel_tensor *x_log_y(reel_tensor *x, reel_tensor *y);
 reel_tensor *safe_root(reel_tensor *x, double order); /* with no gradient at zero */
 reel_tensor *vector_norm(reel_tensor *x, double order, reel_axes axes);

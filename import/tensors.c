@@ -16,7 +16,10 @@ bool module_read(const module_source *source, void *dense, error_slot *error)
     if (!source->has_values)
         return error_set(error, REEL_FILE_ERROR, "%s holds no values for \"%s\"", source->path,
                          source->name);
-    return stored_tensor_read(&source->stored, source->stored.info.dtype, dense, error);
+    const stored_tensor *stored = &source->stored;
+    return stored->info.bytes == 0 ||
+           (range_check_unchanged(stored->values, error) &&
+            stored_tensor_read(stored, stored->info.dtype, dense, error));
 }
 
 static bool read_first_values(const first_values *reader, void *dense, error_slot *error)
@@ -64,9 +67,6 @@ static void find_weight(reel_module *module, module_source *source, const json_t
                      source->path, source->name);
     fx_type type =
         fx_read_type(json_object_get(payload, "tensor_meta"), source->path, &module->memory);
-    if (type.code >= FX_UINT8 && type.code <= FX_INT16)
-        error_escape(error, REEL_UNSUPPORTED, "%s: \"%s\" has integers of fewer than 32 bits",
-                     source->path, source->name);
     if (type.unsupported || !same_type(&source->stored.info, type.dtype, &type.shape))
         fx_damaged(source->path, error, "\"%.100s\" is stored with another dtype or shape",
                    source->name);
@@ -78,8 +78,9 @@ static void find_weight(reel_module *module, module_source *source, const json_t
         error_unwind(error);
     if (storage.bytes == 0)
         return;
+    source->stored.narrow = type.narrow;
     source->has_values = stored_tensor_place(&source->stored, type.strides, storage,
-                                             (uint64_t)type.offset * dtype_bytes(type.dtype));
+                                             type.offset * stored_element_bytes(&source->stored));
     if (!source->has_values)
         fx_damaged(source->path, error, "the values of \"%.100s\" are cut short", source->name);
 }
@@ -132,7 +133,7 @@ static void take_sample(sample_search *search, const py_value *value)
     stored_tensor sample;
     if (!torch_file_tensor(&search->file, value, source->name, &sample, error))
         error_unwind(error);
-    if (!sample.supported)
+    if (!sample.supported && !sample.narrow)
         return;
     if (!same_type(&sample.info, source->stored.info.dtype, &source->stored.info.shape))
         fx_damaged(source->path, error, "the sample of \"%.100s\" has another dtype or shape",
@@ -171,10 +172,11 @@ void module_find_samples(reel_module *module)
         return;
     sample_search search = {.module = module};
     file_range samples;
-    if (!zip_contents(&module->archive, samples_name, &samples, error) ||
-        !torch_file_open(&search.file, samples, &module->memory))
+    if (zip_contents(&module->archive, samples_name, &samples, error) &&
+        torch_file_open(&search.file, samples, &module->memory))
+        search_samples(&search, search.file.root, 0);
+    else
         error_unwind(error);
-    search_samples(&search, search.file.root, 0);
 }
 
 static const module_source *input_at(reel_module *module, const char *call, int index)

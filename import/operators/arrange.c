@@ -138,6 +138,15 @@ reel_tensor *aten_triangle(aten_call *op)
     return (op->detail ? reel_triu : reel_tril)(self_arg(op), int_arg(op, "diagonal", 0));
 }
 
+reel_tensor *aten_fill_diagonal(aten_call *op)
+{
+    reel_tensor *x = self_arg(op);
+    if (rank_of(x) != 2 || bool_arg(op, "wrap", false))
+        call_refuse(op, "reel fills only the one diagonal of a matrix");
+    return reel_where(reel_eq(positions_along(x, 0), positions_along(x, 1)),
+                      fill_value(op, argument_at(op, 1)), x);
+}
+
 /* The last axis of `lines` becomes a diagonal of two new last axes. */
 static reel_tensor *diagonal_matrices(reel_tensor *lines, int64_t offset)
 {

@@ -125,8 +125,9 @@ reel_tensor *aten_normal(aten_call *op)
 reel_tensor *aten_bernoulli(aten_call *op)
 {
     reel_tensor *chance = optional_arg(op, "p");
+    bool fills_self = op->node->in_place && op->node->destination == 0;
     if (!chance)
-        chance = op->node->in_place ? reel_scalar(op->tape, 0.5) : self_arg(op);
+        chance = fills_self ? reel_scalar(op->tape, 0.5) : self_arg(op);
     return reel_lt(reel_rand(op->tape, REEL_F32, new_shape(op)), chance);
 }
 
@@ -142,11 +143,10 @@ static double dropout_rate(aten_call *op)
     return bool_arg(op, "train", true) ? rate : 0;
 }
 
-/* Where it was exported to do nothing, it gives its operand itself. */
 reel_tensor *aten_dropout(aten_call *op)
 {
     double rate = dropout_rate(op);
-    return rate == 0 ? self_arg(op) : reel_clone(reel_dropout(self_arg(op), rate));
+    return rate == 0 ? self_arg(op) : reel_dropout(self_arg(op), rate);
 }
 
 /* What dropout multiplies by. */

@@ -83,6 +83,48 @@ reel_tensor *aten_soft_margin_loss(aten_call *op)
     return reduced_losses(op, reel_neg(reel_log_sigmoid(reel_mul(x, target_arg(op)))));
 }
 
+static reel_tensor *hinge(reel_tensor *x, double margin)
+{
+    return reel_clamp(reel_add_scalar(x, margin), 0, INFINITY);
+}
+
+reel_tensor *aten_margin_ranking_loss(aten_call *op)
+{
+    reel_tensor *first = widened(self_arg(op));
+    reel_tensor *shortfall = reel_sub(tensor_at(op, 1), first);
+    shortfall = reel_mul(shortfall, target_arg(op));
+    return reduced_losses(op, hinge(shortfall, real_arg(op, "margin", 0)));
+}
+
+static reel_tensor *distance_between(aten_call *op, int first, int second)
+{
+    reel_tensor *from = tensor_at(op, first);
+    reel_tensor *gaps = reel_sub(from, tensor_at(op, second));
+    gaps = reel_add_scalar(gaps, real_arg(op, "eps", 1e-6));
+    return reel_squeeze(vector_norm(gaps, real_arg(op, "p", 2), REEL_AXES(-1)), -1);
+}
+
+reel_tensor *aten_triplet_margin_loss(aten_call *op)
+{
+    enum { ANCHOR, POSITIVE, NEGATIVE };
+    reel_tensor *near = distance_between(op, ANCHOR, POSITIVE);
+    reel_tensor *far = distance_between(op, ANCHOR, NEGATIVE);
+    if (bool_arg(op, "swap", false))
+        far = reel_minimum(far, distance_between(op, POSITIVE, NEGATIVE));
+    return reduced_losses(op, hinge(reel_sub(near, far), real_arg(op, "margin", 1)));
+}
+
+/* A target of 1 asks for a pair to be alike, and one of -1 for it to differ. */
+reel_tensor *aten_cosine_embedding_loss(aten_call *op)
+{
+    reel_tensor *first = self_arg(op);
+    reel_tensor *cosine = cosine_of(first, tensor_at(op, 1), -1, 1e-6);
+    reel_tensor *target = target_arg(op);
+    reel_tensor *unlike = hinge(cosine, -real_arg(op, "margin", 0));
+    unlike = reel_masked_fill(unlike, reel_ne_scalar(target, -1), 0);
+    return reduced_losses(op, reel_where(reel_eq_scalar(target, 1), one_minus(cosine), unlike));
+}
+
 reel_tensor *aten_kl_div(aten_call *op)
 {
     reel_tensor *x = widened(self_arg(op));

@@ -15,6 +15,15 @@ reel_tensor *aten_size(aten_call *op)
     return give_size(op, reel_size(x, axis_arg(op, "dim", 0, rank_of(x))));
 }
 
+reel_tensor *aten_stride(aten_call *op)
+{
+    reel_shape shape = reel_shape_of(self_arg(op));
+    if (!fx_is_contiguous(self_type(op)))
+        call_refuse(op, "reel knows dynamic strides only of contiguous tensors");
+    int axis = axis_arg(op, "dim", 0, shape.rank);
+    return give_size(op, sizes_product(op->tape, shape, axis + 1, shape.rank));
+}
+
 reel_tensor *aten_numel(aten_call *op)
 {
     reel_shape shape = reel_shape_of(self_arg(op));

@@ -75,7 +75,7 @@ reel_tensor *aten_clamp(aten_call *op)
 
 /* A mask's fill, such as the lowest f32, must stay finite when mixed precision gives the other
  * side 16 bits. With an axis of its own it widens that side instead of being rounded to it. */
-static reel_tensor *choice(aten_call *op, const fx_value *value)
+reel_tensor *fill_value(aten_call *op, const fx_value *value)
 {
     const double largest_f16 = 65504;
     reel_tensor *x = value_tensor(op, value);
@@ -92,15 +92,15 @@ static reel_tensor *as_bool(reel_tensor *x)
 
 reel_tensor *aten_where(aten_call *op)
 {
-    reel_tensor *a = choice(op, argument_at(op, 1));
-    reel_tensor *b = choice(op, argument_at(op, 2));
+    reel_tensor *a = fill_value(op, argument_at(op, 1));
+    reel_tensor *b = fill_value(op, argument_at(op, 2));
     return reel_where(as_bool(self_arg(op)), a, b);
 }
 
 reel_tensor *aten_masked_fill(aten_call *op)
 {
     reel_tensor *mask = as_bool(tensor_arg(op, "mask"));
-    reel_tensor *fill = choice(op, argument_at(op, 2));
+    reel_tensor *fill = fill_value(op, argument_at(op, 2));
     if (!dtype_is_real(result_dtype(op)))
         fill = reel_cast(fill, result_dtype(op));
     return reel_where(mask, fill, self_arg(op));

@@ -16,6 +16,19 @@ reel_tensor *aten_matmul(aten_call *op)
     return product(a, tensor_at(op, 1));
 }
 
+reel_tensor *aten_inner(aten_call *op)
+{
+    reel_tensor *a = self_arg(op);
+    reel_tensor *b = tensor_at(op, 1);
+    if (rank_of(a) == 0 || rank_of(b) == 0)
+        return reel_mul(a, b);
+    if (rank_of(b) == 1)
+        return reel_matmul(a, b);
+    reel_shape rows = reel_shape_of(b);
+    rows.rank--;
+    return reel_unflatten(reel_linear(a, reel_flatten(b, 0, -2)), -1, rows);
+}
+
 reel_tensor *aten_linear(aten_call *op)
 {
     reel_tensor *x = self_arg(op);
@@ -162,15 +175,22 @@ reel_tensor *aten_pairwise_distance(aten_call *op)
     return bool_arg(op, "keepdim", false) ? kept : reel_squeeze(kept, -1);
 }
 
-reel_tensor *aten_cosine_similarity(aten_call *op)
+reel_tensor *cosine_of(reel_tensor *a, reel_tensor *b, int axis, double least_length)
 {
-    reel_tensor *units[] = {self_arg(op), tensor_at(op, 1)};
-    reel_shape both = broadcast_shape(reel_shape_of(units[0]), reel_shape_of(units[1]));
-    int axis = axis_arg(op, "dim", 1, both.rank);
+    reel_tensor *units[] = {a, b};
+    reel_shape both = broadcast_shape(reel_shape_of(a), reel_shape_of(b));
     for (int i = 0; i < 2; i++) {
         reel_tensor *x = reel_expand(units[i], both);
         reel_tensor *length = vector_norm(x, 2, REEL_AXES(axis));
-        units[i] = reel_div(x, reel_clamp(length, real_arg(op, "eps", 1e-8), INFINITY));
+        units[i] = reel_div(x, reel_clamp(length, least_length, INFINITY));
     }
     return reel_squeeze(reel_sum(reel_mul(units[0], units[1]), axis), axis);
+}
+
+reel_tensor *aten_cosine_similarity(aten_call *op)
+{
+    reel_tensor *a = self_arg(op);
+    reel_tensor *b = tensor_at(op, 1);
+    int axis = axis_arg(op, "dim", 1, broadcast_shape(reel_shape_of(a), reel_shape_of(b)).rank);
+    return cosine_of(a, b, axis, real_arg(op, "eps", 1e-8));
 }

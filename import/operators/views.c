@@ -36,7 +36,8 @@ reel_tensor *aten_to(aten_call *op)
     reel_tensor *x = self_arg(op);
     reel_tensor *other = optional_arg(op, "other");
     const fx_slot *result = result_slot(op);
-    bool same = !bool_arg(op, "copy", false) && self_type(op)->code == result->type->code;
+    bool same = !bool_arg(op, "copy", false) && self_type(op)->dtype == result->type->dtype &&
+                self_type(op)->narrow == result->type->narrow;
     if (same && (result->written || op->recorder->no_grad || !dtype_is_real(result->type->dtype)))
         return x;
     if (other && reel_dtype_of(other) == result->type->dtype)

@@ -30,13 +30,22 @@ def inputs():
 
 def after(tensor, write):
     """A copy of the tensor, once `write` has changed it in place."""
-    copy = tensor.clone()
-    write(copy)
-    return copy
+    return written(tensor.clone(), write)
 
 
 def put(tensor, index, value):
     return after(tensor, lambda copy: copy.__setitem__(index, value))
+
+
+def accumulated(total, *terms):
+    for term in terms:
+        total += term
+    return total
+
+
+def written(tensor, write):
+    write(tensor)
+    return tensor
 
 
 def unrecorded(function):
@@ -54,7 +63,8 @@ def moments(draws):
     return (torch.stack([draws.double().mean(), draws.double().std()]) * 4).round()
 
 
-HELPERS = {each.__name__: each for each in (after, put, unrecorded, halved, moments)}
+HELPERS = {each.__name__: each for each in (after, put, accumulated, written)}
+HELPERS |= {each.__name__: each for each in (unrecorded, halved, moments)}
 HELPERS |= {"F": torch.nn.functional, "aten": torch.ops.aten, "s_": numpy.s_}
 
 CASES = {
@@ -124,7 +134,8 @@ CASES = {
         put(cube, s_[:, mask], 2.0); put(x, ids > 1, row); put(x, ids[:3], y[1:])
         put(image, s_[:, ids[:3], ids[1:] - 3], four[0])
         put(image, s_[:, ids[:3], :, ids[1:]], 1.0)
-        x.index_put((ids,), y, accumulate=True)
+        x.index_put((ids,), y, accumulate=True); after(x, lambda c: c.fill_diagonal_(-1e9))
+        after(x, lambda c: F.dropout(c[1:], 1.0, inplace=True))
         x.detach().as_strided_scatter(ones(2, 2), (2, 2), (7, 2), 3)
     """,
     "arrange": """
@@ -169,6 +180,7 @@ CASES = {
         linalg.vecdot(x, y); einsum("bij,kj->bki", cube, x); tensordot(image, x, ([2, 1], [1, 0]))
         F.bilinear(x[:, :4], y, cube, row[:2]); linalg.cross(x[:, :3], y[:, 3:]); cdist(x, y, 1)
         aten._trilinear(x[:, :4], cube, y, [1, 3], [0], [1, 2], [2, 3])
+        row.vdot(x[0]); x.inner(cube); cube.inner(row)
         cdist(cube, square); pdist(x); F.pairwise_distance(x, y); F.cosine_similarity(x, row[None])
     """,
     "attention": """
@@ -194,7 +206,9 @@ CASES = {
         F.kl_div(x, y, reduction="sum", log_target=True); F.cross_entropy(x, ids, ignore_index=0)
         F.cross_entropy(cube, j[:2], ids + 0.5, label_smoothing=0.1); F.cross_entropy(x, unit)
         F.cross_entropy(cube, j[:2], reduction="none"); F.nll_loss(cube, j[:2], reduction="sum")
-        F.nll_loss(x, ids, j[0] / 2, ignore_index=2)
+        F.nll_loss(x, ids, j[0] / 2, ignore_index=2); F.margin_ranking_loss(x, y, j - 2.0, 0.3)
+        F.triplet_margin_loss(x, y, unit, 0.5, swap=True, reduction="none")
+        F.cosine_embedding_loss(x, y, ids.sign() * 2 - 1, -0.5, reduction="none")
     """,
     "images": """
         F.conv1d(cube, filters[:, :2, 0], four, 2, 1, groups=2); F.conv2d(image[0], filters)
@@ -229,6 +243,11 @@ CASES = {
         x * unrecorded(lambda: (x * y).t()).t(); unrecorded(lambda: x.float()) * y
         after(x * y, lambda c: unrecorded(lambda: c.mul_(unit)))
         after(x * y, lambda c: c.detach()[1:].add_(unit[1:]))
+        accumulated(tensor(0.0), x.sum(), y.square().sum()); accumulated((x + 1).detach(), y) * unit
+        written(tensor([1.0, 2.0, 3.0]), lambda c: c[1:].mul_(row[:2]))[:2].exp()
+        accumulated(unrecorded(lambda: (x + 1).t().contiguous()), y.t()).detach() * unit.t()
+        accumulated(unrecorded(lambda: (x + 1).t().contiguous()), y.t())
+        after(x, lambda c: unrecorded(lambda: F.normalize(y, dim=0, out=c)))
         halved(lambda: F.linear(x, square, row).relu()); halved(lambda: F.mse_loss(x @ square, y))
         halved(lambda: halved(lambda: x @ square, False) + 1); x * y.sum().item()
     """,
@@ -236,6 +255,7 @@ CASES = {
         x.view(x.size(0) * 2, 3); x.flatten()[: x.numel() // 2]; x / x.size(0) ** 0.5
         arange(x.size(0) + 2)[2:, None] * x; x[-1:] + x; x[1:] - y[:-1]; x.var(0); x.mean(0)
         F.pad(x, (0, 0, 0, -x.size(0) % 3)); x.new_full((x.size(0) ** 2,), x.size(0))
+        x.t().contiguous().as_strided((2, 2), (x.t().contiguous().stride(0), 1))
         x.cumprod(0); ones(sym_max(x.size(0), 5)); cat([x, y]).t().reshape(6, 2, -1)
         F.scaled_dot_product_attention(x[None], y[None], x[None], (x @ x.t() > 0).triu())
     """,

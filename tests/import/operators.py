@@ -18,6 +18,10 @@ from operator_cases import CASES, HELPERS, inputs
 from torch.utils._pytree import tree_leaves
 
 INPUTS = inputs()
+# Of the core set: derivatives, which no forward graph holds, and what the manual's limits rule out.
+CORE_WITHOUT_A_ROW = r".*_backward|_fft_.*|nonzero|resize_|sym_storage_offset|sym_is_contiguous"
+TABLE = (SOURCES / "import" / "operators.def").read_text()
+RULE_BY_NAME = dict(re.findall(r'^OPERATOR\("(.*?)", +(\w+)', TABLE, re.M))
 # The grouped product has no f32 form to compare with here; tests/import/models.py covers it.
 NOT_REACHED = {"grouped_mm"}
 # Decomposing loses `detach`, and the gradients that PyTorch's own operators have at their kinks.
@@ -91,19 +95,33 @@ def failures(family, cases, path, values_only):
                 yield f"{what}: {' '.join(str(difference).split())}"
 
 
+def rule_for(name):
+    """Of an operator with its overload, such as add_.Tensor; None if it has no row."""
+    plain = name.rpartition(".")[0]
+    known = (name, plain, plain.removesuffix("_"))
+    return next((RULE_BY_NAME[each] for each in known if each in RULE_BY_NAME), None)
+
+
+def lacking_core_operators():
+    for qualified in torch._C._dispatch_get_all_op_names():
+        plain, _, overload = qualified.removeprefix("aten::").partition(".")
+        overload = overload or "default"
+        if "::" in plain or rule_for(f"{plain}.{overload}"):
+            continue
+        is_core = torch.Tag.core in getattr(getattr(torch.ops.aten, plain), overload).tags
+        if is_core and not re.fullmatch(CORE_WITHOUT_A_ROW, plain):
+            yield qualified
+
+
 def unreached_rules(paths):
     """The rules of the table whose names are in none of the programs."""
-    table = (SOURCES / "import" / "operators.def").read_text()
-    rule_by_name = dict(re.findall(r'^OPERATOR\("(.*?)", +(\w+)', table, re.M))
     reached = set(NOT_REACHED)
     for path in paths:
         with zipfile.ZipFile(path) as archive:
             program = json.dumps(json.loads(archive.read(f"{path.stem}/models/model.json")))
         for name in re.findall(r'"target": "(?:torch\.ops\.)?(?:aten\.)?(.*?)"', program):
-            plain = name.rpartition(".")[0]
-            known = (name, plain, plain.removesuffix("_"))
-            reached.add(next((rule_by_name[each] for each in known if each in rule_by_name), None))
-    return sorted(set(rule_by_name.values()) - reached)
+            reached.add(rule_for(name))
+    return sorted(set(RULE_BY_NAME.values()) - reached)
 
 
 def save_forms(family, cases, folder):
@@ -148,6 +166,7 @@ def main():
         if not sys.argv[1:]:
             unreached = unreached_rules(folder.iterdir())
             problems += [f"no case reaches the rule {rule}" for rule in unreached]
+            problems += [f"no row for {name}" for name in lacking_core_operators()]
     print(*problems, f"{len(problems)} problems", sep="\n")
     sys.exit(1 if problems else 0)
 

@@ -7,6 +7,7 @@
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/time.h>
 
 static const char program_name[] = "models/model.json";
 static const char samples_name[] = "data/sample_inputs/model.pt";
@@ -129,6 +130,23 @@ static void unknown_operators_are_listed_together(void **state)
                    "  aten.fft_fft.default, in frozen (2 uses in all)");
 }
 
+static void writing_over_an_open_file_is_noticed(void **state)
+{
+    scene *at = *state;
+    write_archive(at);
+    assert_int_equal(utimes(at->path, (struct timeval[2]){{.tv_sec = 1}, {.tv_sec = 1}}), 0);
+    reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
+    reel_tensor *outputs[OUTPUT_COUNT];
+    record_fixture(reel_tape_new(ctx), reel_module_open(ctx, at->path), "",
+                   REEL_SHAPE(BATCH, LENGTH), outputs);
+    assert_ok(ctx);
+    write_archive(at);
+    float bias[WIDTH];
+    reel_read(ctx, "frozen.bias", bias, sizeof bias);
+    assert_fails_with(ctx, "was overwritten");
+    reel_close(ctx);
+}
+
 /* Whatever the file, the outcome is a tape or an error that is not reel's own fault. */
 static bool opens_and_records(const char *path)
 {
@@ -220,6 +238,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(each_refusal_names_its_cause, begin, end),
         cmocka_unit_test_setup_teardown(unknown_operators_are_listed_together, begin, end),
+        cmocka_unit_test_setup_teardown(writing_over_an_open_file_is_noticed, begin, end),
         cmocka_unit_test_setup_teardown(damaged_bytes_give_an_error_or_a_model, begin, end),
         cmocka_unit_test_setup_teardown(a_changed_graph_gives_an_error_or_a_model, begin, end),
     };
