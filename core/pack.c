@@ -152,7 +152,7 @@ static void take_node(unpacker *self)
         into->without_autocast = stamp & 2;
         into->recomputed = stamp & 1;
     }
-    if (flags & OWN_TYPE) {
+    if ((flags & OWN_TYPE) || !op.in) {
         op.dtype = (reel_dtype)take(self);
         op.shape = take_pointer(self);
     } else {

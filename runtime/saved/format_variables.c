@@ -153,9 +153,10 @@ static _Noreturn void refuse_clash(const step_file *file, const char *name)
 /* Kernels find each element at its place in the pack, so a pack that is there must be the same. */
 static variable *declare_pack(step_file *file, const entry *each)
 {
-    variable_list elements = {0};
-    FOR_EACH (place, each->elements)
-        LIST_PUSH(file->scratch, elements, file->variables.items[*place]);
+    variable_list elements = {NEW_ARRAY(file->scratch, variable *, each->elements.count),
+                              .count = each->elements.count};
+    for (int i = 0; i < elements.count; i++)
+        elements.items[i] = file->variables.items[each->elements.items[i]];
     const variable *pack = elements.items[0]->pack;
     for (int i = 0; i < elements.count; i++) {
         const variable *element = elements.items[i];

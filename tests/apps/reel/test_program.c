@@ -97,6 +97,26 @@ static void explain_plans_for_a_target_within_a_budget(void **state)
     forget(&done);
 }
 
+static void save_writes_a_step_that_loads(void **state)
+{
+    (void)state;
+    char *folder = test_folder_new();
+    char line[2048];
+    snprintf(line, sizeof line, "save mlp --device cpu --to %s/step --checkpoint %s/start", folder,
+             folder);
+    outcome done = run_reel(line);
+    assert_int_equal(done.status, 0);
+    assert_contains(done.output, "outputs: loss");
+    reel_context *ctx = reel_open(&(reel_options){.device = "cpu", .without_compiler = true});
+    snprintf(line, sizeof line, "%s/step", folder);
+    assert_non_null(reel_load_step(ctx, line));
+    snprintf(line, sizeof line, "%s/start", folder);
+    assert_int_equal(reel_load(ctx, line, NULL), REEL_OK);
+    reel_close(ctx);
+    forget(&done);
+    test_folder_remove(folder);
+}
+
 static void a_wrong_command_gives_one_line_and_fails(void **state)
 {
     (void)state;
@@ -111,6 +131,7 @@ static void a_wrong_command_gives_one_line_and_fails(void **state)
         {"bench mlp --steps=0", "--steps is \"0\""},
         {"bench mlp --json=no", "takes no value"},
         {"bench mlp --device=tpu", "unknown device \"tpu\""},
+        {"save mlp", "--to"},
         {"explain mlp --target=sm_9", "no target \"sm_9\""},
         {"explain mlp --target=sm_75 --precision=bf16", "use f16"},
         {"explain mlp --target=sm_90 --memory-budget=1KiB", "need"},
@@ -141,6 +162,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bench_prints_a_json_line_and_a_profile),
+        cmocka_unit_test(save_writes_a_step_that_loads),
         cmocka_unit_test(explain_plans_for_a_target_within_a_budget),
         cmocka_unit_test(a_wrong_command_gives_one_line_and_fails),
         cmocka_unit_test(sizes_are_read_as_people_write_them),

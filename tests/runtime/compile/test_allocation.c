@@ -108,6 +108,16 @@ static float load_and_inspect(reel_context *ctx, const char *path)
     return bias + (page ? (float)strlen(page) : 0);
 }
 
+static float train_from_a_file(reel_context *ctx, const char *path)
+{
+    reel_step *step = reel_load_step(ctx, path);
+    float loss = 0;
+    run_batch(step, 0);
+    reel_fetch(step, "loss", &loss, sizeof loss);
+    reel_save_step(step, path);
+    return loss;
+}
+
 /* A run may get by without an allocation, but must then give the same result. */
 static void fail_each_allocation(scenario *play, const char *path)
 {
@@ -146,6 +156,11 @@ static void every_failure_is_an_error_and_leaks_nothing(void **state)
     fail_each_allocation(train_compiled, path);
     fail_each_allocation(train_eagerly, path);
     fail_each_allocation(load_and_inspect, path);
+    doomed = 0;
+    reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
+    reel_save_step(reel_compile(record_perceptron(ctx, 1), NULL), path);
+    reel_close(ctx);
+    fail_each_allocation(train_from_a_file, path);
     doomed = 0;
     test_folder_remove(folder);
 }

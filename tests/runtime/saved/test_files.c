@@ -9,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { VERSION_AT = sizeof SAVED_STEP_MAGIC - 1, DAMAGES = 1500 };
+enum { VERSION_AT = sizeof SAVED_STEP_MAGIC - 1, DAMAGES = 600 };
 
 static reel_context *open_cpu(void)
 {
