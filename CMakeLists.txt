@@ -26,7 +26,10 @@ add_compile_options(-Wall -Wextra -ffp-contract=off -fopenmp-simd -fno-math-errn
 add_compile_definitions(_GNU_SOURCE)
 if(REEL_SANITIZE)
     add_compile_options(-fsanitize=${REEL_SANITIZE} -fno-sanitize-recover=all
-                        -fno-omit-frame-pointer $<IF:$<STREQUAL:${REEL_SANITIZE},thread>,-O0,-O1>)
+                        -fno-omit-frame-pointer -O1)
+    if(REEL_SANITIZE STREQUAL thread)
+        add_compile_options(-O0)
+    endif()
     add_link_options(-fsanitize=${REEL_SANITIZE})
 endif()
 
