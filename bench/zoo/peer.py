@@ -1,8 +1,8 @@
 """PyTorch on a model of the zoo, run as torch_peer.py's `expert` runs the reference workloads.
 
-It compiles the original module, not the exported graph, so it keeps every shortcut that the model's
-library takes under torch.compile. Compiling may share the GPU, but each of Inductor's own timings,
-and so each choice of a kernel, has the card to itself.
+It compiles the original module, not the exported graph, so it keeps the shortcuts that the model's
+library takes. Compiling may share the GPU, but each of Inductor's own timings, and so each choice
+of a kernel, has the card to itself.
 """
 
 import warnings
@@ -40,6 +40,19 @@ def move_to_gpu(task: Task) -> None:
     task.cuda().samples = tuple(map(on_gpu, task.samples))
 
 
+def skip_needless_masks() -> None:
+    """Without padding, transformers passes attention no mask, but only when it is not compiled.
+
+    A mask rules out the fastest kernels, so an expert would restore that. No model here has
+    several texts packed into a row.
+    """
+    from transformers import masking_utils
+
+    masks: Any = masking_utils
+    masks.is_tracing = lambda padding=None: padding is not None
+    masks.find_packed_sequence_indices = lambda positions: None
+
+
 def time_inductor_alone(card: Card) -> None:
     kind: Any = type(benchmarker)
     kind.benchmark_gpu = card.alone()(kind.benchmark_gpu)
@@ -57,6 +70,7 @@ def waits_for_gpu(step: Callable[[], None]) -> bool:
 
 def time_peer(task: Task, steps: int, when_compiled: Callable[[], object]) -> Result:
     """Calls `when_compiled` between compiling both directions and running anything."""
+    skip_needless_masks()
     torch.backends.cudnn.benchmark = True
     torch._functorch.config.force_non_lazy_backward_lowering = True
 
