@@ -5,12 +5,12 @@
 
 enum { BATCH = 16, LENGTH = 16, VOCABULARY = 16, UPDATES = 150 };
 
-static const llama_config model = {.vocab_size = VOCABULARY,
-                                   .layers = 2,
-                                   .width = 32,
-                                   .hidden_width = 64,
-                                   .heads = 4,
-                                   .key_heads = 2};
+static const model_config model = {.vocab_size = VOCABULARY,
+                                   .n_layer = 2,
+                                   .n_head = 4,
+                                   .n_embd = 32,
+                                   .own_head = true,
+                                   .llama = {.hidden_width = 64, .key_heads = 2}};
 
 int main(void)
 {
@@ -18,7 +18,8 @@ int main(void)
     reel_tape *tape = reel_tape_new(ctx);
     reel_tensor *tokens = reel_randint(tape, REEL_SHAPE(BATCH, LENGTH), VOCABULARY);
     reel_tensor *targets = reel_pad(tokens, 1, 2, -2, -1);
-    reel_tensor *loss = reel_cross_entropy(llama_logits(&model, tokens), targets, -1);
+    reel_tensor *loss =
+        reel_cross_entropy(llama_logits(&model, &(model_input){.ids = tokens}), targets, -1);
     reel_output(loss, "loss");
 
     reel_tensor *rate =

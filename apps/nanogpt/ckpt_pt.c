@@ -188,8 +188,10 @@ static void note_optimizer(const torch_file *file, json_t *settings)
 static bool read_facts(pool *memory, const torch_file *file, model_facts *facts)
 {
     json_t *document = pool_own_json(memory, json_of_scalars(file, file->root));
-    json_object_del(document, "tokenizer");
-    json_object_del(document, "tokenizer_home");
+    static const char *const only_ours[] = {"tokenizer", "tokenizer_home", "model_config",
+                                            "generation_config", "lora"};
+    for (int i = 0; i < COUNT_OF(only_ours); i++)
+        json_object_del(document, only_ours[i]);
     json_object_set_new(document, "model_args",
                         json_of_scalars(file, py_get(file->root, "model_args")));
     json_object_set_new(document, "config", json_of_scalars(file, py_get(file->root, "config")));

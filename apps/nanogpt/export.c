@@ -1,4 +1,4 @@
-/* nanogpt export: writes a model as the folder of a GPT2LMHeadModel. */
+/* nanogpt export: writes a model as a folder for `transformers`, or its adapters for `peft`. */
 #include "apps/nanogpt/commands.h"
 
 #include "apps/lm/weights/hugging_face.h"
@@ -15,12 +15,16 @@ bool command_export(pool *memory, const settings *given)
     const saved_model *saved = open_chosen(memory, given->init_from, given->out_dir);
     if (!saved)
         return false;
+    if (given->adapter && !saved->facts.config.lora.rank)
+        return refuse(memory->error, "adapter is True, but %s was not trained with a lora_rank",
+                      saved->path);
     const tokenizer *tokens = saved_tokenizer(memory, saved);
     if (!tokens) {
         notice(memory, "exporting no tokenizer: %s", memory->error->message);
         error_clear(memory->error);
     }
-    if (!hugging_face_export(memory, saved, tokens, folder))
+    if (!(given->adapter ? hugging_face_export_adapter : hugging_face_export)(memory, saved, tokens,
+                                                                              folder))
         return false;
     printf("exported %s to %s\n", saved->path, folder);
     return true;

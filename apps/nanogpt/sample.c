@@ -80,7 +80,7 @@ bool command_sample(pool *memory, const settings *given)
     const tokenizer *tokens = saved ? saved_tokenizer(memory, saved) : NULL;
     if (!tokens)
         return false;
-    const gpt_config *config = &saved->facts.config;
+    const model_config *config = &saved->facts.config;
     sampling_rule rule = {tokens->count < config->vocab_size ? tokens->count : config->vocab_size,
                           given->temperature, given->top_p, given->top_k};
     token_list prompt = {.memory = memory};
@@ -90,7 +90,9 @@ bool command_sample(pool *memory, const settings *given)
                             : NULL;
     if (!ctx)
         return false;
-    generator steps = generator_compile(ctx, config, &rule, &options);
+    model_config fitted =
+        generator_fit_block(*config, (int64_t)prompt.count + given->max_new_tokens);
+    generator steps = generator_compile(ctx, &fitted, &rule, &options);
     bool printed = context_is_well(ctx, memory->error) && saved_load_weights(saved, ctx) &&
                    print_samples(given, &steps, tokens, &prompt);
     return context_is_well(ctx, memory->error) && printed;

@@ -240,7 +240,7 @@ static bool store(settings *result, const key *about)
     if (value->kind == PY_NONE && about->offset == offsetof(settings, top_k))
         value = py_int(result->names.memory, 0);
     if (!check_value(result->names.memory, about, value))
-        return refuse_within(result->names.memory->error, "%s", binding->origin);
+        return binding->origin && refuse_within(result->names.memory->error, "%s", binding->origin);
     void *field = (char *)result + about->offset;
     if (about->kind == PY_BOOL)
         *(bool *)field = value->integer;
@@ -280,6 +280,32 @@ bool settings_given(const settings *from, const char *key_name)
 {
     const config_binding *binding = config_find(&from->names, key_name);
     return binding && binding->origin;
+}
+
+static py_value *value_of_json(arena *memory, const json_t *value)
+{
+    if (json_is_string(value))
+        return py_string(memory, json_string_value(value), json_string_length(value));
+    if (json_is_boolean(value))
+        return py_bool(memory, json_is_true(value));
+    if (json_is_integer(value))
+        return py_int(memory, json_integer_value(value));
+    return json_is_real(value) ? py_float(memory, json_real_value(value)) : py_new(memory, PY_NONE);
+}
+
+bool settings_adopt(settings *into, json_t *defaults)
+{
+    const char *name;
+    json_t *value;
+    json_object_foreach (defaults, name, value) {
+        const key *about = find_key(into->command, name);
+        if (!about || settings_given(into, name))
+            continue;
+        config_set(&into->names, about->name, value_of_json(into->names.memory, value), NULL);
+        if (!store(into, about))
+            return false;
+    }
+    return true;
 }
 
 json_t *settings_json(const settings *from)

@@ -31,6 +31,8 @@ bool settings_read(pool *memory, command_kind command, int count, char *const *a
                    settings *result);
 /* Whether a file or a flag set the key. */
 bool settings_given(const settings *from, const char *key);
+/* Takes an object's values as the defaults of those of its keys that the command has. */
+bool settings_adopt(settings *into, json_t *defaults);
 json_t *settings_json(const settings *from);
 void settings_print_keys(command_kind command, FILE *stream);
 

@@ -8,69 +8,49 @@
 #include "apps/nanogpt/train/loop.h"
 #include "apps/nanogpt/train/out_dir.h"
 #include "apps/nanogpt/train/processes.h"
+#include "apps/nanogpt/train/summary.h"
 #include "core/clock.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
-typedef struct {
-    int64_t tensors[2], elements[2]; /* of vectors, and of matrices */
-    int64_t without_positions;
-} parameter_counts;
-
-static parameter_counts count_parameters(const trainer *run)
-{
-    const gpt_config *config = run->model;
-    parameter_counts counts = {.without_positions = -config->block_size * config->n_embd};
-    for (int i = 0; i < reel_variable_count(run->ctx); i++) {
-        reel_tensor_info info;
-        if (reel_describe_variable(run->ctx, reel_variable_name(run->ctx, i), &info) != REEL_OK ||
-            !info.parameter)
-            continue;
-        int64_t elements = (int64_t)(info.bytes / sizeof(float));
-        counts.tensors[info.shape.rank > 1]++;
-        counts.elements[info.shape.rank > 1] += elements;
-        counts.without_positions += elements;
-    }
-    return counts;
-}
-
-/* nanoGPT's count of operations, against this device's peak in this precision. */
-static double ideal_seconds(const trainer *run, const reel_device_info *device,
-                            reel_dtype precision, double tokens)
-{
-    const gpt_config *config = run->model;
-    double attention = 12 * (double)(config->n_layer * config->n_embd * run->options.length);
-    double flops = tokens * (6 * (double)count_parameters(run).without_positions + attention);
-    double peak = device->peak_flops;
-    if (precision == REEL_F32) /* TF32, where there is any, runs at half the 16-bit rate */
-        peak = device->cuda && device->sm >= 80 ? peak / 2 : device->peak_flops_f32;
-    return peak > 0 ? flops / (peak * reel_rank_count(run->ctx)) : 0;
-}
-
 static report *open_report(pool *memory, const settings *given, const training_plan *plan,
                            const trainer *run, reel_dtype precision, double compile_seconds)
 {
     reel_device_info device;
     reel_describe_device(run->ctx, &device);
-    parameter_counts counts = count_parameters(run);
-    printf("number of parameters: %.2fM\n", (double)counts.without_positions / 1e6);
-    for (int decayed = 1; decayed >= 0; decayed--)
-        printf("num %sdecayed parameter tensors: %" PRId64 ", with %s parameters\n",
-               decayed ? "" : "non-", counts.tensors[decayed],
-               pool_grouped(memory, counts.elements[decayed]));
+    summary_print_parameters(memory, run);
     printf("compiled in %.1f s for %d x %s, in %s\n", compile_seconds, reel_rank_count(run->ctx),
            device.name, precision_name(precision));
+    summary_print_memory(run);
     if (given->wandb_log && !given->eval_only)
         printf("wandb_log: the figures go to log.jsonl and loss.svg in %s instead\n",
                given->out_dir);
     double tokens = (double)given->gradient_accumulation_steps *
                     (double)(given->batch_size * run->options.length);
-    return report_open(memory, &(report_options){given->eval_only ? NULL : given->out_dir,
-                                                 plan->facts.iter_num, given->max_iters,
-                                                 given->eval_interval, tokens,
-                                                 ideal_seconds(run, &device, precision, tokens)});
+    return report_open(
+        memory, &(report_options){given->eval_only ? NULL : given->out_dir, plan->facts.iter_num,
+                                  given->max_iters, given->eval_interval, tokens,
+                                  summary_ideal_seconds(run, &device, precision, tokens)});
+}
+
+static update_options update_for(const settings *given, const training_plan *plan)
+{
+    schedule_kind decay =
+        strcmp(given->lr_schedule, "wsd") == 0 ? SCHEDULE_STEADY : SCHEDULE_COSINE;
+    double muon_ratio = given->muon_lr > 0 ? given->muon_lr / given->learning_rate : 10;
+    return (update_options){.learning_rate = given->learning_rate,
+                            .least_learning_rate = given->min_lr,
+                            .schedule = given->decay_lr ? decay : SCHEDULE_CONSTANT,
+                            .warmup_iters = given->warmup_iters,
+                            .decay_iters = given->lr_decay_iters,
+                            .cooldown = given->cooldown,
+                            .muon_ratio = strcmp(given->optimizer, "muon") == 0 ? muon_ratio : 0,
+                            .beta1 = plan->beta1,
+                            .beta2 = plan->beta2,
+                            .weight_decay = plan->weight_decay,
+                            .clip_norm = given->grad_clip};
 }
 
 static trainer_options options_for(const settings *given, const training_plan *plan, int ranks)
@@ -79,15 +59,7 @@ static trainer_options options_for(const settings *given, const training_plan *p
                              .length = plan->length,
                              .micro_steps = given->gradient_accumulation_steps / ranks,
                              .seed = plan->seed,
-                             .learning_rate = given->learning_rate,
-                             .decays = given->decay_lr,
-                             .warmup_iters = given->warmup_iters,
-                             .decay_iters = given->lr_decay_iters,
-                             .least_learning_rate = given->min_lr,
-                             .beta1 = plan->beta1,
-                             .beta2 = plan->beta2,
-                             .weight_decay = plan->weight_decay,
-                             .clip_norm = given->grad_clip,
+                             .update = update_for(given, plan),
                              .only_evaluates = given->eval_only,
                              .is_interrupted = is_interrupted};
 }
@@ -165,12 +137,13 @@ bool command_train(pool *memory, const settings *given)
     pool *claim = POOL_NEW(memory, pool, 1);
     *claim = pool_beside(memory);
     pool_defer(memory, free_pool, claim);
+    settings chosen = *given; /* with the defaults that suit the model and the data */
     training_plan plan;
     if ((writes && !out_dir_claim(claim, given->out_dir, !launched)) ||
-        !plan_training(memory, given, &plan))
+        !plan_training(memory, &chosen, &plan))
         return false;
     if (given->gpus == 1 || launched)
-        return train_as_rank(memory, given, &plan, writes && launched);
+        return train_as_rank(memory, &chosen, &plan, writes && launched);
     pool_free(claim);
     return launch_ranks(memory, given->command_line, (int)given->gpus);
 }

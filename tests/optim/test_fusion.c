@@ -31,7 +31,7 @@ static reel_tensor *linear(reel_tensor *x, const char *name, int64_t features)
     return reel_nn_linear(x, name, features, &(reel_linear_options){.no_bias = true});
 }
 
-static reel_tensor *own_gpt(const gpt_config *config, reel_tensor *tokens, reel_tensor *targets)
+static reel_tensor *own_gpt(const model_config *config, reel_tensor *tokens, reel_tensor *targets)
 {
     reel_tape *tape = reel_tape_of(tokens);
     reel_tensor *x = reel_nn_embedding(tokens, "words", VOCABULARY, WIDTH, NULL);
@@ -86,16 +86,16 @@ static void built_in_adamw(reel_tensor *loss)
                   NULL);
 }
 
-typedef reel_tensor *model_function(const gpt_config *, reel_tensor *, reel_tensor *);
+typedef reel_tensor *model_function(const model_config *, reel_tensor *, reel_tensor *);
 
 static int count_kernels(reel_context *ctx, const char *target, model_function *model,
                          void (*update)(reel_tensor *))
 {
-    gpt_config config = {.block_size = LENGTH,
-                         .vocab_size = VOCABULARY,
-                         .n_layer = LAYERS,
-                         .n_head = HEADS,
-                         .n_embd = WIDTH};
+    model_config config = {.block_size = LENGTH,
+                           .vocab_size = VOCABULARY,
+                           .n_layer = LAYERS,
+                           .n_head = HEADS,
+                           .n_embd = WIDTH};
     reel_tape *tape = reel_tape_new(ctx);
     reel_tensor *tokens = reel_input(tape, "tokens", REEL_I64, REEL_SHAPE(BATCH, LENGTH));
     reel_tensor *loss =

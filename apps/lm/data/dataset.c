@@ -225,6 +225,11 @@ static const shard *shard_of_window(const split *data, int64_t window)
     return &data->shards[low];
 }
 
+int64_t split_epoch_rows(const split *data, int64_t length)
+{
+    return data->tokens / length;
+}
+
 bool split_batch(const split *data, batch_key key, int64_t rows, int32_t *inputs, int32_t *targets,
                  error_slot *error)
 {

@@ -33,6 +33,8 @@ bool dataset_open(pool *memory, const char *folder, int token_bits, dataset *dat
 /* Checks that sequences of this size can be drawn and that ids are in range: all ids of a split of
  * up to 256 MiB, and an even sample of a larger one. Every batch is checked again as it is read. */
 bool split_check(split *data, int64_t block_size, int64_t vocab_size, error_slot *error);
+/* How many sequences of this length make one pass over it. */
+int64_t split_epoch_rows(const split *data, int64_t length);
 
 typedef struct {
     uint64_t seed, stream, index;

@@ -23,7 +23,7 @@ static reel_tensor *choose(const sampling_rule *rule, reel_tensor *logits)
     return reel_gather(best.indices, -1, reel_multinomial(chances, 1, true));
 }
 
-static reel_step *compile_step(reel_context *ctx, const gpt_config *config,
+static reel_step *compile_step(reel_context *ctx, const model_config *config,
                                const sampling_rule *rule, const reel_compile_options *options,
                                bool continues)
 {
@@ -36,8 +36,11 @@ static reel_step *compile_step(reel_context *ctx, const gpt_config *config,
     int64_t length = continues ? 1 : reel_dim(tape, "length", config->block_size);
     reel_tensor *tokens =
         continues ? last : reel_input(tape, "tokens", REEL_I32, REEL_SHAPE(1, length));
-    gpt_cache cache = {options->precision, continues ? cached : NULL};
-    reel_copy_(last, choose(rule, reel_squeeze(gpt_logits(config, tokens, &cache), 1)));
+    kv_cache cache = {options->precision, continues ? cached : NULL};
+    reel_copy_(
+        last,
+        choose(rule, reel_squeeze(
+                         model_logits(config, &(model_input){.ids = tokens, .cache = &cache}), 1)));
     (continues ? reel_add_ : reel_copy_)(cached, reel_int(tape, length));
     reel_output(last, "token");
     reel_step *step = reel_compile(tape, options);
@@ -45,8 +48,19 @@ static reel_step *compile_step(reel_context *ctx, const gpt_config *config,
     return step;
 }
 
-generator generator_compile(reel_context *ctx, const gpt_config *config, const sampling_rule *rule,
-                            const reel_compile_options *options)
+model_config generator_fit_block(model_config config, int64_t tokens)
+{
+    /* Powers of two let most prompts use kernels that are compiled already. */
+    int64_t block = 256;
+    while (block < tokens && block < config.block_size)
+        block *= 2;
+    if (!model_is_gpt(&config) && block < config.block_size)
+        config.block_size = block;
+    return config;
+}
+
+generator generator_compile(reel_context *ctx, const model_config *config,
+                            const sampling_rule *rule, const reel_compile_options *options)
 {
     generator steps = {.block_size = config->block_size};
     steps.prefill = compile_step(ctx, config, rule, options, false);

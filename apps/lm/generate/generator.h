@@ -2,7 +2,7 @@
  * compiled step and stays on the device, so the next step starts before the host has seen it. */
 #pragma once
 
-#include "apps/lm/models/gpt.h"
+#include "apps/lm/models/family.h"
 #include "apps/lm/tokenizer/bpe.h"
 
 typedef struct {
@@ -17,9 +17,13 @@ typedef struct {
     int64_t block_size;
 } generator;
 
+/* The model with a block, and so a cache, little longer than `tokens`, if its weights allow that.
+ */
+model_config generator_fit_block(model_config config, int64_t tokens);
+
 /* Declares the model's parameters too. A failure shows on the context. */
-generator generator_compile(reel_context *ctx, const gpt_config *config, const sampling_rule *rule,
-                            const reel_compile_options *options);
+generator generator_compile(reel_context *ctx, const model_config *config,
+                            const sampling_rule *rule, const reel_compile_options *options);
 
 /* Gives `emit` each of `count` tokens after a prompt that is not empty, unless it returns false. */
 typedef bool token_sink(int32_t id, void *user);

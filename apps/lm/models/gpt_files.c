@@ -12,20 +12,20 @@ static const struct {
     int64_t hugging_face_default;
     const char *hugging_face_alias; /* which overrides the name */
 } sizes[] = {
-    {"block_size", "n_positions", offsetof(gpt_config, block_size), 1 << 24, 1024,
+    {"block_size", "n_positions", offsetof(model_config, block_size), 1 << 24, 1024,
      "max_position_embeddings"},
-    {"vocab_size", "vocab_size", offsetof(gpt_config, vocab_size), 1 << 24, 50257, "vocab_size"},
-    {"n_layer", "n_layer", offsetof(gpt_config, n_layer), 1024, 12, "num_hidden_layers"},
-    {"n_head", "n_head", offsetof(gpt_config, n_head), 1 << 16, 12, "num_attention_heads"},
-    {"n_embd", "n_embd", offsetof(gpt_config, n_embd), 1 << 16, 768, "hidden_size"},
+    {"vocab_size", "vocab_size", offsetof(model_config, vocab_size), 1 << 24, 50257, "vocab_size"},
+    {"n_layer", "n_layer", offsetof(model_config, n_layer), 1024, 12, "num_hidden_layers"},
+    {"n_head", "n_head", offsetof(model_config, n_head), 1 << 16, 12, "num_attention_heads"},
+    {"n_embd", "n_embd", offsetof(model_config, n_embd), 1 << 16, 768, "hidden_size"},
 };
 
-static int64_t *size_field(const gpt_config *config, int index)
+static int64_t *size_field(const model_config *config, int index)
 {
     return (int64_t *)((const char *)config + sizes[index].offset);
 }
 
-bool gpt_config_check(const gpt_config *config, error_slot *error)
+bool gpt_config_check(const model_config *config, error_slot *error)
 {
     for (int i = 0; i < COUNT_OF(sizes); i++) {
         int64_t size = *size_field(config, i);
@@ -53,8 +53,9 @@ static bool read_flag(const json_t *from, const char *key, bool otherwise)
     return value ? json_is_truthy(value) : otherwise;
 }
 
-bool gpt_read_arguments(json_t *from, gpt_config *config, error_slot *error)
+bool gpt_read_arguments(json_t *from, model_config *config, error_slot *error)
 {
+    config->family = &gpt2_family;
     config->bias = read_flag(from, "bias", true);
     config->tanh_gelu = read_flag(from, "tanh_gelu", false);
     config->own_head = read_flag(from, "own_head", false);
@@ -71,7 +72,7 @@ bool gpt_read_arguments(json_t *from, gpt_config *config, error_slot *error)
     return error_ok(error) && gpt_config_check(config, error);
 }
 
-json_t *gpt_arguments(const gpt_config *config)
+json_t *gpt_arguments(const model_config *config)
 {
     json_t *arguments = json_pack("{sb sb sf}", "bias", config->bias, "tanh_gelu",
                                   config->tanh_gelu, "dropout", config->dropout);
@@ -82,35 +83,7 @@ json_t *gpt_arguments(const gpt_config *config)
     return arguments;
 }
 
-/* As Python compares them, and numbers to the precision in which they are used. */
-static bool is_same(const json_t *found, const json_t *expected)
-{
-    if (json_is_boolean(expected))
-        return json_is_truthy(found) == json_is_true(expected);
-    if (json_is_number(found) && json_is_number(expected))
-        return (float)json_number_value(found) == (float)json_number_value(expected);
-    return json_equal(found, expected);
-}
-
-/* Refuses a key whose value is not the one that this model computes with. It takes `expected`. */
-static bool check_values(pool *memory, const json_t *from, json_t *expected)
-{
-    pool_own_json(memory, expected);
-    const char *key;
-    json_t *value;
-    json_object_foreach (expected, key, value) {
-        const json_t *found = json_object_get(from, key);
-        if (!found || json_is_null(found) || is_same(found, value))
-            continue;
-        if (json_is_false(value) && !json_is_boolean(found))
-            return refuse(memory->error, "%s is set, which is not supported", key);
-        return refuse(memory->error, "%s is %s, but this model needs %s", key,
-                      json_shown(memory, found), json_shown(memory, value));
-    }
-    return true;
-}
-
-static bool read_activation(pool *memory, const json_t *from, gpt_config *config)
+static bool read_activation(pool *memory, const json_t *from, model_config *config)
 {
     static const struct {
         const char *name;
@@ -130,10 +103,8 @@ static bool read_activation(pool *memory, const json_t *from, gpt_config *config
                   json_shown(memory, given));
 }
 
-bool gpt_read_hugging_face(pool *memory, const json_t *from, gpt_config *config)
+bool gpt_read_hugging_face(pool *memory, const json_t *from, model_config *config)
 {
-    if (!check_values(memory, from, json_pack("{ss}", "model_type", "gpt2")))
-        return false;
     config->bias = true;
     config->own_head = !read_flag(from, "tie_word_embeddings", true);
     for (int i = 0; i < COUNT_OF(sizes); i++) {
@@ -145,26 +116,22 @@ bool gpt_read_hugging_face(pool *memory, const json_t *from, gpt_config *config)
             return false;
     }
     return gpt_config_check(config, memory->error) && read_activation(memory, from, config) &&
-           check_values(memory, from,
-                        json_pack("{sf sI sb sb sb sb sb sb sb sb}",         //
-                                  "layer_norm_epsilon", 1e-5,                //
-                                  "n_inner", (json_int_t)4 * config->n_embd, //
-                                  "scale_attn_weights", 1,                   //
-                                  "is_causal", 1,                            //
-                                  "scale_attn_by_inverse_layer_idx", 0,      //
-                                  "add_cross_attention", 0,                  //
-                                  "pruned_heads", 0,                         //
-                                  "quantization_config", 0,                  //
-                                  "transformers_weights", 0,                 //
-                                  "auto_map", 0));
+           config_require(memory, from,
+                          json_pack("{sf sI sb sb sb sb}",                     //
+                                    "layer_norm_epsilon", 1e-5,                //
+                                    "n_inner", (json_int_t)4 * config->n_embd, //
+                                    "scale_attn_weights", 1,                   //
+                                    "scale_attn_by_inverse_layer_idx", 0,      //
+                                    "add_cross_attention", 0,                  //
+                                    "pruned_heads", 0));
 }
 
-json_t *gpt_hugging_face(const gpt_config *config, int32_t end_of_text)
+json_t *gpt_hugging_face(const model_config *config, int32_t end_of_text)
 {
     json_t *end = end_of_text >= 0 ? json_integer(end_of_text) : json_null();
     return json_pack("{s[s] ss ss sI sI sI sI sI sf sf sf sf sb sO so}", "architectures",
-                     "GPT2LMHeadModel", "model_type", "gpt2", "activation_function",
-                     config->tanh_gelu ? "gelu_new" : "gelu", "vocab_size",
+                     gpt2_family.architecture, "model_type", gpt2_family.name,
+                     "activation_function", config->tanh_gelu ? "gelu_new" : "gelu", "vocab_size",
                      (json_int_t)config->vocab_size, "n_positions", (json_int_t)config->block_size,
                      "n_layer", (json_int_t)config->n_layer, "n_head", (json_int_t)config->n_head,
                      "n_embd", (json_int_t)config->n_embd, "layer_norm_epsilon", 1e-5, "attn_pdrop",
@@ -174,10 +141,5 @@ json_t *gpt_hugging_face(const gpt_config *config, int32_t end_of_text)
 
 bool gpt_is_transposed(const char *name)
 {
-    return fnmatch("*.c_*.weight", name, 0) == 0;
-}
-
-bool gpt_is_mask(const char *name)
-{
-    return fnmatch("*.attn.bias", name, 0) == 0 || fnmatch("*.attn.masked_bias", name, 0) == 0;
+    return fnmatch("*.c_*.weight", name, 0) == 0 && !lora_is_parameter(name);
 }

@@ -1,54 +1,135 @@
 /* A Llama, written with public ops. */
 #include "apps/lm/models/llama.h"
 
-#define DEVIATION 0.02
+#include "apps/lm/models/layers.h"
 
-static reel_tensor *linear(reel_tensor *x, const char *name, int64_t features)
+#include <math.h>
+
+static double deviation(const model_config *config)
 {
-    return reel_nn_linear(
-        x, name, features,
-        &(reel_linear_options){.no_bias = true, .weight_init = reel_init_normal(0, DEVIATION)});
+    return config->llama.deviation > 0 ? config->llama.deviation : 0.02;
 }
 
-static reel_tensor *heads(const llama_config *config, reel_tensor *x, const char *name,
-                          int64_t count)
+static reel_tensor *linear(const model_config *config, reel_tensor *x, const char *name,
+                           int64_t features, bool bias)
 {
-    return reel_split_heads(linear(x, name, count * (config->width / config->heads)), count);
+    return adapted_linear(config, x, name, features, deviation(config), bias);
 }
 
-static reel_tensor *attention(const llama_config *config, reel_tensor *x)
+static reel_tensor *norm(const model_config *config, reel_tensor *x, const char *name)
 {
-    reel_tensor *positions = reel_arange(reel_tape_of(x), reel_size(x, 1));
-    reel_tensor *q =
-        reel_rotary(heads(config, x, "self_attn.q_proj", config->heads), positions, NULL);
-    reel_tensor *k =
-        reel_rotary(heads(config, x, "self_attn.k_proj", config->key_heads), positions, NULL);
-    reel_tensor *v = heads(config, x, "self_attn.v_proj", config->key_heads);
-    reel_tensor *mixed = reel_attention(q, k, v, &(reel_attention_options){.causal = true});
-    return linear(reel_merge_heads(mixed), "self_attn.o_proj", config->width);
+    double eps = config->llama.norm_eps;
+    if (!config->llama.gains_from_one)
+        return reel_nn_rms_norm(x, name, &(reel_norm_options){.eps = eps, .dtype = config->dtype});
+    reel_tape *tape = reel_tape_of(x);
+    reel_scope_begin(tape, "%s", name);
+    reel_tensor *weight = reel_param(tape, "weight", config->dtype, REEL_SHAPE(reel_size(x, -1)),
+                                     reel_init_constant(0));
+    x = reel_mul(reel_rms_norm(x, eps), reel_add_scalar(reel_cast(weight, REEL_F32), 1));
+    reel_scope_end(tape);
+    return x;
 }
 
-static reel_tensor *mlp(const llama_config *config, reel_tensor *x)
+/* They broadcast against [batch, heads, length]. */
+static reel_tensor *positions_of(const model_input *input)
 {
-    reel_tensor *gate = reel_silu(linear(x, "mlp.gate_proj", config->hidden_width));
-    x = reel_mul(gate, linear(x, "mlp.up_proj", config->hidden_width));
-    return linear(x, "mlp.down_proj", config->width);
+    if (input->positions)
+        return reel_unsqueeze(input->positions, 1);
+    reel_tensor *positions = reel_arange(reel_tape_of(input->ids), reel_size(input->ids, 1));
+    return input->cache && input->cache->start ? reel_add(positions, input->cache->start)
+                                               : positions;
 }
 
-reel_tensor *llama_logits(const llama_config *config, reel_tensor *tokens)
+static reel_tensor *rotate(const rope_config *rope, reel_tensor *x, reel_tensor *positions)
 {
-    reel_tape *tape = reel_tape_of(tokens);
+    if (!rope->frequencies)
+        return reel_rotary(x, positions, &(reel_rotary_options){.base = rope->base});
+    int64_t half = reel_size(x, -1) / 2;
+    reel_tensor *frequencies = reel_constant(reel_tape_of(x), REEL_F32, REEL_SHAPE(half),
+                                             rope->frequencies, (size_t)half * sizeof(float));
+    reel_tensor *angles = reel_mul(reel_unsqueeze(reel_cast(positions, REEL_F32), -1), frequencies);
+    /* A head of one pair has the frequency 1, so it turns by the angle given as its position. */
+    reel_tensor *pairs = reel_transpose(reel_unflatten(x, -1, REEL_SHAPE(2, half)), -2, -1);
+    return reel_flatten(reel_transpose(reel_rotary(pairs, angles, NULL), -2, -1), -2, -1);
+}
+
+/* `norm_name` is NULL for the values, which are never normalized. */
+static reel_tensor *heads(const model_config *config, reel_tensor *x, const char *name,
+                          int64_t count, const char *norm_name)
+{
+    const llama_config *llama = &config->llama;
+    int64_t size = llama->head_size ? llama->head_size : config->n_embd / config->n_head;
+    x = reel_split_heads(linear(config, x, name, count * size, llama->qkv_bias), count);
+    return norm_name && llama->normalizes_heads ? norm(config, x, norm_name) : x;
+}
+
+static reel_tensor *attention(const model_config *config, const model_input *input, reel_tensor *x,
+                              bool slides)
+{
+    const llama_config *llama = &config->llama;
+    const rope_config *rope = slides ? &llama->window_rope : &llama->rope;
+    reel_tensor *positions = positions_of(input);
+    reel_tensor *q = heads(config, x, "self_attn.q_proj", config->n_head, "self_attn.q_norm");
+    q = rotate(rope, q, positions);
+    reel_tensor *k = heads(config, x, "self_attn.k_proj", llama->key_heads, "self_attn.k_norm");
+    k = rotate(rope, k, positions);
+    reel_tensor *v = heads(config, x, "self_attn.v_proj", llama->key_heads, NULL);
+    reel_tensor *mixed = causal_attention(
+        config, input,
+        (attention_operands){q, k, v, llama->attention_scale, slides ? llama->window : 0});
+    return linear(config, reel_merge_heads(mixed), "self_attn.o_proj", config->n_embd,
+                  llama->output_bias);
+}
+
+static reel_tensor *mlp(const model_config *config, reel_tensor *x)
+{
+    const llama_config *llama = &config->llama;
+    reel_tensor *gate = linear(config, x, "mlp.gate_proj", llama->hidden_width, llama->mlp_bias);
+    gate = config->tanh_gelu ? reel_gelu_tanh(gate) : reel_silu(gate);
+    x = reel_mul(gate, linear(config, x, "mlp.up_proj", llama->hidden_width, llama->mlp_bias));
+    return linear(config, x, "mlp.down_proj", config->n_embd, llama->mlp_bias);
+}
+
+static reel_tensor *block(const model_config *config, const model_input *input, reel_tensor *x,
+                          bool slides)
+{
+    reel_tensor *mixed = attention(config, input, norm(config, x, "input_layernorm"), slides);
+    if (!config->llama.normalizes_outputs) {
+        x = reel_add(x, mixed);
+        return reel_add(x, mlp(config, norm(config, x, "post_attention_layernorm")));
+    }
+    x = reel_add(x, norm(config, mixed, "post_attention_layernorm"));
+    reel_tensor *fed = mlp(config, norm(config, x, "pre_feedforward_layernorm"));
+    return reel_add(x, norm(config, fed, "post_feedforward_layernorm"));
+}
+
+static reel_tensor *embed(const model_config *config, reel_tensor *ids)
+{
+    const llama_config *llama = &config->llama;
+    reel_tensor *x = reel_nn_embedding(
+        ids, "embed_tokens", config->vocab_size, config->n_embd,
+        &(reel_embedding_options){.weight_init = reel_init_normal(0, deviation(config)),
+                                  .dtype = config->dtype,
+                                  .padding_index = llama->padding_token,
+                                  .has_padding_index = llama->has_padding_token});
+    if (config->dtype != REEL_F32) /* the residual stream is f32, however the weights are stored */
+        x = reel_cast(x, REEL_F32);
+    return llama->scales_embeddings ? reel_mul_scalar(x, sqrt((double)config->n_embd)) : x;
+}
+
+reel_tensor *llama_logits(const model_config *config, const model_input *input)
+{
+    reel_tape *tape = reel_tape_of(input->ids);
     reel_scope_begin(tape, "model");
-    reel_tensor *x =
-        reel_nn_embedding(tokens, "embed_tokens", config->vocab_size, config->width,
-                          &(reel_embedding_options){.weight_init = reel_init_normal(0, DEVIATION)});
-    for (int layer = 0; layer < config->layers; layer++) {
+    reel_tensor *x = embed(config, input->ids);
+    for (int layer = 0; layer < config->n_layer; layer++) {
         reel_scope_begin(tape, "layers.%d", layer);
-        x = reel_add(x, attention(config, reel_nn_rms_norm(x, "input_layernorm", NULL)));
-        x = reel_add(x, mlp(config, reel_nn_rms_norm(x, "post_attention_layernorm", NULL)));
+        x = block(config, input, x, config->llama.slides && config->llama.slides[layer]);
         reel_scope_end(tape);
     }
-    x = reel_nn_rms_norm(x, "norm", NULL);
+    x = norm(config, predicting_tokens(input, x), "norm");
     reel_scope_end(tape);
-    return linear(x, "lm_head", config->vocab_size);
+    if (config->own_head)
+        return linear(config, x, "lm_head", config->vocab_size, false);
+    return reel_linear(x, reel_cast_like(reel_variable(tape, "model.embed_tokens.weight"), x));
 }

@@ -1,14 +1,8 @@
-/* Llama: RMS norm, rotary positions, grouped-query attention and SwiGLU, with the parameter names
- * of `transformers`. Tokens are integer tensors of [batch, length]. */
+/* Llama: RMS norm, rotary positions, grouped-query attention and a gated feed-forward layer, with
+ * the parameter names of `transformers`. Mistral, Qwen and Gemma are settings of it. */
 #pragma once
 
-#include <reel/reel.h>
+#include "apps/lm/models/model.h"
 
-typedef struct {
-    int64_t vocab_size, layers, width;
-    int64_t hidden_width; /* inside the feed-forward layer */
-    int64_t heads, key_heads;
-} llama_config;
-
-/* [batch, length, vocab_size]. */
-reel_tensor *llama_logits(const llama_config *config, reel_tensor *tokens);
+/* [batch, length, vocab_size]. With a cache, the last token's only. */
+reel_tensor *llama_logits(const model_config *config, const model_input *input);

@@ -10,35 +10,17 @@ static reel_tensor *record_loss(const trainer *run, reel_tape *tape)
     reel_shape shape = REEL_SHAPE(run->options.batch_size, run->options.length);
     reel_tensor *inputs = reel_input(tape, "inputs", REEL_I32, shape);
     reel_tensor *targets = reel_input(tape, "targets", REEL_I32, shape);
-    reel_tensor *loss = gpt_loss(run->model, inputs, targets);
+    reel_tensor *loss =
+        reel_cross_entropy(model_logits(run->model, &(model_input){.ids = inputs}), targets, -1);
     reel_output(loss, "loss");
     return loss;
 }
 
-static reel_tensor *learning_rate(const trainer_options *given, reel_tape *tape)
-{
-    if (!given->decays)
-        return reel_scalar(tape, given->learning_rate);
-    return reel_schedule_cosine(reel_update_count(tape, NULL), given->learning_rate,
-                                given->decay_iters,
-                                &(reel_schedule_options){.warmup = given->warmup_iters,
-                                                         .floor = given->least_learning_rate});
-}
-
 static reel_tape *record_training(const trainer *run)
 {
-    const trainer_options *given = &run->options;
     reel_tape *tape = reel_tape_new(run->ctx);
-    reel_tensor *loss = record_loss(run, tape);
-    reel_tensor *rate = learning_rate(given, tape);
-    reel_output(reel_cast(rate, REEL_F32), "lr");
-    reel_adamw_options adamw = {.beta1 = REEL_EXACTLY(given->beta1),
-                                .beta2 = REEL_EXACTLY(given->beta2),
-                                .weight_decay = given->weight_decay,
-                                .decay_matrices_only = true};
-    reel_minimize(loss, reel_adamw(rate, &adamw),
-                  &(reel_minimize_options){.accumulate = (int)run->options.micro_steps,
-                                           .clip_norm = given->clip_norm});
+    record_update(&run->options.update, run->model, record_loss(run, tape),
+                  run->options.micro_steps);
     return tape;
 }
 

@@ -2,18 +2,13 @@
 #pragma once
 
 #include "apps/lm/data/dataset.h"
-#include "apps/lm/models/gpt.h"
+#include "apps/lm/train/update.h"
 
 typedef struct {
     int64_t batch_size, length; /* of a micro-step */
     int64_t micro_steps;        /* of this rank in an iteration */
     uint64_t seed;              /* of the order of the data */
-    double learning_rate;
-    bool decays; /* after warming up, along a cosine */
-    int64_t warmup_iters, decay_iters;
-    double least_learning_rate;
-    double beta1, beta2, weight_decay;
-    double clip_norm; /* 0 for no clipping */
+    update_options update;
     bool only_evaluates;
     bool (*is_interrupted)(void);
 } trainer_options;
@@ -21,7 +16,7 @@ typedef struct {
 /* Fill in the first four fields. */
 typedef struct {
     reel_context *ctx;
-    const gpt_config *model;
+    const model_config *model;
     const dataset *data;
     trainer_options options;
     error_slot *error;

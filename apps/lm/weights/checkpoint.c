@@ -1,19 +1,62 @@
 /* Writes and opens checkpoints. */
 #include "apps/lm/weights/checkpoint.h"
 
+#include "core/dtype.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
 #define METADATA_KEY "nanogpt"
 
-/* Version 2 added a head of the model's own, and tokenizers as whole tokenizer.json documents. A
- * file that needs neither is written as version 1. */
-enum { CHECKPOINT_VERSION = 2 };
+/* Version 2 added a head of the model's own, and tokenizers as whole tokenizer.json documents.
+ * Version 3 added adapters, and families other than GPT-2, which have their config.json as
+ * "model_config" in place of "model_args". A file is written in the first version that holds it. */
+enum { CHECKPOINT_VERSION = 3 };
+
+static bool read_lora(pool *memory, const json_t *from, model_facts *facts)
+{
+    lora_config lora = {json_integer_value(json_object_get(from, "rank")),
+                        json_number_value(json_object_get(from, "alpha")),
+                        json_string_at(from, "targets", "")};
+    facts->base = json_string_at(from, "base", "");
+    if (lora.rank < 1 || lora.rank > LORA_MAX_RANK || lora.alpha <= 0)
+        return refuse(memory->error, "lora is %s, which describes no adapters",
+                      json_shown(memory, from));
+    return model_add_lora(memory, &facts->config, lora);
+}
+
+static bool read_model(pool *memory, json_t *from, model_facts *facts)
+{
+    const json_t *description = json_object_get(from, "model_config");
+    const json_t *lora = json_object_get(from, "lora");
+    if (description ? !model_read(memory, description, &facts->config)
+                    : !gpt_read_arguments(json_object_get(from, "model_args"), &facts->config,
+                                          memory->error))
+        return false;
+    facts->generation = json_object_get(from, "generation_config");
+    return !lora || read_lora(memory, lora, facts);
+}
+
+static json_t *describe_model(const model_facts *facts)
+{
+    const model_config *config = &facts->config;
+    const lora_config *lora = &config->lora;
+    json_t *document =
+        model_is_gpt(config)
+            ? json_pack("{so}", "model_args", gpt_arguments(config))
+            : json_pack("{so sO*}", "model_config", config->family->design->describe(config, -1),
+                        "generation_config", facts->generation);
+    if (lora->rank)
+        json_object_set_new(document, "lora",
+                            json_pack("{sI sf ss so*}", "rank", (json_int_t)lora->rank, "alpha",
+                                      lora->alpha, "targets", lora->targets, "base",
+                                      json_string(facts->base)));
+    return document;
+}
 
 bool checkpoint_read_facts(pool *memory, json_t *from, model_facts *facts)
 {
-    json_t *arguments = json_object_get(from, "model_args");
     const json_t *best = json_object_get(from, "best_val_loss");
     json_t *tokens = json_object_get(from, "tokenizer");
     facts->iter_num = json_integer_value(json_object_get(from, "iter_num"));
@@ -23,7 +66,7 @@ bool checkpoint_read_facts(pool *memory, json_t *from, model_facts *facts)
     if (facts->iter_num < 0 || facts->iter_num > INT64_C(1) << 48)
         return refuse(memory->error, "iter_num is %" PRId64 ", which no run reaches",
                       facts->iter_num);
-    if (!gpt_read_arguments(arguments, &facts->config, memory->error))
+    if (!read_model(memory, from, facts))
         return false;
     facts->tokenizer = tokens ? tokenizer_from_json(memory, tokens) : NULL;
     return !tokens || facts->tokenizer;
@@ -36,11 +79,13 @@ bool checkpoint_write(reel_context *ctx, const char *path, const model_facts *fa
     json_t *tokens = facts->tokenizer ? facts->tokenizer->json : NULL;
     const char *home = tokens ? NULL : facts->tokenizer_home;
     int version = facts->config.own_head || json_is_object(tokens) || home ? 2 : 1;
+    if (!model_is_gpt(&facts->config) || facts->config.lora.rank)
+        version = 3;
     json_t *document =
-        json_pack("{si so sI so* sO* sO* ss*}", "version", version, "model_args",
-                  gpt_arguments(&facts->config), "iter_num", (json_int_t)facts->iter_num,
-                  "best_val_loss", json_real(facts->best_val_loss), "config", facts->settings,
-                  "tokenizer", tokens, "tokenizer_home", home);
+        json_pack("{si sI so* sO* sO* ss*}", "version", version, "iter_num",
+                  (json_int_t)facts->iter_num, "best_val_loss", json_real(facts->best_val_loss),
+                  "config", facts->settings, "tokenizer", tokens, "tokenizer_home", home);
+    json_object_update_new(document, describe_model(facts));
     reel_metadata entry = {METADATA_KEY,
                            json_spell(&memory, pool_own_json(&memory, document), JSON_COMPACT)};
     reel_save(ctx, path, &(reel_file_options){.metadata = &entry, .metadata_count = 1});
@@ -71,8 +116,13 @@ static bool read_checkpoint(pool *memory, saved_model *saved)
     if (version > CHECKPOINT_VERSION)
         return refuse(memory->error, "%s has version %lld, but this nanogpt reads up to %d",
                       saved->path, version, CHECKPOINT_VERSION);
-    return checkpoint_read_facts(memory, document, &saved->facts) ||
-           refuse_within(memory->error, "%s", saved->path);
+    if (!checkpoint_read_facts(memory, document, &saved->facts))
+        return refuse_within(memory->error, "%s", saved->path);
+    model_config *config = &saved->facts.config;
+    const stored_tensor *table = store_find(&saved->tensors, config->family->design->token_table);
+    if (!model_is_gpt(config) && table && dtype_is_half(table->info.dtype))
+        config->dtype = table->info.dtype;
+    return true;
 }
 
 saved_model *checkpoint_open(pool *memory, const char *path)

@@ -54,21 +54,27 @@ static bool open_files(pool *memory, saved_model *saved, hub_model *model)
     const json_t *config = path ? file_read_json(memory, path) : NULL;
     if (!config)
         return false;
-    if (!gpt_read_hugging_face(memory, config, &facts->config))
+    if (!model_read(memory, config, &facts->config))
         return refuse_within(memory->error, "%s", path);
     /* A cache that nanoGPT filled has no tokenizer, and training on token files needs none. */
     facts->tokenizer = tokenizer_from_files(memory, model);
     if (!facts->tokenizer && !hub_is_folder(model))
         facts->tokenizer_home = hub_is_openai(hub_name(model)) ? "gpt2" : hub_name(model);
-    return error_ok(memory->error) && open_weights(memory, saved, model) &&
-           saved_settle_head(saved);
+    if (!error_ok(memory->error) || !open_weights(memory, saved, model))
+        return false;
+    saved->transposes = model_is_gpt(&facts->config);
+    if (!model_is_gpt(&facts->config)) {
+        const char *generation = hub_find(model, "generation_config.json");
+        facts->generation = generation ? file_read_json(memory, generation) : NULL;
+        facts->config.dtype = saved_dtype(saved);
+    }
+    return error_ok(memory->error) && saved_settle_head(saved);
 }
 
 saved_model *hugging_face_open(pool *memory, const char *name)
 {
     hub_model *model = hub_open(memory, name);
     saved_model *saved = saved_new(memory, name);
-    saved->transposes = true;
     saved->extras = EXTRAS_ARE_NAMED;
     return model && open_files(memory, saved, model) ? saved : NULL;
 }

@@ -5,6 +5,10 @@
 
 /* `name` is a folder or a name on the hub. NULL on failure. */
 saved_model *hugging_face_open(pool *memory, const char *name);
-/* Writes the folder of a GPT2LMHeadModel. `tokens` may be NULL. */
+/* Writes a folder for `transformers`, with any adapters merged into the weights. `tokens` may be
+ * NULL. */
 bool hugging_face_export(pool *memory, const saved_model *saved, const tokenizer *tokens,
                          const char *folder);
+/* Writes the adapters alone, as a folder for `peft`. The model must have some. */
+bool hugging_face_export_adapter(pool *memory, const saved_model *saved, const tokenizer *tokens,
+                                 const char *folder);

@@ -4,6 +4,7 @@
 #include "apps/lm/tokenizer/files.h"
 #include "core/dtype.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -22,9 +23,11 @@ const tokenizer *saved_tokenizer(pool *memory, const saved_model *saved)
         return facts->tokenizer;
     if (facts->tokenizer_home)
         return tokenizer_from_model(memory, facts->tokenizer_home);
-    if (facts->config.vocab_size >= GPT2_VOCABULARY && facts->config.vocab_size <= UINT16_MAX) {
+    int64_t size = facts->config.vocab_size;
+    if (model_is_gpt(&facts->config) ? size >= GPT2_VOCABULARY && size <= UINT16_MAX
+                                     : saved->resume && is_gpt2_size(size)) {
         /* nanoGPT trains on GPT-2's tokens, with its padding, unless the data names others. */
-        if (!saved->resume || !is_gpt2_size(facts->config.vocab_size))
+        if (!saved->resume || !is_gpt2_size(size))
             notice(memory, "%s comes with no tokenizer, so GPT-2's is used", saved->path);
         return tokenizer_from_model(memory, "gpt2");
     }
@@ -43,9 +46,9 @@ const tokenizer *saved_tokenizer(pool *memory, const saved_model *saved)
 bool saved_find(const saved_model *saved, const char *name, reel_shape shape, stored_tensor *tensor)
 {
     const stored_tensor *found = store_find(&saved->tensors, name);
-    if (!found && strcmp(name, GPT_TOKEN_TABLE) == 0 &&
+    if (!found && strcmp(name, saved->facts.config.family->design->token_table) == 0 &&
         !saved->facts.config.own_head) /* of tied weights a file may keep either name */
-        found = store_find(&saved->tensors, GPT_HEAD);
+        found = store_find(&saved->tensors, OUTPUT_HEAD);
     if (!found)
         return refuse(saved->tensors.memory->error, "%s: %s: it is missing", saved->path, name);
     *tensor = *found;
@@ -82,15 +85,55 @@ static bool check_floats(const stored_tensor *tensor, reel_shape shape, error_sl
     return false;
 }
 
+/* The index of the first element whose exponent has all its bits set, or else `count`. */
+static size_t first_not_finite(const void *values, reel_dtype dtype, size_t count)
+{
+    const uint16_t exponent = dtype == REEL_BF16 ? 0x7f80 : 0x7c00;
+    size_t i = 0;
+    if (dtype == REEL_F32)
+        while (i < count && isfinite(((const float *)values)[i]))
+            i++;
+    else
+        while (i < count && (((const uint16_t *)values)[i] & exponent) != exponent)
+            i++;
+    return i;
+}
+
+bool read_reals(const stored_tensor *tensor, reel_shape shape, reel_dtype dtype, void *values,
+                error_slot *error)
+{
+    if (!check_floats(tensor, shape, error) || !stored_tensor_read(tensor, dtype, values, error))
+        return false;
+    size_t count = tensor->info.bytes / dtype_bytes(tensor->info.dtype);
+    size_t i = first_not_finite(values, dtype, count);
+    return i == count || refuse(error, "%s: %s: element %zu is %f", tensor->values.path,
+                                tensor->info.name, i, scalar_load(values, dtype, (int64_t)i).real);
+}
+
 bool read_floats(const stored_tensor *tensor, reel_shape shape, float *values, error_slot *error)
 {
-    bool read =
-        check_floats(tensor, shape, error) && stored_tensor_read(tensor, REEL_F32, values, error);
-    size_t count = tensor->info.bytes / dtype_bytes(tensor->info.dtype);
-    for (size_t i = 0; read && i < count; i++)
-        read = isfinite(values[i]) || refuse(error, "%s: %s: element %zu is %f",
-                                             tensor->values.path, tensor->info.name, i, values[i]);
-    return read;
+    return read_reals(tensor, shape, REEL_F32, values, error);
+}
+
+/* Older code kept causal masks and rotary frequencies among the weights. */
+static bool is_derived(const char *name)
+{
+    return fnmatch("*.attn.bias", name, 0) == 0 || fnmatch("*.attn.masked_bias", name, 0) == 0 ||
+           fnmatch("*.rotary_emb.inv_freq", name, 0) == 0;
+}
+
+reel_dtype saved_dtype(const saved_model *saved)
+{
+    reel_dtype common = REEL_F32;
+    FOR_EACH (each, saved->tensors.all) {
+        const reel_tensor_info *info = &(*each)->info;
+        if (is_derived(info->name))
+            continue;
+        if (!dtype_is_half(info->dtype) || (common != REEL_F32 && info->dtype != common))
+            return REEL_F32;
+        common = info->dtype;
+    }
+    return common;
 }
 
 /* The two may differ in dtype and in layout. */
@@ -114,9 +157,9 @@ static bool have_same_values(const stored_tensor *a, const stored_tensor *b, ree
 bool saved_settle_head(saved_model *saved)
 {
     error_slot *error = saved->tensors.memory->error;
-    gpt_config *config = &saved->facts.config;
-    const stored_tensor *table = store_find(&saved->tensors, GPT_TOKEN_TABLE);
-    const stored_tensor *head = store_find(&saved->tensors, GPT_HEAD);
+    model_config *config = &saved->facts.config;
+    const stored_tensor *table = store_find(&saved->tensors, config->family->design->token_table);
+    const stored_tensor *head = store_find(&saved->tensors, OUTPUT_HEAD);
     reel_shape shape = REEL_SHAPE(config->vocab_size, config->n_embd);
     if (config->own_head || !table || !head)
         return true;
@@ -134,14 +177,14 @@ bool saved_check_extras(const saved_model *saved, reel_context *ctx)
     map used = {.memory = &scratch.arena};
     for (int i = -1; i < reel_variable_count(ctx); i++) {
         const stored_tensor *tensor =
-            store_find(&saved->tensors, i < 0 ? GPT_HEAD : reel_variable_name(ctx, i));
+            store_find(&saved->tensors, i < 0 ? OUTPUT_HEAD : reel_variable_name(ctx, i));
         map_set(&used, (const void *)&tensor, sizeof tensor, &used);
     }
     const char *first = NULL;
     int count = 0;
     FOR_EACH (each, saved->tensors.all)
-        if (!map_find(&used, (const void *)each, sizeof *each) &&
-            !gpt_is_mask((*each)->info.name) && count++ == 0)
+        if (!map_find(&used, (const void *)each, sizeof *each) && !is_derived((*each)->info.name) &&
+            count++ == 0)
             first = (*each)->info.name;
     const char *more = count > 1 ? pool_format(&scratch, " and %d more", count - 1) : "";
     if (count && saved->extras == EXTRAS_ARE_REFUSED)
@@ -163,13 +206,13 @@ bool saved_load_weights(const saved_model *saved, reel_context *ctx)
     for (int i = 0; loaded && i < reel_variable_count(ctx); i++) {
         reel_tensor_info info;
         if (reel_describe_variable(ctx, reel_variable_name(ctx, i), &info) != REEL_OK ||
-            !info.parameter)
+            !info.parameter || (!saved->facts.config.lora.rank && lora_is_parameter(info.name)))
             continue;
         arena scratch = {.error = error};
-        float *values = arena_array(&scratch, info.bytes, 1);
+        void *values = arena_array(&scratch, info.bytes, 1);
         stored_tensor tensor;
         loaded = saved_find(saved, info.name, info.shape, &tensor) &&
-                 read_floats(&tensor, info.shape, values, error) &&
+                 read_reals(&tensor, info.shape, info.dtype, values, error) &&
                  reel_write(ctx, info.name, values, info.bytes) == REEL_OK;
         arena_release(&scratch);
     }

@@ -7,10 +7,12 @@
 
 /* What a checkpoint says besides its tensors. */
 typedef struct {
-    gpt_config config;
+    model_config config;
     const tokenizer *tokenizer; /* NULL if none is at hand */
     /* Where to get it then: a name on the hub, or NULL for GPT-2's, as nanoGPT assumes. */
     const char *tokenizer_home;
+    json_t *generation; /* the model's generation_config.json, or NULL */
+    const char *base;   /* with adapters: the name or path of the model that they adapt */
     int64_t iter_num;
     double best_val_loss;
     json_t *settings; /* of the run that wrote it, or NULL */
@@ -35,6 +37,9 @@ saved_model *saved_new(pool *memory, const char *path);
 /* Gives the model a head of its own if the files hold one that differs from the table of tokens. */
 bool saved_settle_head(saved_model *saved);
 
+/* The dtype that all the weights are stored in if that has 16 bits, and otherwise f32. */
+reel_dtype saved_dtype(const saved_model *saved);
+
 /* The model's own tokenizer, else GPT-2's if that fits. */
 const tokenizer *saved_tokenizer(pool *memory, const saved_model *saved);
 
@@ -44,7 +49,10 @@ bool saved_find(const saved_model *saved, const char *name, reel_shape shape,
                 stored_tensor *tensor);
 /* Reads a tensor of floats that must have this shape and be finite. */
 bool read_floats(const stored_tensor *tensor, reel_shape shape, float *values, error_slot *error);
+/* The same, converted to f32, bf16 or f16. */
+bool read_reals(const stored_tensor *tensor, reel_shape shape, reel_dtype dtype, void *values,
+                error_slot *error);
 /* Deals with the tensors that are not among the variables which the context has declared. */
 bool saved_check_extras(const saved_model *saved, reel_context *ctx);
-/* Sets the parameters that the context has declared. */
+/* Sets the parameters that the context has declared, but for adapters that are new to the model. */
 bool saved_load_weights(const saved_model *saved, reel_context *ctx);

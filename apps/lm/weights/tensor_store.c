@@ -4,11 +4,12 @@
 #include <string.h>
 
 /* torch.compile and the wrappers for several GPUs each put a part into the names of what they wrap,
- * and a base model's names lack "transformer". */
+ * and a base model's names lack "transformer" or "model". */
 static const char *plain_name(pool *memory, const char *name)
 {
-    static const char *const wrappers[] = {"_orig_mod.", "module.", "_checkpoint_wrapped_module.",
-                                           "_fsdp_wrapped_module.", "transformer."};
+    static const char *const wrappers[] = {
+        "_orig_mod.",   "module.", "_checkpoint_wrapped_module.", "_fsdp_wrapped_module.",
+        "transformer.", "model."};
     text plain = {.memory = &memory->arena};
     for (size_t length; *name; name += length) {
         length = strcspn(name, ".");

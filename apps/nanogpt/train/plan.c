@@ -3,8 +3,10 @@
 
 #include "apps/lm/data/prepare.h"
 #include "apps/lm/hub/hub.h"
+#include "apps/lm/models/llama_files.h"
 #include "apps/nanogpt/device.h"
 #include "apps/nanogpt/sources.h"
+#include "apps/nanogpt/train/defaults.h"
 #include "apps/nanogpt/train/resume.h"
 
 #include <inttypes.h>
@@ -31,6 +33,12 @@ bool plan_check_settings(const settings *given, error_slot *error)
     if (given->token_bits % 16 || given->token_bits == 48)
         return refuse(error, "token_bits is %" PRId64 ", but must be 16, 32, 64 or 0",
                       given->token_bits);
+    if (strcmp(given->optimizer, "adamw") != 0 && strcmp(given->optimizer, "muon") != 0)
+        return refuse(error, "optimizer is '%s', but must be adamw or muon", given->optimizer);
+    if (strcmp(given->lr_schedule, "cosine") != 0 && strcmp(given->lr_schedule, "wsd") != 0)
+        return refuse(error, "lr_schedule is '%s', but must be cosine or wsd", given->lr_schedule);
+    if (given->muon_lr > 0 && given->learning_rate == 0)
+        return refuse(error, "learning_rate is 0, but muon_lr follows its schedule");
     return device_check_settings(given, error);
 }
 
@@ -126,7 +134,25 @@ static bool open_data(pool *memory, const settings *given, training_plan *plan)
     return true;
 }
 
-static void choose_new_model(pool *memory, const settings *given, training_plan *plan)
+static bool choose_family(pool *memory, const settings *given, model_config *config)
+{
+    config->family = family_named(memory, "family", given->family);
+    if (!config->family || !gpt_config_check(config, memory->error))
+        return false;
+    if (model_is_gpt(config))
+        return (!given->n_kv_head && !given->n_inner) ||
+               refuse(memory->error, "n_kv_head and n_inner need another family than gpt2");
+    if (given->bias)
+        return refuse(memory->error, "bias is True, but only a gpt2 has that choice");
+    /* Three matrices of 8/3 the width hold as much as a GPT's two. */
+    int64_t usual_width = (8 * given->n_embd / 3 + 63) / 64 * 64;
+    config->llama =
+        (llama_config){.hidden_width = given->n_inner ? given->n_inner : usual_width,
+                       .key_heads = given->n_kv_head ? given->n_kv_head : given->n_head};
+    return llama_new(memory, config) || refuse_within(memory->error, "the new %s", given->family);
+}
+
+static bool choose_new_model(pool *memory, const settings *given, training_plan *plan)
 {
     int64_t vocab_size = plan->data.meta.vocab_size;
     if (!vocab_size && plan->data.train.shards[0].is_llama) {
@@ -138,9 +164,10 @@ static void choose_new_model(pool *memory, const settings *given, training_plan 
         remark(memory, plan,
                "defaulting to vocab_size of GPT-2 to 50304 (50257 rounded up for efficiency)");
     }
-    plan->facts.config = (gpt_config){given->block_size, vocab_size,    given->n_layer,
-                                      given->n_head,     given->n_embd, .bias = given->bias};
+    plan->facts.config = (model_config){given->block_size, vocab_size,    given->n_layer,
+                                        given->n_head,     given->n_embd, .bias = given->bias};
     plan->length = given->block_size;
+    return choose_family(memory, given, &plan->facts.config);
 }
 
 static bool check_vocabulary(const settings *given, const training_plan *plan, error_slot *error)
@@ -197,15 +224,27 @@ static void adopt_saved_run(pool *memory, const settings *given, training_plan *
         *numbers[i].value = json_number_value(kept);
         json_object_set(plan->facts.settings, numbers[i].key, kept);
     }
-    const char *changes = changed_settings(memory, saved->settings, plan->facts.settings);
+}
+
+static void warn_of_changes(pool *memory, const settings *given, training_plan *plan)
+{
+    const char *changes =
+        changed_settings(memory, plan->origin->facts.settings, plan->facts.settings);
     if (changes && !given->eval_only)
         WARN(memory, plan, "these settings differ from the checkpoint's: %s", changes);
 }
 
 static void warn_of_other_shape(pool *memory, const settings *given, training_plan *plan)
 {
-    static const char *const keys[] = {"n_layer", "n_head", "n_embd", "bias"};
-    const json_t *shape = pool_own_json(memory, gpt_arguments(&plan->facts.config));
+    static const char *const keys[] = {"n_layer", "n_head",    "n_embd", "bias",
+                                       "family",  "n_kv_head", "n_inner"};
+    const model_config *config = &plan->facts.config;
+    bool is_gpt = model_is_gpt(config);
+    json_t *shape = pool_own_json(memory, gpt_arguments(config));
+    json_object_update_new(
+        shape, json_pack("{ss sI sI}", "family", config->family->name, "n_kv_head",
+                         (json_int_t)(is_gpt ? config->n_head : config->llama.key_heads), "n_inner",
+                         (json_int_t)(is_gpt ? 4 * config->n_embd : config->llama.hidden_width)));
     for (int i = 0; i < COUNT_OF(keys); i++) {
         const json_t *asked = json_object_get(plan->facts.settings, keys[i]);
         const json_t *saved = json_object_get(shape, keys[i]);
@@ -231,12 +270,14 @@ static bool adopt_saved_model(pool *memory, const settings *given, training_plan
                       plan->length, plan->origin->path, positions);
     plan->facts.config = saved->config;
     plan->facts.tokenizer_home = saved->tokenizer_home;
+    plan->facts.generation = saved->generation;
+    plan->facts.base = saved->base ? saved->base : given->init_from;
     if (saved->tokenizer)
         plan->facts.tokenizer = saved->tokenizer;
     warn_of_other_shape(memory, given, plan);
     if (plan->resumes) {
         adopt_saved_run(memory, given, plan);
-    } else if (given->crop_positions && plan->length < positions) {
+    } else if (model_is_gpt(&saved->config) && given->crop_positions && plan->length < positions) {
         plan->facts.config.block_size = plan->length;
         if (!given->eval_only)
             WARN(memory, plan,
@@ -244,6 +285,38 @@ static bool adopt_saved_model(pool *memory, const settings *given, training_plan
                  " tokens, in every checkpoint of this run; --crop_positions=False keeps all of it",
                  positions, plan->length);
     }
+    return true;
+}
+
+/* Adapters that a model has already are part of its shape, and go on training. */
+static bool choose_adapters(pool *memory, const settings *given, training_plan *plan)
+{
+    model_config *config = &plan->facts.config;
+    const lora_config saved = config->lora;
+    bool names_targets = settings_given(given, "lora_targets");
+    lora_config asked = {settings_given(given, "lora_rank") ? given->lora_rank : saved.rank,
+                         given->lora_alpha > 0 ? given->lora_alpha : saved.alpha,
+                         names_targets || !saved.rank ? given->lora_targets : saved.targets};
+    if (!asked.rank && !saved.rank) {
+        if (!given->eval_only)
+            config->dtype = REEL_F32;
+        if (names_targets || given->lora_alpha > 0)
+            WARN(memory, plan, "lora_alpha and lora_targets have no effect without a lora_rank");
+        return true;
+    }
+    if (!plan->origin || (plan->resumes && !saved.rank))
+        return refuse(memory->error, "lora_rank needs a pretrained model, or the folder of a "
+                                     "run, as init_from");
+    if (asked.alpha == 0)
+        asked.alpha = 2 * (double)asked.rank;
+    if (!model_add_lora(memory, config, asked))
+        return false;
+    if (saved.rank && (asked.rank != saved.rank || asked.alpha != saved.alpha ||
+                       strcmp(config->lora.targets, saved.targets) != 0))
+        return refuse(memory->error,
+                      "%s has adapters with lora_rank=%" PRId64 ", lora_alpha=%g and "
+                      "lora_targets=%s; to train in another way, start from its export",
+                      plan->origin->path, saved.rank, saved.alpha, saved.targets);
     return true;
 }
 
@@ -257,26 +330,30 @@ static void warn_of_earlier_run(pool *memory, const settings *given, training_pl
              path);
 }
 
-bool plan_training(pool *memory, const settings *given, training_plan *plan)
+bool plan_training(pool *memory, settings *given, training_plan *plan)
 {
-    *plan = (training_plan){.facts.best_val_loss = INFINITY,
-                            .seed = (uint64_t)given->seed,
-                            .beta1 = given->beta1,
-                            .beta2 = given->beta2,
-                            .weight_decay = given->weight_decay,
-                            .remarks = ""};
+    *plan = (training_plan){.facts.best_val_loss = INFINITY, .remarks = ""};
+    if (!open_origin(memory, given, plan) || !defaults_for_model(memory, given, plan))
+        return false;
+    plan->seed = (uint64_t)given->seed;
+    plan->beta1 = given->beta1;
+    plan->beta2 = given->beta2;
+    plan->weight_decay = given->weight_decay;
     plan->facts.settings = pool_own_json(memory, settings_json(given));
-    if (!open_origin(memory, given, plan) || !open_data(memory, given, plan))
+    if (!open_data(memory, given, plan))
         return false;
     if (!plan->resumes && !given->eval_only)
         warn_of_earlier_run(memory, given, plan);
-    if (!plan->origin)
-        choose_new_model(memory, given, plan);
-    else if (!adopt_saved_model(memory, given, plan))
+    if (!(plan->origin ? adopt_saved_model : choose_new_model)(memory, given, plan) ||
+        !choose_adapters(memory, given, plan))
         return false;
-    gpt_config *config = &plan->facts.config;
+    model_config *config = &plan->facts.config;
     config->dropout = given->dropout;
-    return gpt_config_check(config, memory->error) &&
-           split_check(&plan->data.train, plan->length, config->vocab_size, memory->error) &&
-           split_check(&plan->data.val, plan->length, config->vocab_size, memory->error);
+    if (!split_check(&plan->data.train, plan->length, config->vocab_size, memory->error) ||
+        !split_check(&plan->data.val, plan->length, config->vocab_size, memory->error) ||
+        !defaults_for_data(memory, given, plan))
+        return false;
+    if (plan->resumes)
+        warn_of_changes(memory, given, plan);
+    return true;
 }

@@ -19,4 +19,5 @@ typedef struct {
 
 /* What can be checked without a file. It comes first. */
 bool plan_check_settings(const settings *given, error_slot *error);
-bool plan_training(pool *memory, const settings *given, training_plan *plan);
+/* Also gives the settings the defaults that depend on the model and the data. */
+bool plan_training(pool *memory, settings *given, training_plan *plan);

@@ -7,8 +7,9 @@
 
 enum { BLOCK = 8, VOCABULARY = 11, WIDTH = 16 };
 
-static const gpt_config config = {BLOCK,       VOCABULARY,      .n_layer = 2,
-                                  .n_head = 2, .n_embd = WIDTH, .bias = true};
+static const model_config config = {
+    BLOCK,           VOCABULARY,   .n_layer = 2,          .n_head = 2,
+    .n_embd = WIDTH, .bias = true, .family = &gpt2_family};
 
 static bool keep(int32_t id, void *list)
 {
@@ -60,7 +61,7 @@ static void the_cache_changes_nothing_even_past_the_block(void **state)
     reel_context *ctx = reel_open(&(reel_options){.device = test_device(), .seed = 1});
     reel_tape *tape = reel_tape_new(ctx);
     reel_tensor *tokens = reel_input(tape, "tokens", REEL_I32, REEL_SHAPE(1, BLOCK));
-    reel_output(reel_argmax(gpt_logits(&config, tokens, NULL), -1), "best");
+    reel_output(reel_argmax(model_logits(&config, &(model_input){.ids = tokens}), -1), "best");
     reel_step *plain = reel_compile(tape, NULL);
     generator steps = generator_compile(ctx, &config, &(sampling_rule){VOCABULARY, .top_p = 1},
                                         &(reel_compile_options){0});
@@ -83,8 +84,9 @@ static void the_cache_changes_nothing_even_past_the_block(void **state)
 static void assert_draws(pool *memory, sampling_rule rule, const double expected[4])
 {
     enum { DRAWS = 2000 };
-    const gpt_config constant = {BLOCK,       VOCABULARY,      .n_layer = 0,
-                                 .n_head = 1, .n_embd = WIDTH, .bias = true};
+    const model_config constant = {
+        BLOCK,           VOCABULARY,   .n_layer = 0,          .n_head = 1,
+        .n_embd = WIDTH, .bias = true, .family = &gpt2_family};
     const float chances[VOCABULARY] = {0.2F, 0.4F, 0.1F, 0.3F, 9, 9, 9, 9, 9, 9, 9};
     float table[VOCABULARY][WIDTH] = {0};
     for (int id = 0; id < VOCABULARY; id++)

@@ -8,5 +8,5 @@ foreach(tool write_ids write_logits)
 endforeach()
 
 reel_add_python_test(apps/nanogpt/pytorch_checkpoints against_pytorch.py
-    Checkpoints Folders Tokenizers)
+    Checkpoints Folders Families Tokenizers)
 reel_add_python_test(apps/nanogpt/pytorch_gpt2 against_pytorch.py Gpt2)

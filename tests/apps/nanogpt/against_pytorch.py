@@ -1,12 +1,11 @@
 """Compares nanogpt with PyTorch and transformers.
 
-usage: against_pytorch.py [Checkpoints] [Folders] [Tokenizers] [Gpt2]
+usage: against_pytorch.py [Checkpoints] [Folders] [Families] [Tokenizers] [Gpt2]
 
 Gpt2 needs openai-community/gpt2 in the Hugging Face cache, or REEL_TEST_DOWNLOAD=1 to fetch it.
 It fine-tunes on REEL_TEST_TEXT, or else on the licence. Exit status 77 means skipped.
 """
 
-import json
 import math
 import os
 import pickle
@@ -16,59 +15,15 @@ from pathlib import Path
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 import transformers
+from families import Families  # noqa: F401
 from harness import InFolder, complaints, mixed_text, nanogpt, our_logits
 from model_folders import Folders  # noqa: F401
+from reference_training import adamw, logged_losses, train
 from tokenizer_files import Tokenizers  # noqa: F401
 
 SKIPPED = 77
 GPT2 = "openai-community/gpt2"
-MASK = 2**64 - 1
-
-
-def logged_losses(out_dir):
-    records = map(json.loads, Path(out_dir, "log.jsonl").read_text().splitlines())
-    return [record["loss"] for record in records if "loss" in record]
-
-
-def batch(tokens, index, rows, length):
-    """The training batch that nanogpt draws at this place in a run with the default seed."""
-
-    def window(row):
-        state = 0
-        for word in (1337, 0, index, row):
-            state = (state + (word + 1) * 0x9E3779B97F4A7C15) & MASK
-            state = ((state ^ state >> 30) * 0xBF58476D1CE4E5B9) & MASK
-            state = ((state ^ state >> 27) * 0x94D049BB133111EB) & MASK
-            state ^= state >> 31
-        start = state % (len(tokens) - length)
-        return tokens[start : start + length + 1].astype(np.int64)
-
-    return torch.from_numpy(np.stack([window(row) for row in range(rows)]))
-
-
-def adamw(parameters, betas=(0.9, 0.95), decay=0.1):
-    matrices = {"params": [p for p in parameters if p.dim() == 2], "weight_decay": decay}
-    vectors = {"params": [p for p in parameters if p.dim() == 1], "weight_decay": 0.0}
-    return torch.optim.AdamW([matrices, vectors], betas=betas)
-
-
-def train(model, optimizer, tokens, rates, *, first=0, rows, length, micro_steps=1):
-    """One iteration for each rate. Returns the loss of each one's first micro-step."""
-    losses = []
-    for iteration, rate in enumerate(rates, first):
-        for micro_step in range(micro_steps):
-            ids = batch(tokens, iteration * micro_steps + micro_step, rows, length)
-            loss = F.cross_entropy(model(ids[:, :-1]).logits.flatten(0, 1), ids[:, 1:].flatten())
-            (loss / micro_steps).backward()
-            losses.append(loss.item())
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        for group in optimizer.param_groups:
-            group["lr"] = rate
-        optimizer.step()
-        optimizer.zero_grad()
-    return losses[::micro_steps]
 
 
 def greedy(model, ids, count):

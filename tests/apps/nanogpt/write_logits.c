@@ -18,7 +18,7 @@ static bool write_logits(pool *memory, const char *model, int count, char **ids)
     reel_context *ctx = pool_cpu_context(memory);
     reel_tape *tape = reel_tape_new(ctx);
     reel_tensor *input = reel_input(tape, "tokens", REEL_I32, REEL_SHAPE(1, count));
-    reel_output(gpt_logits(&saved->facts.config, input, NULL), "logits");
+    reel_output(model_logits(&saved->facts.config, &(model_input){.ids = input}), "logits");
     reel_step *step = reel_compile(tape, NULL);
     if (!saved_load_weights(saved, ctx))
         return false;

@@ -21,11 +21,11 @@ static reel_step_info plan(void (*record)(recording *, const void *), const void
 static void record_nanogpt(recording *into, const void *settings)
 {
     (void)settings;
-    gpt_config config = {.block_size = LENGTH,
-                         .vocab_size = VOCABULARY,
-                         .n_layer = LAYERS,
-                         .n_head = HEADS,
-                         .n_embd = WIDTH};
+    model_config config = {.block_size = LENGTH,
+                           .vocab_size = VOCABULARY,
+                           .n_layer = LAYERS,
+                           .n_head = HEADS,
+                           .n_embd = WIDTH};
     train_with_adamw(gpt_loss(&config,
                               index_input(into, "ids", REEL_SHAPE(BATCH, LENGTH), VOCABULARY),
                               index_input(into, "targets", REEL_SHAPE(BATCH, LENGTH), VOCABULARY)));
