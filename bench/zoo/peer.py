@@ -11,22 +11,17 @@ from typing import Any
 
 import torch
 import torch._functorch.config
+from peers.step import CUDNN_FIRST
 from torch import Tensor, nn
 from torch._inductor.compile_fx import compile_fx
 from torch._inductor.runtime.benchmarking import benchmarker
-from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention import sdpa_kernel
 from torch_peer import capture, time_rounds
 
 from zoo.card import Card
 from zoo.check import Result, adamw
 from zoo.models import Task
 
-BACKENDS = [
-    SDPBackend.CUDNN_ATTENTION,
-    SDPBackend.FLASH_ATTENTION,
-    SDPBackend.EFFICIENT_ATTENTION,
-    SDPBackend.MATH,
-]
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
@@ -84,7 +79,7 @@ def time_peer(task: Task, steps: int, when_compiled: Callable[[], object]) -> Re
 
     def step() -> None:
         optimizer.zero_grad()
-        with sdpa_kernel(BACKENDS, set_priority=True), torch.autocast("cuda", torch.bfloat16):
+        with sdpa_kernel(CUDNN_FIRST, set_priority=True), torch.autocast("cuda", torch.bfloat16):
             loss = forward(*task.samples)
         loss.backward()
         nn.utils.clip_grad_norm_(task.parameters(), 1.0)

@@ -4,21 +4,15 @@
 #include <string.h>
 
 const workload *const workloads[] = {
-    &gpt2_workload,
-    &gpt2_xl_workload,
-    &char_workload,
-    &tiny_workload,
-    &llama_workload,
-    &cnn_workload,
-    &mlp_workload,
-    &mha_workload,
-    &flex_causal_workload,
-    &flex_window_workload,
-    &flex_documents_workload,
-    &flex_alibi_workload,
-    &flex_softcap_workload,
-    &matmuls_workload,
-    NULL, /* the end */
+    &gpt2_workload,        &gpt2_xl_workload,
+    &char_workload,        &tiny_workload,
+    &llama_workload,       &llama1b_workload,
+    &lora_workload,        &speedrun_workload,
+    &cnn_workload,         &mlp_workload,
+    &mha_workload,         &flex_causal_workload,
+    &flex_window_workload, &flex_documents_workload,
+    &flex_alibi_workload,  &flex_softcap_workload,
+    &matmuls_workload,     NULL, /* the end */
 };
 
 const workload *workload_named(const char *name)
@@ -57,12 +51,21 @@ reel_tensor *index_input(recording *into, const char *name, reel_shape shape, in
     return reel_input(into->tape, name, REEL_I64, shape);
 }
 
-void train_with_adamw(reel_tensor *loss)
+reel_optimizer *usual_adamw(reel_tape *tape, const char *params)
+{
+    return reel_adamw(reel_scalar(tape, 6e-4),
+                      &(reel_adamw_options){.params = params, .beta2 = 0.95, .weight_decay = 0.1});
+}
+
+void train_with(reel_tensor *loss, reel_optimizer *optimizer)
 {
     reel_output(loss, "loss");
-    reel_optimizer *adamw = reel_adamw(reel_scalar(reel_tape_of(loss), 6e-4),
-                                       &(reel_adamw_options){.beta2 = 0.95, .weight_decay = 0.1});
-    reel_minimize(loss, adamw, &(reel_minimize_options){.clip_norm = 1});
+    reel_minimize(loss, optimizer, &(reel_minimize_options){.clip_norm = 1});
+}
+
+void train_with_adamw(reel_tensor *loss)
+{
+    train_with(loss, usual_adamw(reel_tape_of(loss), NULL));
 }
 
 static void output_gradient(reel_tensor *loss, reel_tensor *x)

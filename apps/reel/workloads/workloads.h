@@ -1,4 +1,4 @@
-/* The reference workloads. bench/torch_peer.py defines the same ones for PyTorch. */
+/* The reference workloads. bench/peers/ has the same ones for PyTorch. */
 #pragma once
 
 #include <reel/reel.h>
@@ -12,6 +12,8 @@ typedef struct {
     reel_context *context;
     reel_tape *tape;
     reel_module *module; /* whose samples are the data, if it is a file's */
+    bool small; /* take a size at which a CPU can compare the losses with the peer's, if there is
+                   one */
     int input_count;
     struct {
         const char *name;
@@ -42,7 +44,9 @@ bool feed_samples(reel_module *module, reel_step *step);
 reel_tensor *normal_input(recording *into, const char *name, reel_dtype dtype, reel_shape shape);
 reel_tensor *uniform_input(recording *into, const char *name, reel_shape shape); /* in [0, 1) */
 reel_tensor *index_input(recording *into, const char *name, reel_shape shape, int64_t limit);
-void train_with_adamw(reel_tensor *loss); /* with clipping, as every training workload does */
+reel_optimizer *usual_adamw(reel_tape *tape, const char *params); /* a glob, or NULL for all */
+void train_with(reel_tensor *loss, reel_optimizer *optimizer);    /* and with clipping at 1 */
+void train_with_adamw(reel_tensor *loss);
 /* For a step with no update: outputs the gradient by each of `inputs` and by every parameter. */
 void output_gradients(reel_tensor *loss, reel_tensor *const *inputs, int count);
 
@@ -50,3 +54,4 @@ extern const workload gpt2_workload, gpt2_xl_workload, char_workload, tiny_workl
 extern const workload mha_workload, mlp_workload, llama_workload, cnn_workload;
 extern const workload flex_causal_workload, flex_window_workload, flex_documents_workload;
 extern const workload flex_alibi_workload, flex_softcap_workload, matmuls_workload;
+extern const workload speedrun_workload, lora_workload, llama1b_workload;
