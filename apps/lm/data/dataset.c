@@ -206,15 +206,6 @@ bool split_check(split *data, int64_t block_size, int64_t vocab_size, error_slot
     return true;
 }
 
-/* One step of SplitMix64, folding `word` into `state`. */
-static uint64_t scramble(uint64_t state, uint64_t word)
-{
-    state += (word + 1) * 0x9e3779b97f4a7c15U;
-    state = (state ^ state >> 30) * 0xbf58476d1ce4e5b9U;
-    state = (state ^ state >> 27) * 0x94d049bb133111ebU;
-    return state ^ state >> 31;
-}
-
 static const shard *shard_of_window(const split *data, int64_t window)
 {
     size_t low = 0;
@@ -227,7 +218,7 @@ static const shard *shard_of_window(const split *data, int64_t window)
 
 int64_t split_epoch_rows(const split *data, int64_t length)
 {
-    return data->tokens / length;
+    return data->packed ? data->packed->row_count : data->tokens / length;
 }
 
 bool split_batch(const split *data, batch_key key, int64_t rows, int32_t *inputs, int32_t *targets,

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "apps/lm/data/meta.h"
+#include "apps/lm/data/packing.h"
 
 typedef struct {
     const char *path;
@@ -19,6 +20,7 @@ typedef struct {
     int64_t tokens, windows;
     int64_t block_size, vocab_size; /* set by split_check */
     bool absent;                    /* if that is why opening failed */
+    const packing *packed; /* of examples, which stand in place of all the above; else NULL */
 } split;
 
 typedef struct {
@@ -36,9 +38,7 @@ bool split_check(split *data, int64_t block_size, int64_t vocab_size, error_slot
 /* How many sequences of this length make one pass over it. */
 int64_t split_epoch_rows(const split *data, int64_t length);
 
-typedef struct {
-    uint64_t seed, stream, index;
-} batch_key;
-/* Fills `rows` sequences, each from a uniformly drawn place, and their next tokens. */
+/* Fills `rows` sequences, each from a uniformly drawn place of the token files, and their next
+ * tokens. */
 bool split_batch(const split *data, batch_key key, int64_t rows, int32_t *inputs, int32_t *targets,
                  error_slot *error);
