@@ -131,9 +131,7 @@ static void tokenizer_descriptions(void **state)
 
 static bool read_table(const saved_model *saved, float values[6])
 {
-    stored_tensor table;
-    return saved_find(saved, TABLE, REEL_SHAPE(3, 2), &table) &&
-           read_floats(&table, REEL_SHAPE(3, 2), values, &test_error);
+    return saved_read(saved, TABLE, REEL_SHAPE(3, 2), REEL_F32, values);
 }
 
 static bool read_checkpoint(pool *memory, const char *path, span file)

@@ -1,6 +1,7 @@
 /* Writes and opens checkpoints. */
 #include "apps/lm/weights/checkpoint.h"
 
+#include "apps/lm/weights/hugging_face.h"
 #include "core/dtype.h"
 
 #include <inttypes.h>
@@ -19,7 +20,9 @@ static bool read_lora(pool *memory, const json_t *from, model_facts *facts)
     lora_config lora = {json_integer_value(json_object_get(from, "rank")),
                         json_number_value(json_object_get(from, "alpha")),
                         json_string_at(from, "targets", "")};
-    facts->base = json_string_at(from, "base", "");
+    facts->base =
+        (base_model){json_string_at(from, "base", ""), json_string_at(from, "base_folder", NULL),
+                     json_string_at(from, "base_fingerprint", "")};
     if (lora.rank < 1 || lora.rank > LORA_MAX_RANK || lora.alpha <= 0)
         return refuse(memory->error, "lora is %s, which describes no adapters",
                       json_shown(memory, from));
@@ -49,9 +52,11 @@ static json_t *describe_model(const model_facts *facts)
                         "generation_config", facts->generation);
     if (lora->rank)
         json_object_set_new(document, "lora",
-                            json_pack("{sI sf ss so*}", "rank", (json_int_t)lora->rank, "alpha",
-                                      lora->alpha, "targets", lora->targets, "base",
-                                      json_string(facts->base)));
+                            json_pack("{sI sf ss so* so* ss*}", "rank", (json_int_t)lora->rank,
+                                      "alpha", lora->alpha, "targets", lora->targets, "base",
+                                      json_string(facts->base.name), "base_folder",
+                                      json_string(facts->base.folder), "base_fingerprint",
+                                      facts->base.fingerprint));
     return document;
 }
 
@@ -72,6 +77,20 @@ bool checkpoint_read_facts(pool *memory, json_t *from, model_facts *facts)
     return !tokens || facts->tokenizer;
 }
 
+/* A glob over the adapters and all that is no parameter. */
+static const char *all_but_frozen(pool *memory, reel_context *ctx)
+{
+    text names = {.memory = &memory->arena};
+    text_printf(&names, "%s", LORA_PARAMETERS);
+    for (int i = 0; i < reel_variable_count(ctx); i++) {
+        reel_tensor_info info;
+        if (reel_describe_variable(ctx, reel_variable_name(ctx, i), &info) == REEL_OK &&
+            !info.parameter && !lora_is_parameter(info.name))
+            text_printf(&names, "|%s", info.name);
+    }
+    return names.data;
+}
+
 bool checkpoint_write(reel_context *ctx, const char *path, const model_facts *facts,
                       error_slot *error)
 {
@@ -88,14 +107,20 @@ bool checkpoint_write(reel_context *ctx, const char *path, const model_facts *fa
     json_object_update_new(document, describe_model(facts));
     reel_metadata entry = {METADATA_KEY,
                            json_spell(&memory, pool_own_json(&memory, document), JSON_COMPACT)};
-    reel_save(ctx, path, &(reel_file_options){.metadata = &entry, .metadata_count = 1});
+    bool leaves_base = json_object_get(json_object_get(document, "lora"), "base_folder") != NULL;
+    reel_save(ctx, path,
+              &(reel_file_options){.only = leaves_base ? all_but_frozen(&memory, ctx) : NULL,
+                                   .metadata = &entry,
+                                   .metadata_count = 1});
     pool_free(&memory);
     return context_is_well(ctx, error);
 }
 
 static bool resume(const saved_model *saved, reel_context *ctx)
 {
-    reel_load(ctx, saved->path, NULL);
+    if (saved->frozen && !saved_load_weights(saved, ctx))
+        return false;
+    reel_load(ctx, saved->path, &(reel_file_options){.allow_missing = saved->frozen != NULL});
     return context_is_well(ctx, saved->tensors.memory->error);
 }
 
@@ -119,6 +144,12 @@ static bool read_checkpoint(pool *memory, saved_model *saved)
     if (!checkpoint_read_facts(memory, document, &saved->facts))
         return refuse_within(memory->error, "%s", saved->path);
     model_config *config = &saved->facts.config;
+    if (saved->facts.base.folder) {
+        saved->frozen = hugging_face_open_base(memory, &saved->facts);
+        if (!saved->frozen)
+            return refuse_within(memory->error, "%s", saved->path);
+        config->dtype = saved->frozen->facts.config.dtype;
+    }
     const stored_tensor *table = store_find(&saved->tensors, config->family->design->token_table);
     if (!model_is_gpt(config) && table && dtype_is_half(table->info.dtype))
         config->dtype = table->info.dtype;

@@ -1,4 +1,5 @@
-/* The checkpoints of training: all of a context's variables, with the model's facts as metadata. */
+/* The checkpoints of training: a context's variables, with the model's facts as metadata. Adapters
+ * to a model of `transformers` are kept without it. */
 #pragma once
 
 #include "apps/lm/weights/saved.h"

@@ -4,41 +4,47 @@
 #include "apps/lm/models/layers.h"
 #include "apps/lm/tokenizer/files.h"
 #include "core/dtype.h"
+#include "formats/safetensors.h"
 
 #include <string.h>
+#include <sys/stat.h>
 
 #define PEFT_PREFIX "base_model.model."
 
 static size_t count_of(reel_shape shape)
 {
-    return (size_t)(shape.sizes[0] * (shape.rank == 2 ? shape.sizes[1] : 1));
+    size_t count = 1;
+    for (int axis = 0; axis < shape.rank; axis++)
+        count *= (size_t)shape.sizes[axis];
+    return count;
 }
 
 /* NULL on failure. */
-static float *read_parameter(pool *scratch, const saved_model *saved, const char *name,
-                             reel_shape shape)
+static void *read_parameter(pool *scratch, const saved_model *saved, const char *name,
+                            reel_shape shape, reel_dtype dtype)
 {
-    stored_tensor tensor;
-    if (!saved_find(saved, name, shape, &tensor))
-        return NULL;
-    float *values = POOL_NEW(scratch, float, count_of(shape));
-    return read_floats(&tensor, shape, values, scratch->error) ? values : NULL;
+    void *values = arena_array(&scratch->arena, count_of(shape), dtype_bytes(dtype));
+    return saved_read(saved, name, shape, dtype, values) ? values : NULL;
 }
 
-/* Adds its layer's adapter to a matrix, if that has one. */
-static bool merge_adapter(pool *scratch, const saved_model *saved, const char *name,
+/* The layer whose matrix this is, if that has an adapter. Otherwise NULL. */
+static const char *adapted_layer(pool *scratch, const lora_config *lora, const char *name)
+{
+    const char *dot = strrchr(name, '.');
+    const char *layer = pool_string(scratch, name, (size_t)(dot - name));
+    return strcmp(dot, ".weight") == 0 && lora_adapts(lora, layer) ? layer : NULL;
+}
+
+static bool merge_adapter(pool *scratch, const saved_model *saved, const char *layer,
                           reel_shape shape, float *restrict weight)
 {
     const lora_config *lora = &saved->facts.config.lora;
-    const char *layer = pool_string(scratch, name, strlen(name) - strlen(".weight"));
-    if (!lora_adapts(lora, layer))
-        return true;
     int64_t rows = shape.sizes[0];
     int64_t columns = shape.sizes[1];
     const float *a = read_parameter(scratch, saved, pool_format(scratch, "%s.lora_A.weight", layer),
-                                    REEL_SHAPE(lora->rank, columns));
+                                    REEL_SHAPE(lora->rank, columns), REEL_F32);
     const float *b = read_parameter(scratch, saved, pool_format(scratch, "%s.lora_B.weight", layer),
-                                    REEL_SHAPE(rows, lora->rank));
+                                    REEL_SHAPE(rows, lora->rank), REEL_F32);
     if (!a || !b)
         return false;
     for (int64_t row = 0; row < rows; row++) {
@@ -51,44 +57,65 @@ static bool merge_adapter(pool *scratch, const saved_model *saved, const char *n
     return true;
 }
 
-/* Declares a parameter of the file, and gives it these values in its dtype and layout. */
-static void write_parameter(pool *scratch, reel_context *ctx, reel_tape *tape, const char *name,
-                            const reel_tensor *parameter, const float *values)
+/* A parameter's values in the file's dtype and layout. NULL on failure. */
+static const void *exported_values(pool *scratch, const saved_model *saved,
+                                   const reel_tensor *parameter)
 {
+    const model_config *config = &saved->facts.config;
+    const char *name = reel_name_of(parameter);
     reel_shape shape = reel_shape_of(parameter);
     reel_dtype dtype = reel_dtype_of(parameter);
     int64_t count = (int64_t)count_of(shape);
+    /* A GPT of `transformers` always has biases, so one without them gets zeros. */
+    if (model_is_gpt(config) && !config->bias && strstr(name, ".bias"))
+        return POOL_NEW(scratch, float, (size_t)count);
+    const char *layer = adapted_layer(scratch, &config->lora, name);
     bool transposes = gpt_is_transposed(name);
-    if (transposes)
-        shape = REEL_SHAPE(shape.sizes[1], shape.sizes[0]);
+    if (!layer && !transposes)
+        return read_parameter(scratch, saved, name, shape, dtype);
+    float *values = read_parameter(scratch, saved, name, shape, REEL_F32);
+    if (!values || (layer && !merge_adapter(scratch, saved, layer, shape, values)))
+        return NULL;
     void *stored = arena_array(&scratch->arena, (size_t)count, dtype_bytes(dtype));
     for (int64_t i = 0; i < count; i++) {
-        int64_t at = transposes ? i % shape.sizes[0] * shape.sizes[1] + i / shape.sizes[0] : i;
+        int64_t at = transposes ? i % shape.sizes[1] * shape.sizes[0] + i / shape.sizes[1] : i;
         scalar_store(stored, dtype, at, (scalar){.real = values[i]});
     }
-    reel_param(tape, name, dtype, shape, reel_init_constant(0));
-    reel_write(ctx, name, stored, (size_t)count * dtype_bytes(dtype));
+    return stored;
 }
 
-/* A GPT of `transformers` always has biases, so one without them gets zeros. */
-static bool export_parameter(const saved_model *saved, const reel_tensor *parameter,
-                             reel_context *ctx, reel_tape *tape)
+static bool write_parameter(atomic_file *file, const saved_model *saved,
+                            const reel_tensor *parameter)
 {
-    const model_config *config = &saved->facts.config;
     pool scratch = pool_beside(saved->tensors.memory);
+    const void *values = exported_values(&scratch, saved, parameter);
+    size_t bytes = count_of(reel_shape_of(parameter)) * dtype_bytes(reel_dtype_of(parameter));
+    bool written = values && atomic_file_write(file, values, bytes);
+    pool_free(&scratch);
+    return written;
+}
+
+typedef LIST(reel_tensor_info) tensor_list;
+
+/* Adds the tensors that the file has for a parameter. */
+static void list_parameter(pool *memory, const reel_tensor *parameter, tensor_list *tensors)
+{
     const char *name = reel_name_of(parameter);
     reel_shape shape = reel_shape_of(parameter);
-    bool is_stored = !model_is_gpt(config) || config->bias || !strstr(name, ".bias");
-    float *values = is_stored ? read_parameter(&scratch, saved, name, shape)
-                              : POOL_NEW(&scratch, float, count_of(shape));
-    if (values && (shape.rank != 2 || merge_adapter(&scratch, saved, name, shape, values)))
-        write_parameter(&scratch, ctx, tape,
-                        lora_is_parameter(name) ? pool_format(&scratch, PEFT_PREFIX "%s", name)
-                                                : name,
-                        parameter, values);
-    pool_free(&scratch);
-    error_slot *error = saved->tensors.memory->error;
-    return context_is_well(ctx, error) && error_ok(error);
+    reel_tensor_info info = {.name = name, .dtype = reel_dtype_of(parameter), .shape = shape};
+    bool is_stack = shape.rank == 3;
+    if (is_stack)
+        info.shape = REEL_SHAPE(shape.sizes[1], shape.sizes[2]);
+    else if (gpt_is_transposed(name))
+        info.shape = REEL_SHAPE(shape.sizes[1], shape.sizes[0]);
+    else if (lora_is_parameter(name))
+        info.name = pool_format(memory, PEFT_PREFIX "%s", name);
+    info.bytes = count_of(info.shape) * dtype_bytes(info.dtype);
+    for (int64_t i = 0; i < (is_stack ? shape.sizes[0] : 1); i++) {
+        if (is_stack)
+            info.name = expert_name(memory, name, i);
+        LIST_PUSH(&memory->arena, *tensors, info);
+    }
 }
 
 static reel_tape *record_model(reel_context *ctx, const model_config *config)
@@ -99,7 +126,7 @@ static reel_tape *record_model(reel_context *ctx, const model_config *config)
     return tape;
 }
 
-/* Writes either the adapters or all the rest. */
+/* Writes either the adapters or all the rest, and holds one parameter at a time. */
 static bool export_weights(pool *memory, const saved_model *saved, bool adapters, const char *path)
 {
     model_config config = saved->facts.config;
@@ -112,19 +139,21 @@ static bool export_weights(pool *memory, const saved_model *saved, bool adapters
     if (!context_is_well(listing, memory->error))
         return false;
 
-    reel_context *ctx = pool_cpu_context(memory);
-    reel_tape *tape = reel_tape_new(ctx);
+    LIST(const reel_tensor *) parameters = {0};
+    tensor_list tensors = {0};
     for (int i = 0; i < reel_param_count(model); i++) {
         const reel_tensor *parameter = reel_param_at(model, i);
-        if (lora_is_parameter(reel_name_of(parameter)) == adapters &&
-            !export_parameter(saved, parameter, ctx, tape))
-            return false;
+        if (lora_is_parameter(reel_name_of(parameter)) == adapters) {
+            LIST_PUSH(&memory->arena, parameters, parameter);
+            list_parameter(memory, parameter, &tensors);
+        }
     }
-    reel_save(ctx, path,
-              &(reel_file_options){.parameters_only = true,
-                                   .metadata = &(reel_metadata){"format", "pt"},
-                                   .metadata_count = 1});
-    return context_is_well(ctx, memory->error);
+    atomic_file file = {0};
+    safetensors_header header = {tensors.items, tensors.count, &(reel_metadata){"format", "pt"}, 1};
+    bool written = safetensors_begin(&file, path, &header, &memory->arena);
+    for (int i = 0; written && i < parameters.count; i++)
+        written = write_parameter(&file, saved, parameters.items[i]);
+    return atomic_file_end(&file) && written;
 }
 
 /* `transformers` would read such a folder as the two together, and so apply the adapters twice. */
@@ -136,13 +165,26 @@ static bool check_apart(pool *memory, const char *folder, const char *other_kind
                   path);
 }
 
+static bool check_not_base(pool *memory, const saved_model *saved, const char *folder)
+{
+    struct stat base;
+    struct stat written;
+    return !saved->frozen || stat(saved->frozen->facts.base.folder, &base) != 0 ||
+           stat(folder, &written) != 0 || base.st_dev != written.st_dev ||
+           base.st_ino != written.st_ino ||
+           refuse(memory->error,
+                  "%s has the model that %s adapts, and still needs; choose another folder", folder,
+                  saved->path);
+}
+
 bool hugging_face_export(pool *memory, const saved_model *saved, const tokenizer *tokens,
                          const char *folder)
 {
     const model_facts *facts = &saved->facts;
     json_t *config = pool_own_json(memory, facts->config.family->design->describe(
                                                &facts->config, tokens ? tokens->end_of_text : -1));
-    return check_apart(memory, folder, "adapter_config.json") && folder_make(memory, folder) &&
+    return check_not_base(memory, saved, folder) &&
+           check_apart(memory, folder, "adapter_config.json") && folder_make(memory, folder) &&
            export_weights(memory, saved, false, path_join(memory, folder, "model.safetensors")) &&
            file_write_json(memory, path_join(memory, folder, "config.json"), config) &&
            (!facts->generation ||
@@ -159,7 +201,7 @@ bool hugging_face_export_adapter(pool *memory, const saved_model *saved, const t
         pool_own_json(memory, json_pack("{ss ss ss sI sf so sb sf ss sb}",                    //
                                         "peft_type", "LORA",                                  //
                                         "task_type", "CAUSAL_LM",                             //
-                                        "base_model_name_or_path", saved->facts.base,         //
+                                        "base_model_name_or_path", saved->facts.base.name,    //
                                         "r", (json_int_t)lora->rank,                          //
                                         "lora_alpha", lora->alpha,                            //
                                         "target_modules", lora_target_list(lora),             //

@@ -3,6 +3,8 @@
 
 #include "apps/lm/tokenizer/files.h"
 
+#include <libgen.h>
+#include <stdlib.h>
 #include <string.h>
 
 static bool add_file(saved_model *saved, hub_model *model, const char *file)
@@ -28,6 +30,15 @@ static bool add_shards(pool *memory, saved_model *saved, hub_model *model)
     return json_object_size(seen) > 0 || refuse(memory->error, "%s lists no tensors", saved->path);
 }
 
+static const char *folder_of(pool *memory, const char *file)
+{
+    const char *folder = dirname(arena_string(&memory->arena, file));
+    char *absolute = realpath(folder, NULL);
+    pool_defer(memory, free, absolute);
+    return absolute ? absolute : folder;
+}
+
+/* The config must be read already. */
 static bool open_weights(pool *memory, saved_model *saved, hub_model *model)
 {
     static const char *const files[] = {"model.safetensors", "model.safetensors.index.json",
@@ -35,10 +46,16 @@ static bool open_weights(pool *memory, saved_model *saved, hub_model *model)
     int chosen = hub_choose(model, files, COUNT_OF(files));
     const char *file = files[chosen < 0 ? 0 : chosen];
     saved->path = hub_fetch(model, file);
-    if (!saved->path)
+    if (!saved->path || !(strstr(file, ".index.") ? add_shards(memory, saved, model)
+                                                  : add_file(saved, model, file)))
         return false;
-    return strstr(file, ".index.") ? add_shards(memory, saved, model)
-                                   : add_file(saved, model, file);
+    model_facts *facts = &saved->facts;
+    saved->transposes = model_is_gpt(&facts->config);
+    if (!model_is_gpt(&facts->config))
+        facts->config.dtype = saved_dtype(saved);
+    facts->base = (base_model){hub_name(model), folder_of(memory, saved->path),
+                               store_fingerprint(&saved->tensors)};
+    return facts->base.fingerprint != NULL;
 }
 
 static bool open_files(pool *memory, saved_model *saved, hub_model *model)
@@ -62,13 +79,26 @@ static bool open_files(pool *memory, saved_model *saved, hub_model *model)
         facts->tokenizer_home = hub_is_openai(hub_name(model)) ? "gpt2" : hub_name(model);
     if (!error_ok(memory->error) || !open_weights(memory, saved, model))
         return false;
-    saved->transposes = model_is_gpt(&facts->config);
     if (!model_is_gpt(&facts->config)) {
         const char *generation = hub_find(model, "generation_config.json");
         facts->generation = generation ? file_read_json(memory, generation) : NULL;
-        facts->config.dtype = saved_dtype(saved);
     }
     return error_ok(memory->error) && saved_settle_head(saved);
+}
+
+const saved_model *hugging_face_open_base(pool *memory, const model_facts *facts)
+{
+    const base_model *base = &facts->base;
+    const char *name = path_is_folder(base->folder) ? base->folder : base->name;
+    hub_model *model = hub_open(memory, name);
+    saved_model *saved = saved_new(memory, name);
+    saved->facts.config = facts->config;
+    if (model && open_weights(memory, saved, model) &&
+        (strcmp(saved->facts.base.fingerprint, base->fingerprint) == 0 ||
+         refuse(memory->error, "%s has other weights", saved->path)))
+        return saved;
+    error_prefix(memory->error, "its adapters need the model that was in %s", base->folder);
+    return NULL;
 }
 
 saved_model *hugging_face_open(pool *memory, const char *name)

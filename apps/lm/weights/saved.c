@@ -43,7 +43,8 @@ const tokenizer *saved_tokenizer(pool *memory, const saved_model *saved)
     return NULL;
 }
 
-bool saved_find(const saved_model *saved, const char *name, reel_shape shape, stored_tensor *tensor)
+static bool find_tensor(const saved_model *saved, const char *name, reel_shape shape,
+                        stored_tensor *tensor)
 {
     const stored_tensor *found = store_find(&saved->tensors, name);
     if (!found && strcmp(name, saved->facts.config.family->design->token_table) == 0 &&
@@ -88,19 +89,25 @@ static bool check_floats(const stored_tensor *tensor, reel_shape shape, error_sl
 /* The index of the first element whose exponent has all its bits set, or else `count`. */
 static size_t first_not_finite(const void *values, reel_dtype dtype, size_t count)
 {
-    const uint16_t exponent = dtype == REEL_BF16 ? 0x7f80 : 0x7c00;
+    /* Adding one to such an exponent carries into the sign, which tests a word's elements at once.
+     */
+    const uint64_t signs = dtype == REEL_F32 ? 0x8000000080000000U : 0x8000800080008000U;
+    const uint64_t ones = signs >> (dtype == REEL_F16 ? 5 : 8);
+    const size_t per_word = sizeof signs / dtype_bytes(dtype);
     size_t i = 0;
-    if (dtype == REEL_F32)
-        while (i < count && isfinite(((const float *)values)[i]))
-            i++;
-    else
-        while (i < count && (((const uint16_t *)values)[i] & exponent) != exponent)
-            i++;
+    for (const char *at = values; i + per_word <= count; at += sizeof signs, i += per_word) {
+        uint64_t word;
+        memcpy(&word, at, sizeof word);
+        if (((word & ~signs) + ones) & signs)
+            break;
+    }
+    while (i < count && isfinite(scalar_load(values, dtype, (int64_t)i).real))
+        i++;
     return i;
 }
 
-bool read_reals(const stored_tensor *tensor, reel_shape shape, reel_dtype dtype, void *values,
-                error_slot *error)
+static bool read_reals(const stored_tensor *tensor, reel_shape shape, reel_dtype dtype,
+                       void *values, error_slot *error)
 {
     if (!check_floats(tensor, shape, error) || !stored_tensor_read(tensor, dtype, values, error))
         return false;
@@ -113,6 +120,37 @@ bool read_reals(const stored_tensor *tensor, reel_shape shape, reel_dtype dtype,
 bool read_floats(const stored_tensor *tensor, reel_shape shape, float *values, error_slot *error)
 {
     return read_reals(tensor, shape, REEL_F32, values, error);
+}
+
+const char *expert_name(pool *memory, const char *stack, int64_t expert)
+{
+    const char *layer = strrchr(stack, '.');
+    return pool_format(memory, "%.*s.%" PRId64 "%s.weight", (int)(layer - stack), stack, expert,
+                       layer);
+}
+
+static bool read_tensor(const saved_model *saved, const char *name, reel_shape shape,
+                        reel_dtype dtype, void *values)
+{
+    stored_tensor tensor = {0};
+    return find_tensor(saved, name, shape, &tensor) &&
+           read_reals(&tensor, shape, dtype, values, saved->tensors.memory->error);
+}
+
+bool saved_read(const saved_model *saved, const char *name, reel_shape shape, reel_dtype dtype,
+                void *values)
+{
+    if (saved->frozen && !lora_is_parameter(name))
+        saved = saved->frozen;
+    if (shape.rank != 3 || store_find(&saved->tensors, name))
+        return read_tensor(saved, name, shape, dtype, values);
+    size_t bytes = (size_t)(shape.sizes[1] * shape.sizes[2]) * dtype_bytes(dtype);
+    for (int64_t expert = 0; expert < shape.sizes[0]; expert++)
+        if (!read_tensor(saved, expert_name(saved->tensors.memory, name, expert),
+                         REEL_SHAPE(shape.sizes[1], shape.sizes[2]), dtype,
+                         (char *)values + (size_t)expert * bytes))
+            return false;
+    return true;
 }
 
 /* Older code kept causal masks and rotary frequencies among the weights. */
@@ -169,16 +207,27 @@ bool saved_settle_head(saved_model *saved)
     return error_ok(error);
 }
 
+static void mark_used(map *used, const saved_model *saved, const char *name)
+{
+    const stored_tensor *tensor = store_find(&saved->tensors, name);
+    map_set(used, (const void *)&tensor, sizeof tensor, used);
+}
+
 bool saved_check_extras(const saved_model *saved, reel_context *ctx)
 {
     if (saved->extras == EXTRAS_ARE_STATE)
         return true;
     pool scratch = pool_beside(saved->tensors.memory);
     map used = {.memory = &scratch.arena};
-    for (int i = -1; i < reel_variable_count(ctx); i++) {
-        const stored_tensor *tensor =
-            store_find(&saved->tensors, i < 0 ? OUTPUT_HEAD : reel_variable_name(ctx, i));
-        map_set(&used, (const void *)&tensor, sizeof tensor, &used);
+    mark_used(&used, saved, OUTPUT_HEAD);
+    for (int i = 0; i < reel_variable_count(ctx); i++) {
+        reel_tensor_info info;
+        if (reel_describe_variable(ctx, reel_variable_name(ctx, i), &info) != REEL_OK)
+            continue;
+        mark_used(&used, saved, info.name);
+        for (int64_t expert = 0;
+             info.parameter && info.shape.rank == 3 && expert < info.shape.sizes[0]; expert++)
+            mark_used(&used, saved, expert_name(&scratch, info.name, expert));
     }
     const char *first = NULL;
     int count = 0;
@@ -199,22 +248,29 @@ bool saved_check_extras(const saved_model *saved, reel_context *ctx)
     return error_ok(scratch.error);
 }
 
+/* Whether the variable takes its values from the files. */
+static bool is_loaded(const saved_model *saved, reel_context *ctx, int index,
+                      reel_tensor_info *info)
+{
+    return reel_describe_variable(ctx, reel_variable_name(ctx, index), info) == REEL_OK &&
+           info->parameter && (saved->facts.config.lora.rank || !lora_is_parameter(info->name));
+}
+
 bool saved_load_weights(const saved_model *saved, reel_context *ctx)
 {
-    error_slot *error = saved->tensors.memory->error;
+    pool scratch = pool_beside(saved->tensors.memory);
+    reel_tensor_info info;
+    size_t largest = 0;
+    for (int i = 0; i < reel_variable_count(ctx); i++)
+        if (is_loaded(saved, ctx, i, &info) && info.bytes > largest)
+            largest = info.bytes;
+    /* One buffer serves all, as touching new pages costs more than reading does. */
+    void *values = arena_array(&scratch.arena, largest, 1);
     bool loaded = saved_check_extras(saved, ctx);
-    for (int i = 0; loaded && i < reel_variable_count(ctx); i++) {
-        reel_tensor_info info;
-        if (reel_describe_variable(ctx, reel_variable_name(ctx, i), &info) != REEL_OK ||
-            !info.parameter || (!saved->facts.config.lora.rank && lora_is_parameter(info.name)))
-            continue;
-        arena scratch = {.error = error};
-        void *values = arena_array(&scratch, info.bytes, 1);
-        stored_tensor tensor;
-        loaded = saved_find(saved, info.name, info.shape, &tensor) &&
-                 read_reals(&tensor, info.shape, info.dtype, values, error) &&
-                 reel_write(ctx, info.name, values, info.bytes) == REEL_OK;
-        arena_release(&scratch);
-    }
-    return context_is_well(ctx, error) && loaded;
+    for (int i = 0; loaded && i < reel_variable_count(ctx); i++)
+        loaded = !is_loaded(saved, ctx, i, &info) ||
+                 (saved_read(saved, info.name, info.shape, info.dtype, values) &&
+                  reel_write(ctx, info.name, values, info.bytes) == REEL_OK);
+    pool_free(&scratch);
+    return context_is_well(ctx, saved->tensors.memory->error) && loaded;
 }

@@ -5,6 +5,14 @@
 #include "apps/lm/tokenizer/tokenizer.h"
 #include "apps/lm/weights/tensor_store.h"
 
+/* The model that adapters adapt. */
+typedef struct {
+    const char *name; /* as the user gave it */
+    /* For a model of `transformers`, whose weights a checkpoint leaves out: the folder that had
+     * them, and a hash that tells them from others. Otherwise NULL. */
+    const char *folder, *fingerprint;
+} base_model;
+
 /* What a checkpoint says besides its tensors. */
 typedef struct {
     model_config config;
@@ -12,7 +20,7 @@ typedef struct {
     /* Where to get it then: a name on the hub, or NULL for GPT-2's, as nanoGPT assumes. */
     const char *tokenizer_home;
     json_t *generation; /* the model's generation_config.json, or NULL */
-    const char *base;   /* with adapters: the name or path of the model that they adapt */
+    base_model base;
     int64_t iter_num;
     double best_val_loss;
     json_t *settings; /* of the run that wrote it, or NULL */
@@ -23,7 +31,8 @@ struct saved_model {
     const char *path;
     model_facts facts;
     tensor_store tensors;
-    bool transposes; /* its linear layers are laid out as in `transformers` */
+    const saved_model *frozen; /* has all weights but the adapters; NULL if `tensors` has them */
+    bool transposes;           /* its linear layers are laid out as in `transformers` */
     /* What becomes of a tensor that is no parameter of the model. */
     enum { EXTRAS_ARE_STATE, EXTRAS_ARE_NAMED, EXTRAS_ARE_REFUSED } extras;
     /* Sets the weights and all the state of training that the format has. NULL if it has none. */
@@ -43,15 +52,15 @@ reel_dtype saved_dtype(const saved_model *saved);
 /* The model's own tokenizer, else GPT-2's if that fits. */
 const tokenizer *saved_tokenizer(pool *memory, const saved_model *saved);
 
-/* The parameter of this name, laid out as the model has it. Of the position table it takes the
- * first rows. */
-bool saved_find(const saved_model *saved, const char *name, reel_shape shape,
-                stored_tensor *tensor);
+/* Reads the parameter of this name, laid out as the model has it, in f32, bf16 or f16. Of the
+ * position table it takes the first rows. */
+bool saved_read(const saved_model *saved, const char *name, reel_shape shape, reel_dtype dtype,
+                void *values);
 /* Reads a tensor of floats that must have this shape and be finite. */
 bool read_floats(const stored_tensor *tensor, reel_shape shape, float *values, error_slot *error);
-/* The same, converted to f32, bf16 or f16. */
-bool read_reals(const stored_tensor *tensor, reel_shape shape, reel_dtype dtype, void *values,
-                error_slot *error);
+/* A parameter of three axes stacks the experts' matrices, which `transformers` stores one by one.
+ * This is the name of one of them there. */
+const char *expert_name(pool *memory, const char *stack, int64_t expert);
 /* Deals with the tensors that are not among the variables which the context has declared. */
 bool saved_check_extras(const saved_model *saved, reel_context *ctx);
 /* Sets the parameters that the context has declared, but for adapters that are new to the model. */

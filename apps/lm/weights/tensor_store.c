@@ -1,6 +1,7 @@
 /* Opens files of tensors and indexes them under plain names. */
 #include "apps/lm/weights/tensor_store.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 /* torch.compile and the wrappers for several GPUs each put a part into the names of what they wrap,
@@ -76,6 +77,24 @@ const torch_file *store_add_torch(tensor_store *store, const char *path, const c
             return NULL;
     }
     return file;
+}
+
+const char *store_fingerprint(const tensor_store *store)
+{
+    uint64_t sum = 0;
+    FOR_EACH (each, store->all) {
+        const char *name = (*each)->info.name;
+        struct {
+            uint64_t name;
+            char values[1016];
+        } sample = {.name = hash_stably(name, strlen(name))};
+        file_range values = (*each)->values;
+        size_t size = values.bytes < sizeof sample.values ? values.bytes : sizeof sample.values;
+        if (!range_read(values, 0, sample.values, size, store->memory->error))
+            return NULL;
+        sum += hash_stably(&sample, sizeof sample);
+    }
+    return pool_format(store->memory, "%016" PRIx64, sum);
 }
 
 const stored_tensor *store_find(const tensor_store *store, const char *name)

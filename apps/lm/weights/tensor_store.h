@@ -18,5 +18,8 @@ typedef struct {
 const tensor_files *store_add_file(tensor_store *store, const char *path);
 const torch_file *store_add_torch(tensor_store *store, const char *path, const char *key);
 
+/* A hash of each tensor's name and first values, whatever shards hold them. NULL on failure. */
+const char *store_fingerprint(const tensor_store *store);
+
 /* NULL, with no error, if there is none. The parts that wrappers add to a name do not count. */
 const stored_tensor *store_find(const tensor_store *store, const char *name);

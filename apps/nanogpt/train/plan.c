@@ -271,7 +271,7 @@ static bool adopt_saved_model(pool *memory, const settings *given, training_plan
     plan->facts.config = saved->config;
     plan->facts.tokenizer_home = saved->tokenizer_home;
     plan->facts.generation = saved->generation;
-    plan->facts.base = saved->base ? saved->base : given->init_from;
+    plan->facts.base = saved->base.name ? saved->base : (base_model){.name = given->init_from};
     if (saved->tokenizer)
         plan->facts.tokenizer = saved->tokenizer;
     warn_of_other_shape(memory, given, plan);

@@ -4,6 +4,7 @@
 #include "apps/common/files.h"
 #include "apps/common/json.h"
 #include "apps/lm/train/chart.h"
+#include "apps/lm/train/events.h"
 #include "core/clock.h"
 
 #include <errno.h>
@@ -13,6 +14,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <time.h>
 #include <unistd.h>
 
 #define PROGRESS_SECONDS 0.1
@@ -21,8 +23,8 @@
 struct report {
     const pool *owner;
     report_options options;
-    const char *log_path, *chart_path;
-    FILE *log;
+    const char *log_path, *chart_path, *events_path;
+    FILE *log, *events;
     chart picture;
     bool on_terminal, progress_shown, has_complained;
     double progress_time, chart_time; /* when each was last drawn */
@@ -93,6 +95,32 @@ static void close_report(void *resource)
     draw_chart(to);
     if (to->log)
         fclose(to->log);
+    if (to->events)
+        fclose(to->events);
+}
+
+/* Each start has a file of its own, as TensorBoard cannot follow one that is cut or rewritten. */
+static void open_events(pool *memory, report *to)
+{
+    to->events_path =
+        path_join(memory, to->options.folder,
+                  pool_format(memory, EVENTS_PREFIX "%lld.nanogpt", (long long)time(NULL)));
+    to->events = fopen(to->events_path, "ab");
+    if (!to->events || !events_begin(to->events, to->options.first_iter))
+        complain(to, to->events_path);
+}
+
+static void add_events(report *to, json_t *record)
+{
+    int64_t iter = json_integer_value(json_object_get(record, "iter"));
+    bool written = true;
+    const char *key;
+    json_t *value;
+    json_object_foreach (record, key, value)
+        if (json_is_real(value))
+            written = written && events_add(to->events, iter, key, (float)json_real_value(value));
+    if (!written || fflush(to->events) != 0)
+        complain(to, to->events_path);
 }
 
 report *report_open(pool *memory, const report_options *options)
@@ -111,6 +139,7 @@ report *report_open(pool *memory, const report_options *options)
         if (!to->log || ftruncate(fileno(to->log), replay_log(to)) != 0 ||
             fseek(to->log, 0, SEEK_END) != 0)
             complain(to, to->log_path);
+        open_events(memory, to);
     }
     pool_defer(memory, close_report, to);
     return to;
@@ -122,6 +151,8 @@ static void add_record(report *to, json_t *record)
     if (to->log && (json_dumpf(record, to->log, JSON_REAL_PRECISION(9)) != 0 ||
                     fputc('\n', to->log) < 0 || fflush(to->log) != 0))
         complain(to, to->log_path);
+    if (to->events)
+        add_events(to, record);
     json_decref(record);
     if (clock_seconds() - to->chart_time > CHART_SECONDS)
         draw_chart(to);

@@ -1,6 +1,6 @@
-/* What a run shows: nanoGPT's lines in a pipe or one progress line on a terminal, and log.jsonl and
- * loss.svg in its folder. A NULL report, which the ranks after the first have, shows nothing. A
- * file that cannot be written is mentioned once and never stops the run. */
+/* What a run shows: nanoGPT's lines in a pipe or one progress line on a terminal, and log.jsonl,
+ * loss.svg and TensorBoard's events in its folder. A NULL report, which the ranks after the first
+ * have, shows nothing. A file that cannot be written is mentioned once and never stops the run. */
 #pragma once
 
 #include "apps/common/pool.h"
