@@ -131,7 +131,9 @@ static void tokenizer_descriptions(void **state)
 
 static bool read_table(const saved_model *saved, float values[6])
 {
-    return saved_read(saved, TABLE, REEL_SHAPE(3, 2), REEL_F32, values);
+    reel_tensor_info table = {
+        .name = TABLE, .dtype = REEL_F32, .shape = REEL_SHAPE(3, 2), .bytes = 6 * sizeof *values};
+    return saved_read(saved, &table, values);
 }
 
 static bool read_checkpoint(pool *memory, const char *path, span file)

@@ -60,7 +60,9 @@ static reel_tensor *heads(const model_config *config, reel_tensor *x, const char
     const llama_config *llama = &config->llama;
     int64_t size = llama->head_size ? llama->head_size : config->n_embd / config->n_head;
     x = reel_split_heads(linear(config, x, name, count * size, llama->qkv_bias), count);
-    return norm_name && llama->normalizes_heads ? norm(config, x, norm_name) : x;
+    if (!norm_name || !llama->normalizes_heads)
+        return x;
+    return reel_cast_like(norm(config, x, norm_name), x); /* mixed precision would leave it f32 */
 }
 
 static reel_tensor *attention(const model_config *config, const model_input *input, reel_tensor *x,

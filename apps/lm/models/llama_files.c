@@ -211,6 +211,7 @@ bool llama_read_hugging_face(pool *memory, const json_t *from, model_config *con
     llama->qkv_bias |= llama->output_bias;
     llama->mlp_bias = read_flag(&all, "mlp_bias");
     llama->norm_eps = read_positive(&all, "rms_norm_eps", 0);
+    config->dropout = json_number_value(json_object_get(keys, "attention_dropout"));
     llama->deviation = json_number_value(json_object_get(keys, "initializer_range"));
     if (family_has(&all, "query_pre_attn_scalar"))
         llama->attention_scale = 1 / sqrt(read_positive(&all, "query_pre_attn_scalar", 0));

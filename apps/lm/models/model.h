@@ -20,6 +20,15 @@ typedef struct {
     const float *frequencies; /* one for each pair of a head, in place of the base's; or NULL */
 } rope_config;
 
+/* A mixture of experts, in place of some layers' feed-forward part. */
+typedef struct {
+    const bool *routes;    /* for each layer; NULL if none has experts */
+    int64_t count, chosen; /* in a layer, and for each token */
+    int64_t hidden_width;  /* inside each */
+    bool normalizes;       /* the weights of the chosen add up to 1 */
+    double balance_weight; /* of the penalty on uneven routing; may be 0 */
+} experts_config;
+
 /* What the Llama has beyond the sizes of any model. Zero is the original Llama's choice. */
 typedef struct {
     int64_t hidden_width; /* inside the feed-forward layer */
@@ -29,6 +38,7 @@ typedef struct {
     double attention_scale; /* default: 1 / sqrt(head_size) */
     double deviation;       /* of new weights; default 0.02 */
     rope_config rope, window_rope;
+    experts_config experts;
     int64_t window;         /* how many keys a query sees in a sliding layer, its own included */
     const bool *slides;     /* for each layer; NULL if none does */
     int64_t padding_token;  /* whose row of the table gets no gradient from being looked up */
@@ -66,4 +76,5 @@ typedef struct {
      * example's number. A token attends only to its own example. */
     reel_tensor *positions, *examples;
     const kv_cache *cache; /* NULL, or else there are no packed examples */
+    reel_tensor **penalty; /* set if the model adds a term to the training loss; may be NULL */
 } model_input;

@@ -3,6 +3,7 @@
 
 #include "apps/lm/models/layers.h"
 #include "apps/lm/tokenizer/files.h"
+#include "apps/lm/weights/stacks.h"
 #include "core/dtype.h"
 #include "formats/safetensors.h"
 
@@ -19,12 +20,21 @@ static size_t count_of(reel_shape shape)
     return count;
 }
 
+static reel_tensor_info described(const char *name, reel_shape shape, reel_dtype dtype)
+{
+    return (reel_tensor_info){.name = name,
+                              .dtype = dtype,
+                              .shape = shape,
+                              .bytes = count_of(shape) * dtype_bytes(dtype)};
+}
+
 /* NULL on failure. */
 static void *read_parameter(pool *scratch, const saved_model *saved, const char *name,
                             reel_shape shape, reel_dtype dtype)
 {
-    void *values = arena_array(&scratch->arena, count_of(shape), dtype_bytes(dtype));
-    return saved_read(saved, name, shape, dtype, values) ? values : NULL;
+    reel_tensor_info wanted = described(name, shape, dtype);
+    void *values = arena_array(&scratch->arena, wanted.bytes, 1);
+    return saved_read(saved, &wanted, values) ? values : NULL;
 }
 
 /* The layer whose matrix this is, if that has an adapter. Otherwise NULL. */
@@ -95,27 +105,18 @@ static bool write_parameter(atomic_file *file, const saved_model *saved,
     return written;
 }
 
-typedef LIST(reel_tensor_info) tensor_list;
-
 /* Adds the tensors that the file has for a parameter. */
 static void list_parameter(pool *memory, const reel_tensor *parameter, tensor_list *tensors)
 {
     const char *name = reel_name_of(parameter);
     reel_shape shape = reel_shape_of(parameter);
-    reel_tensor_info info = {.name = name, .dtype = reel_dtype_of(parameter), .shape = shape};
-    bool is_stack = shape.rank == 3;
-    if (is_stack)
-        info.shape = REEL_SHAPE(shape.sizes[1], shape.sizes[2]);
-    else if (gpt_is_transposed(name))
-        info.shape = REEL_SHAPE(shape.sizes[1], shape.sizes[0]);
+    if (gpt_is_transposed(name))
+        shape = REEL_SHAPE(shape.sizes[1], shape.sizes[0]);
     else if (lora_is_parameter(name))
-        info.name = pool_format(memory, PEFT_PREFIX "%s", name);
-    info.bytes = count_of(info.shape) * dtype_bytes(info.dtype);
-    for (int64_t i = 0; i < (is_stack ? shape.sizes[0] : 1); i++) {
-        if (is_stack)
-            info.name = expert_name(memory, name, i);
-        LIST_PUSH(&memory->arena, *tensors, info);
-    }
+        name = pool_format(memory, PEFT_PREFIX "%s", name);
+    tensor_list parts = stack_parts(memory, described(name, shape, reel_dtype_of(parameter)));
+    FOR_EACH (part, parts)
+        LIST_PUSH(&memory->arena, *tensors, *part);
 }
 
 static reel_tape *record_model(reel_context *ctx, const model_config *config)

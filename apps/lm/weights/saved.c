@@ -2,6 +2,7 @@
 #include "apps/lm/weights/saved.h"
 
 #include "apps/lm/tokenizer/files.h"
+#include "apps/lm/weights/stacks.h"
 #include "core/dtype.h"
 
 #include <fnmatch.h>
@@ -122,34 +123,26 @@ bool read_floats(const stored_tensor *tensor, reel_shape shape, float *values, e
     return read_reals(tensor, shape, REEL_F32, values, error);
 }
 
-const char *expert_name(pool *memory, const char *stack, int64_t expert)
-{
-    const char *layer = strrchr(stack, '.');
-    return pool_format(memory, "%.*s.%" PRId64 "%s.weight", (int)(layer - stack), stack, expert,
-                       layer);
-}
-
-static bool read_tensor(const saved_model *saved, const char *name, reel_shape shape,
-                        reel_dtype dtype, void *values)
+static bool read_tensor(const saved_model *saved, const reel_tensor_info *wanted, void *values)
 {
     stored_tensor tensor = {0};
-    return find_tensor(saved, name, shape, &tensor) &&
-           read_reals(&tensor, shape, dtype, values, saved->tensors.memory->error);
+    return find_tensor(saved, wanted->name, wanted->shape, &tensor) &&
+           read_reals(&tensor, wanted->shape, wanted->dtype, values, saved->tensors.memory->error);
 }
 
-bool saved_read(const saved_model *saved, const char *name, reel_shape shape, reel_dtype dtype,
-                void *values)
+bool saved_read(const saved_model *saved, const reel_tensor_info *parameter, void *values)
 {
-    if (saved->frozen && !lora_is_parameter(name))
+    if (saved->frozen && !lora_is_parameter(parameter->name))
         saved = saved->frozen;
-    if (shape.rank != 3 || store_find(&saved->tensors, name))
-        return read_tensor(saved, name, shape, dtype, values);
-    size_t bytes = (size_t)(shape.sizes[1] * shape.sizes[2]) * dtype_bytes(dtype);
-    for (int64_t expert = 0; expert < shape.sizes[0]; expert++)
-        if (!read_tensor(saved, expert_name(saved->tensors.memory, name, expert),
-                         REEL_SHAPE(shape.sizes[1], shape.sizes[2]), dtype,
-                         (char *)values + (size_t)expert * bytes))
+    if (store_find(&saved->tensors, parameter->name))
+        return read_tensor(saved, parameter, values);
+    tensor_list parts = stack_parts(saved->tensors.memory, *parameter);
+    char *next = values;
+    FOR_EACH (part, parts) {
+        if (!read_tensor(saved, part, next))
             return false;
+        next += part->bytes;
+    }
     return true;
 }
 
@@ -222,12 +215,13 @@ bool saved_check_extras(const saved_model *saved, reel_context *ctx)
     mark_used(&used, saved, OUTPUT_HEAD);
     for (int i = 0; i < reel_variable_count(ctx); i++) {
         reel_tensor_info info;
-        if (reel_describe_variable(ctx, reel_variable_name(ctx, i), &info) != REEL_OK)
+        if (reel_describe_variable(ctx, reel_variable_name(ctx, i), &info) != REEL_OK ||
+            !info.parameter)
             continue;
         mark_used(&used, saved, info.name);
-        for (int64_t expert = 0;
-             info.parameter && info.shape.rank == 3 && expert < info.shape.sizes[0]; expert++)
-            mark_used(&used, saved, expert_name(&scratch, info.name, expert));
+        tensor_list parts = stack_parts(&scratch, info);
+        FOR_EACH (part, parts)
+            mark_used(&used, saved, part->name);
     }
     const char *first = NULL;
     int count = 0;
@@ -269,7 +263,7 @@ bool saved_load_weights(const saved_model *saved, reel_context *ctx)
     bool loaded = saved_check_extras(saved, ctx);
     for (int i = 0; loaded && i < reel_variable_count(ctx); i++)
         loaded = !is_loaded(saved, ctx, i, &info) ||
-                 (saved_read(saved, info.name, info.shape, info.dtype, values) &&
+                 (saved_read(saved, &info, values) &&
                   reel_write(ctx, info.name, values, info.bytes) == REEL_OK);
     pool_free(&scratch);
     return context_is_well(ctx, saved->tensors.memory->error) && loaded;

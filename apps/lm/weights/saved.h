@@ -52,15 +52,11 @@ reel_dtype saved_dtype(const saved_model *saved);
 /* The model's own tokenizer, else GPT-2's if that fits. */
 const tokenizer *saved_tokenizer(pool *memory, const saved_model *saved);
 
-/* Reads the parameter of this name, laid out as the model has it, in f32, bf16 or f16. Of the
- * position table it takes the first rows. */
-bool saved_read(const saved_model *saved, const char *name, reel_shape shape, reel_dtype dtype,
-                void *values);
+/* Reads a parameter, laid out as the model has it and in its dtype. Of the position table it takes
+ * the first rows. */
+bool saved_read(const saved_model *saved, const reel_tensor_info *parameter, void *values);
 /* Reads a tensor of floats that must have this shape and be finite. */
 bool read_floats(const stored_tensor *tensor, reel_shape shape, float *values, error_slot *error);
-/* A parameter of three axes stacks the experts' matrices, which `transformers` stores one by one.
- * This is the name of one of them there. */
-const char *expert_name(pool *memory, const char *stack, int64_t expert);
 /* Deals with the tensors that are not among the variables which the context has declared. */
 bool saved_check_extras(const saved_model *saved, reel_context *ctx);
 /* Sets the parameters that the context has declared, but for adapters that are new to the model. */

@@ -44,11 +44,12 @@ bool defaults_for_model(pool *memory, settings *given, const training_plan *plan
     bool adapts = given->lora_rank || plan->origin->facts.config.lora.rank;
     json_int_t micro_steps = (MICRO_STEPS + given->gpus - 1) / given->gpus * given->gpus;
     return adopt(memory, given,
-                 json_pack("{sf sf si sI si}",                         //
-                           "learning_rate", adapts ? 2e-4 : 2e-5,      //
-                           "weight_decay", 0.0,                        //
-                           "batch_size", 1,                            //
-                           "gradient_accumulation_steps", micro_steps, //
+                 json_pack("{sf sf sf si sI si}",                         //
+                           "learning_rate", adapts ? 2e-4 : 2e-5,         //
+                           "weight_decay", 0.0,                           //
+                           "dropout", plan->origin->facts.config.dropout, //
+                           "batch_size", 1,                               //
+                           "gradient_accumulation_steps", micro_steps,    //
                            "epochs", settings_given(given, "max_iters") ? 0 : EPOCHS)) &&
            adopt(memory, given, json_pack("{sf}", "min_lr", given->learning_rate / 10));
 }

@@ -65,8 +65,7 @@ static bool read_loss_if_ready(loop *state)
            read_loss(state);
 }
 
-/* The loss logged is the first micro-step's, which is rank 0's under any number of ranks. The rate
- * comes from the last, and so marks the iteration's end. */
+/* The rate comes from the last micro-step, and so marks the iteration's end. */
 static bool run_iteration(loop *state)
 {
     trainer *run = &state->run;
@@ -75,7 +74,7 @@ static bool run_iteration(loop *state)
     for (int64_t micro_step = 0; micro_step < run->options.micro_steps; micro_step++) {
         if (!trainer_step(run, iter, micro_step) || !read_loss_if_ready(state))
             return false;
-        if (logs && micro_step == 0)
+        if (logs && micro_step == trainer_logged_micro_step(run))
             reel_fetch_start(run->train, "loss");
     }
     if (!logs)
