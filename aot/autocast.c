@@ -45,7 +45,7 @@ static const node *before_promotion(const node *old, int input)
 static node *widened(node *x)
 {
     bool number = x->op == OP_CONSTANT && x->is.constant.weak;
-    return dtype_is_half(x->dtype) && !number ? node_convert(x, REEL_F32) : x;
+    return dtype_is_narrow(x->dtype) && !number ? node_convert(x, REEL_F32) : x;
 }
 
 /* Fills `in` with the operands that the rule asks for. False if they have the dtypes that the op
@@ -67,7 +67,7 @@ static bool convert_operands(const replay *state, const node *old, node **in)
         changed |= in[i]->dtype != given->dtype;
         mismatched |= dtype_is_real(in[i]->dtype) && in[i]->dtype != in[0]->dtype;
     }
-    if (rule == AUTOCAST_PROMOTES && mismatched && dtype_is_half(in[0]->dtype)) {
+    if (rule == AUTOCAST_PROMOTES && mismatched && dtype_is_narrow(in[0]->dtype)) {
         in[0] = widened(in[0]);
         return true;
     }

@@ -17,6 +17,8 @@ static node *fold(simplifier *state, const node *op)
     scalar value = operands[0];
     if (op->op == OP_CAST)
         value = scalar_cast(value, from, op->dtype);
+    else if (op->op == OP_BITCAST)
+        value = scalar_bitcast(value, from, op->dtype);
     else if (op->op != OP_CHECK)
         value = op_evaluate(op->op, from, operands);
     else if (value.integer < 0 || value.integer >= size_least(op->is.check.limit))
@@ -103,7 +105,7 @@ static node *rewrite_power(simplifier *state, node *x, const node *exponent)
         return apply(state, OP_MUL, x, x);
     if (!dtype_is_real(x->dtype))
         return NULL;
-    if (node_is_constant(exponent, 3) && !dtype_is_half(x->dtype))
+    if (node_is_constant(exponent, 3) && !dtype_is_narrow(x->dtype))
         return apply(state, OP_MUL, apply(state, OP_MUL, x, x), x);
     if (node_is_constant(exponent, 0.5) || node_is_constant(exponent, -0.5))
         return apply(state, node_is_constant(exponent, 0.5) ? OP_SQRT : OP_RSQRT, x, NULL);
@@ -132,7 +134,8 @@ static node *rewrite_division(simplifier *state, node *x, const node *divisor)
 static node *with_constant(op_kind kind, node *x, node *other)
 {
     bool zero = node_is_constant(other, 0);
-    bool all_bits = node_is_constant(other, x->dtype == REEL_BOOL ? 1 : -1);
+    bool all_bits =
+        node_is_constant(other, dtype_least(x->dtype) == 0 ? dtype_largest(x->dtype) : -1);
     switch (kind) {
     case OP_ADD:
         return node_is_constant(other, dtype_is_real(x->dtype) ? -0.0 : 0) ? x : NULL;

@@ -299,6 +299,16 @@ reel_tensor *reel_bitwise_xor(reel_tensor *a, reel_tensor *b)
     return bitwise("bitwise_xor", OP_XOR, a, b);
 }
 
+reel_tensor *reel_shift_left(reel_tensor *a, reel_tensor *count)
+{
+    return bitwise("shift_left", OP_SHIFT_LEFT, a, count);
+}
+
+reel_tensor *reel_shift_right(reel_tensor *a, reel_tensor *count)
+{
+    return bitwise("shift_right", OP_SHIFT_RIGHT, a, count);
+}
+
 reel_tensor *reel_where(reel_tensor *condition, reel_tensor *a, reel_tensor *b)
 {
     call op = CALL("where", condition, a, b);

@@ -256,7 +256,7 @@ static void add_bias(inlining *work, node *bias)
         bool shown_if = !is_number(bias->in[1], -INFINITY);
         require(work, bias->in[0], shown_if);
         add_bias(work, bias->in[shown_if ? 1 : 2]);
-    } else if (bias->op == OP_ADD && !dtype_is_half(bias->dtype)) {
+    } else if (bias->op == OP_ADD && !dtype_is_narrow(bias->dtype)) {
         add_bias(work, bias->in[0]);
         add_bias(work, bias->in[1]);
     } else if (!is_number(bias, 0)) {

@@ -22,9 +22,8 @@ reel_tensor *reel_int(reel_tape *tape, int64_t value)
 
 static bool holds(reel_dtype dtype, double value)
 {
-    if (dtype == REEL_I32)
-        return value >= INT32_MIN && value <= INT32_MAX;
-    return dtype != REEL_I64 || fabs(value) <= 0x1p63;
+    return dtype_is_real(dtype) || dtype == REEL_BOOL ||
+           (value >= dtype_least(dtype) && value <= dtype_largest(dtype));
 }
 
 reel_tensor *reel_full(reel_tape *tape, reel_dtype dtype, reel_shape shape_given, double value)
@@ -119,6 +118,12 @@ reel_tensor *reel_cast(reel_tensor *x, reel_dtype dtype)
     return call_dtype(&op, dtype) ? call_result(&op, node_cast(tensor_read(x), dtype)) : NULL;
 }
 
+reel_tensor *reel_bitcast(reel_tensor *x, reel_dtype dtype)
+{
+    call op = CALL("bitcast", x);
+    return call_dtype(&op, dtype) ? call_result(&op, node_bitcast(tensor_read(x), dtype)) : NULL;
+}
+
 reel_tensor *reel_cast_like(reel_tensor *x, reel_tensor *other)
 {
     call op = CALL("cast_like", x, other);
@@ -173,6 +178,7 @@ reel_tensor *tensor_narrow(reel_tensor *y, reel_tensor *x)
 
 reel_tensor *tensor_restore(reel_tensor *y, reel_tensor *x)
 {
-    return dtype_is_half(reel_dtype_of(x)) ? cast_for_autocast(y, reel_dtype_of(x), CAST_MAY_WIDEN)
-                                           : y;
+    return dtype_is_narrow(reel_dtype_of(x))
+               ? cast_for_autocast(y, reel_dtype_of(x), CAST_MAY_WIDEN)
+               : y;
 }

@@ -43,7 +43,7 @@ reel_init layer_fan_in(reel_init asked, double inputs)
 
 reel_tensor *layer_match(reel_tensor *weight, reel_tensor *x)
 {
-    return dtype_is_half(reel_dtype_of(x)) ? reel_cast(weight, reel_dtype_of(x)) : weight;
+    return dtype_is_narrow(reel_dtype_of(x)) ? reel_cast(weight, reel_dtype_of(x)) : weight;
 }
 
 static reel_tensor *linear(const call *op, reel_tensor *x, int64_t features,

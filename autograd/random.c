@@ -97,10 +97,10 @@ reel_tensor *reel_rand(reel_tape *tape, reel_dtype dtype, reel_shape shape_given
     if (!read_type(&op, dtype, shape_given, &form))
         return NULL;
     reel_tensor *uniform = wide_uniform(&op, dtype, &form);
-    if (!dtype_is_half(dtype))
+    if (!dtype_is_narrow(dtype))
         return uniform;
     /* Rounding to nearest could give 1. */
-    double steps = dtype == REEL_BF16 ? 256 : 2048;
+    double steps = 2 << dtype_fraction_bits(dtype);
     return reel_cast(reel_div_scalar(reel_floor(reel_mul_scalar(uniform, steps)), steps), dtype);
 }
 

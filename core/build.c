@@ -180,7 +180,7 @@ node *node_pad(node *x, int axis, size start, size total, int64_t stride, scalar
 }
 
 /* A copy of `in` whose first `promoted` nodes have one dtype. NULL if any node is. */
-static node **promote_all(node *const *in, int count, int promoted)
+static node **promote_all(op_kind op, node *const *in, int count, int promoted)
 {
     reel_dtype dtype = REEL_BOOL;
     for (int i = 0; i < count; i++) {
@@ -188,6 +188,9 @@ static node **promote_all(node *const *in, int count, int promoted)
             return NULL;
         dtype = i < promoted ? dtype_promote(dtype, in[i]->dtype) : dtype;
     }
+    /* A sum of products of 8-bit reals needs more range than they have. */
+    if (op_table[op].cost == COST_PRODUCT && dtype_is_fp8(dtype))
+        dtype = REEL_BF16;
     node **copy = count > 0 ? NEW_ARRAY(in[0]->graph->memory, node *, count) : NULL;
     for (int i = 0; copy && i < count; i++)
         copy[i] = i < promoted ? node_convert(in[i], dtype) : in[i];
@@ -196,7 +199,7 @@ static node **promote_all(node *const *in, int count, int promoted)
 
 static node *apply_promoted(op_kind op, node *const *in, int count, int promoted, attributes is)
 {
-    node **inputs = promote_all(in, count, promoted);
+    node **inputs = promote_all(op, in, count, promoted);
     return inputs ? apply(op, inputs, count, NULL, is) : NULL;
 }
 
@@ -248,7 +251,7 @@ node *node_attention(node *const *inputs, int count, const attention_attributes 
 static node *convolution(op_kind op, node *first, node *weight, const shape *result,
                          const convolution_attributes *is)
 {
-    node **inputs = promote_all((node *[]){first, weight}, 2, 2);
+    node **inputs = promote_all(OP_CONVOLUTION, (node *[]){first, weight}, 2, 2);
     attributes copy = {.convolution =
                            inputs ? arena_copy(first->graph->memory, is, sizeof *is) : NULL};
     return copy.convolution ? apply(op, inputs, 2, result, copy) : NULL;

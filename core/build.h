@@ -48,6 +48,7 @@ node *node_random(node *key, uint64_t stream, const shape *extents);
 node *node_unary(op_kind op, node *a);
 node *node_binary(op_kind op, node *a, node *b);
 node *node_where(node *condition, node *a, node *b);
+node *node_bitcast(node *x, reel_dtype dtype);
 node *node_cast(node *x, reel_dtype dtype);    /* asked for, so autocast keeps it */
 node *node_convert(node *x, reel_dtype dtype); /* a promotion; x itself if it has that dtype */
 node *node_check(node *index, size limit, const char *what);

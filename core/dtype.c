@@ -1,17 +1,22 @@
-/* Element types: their facts, promotion, and the 16-bit formats in portable C. */
+/* Element types: their facts, promotion, and the narrow reals in portable C. */
 #include "core/dtype.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
 static const struct {
     const char *name;
     size_t bytes;
-    int order; /* promotion picks the later one */
+    int order;
+    reel_dtype computed;
+    int fraction_bits;
+    double largest;
 } facts[] = {
-    [REEL_BOOL] = {"bool", 1, 0}, [REEL_I32] = {"i32", 4, 1},   [REEL_I64] = {"i64", 8, 2},
-    [REEL_F16] = {"f16", 2, 3},   [REEL_BF16] = {"bf16", 2, 3}, [REEL_F32] = {"f32", 4, 4},
-    [REEL_F64] = {"f64", 8, 5},
+#define DTYPE(id, name, bytes, order, computed, fraction_bits, largest, ...)                       \
+    [REEL_##id] = {name, bytes, order, REEL_##computed, fraction_bits, largest},
+#include "core/dtypes.def"
+#undef DTYPE
 };
 
 bool dtype_is_valid(reel_dtype dtype)
@@ -31,7 +36,7 @@ size_t dtype_bytes(reel_dtype dtype)
 
 bool dtype_is_real(reel_dtype dtype)
 {
-    return dtype == REEL_F32 || dtype == REEL_F64 || dtype_is_half(dtype);
+    return dtype == REEL_F32 || dtype == REEL_F64 || dtype_is_narrow(dtype);
 }
 
 bool dtype_is_half(reel_dtype dtype)
@@ -39,15 +44,42 @@ bool dtype_is_half(reel_dtype dtype)
     return dtype == REEL_BF16 || dtype == REEL_F16;
 }
 
+bool dtype_is_fp8(reel_dtype dtype)
+{
+    return dtype == REEL_E4M3 || dtype == REEL_E5M2;
+}
+
+bool dtype_is_narrow(reel_dtype dtype)
+{
+    return dtype_is_half(dtype) || dtype_is_fp8(dtype);
+}
+
 reel_dtype dtype_computed(reel_dtype dtype)
 {
-    return dtype_is_half(dtype) ? REEL_F32 : dtype;
+    return dtype_is_valid(dtype) ? facts[dtype].computed : dtype;
+}
+
+int dtype_fraction_bits(reel_dtype dtype)
+{
+    return facts[dtype].fraction_bits;
+}
+
+double dtype_largest(reel_dtype dtype)
+{
+    return facts[dtype].largest;
+}
+
+double dtype_least(reel_dtype dtype)
+{
+    if (dtype == REEL_BOOL || dtype == REEL_U8)
+        return 0;
+    return -facts[dtype].largest - !dtype_is_real(dtype);
 }
 
 reel_dtype dtype_promote(reel_dtype a, reel_dtype b)
 {
     if (a != b && facts[a].order == facts[b].order)
-        return REEL_F32;
+        return dtype_is_real(a) ? REEL_F32 : REEL_I32;
     return facts[a].order > facts[b].order ? a : b;
 }
 
@@ -108,6 +140,36 @@ static float from_f16(uint16_t bits)
     return bits & F16_SIGN ? -magnitude : magnitude;
 }
 
+enum { FP8_SIGN = 0x80, FP8_NAN = 0x7f, E5M2_INFINITY = 0x7c };
+
+/* Of the normal numbers. The subnormal ones have the same spacing. */
+static int least_exponent(reel_dtype fp8)
+{
+    return fp8 == REEL_E4M3 ? -6 : -14;
+}
+
+static uint8_t to_fp8(float value, reel_dtype to)
+{
+    if (isnan(value))
+        return FP8_NAN;
+    int least = least_exponent(to), fraction = facts[to].fraction_bits;
+    float magnitude = fminf(fabsf(value), (float)facts[to].largest);
+    int exponent = magnitude < ldexpf(1, least) ? least : ilogbf(magnitude);
+    int steps = (int)rintf(ldexpf(magnitude, fraction - exponent));
+    return (uint8_t)((signbit(value) ? FP8_SIGN : 0) + ((exponent - least) << fraction) + steps);
+}
+
+static float from_fp8(uint8_t bits, reel_dtype from)
+{
+    int rest = bits % FP8_SIGN, fraction = facts[from].fraction_bits;
+    int above = rest >> fraction ? (rest >> fraction) - 1 : 0;
+    float magnitude =
+        ldexpf((float)(rest - (above << fraction)), least_exponent(from) + above - fraction);
+    if (magnitude > facts[from].largest)
+        magnitude = rest == E5M2_INFINITY ? INFINITY : NAN;
+    return bits & FP8_SIGN ? -magnitude : magnitude;
+}
+
 static double round_to(double value, reel_dtype to)
 {
     switch (to) {
@@ -117,18 +179,26 @@ static double round_to(double value, reel_dtype to)
         return from_bf16(to_bf16((float)value));
     case REEL_F16:
         return from_f16(to_f16((float)value));
+    case REEL_E4M3:
+    case REEL_E5M2:
+        return from_fp8(to_fp8((float)value, to), to);
     default:
         return value;
     }
 }
 
-static int64_t truncate_to(double value, int64_t most)
+static int64_t truncate_to(double value, reel_dtype to)
 {
     if (isnan(value))
         return 0;
-    if (value >= (double)most)
-        return most;
-    return value <= (double)(-most - 1) ? -most - 1 : (int64_t)value;
+    if (value >= 0x1p63 && to == REEL_I64)
+        return INT64_MAX;
+    return (int64_t)fmax(dtype_least(to), fmin(value, dtype_largest(to)));
+}
+
+static int64_t signed_byte(uint8_t byte)
+{
+    return byte > INT8_MAX ? byte - 256 : byte;
 }
 
 scalar scalar_cast(scalar value, reel_dtype from, reel_dtype to)
@@ -138,13 +208,17 @@ scalar scalar_cast(scalar value, reel_dtype from, reel_dtype to)
             return (scalar){.real = round_to(value.real, to)};
         if (to == REEL_BOOL)
             return (scalar){.integer = value.real != 0};
-        return (scalar){.integer = truncate_to(value.real, to == REEL_I32 ? INT32_MAX : INT64_MAX)};
+        return (scalar){.integer = truncate_to(value.real, to)};
     }
     switch (to) {
     case REEL_BOOL:
         return (scalar){.integer = value.integer != 0};
     case REEL_I32:
         return (scalar){.integer = (int32_t)value.integer};
+    case REEL_U8:
+        return (scalar){.integer = (uint8_t)value.integer};
+    case REEL_I8:
+        return (scalar){.integer = signed_byte((uint8_t)value.integer)};
     case REEL_I64:
         return value;
     case REEL_F64:
@@ -152,6 +226,20 @@ scalar scalar_cast(scalar value, reel_dtype from, reel_dtype to)
     default:
         return (scalar){.real = round_to((float)value.integer, to)};
     }
+}
+
+scalar scalar_bitcast(scalar value, reel_dtype from, reel_dtype to)
+{
+    union {
+        double f64;
+        float f32;
+        int64_t i64;
+        int32_t i32;
+        uint16_t half;
+    } written = {0}, read;
+    scalar_store(&written, from, 0, value);
+    memcpy(&read, &written, sizeof read);
+    return scalar_load(&read, to, 0);
 }
 
 scalar scalar_load(const void *elements, reel_dtype dtype, int64_t at)
@@ -169,6 +257,13 @@ scalar scalar_load(const void *elements, reel_dtype dtype, int64_t at)
         return (scalar){.integer = ((const int32_t *)elements)[at]};
     case REEL_I64:
         return (scalar){.integer = ((const int64_t *)elements)[at]};
+    case REEL_E4M3:
+    case REEL_E5M2:
+        return (scalar){.real = from_fp8(((const uint8_t *)elements)[at], dtype)};
+    case REEL_U8:
+        return (scalar){.integer = ((const uint8_t *)elements)[at]};
+    case REEL_I8:
+        return (scalar){.integer = signed_byte(((const uint8_t *)elements)[at])};
     default:
         return (scalar){.integer = ((const uint8_t *)elements)[at] != 0};
     }
@@ -194,6 +289,14 @@ void scalar_store(void *elements, reel_dtype dtype, int64_t at, scalar value)
         break;
     case REEL_I64:
         ((int64_t *)elements)[at] = value.integer;
+        break;
+    case REEL_E4M3:
+    case REEL_E5M2:
+        ((uint8_t *)elements)[at] = to_fp8((float)value.real, dtype);
+        break;
+    case REEL_U8:
+    case REEL_I8:
+        ((uint8_t *)elements)[at] = (uint8_t)value.integer;
         break;
     default:
         ((uint8_t *)elements)[at] = value.integer != 0;

@@ -77,6 +77,16 @@ static int64_t wrap_pow(int64_t base, int64_t exponent)
     return power;
 }
 
+static int64_t shift_left(int64_t a, int64_t count)
+{
+    return (uint64_t)count < 64 ? (int64_t)((uint64_t)a << count) : 0;
+}
+
+static int64_t shift_right(int64_t a, int64_t count)
+{
+    return a >> ((uint64_t)count < 64 ? count : 63);
+}
+
 #define NONE 0
 /* NOLINTBEGIN(bugprone-branch-clone,bugprone-narrowing-conversions,readability-function-*) */
 #define OP(id, name, class, inputs, rule, attributes, autocast, cost, real_code, integer_code)     \

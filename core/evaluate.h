@@ -3,7 +3,7 @@
 
 #include "core/graph.h"
 
-/* A pointwise op, or one step of a reduction, on operands of `dtype`; not OP_CAST or OP_CHECK. The
+/* A pointwise op, or one step of a reduction, on operands of `dtype`; not a cast or OP_CHECK. The
  * result is rounded to that dtype, except that a comparison gives a bool. */
 scalar op_evaluate(op_kind op, reel_dtype dtype, const scalar *operands);
 

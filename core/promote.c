@@ -63,6 +63,14 @@ node *node_cast(node *x, reel_dtype dtype)
     return make_cast(x, dtype, CAST_ASKED);
 }
 
+node *node_bitcast(node *x, reel_dtype dtype)
+{
+    if (x && is_weak_constant(x))
+        x = node_cast(x, x->dtype);
+    node bitcast = {.op = OP_BITCAST, .dtype = dtype, .in = &x, .in_count = 1};
+    return x ? node_make(x->graph, bitcast) : NULL;
+}
+
 node *node_convert(node *x, reel_dtype dtype)
 {
     if (!x || x->dtype == dtype)
@@ -80,7 +88,7 @@ static node *operand(op_kind op, node *x, reel_dtype dtype)
 {
     if (!is_weak_constant(x) || x->dtype == dtype)
         return node_convert(x, dtype);
-    bool rounds = !dtype_is_real(dtype) || (dtype_is_half(dtype) && selects(op));
+    bool rounds = !dtype_is_real(dtype) || (dtype_is_narrow(dtype) && selects(op));
     return weak_constant(x->graph, dtype,
                          scalar_cast(x->is.constant.value, x->dtype, rounds ? dtype : REEL_F64));
 }

@@ -123,6 +123,16 @@ static bool rule_cast(node *op)
     return true;
 }
 
+static bool rule_bitcast(node *op)
+{
+    reel_dtype from = op->in[0]->dtype;
+    if (from == REEL_BOOL || op->dtype == REEL_BOOL)
+        return op_fail(op, "a bool has no bits to read");
+    if (dtype_is_valid(op->dtype) && dtype_bytes(from) != dtype_bytes(op->dtype))
+        return op_fail(op, "%s has another width", dtype_name(op->dtype));
+    return rule_cast(op);
+}
+
 static bool rule_check(node *op)
 {
     return check_index(op, op->in[0]) && rule_same(op);

@@ -33,7 +33,8 @@ typedef struct {
     int (*MPI_Iallgather)(const void *from, int count, void *type, void *to, int to_count,
                           void *to_type, void *ranks, void **request);
     void *ompi_mpi_comm_world, *ompi_mpi_errors_return;
-    void *ompi_mpi_float, *ompi_mpi_double, *ompi_mpi_int32_t, *ompi_mpi_int64_t, *ompi_mpi_uint8_t;
+    void *ompi_mpi_float, *ompi_mpi_double, *ompi_mpi_int32_t, *ompi_mpi_int64_t, *ompi_mpi_uint8_t,
+        *ompi_mpi_int8_t;
     void *ompi_mpi_op_sum, *ompi_mpi_op_max, *ompi_mpi_op_min;
 } mpi_symbols;
 
@@ -63,7 +64,7 @@ static bool load(mpi_symbols *call, error_slot *error)
         SYMBOL(MPI_Iallgather) SYMBOL(ompi_mpi_comm_world) SYMBOL(ompi_mpi_errors_return)
         SYMBOL(ompi_mpi_float) SYMBOL(ompi_mpi_double) SYMBOL(ompi_mpi_int32_t)
         SYMBOL(ompi_mpi_int64_t) SYMBOL(ompi_mpi_uint8_t) SYMBOL(ompi_mpi_op_sum)
-        SYMBOL(ompi_mpi_op_max) SYMBOL(ompi_mpi_op_min) {NULL, 0}};
+        SYMBOL(ompi_mpi_int8_t) SYMBOL(ompi_mpi_op_max) SYMBOL(ompi_mpi_op_min) {NULL, 0}};
     /* clang-format on */
     library opened;
     return library_open(&opened, &mpi, symbols, call, error);
@@ -86,11 +87,13 @@ static bool await_request(mpi_transport *self, int status, const deadline *wait)
 
 static void *type_of(const mpi_symbols *call, reel_dtype dtype)
 {
-    void *const types[] = {[REEL_F32] = call->ompi_mpi_float,
-                           [REEL_F64] = call->ompi_mpi_double,
-                           [REEL_I32] = call->ompi_mpi_int32_t,
-                           [REEL_I64] = call->ompi_mpi_int64_t,
-                           [REEL_BOOL] = call->ompi_mpi_uint8_t};
+    void *const types[] = {
+#define DTYPE(id, name, bytes, order, computed, fraction, largest, safetensors, saved, exported,   \
+              cuda, cudnn, tma, nccl, mpi)                                                         \
+    [REEL_##id] = call->ompi_mpi_##mpi,
+#include "core/dtypes.def"
+#undef DTYPE
+    };
     return types[dtype];
 }
 
@@ -132,7 +135,7 @@ static bool mpi_start(transport *base, const exchange *what, device_stream *on,
 {
     (void)on;
     mpi_transport *self = (mpi_transport *)base;
-    reel_dtype wire = dtype_is_half(what->dtype) ? REEL_F32 : what->dtype;
+    reel_dtype wire = dtype_is_narrow(what->dtype) ? REEL_F32 : what->dtype;
     int sent = what->op == OP_REDUCE_SCATTER ? wait->started->rank_count : 1;
     int received = what->op == OP_ALL_GATHER ? wait->started->rank_count : 1;
     int own_place = what->op == OP_ALL_GATHER ? wait->started->rank : 0;

@@ -90,11 +90,19 @@ static bool nccl_healthy(transport *base, const deadline *wait)
 static bool nccl_start(transport *base, const exchange *what, device_stream *on,
                        const deadline *wait)
 {
-    static const int types[] = {[REEL_BOOL] = 1, [REEL_I32] = 2, [REEL_I64] = 4, [REEL_F16] = 6,
-                                [REEL_F32] = 7,  [REEL_F64] = 8, [REEL_BF16] = 9};
+    static const int types[] = {
+#define DTYPE(id, name, bytes, order, computed, fraction, largest, safetensors, saved, exported,   \
+              cuda, cudnn, tma, nccl, ...)                                                         \
+    [REEL_##id] = (nccl),
+#include "core/dtypes.def"
+#undef DTYPE
+    };
     const nccl_transport *self = (nccl_transport *)base;
     size_t count = (size_t)what->count;
     int type = types[what->dtype];
+    /* Only a reduction looks at the elements, and NCCL takes 8-bit reals from sm_90 on. */
+    if (dtype_is_fp8(what->dtype) && (what->op == OP_ALL_GATHER || what->op == OP_BROADCAST))
+        type = types[REEL_U8];
     if (what->op == OP_ALL_GATHER)
         return settle(self,
                       self->call.ncclAllGather(what->from, what->to, count, type, self->ranks, on),

@@ -8,8 +8,10 @@
 #include <string.h>
 
 static const char *const dtype_names[] = {
-    [REEL_F32] = "F32", [REEL_F64] = "F64", [REEL_BF16] = "BF16", [REEL_F16] = "F16",
-    [REEL_I32] = "I32", [REEL_I64] = "I64", [REEL_BOOL] = "BOOL",
+#define DTYPE(id, name, bytes, order, computed, fraction, largest, safetensors, ...)               \
+    [REEL_##id] = (safetensors),
+#include "core/dtypes.def"
+#undef DTYPE
 };
 
 const char *safetensors_dtype(reel_dtype dtype)

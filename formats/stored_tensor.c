@@ -13,9 +13,7 @@ enum { BAND = 16 }; /* so few columns at a time keep a transposing copy inside t
 
 size_t stored_element_bytes(const stored_tensor *tensor)
 {
-    if (tensor->narrow)
-        return tensor->narrow == NARROW_INT16 ? sizeof(int16_t) : sizeof(int8_t);
-    return dtype_bytes(tensor->info.dtype);
+    return tensor->is_short ? sizeof(int16_t) : dtype_bytes(tensor->info.dtype);
 }
 
 bool stored_tensor_place(stored_tensor *tensor, const int64_t *strides, file_range storage,
@@ -82,25 +80,17 @@ static int64_t row_start(const stored_tensor *tensor, int64_t row)
     return start + row * tensor->strides[0];
 }
 
-static scalar load_narrow(const void *element, narrow_integers kind)
-{
-    if (kind == NARROW_INT16)
-        return (scalar){.integer = *(const int16_t *)element};
-    int64_t byte = *(const uint8_t *)element;
-    return (scalar){.integer = kind == NARROW_INT8 && byte > INT8_MAX ? byte - 256 : byte};
-}
-
 /* Copies `count` of the tensor's elements, which lie `stride` apart. */
 static void copy_run(const stored_tensor *tensor, const char *stored, int64_t stride, char *dense,
                      reel_dtype dtype, int64_t count)
 {
     reel_dtype from = tensor->info.dtype;
-    narrow_integers narrow = tensor->narrow;
     size_t width = stored_element_bytes(tensor);
     for (int64_t i = 0; i < count; i++) {
         const char *element = stored + i * stride * width;
-        if (narrow)
-            scalar_store(dense, dtype, i, scalar_cast(load_narrow(element, narrow), from, dtype));
+        if (tensor->is_short)
+            scalar_store(dense, dtype, i,
+                         scalar_cast((scalar){.integer = *(const int16_t *)element}, from, dtype));
         else if (from == REEL_BOOL && dtype == REEL_BOOL) /* kernels take a bool to be 0 or 1 */
             dense[i] = (char)(*element != 0);
         else if (from == dtype)
@@ -160,7 +150,7 @@ bool stored_tensor_stream(const stored_tensor *tensor, reel_dtype dtype, void *r
     char *converted = room, *stored = converted + piece * WIDEST;
     size_t width = stored_element_bytes(tensor);
     bool dense = is_dense(tensor);
-    bool as_stored = dense && from == dtype && from != REEL_BOOL && !tensor->narrow;
+    bool as_stored = dense && from == dtype && from != REEL_BOOL && !tensor->is_short;
     if (!dense && !range_read(tensor->values, 0, stored, tensor->values.bytes, error))
         return false;
     for (int64_t first = 0; first < total; first += piece) {

@@ -5,14 +5,11 @@
 
 #include <reel/context.h>
 
-/* Integers of 8 and 16 bits. reel has no such dtypes, but can read them as i32. */
-typedef enum { NOT_NARROW, NARROW_UINT8, NARROW_INT8, NARROW_INT16 } narrow_integers;
-
 typedef struct {
-    reel_tensor_info info;          /* `bytes` is what a dense copy takes */
-    const char *stored_as;          /* the format's own name for the dtype */
-    bool supported;                 /* whether reel has that dtype, and so many axes */
-    narrow_integers narrow;         /* such a tensor can be read, although it is not supported */
+    reel_tensor_info info; /* `bytes` is what a dense copy takes */
+    const char *stored_as; /* the format's own name for the dtype */
+    bool supported;        /* whether reel has that dtype, and so many axes */
+    bool is_short; /* it has 16-bit integers, which are not supported but can be read as i32 */
     int64_t strides[REEL_MAX_RANK]; /* in elements, none negative */
     file_range values;              /* from the first element to the last */
 } stored_tensor;

@@ -10,15 +10,11 @@
 #include <string.h>
 
 static const char *const storage_names[] = {
-    [REEL_F32] = "torch.FloatStorage",     [REEL_F64] = "torch.DoubleStorage",
-    [REEL_BF16] = "torch.BFloat16Storage", [REEL_F16] = "torch.HalfStorage",
-    [REEL_I32] = "torch.IntStorage",       [REEL_I64] = "torch.LongStorage",
-    [REEL_BOOL] = "torch.BoolStorage",
+#define DTYPE(id, name, bytes, order, computed, fraction, largest, safetensors, saved, ...)        \
+    [REEL_##id] = (saved),
+#include "core/dtypes.def"
+#undef DTYPE
 };
-
-static const char *const narrow_names[] = {[NARROW_UINT8] = "torch.ByteStorage",
-                                           [NARROW_INT8] = "torch.CharStorage",
-                                           [NARROW_INT16] = "torch.ShortStorage"};
 
 static bool refuse_big_endian(const char *path, error_slot *error)
 {
@@ -45,9 +41,7 @@ static size_t element_bytes(const char *storage_name)
     static const struct {
         const char *name;
         size_t bytes;
-    } others[] = {{"torch.ByteStorage", 1},
-                  {"torch.CharStorage", 1},
-                  {"torch.storage.UntypedStorage", 1},
+    } others[] = {{"torch.storage.UntypedStorage", 1},
                   {"torch.ShortStorage", 2},
                   {"torch.ComplexFloatStorage", 8},
                   {"torch.ComplexDoubleStorage", 16}};
@@ -177,12 +171,9 @@ static void read_dtype(const py_value *parts, const py_value *storage, stored_te
             tensor->supported = true;
         }
     }
-    for (int kind = NARROW_UINT8; kind < COUNT_OF(narrow_names); kind++) {
-        if (strcmp(tensor->stored_as, narrow_names[kind]) == 0) {
-            tensor->info.dtype = REEL_I32;
-            tensor->narrow = (narrow_integers)kind;
-        }
-    }
+    tensor->is_short = strcmp(tensor->stored_as, "torch.ShortStorage") == 0;
+    if (tensor->is_short)
+        tensor->info.dtype = REEL_I32;
 }
 
 bool torch_file_tensor(const torch_file *opened, const py_value *value, const char *name,
@@ -200,9 +191,9 @@ bool torch_file_tensor(const torch_file *opened, const py_value *value, const ch
     read_dtype(parts, storage, tensor);
     if (sizes->count > REEL_MAX_RANK) {
         tensor->supported = false;
-        tensor->narrow = NOT_NARROW;
+        tensor->is_short = false;
     }
-    if (!tensor->supported && !tensor->narrow)
+    if (!tensor->supported && !tensor->is_short)
         return true;
 
     file_range values;

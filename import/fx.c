@@ -68,19 +68,20 @@ static int64_t read_size(const reader *from, const json_t *size, const char **sy
 
 static void set_dtype(fx_type *type, json_int_t code)
 {
-    static const struct {
-        int code; /* PyTorch's */
-        reel_dtype dtype;
-        narrow_integers narrow;
-    } known[] = {{1, REEL_I32, NARROW_UINT8}, {2, REEL_I32, NARROW_INT8},
-                 {3, REEL_I32, NARROW_INT16}, {4, REEL_I32, NOT_NARROW},
-                 {5, REEL_I64, NOT_NARROW},   {6, REEL_F16, NOT_NARROW},
-                 {7, REEL_F32, NOT_NARROW},   {8, REEL_F64, NOT_NARROW},
-                 {12, REEL_BOOL, NOT_NARROW}, {13, REEL_BF16, NOT_NARROW}};
+    enum { SHORT = 3 };
+    static const int codes[] = {
+#define DTYPE(id, name, bytes, order, computed, fraction, largest, safetensors, saved, exported,   \
+              ...)                                                                                 \
+    [REEL_##id] = (exported),
+#include "core/dtypes.def"
+#undef DTYPE
+    };
     type->unsupported = code >= 9 && code <= 11 ? "complex numbers" : "a dtype that reel lacks";
-    for (int i = 0; i < COUNT_OF(known); i++)
-        if (known[i].code == code)
-            *type = (fx_type){.dtype = known[i].dtype, .narrow = known[i].narrow};
+    for (int dtype = 0; dtype < COUNT_OF(codes); dtype++)
+        if (codes[dtype] == code)
+            *type = (fx_type){.dtype = (reel_dtype)dtype};
+    if (code == SHORT)
+        *type = (fx_type){.dtype = REEL_I32, .is_short = true};
 }
 
 fx_type fx_read_type(const json_t *meta, const char *path, arena *memory)

@@ -11,7 +11,7 @@ struct json_t;
 
 typedef struct {
     reel_dtype dtype;
-    narrow_integers narrow;                 /* these are held in i32 */
+    bool is_short;                          /* it has 16-bit integers, which are held in i32 */
     const char *unsupported;                /* what reel lacks to hold it, or NULL */
     reel_shape shape;                       /* a dynamic size is the sample's */
     const char *symbols[REEL_MAX_RANK];     /* the expression of each dynamic size, else NULL */

@@ -115,10 +115,8 @@ reel_tensor *scaled_by_arg(aten_call *op, reel_tensor *x, const char *name)
 
 reel_tensor *wrapped_to(reel_tensor *x, const fx_type *type)
 {
-    if (!type->narrow)
+    if (!type->is_short)
         return x;
-    int64_t count = type->narrow == NARROW_INT16 ? 65536 : 256;
-    int64_t below_zero = type->narrow == NARROW_UINT8 ? 0 : count / 2;
-    reel_tensor *mask = reel_int(reel_tape_of(x), count - 1);
-    return plus_int(reel_bitwise_and(plus_int(x, below_zero), mask), -below_zero);
+    reel_tensor *mask = reel_int(reel_tape_of(x), UINT16_MAX);
+    return plus_int(reel_bitwise_and(plus_int(x, -INT16_MIN), mask), INT16_MIN);
 }

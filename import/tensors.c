@@ -78,7 +78,7 @@ static void find_weight(reel_module *module, module_source *source, const json_t
         error_unwind(error);
     if (storage.bytes == 0)
         return;
-    source->stored.narrow = type.narrow;
+    source->stored.is_short = type.is_short;
     source->has_values = stored_tensor_place(&source->stored, type.strides, storage,
                                              type.offset * stored_element_bytes(&source->stored));
     if (!source->has_values)
@@ -133,7 +133,7 @@ static void take_sample(sample_search *search, const py_value *value)
     stored_tensor sample;
     if (!torch_file_tensor(&search->file, value, source->name, &sample, error))
         error_unwind(error);
-    if (!sample.supported && !sample.narrow)
+    if (!sample.supported && !sample.is_short)
         return;
     if (!same_type(&sample.info, source->stored.info.dtype, &source->stored.info.shape))
         fx_damaged(source->path, error, "the sample of \"%.100s\" has another dtype or shape",

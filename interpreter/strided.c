@@ -57,9 +57,11 @@ scalar compute_element(const operation *at, const node *op, scalar *operands)
     if (op->op == OP_CHECK)
         return checked(at, op, operands[0]);
     reel_dtype from = held_dtype(op->in[op->in_count - 1]->dtype, at->wide);
-    for (int i = 0; i < op->in_count && dtype_is_half(from); i++)
+    for (int i = 0; i < op->in_count && dtype_is_narrow(from); i++)
         if (op->in[i]->op == OP_CONSTANT)
             operands[i] = constant_operand(op->in[i]);
+    if (op->op == OP_BITCAST)
+        return scalar_bitcast(operands[0], op->in[0]->dtype, op->dtype);
     if (op->op == OP_CAST)
         return scalar_cast(operands[0], from, held_dtype(op->dtype, at->wide));
     return op_evaluate(op->op, from, operands);

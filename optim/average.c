@@ -82,7 +82,7 @@ static void average_param(const averaging *work, reel_tensor *param, micro_step_
     reel_tensor *average =
         reel_param(tape, reel_name_of(param), dtype, sizes, reel_init_constant(0));
     pace its = {when, begin_average(work, param, average, when)};
-    if (!dtype_is_half(dtype)) {
+    if (!dtype_is_narrow(dtype)) {
         write_average(its, average, reel_lerp(average, param, work->weight), param);
         return;
     }

@@ -52,10 +52,14 @@ static cublasStatus_t ensure_handle(cublas_library *self)
 
 static cudaDataType_t data_type(reel_dtype dtype)
 {
-    return dtype == REEL_BF16  ? CUDA_R_16BF
-           : dtype == REEL_F16 ? CUDA_R_16F
-           : dtype == REEL_F64 ? CUDA_R_64F
-                               : CUDA_R_32F;
+    static const cudaDataType_t types[] = {
+#define DTYPE(id, name, bytes, order, computed, fraction, largest, safetensors, saved, exported,   \
+              cuda, ...)                                                                           \
+    [REEL_##id] = CUDA_##cuda,
+#include "core/dtypes.def"
+#undef DTYPE
+    };
+    return types[dtype];
 }
 
 static cublasStatus_t describe_product(const cublas_library *self, cublas_plan *plan,

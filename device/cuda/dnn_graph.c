@@ -50,10 +50,11 @@ void dnn_add_op(dnn_plan *plan, descriptor op)
 cudnnDataType_t dnn_type(reel_dtype dtype)
 {
     static const cudnnDataType_t types[] = {
-        [REEL_F32] = CUDNN_DATA_FLOAT,     [REEL_F64] = CUDNN_DATA_DOUBLE,
-        [REEL_BF16] = CUDNN_DATA_BFLOAT16, [REEL_F16] = CUDNN_DATA_HALF,
-        [REEL_I32] = CUDNN_DATA_INT32,     [REEL_I64] = CUDNN_DATA_INT64,
-        [REEL_BOOL] = CUDNN_DATA_BOOLEAN,
+#define DTYPE(id, name, bytes, order, computed, fraction, largest, safetensors, saved, exported,   \
+              cuda, cudnn, ...)                                                                    \
+    [REEL_##id] = CUDNN_DATA_##cudnn,
+#include "core/dtypes.def"
+#undef DTYPE
     };
     return types[dtype];
 }

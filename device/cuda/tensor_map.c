@@ -11,13 +11,11 @@ typedef struct {
 static CUtensorMapDataType map_type(reel_dtype dtype)
 {
     static const CUtensorMapDataType types[] = {
-        [REEL_F32] = CU_TENSOR_MAP_DATA_TYPE_FLOAT32,
-        [REEL_F64] = CU_TENSOR_MAP_DATA_TYPE_FLOAT64,
-        [REEL_BF16] = CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
-        [REEL_F16] = CU_TENSOR_MAP_DATA_TYPE_FLOAT16,
-        [REEL_I32] = CU_TENSOR_MAP_DATA_TYPE_INT32,
-        [REEL_I64] = CU_TENSOR_MAP_DATA_TYPE_INT64,
-        [REEL_BOOL] = CU_TENSOR_MAP_DATA_TYPE_UINT8,
+#define DTYPE(id, name, bytes, order, computed, fraction, largest, safetensors, saved, exported,   \
+              cuda, cudnn, tma, ...)                                                               \
+    [REEL_##id] = CU_TENSOR_MAP_DATA_TYPE_##tma,
+#include "core/dtypes.def"
+#undef DTYPE
     };
     return types[dtype];
 }

@@ -129,17 +129,10 @@ reel_tensor *aten_round(aten_call *op)
                       : reel_div_scalar(reel_round(reel_mul_scalar(x, scale)), scale);
 }
 
-static double largest_finite(reel_dtype dtype)
-{
-    static const double largest[] = {
-        [REEL_F32] = FLT_MAX, [REEL_F64] = DBL_MAX, [REEL_BF16] = 0x1.fep127, [REEL_F16] = 65504};
-    return dtype_is_real(dtype) ? largest[dtype] : 0;
-}
-
 reel_tensor *aten_nan_to_num(aten_call *op)
 {
     reel_tensor *x = reel_cast(self_arg(op), result_dtype(op));
-    double largest = largest_finite(result_dtype(op));
+    double largest = dtype_largest(result_dtype(op));
     reel_tensor *y = reel_masked_fill(x, reel_isnan(x), real_arg(op, "nan", 0));
     y = reel_masked_fill(y, reel_eq_scalar(x, INFINITY), real_arg(op, "posinf", largest));
     return reel_masked_fill(y, reel_eq_scalar(x, -INFINITY), real_arg(op, "neginf", -largest));
@@ -150,13 +143,6 @@ reel_tensor *aten_bitwise_not(aten_call *op)
     reel_tensor *x = self_arg(op);
     return reel_dtype_of(x) == REEL_BOOL ? reel_logical_not(x)
                                          : reel_bitwise_xor(x, reel_int(op->tape, -1));
-}
-
-/* A multiplication or a division by a power of two. */
-reel_tensor *aten_shift(aten_call *op)
-{
-    reel_tensor *x = self_arg(op);
-    return op->node->row->binary(x, reel_pow(reel_int(op->tape, 2), tensor_at(op, 1)));
 }
 
 reel_tensor *x_log_y(reel_tensor *x, reel_tensor *y)

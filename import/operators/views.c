@@ -37,11 +37,15 @@ reel_tensor *aten_to(aten_call *op)
     reel_tensor *other = optional_arg(op, "other");
     const fx_slot *result = result_slot(op);
     bool same = !bool_arg(op, "copy", false) && self_type(op)->dtype == result->type->dtype &&
-                self_type(op)->narrow == result->type->narrow;
+                self_type(op)->is_short == result->type->is_short;
     if (same && (result->written || op->recorder->no_grad || !dtype_is_real(result->type->dtype)))
         return x;
     if (other && reel_dtype_of(other) == result->type->dtype)
         return reel_cast_like(x, other);
+    /* PyTorch wraps a real that is too large for a byte, where a cast would saturate. */
+    if (dtype_is_real(reel_dtype_of(x)) &&
+        (result->type->dtype == REEL_U8 || result->type->dtype == REEL_I8))
+        x = reel_cast(x, REEL_I32);
     return wrapped_to(reel_cast(x, result->type->dtype), result->type);
 }
 
@@ -72,6 +76,8 @@ static reel_shape target_shape(aten_call *op)
 
 reel_tensor *aten_reshape(aten_call *op)
 {
+    if (self_type(op)->dtype != result_dtype(op)) /* the overload view.dtype */
+        return reel_bitcast(self_arg(op), result_dtype(op));
     return view_or_copy(op, reel_reshape(self_arg(op), target_shape(op)));
 }
 

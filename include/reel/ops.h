@@ -39,6 +39,9 @@ reel_tensor *reel_multinomial(reel_tensor *weights, int64_t count, bool replacem
 reel_tensor *reel_cast(reel_tensor *x, reel_dtype dtype);
 /* To the dtype that `other` has when the step runs, which mixed precision may have changed. */
 reel_tensor *reel_cast_like(reel_tensor *x, reel_tensor *other);
+/* The same bits, read as a dtype of the same width. It has no gradient, and of a NaN it keeps only
+ * that it is one. */
+reel_tensor *reel_bitcast(reel_tensor *x, reel_dtype dtype);
 reel_tensor *reel_clone(reel_tensor *x);
 
 /* Arithmetic. Integer division and remainder by zero give 0. */
@@ -140,6 +143,9 @@ reel_tensor *reel_logical_not(reel_tensor *x);
 reel_tensor *reel_bitwise_and(reel_tensor *a, reel_tensor *b);
 reel_tensor *reel_bitwise_or(reel_tensor *a, reel_tensor *b);
 reel_tensor *reel_bitwise_xor(reel_tensor *a, reel_tensor *b);
+/* A right shift keeps the sign. A negative count, like one beyond the width, shifts all out. */
+reel_tensor *reel_shift_left(reel_tensor *a, reel_tensor *count);
+reel_tensor *reel_shift_right(reel_tensor *a, reel_tensor *count);
 /* a where the condition holds, and b elsewhere. */
 reel_tensor *reel_where(reel_tensor *condition, reel_tensor *a, reel_tensor *b);
 /* `value` where the mask holds, and x elsewhere. */

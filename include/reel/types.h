@@ -33,7 +33,19 @@ typedef enum {
     REEL_INTERNAL,      /* a fault in reel */
 } reel_status;
 
-typedef enum { REEL_F32, REEL_F64, REEL_BF16, REEL_F16, REEL_I32, REEL_I64, REEL_BOOL } reel_dtype;
+typedef enum {
+    REEL_F32,
+    REEL_F64,
+    REEL_BF16,
+    REEL_F16,
+    REEL_I32,
+    REEL_I64,
+    REEL_BOOL,
+    REEL_E4M3, /* 8-bit reals up to 448: PyTorch's float8_e4m3fn */
+    REEL_E5M2, /* and up to 57344. A cast to either saturates, even from infinity */
+    REEL_U8,
+    REEL_I8,
+} reel_dtype;
 
 #define REEL_MAX_RANK 8
 #define REEL_MAX_SPATIAL_AXES 3 /* that a convolution, a pool or an interpolation works along */

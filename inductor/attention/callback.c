@@ -105,10 +105,9 @@ static range typed_range(const node *op, const range *known, const node *attenti
 {
     if (dtype_is_real(op->dtype))
         return unbounded;
-    if (op->dtype == REEL_BOOL)
-        return (range){0, 1};
-    range found = range_of(op, known, attention);
-    return op->dtype == REEL_I32 && !within(found, any_i32) ? any_i32 : found;
+    const range any = {dtype_least(op->dtype), dtype_largest(op->dtype)};
+    range found = op->dtype == REEL_BOOL ? any : range_of(op, known, attention);
+    return op->dtype == REEL_I64 || within(found, any) ? found : any;
 }
 
 /* The emitter prints C, where operands of mixed widths need no casts; so none are added. */

@@ -34,6 +34,8 @@ static void name_values(printer *to)
             name = FORMAT(to, "%s[l]", name);
         else if (value->kind == VALUE_REDUCE)
             name = FORMAT(to, "%s[0]", name);
+        if (value->kind == VALUE_LOAD && value->dtype == REEL_BOOL && value->lanes == LANES_VARY)
+            name = code_for_widening(to->memory, name, REEL_BOOL);
         if (value->kind != VALUE_CONSTANT)
             to->names[value->id] = name;
     }

@@ -65,6 +65,8 @@ static void name_values(emitter *self)
             name = FORMAT(to, "(%s + l)", name);
         else if (value->lanes == LANES_VARY || value->kind == VALUE_PRODUCT)
             name = FORMAT(to, "%s[l]", name);
+        if (value->kind == VALUE_LOAD && value->dtype == REEL_BOOL && value->lanes == LANES_VARY)
+            name = code_for_widening(to->memory, name, REEL_BOOL);
         if (value->kind != VALUE_CONSTANT)
             to->names[value->id] = name;
     }

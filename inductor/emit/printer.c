@@ -185,6 +185,8 @@ const char *print_value(const printer *to, const loop_value *value, const char *
     case VALUE_CAST:
     case VALUE_ROUND:
         return code_for_cast(to->memory, in[0], last->dtype, value->fits);
+    case VALUE_BITCAST:
+        return code_for_bitcast(to->memory, in[0], value->from, value->fits);
     case VALUE_ERF:
         return FORMAT(to, "erf_near_one(%s)", in[0]);
     case VALUE_INVERSE:

@@ -12,10 +12,10 @@ const char *stored_type(reel_dtype dtype)
     return dtype == REEL_BOOL ? "u8" : dtype_name(dtype);
 }
 
-/* A bool is as wide as an f32, so that loops that mix the two vectorise. */
+/* A byte is as wide as an f32, so that loops that mix the two vectorise. */
 const char *computed_type(reel_dtype dtype)
 {
-    return dtype == REEL_BOOL ? "i32" : dtype_is_half(dtype) ? "f32" : dtype_name(dtype);
+    return dtype_is_narrow(dtype) ? "f32" : dtype_bytes(dtype) == 1 ? "i32" : dtype_name(dtype);
 }
 
 static bool is_in_name(char c)
@@ -29,7 +29,8 @@ const char *code_for_op(arena *memory, op_kind op, reel_dtype dtype, const char 
     bool needs_cast =
         !dtype_is_real(dtype) && dtype != REEL_I64 && !op_compares(op) && op != OP_WHERE;
     text out = {.memory = memory};
-    text_printf(&out, "%s", !needs_cast ? "" : dtype == REEL_BOOL ? "0 != (" : "(i32)(");
+    if (needs_cast)
+        text_printf(&out, dtype == REEL_BOOL ? "0 != (" : "(%s)(", dtype_name(dtype));
     for (const char *at = code; *at; at++) {
         bool alone = (at == code || !is_in_name(at[-1])) && !is_in_name(at[1]);
         if (alone && *at >= 'a' && *at <= 'c')
@@ -85,22 +86,29 @@ const char *code_for_cast(arena *memory, const char *x, reel_dtype from, reel_dt
 {
     if (to == REEL_BOOL)
         return arena_printf(memory, "%s != 0", x);
-    if (dtype_is_half(to))
+    if (dtype_is_narrow(to))
         return arena_printf(memory, "round_%s(%s)", dtype_name(to), x);
     if (dtype_is_real(from) && !dtype_is_real(to))
         return arena_printf(memory, "saturate_%s(%s)", dtype_name(to), x);
-    return arena_printf(memory, "(%s)%s", computed_type(to), x);
+    return arena_printf(memory, "(%s)%s", dtype_name(to), x);
+}
+
+const char *code_for_bitcast(arena *memory, const char *x, reel_dtype from, reel_dtype to)
+{
+    const char *element = arena_printf(memory, "BITCAST(%s, %s, %s)", stored_type(to),
+                                       stored_type(from), code_for_narrowing(memory, x, from));
+    return code_for_widening(memory, element, to);
 }
 
 const char *code_for_widening(arena *memory, const char *element, reel_dtype dtype)
 {
     if (dtype == REEL_BOOL) /* a caller's bytes may hold any value */
         return arena_printf(memory, "(%s != 0)", element);
-    return dtype_is_half(dtype) ? arena_printf(memory, "from_%s(%s)", dtype_name(dtype), element)
-                                : element;
+    return dtype_is_narrow(dtype) ? arena_printf(memory, "from_%s(%s)", dtype_name(dtype), element)
+                                  : element;
 }
 
 const char *code_for_narrowing(arena *memory, const char *x, reel_dtype dtype)
 {
-    return dtype_is_half(dtype) ? arena_printf(memory, "to_%s(%s)", dtype_name(dtype), x) : x;
+    return dtype_is_narrow(dtype) ? arena_printf(memory, "to_%s(%s)", dtype_name(dtype), x) : x;
 }

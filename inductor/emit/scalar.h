@@ -10,8 +10,10 @@ const char *code_for_op(arena *memory, op_kind op, reel_dtype dtype, const char 
 const char *code_for_constant(arena *memory, reel_dtype dtype, scalar value);
 const char *code_for_size(arena *memory, size value);
 
-/* From one computed type to another, and on to the nearest 16-bit value if `to` has 16 bits. */
+/* From one computed type to another, and on to the nearest value of `to` if that is narrow. */
 const char *code_for_cast(arena *memory, const char *x, reel_dtype from, reel_dtype to);
+
+const char *code_for_bitcast(arena *memory, const char *x, reel_dtype from, reel_dtype to);
 
 /* Between an element in memory and its computed type. */
 const char *code_for_widening(arena *memory, const char *element, reel_dtype dtype);

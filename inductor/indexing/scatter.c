@@ -68,7 +68,7 @@ static view sort_entries(const scattering *job)
 /* A 16-bit sum must round once, so all of its terms have to be found together. */
 static bool sums_in_halves(const scattering *job)
 {
-    return job->adds && dtype_is_half(job->base->dtype) && size_most(job->entries) > 1;
+    return job->adds && dtype_is_narrow(job->base->dtype) && size_most(job->entries) > 1;
 }
 
 static void pass_order(const scattering *job, writer *scatter, bool sorted)

@@ -28,12 +28,14 @@ static const char *code_for_node(arena *memory, const node *op, const char *cons
         return code_for_check(memory, op, operands[0], fault);
     case OP_CAST:
         return code_for_cast(memory, operands[0], op->in[0]->dtype, op->dtype);
+    case OP_BITCAST:
+        return code_for_bitcast(memory, operands[0], op->in[0]->dtype, op->dtype);
     default:
         if (node_class(op) != CLASS_POINTWISE)
             error_escape(memory->error, REEL_INTERNAL, "%s cannot go into a template's slot",
                          op_table[op->op].name);
         const char *code = code_for_op(memory, op->op, op->in[op->in_count - 1]->dtype, operands);
-        return dtype_is_half(op->dtype) ? code_for_cast(memory, code, REEL_F32, op->dtype) : code;
+        return dtype_is_narrow(op->dtype) ? code_for_cast(memory, code, REEL_F32, op->dtype) : code;
     }
 }
 

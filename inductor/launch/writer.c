@@ -34,7 +34,7 @@ void define_type(writer *self, const char *name, reel_dtype dtype)
     const char *stored = stored_type(dtype);
     text_line(&self->head, "typedef %s %s_stored;", stored, name);
     text_line(&self->head, "typedef %s %s_value;", computed_type(dtype), name);
-    if (dtype_is_half(dtype)) {
+    if (dtype_is_narrow(dtype)) {
         text_line(&self->head, "#define %s_load(x) from_%s(x)", name, stored);
         text_line(&self->head, "#define %s_store(x) to_%s(x)", name, stored);
     } else {

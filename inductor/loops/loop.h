@@ -40,6 +40,7 @@ typedef enum {
     VALUE_INVERSE, /* of an f32 on a GPU that is at least 1, and inexact already */
     VALUE_CAST,    /* between computed types */
     VALUE_ROUND,   /* an f32, rounded to `fits` */
+    VALUE_BITCAST, /* in[0], which is of the dtype `from`, read as `fits` */
     VALUE_SEED,    /* of the key in[0] and the stream in `parameter` */
     VALUE_RANDOM,  /* from the seed in[0], at `at` */
     VALUE_CHECK,   /* in[0] against extent, where the mask in[1] is true; reports to `parameter` */
@@ -58,14 +59,17 @@ struct loop_value {
     /* What it is. Values that agree in all of these are one. */
     value_kind kind;
     op_kind op;
-    reel_dtype dtype; /* never of 16 bits */
-    reel_dtype fits;  /* the 16-bit dtype that holds it exactly, or else `dtype` */
+    reel_dtype dtype; /* never a narrow real */
+    reel_dtype fits;  /* the narrow dtype that holds it exactly, or else `dtype` */
     const loop_value *in[3];
     const loop_index *at;
     size divisor, extent;
     scalar constant;
     int parameter;
-    int wraps;
+    union {
+        int wraps;
+        reel_dtype from;
+    };
 
     int id; /* its place in loop->values; operands come earlier */
     int pass;

@@ -40,7 +40,7 @@ static const loop_value *typed(loop *in, loop_value wanted, reel_dtype dtype)
 /* A weak constant of 16 bits may be more precise than its dtype. */
 static const loop_value *constant(loop *in, reel_dtype dtype, scalar value)
 {
-    bool exact = !dtype_is_half(dtype) || scalar_cast(value, REEL_F64, dtype).real == value.real;
+    bool exact = !dtype_is_narrow(dtype) || scalar_cast(value, REEL_F64, dtype).real == value.real;
     return typed(in, (loop_value){.kind = VALUE_CONSTANT, .constant = value},
                  exact ? dtype : REEL_F32);
 }
@@ -49,7 +49,7 @@ static const loop_value *converted(loop *in, const loop_value *x, reel_dtype to)
 {
     if (x->dtype != computed_dtype(to))
         x = typed(in, (loop_value){.kind = VALUE_CAST, .in = {x}}, computed_dtype(to));
-    if (!dtype_is_half(to) || x->fits == to)
+    if (!dtype_is_narrow(to) || x->fits == to)
         return x;
     return typed(in, (loop_value){.kind = VALUE_ROUND, .in = {x}}, to);
 }
@@ -254,6 +254,11 @@ static const loop_value *compute(lowering *self, const node *op, const loop_inde
         return lower_random(self, op, at);
     case OP_CAST:
         return converted(in, lower_element(self, op->in[0], at, mask), op->dtype);
+    case OP_BITCAST: {
+        loop_value same = {.kind = VALUE_BITCAST, .from = op->in[0]->dtype};
+        same.in[0] = lower_element(self, op->in[0], at, mask);
+        return typed(in, same, op->dtype);
+    }
     case OP_CHECK:
         return lower_check(in, op, lower_element(self, op->in[0], at, mask), mask);
     case OP_PAD:

@@ -35,5 +35,5 @@ int add_parameter(loop *to, loop_parameter wanted);
 
 static inline reel_dtype computed_dtype(reel_dtype stored)
 {
-    return dtype_is_half(stored) ? REEL_F32 : stored;
+    return dtype_is_narrow(stored) ? REEL_F32 : stored;
 }

@@ -107,8 +107,8 @@ static size_t define_parameters(writer *code, const product *p)
     define_type(code, "result", p->result.dtype);
     text_line(&code->head, "typedef %s real;", is_real ? "element_value" : "u64"); /* which wraps */
     define_number(&code->head, "REAL_BYTES", p->real_bytes);
-    define_number(&code->head, "ELEMENT_CONVERTS", !is_real || dtype_is_half(dtype));
-    define_number(&code->head, "RESULT_CONVERTS", !is_real || dtype_is_half(p->result.dtype));
+    define_number(&code->head, "ELEMENT_CONVERTS", !is_real || dtype_is_narrow(dtype));
+    define_number(&code->head, "RESULT_CONVERTS", !is_real || dtype_is_narrow(p->result.dtype));
     define_number(&code->head, "ADDS", at->op->in_count > 2);
     define_number(&code->head, "LEFT_BY_ROWS", p->left_by_rows);
     define_number(&code->head, "RIGHT_BY_ROWS", p->right_by_rows);

@@ -9,6 +9,7 @@ typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned u32;
 typedef unsigned long long u64;
+typedef signed char i8;
 typedef int i32;
 typedef long long i64;
 typedef float f32;
@@ -44,6 +45,16 @@ INLINE i64 wrap_pow(i64 base, i64 exponent)
     return result;
 }
 
+INLINE i64 shift_left(i64 a, i64 count)
+{
+    return (u64)count < 64 ? (i64)((u64)a << count) : 0;
+}
+
+INLINE i64 shift_right(i64 a, i64 count)
+{
+    return a >> ((u64)count < 64 ? count : 63);
+}
+
 INLINE i64 minimum_integer(i64 a, i64 b)
 {
     return a < b ? a : b;
@@ -57,6 +68,8 @@ INLINE i64 maximum_integer(i64 a, i64 b)
 /* Casts from reals truncate and saturate, and NaN becomes 0. */
 #define saturate(type, most, x)                                                                    \
     ((x) != (x) ? (type)0 : (x) >= (most) ? (most) : (x) <= -(most)-1 ? -(most)-1 : (type)(x))
+#define saturate_u8(x) ((x) > 0 ? saturate(i32, 0xff, x) : 0)
+#define saturate_i8(x) saturate(i32, 0x7f, x)
 #define saturate_i32(x) saturate(i32, 0x7fffffff, x)
 #define saturate_i64(x) saturate(i64, 0x7fffffffffffffffLL, x)
 

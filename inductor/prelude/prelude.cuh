@@ -7,6 +7,17 @@
 #define INLINE static __device__ __forceinline__
 
 #include "common.h"
+
+template <typename To, typename From>
+INLINE To same_bits(From x)
+{
+    To read;
+    memcpy(&read, &x, sizeof read);
+    return read;
+}
+#define BITCAST(to, from, x) (same_bits<to, from>(x))
+
+#include "fp8.h"
 #include "ptx_scalar.cuh"
 
 struct bf16 {
@@ -15,6 +26,12 @@ struct bf16 {
 struct f16 {
     u16 bits;
 };
+template <int FRACTION>
+struct fp8 {
+    u8 bits;
+};
+typedef fp8<3> e4m3;
+typedef fp8<2> e5m2;
 
 #define F32_INFINITY __int_as_float(0x7f800000)
 #define F32_NAN __int_as_float(0x7fffffff)
@@ -48,6 +65,13 @@ INLINE f32 round_f16(f32 x)
 {
     return from_f16(to_f16(x));
 }
+
+#define from_e4m3(x) unpack_fp8<3>((x).bits, 0)
+#define from_e5m2(x) unpack_fp8<2>((x).bits, 0)
+#define to_e4m3(x) (e4m3{(u8)pack_fp8<3>(x, 0)})
+#define to_e5m2(x) (e5m2{(u8)pack_fp8<2>(x, 0)})
+#define round_e4m3(x) unpack_fp8<3>(pack_fp8<3>(x, 0), 0)
+#define round_e5m2(x) unpack_fp8<2>(pack_fp8<2>(x, 0), 0)
 
 /* N neighbouring elements, moved in accesses of up to 16 bytes. */
 template <typename T, int N>

@@ -9,6 +9,24 @@
 
 typedef u16 bf16;
 typedef u16 f16;
+typedef u8 e4m3;
+typedef u8 e5m2;
+
+#define BITCAST(to, from, x)                                                                       \
+    ((union {                                                                                      \
+         from given;                                                                               \
+         to read;                                                                                  \
+     }){(from)(x)}                                                                                 \
+         .read)
+
+#include "fp8.h"
+
+#define from_e4m3(x) widen_fp8(x, 3)
+#define from_e5m2(x) widen_fp8(x, 2)
+#define to_e4m3(x) ((e4m3)narrow_fp8(x, 3))
+#define to_e5m2(x) ((e5m2)narrow_fp8(x, 2))
+#define round_e4m3(x) widen_fp8(narrow_fp8(x, 3), 3)
+#define round_e5m2(x) widen_fp8(narrow_fp8(x, 2), 2)
 
 #define F32_INFINITY __builtin_inff()
 #define F32_NAN __builtin_nanf("")

@@ -33,6 +33,38 @@ INLINE f32 widen_f16(u16 bits)
     return result;
 }
 
+/* Two 8-bit reals as fp8.h rounds them; `low` is the one at the lower address. */
+template <int FRACTION>
+INLINE u16 pack_fp8(f32 low, f32 high)
+{
+#if __CUDA_ARCH__ >= 890
+    u16 pair;
+    if constexpr (FRACTION == 3)
+        asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+    else
+        asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+    return pair;
+#else
+    return (u16)(narrow_fp8(low, FRACTION) | narrow_fp8(high, FRACTION) << 8);
+#endif
+}
+
+template <int FRACTION>
+INLINE f32 unpack_fp8(u16 pair, int which)
+{
+    if constexpr (FRACTION == 2) { /* the upper byte of an f16 */
+        return widen_f16((u16)(which ? pair & 0xff00 : pair << 8));
+    } else {
+#if __CUDA_ARCH__ >= 890
+        u32 halves;
+        asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(pair));
+        return widen_f16((u16)(halves >> 16 * which));
+#else
+        return widen_fp8(pair >> 8 * which, FRACTION);
+#endif
+    }
+}
+
 #if __CUDA_ARCH__ >= 800
 
 /* Two values rounded to nearest even; `low` is the one at the lower address. */

@@ -15,7 +15,7 @@ static bool can_fold(const node_facts *facts, const node *sum, const node *produ
                      const node *addend)
 {
     if (product->op != OP_MATMUL || product->in_count != 2 || facts[product->id].uses != 1 ||
-        !dtype_is_real(sum->dtype) || dtype_is_half(sum->dtype) || addend->id >= product->id ||
+        !dtype_is_real(sum->dtype) || dtype_is_narrow(sum->dtype) || addend->id >= product->id ||
         addend->phase > product->phase || !shape_equal(product->shape, sum->shape) ||
         !shape_equal(addend->shape, sum->shape))
         return false;

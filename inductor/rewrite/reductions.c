@@ -254,7 +254,7 @@ static node *shape_reduction(const reduction_pass *pass, const node *old)
                    .op = old->op,
                    .feeds_back = pieces || map_find(&pass->fed_back, &kind, sizeof kind),
                    .beside_rows = map_find(&pass->rows, rows, sizeof rows) != NULL};
-    x = node_convert(pieces ? pieces : x, dtype_is_half(old->dtype) ? REEL_F32 : old->dtype);
+    x = node_convert(pieces ? pieces : x, dtype_is_narrow(old->dtype) ? REEL_F32 : old->dtype);
     x = reduce_axes(&how, x, pieces ? 1 : old->is.axes);
     return node_convert(node_reshape(x, old->shape), old->dtype);
 }

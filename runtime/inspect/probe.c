@@ -59,7 +59,7 @@ static bool has_vendor_dropout(const launch *by, const node *op)
 
 static node *copy_member(cutter *self, const launch *by, probe *into, const node *member)
 {
-    into->narrow |= dtype_is_half(member->dtype);
+    into->narrow |= dtype_is_narrow(member->dtype);
     if (is_operand(self, member)) {
         LIST_PUSH(self->memory, into->operands, member);
         self->made.last_reader[member->id] = by->id;

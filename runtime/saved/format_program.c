@@ -5,9 +5,14 @@
 
 enum { MOST_THREADS = 1 << 20 };
 
+static const int all_dtypes[] = {
+#define DTYPE(id, ...) REEL_##id,
+#include "core/dtypes.def"
+#undef DTYPE
+};
+
 #define CODE_DTYPE(bytes, field)                                                                   \
-    CODE_CHOICE(bytes, field, REEL_F32, REEL_F64, REEL_BF16, REEL_F16, REEL_I32, REEL_I64,         \
-                REEL_BOOL)
+    ((field) = (reel_dtype)code_choice(bytes, (int)(field), all_dtypes, COUNT_OF(all_dtypes)))
 
 void code_tensor_type(codec *bytes, reel_dtype *dtype, shape *sizes)
 {

@@ -37,7 +37,7 @@ static void print_element(printer *self, int64_t at)
     if (dtype == REEL_BOOL)
         snprintf(digits, sizeof digits, "%s", value.integer ? "true" : "false");
     else if (dtype_is_real(dtype))
-        snprintf(digits, sizeof digits, "%.*g", dtype_is_half(dtype) ? 4 : 6, value.real);
+        snprintf(digits, sizeof digits, "%.*g", dtype_is_narrow(dtype) ? 4 : 6, value.real);
     else
         snprintf(digits, sizeof digits, "%" PRId64, value.integer);
     if (self->to)

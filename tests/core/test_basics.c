@@ -96,6 +96,24 @@ static void sixteen_bit_formats_round_to_nearest_even(void **state)
     assert_true(rounded(0x1p-24, REEL_F16) == 0x1p-24 && rounded(1.001, REEL_BF16) == 1);
 }
 
+static void eight_bit_formats_round_to_nearest_even_and_saturate(void **state)
+{
+    (void)state;
+    for (reel_dtype dtype = REEL_E4M3; dtype <= REEL_E5M2; dtype++) {
+        const uint8_t last = dtype == REEL_E4M3 ? 0x7e : 0x7b;
+        for (uint8_t pair[2] = {0, 1}; pair[1] <= last; pair[0]++, pair[1]++) {
+            double low = scalar_load(pair, dtype, 0).real;
+            double high = scalar_load(pair, dtype, 1).real;
+            assert_true(low < high && rounded(-low, dtype) == -low);
+            assert_true(rounded((low + high) / 2, dtype) == (pair[0] % 2 ? high : low));
+            assert_true(rounded(low + (0.6 * (high - low)), dtype) == high);
+        }
+        assert_true(scalar_load(&last, dtype, 0).real == dtype_largest(dtype));
+        assert_true(rounded(-INFINITY, dtype) == dtype_least(dtype) && isnan(rounded(NAN, dtype)));
+    }
+    assert_true(rounded(0x1.8p-10, REEL_E4M3) == 0x1p-9 && rounded(0x1p-17, REEL_E5M2) == 0);
+}
+
 static void reals_become_integers_by_saturating_truncation(void **state)
 {
     (void)state;
@@ -103,9 +121,14 @@ static void reals_become_integers_by_saturating_truncation(void **state)
         double value;
         reel_dtype to;
         int64_t expected;
-    } cases[] = {{-1.7, REEL_I64, -1},          {NAN, REEL_I32, 0},
-                 {3e9, REEL_I32, INT32_MAX},    {-INFINITY, REEL_I32, INT32_MIN},
-                 {0x1p63, REEL_I64, INT64_MAX}, {NAN, REEL_BOOL, 1}};
+    } cases[] = {{-1.7, REEL_I64, -1},
+                 {NAN, REEL_I32, 0},
+                 {3e9, REEL_I32, INT32_MAX},
+                 {-INFINITY, REEL_I32, INT32_MIN},
+                 {0x1p63, REEL_I64, INT64_MAX},
+                 {NAN, REEL_BOOL, 1},
+                 {-3, REEL_U8, 0},
+                 {200, REEL_I8, INT8_MAX}};
     for (int i = 0; i < COUNT_OF(cases); i++)
         assert_true(scalar_cast((scalar){.real = cases[i].value}, REEL_F64, cases[i].to).integer ==
                     cases[i].expected);
@@ -118,6 +141,7 @@ int main(void)
         cmocka_unit_test(maps_and_lists_grow),
         cmocka_unit_test(code_is_indented_and_includes_are_expanded_once),
         cmocka_unit_test(sixteen_bit_formats_round_to_nearest_even),
+        cmocka_unit_test(eight_bit_formats_round_to_nearest_even_and_saturate),
         cmocka_unit_test(reals_become_integers_by_saturating_truncation),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -19,6 +19,12 @@ inline unsigned pack_bf16(float low, float high)
 { return emulator_narrow(low, EMULATOR_BF16) | unsigned{emulator_narrow(high, EMULATOR_BF16)} << 16; }
 inline unsigned pack_f16(float low, float high)
 { return emulator_narrow(low, EMULATOR_F16) | unsigned{emulator_narrow(high, EMULATOR_F16)} << 16; }
+static inline unsigned narrow_fp8(float x, unsigned fraction);
+static inline float widen_fp8(unsigned bits, unsigned fraction);
+template <int Fraction> unsigned short pack_fp8(float low, float high)
+{ return narrow_fp8(low, Fraction) | narrow_fp8(high, Fraction) << 8; }
+template <int Fraction> float unpack_fp8(unsigned short pair, int which)
+{ return widen_fp8(pair >> 8 * which, Fraction); }
 inline float maximum_or_nan(float a, float b) { return a > b || a != a ? a : b; }
 inline float minimum_or_nan(float a, float b) { return a < b || a != a ? a : b; }
 

@@ -89,7 +89,7 @@ static void tensors_are_read_from_an_archive_inside_another(void **state)
                 stored_tensor_read(&tensor, REEL_I32, converted, &at->error));
     assert_int_equal(converted[0], 12);
 
-    assert_true(describe(at, &saved, "bytes", &tensor) && !tensor.supported);
+    assert_true(describe(at, &saved, "bytes", &tensor) && tensor.info.dtype == REEL_I8);
     assert_string_equal(tensor.stored_as, "torch.CharStorage");
     assert_true(py_is(py_get(saved.root, "hook"), PY_CALL));
     assert_false(is_torch_tensor(py_get(saved.root, "hook")));

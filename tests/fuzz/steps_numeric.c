@@ -3,6 +3,8 @@
  * No call has two arguments that draw, because C leaves their order open. */
 #include "tests/fuzz/program.h"
 
+#include "core/dtype.h"
+
 #include <math.h>
 
 typedef reel_tensor *unary_op(reel_tensor *x);
@@ -109,6 +111,55 @@ void step_cast(program *p, value *x)
     reel_dtype to = any_dtype(p);
     if (x->known->exact || (to != REEL_I32 && to != REEL_I64 && to != REEL_BOOL))
         result(p, reel_cast(x->tensor, to), *x->known);
+}
+
+static reel_tensor *work_on_bytes(program *p, const value *x, reel_tensor *a, reel_tensor *b)
+{
+    static binary_op *const any[] = {reel_add, reel_sub, reel_mul, reel_maximum, reel_lt};
+    static binary_op *const integer[] = {reel_shift_left, reel_shift_right, reel_bitwise_xor,
+                                         reel_floor_divide};
+    const bool real = dtype_is_real(reel_dtype_of(a)) || dtype_is_real(reel_dtype_of(b));
+    const int last = rank_of(x) - 1;
+    switch (below(p, last >= 0 && is_fixed(x, last) ? 8 : 3)) {
+    case 0:
+        return ANY_OF(p, any)(a, b);
+    case 1:
+        return real ? reel_neg(a) : ANY_OF(p, integer)(a, b);
+    case 2:
+        return reel_bitcast(real ? a : reel_abs(a), (reel_dtype)(REEL_E4M3 + below(p, 4)));
+    case 3:
+        return reel_max(a, last);
+    case 4:
+        return reel_sort(a, last, false).indices;
+    case 5:
+        return reel_scatter_add(a, last, reel_sort(a, last, false).indices, a);
+    case 6:
+        return reel_transpose(reel_pad(a, last, 1, 2, 3), 0, last);
+    default:
+        return real || last < 1 || most_at(x, last - 1) > 64
+                   ? reel_index_select(a, last, new_indices(p, REEL_SHAPE(3), size_at(x, last)))
+                   : reel_matmul(a, reel_transpose(a, -1, -2));
+    }
+}
+
+/* Values of 8 bits wrap and saturate, so nothing is computed from these results. Adding 0 turns -0
+ * into 0, whose bits are certain. */
+void step_bytes(program *p, value *x)
+{
+    x = as_real(p, x);
+    const reel_dtype dtype = (reel_dtype)(REEL_E4M3 + below(p, 4));
+    const reel_dtype other = one_in(p, 4) ? (reel_dtype)(REEL_E4M3 + below(p, 4)) : dtype;
+    if (!x->known->exact)
+        return;
+    const precision exact = {.bound = 1, .exact = true};
+    reel_tensor *wide = reel_add_scalar(reel_cast(x->tensor, REEL_F32), 0);
+    reel_tensor *a = reel_cast(reel_mul_scalar(wide, ldexp(1, below(p, 24) - 12)), dtype);
+    reel_tensor *b = new_source(p, other, reel_shape_of(a))->tensor;
+    p->values.count--; /* which keeps the other steps from it */
+    output(p, a, exact);
+    output(p, work_on_bytes(p, x, a, b), exact);
+    if (one_in(p, 3))
+        output(p, reel_shift_right(reel_bitcast(wide, REEL_I32), reel_int(p->tape, 7)), exact);
 }
 
 void step_generate(program *p, value *x)

@@ -89,6 +89,9 @@ CASES = {
         (i / (j - 1)).isnan(); (i / (j - 1)).isinf(); (i / (j - 1)).isneginf(); x.signbit()
         x.copysign(y); x.hypot(y); (i / (j - 1)).fmax(y); x.isclose(y, atol=0.5)
         (i * 20).to(uint8).long(); (i.to(int8) * 50).long(); x.double().float(); x.long(); i.bool()
+        i.to(int8).view(uint8); i.to(uint8) << 5; i.to(int8) >> 1
+        x.detach().float().view(torch.int32)
+        x.detach().to(torch.float8_e4m3fn).view(uint8); x.detach().to(torch.float8_e5m2).float()
     """,
     "activations": """
         x.relu(); x.sigmoid(); F.logsigmoid(x); F.silu(x); F.mish(x); F.hardswish(x * 3); F.gelu(x)

@@ -12,6 +12,7 @@ import torch
 
 DTYPES = [torch.float32, torch.float64, torch.bfloat16, torch.float16]
 DTYPES += [torch.int32, torch.int64, torch.bool]
+DTYPES += [torch.float8_e4m3fn, torch.float8_e5m2, torch.uint8, torch.int8]
 MODES = ["default", "eager", "no-graph", "max-autotune"]
 END = 2**63 - 1
 ZERO = 2.2250738585072014e-308

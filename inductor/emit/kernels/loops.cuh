@@ -17,26 +17,27 @@ struct packed {
     {
         return elements.at[i];
     }
-    __device__ void fill(const T (&values)[N])
+    template <typename Computed>
+    __device__ void fill(const Computed (&values)[N])
     {
 #pragma unroll
         for (int i = 0; i < N; i++)
-            elements.at[i] = values[i];
+            elements.at[i] = (T)values[i];
     }
 };
 
-template <int N>
-struct packed<u8, N> {
-    vec<u8, N> elements;
-    __device__ i32 operator[](int i) const
+template <int FRACTION, int N>
+struct packed<fp8<FRACTION>, N> {
+    vec<u16, N / 2> pairs;
+    __device__ f32 operator[](int i) const
     {
-        return elements.at[i] != 0;
+        return unpack_fp8<FRACTION>(pairs.at[i / 2], i % 2);
     }
-    __device__ void fill(const i32 (&values)[N])
+    __device__ void fill(const f32 (&values)[N])
     {
 #pragma unroll
-        for (int i = 0; i < N; i++)
-            elements.at[i] = (u8)values[i];
+        for (int i = 0; i < N / 2; i++)
+            pairs.at[i] = pack_fp8<FRACTION>(values[2 * i], values[2 * i + 1]);
     }
 };
 

@@ -34,6 +34,12 @@ struct plain : Config {
         return from_f16(x);
     }
 
+    template <int Fraction>
+    __device__ static f32 widen(fp8<Fraction> x)
+    {
+        return unpack_fp8<Fraction>(x.bits, 0);
+    }
+
     template <typename T>
     __device__ static T widen(T x)
     {

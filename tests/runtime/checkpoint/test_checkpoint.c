@@ -181,7 +181,7 @@ static void wrong_files_are_named_and_change_nothing(void **state)
     } cases[] = {
         {A_THEN(ENTRY("b", "F32", "2", "4,12")), 12, "\"b\" is f32[1], but f32[2]"},
         {A_THEN(ENTRY("b", "I32", "1", "4,8")), 8, "\"b\" is f32[1], but i32[1]"},
-        {A_THEN(ENTRY("b", "U8", "1", "4,5")), 5, "\"b\" is f32[1], but U8"},
+        {A_THEN(ENTRY("b", "U16", "1", "4,6")), 6, "\"b\" is f32[1], but U16"},
         {A_THEN(ENTRY("b", "F32", "1", "4,8")), 7, "7 bytes of data"},
         {A_THEN(ENTRY("b", "F32", "1", "0,4")), 4, "does not start where"},
         {A_THEN(ENTRY("b", "F32", "1", "8,4")), 8, "lacks a proper"},
