@@ -32,17 +32,31 @@ def evaluate(case, tensors):
     return tree_leaves(eval(case, vars(torch) | HELPERS | dict(zip(INPUTS, tensors, strict=True))))
 
 
+def restore_strides(graph):
+    """Export writes a dynamic stride as the size that it equals, so no case could read one."""
+    for view in graph.find_nodes(op="call_function", target=torch.ops.aten.as_strided.default):
+        base, _, (size, _) = view.args[:3]
+        with graph.inserting_before(view):
+            stride = graph.call_function(torch.ops.aten.sym_stride.int, (base, 0))
+        stride.meta = dict(size.meta)
+        view.replace_input_with(size, stride)
+
+
 def export(family, cases):
     def all_results(*tensors):
         return [result for case in cases for result in evaluate(case, tensors)]
 
     rows = torch.export.Dim("rows", min=3, max=64)
     dynamic = tuple({0: rows} if name in ("x", "y") else None for name in INPUTS)
-    return torch.export.export(
+    program = torch.export.export(
         Function(all_results),
         tuple(INPUTS.values()),
         dynamic_shapes=(dynamic,) if family == "dims" else None,
     )
+    if family == "dims":
+        restore_strides(program.graph)
+        program.graph_module.recompile()
+    return program
 
 
 def expectations(case, session, placed, outputs):
