@@ -16,6 +16,9 @@ graph *aot_fold_micro_steps(const graph *tape, const cycle_place *places);
  * again and resolves OP_CAST_LIKE, which is all that it does for REEL_F32. */
 graph *aot_autocast(const graph *tape, reel_dtype precision);
 
+/* s (a @ b) becomes (s a) @ b, where a is much the smaller. Gives `tape` itself if none is. */
+const graph *aot_scale_thin_operands(const graph *tape);
+
 /* Expands each OP_GRAD, removes the other tape ops, and sorts the nodes into phases. From here on
  * no node has an earlier phase than its inputs. */
 graph *aot_differentiate(const graph *tape);

@@ -216,7 +216,8 @@ typedef union {
 
 /* The ops without attributes:
  * MATMUL(a, b) or (a, b, addend): [..., M, K] x [..., K, N] with equal leading axes. The result of
- *   16-bit operands may be f32. The addend has the result's shape and dtype.
+ *   16-bit operands may be f32. The addend has the result's shape and dtype. The code generator
+ *   also makes MATMUL(a, b, c, d, ...), the sum of the terms a x b, c x d and so on.
  * CTC_PATHS(emissions, starts, skips): for each [frame, sequence, state], the chance of all paths
  *   that reach it, as a logarithm like the operands. The first frame is `starts`. After each
  * emission a path stays, moves on one state, or moves on two with the chance that `skips` has for

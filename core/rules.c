@@ -295,6 +295,15 @@ static bool infer_product_dtype(node *op)
     return check_dtypes(op, 0, 2);
 }
 
+static bool is_term_of(const node *a, const node *b, const node *sum)
+{
+    int last = sum->shape->rank - 1;
+    return a->dtype == sum->in[0]->dtype && b->dtype == a->dtype &&
+           equal_but_for(a->shape, sum->shape, last) &&
+           equal_but_for(b->shape, sum->shape, last - 1) &&
+           size_equal(a->shape->sizes[last], b->shape->sizes[last - 1]);
+}
+
 static bool rule_matmul(node *op)
 {
     const shape *a = op->in[0]->shape;
@@ -310,7 +319,10 @@ static bool rule_matmul(node *op)
         return op_fail(op, "leading sizes differ");
     if (!infer_product_dtype(op))
         return false;
-    return op->in_count == 2 ||
+    for (int i = 2; op->in_count % 2 == 0 && i < op->in_count; i += 2)
+        if (!is_term_of(op->in[i], op->in[i + 1], op))
+            return op_fail(op, "its terms differ in dtype or shape");
+    return op->in_count % 2 == 0 ||
            (op->in_count == 3 && op->in[2]->dtype == op->dtype &&
             shape_equal(op->in[2]->shape, op->shape)) ||
            op_fail(op, "it takes one addend, of the result's dtype and shape");

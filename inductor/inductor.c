@@ -26,13 +26,13 @@ static plan plan_storage(const graph *whole, const inductor_options *options)
                  "the graph's values found no places in memory");
 }
 
-static program *generate(const graph *shaped, const inductor_options *options, bool may_bundle)
+static program *generate(const graph *shaped, const inductor_options *options, unsigned bundling)
 {
     plan made = plan_storage(shaped, options);
     make_groups(&made);
     if (!options->eager)
         fuse_groups(&made);
-    made.code->bundles_ops = may_bundle && bundle_alike_ops(&made);
+    made.code->bundling = bundle_alike_ops(&made, bundling);
     schedule_groups(&made);
     keep_products_cached(&made);
 
@@ -41,16 +41,20 @@ static program *generate(const graph *shaped, const inductor_options *options, b
     return made.code;
 }
 
-/* An op that waits for others of its bundle keeps its operands alive, which must not raise the
+/* An op that moves to join others keeps its operands or its result alive, which must not raise the
  * peak. Tuning keeps that choice, so that it meets the same sites whichever ways win. */
 program *inductor_compile(const graph *shaped, const inductor_options *options)
 {
     if (options->tuner)
-        return generate(shaped, options, options->untuned->bundles_ops);
-    program *bundled = generate(shaped, options, !options->eager);
-    if (!bundled->bundles_ops)
+        return generate(shaped, options, options->untuned->bundling);
+    program *bundled = generate(shaped, options, options->eager ? 0 : ALL_BUNDLES);
+    const unsigned possible = bundled->bundling;
+    if (!possible)
         return bundled;
-    program *apart = generate(shaped, options, false);
-    size_t allowed = apart->temporary_bytes + apart->temporary_bytes / 100;
-    return bundled->temporary_bytes <= allowed ? bundled : apart;
+    program *apart = generate(shaped, options, 0);
+    const size_t allowed = apart->temporary_bytes + apart->temporary_bytes / 100;
+    for (unsigned kinds = (possible - 1) & possible; bundled->temporary_bytes > allowed;
+         kinds = (kinds - 1) & possible)
+        bundled = kinds ? generate(shaped, options, kinds) : apart;
+    return bundled;
 }

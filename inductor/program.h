@@ -123,7 +123,7 @@ typedef struct {
     LIST(launch *) launches;
     LIST(const node *) checks; /* the OP_CHECK of each fault_record */
     size_t temporary_bytes;
-    bool bundles_ops; /* some opaque ops share their launches */
+    unsigned bundling; /* the kinds of bundle that its plan has; see plan.h */
 } program;
 
 void program_dump(const program *code, text *out); /* buffers and launches, without sources */

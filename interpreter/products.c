@@ -53,12 +53,14 @@ void run_matmul(const operation *at)
         multiply_integers(at, n);
         return;
     }
-    const double *a = load_wide(at, at->in[0]);
-    const double *b = load_wide(at, at->in[1]);
     double *c = load_wide(at, at->op->in_count == 3 ? at->in[2] : out);
-    for (int64_t batch = 0; batch < out->count / (n.rows * n.columns); batch++)
-        multiply_reals(c + (batch * n.rows * n.columns), a + (batch * n.rows * n.depth),
-                       b + (batch * n.depth * n.columns), n);
+    for (int i = 0; i + 1 < at->op->in_count; i += 2) {
+        const double *a = load_wide(at, at->in[i]), *b = load_wide(at, at->in[i + 1]);
+        n.depth = at->in[i]->sizes[last];
+        for (int64_t batch = 0; batch < out->count / (n.rows * n.columns); batch++)
+            multiply_reals(c + (batch * n.rows * n.columns), a + (batch * n.rows * n.depth),
+                           b + (batch * n.depth * n.columns), n);
+    }
     store_rounded(out, c);
 }
 

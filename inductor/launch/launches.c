@@ -74,18 +74,12 @@ static site site_of_op(launching *work, const group *fused)
 static void launch_opaque(launching *work, const group *fused)
 {
     arena *memory = work->plan->memory;
-    int count = fused->alike ? fused->members.count : 1;
+    int count = fused->parts.count ? fused->parts.count : 1;
     site *sites = NEW_ARRAY(memory, site, count);
-    for (int i = 0; i < count; i++) {
-        group *own = arena_copy(memory, fused, sizeof *fused);
-        own->members.items += i;
-        own->members.count -= count - 1;
-        sites[i] = site_of_op(work, own);
-    }
+    for (int i = 0; i < count; i++)
+        sites[i] = site_of_op(work, fused->parts.count ? fused->parts.items[i] : fused);
     sites->others = sites + 1;
     sites->other_count = count - 1;
-    if (fused->alike)
-        sites->origin = arena_printf(memory, "%s, and %d alike", sites->origin, count - 1);
     provider_of(sites->op)->lower(sites);
 }
 

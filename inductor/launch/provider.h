@@ -6,6 +6,7 @@
 #include "inductor/inductor.h"
 
 enum { ROW_ALIGNMENT = 16 }; /* bytes, for matrix units and TMA */
+enum { MOST_TERMS = 8 };     /* that one matmul adds up */
 
 /* One op, or one fused kernel, on its way to becoming launches. */
 typedef struct site {
@@ -45,6 +46,8 @@ typedef struct {
     bool (*takes_epilogue)(const inductor_options *options, const node *op);
     /* How many independent ops of this one's sizes should share a site, at most. NULL means one. */
     int (*most_in_launch)(const inductor_options *options, const node *op);
+    /* Whether the op could take further terms, or be one, and would keep its epilogue. */
+    bool (*can_be_term)(const target *on, const node *op);
     /* Its operands and results are matrices: on a GPU it is much faster if their rows are aligned.
      */
     bool takes_matrices;

@@ -98,6 +98,26 @@ bool matmul_hopper_runs(const target *on, reel_dtype dtype)
     return on->has_wgmma && on->has_tma && target_multiplies(on, dtype);
 }
 
+/* Any dense layout of such a product suits TMA. A sum's k is not split, so it needs enough tiles.
+ */
+bool matmul_can_be_term(const target *on, const node *product)
+{
+    const size unit = size_of(ROW_ALIGNMENT / 2), k = product->in[0]->shape->sizes[1];
+    return product->in_count == 2 && product->shape->rank == 2 && dtype_is_half(product->dtype) &&
+           product->in[0]->dtype == product->dtype && matmul_hopper_runs(on, product->dtype) &&
+           size_is_constant(k) && k.constant > 0 && k.constant < INT32_MAX / MOST_TERMS / 2 &&
+           size_divides(unit, k, NULL) && size_divides(unit, product->shape->sizes[1], NULL) &&
+           node_elements(product) < INT32_MAX &&
+           node_elements(product) >= (int64_t)BOX * BOX * on->processors;
+}
+
+int matmul_hopper_room(const matmul_problem *problem, int words)
+{
+    enum { ARGUMENT_BYTES = 4096, MAP_BYTES = 128 };
+    int maps = 2 + 2 * problem->later_count + problem->rounds;
+    return ARGUMENT_BYTES / (maps * MAP_BYTES + (words + 7) / 8 * 64);
+}
+
 static void offer(matmul_offers *offers)
 {
     const matmul_problem *problem = offers->problem;
@@ -135,10 +155,10 @@ static void configure_patches(const matmul_problem *problem, text *out)
 /* Row by row, `a` is read once, which is best while L2 can hold all of `b`. */
 static int rows_in_group(const target *on, const matmul_problem *problem, const matmul_way *way)
 {
-    double bytes = 2 * (double)size_most(problem->n) * (double)size_most(problem->k) / way->splits;
+    double bytes = 2 * (double)size_most(problem->n) * matmul_depth(problem) / way->splits;
     if (bytes <= costs_of_card(on).most_cached_share * (double)on->cache_bytes)
         return 1;
-    return (size_most(problem->k) <= 1024 ? 32 : 16) / way->cluster;
+    return (matmul_depth(problem) < 1024 + BOX ? 32 : 16) / way->cluster;
 }
 
 /* TMA stores whole pieces of 16 bytes, so it runs over the end of a row that stops inside one. */
@@ -150,6 +170,15 @@ static bool tma_may_store(const matmul_problem *problem)
     return size_divides(size_of(8), problem->n, NULL) ||
            (in && !size_is(in->pitch, 0) &&
             size_equal(in->shape.sizes[in->shape.rank - 1], problem->n));
+}
+
+static void configure_terms(const matmul_problem *problem, text *out)
+{
+    text listed = {.memory = out->memory};
+    for (int i = 0; i < problem->later_count; i++)
+        text_printf(&listed, "%smatmul::term<%d, %d, %d>", i ? ", " : "", (int)problem->later[i].k,
+                    problem->later[i].a.transposed, problem->later[i].b.transposed);
+    text_line(out, "typedef matmul::terms<%s> later;", text_string(&listed));
 }
 
 static void configure(product_writer *self, bool by_tma)
@@ -174,19 +203,31 @@ static void configure(product_writer *self, bool by_tma)
                 size_divides(size_of((int64_t)way->tile_m * way->cluster), problem->m, NULL) &&
                     size_divides(size_of(way->tile_n), problem->n, NULL));
     configure_patches(problem, out);
+    configure_terms(problem, out);
+}
+
+static void pass_product(product_writer *self, const matmul_problem *problem, bool by_tma)
+{
+    pass_map(&self->code, &problem->a, problem->a.patches ? self->way->tile_m : BOX, false);
+    pass_map(&self->code, &problem->b, BOX, false);
+    if (by_tma)
+        pass_map(&self->code, &problem->result, STRIP, true);
+    for (int i = 0; i < problem->later_count; i++) {
+        pass_map(&self->code, &problem->later[i].a, BOX, false);
+        pass_map(&self->code, &problem->later[i].b, BOX, false);
+    }
+    pass_epilogue(self);
 }
 
 /* Their epilogues print alike, so only their arguments are new. */
-static void pass_other_products(product_writer *self)
+static void pass_other_products(product_writer *self, const product_form *form)
 {
     for (int i = 1; i < self->problem->count; i++) {
         const site other = site_of_member(self->code.at, i);
         const matmul_problem its = matmul_describe(&other);
-        self->epilogue = emit_epilogue(&other, &(product_form){0}, self->epilogue->lanes,
-                                       &(text){.memory = other.memory});
-        pass_map(&self->code, &its.a, BOX, false);
-        pass_map(&self->code, &its.b, BOX, false);
-        pass_epilogue(self);
+        self->epilogue =
+            emit_epilogue(&other, form, self->epilogue->lanes, &(text){.memory = other.memory});
+        pass_product(self, &its, form->written);
     }
 }
 
@@ -194,21 +235,20 @@ static void launch_hopper(site *at, const matmul_problem *problem, const matmul_
 {
     const bool staged = is_staged(problem, way);
     const bool by_tma = staged && tma_may_store(problem) && epilogue_keeps_product(at->epilogue);
+    const product_form form = {.rounded = staged, .written = by_tma};
     product_writer self =
-        begin_product(at, problem, way, "matmul_hopper.cuh",
-                      (product_form){.rounded = staged, .written = by_tma}, staged ? 8 : 2);
+        begin_product(at, problem, way, "matmul_hopper.cuh", form, staged ? 8 : 2);
     configure(&self, by_tma);
-    declare_problem(&self,
-                    by_tma ? "matmul::tensor_map a, b, product;" : "matmul::tensor_map a, b;");
+    const char *later = problem->later_count
+                            ? arena_printf(at->memory, ", later[%d][2]", problem->later_count)
+                            : "";
+    declare_problem(&self, arena_printf(at->memory, "matmul::tensor_map a, b%s%s;",
+                                        by_tma ? ", product" : "", later));
     text_line(&self.code.body, "extern __shared__ __align__(1024) u8 swizzled[];");
     text_line(&self.code.body,
               "matmul::hopper<$_config, $_problem>{a->problems, size, swizzled}.run();");
-    pass_map(&self.code, &problem->a, problem->a.patches ? way->tile_m : BOX, false);
-    pass_map(&self.code, &problem->b, BOX, false);
-    if (by_tma)
-        pass_map(&self.code, &problem->result, STRIP, true);
-    pass_epilogue(&self);
-    pass_other_products(&self);
+    pass_product(&self, problem, by_tma);
+    pass_other_products(&self, &form);
 
     const roles crew_roles = roles_of(way);
     kernel code = {.threads = WARPGROUP *
@@ -218,4 +258,5 @@ static void launch_hopper(site *at, const matmul_problem *problem, const matmul_
     launch_product(&self, code, size_min(tile_count(problem, way), size_of(resident)));
 }
 
-const matmul_method matmul_hopper = {"wgmma", offer, shared_bytes, launch_hopper, .bundles = true};
+const matmul_method matmul_hopper = {"wgmma",       offer,           shared_bytes,
+                                     launch_hopper, .bundles = true, .adds_terms = true};

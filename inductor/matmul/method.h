@@ -35,7 +35,8 @@ typedef struct matmul_method {
     size_t (*shared_bytes)(const matmul_problem *problem, const matmul_way *way); /* or NULL */
     /* Appends the launches, epilogue included. */
     void (*launch)(site *at, const matmul_problem *problem, const matmul_way *way);
-    bool bundles; /* one launch serves all the products of a site; otherwise each gets a call */
+    bool bundles;    /* one launch serves all the products of a site; otherwise each gets a call */
+    bool adds_terms; /* it takes a problem with later terms */
     bool is_reference; /* plain enough that the others are checked against it */
 } matmul_method;
 
@@ -45,14 +46,18 @@ extern const matmul_method matmul_cpu, matmul_hopper, matmul_mma, matmul_plain, 
 void matmul_offer(matmul_offers *offers, matmul_way way);
 
 /* Fills in the ways worth timing, with the rules' choice first. Returns their number, and the place
- * of the plainest in `reference`; but a problem with patches has no such way. */
+ * of the plainest in `reference`; but a problem with patches or terms has no such way. */
 int matmul_ways(const matmul_problem *problem, const target *on, matmul_way *ways, int *reference);
 
 /* Appends the way's launches, and returns a short name for it. */
 const char *matmul_launch(site *at, const matmul_problem *problem, const matmul_way *way);
 
-/* The one method that takes patches and bundles. */
+/* The one method that takes patches, bundles and terms. */
 bool matmul_hopper_runs(const target *on, reel_dtype dtype);
+bool matmul_can_be_term(const target *on, const node *product);
+
+/* How many products like this one fit among a kernel's arguments, with these words each besides. */
+int matmul_hopper_room(const matmul_problem *problem, int words);
 
 /* Whether a BLAS can take the view as an operand or as the result. Every method can then. */
 bool matmul_vendor_takes(const view *layout);

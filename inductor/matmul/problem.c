@@ -67,7 +67,7 @@ matmul_problem matmul_describe_views(const site *at, const view *a, const view *
         .a = describe_matrix(a, columns),
         .b = describe_matrix(b, rows),
         .result = describe_matrix(product, columns),
-        .rounds = dtype_is_half(at->op->dtype) && at->op->in_count == 2,
+        .rounds = dtype_is_half(at->op->dtype) && at->op->in_count != 3,
         .fused = epilogue_is_fused(at->epilogue),
     };
     if (made.fused)
@@ -77,11 +77,35 @@ matmul_problem matmul_describe_views(const site *at, const view *a, const view *
 
 matmul_problem matmul_describe(const site *at)
 {
-    return matmul_describe_views(at, &at->inputs[0], &at->inputs[1], &at->results[0]);
+    matmul_problem made =
+        matmul_describe_views(at, &at->inputs[0], &at->inputs[1], &at->results[0]);
+    const int columns = at->op->shape->rank - 1;
+    made.later_count = at->op->in_count / 2 - 1;
+    matmul_term *later = NEW_ARRAY(at->memory, matmul_term, made.later_count);
+    const view *operands = at->inputs + 2;
+    for (int i = 0; i < made.later_count; i++, operands += 2)
+        later[i] = (matmul_term){describe_matrix(&operands[0], columns),
+                                 describe_matrix(&operands[1], columns - 1),
+                                 size_most(operands[0].shape.sizes[columns])};
+    made.later = later;
+    return made;
+}
+
+bool matmul_is_mappable(const view *operand)
+{
+    return describe_matrix(operand, operand->shape.rank - 1).mappable;
+}
+
+double matmul_depth(const matmul_problem *problem)
+{
+    int64_t depth = size_most(problem->k);
+    for (int i = 0; i < problem->later_count; i++)
+        depth += problem->later[i].k;
+    return (double)depth;
 }
 
 double matmul_flops(const matmul_problem *problem)
 {
     size results = size_mul(problem->batches, size_mul(problem->m, problem->n));
-    return 2 * (double)size_most(results) * (double)size_most(problem->k);
+    return 2 * (double)size_most(results) * matmul_depth(problem);
 }

@@ -1,18 +1,28 @@
 /* Chooses how a matmul runs. */
+#include "core/integers.h"
 #include "inductor/emit/epilogue.h"
 #include "inductor/matmul/method.h"
 #include "inductor/tune/tuner.h"
 
-static bool takes_layout(const inductor_options *options, const node *op, int number,
+#include <string.h>
+
+static bool writes_layout(const inductor_options *options, const node *op, int result,
+                          const view *layout)
+{
+    (void)options, (void)op, (void)result;
+    return matmul_vendor_takes(layout);
+}
+
+static bool reads_layout(const inductor_options *options, const node *op, int input,
                          const view *layout)
 {
-    (void)options, (void)op, (void)number;
-    return matmul_vendor_takes(layout);
+    (void)options, (void)input;
+    return matmul_vendor_takes(layout) && (op->in_count < 4 || matmul_is_mappable(layout));
 }
 
 static int overwritten_addend(const node *op)
 {
-    return op->in_count > 2 ? 2 : -1;
+    return op->in_count == 3 ? 2 : -1;
 }
 
 static bool takes_epilogue(const inductor_options *options, const node *op)
@@ -22,21 +32,23 @@ static bool takes_epilogue(const inductor_options *options, const node *op)
            (costs_of_card(on).fitted || !on->has_blas || options->tuner);
 }
 
-/* A weight's gradient has few tiles and a long k, so it takes several to fill the card evenly. Each
- * has two tensor maps, the dims and two pointers among the kernel's 4 KB of arguments. */
+/* It takes several products with few tiles to fill the card evenly. The very small are better left
+ * to run beside other work. */
 static int most_in_launch(const inductor_options *options, const node *op)
 {
-    enum { ARGUMENT_BYTES = 4096, MAP_BYTES = 128, EVEN_WAVES = 6 };
+    enum { EVEN_WAVES = 6, MOST_BUNDLED = 12 };
     const target *on = &options->target;
-    double elements = (double)node_elements(op);
-    double depth = (double)size_most(op->in[0]->shape->sizes[op->shape->rank - 1]);
-    if (!matmul_hopper_runs(on, op->in[0]->dtype) || options->check_bounds ||
-        op->shape->rank != 2 || op->dtype != REEL_F32 ||
-        2 * elements * depth < costs_of_card(on).least_bundled_flops * on->processors ||
-        elements > 128.0 * 192 * EVEN_WAVES * on->processors)
-        return 1;
-    int words = size_dim_count(op->graph->sizes) + 3;
-    return ARGUMENT_BYTES / (2 * MAP_BYTES + (words + 7) / 8 * 64);
+    const card_costs costs = costs_of_card(on);
+    const double elements = (double)node_elements(op);
+    const double depth = (double)size_most(op->in[0]->shape->sizes[op->shape->rank - 1]);
+    const double time =
+        2 * elements * depth / costs.processor_flop_rate / on->processors +
+        (node_bytes(op->in[0]) + node_bytes(op->in[1]) + node_bytes(op)) / costs.memory_byte_rate;
+    return matmul_hopper_runs(on, op->in[0]->dtype) && !options->check_bounds &&
+                   op->shape->rank == 2 && time >= costs.least_bundled_time &&
+                   elements <= 128.0 * 192 * EVEN_WAVES * on->processors
+               ? MOST_BUNDLED
+               : 1;
 }
 
 typedef struct {
@@ -58,55 +70,101 @@ static const char *lower_way_numbered(site *at, const void *ways, int number)
     return matmul_launch(at, &offered->problem, &offered->ways[number]);
 }
 
-static bool lie_alike(const matmul_matrix *a, const matmul_matrix *b)
+/* One product of a bundle. */
+typedef struct {
+    site at;
+    const char *form; /* equal for those that one kernel's code serves */
+    int room;         /* for them in a launch */
+} bundled;
+
+static void describe_layout(const matmul_matrix *matrix, text *out)
 {
-    return a->mappable && b->mappable && a->transposed == b->transposed &&
-           size_equal(a->stride, b->stride);
+    text_printf(out, "%d %d ", matrix->mappable, matrix->transposed);
+    size_dump(matrix->stride, out);
 }
 
-/* Whether one kernel's code serves them all. */
-static bool share_code(const site *at, const matmul_problem *first)
+static bundled survey_member(const site *at, int number)
 {
-    for (int i = 0; i < first->count; i++) {
-        site one = site_of_member(at, i);
-        matmul_problem its = matmul_describe(&one);
-        size offset = its.result.whole->offset;
-        if (!lie_alike(&its.a, &first->a) || !lie_alike(&its.b, &first->b) ||
-            !lie_alike(&its.result, &first->result) || !size_is_constant(offset) ||
-            offset.constant % POINTER_STEP)
-            return false;
+    const site one = site_of_member(at, number);
+    const matmul_problem its = matmul_describe(&one);
+    text form = {.memory = at->memory};
+    describe_layout(&its.a, &form);
+    describe_layout(&its.b, &form);
+    describe_layout(&its.result, &form);
+    for (int i = 0; i < its.later_count; i++) {
+        describe_layout(&its.later[i].a, &form);
+        describe_layout(&its.later[i].b, &form);
+        text_printf(&form, " %d ", (int)its.later[i].k);
     }
-    return true;
+    text_printf(&form, " %d %d", its.fused, epilogue_keeps_product(one.epilogue));
+    const loop *body = emit_epilogue(&one, &(product_form){0}, 1, &form);
+    int room = matmul_hopper_room(&its, site_dim_words(at) + body->parameters.count);
+    return (bundled){one, text_string(&form), its.a.mappable && its.b.mappable && room ? room : 1};
+}
+
+static void lower_alone(site *at)
+{
+    const choices all = choices_for(at);
+    site_choose(at, lower_way_numbered, &all, all.count, all.reference);
 }
 
 /* A few small products fill the card better one by one, each with its k split. */
-static bool sharing_pays(const site *at, const choices *all)
+static void lower_alike(site *members, int count)
 {
-    site one = site_of_member(at, 0);
-    double alone = choices_for(&one).ways[0].microseconds;
-    return share_code(at, &all->problem) &&
-           all->ways[0].microseconds < 1.1 * all->problem.count * alone;
+    site together = members[0];
+    together.others = members + 1;
+    together.other_count = count - 1;
+    together.origin = arena_printf(together.memory, "%s, and %d alike", together.origin, count - 1);
+    const choices all = choices_for(&together);
+    if (count > 1 &&
+        all.ways[0].microseconds < 1.1 * count * choices_for(members).ways[0].microseconds) {
+        site_choose(&together, lower_way_numbered, &all, all.count, all.reference);
+        return;
+    }
+    for (int i = 0; i < count; i++)
+        lower_alone(&members[i]);
+}
+
+/* Lowers the first along with its share of those like it, and returns how many are left. */
+static int lower_first_of(bundled *left, int count)
+{
+    const bundled first = left[0];
+    int alike = 0, taken = 0, kept = 0;
+    for (int i = 0; i < count; i++)
+        alike += strcmp(left[i].form, first.form) == 0;
+    const int share = (int)divide_up(alike, divide_up(alike, first.room));
+    site *members = NEW_ARRAY(first.at.memory, site, share);
+    for (int i = 0; i < count; i++) {
+        if (taken < share && strcmp(left[i].form, first.form) == 0)
+            members[taken++] = left[i].at;
+        else
+            left[kept++] = left[i];
+    }
+    lower_alike(members, taken);
+    return kept;
 }
 
 static void lower_matmul(site *at)
 {
     if (node_elements(at->op) == 0)
         return;
-    const choices all = choices_for(at);
-    if (all.problem.count == 1 || sharing_pays(at, &all)) {
-        site_choose(at, lower_way_numbered, &all, all.count, all.reference);
+    if (!at->other_count) {
+        lower_alone(at);
         return;
     }
-    for (int i = 0; i < all.problem.count; i++) {
-        site one = site_of_member(at, i);
-        lower_matmul(&one);
-    }
+    int count = 1 + at->other_count;
+    bundled *left = NEW_ARRAY(at->memory, bundled, count);
+    for (int i = 0; i < count; i++)
+        left[i] = survey_member(at, i);
+    while (count)
+        count = lower_first_of(left, count);
 }
 
-const provider provider_matmul = {.reads = takes_layout,
-                                  .writes = takes_layout,
+const provider provider_matmul = {.reads = reads_layout,
+                                  .writes = writes_layout,
                                   .overwrites = overwritten_addend,
                                   .lower = lower_matmul,
                                   .takes_epilogue = takes_epilogue,
                                   .most_in_launch = most_in_launch,
+                                  .can_be_term = matmul_can_be_term,
                                   .takes_matrices = true};

@@ -54,7 +54,7 @@ void offer_splits(matmul_offers *offers, matmul_way way,
     double splits =
         fmin(offers->on->processors / tiles, steps_of(offers, &way) / FEWEST_SPLIT_STEPS);
     way.splits = (int)fmin(splits, MOST_SPLITS);
-    if (way.splits > 1 && offers->problem->count == 1)
+    if (way.splits > 1 && offers->problem->count == 1 && !offers->problem->later_count)
         estimate(offers, way);
 }
 

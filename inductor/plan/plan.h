@@ -30,12 +30,12 @@ typedef struct {
     reading how;
 } dependency;
 
-/* Stored values that one kernel computes; or an opaque op with its results, its epilogue, or others
- * like it. */
+/* Stored values that one kernel computes; or an opaque op with its results and its epilogue; or a
+ * bundle of such ops. */
 typedef struct group {
-    LIST(const node *) members; /* in graph order, once fusion is done */
-    bool generated;             /* its kernel comes from the emitters */
-    bool alike;                 /* its members are independent ops of the same sizes */
+    LIST(const node *) members;       /* in graph order, once fusion is done */
+    bool generated;                   /* its kernel comes from the emitters */
+    LIST(const struct group *) parts; /* of a bundle: independent ops of the same sizes */
     domain space;
     phase phase;
     LIST(const dependency *) inputs, outputs;
@@ -76,6 +76,9 @@ typedef struct {
     LIST(wave) waves;
 } plan;
 
+/* Ops that run early so as to be together, and ops that wait for each other. */
+enum { BUNDLES_HASTENED = 1, BUNDLES_DELAYED = 2, ALL_BUNDLES = 3 };
+
 void choose_stored_values(plan *self);
 void find_reads(plan *self);
 
@@ -85,7 +88,7 @@ graph *assign_storage(plan *self);
 
 void make_groups(plan *self); /* one for each stored value */
 void fuse_groups(plan *self);
-bool bundle_alike_ops(plan *self); /* returns whether any now share a group */
+unsigned bundle_alike_ops(plan *self, unsigned kinds); /* returns the kinds that it made */
 void schedule_groups(plan *self);
 void keep_products_cached(plan *self);
 

@@ -130,16 +130,19 @@ static void assign_turns(scheduler *work)
     }
 }
 
-/* A wave takes nothing from beyond the next opaque op: that would only lengthen lifetimes. */
+/* A wave takes nothing from beyond the next opaque op: that would only lengthen lifetimes. A
+ * bundle in the update is no such bound, since it waits for work from all over the update. */
 static bool joins_wave(scheduler *work, const task *next, const group *first)
 {
     while (work->first_opaque < work->opaque.count && work->opaque.items[work->first_opaque]->done)
         work->first_opaque++;
     const inductor_options *options = work->plan->options;
+    const task *bound =
+        work->first_opaque < work->opaque.count ? work->opaque.items[work->first_opaque] : NULL;
     return first->generated && next->group->generated && !options->eager &&
            (!options->separate_phases || next->group->phase == first->phase) &&
-           (work->first_opaque == work->opaque.count ||
-            next->turn <= work->opaque.items[work->first_opaque]->turn);
+           (!bound || next->turn <= bound->turn ||
+            (bound->group->parts.count && bound->group->phase == PHASE_UPDATE));
 }
 
 static wave take_wave(scheduler *work)

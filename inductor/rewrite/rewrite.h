@@ -13,6 +13,12 @@ const graph *split_deep_products(const graph *old);
 /* [M, 1] @ [1, N] becomes a broadcast multiplication. */
 const graph *expand_outer_products(const graph *old);
 
+/* A product of which one half gates the other becomes two, where the target fuses epilogues. */
+const graph *split_gated_products(const graph *old, const target *on);
+
+/* a @ b + c @ d becomes one matmul with two terms, where the target has a method for that. */
+const graph *join_summed_products(const graph *old, const target *on);
+
 /* Pushes permutations past pointwise ops and reductions, so that every kernel can run through its
  * elements in the order in which they lie in memory, and gives convolutions channels-last operands.
  * The result starts with its sources, each once, and has no long chain of views. */

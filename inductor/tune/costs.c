@@ -8,7 +8,7 @@ static const card_costs h100 = {
     .processor_flop_rate = 5.5e6,
     .memory_byte_rate = 2.5e6,
     .combining_time = 2,
-    .least_bundled_flops = 8e6,
+    .least_bundled_time = 2,
     .least_cached_share = 0.1,
     .most_cached_share = 0.4,
     .hopper = {.shortest_tile_time = 0.35,

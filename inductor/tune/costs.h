@@ -11,8 +11,8 @@ typedef struct {
     double launch_time;
     double processor_flop_rate; /* of one multiprocessor, in 16 bits */
     double memory_byte_rate;
-    double combining_time;      /* of the kernel that adds up splits, without its bytes */
-    double least_bundled_flops; /* of a product, for each multiprocessor; below it latency is all */
+    double combining_time;     /* of the kernel that adds up splits, without its bytes */
+    double least_bundled_time; /* of a product's arithmetic and bytes; below it latency is all */
     /* A product that fills between these shares of L2 is worth keeping there for its reader. */
     double least_cached_share, most_cached_share;
     struct {

@@ -55,6 +55,10 @@ static void generate(passage *self, const graph *shaped, bool frugal)
     if (!options.target.cuda && !frugal)
         shaped = after(self, "split-deep-products", split_deep_products(shaped));
     shaped = after(self, "expand-outer-products", expand_outer_products(shaped));
+    if (!options.eager)
+        shaped = after(self, "split-gated-products", split_gated_products(shaped, &options.target));
+    if (!options.eager && !frugal)
+        shaped = after(self, "join-summed-products", join_summed_products(shaped, &options.target));
     shaped = after(self, "choose-layouts", choose_layouts(shaped, &options));
     if (!options.eager)
         shaped = after(self, "fold-addends", fold_addends(shaped));
@@ -181,6 +185,8 @@ compiled_variant *compile_variant(reel_step *step, const cycle_place *places, ar
     bool optimise = compiled->options.mode != REEL_EAGER && !is_interpreted(step, joint);
     joint = after(self, "micro-step", aot_fold_micro_steps(joint, places));
     joint = after(self, "autocast", aot_autocast(joint, compiled->options.precision));
+    if (optimise)
+        joint = after(self, "scale-thin-operands", aot_scale_thin_operands(joint));
     joint = after(self, "differentiate", aot_differentiate(joint));
     joint = after(self, "simplify", aot_simplify(joint));
     if (step->recipe->has_collectives) {

@@ -39,7 +39,7 @@ struct staged_epilogue : Config {
     using piece = span<Epilogue, 8, Config::whole_tiles>;
 
     static_assert(helpers || bands == 1 || Config::consumers == 1);
-    static_assert(Config::problems == 1 || (!Config::rounds && Config::splits == 1));
+    static_assert(Config::problems == 1 || Config::splits == 1);
 
     // Copies, since a reference would put the whole kernel's state in local memory.
     const MainLoop ring;
@@ -48,8 +48,12 @@ struct staged_epilogue : Config {
     const Problem *const problems = ring.problems;
     const unsigned base = ring.base;
     const shape size = tiles.size;
-    const Epilogue &epilogue = problems->epilogue;
     const unsigned lane = threadIdx.x % 32;
+
+    __device__ const Problem &problem_of(const place &tile) const
+    {
+        return problems[Config::problems == 1 ? 0 : tile.problem];
+    }
 
     __device__ unsigned staged(int strip) const
     {
@@ -98,8 +102,8 @@ struct staged_epilogue : Config {
         if constexpr (Config::stores_product) {
             if (lane == 0) {
                 ptx::tma_store<Config::keeps_product>(
-                    &problems->product, base + subtile(strip, index), tile.column + index * box,
-                    tile.row + strip * 16, tile.batch);
+                    &problem_of(tile).product, base + subtile(strip, index),
+                    tile.column + index * box, tile.row + strip * 16, tile.batch);
                 ptx::tma_commit();
                 if (paced)
                     ptx::tma_wait_read<0>();
@@ -121,7 +125,8 @@ struct staged_epilogue : Config {
     {
 #pragma unroll
         for (int i = 0; i < 4; i++)
-            pieces[i].load(epilogue, size, tile.batch, tile.row + strip * 16 + i * 4 + lane / 8,
+            pieces[i].load(problem_of(tile).epilogue, size, tile.batch,
+                           tile.row + strip * 16 + i * 4 + lane / 8,
                            tile.column + index * box + lane % 8 * 8);
     }
 
@@ -145,7 +150,8 @@ struct staged_epilogue : Config {
                               ? __uint_as_float(j % 2 ? word & 0xffff0000 : word << 16)
                               : widen_f16(j % 2 ? word >> 16 : word);
             }
-            pieces[i].apply(epilogue, size, tile.batch, tile.row + strip * 16 + i * 4 + lane / 8,
+            pieces[i].apply(problem_of(tile).epilogue, size, tile.batch,
+                            tile.row + strip * 16 + i * 4 + lane / 8,
                             tile.column + index * box + lane % 8 * 8, sums);
         }
     }
@@ -155,7 +161,7 @@ struct staged_epilogue : Config {
     {
         const int row = tile.row + strip * 16 + lane, column = tile.column + index * box;
         if (lane < 16 && (Config::whole_tiles || (row < size.m && column < size.n)))
-            epilogue.prefetch(tile.batch, row, column);
+            problem_of(tile).epilogue.prefetch(tile.batch, row, column);
     }
 
     template <int Count, int Stride>
@@ -205,7 +211,7 @@ struct staged_epilogue : Config {
     __device__ void finish_in_registers(const float (&sums)[tile_n / 2], const place &tile,
                                         int strip) const
     {
-        const Epilogue &own = problems[tile.problem].epilogue;
+        const Epilogue &own = problem_of(tile).epilogue;
         const int row = tile.row + strip * 16 + lane / 4, column = tile.column + lane % 4 * 2;
 #pragma unroll
         for (int first = 0; first < tile_n / 4; first += 16) {

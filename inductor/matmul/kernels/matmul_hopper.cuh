@@ -5,8 +5,9 @@
 // Helpers, if there are any, take the epilogue off the consumers. Three types do the work: a
 // scheduler, a main loop and the way to the epilogue.
 //
-// A Problem has the tensor maps `a`, `b` and, if that is stored, `product`; and the `epilogue`.
-// Config has `element`, and these constants:
+// A Problem has the tensor maps `a`, `b` and, if that is stored, `product`; a pair of them for each
+// later term; and the `epilogue`. Config has the types `element` and `later`, which lists the terms
+// that are added to the first product, and these constants:
 //     problems                    products of the same sizes whose tiles make up the list
 //     a_transposed, b_transposed  the operand is contiguous along m or n instead of k
 //     a_batched, b_batched        false if all batches share the operand
@@ -35,6 +36,7 @@ namespace matmul
 template <typename Config, typename Problem, typename Scheduler = dense_scheduler<Config>>
 struct hopper {
     using MainLoop = wgmma_loop<Config, Problem>;
+    using Later = typename Config::later;
     using Finisher = staged_epilogue<Config, Problem, Scheduler, MainLoop>;
 
     static constexpr int consumers = Config::consumers, teams = Config::teams,
@@ -68,6 +70,7 @@ struct hopper {
 #pragma unroll 1
             for (int step = 0; step < tiles.steps; step++, slot.advance())
                 ring.fill(slot, tile, tiles.k_of(tile, step));
+            ring.fill_later(slot, tile, Later{});
         }
         ptx::launch_dependents();
         ring.await_neighbours(slot);
@@ -86,10 +89,10 @@ struct hopper {
             if constexpr (teams > 1)
                 ring.forget(sums);
             if (teams > 1 && turn > 0) {
-                slot.skip(tiles.steps);
+                slot.skip(tiles.steps + Later::steps);
                 ptx::barrier_sync(1 + team, 256 * consumers);
             }
-            ring.multiply(sums, slot, tiles.steps, team, member);
+            ring.multiply(sums, slot, tiles.steps, team, member, Later{});
             finisher.finish(sums, tile, first_strip, turn);
         }
         finisher.await_stores();

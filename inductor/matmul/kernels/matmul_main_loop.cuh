@@ -19,6 +19,19 @@ struct alignas(64) tensor_map {
     unsigned long long opaque[16];
 };
 
+// A further product that is added to the first.
+template <int K, bool ATransposed, bool BTransposed>
+struct term {
+    static constexpr bool a_transposed = ATransposed, b_transposed = BTransposed;
+    static constexpr int steps = (K + box - 1) / box;
+    static constexpr int step_depth = K < box ? K : box; // past which the box holds only zeros
+};
+
+template <typename... Terms>
+struct terms {
+    static constexpr int steps = (0 + ... + Terms::steps);
+};
+
 // A place in the ring, with the parity of its lap.
 template <int Stages>
 struct ring_slot {
@@ -123,12 +136,41 @@ struct wgmma_loop : Config {
         }
     }
 
-    // Waits for the slot to be free, and asks for one step's operands.
-    __device__ void fill(const ring_slot<stages> &slot, const place &tile, int k) const
+    // Waits for the slot to be free for one step's operands.
+    __device__ void claim(const ring_slot<stages> &slot) const
     {
         ptx::mbarrier_wait(consumed(slot.stage), slot.parity ^ 1);
         ptx::mbarrier_arrive_expect(loaded(slot.stage), stage_bytes);
+    }
+
+    __device__ void fill(const ring_slot<stages> &slot, const place &tile, int k) const
+    {
+        claim(slot);
         load_stage(base + slot.stage * stage_bytes, loaded(slot.stage), tile, k);
+    }
+
+    template <typename Term>
+    __device__ void fill_term(ring_slot<stages> &slot, const place &tile,
+                              const tensor_map (&maps)[2]) const
+    {
+#pragma unroll 1
+        for (int step = 0; step < Term::steps; step++, slot.advance()) {
+            const unsigned target = base + slot.stage * stage_bytes, arrival = loaded(slot.stage);
+            claim(slot);
+            load<a_boxes, 1, Term::a_transposed>(target, &maps[0], arrival, tile.row, step * box,
+                                                 0);
+            load<b_boxes, cluster, Term::b_transposed>(target + a_boxes * box_bytes, &maps[1],
+                                                       arrival, tile.column, step * box, 0);
+        }
+    }
+
+    template <typename... Terms>
+    __device__ void fill_later(ring_slot<stages> &slot, const place &tile, terms<Terms...>) const
+    {
+        if constexpr (sizeof...(Terms) > 0) {
+            const auto *maps = problems[tile.problem].later;
+            (fill_term<Terms>(slot, tile, *maps++), ...);
+        }
     }
 
     // The block must outlive the arrivals that its neighbours still send it.
@@ -146,38 +188,49 @@ struct wgmma_loop : Config {
             ptx::mbarrier_arrive(consumed(stage));
     }
 
+    template <typename Term>
     __device__ void multiply_stage(accumulators &sums, int stage, int member, bool accumulate) const
     {
         // Sixteen values of k, in the descriptors' unit of 16 bytes.
-        constexpr int a_step = Config::a_transposed ? 128 : 2,
-                      b_step = Config::b_transposed ? 128 : 2;
+        constexpr int a_step = Term::a_transposed ? 128 : 2, b_step = Term::b_transposed ? 128 : 2;
         const unsigned tile = base + stage * stage_bytes;
         const auto left = ptx::wgmma_descriptor(tile + member * bands * box_bytes, box_bytes, 1024);
         const auto right = ptx::wgmma_descriptor(tile + a_boxes * box_bytes, box_bytes, 1024);
         ptx::wgmma_fence();
 #pragma unroll
-        for (int k = 0; k < box / 16; k++)
+        for (int k = 0; k * 16 < Term::step_depth; k++)
 #pragma unroll
             for (int band = 0; band < bands; band++)
-                ptx::wgmma_ss<element, Config::a_transposed, Config::b_transposed>(
+                ptx::wgmma_ss<element, Term::a_transposed, Term::b_transposed>(
                     sums[band], left + band * (box_bytes / 16) + k * a_step, right + k * b_step,
                     accumulate || k > 0);
         ptx::wgmma_commit();
     }
 
-    __device__ void multiply(accumulators &sums, ring_slot<stages> &slot, int steps, int team,
-                             int member) const
+    // A stage is released one step late, once its wgmma is known to be done.
+    template <typename Term, bool First>
+    __device__ void multiply_term(accumulators &sums, ring_slot<stages> &slot, int steps,
+                                  int member, int &previous) const
     {
-        int previous = 0;
 #pragma unroll 1
         for (int step = 0; step < steps; step++, slot.advance()) {
             ptx::mbarrier_wait(loaded(slot.stage), slot.parity);
-            multiply_stage(sums, slot.stage, member, step > 0);
+            multiply_stage<Term>(sums, slot.stage, member, !First || step > 0);
             ptx::wgmma_wait<1>();
-            if (step > 0)
+            if (!First || step > 0)
                 release(previous);
             previous = slot.stage;
         }
+    }
+
+    template <typename... Terms>
+    __device__ void multiply(accumulators &sums, ring_slot<stages> &slot, int steps, int team,
+                             int member, terms<Terms...>) const
+    {
+        using first = term<box, Config::a_transposed, Config::b_transposed>;
+        int previous = 0;
+        multiply_term<first, true>(sums, slot, steps, member, previous);
+        (multiply_term<Terms, false>(sums, slot, Terms::steps, member, previous), ...);
         if constexpr (teams > 1)
             ptx::barrier_arrive(2 - team, 256 * consumers);
         ptx::wgmma_wait<0>();

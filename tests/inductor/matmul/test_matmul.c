@@ -92,6 +92,63 @@ static void record_equal_layers(recording *on)
     record_layers_over(on, test_on_gpu() ? 1100 : 440, test_on_gpu() ? 712 : 200);
 }
 
+/* Three layers with low-rank adapters on one input, whose gradient is then a sum of six products.
+ */
+static void record_adapted(recording *on, int64_t rows, int64_t width)
+{
+    reel_tensor *x = reel_sin(parameter(on, REEL_SHAPE(rows, width)));
+    for (int layer = 0; layer < 3; layer++) {
+        reel_tensor *weight = reel_mul_scalar(parameter(on, REEL_SHAPE(width, width)), 0.03);
+        reel_tensor *base = reel_linear_bias(x, weight, parameter(on, REEL_SHAPE(width)));
+        reel_tensor *down = reel_mul_scalar(parameter(on, REEL_SHAPE(16, width)), 0.03);
+        reel_tensor *change =
+            reel_linear(reel_linear(x, down), parameter(on, REEL_SHAPE(width, 16)));
+        expect_same(on, reel_add(base, reel_mul_scalar(change, 0.3)));
+    }
+}
+
+static void record_sums(recording *on)
+{
+    const int64_t m = test_on_gpu() ? 6000 : 264, n = test_on_gpu() ? 712 : 136;
+    record_adapted(on, m, n);
+    /* Each term lies in its own way, and one in a way that TMA cannot read. */
+    reel_tensor *a = reel_transpose(parameter(on, REEL_SHAPE(72, m)), 0, 1);
+    reel_tensor *odd = reel_slice(parameter(on, REEL_SHAPE(m, 9)), 1, 1, 9, 1);
+    reel_tensor *sum =
+        reel_add(product(on, m, n, 40), reel_matmul(a, parameter(on, REEL_SHAPE(72, n))));
+    expect_result(on, reel_add(sum, reel_matmul(odd, parameter(on, REEL_SHAPE(8, n)))));
+}
+
+/* Layers that read one input, each with an epilogue; the last is unlike the others. */
+static void record_siblings_over(recording *on, int64_t rows, int64_t width)
+{
+    reel_tensor *x = some_reals(on, REEL_BF16, REEL_SHAPE(rows, width));
+    for (int layer = 0; layer < 4; layer++) {
+        reel_tensor *weight = some_reals(on, REEL_BF16, REEL_SHAPE(width, width));
+        reel_tensor *y = reel_linear_bias(x, weight, some_reals(on, REEL_BF16, REEL_SHAPE(width)));
+        expect_result(on, layer < 3 ? y : reel_relu(y));
+    }
+}
+
+static void record_siblings(recording *on)
+{
+    record_siblings_over(on, test_on_gpu() ? 5000 : 440, test_on_gpu() ? 712 : 200);
+}
+
+static void record_gated_over(recording *on, int64_t rows, int64_t width)
+{
+    reel_tensor *halves[2], *x = parameter(on, REEL_SHAPE(2, rows / 2, 72));
+    reel_tensor *weight = reel_mul_scalar(parameter(on, REEL_SHAPE(2 * width, 72)), 0.125);
+    reel_chunk(reel_linear_bias(x, weight, parameter(on, REEL_SHAPE(2 * width))), -1, 2, halves);
+    reel_tensor *gated = reel_mul_scalar(reel_mul(reel_tanh(halves[1]), halves[0]), 0.03);
+    expect_same(on, reel_sigmoid(reel_linear(gated, parameter(on, REEL_SHAPE(8, width)))));
+}
+
+static void record_gated(recording *on)
+{
+    record_gated_over(on, test_on_gpu() ? 5000 : 200, test_on_gpu() ? 712 : 136);
+}
+
 /* Sums in another order round a few 16-bit results the other way. */
 static void check_in(reel_dtype dtype, void (*record)(recording *on), agreement how)
 {
@@ -115,6 +172,8 @@ IN_BF16(gelu)
 IN_BF16(epilogues)
 IN_BF16(neighbours)
 IN_BF16(batches)
+IN_BF16(siblings)
+IN_BF16(gated)
 
 static void test_f16(void **state)
 {
@@ -127,6 +186,17 @@ static void test_run_time_sizes(void **state)
     (void)state;
     check_in(REEL_BF16, record_run_time_sizes,
              (agreement){.sizes = (const int64_t[]){300, 0, 1, 129}, .size_count = 4});
+}
+
+/* The interpreter rounds each term, so the two differ by a rounding in most places. */
+static void test_sums(void **state)
+{
+    (void)state;
+    agreement how = {.dtype = REEL_BF16, .tolerance = 8e-3};
+    check_agreement(record_sums, how);
+    how.options.mode = REEL_MAX_AUTOTUNE;
+    if (test_on_gpu())
+        check_agreement(record_sums, how);
 }
 
 static void test_equal_layers(void **state)
@@ -221,18 +291,83 @@ static void test_a_product_stays_in_the_cache_only_if_it_fits(void **state)
     reel_close(ctx);
 }
 
+static const program *plan_recording(reel_context *ctx, recording *on,
+                                     void (*record)(recording *on, int64_t rows, int64_t width),
+                                     int64_t rows)
+{
+    on->tape = reel_tape_new(ctx);
+    record(on, rows, 712);
+    expect_parameter_gradients(on);
+    reel_step *step =
+        reel_compile(on->tape, &(reel_compile_options){.target = "sm_90", .precision = REEL_BF16});
+    assert_ok(ctx);
+    return step->compiled.variants.items[0]->program;
+}
+
 static void test_equal_weight_gradients_share_a_launch_on_sm_90(void **state)
 {
     (void)state;
     reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
+    const program *planned =
+        plan_recording(ctx, &(recording){.dtype = REEL_F32}, record_layers_over, 1100);
+    assert_int_equal(count_kernels_with(planned, "matmul_wgmma", "problems = 3"), 1);
+    reel_close(ctx);
+}
+
+static void test_layers_on_one_input_share_a_launch_on_sm_90(void **state)
+{
+    (void)state;
+    reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
+    const program *planned = plan_recording(ctx, &(recording){0}, record_siblings_over, 5000);
+    assert_int_equal(count_kernels_with(planned, "matmul_wgmma", "problems = 3"), 1);
+    assert_int_equal(count_kernels_with(planned, "matmul_wgmma", "problems = 1"), 1);
+    reel_close(ctx);
+}
+
+static void test_summed_products_share_their_accumulators_on_sm_90(void **state)
+{
+    (void)state;
+    reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
+    const program *planned =
+        plan_recording(ctx, &(recording){.dtype = REEL_F32}, record_adapted, 6000);
+    assert_int_equal(count_kernels_with(planned, "matmul_wgmma", "later[1]"), 1);
+    assert_int_equal(count_kernels_with(planned, "matmul_wgmma", "later[5]"), 1);
+    reel_close(ctx);
+}
+
+static void test_a_packed_gate_is_an_epilogue_on_sm_90(void **state)
+{
+    (void)state;
+    reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
+    const program *planned =
+        plan_recording(ctx, &(recording){.dtype = REEL_F32}, record_gated_over, 5000);
+    int gating = 0;
+    FOR_EACH (each, planned->launches)
+        if ((*each)->phase == PHASE_FORWARD && (*each)->kernel &&
+            strstr((*each)->kernel->source, "real_tanh"))
+            gating += strstr((*each)->kernel->name, "matmul") ? 1 : 2;
+    assert_int_equal(gating, 1);
+    reel_close(ctx);
+}
+
+static void test_muon_takes_its_matrices_in_rounds_on_sm_90(void **state)
+{
+    (void)state;
+    enum { LAYERS = 6, PRODUCTS = 15 };
+    reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
     recording on = {.tape = reel_tape_new(ctx), .dtype = REEL_F32};
-    record_layers_over(&on, 1100, 712);
-    expect_parameter_gradients(&on);
+    reel_tensor *x = reel_input(on.tape, "x", REEL_F32, REEL_SHAPE(8192, 768));
+    for (int layer = 0; layer < LAYERS; layer++)
+        x = reel_tanh(reel_linear(x, parameter(&on, REEL_SHAPE(768, 768))));
+    x = reel_cumsum(reel_mul(x, some_reals(&on, REEL_F32, REEL_SHAPE(4, 1, 1))), 0);
+    reel_minimize(reel_sum_all(reel_square(x)), reel_muon(reel_scalar(on.tape, 0.02), NULL), NULL);
     reel_step *step =
         reel_compile(on.tape, &(reel_compile_options){.target = "sm_90", .precision = REEL_BF16});
     assert_ok(ctx);
-    const program *planned = step->compiled.variants.items[0]->program;
-    assert_int_equal(count_kernels_with(planned, "matmul_wgmma", "problems = 3"), 1);
+    int products = 0;
+    FOR_EACH (each, step->compiled.variants.items[0]->program->launches)
+        products += (*each)->phase == PHASE_UPDATE && (*each)->flops > 0;
+    assert_int_equal(products, PRODUCTS);
     reel_close(ctx);
 }
 
@@ -245,6 +380,9 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_epilogues),
         cmocka_unit_test(test_neighbours),
         cmocka_unit_test(test_batches),
+        cmocka_unit_test(test_siblings),
+        cmocka_unit_test(test_gated),
+        cmocka_unit_test(test_sums),
         cmocka_unit_test(test_f16),
         cmocka_unit_test(test_run_time_sizes),
         cmocka_unit_test(test_equal_layers),
@@ -252,6 +390,10 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_gelu_needs_no_kernel_of_its_own_on_sm_90),
         cmocka_unit_test(test_a_product_stays_in_the_cache_only_if_it_fits),
         cmocka_unit_test(test_equal_weight_gradients_share_a_launch_on_sm_90),
+        cmocka_unit_test(test_layers_on_one_input_share_a_launch_on_sm_90),
+        cmocka_unit_test(test_summed_products_share_their_accumulators_on_sm_90),
+        cmocka_unit_test(test_a_packed_gate_is_an_epilogue_on_sm_90),
+        cmocka_unit_test(test_muon_takes_its_matrices_in_rounds_on_sm_90),
     };
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
