@@ -28,6 +28,7 @@ void added_tokens_add(added_tokens *set, const json_t *entry, span content)
                            json_is_true(json_object_get(entry, "lstrip")),
                            json_is_true(json_object_get(entry, "rstrip"))};
     set->is_first_byte[content.bytes[0]] = true;
+    set->is_last_byte[tolower(content.bytes[content.size - 1])] = true;
     for (size_t size = 1; size < content.size; size++) {
         forbid_cut(set, tolower(content.bytes[size - 1]), tolower(content.bytes[size]));
         if (!map_find(&set->beginnings, content.bytes, size))
@@ -85,6 +86,11 @@ static added_match longest_at(const added_tokens *set, span source, size_t start
             match = (added_match){found, start, stop};
     }
     return match;
+}
+
+bool added_tokens_start_at(const added_tokens *set, span source, size_t at)
+{
+    return set->is_first_byte[source.bytes[at]] && longest_at(set, source, at).token;
 }
 
 added_match added_tokens_find(const added_tokens *set, span source, size_t from)

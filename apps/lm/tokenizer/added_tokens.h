@@ -14,7 +14,7 @@ typedef struct {
 /* Start one as {.beginnings.memory = arena}. */
 typedef struct {
     map beginnings; /* of every token, to the token if that is all of it */
-    bool is_first_byte[256];
+    bool is_first_byte[256], is_last_byte[256];
     /* Bit `after` of row `before`: a text that is cut between these bytes may lose a token. */
     uint64_t unsafe_cuts[256][4];
 } added_tokens;
@@ -29,5 +29,8 @@ typedef struct {
 
 /* The leftmost token from `from` on, and of those the longest. `source` must be UTF-8. */
 added_match added_tokens_find(const added_tokens *set, span source, size_t from);
+
+/* Whether a token starts at this byte, whatever lies around it. */
+bool added_tokens_start_at(const added_tokens *set, span source, size_t at);
 
 bool added_tokens_allow_cut(const added_tokens *set, unsigned char before, unsigned char after);

@@ -3,18 +3,12 @@
 #include "apps/lm/tokenizer/bpe.h"
 
 #include "apps/common/unicode.h"
+#include "apps/lm/tokenizer/normalizer.h"
 #include "core/map.h"
 
-#define PCRE2_CODE_UNIT_WIDTH 8
 #include <ctype.h>
-#include <pcre2.h>
+#include <stdlib.h>
 #include <string.h>
-
-/* Unicode's White_Space; PCRE2's own \s also takes U+180E. */
-#define SPACE "\\t-\\r\\x{85}\\p{Z}"
-static const char word_pattern[] =
-    "'(?:[sdmt]|ll|ve|re)| ?\\p{L}++| ?\\p{N}++| ?[^" SPACE "\\p{L}\\p{N}]++"
-    "|[" SPACE "]+(?![^" SPACE "])|[" SPACE "]";
 
 enum { CACHE_BITS = 16, CACHED_BYTES = 15, CACHED_TOKENS = 3, GONE = -1 };
 
@@ -24,10 +18,12 @@ typedef struct {
 } merge_rule;
 
 struct bpe {
-    pcre2_code *pattern; /* NULL if a text is one word */
+    splitter words;
     map whole_words; /* to their ids; filled only if such a word is never merged from its bytes */
     int32_t byte_ids[256];
-    merge_rule *rules; /* open addressing */
+    int32_t *character_ids; /* each code point's id plus one, or 0; NULL if it is byte-level */
+    bool joins[256][256];   /* whether any merge has these two bytes at its seam */
+    merge_rule *rules;      /* open addressing */
     size_t mask;
 };
 
@@ -49,7 +45,8 @@ typedef struct {
 struct bpe_encoder {
     pool *memory;
     const bpe *rules;
-    pcre2_match_data *match;
+    word_finder finder;
+    token_list *out;
     cached_word *cache;
     symbol *symbols;
     candidate *heap;
@@ -62,6 +59,12 @@ void token_list_add(token_list *list, int32_t id)
         list->ids =
             pool_reserve(list->memory, list->ids, &list->capacity, list->count + 1, sizeof id);
     list->ids[list->count++] = id;
+}
+
+void token_list_extend(token_list *list, const token_list *more)
+{
+    for (size_t i = 0; i < more->count; i++)
+        token_list_add(list, more->ids[i]);
 }
 
 static uint64_t mix(uint64_t bits)
@@ -107,8 +110,7 @@ static span token_bytes(pool *memory, const int spellings[SPELLING_LIMIT], const
     return (span){bytes, count};
 }
 
-static bool read_vocabulary(pool *memory, bpe *rules, json_t *vocabulary, bool keeps_words,
-                            span *pieces)
+static void read_bytes(pool *memory, bpe *rules, json_t *vocabulary, bool keeps_words, span *pieces)
 {
     int spellings[SPELLING_LIMIT];
     list_spellings(spellings);
@@ -124,17 +126,54 @@ static bool read_vocabulary(pool *memory, bpe *rules, json_t *vocabulary, bool k
         if (piece.bytes && piece.size == 1)
             rules->byte_ids[piece.bytes[0]] = (int32_t)json_integer_value(id);
     }
-    for (int byte = 0; byte < 0xf5; byte++) /* UTF-8 has no higher ones, and no 0xc0 or 0xc1 */
-        if (rules->byte_ids[byte] == GONE && byte != 0xc0 && byte != 0xc1)
-            return refuse(memory->error,
-                          "the vocabulary has no token for byte 0x%02x, as a byte-level one must",
-                          byte);
+}
+
+/* The byte that a token such as <0x0A> stands for, or -1. */
+static int fallback_byte(const char *token)
+{
+    bool is_byte = strncmp(token, "<0x", 3) == 0 && strspn(token + 3, "0123456789ABCDEF") == 2 &&
+                   strcmp(token + 5, ">") == 0;
+    return is_byte ? (int)strtol(token + 3, NULL, 16) : -1;
+}
+
+static void read_characters(pool *memory, bpe *rules, json_t *vocabulary, bool keeps_words,
+                            span *pieces)
+{
+    rules->character_ids = POOL_NEW(memory, int32_t, UNICODE_LIMIT);
+    memset(rules->byte_ids, GONE, sizeof rules->byte_ids);
+    const char *token;
+    json_t *id;
+    json_object_foreach (vocabulary, token, id) {
+        int32_t number = (int32_t)json_integer_value(id);
+        span piece = json_bytes(memory, token, strlen(token));
+        uint32_t character = 0;
+        if (piece.size && utf8_decode(piece.bytes, piece.size, &character) == piece.size)
+            rules->character_ids[character] = number + 1;
+        if (keeps_words)
+            map_set(&rules->whole_words, piece.bytes, piece.size, id);
+        int byte = fallback_byte(token);
+        if (byte >= 0) {
+            rules->byte_ids[byte] = number;
+            piece = (span){arena_copy(&memory->arena, &(unsigned char){(unsigned char)byte}, 1), 1};
+        }
+        pieces[number] = piece;
+    }
+}
+
+static bool check_bytes(const bpe *rules, error_slot *error)
+{
+    for (int byte = 0; byte < 0xf5; byte++) { /* UTF-8 has no higher ones, and no 0xc0 or 0xc1 */
+        bool is_character = byte < 0x80 && rules->character_ids && rules->character_ids[byte];
+        if (rules->byte_ids[byte] == GONE && byte != 0xc0 && byte != 0xc1 && !is_character)
+            return refuse(error, "the vocabulary has no token for byte 0x%02x, as %s must", byte,
+                          rules->character_ids ? "one with byte_fallback" : "a byte-level one");
+    }
     return true;
 }
 
 /* A merge is "left right" or ["left", "right"]. */
 static bool read_merge(pool *scratch, bpe *rules, const json_t *vocabulary, const json_t *merge,
-                       int32_t rank)
+                       int32_t rank, const span *pieces)
 {
     bool is_line = json_is_string(merge);
     const char *left = json_string_value(is_line ? merge : json_array_get(merge, 0));
@@ -152,67 +191,47 @@ static bool read_merge(pool *scratch, bpe *rules, const json_t *vocabulary, cons
     merge_rule rule = {(int32_t)json_integer_value(left_id), (int32_t)json_integer_value(right_id),
                        (int32_t)json_integer_value(merged_id), rank};
     *find_slot(rules, rule.left, rule.right) = rule;
+    span first = pieces[rule.left];
+    span second = pieces[rule.right];
+    if (first.size && second.size)
+        rules->joins[first.bytes[first.size - 1]][second.bytes[0]] = true;
     return true;
 }
 
-static void free_pattern(void *pattern)
-{
-    pcre2_code_free(pattern);
-}
-
-bpe *bpe_new(pool *memory, const json_t *model, bool finds_words, span *pieces)
+bpe *bpe_new(pool *memory, const json_t *model, const splitter *words, bool is_byte_level,
+             span *pieces)
 {
     json_t *vocabulary = json_object_get(model, "vocab");
     const json_t *merges = json_object_get(model, "merges");
     bpe *rules = POOL_NEW(memory, bpe, 1);
+    rules->words = *words;
     rules->whole_words.memory = &memory->arena;
     while (rules->mask < 2 * json_array_size(merges))
         rules->mask = 2 * rules->mask + 1;
     rules->rules = POOL_NEW(memory, merge_rule, rules->mask + 1);
-    if (!read_vocabulary(memory, rules, vocabulary,
-                         json_is_true(json_object_get(model, "ignore_merges")), pieces))
+    (is_byte_level ? read_bytes : read_characters)(
+        memory, rules, vocabulary, json_is_true(json_object_get(model, "ignore_merges")), pieces);
+    if (!check_bytes(rules, memory->error))
         return NULL;
     pool scratch = pool_beside(memory);
     bool read = true;
     for (size_t i = 0; read && i < json_array_size(merges); i++)
-        read = read_merge(&scratch, rules, vocabulary, json_array_get(merges, i), (int32_t)i + 1);
+        read = read_merge(&scratch, rules, vocabulary, json_array_get(merges, i), (int32_t)i + 1,
+                          pieces);
     pool_free(&scratch);
-    if (!read || !finds_words)
-        return read ? rules : NULL;
-
-    int error;
-    PCRE2_SIZE offset;
-    rules->pattern = pcre2_compile((PCRE2_SPTR)word_pattern, PCRE2_ZERO_TERMINATED,
-                                   PCRE2_UTF | PCRE2_ANCHORED, &error, &offset, NULL);
-    if (!rules->pattern) {
-        refuse(memory->error,
-               "PCRE2 failed with error %d; the tokenizer needs it built with Unicode", error);
-        return NULL;
-    }
-    pool_defer(memory, free_pattern, rules->pattern);
-    pcre2_jit_compile(rules->pattern, PCRE2_JIT_COMPLETE); /* where this fails it interprets */
-    return rules;
+    if (!is_byte_level) /* from here on the pieces are only for decoding */
+        for (void *entry = json_object_iter(vocabulary); entry;
+             entry = json_object_iter_next(vocabulary, entry)) {
+            span *piece = &pieces[json_integer_value(json_object_iter_value(entry))];
+            *piece = replace_all(*piece, SPACE_SIGN, " ", memory);
+        }
+    return read ? rules : NULL;
 }
 
 bool bpe_works_as_gpt2(const bpe *rules)
 {
-    return rules->pattern && !rules->whole_words.count;
-}
-
-static void free_match(void *match)
-{
-    pcre2_match_data_free(match);
-}
-
-bpe_encoder *bpe_encoder_new(pool *memory, const bpe *rules)
-{
-    bpe_encoder *encoder = POOL_NEW(memory, bpe_encoder, 1);
-    encoder->memory = memory;
-    encoder->rules = rules;
-    encoder->cache = POOL_NEW(memory, cached_word, (size_t)1 << CACHE_BITS);
-    encoder->match = pcre2_match_data_create(1, NULL);
-    pool_defer(memory, free_match, encoder->match);
-    return encoder;
+    return rules->words.rules.count && !rules->words.has_other_than_gpt2 &&
+           !rules->whole_words.count;
 }
 
 static bool comes_first(candidate a, candidate b)
@@ -252,6 +271,25 @@ static candidate take_first(bpe_encoder *encoder)
     return first;
 }
 
+/* Gives the encoder a word's symbols before any merge, and returns their number. */
+static size_t spell_word(bpe_encoder *encoder, span word)
+{
+    const bpe *rules = encoder->rules;
+    encoder->symbols = pool_reserve(encoder->memory, encoder->symbols, &encoder->symbol_capacity,
+                                    word.size + 1, sizeof(symbol));
+    size_t count = 0;
+    for (size_t at = 0; at < word.size; count++) {
+        uint32_t character = 0;
+        size_t length =
+            rules->character_ids ? utf8_decode(word.bytes + at, word.size - at, &character) : 0;
+        int32_t id = length ? rules->character_ids[character] - 1 : GONE;
+        encoder->symbols[count] =
+            (symbol){id == GONE ? rules->byte_ids[word.bytes[at]] : id, count - 1, count + 1};
+        at += id == GONE ? 1 : length;
+    }
+    return count;
+}
+
 static void merge_word(bpe_encoder *encoder, span word, token_list *out)
 {
     const map *words = &encoder->rules->whole_words;
@@ -260,14 +298,11 @@ static void merge_word(bpe_encoder *encoder, span word, token_list *out)
         token_list_add(out, (int32_t)json_integer_value(whole));
         return;
     }
-    size_t size = word.size;
-    symbol *symbols = encoder->symbols = pool_reserve(
-        encoder->memory, encoder->symbols, &encoder->symbol_capacity, size + 1, sizeof(symbol));
+    size_t size = spell_word(encoder, word);
+    symbol *symbols = encoder->symbols;
     /* Each merge takes one candidate and adds at most two. */
     encoder->heap = pool_reserve(encoder->memory, encoder->heap, &encoder->heap_capacity, 2 * size,
                                  sizeof(candidate));
-    for (size_t i = 0; i < size; i++)
-        symbols[i] = (symbol){encoder->rules->byte_ids[word.bytes[i]], i - 1, i + 1};
     symbols[size].id = GONE;
     for (size_t i = 0; i < size; i++)
         propose(encoder, i, size);
@@ -311,28 +346,42 @@ static void encode_word(bpe_encoder *encoder, span word, token_list *out)
     }
 }
 
+/* SentencePiece's words may be whole texts. Cut where no merge can cross, they suit the cache. */
+static void take_word(void *user, span word)
+{
+    bpe_encoder *encoder = user;
+    const bpe *rules = encoder->rules;
+    size_t start = 0;
+    for (size_t at = 1; rules->character_ids && !rules->whole_words.count && at < word.size; at++)
+        if (!rules->joins[word.bytes[at - 1]][word.bytes[at]] && (word.bytes[at] & 0xc0) != 0x80) {
+            encode_word(encoder, (span){word.bytes + start, at - start}, encoder->out);
+            start = at;
+        }
+    encode_word(encoder, (span){word.bytes + start, word.size - start}, encoder->out);
+}
+
+bpe_encoder *bpe_encoder_new(pool *memory, const bpe *rules)
+{
+    bpe_encoder *encoder = POOL_NEW(memory, bpe_encoder, 1);
+    encoder->memory = memory;
+    encoder->rules = rules;
+    encoder->cache = POOL_NEW(memory, cached_word, (size_t)1 << CACHE_BITS);
+    encoder->finder = (word_finder){memory, take_word, .user = encoder};
+    return encoder;
+}
+
 bool bpe_encode(bpe_encoder *encoder, span source, token_list *out)
 {
-    if (!encoder->rules->pattern && source.size)
-        merge_word(encoder, source, out);
-    for (size_t at = 0; encoder->rules->pattern && at < source.size;) {
-        if (!encoder->match || pcre2_match(encoder->rules->pattern, source.bytes, source.size, at,
-                                           PCRE2_NO_UTF_CHECK, encoder->match, NULL) < 0)
-            return refuse(encoder->memory->error, "out of memory in the tokenizer");
-        size_t end = pcre2_get_ovector_pointer(encoder->match)[1];
-        encode_word(encoder, (span){source.bytes + at, end - at}, out);
-        at = end;
-    }
-    return true;
+    encoder->out = out;
+    return splitter_run(&encoder->rules->words, &encoder->finder, source);
 }
 
 bool bpe_is_boundary(const bpe *rules, unsigned char before, unsigned char after)
 {
-    if (!rules->pattern)
-        return false;
-    if (before < 0x80)
-        return (isgraph(before) && isspace(after)) || (isalnum(before) && ispunct(after));
-    /* A byte that ends no space character of Unicode. */
-    bool ends_no_space = before > 0x8a && before < 0xc0 && !strchr("\x9f\xa0\xa8\xa9\xaf", before);
-    return ends_no_space && isspace(after);
+    if (!rules->character_ids)
+        return splitter_is_boundary(&rules->words, before, after);
+    /* The merges know the text as a normalizer leaves it, perhaps lowered and with space signs. */
+    return !rules->whole_words.count && !rules->words.has_unknown_pattern && before != ' ' &&
+           !rules->joins[before][after] && !isupper(before) && !isupper(after) && after < 0x80 &&
+           (after != ' ' || !rules->joins[before][(unsigned char)SPACE_SIGN[0]]);
 }

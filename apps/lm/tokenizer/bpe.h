@@ -1,8 +1,8 @@
-/* GPT-2's byte-pair encoding: a pattern cuts text into words, and each word's bytes are merged
- * pair by pair, the earliest-learned pair first. */
+/* Byte-pair encoding: text is cut into words, and each word's bytes or characters are merged pair
+ * by pair, the earliest-learned pair first. */
 #pragma once
 
-#include "apps/common/json.h"
+#include "apps/lm/tokenizer/splitter.h"
 
 typedef struct {
     pool *memory;
@@ -10,19 +10,21 @@ typedef struct {
     size_t count, capacity;
 } token_list;
 void token_list_add(token_list *list, int32_t id);
+void token_list_extend(token_list *list, const token_list *more);
 
 typedef struct bpe bpe;
-/* From the "model" of a tokenizer.json. Unless it `finds_words`, a text is one word. Fills in each
- * id's bytes; NULL on failure. */
-bpe *bpe_new(pool *memory, const json_t *model, bool finds_words, span *pieces);
+/* From the "model" of a tokenizer.json. Unless it `is_byte_level` it merges characters, as
+ * SentencePiece does, and falls back on bytes. Fills in each id's bytes; NULL on failure. */
+bpe *bpe_new(pool *memory, const json_t *model, const splitter *words, bool is_byte_level,
+             span *pieces);
 
-/* Whether it cuts a text into words, and merges every word from its bytes. */
+/* Whether it cuts a text by GPT-2's pattern alone, and merges every word from its bytes. */
 bool bpe_works_as_gpt2(const bpe *rules);
 
 /* The scratch space of one thread. */
 typedef struct bpe_encoder bpe_encoder;
 bpe_encoder *bpe_encoder_new(pool *memory, const bpe *rules);
-/* `source` must be valid UTF-8. False only if the pattern ran out of memory. */
+/* `source` must be valid UTF-8. False only if the pattern met one of PCRE2's limits. */
 bool bpe_encode(bpe_encoder *encoder, span source, token_list *out);
 
 /* Whether a word always ends between these two bytes, so that the sides may be encoded apart. */

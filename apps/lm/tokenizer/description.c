@@ -77,6 +77,8 @@ static bool read_plain_table(pool *memory, tokenizer *table)
         if (!json_is_string(entry))
             return refuse(memory->error, "token %d is not a string", id);
         table->pieces[id] = json_bytes(memory, json_string_value(entry), json_string_length(entry));
+        if (strcmp(json_string_value(entry), END_OF_TEXT) == 0)
+            table->end_of_text = id;
     }
     index_characters(memory, table);
     return true;
@@ -93,22 +95,76 @@ static bool check_model(pool *memory, const json_t *model, bool is_table)
     for (int i = 0; i < COUNT_OF(keys); i++)
         if (json_is_truthy(json_object_get(model, keys[i])))
             return refuse(memory->error, "%s is set, which is not supported%s", keys[i],
-                          is_table ? " without the pre_tokenizer ByteLevel" : "");
+                          is_table ? " without ByteLevel or byte_fallback" : "");
     return true;
+}
+
+/* ByteLevel and Metaspace rewrite the text, so they can only come last, and add a space only if no
+ * other stage has cut it. */
+static bool read_pre_tokenizer(pool *memory, const json_t *stage, tokenizer *result,
+                               splitter *words, bool *is_byte_level)
+{
+    if (is_absent(stage))
+        return true;
+    if (is_type(stage, "Sequence")) {
+        const json_t *parts = json_object_get(stage, "pretokenizers");
+        for (size_t i = 0; i < json_array_size(parts); i++)
+            if (!read_pre_tokenizer(memory, json_array_get(parts, i), result, words, is_byte_level))
+                return false;
+        return true;
+    }
+    if (*is_byte_level || result->writes_space_sign)
+        return refuse_stage(memory, "pre_tokenizer", stage,
+                            "none may follow ByteLevel or Metaspace");
+    *is_byte_level = is_type(stage, "ByteLevel");
+    result->writes_space_sign = is_type(stage, "Metaspace");
+    result->adds_space = json_is_true(json_object_get(stage, "add_prefix_space"));
+    if (result->writes_space_sign) {
+        const char *scheme = json_string_at(stage, "prepend_scheme", "always");
+        result->adds_space = strcmp(scheme, "never") != 0 &&
+                             !json_is_false(json_object_get(stage, "add_prefix_space"));
+        result->only_first_space = strcmp(scheme, "first") == 0;
+        if (strcmp(json_string_at(stage, "replacement", ""), SPACE_SIGN) != 0)
+            return refuse_stage(memory, "pre_tokenizer", stage, "the replacement must be U+2581");
+    }
+    if (words->rules.count && (result->adds_space || result->writes_space_sign))
+        return refuse_stage(memory, "pre_tokenizer", stage, "it must then be the only one");
+    return splitter_add(memory, words, stage);
+}
+
+/* SentencePiece's decoder, with or without its last step, which drops a text's first space. */
+static bool read_fallback_decoder(pool *memory, const json_t *decoder, tokenizer *result)
+{
+    json_t *usual = pool_own_json(
+        memory, json_pack("[{ss s{ss} ss} {ss} {ss} {ss ss si si}]", "type", "Replace", "pattern",
+                          "String", SPACE_SIGN, "content", " ", "type", "ByteFallback", "type",
+                          "Fuse", "type", "Strip", "content", " ", "start", 1, "stop", 0));
+    const json_t *steps = json_object_get(decoder, "decoders");
+    result->drops_first_space = json_equal(steps, usual);
+    json_array_remove(usual, json_array_size(usual) - 1);
+    return is_absent(decoder) || result->drops_first_space || json_equal(steps, usual) ||
+           refuse_stage(memory, "decoder", decoder,
+                        "only Replace, ByteFallback, Fuse and Strip are");
 }
 
 static bool read_model(pool *memory, const json_t *document, tokenizer *result)
 {
     const json_t *model = json_object_get(document, "model");
-    const json_t *splitter = unwrapped(json_object_get(document, "pre_tokenizer"), "pretokenizers");
+    const json_t *stages = json_object_get(document, "pre_tokenizer");
     const json_t *decoder = unwrapped(json_object_get(document, "decoder"), "decoders");
     json_t *vocabulary = json_object_get(model, "vocab");
-    bool is_table = is_absent(splitter);
-    if (!check_model(memory, model, is_table))
+    splitter words = {0};
+    bool is_byte_level = false;
+    if (!read_pre_tokenizer(memory, stages, result, &words, &is_byte_level))
         return false;
-    if (!is_table && !is_type(splitter, "ByteLevel"))
-        return refuse_stage(memory, "pre_tokenizer", splitter, "only ByteLevel is");
-    if (!is_absent(decoder) && !is_type(decoder, is_table ? "Fuse" : "ByteLevel"))
+    bool falls_back = !is_byte_level && json_is_true(json_object_get(model, "byte_fallback"));
+    bool is_table = !is_byte_level && !falls_back;
+    if (is_table && !is_absent(stages))
+        return refuse_stage(memory, "pre_tokenizer", stages, "it needs ByteLevel or byte_fallback");
+    if (!check_model(memory, model, is_table) ||
+        (falls_back && !read_fallback_decoder(memory, decoder, result)))
+        return false;
+    if (!falls_back && !is_absent(decoder) && !is_type(decoder, is_table ? "Fuse" : "ByteLevel"))
         return refuse_stage(memory, "decoder", decoder,
                             is_table ? "only Fuse is" : "only ByteLevel is");
     if (!count_ids(memory, vocabulary, json_object_get(document, "added_tokens"), result))
@@ -121,9 +177,7 @@ static bool read_model(pool *memory, const json_t *document, tokenizer *result)
         index_characters(memory, result);
         return true;
     }
-    result->adds_space = json_is_true(json_object_get(splitter, "add_prefix_space"));
-    result->rules = bpe_new(memory, model, !json_is_false(json_object_get(splitter, "use_regex")),
-                            result->pieces);
+    result->rules = bpe_new(memory, model, &words, is_byte_level, result->pieces);
     return result->rules != NULL;
 }
 
@@ -134,6 +188,8 @@ static void read_added_tokens(pool *memory, const json_t *document, tokenizer *r
     const json_t *end = json_object_get(config, "eos_token");
     const char *end_name = end ? token_content(end) : END_OF_TEXT;
     bool splits_special = json_is_true(json_object_get(config, "split_special_tokens"));
+    result->is_special = POOL_NEW(memory, bool, result->count);
+    result->special.beginnings.memory = &memory->arena;
     for (size_t i = 0; i < json_array_size(added); i++) {
         const json_t *entry = json_array_get(added, i);
         const char *name = json_string_at(entry, "content", "");
@@ -145,9 +201,12 @@ static void read_added_tokens(pool *memory, const json_t *document, tokenizer *r
             result->pieces[id] = content;
         if (strcmp(name, end_name) == 0)
             result->end_of_text = id;
+        result->is_special[id] = is_special;
+        if (is_special)
+            added_tokens_add(&result->special, entry, content);
         if (!is_special || !splits_special)
             added_tokens_add(&result->added[is_normalized], entry,
-                             is_normalized ? normalize(&result->normalizer, content, memory)
+                             is_normalized ? normalize(&result->normalizer, content, false, memory)
                                            : content);
     }
 }

@@ -199,14 +199,14 @@ static void fold_template(const folding *job)
 static void fold_prefix_space(const folding *job, hub_model *model)
 {
     const char *key = "add_prefix_space";
-    json_t *splitter = json_object_get(job->document, "pre_tokenizer");
+    json_t *stage = json_object_get(job->document, "pre_tokenizer");
     json_t *given = json_object_get(job->config, key);
     if (!has_gpt2_class(job->config))
         return;
     if (json_is_boolean(given))
-        json_object_set(splitter, key, given);
-    else if (json_is_true(json_object_get(splitter, key)) && hub_find(model, "config.json"))
-        json_object_set_new(splitter, key, json_false());
+        json_object_set(stage, key, given);
+    else if (json_is_true(json_object_get(stage, key)) && hub_find(model, "config.json"))
+        json_object_set_new(stage, key, json_false());
 }
 
 static json_t *read_config(pool *memory, hub_model *model)

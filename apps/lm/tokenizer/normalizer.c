@@ -1,4 +1,5 @@
-/* Unicode's normal forms and lower case, as the tokenizers library applies them. */
+/* Unicode's normal forms, lower case, prefixes and replacements, as the tokenizers library applies
+ * them. */
 #include "apps/lm/tokenizer/normalizer.h"
 
 #include "apps/common/unicode.h"
@@ -6,12 +7,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LOWERCASE = 0, DOTTED_CAPITAL_I = 0x130, DOT_ABOVE = 0x307 };
+enum { LOWERCASE = 0, PREPEND = -1, REPLACE = -2, DOTTED_CAPITAL_I = 0x130, DOT_ABOVE = 0x307 };
 
-/* A step is LOWERCASE, or else utf8proc's options for a normal form. */
+struct normalizer_step {
+    int kind; /* LOWERCASE, PREPEND, REPLACE, or else utf8proc's options for a normal form */
+    const char *old, *added;
+};
+
 static const struct {
     const char *type;
-    int step;
+    int kind;
 } known[] = {
     {"Lowercase", LOWERCASE},
     {"NFC", UTF8PROC_COMPOSE},
@@ -34,9 +39,19 @@ bool normalizer_read(pool *memory, const json_t *json, normalizer *steps)
     }
     for (int i = 0; i < COUNT_OF(known); i++)
         if (strcmp(type, known[i].type) == 0)
-            return LIST_PUSH(&memory->arena, *steps, known[i].step);
+            return LIST_PUSH(&memory->arena, *steps,
+                             (struct normalizer_step){.kind = known[i].kind});
+    const char *prefix = json_string_at(json, "prepend", NULL);
+    if (strcmp(type, "Prepend") == 0 && prefix)
+        return LIST_PUSH(&memory->arena, *steps, (struct normalizer_step){PREPEND, NULL, prefix});
+    const char *old = json_string_at(json_object_get(json, "pattern"), "String", "");
+    if (strcmp(type, "Replace") == 0 && old[0])
+        return LIST_PUSH(
+            &memory->arena, *steps,
+            (struct normalizer_step){REPLACE, old, json_string_at(json, "content", "")});
     return refuse(memory->error,
-                  "the normalizer %s is not supported; NFC, NFD, NFKC, NFKD and Lowercase are",
+                  "the normalizer %s is not supported; NFC, NFD, NFKC, NFKD, Lowercase, Prepend "
+                  "and Replace of a String are",
                   type);
 }
 
@@ -54,6 +69,14 @@ static span lowercase(span source, pool *scratch)
     return (span){(const unsigned char *)text_string(&lower), lower.length};
 }
 
+static bool is_ascii(span source)
+{
+    unsigned char bits = 0;
+    for (size_t at = 0; at < source.size; at++)
+        bits |= source.bytes[at];
+    return bits < 0x80;
+}
+
 static span normal_form(span source, int options, pool *scratch)
 {
     unsigned char *normal = NULL;
@@ -68,10 +91,60 @@ static span normal_form(span source, int options, pool *scratch)
     return (span){normal, (size_t)size};
 }
 
-span normalize(const normalizer *steps, span source, pool *scratch)
+span replace_all(span source, const char *old, const char *replacement, pool *scratch)
+{
+    text out = {.memory = &scratch->arena};
+    const char *at = (const char *)source.bytes;
+    const char *end = at + source.size;
+    for (const char *found; (found = memmem(at, (size_t)(end - at), old, strlen(old)));) {
+        text_append(&out, at, (size_t)(found - at));
+        text_append(&out, replacement, strlen(replacement));
+        at = found + strlen(old);
+    }
+    if (at == (const char *)source.bytes)
+        return source;
+    text_append(&out, at, (size_t)(end - at));
+    return (span){(const unsigned char *)text_string(&out), out.length};
+}
+
+span prepend(const char *prefix, span source, pool *scratch)
+{
+    text out = {.memory = &scratch->arena};
+    text_append(&out, prefix, strlen(prefix));
+    text_append(&out, (const char *)source.bytes, source.size);
+    return (span){(const unsigned char *)text_string(&out), out.length};
+}
+
+span normalize(const normalizer *steps, span source, bool continues, pool *scratch)
+{
+    FOR_EACH (step, *steps) {
+        if (source.size == 0)
+            break;
+        if (step->kind == PREPEND)
+            source = continues ? source : prepend(step->added, source, scratch);
+        else if (step->kind == REPLACE)
+            source = replace_all(source, step->old, step->added, scratch);
+        else if (step->kind == LOWERCASE)
+            source = lowercase(source, scratch);
+        else if (!is_ascii(source))
+            source = normal_form(source, step->kind, scratch);
+    }
+    return source;
+}
+
+bool normalizer_rewrites(const normalizer *steps)
 {
     FOR_EACH (step, *steps)
-        source =
-            *step == LOWERCASE ? lowercase(source, scratch) : normal_form(source, *step, scratch);
-    return source;
+        if (step->kind == REPLACE &&
+            (strcmp(step->old, " ") != 0 || strcmp(step->added, SPACE_SIGN) != 0))
+            return true;
+    return false;
+}
+
+bool normalizer_prepends(const normalizer *steps)
+{
+    FOR_EACH (step, *steps)
+        if (step->kind == PREPEND)
+            return true;
+    return false;
 }

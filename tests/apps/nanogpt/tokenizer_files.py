@@ -38,10 +38,17 @@ PARTS += [
     "ﬁ",
     "İΣ",
     "1",
+    "2024",
+    "'LL",
+    "\u180e",
     ".",
     "import",
     "zzz",
 ]
+LLAMA_3 = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 ADDED = [
     AddedToken("<|user|>", special=True),
     AddedToken("<|user|>:", special=True),
@@ -55,6 +62,15 @@ ADDED = [
 def prompts():
     draw = random.Random(0)
     return ["".join(draw.choices(PARTS, k=draw.randint(1, 12))) for _ in range(150)]
+
+
+def isolating(pattern):
+    return pre_tokenizers.Split(tokenizers.Regex(pattern), "isolated")
+
+
+def before_bytes(stage, use_regex=False):
+    last = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=use_regex)
+    return pre_tokenizers.Sequence([stage, last])
 
 
 def write_json(path, value):
@@ -109,6 +125,9 @@ class Tokenizers(InFolder):
             {"model": {"ignore_merges": True}},
             {"pre_tokenizer": pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)},
             {"pre_tokenizer": pre_tokenizers.Sequence([pre_tokenizers.ByteLevel()])},
+            {"pre_tokenizer": before_bytes(isolating(LLAMA_3))},
+            {"pre_tokenizer": before_bytes(pre_tokenizers.Digits(True), use_regex=True)},
+            {"pre_tokenizer": before_bytes(pre_tokenizers.Split(" ", "merged_with_previous"))},
             {"normalizer": normalizers.NFC()},
             {"normalizer": normalizers.Sequence([normalizers.NFKD(), normalizers.Lowercase()])},
             {"post_processor": processors.Sequence([processors.ByteLevel(), framed])},
@@ -124,6 +143,29 @@ class Tokenizers(InFolder):
         Path("model/tokenizer_config.json").unlink()
         write_json("model/config.json", {"model_type": "gpt2"})
         self.assert_agrees()
+
+    def test_characters_that_fall_back_on_bytes(self):
+        pairs = tokenizers.Tokenizer(tokenizers.models.BPE(byte_fallback=True))
+        trainer = tokenizers.trainers.BpeTrainer(
+            vocab_size=150, limit_alphabet=25, show_progress=False
+        )
+        pairs.train_from_iterator([prompt.replace(" ", "▁") for prompt in prompts()], trainer)
+        model = json.loads(pairs.to_str())["model"]
+        for byte in range(256):
+            model["vocab"][f"<0x{byte:02X}>"] = len(model["vocab"])
+        signs = normalizers.Replace(" ", "▁")
+        steps = tokenizers.decoders
+        decoder = steps.Sequence([steps.Replace("▁", " "), steps.ByteFallback(), steps.Fuse()])
+        forms = [
+            (normalizers.Sequence([normalizers.Prepend("▁"), signs]), None),
+            (None, pre_tokenizers.Metaspace(prepend_scheme="first", split=False)),
+            (None, pre_tokenizers.Metaspace()),
+            (signs, pre_tokenizers.Split(" ", "merged_with_previous")),
+        ]
+        for normalizer, cutter in forms:
+            with self.subTest(str((normalizer, cutter))):
+                self.save(model, normalizer=normalizer, pre_tokenizer=cutter, decoder=decoder)
+                self.assert_agrees()
 
     def test_the_files_of_older_versions(self):
         count = len(json.loads(self.trained)["model"]["vocab"])
@@ -160,7 +202,8 @@ class Tokenizers(InFolder):
         Path("text").write_text(text)
         lower = normalizers.Sequence([normalizers.NFKC(), normalizers.Lowercase()])
         text_start = text[: int(len(text) * 0.9)]
-        for form in ({"normalizer": lower}, {"pre_tokenizer": pre_tokenizers.ByteLevel()}):
+        cutters = (pre_tokenizers.ByteLevel(), before_bytes(isolating(LLAMA_3)))
+        for form in ({"normalizer": lower}, *({"pre_tokenizer": each} for each in cutters)):
             pairs = self.save(**form)
             nanogpt("prepare", "text", "--tokenizer=model")
             np.testing.assert_array_equal(
@@ -171,11 +214,9 @@ class Tokenizers(InFolder):
         forms = {
             "Strip": {"normalizer": normalizers.Strip()},
             "Metaspace": {"pre_tokenizer": pre_tokenizers.Metaspace()},
-            "Digits": {
-                "pre_tokenizer": pre_tokenizers.Sequence(
-                    [pre_tokenizers.Digits(), pre_tokenizers.ByteLevel()]
-                )
-            },
+            "Whitespace": {"pre_tokenizer": before_bytes(pre_tokenizers.Whitespace())},
+            "Removed": {"pre_tokenizer": before_bytes(pre_tokenizers.Split(" ", "removed"))},
+            "a&&b": {"pre_tokenizer": before_bytes(isolating("[a&&b]"))},
             "BPEDecoder": {"decoder": tokenizers.decoders.BPEDecoder()},
             "dropout": {"model": {"dropout": 0.1}},
             "end_of_word_suffix": {"model": {"end_of_word_suffix": "</w>"}},
