@@ -30,7 +30,7 @@ static void make_readable(span source, text *out)
     bool in_string = false;
     for (size_t at = 0; at < source.size; at++) {
         bool is_digit = !in_string && bytes[at] >= '0' && bytes[at] <= '9';
-        bool is_zero = in_string && source.size - at >= strlen(ZERO_ESCAPE) &&
+        bool is_zero = in_string && bytes[at] == '\\' && source.size - at >= strlen(ZERO_ESCAPE) &&
                        memcmp(bytes + at, ZERO_ESCAPE, strlen(ZERO_ESCAPE)) == 0;
         bool ends_long_integer = !is_digit && digits > 18 && !strchr(".eE", bytes[at]) &&
                                  bytes[at - digits - (at > digits)] != '.';
@@ -46,7 +46,7 @@ static void make_readable(span source, text *out)
     text_append(out, bytes + copied, source.size - copied);
 }
 
-json_t *json_parse(pool *memory, span source, const char *path)
+json_t *json_parse_part(pool *memory, span source, const char *path, size_t first_line)
 {
     arena scratch = {.error = memory->error};
     text readable = {.memory = &scratch};
@@ -55,8 +55,14 @@ json_t *json_parse(pool *memory, span source, const char *path)
     json_t *json = json_loadb(text_string(&readable), readable.length, 0, &error);
     arena_release(&scratch);
     if (!json)
-        refuse(memory->error, "%s:%d: not valid JSON: %s", path, error.line, error.text);
+        refuse(memory->error, "%s:%zu: not valid JSON: %s", path,
+               first_line + (size_t)(error.line > 0 ? error.line - 1 : 0), error.text);
     return pool_own_json(memory, json);
+}
+
+json_t *json_parse(pool *memory, span source, const char *path)
+{
+    return json_parse_part(memory, source, path, 1);
 }
 
 json_t *file_read_json(pool *memory, const char *path)

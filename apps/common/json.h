@@ -10,8 +10,9 @@
 
 json_t *pool_own_json(pool *memory, json_t *json);
 
-/* Both give NULL unless it is JSON. The pool owns the result. */
+/* These give NULL unless it is JSON. The pool owns the result. */
 json_t *json_parse(pool *memory, span source, const char *path);
+json_t *json_parse_part(pool *memory, span source, const char *path, size_t first_line);
 json_t *file_read_json(pool *memory, const char *path);
 
 const char *json_spell(pool *memory, const json_t *json, size_t flags);

@@ -1,6 +1,8 @@
 /* UTF-8, and the text files that are read as it. */
 #include "apps/common/unicode.h"
 
+#include "apps/common/gzip.h"
+
 #include <errno.h>
 #include <iconv.h>
 #include <string.h>
@@ -67,7 +69,7 @@ bool textfile_map(pool *memory, const char *path, span *contents)
         {"\0\0\xfe\xff", 4, "UTF-32BE"}, {"\xff\xfe", 2, "UTF-16LE"},
         {"\xfe\xff", 2, "UTF-16BE"},
     };
-    if (!file_map(memory, path, contents))
+    if (!file_map(memory, path, contents) || !gzip_expand(memory, path, contents))
         return false;
     for (int i = 0; i < COUNT_OF(marks); i++) {
         if (contents->size < marks[i].size ||
@@ -79,9 +81,10 @@ bool textfile_map(pool *memory, const char *path, span *contents)
     return true;
 }
 
-bool textfile_refuse(const char *path, span contents, size_t offset, error_slot *error)
+bool textfile_refuse(const char *path, size_t first_line, span contents, size_t offset,
+                     error_slot *error)
 {
-    size_t line = 1;
+    size_t line = first_line;
     for (size_t i = 0; i < offset; i++)
         line += contents.bytes[i] == '\n';
     if (contents.bytes[offset] == 0)
@@ -110,7 +113,7 @@ const char *textfile_read(pool *memory, const char *path, size_t limit)
         uint32_t character;
         length = textfile_next(contents, at, &character);
         if (length == 0 || character == 0) {
-            textfile_refuse(path, contents, at, memory->error);
+            textfile_refuse(path, 1, contents, at, memory->error);
             return NULL;
         }
         utf8_append(&result, character);

@@ -16,7 +16,8 @@ static inline size_t utf8_decode(const unsigned char *bytes, size_t size, uint32
 void utf8_append(text *out, uint32_t character);
 bool utf8_is_valid(const char *bytes, size_t size);
 
-/* Maps a text file without its byte-order mark. UTF-16 and UTF-32 come back as UTF-8. */
+/* Maps a text file without its byte-order mark. UTF-16 and UTF-32 come back as UTF-8, and a
+ * gzipped file expanded. */
 bool textfile_map(pool *memory, const char *path, span *contents);
 /* As utf8_decode, but "\r\n" and "\r" are one "\n". */
 static inline size_t textfile_next(span contents, size_t offset, uint32_t *character)
@@ -28,7 +29,8 @@ static inline size_t textfile_next(span contents, size_t offset, uint32_t *chara
     return *at == '\r' && offset + 1 < contents.size && at[1] == '\n' ? 2 : 1;
 }
 /* Names the line of the bytes that textfile_next could not read. Returns false. */
-bool textfile_refuse(const char *path, span contents, size_t offset, error_slot *error);
+bool textfile_refuse(const char *path, size_t first_line, span contents, size_t offset,
+                     error_slot *error);
 /* A whole file of at most `limit` bytes as a string, or NULL. */
 const char *textfile_read(pool *memory, const char *path, size_t limit);
 

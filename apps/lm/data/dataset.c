@@ -105,9 +105,14 @@ static int compare_paths(const void *a, const void *b)
 }
 
 /* llm.c's names: tiny_shakespeare_val.bin, fineweb_train_000001.bin. */
+static const char *shard_pattern(pool *memory, const char *name)
+{
+    return pool_format(memory, "?(*_)%s?(_+([0-9])).bin", name);
+}
+
 static bool open_shards(pool *memory, const char *folder, const char *name, split *data)
 {
-    const char *pattern = pool_format(memory, "?(*_)%s?(_+([0-9])).bin", name);
+    const char *pattern = shard_pattern(memory, name);
     DIR *listing = opendir(folder);
     if (!listing)
         return refuse(memory->error, "cannot read the folder %s: %s", folder, strerror(errno));
@@ -141,12 +146,35 @@ static bool open_split(pool *memory, const char *folder, const char *name, int t
     return open_shard(memory, path, false, token_bits, data->shards);
 }
 
+bool holds_token_files(pool *memory, const char *path)
+{
+    DIR *listing = opendir(path);
+    if (!listing)
+        return false;
+    const char *pattern = shard_pattern(memory, "@(train|val)");
+    const struct dirent *entry;
+    while ((entry = readdir(listing)) &&
+           fnmatch(pattern, entry->d_name, FNM_EXTMATCH | FNM_PERIOD) != 0)
+        ;
+    bool holds = entry != NULL;
+    closedir(listing);
+    return holds;
+}
+
+bool check_token_bits(int64_t token_bits, error_slot *error)
+{
+    return (token_bits % 16 == 0 && token_bits != 48) ||
+           refuse(error, "token_bits is %" PRId64 ", but must be 16, 32, 64 or 0", token_bits);
+}
+
 bool dataset_open(pool *memory, const char *folder, int token_bits, dataset *data)
 {
     *data = (dataset){0};
+    if (!meta_read(memory, folder, &data->meta))
+        return false;
+    token_bits = token_bits ? token_bits : data->meta.token_bits;
     return open_split(memory, folder, "train", token_bits, &data->train) &&
-           open_split(memory, folder, "val", token_bits, &data->val) &&
-           meta_read(memory, folder, &data->meta);
+           open_split(memory, folder, "val", token_bits, &data->val);
 }
 
 static uint64_t token_at(const shard *part, int64_t index)
@@ -203,6 +231,20 @@ bool split_check(split *data, int64_t block_size, int64_t vocab_size, error_slot
     for (size_t i = 0; i < data->count; i++)
         if (!check_shard(data, &data->shards[i], error))
             return false;
+    return true;
+}
+
+bool split_examples(pool *memory, const split *data, example_list *all)
+{
+    *all = (example_list){0};
+    for (const shard *part = data->shards; part < data->shards + data->count; part++) {
+        if (!check_ids(data, part, 0, part->count, memory->error))
+            return false;
+        int32_t *ids = POOL_NEW(memory, int32_t, part->count);
+        for (int64_t i = 0; i < part->count; i++)
+            ids[i] = (int32_t)token_at(part, i);
+        LIST_PUSH(&memory->arena, *all, (example){ids, ids, part->count});
+    }
     return true;
 }
 

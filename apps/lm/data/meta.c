@@ -47,6 +47,8 @@ bool meta_read(pool *memory, const char *folder, dataset_meta *meta)
                                           : py_type_name(size),
                       MAX_VOCABULARY);
     *meta = (dataset_meta){.path = path, .vocab_size = size->integer};
+    const py_value *bits = py_get(root, "token_bits");
+    meta->token_bits = py_is(bits, PY_INT) && bits->integer == 32 ? 32 : 0;
     const py_value *spelt = py_get(root, "tokenizer");
     if (py_is(spelt, PY_STRING) && spelt->string[0] == '{') {
         json_t *json = json_parse(
@@ -70,6 +72,9 @@ bool meta_write(pool *owner, const char *folder, const tokenizer *from)
     py_value *root = py_new(&memory, PY_DICT);
     put(&memory, root, py_string(&memory, "vocab_size", strlen("vocab_size")),
         py_int(&memory, from->count));
+    if (needs_wide_ids(from))
+        put(&memory, root, py_string(&memory, "token_bits", strlen("token_bits")),
+            py_int(&memory, 32));
     if (!json_is_array(from->json)) {
         const char *spelt = json_spell(owner, from->json, JSON_COMPACT);
         put(&memory, root, py_string(&memory, "tokenizer", strlen("tokenizer")),

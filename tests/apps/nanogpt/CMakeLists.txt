@@ -2,7 +2,7 @@ foreach(name train sample ranks)
     add_dependencies(test_apps_nanogpt_${name} nanogpt)
 endforeach()
 
-foreach(tool write_ids write_logits)
+foreach(tool write_examples write_ids write_logits)
     add_executable(${tool} ${tool}.c)
     target_link_libraries(${tool} PRIVATE nanogpt_parts reel::reel)
 endforeach()

@@ -1,0 +1,25 @@
+/* The files that data is read from: texts, and JSON records. */
+#pragma once
+
+#include "apps/common/json.h"
+
+typedef struct {
+    const char *name; /* as it was given */
+    LIST(const char *) paths;
+    span first; /* stays mapped, since it may be a pipe and is read more than once */
+} corpus;
+
+/* Each name is a file, or a folder, which stands for the texts and records anywhere below it. Given
+ * `val`, a folder's records that are named for validation go there, and those for testing are left
+ * out. Either corpus may come back without files. */
+bool corpus_open(pool *memory, const char *const *names, int count, corpus *train, corpus *val);
+
+/* Refuses one without files. */
+bool corpus_check(const corpus *files, error_slot *error);
+
+/* By its name alone, so that any text can still be learnt as a text. */
+bool path_holds_records(const char *path);
+static inline bool corpus_is_one_text(const corpus *files)
+{
+    return files->paths.count == 1 && !path_holds_records(files->paths.items[0]);
+}
