@@ -1,4 +1,4 @@
-/* The four commands. Each returns false once it has set an error. */
+/* The commands. Each returns false once it has set an error. */
 #pragma once
 
 #include "apps/nanogpt/settings.h"
@@ -6,4 +6,5 @@
 bool command_prepare(pool *memory, const settings *given);
 bool command_train(pool *memory, const settings *given);
 bool command_sample(pool *memory, const settings *given);
+bool command_eval(pool *memory, const settings *given);
 bool command_export(pool *memory, const settings *given);

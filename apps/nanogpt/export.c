@@ -6,10 +6,11 @@
 
 bool command_export(pool *memory, const settings *given)
 {
-    if (given->operand && given->to[0])
+    const char *operand = given->operands.count ? given->operands.items[0] : NULL;
+    if (operand && given->to[0])
         return refuse(memory->error, "expected one folder to write, but got both %s and %s",
-                      given->operand, given->to);
-    const char *folder = given->operand ? given->operand : given->to;
+                      operand, given->to);
+    const char *folder = operand ? operand : given->to;
     if (!folder[0])
         folder = path_join(memory, given->out_dir, "export");
     const saved_model *saved = open_chosen(memory, given->init_from, given->out_dir);

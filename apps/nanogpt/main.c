@@ -16,10 +16,13 @@ typedef struct {
 } command;
 
 static const command commands[] = {
-    {"prepare", "TEXT_FILE", "turn a text file into train.bin, val.bin and meta.pkl", PREPARE,
+    {"prepare", "FILE_OR_FOLDER...", "turn texts into train.bin, val.bin and meta.pkl", PREPARE,
      command_prepare},
     {"train", "[CONFIG.py...]", "train, resume or fine-tune a GPT", TRAIN, command_train},
-    {"sample", "[CONFIG.py...]", "write text with a trained model", SAMPLE, command_sample},
+    {"sample", "[CONFIG.py...]", "write text, or chat, with a trained model", SAMPLE,
+     command_sample},
+    {"eval", "[CONFIG.py...]", "give a model's loss on data, or its accuracy on questions", EVAL,
+     command_eval},
     {"export", "[FOLDER]", "write a model as a folder that transformers loads", EXPORT,
      command_export},
 };
@@ -79,7 +82,8 @@ static bool run(pool *memory, int argc, char **argv)
             return refuse(memory->error, "unknown command '%s'; did you mean '%s'?", name,
                           commands[i].name);
     return refuse(memory->error,
-                  "unknown command '%s'; the commands are prepare, train, sample and export", name);
+                  "unknown command '%s'; the commands are prepare, train, sample, eval and export",
+                  name);
 }
 
 typedef struct {

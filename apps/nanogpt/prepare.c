@@ -1,4 +1,4 @@
-/* nanogpt prepare: turns a text into token files, and prints nanoGPT's lines about them. */
+/* nanogpt prepare: turns texts into token files, and prints nanoGPT's lines about them. */
 #include "apps/nanogpt/commands.h"
 
 #include "apps/lm/data/prepare.h"
@@ -17,7 +17,8 @@ static void report(pool *memory, const prepared *result)
         fputs("all the unique characters: ", stdout);
         for (int64_t id = 0; id < used->count; id++) {
             span piece = used->pieces[id];
-            if (piece.size && (piece.bytes[0] >= ' ' || piece.bytes[0] == '\n'))
+            if (id != used->end_of_text && piece.size &&
+                (piece.bytes[0] >= ' ' || piece.bytes[0] == '\n'))
                 fwrite(piece.bytes, 1, piece.size, stdout);
         }
         putchar('\n');
@@ -29,16 +30,23 @@ static void report(pool *memory, const prepared *result)
 
 bool command_prepare(pool *memory, const settings *given)
 {
-    const char *path = given->operand;
-    if (!path)
+    if (!given->operands.count)
         return refuse(memory->error,
                       "prepare needs a text file: nanogpt prepare TEXT_FILE --out_dir=DIR");
-    const char *beside = dirname(pool_string(memory, path, strlen(path)));
+    const char *path = given->operands.items[0];
+    const char *beside =
+        path_is_folder(path) ? path : dirname(pool_string(memory, path, strlen(path)));
     const tokenizer *chosen;
+    corpus train;
+    corpus val;
     prepared result;
     if (!choose_tokenizer(memory, given->tokenizer, &chosen) ||
-        !prepare_text(memory, path, chosen, given->out_dir[0] ? given->out_dir : beside, &result))
+        !corpus_open(memory, given->operands.items, given->operands.count, &train, &val) ||
+        !prepare_corpus(memory, &train, &val, chosen, given->out_dir[0] ? given->out_dir : beside,
+                        &result))
         return false;
+    if (!corpus_is_one_text(&train))
+        printf("documents: %s\n", pool_grouped(memory, result.documents));
     report(memory, &result);
     return true;
 }

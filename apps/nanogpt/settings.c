@@ -27,7 +27,7 @@ static const key keys[] = {
 #undef ALSO
 };
 
-enum { ANY_COMMAND = PREPARE | TRAIN | SAMPLE | EXPORT };
+enum { ANY_COMMAND = PREPARE | TRAIN | SAMPLE | EXPORT | EVAL };
 
 static const key *find_key(unsigned commands, const char *name)
 {
@@ -167,11 +167,10 @@ static bool read_operand(pool *memory, settings *result, const char *argument)
     size_t length = strlen(argument);
     bool is_python = length > 3 && strcmp(argument + length - 3, ".py") == 0;
     if (result->command == PREPARE || (result->command == EXPORT && !is_python)) {
-        if (result->operand)
+        if (result->command == EXPORT && result->operands.count)
             return refuse(memory->error, "expected one path, but got both %s and %s",
-                          result->operand, argument);
-        result->operand = argument;
-        return true;
+                          result->operands.items[0], argument);
+        return LIST_PUSH(&memory->arena, result->operands, argument);
     }
     if (strchr(argument, '=') && !path_exists(argument))
         return refuse(memory->error, "%s is no config file; a flag starts with two dashes: --%s",

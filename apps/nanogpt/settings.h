@@ -6,7 +6,7 @@
 
 #include <stdio.h>
 
-typedef enum { PREPARE = 1, TRAIN = 2, SAMPLE = 4, EXPORT = 8 } command_kind;
+typedef enum { PREPARE = 1, TRAIN = 2, SAMPLE = 4, EXPORT = 8, EVAL = 16 } command_kind;
 
 typedef bool setting_BOOL;
 typedef int64_t setting_INT;
@@ -20,9 +20,9 @@ typedef struct { /* NOLINT(clang-analyzer-optin.performance.Padding): in the ord
 #undef KEY
 #undef ALSO
     command_kind command;
-    const char *operand;       /* prepare's text file, or export's folder */
-    const char *overrides;     /* nanoGPT's lines about what was overridden */
-    char *const *command_line; /* all of it, to start more ranks with */
+    LIST(const char *) operands; /* prepare's files and folders, or export's folder */
+    const char *overrides;       /* nanoGPT's lines about what was overridden */
+    char *const *command_line;   /* all of it, to start more ranks with */
     config_names names;
 } settings;
 

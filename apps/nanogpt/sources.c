@@ -7,6 +7,7 @@
 #include "apps/lm/weights/hugging_face.h"
 #include "apps/nanogpt/ckpt_pt.h"
 
+#include <inttypes.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -75,6 +76,18 @@ const char *dataset_folder(pool *memory, const char *name)
     return path_is_folder(name) ? name : NULL;
 }
 
+const char *dataset_path(pool *memory, const char *key, const char *name)
+{
+    const char *path = dataset_folder(memory, name);
+    if (!path)
+        path = path_exists(name) ? name : path_join(memory, "data", name);
+    if (name[0] && path_exists(path))
+        return path;
+    refuse(memory->error,
+           "%s is '%s', but there is no such folder or text file, here or under data/", key, name);
+    return NULL;
+}
+
 bool choose_tokenizer(pool *memory, const char *name, const tokenizer **chosen)
 {
     *chosen = NULL;
@@ -85,4 +98,30 @@ bool choose_tokenizer(pool *memory, const char *name, const tokenizer **chosen)
                       "tokenizer is '%s', but must be char, gpt2 or a model's folder", name);
     *chosen = tokenizer_from_model(memory, name);
     return *chosen != NULL;
+}
+
+bool check_vocabulary(const saved_model *saved, const dataset_meta *meta, const tokenizer *tokens,
+                      const char *name, error_slot *error)
+{
+    const char *path = saved->path;
+    const model_facts *model = &saved->facts;
+    int64_t size = model->config.vocab_size;
+    bool same_size = meta->vocab_size == size ||
+                     (is_gpt2_size(size) && is_gpt2_size(meta->vocab_size) && !meta->tokenizer) ||
+                     (model->tokenizer && model->tokenizer->count == meta->vocab_size);
+    if (meta->path && !same_size)
+        return refuse(error, "%s has a vocabulary of %" PRId64 " tokens, but %s has %" PRId64, path,
+                      size, meta->path, meta->vocab_size);
+    if (!meta->vocab_size &&
+        (size < GPT2_VOCABULARY || (model->tokenizer && !model->tokenizer->rules)))
+        return refuse(error,
+                      "%s has a vocabulary of its own, of %" PRId64
+                      " tokens, but the dataset %s has no meta.pkl and so has GPT-2's",
+                      path, size, name);
+    int64_t id = model->tokenizer && tokens ? tokenizer_difference(model->tokenizer, tokens) : -1;
+    if (id >= 0)
+        return refuse(
+            error, "%s has another vocabulary than the dataset %s: they differ at token %" PRId64,
+            path, name, id);
+    return true;
 }

@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include "apps/lm/data/meta.h"
 #include "apps/lm/weights/saved.h"
 
 #define CHECKPOINT_NAME "ckpt.safetensors"
@@ -18,5 +19,10 @@ saved_model *open_chosen(pool *memory, const char *init_from, const char *out_di
 
 /* data/NAME, else NAME. NULL, with no error, if neither is a folder. */
 const char *dataset_folder(pool *memory, const char *name);
+/* That folder, else the file NAME or data/NAME. `key` is where the name came from. */
+const char *dataset_path(pool *memory, const char *key, const char *name);
 /* Gives NULL for "char". */
 bool choose_tokenizer(pool *memory, const char *name, const tokenizer **chosen);
+/* Refuses the data set of this name if its tokens, which may be NULL, are not the model's. */
+bool check_vocabulary(const saved_model *saved, const dataset_meta *meta, const tokenizer *tokens,
+                      const char *name, error_slot *error);

@@ -15,6 +15,7 @@ typedef struct {
     reel_step *prefill; /* reads a whole window of tokens */
     reel_step *decode;  /* reads the one token that was drawn last */
     int64_t block_size;
+    token_list stops; /* each of which ends a text, and is not part of it */
 } generator;
 
 /* The model with a block, and so a cache, little longer than `tokens`, if its weights allow that.
@@ -25,7 +26,8 @@ model_config generator_fit_block(model_config config, int64_t tokens);
 generator generator_compile(reel_context *ctx, const model_config *config,
                             const sampling_rule *rule, const reel_compile_options *options);
 
-/* Gives `emit` each of `count` tokens after a prompt that is not empty, unless it returns false. */
+/* Gives `emit` up to `count` tokens after a prompt that is not empty. If it returns false, so does
+ * this. */
 typedef bool token_sink(int32_t id, void *user);
 bool generate(const generator *steps, const token_list *prompt, int64_t count, token_sink *emit,
               void *user);

@@ -1,18 +1,17 @@
 /* Decides a run's model and data, and refuses those that do not fit each other. */
 #include "apps/nanogpt/train/plan.h"
 
-#include "apps/lm/data/prepare.h"
 #include "apps/lm/hub/hub.h"
 #include "apps/lm/models/llama_files.h"
 #include "apps/nanogpt/device.h"
 #include "apps/nanogpt/sources.h"
+#include "apps/nanogpt/train/data.h"
 #include "apps/nanogpt/train/defaults.h"
 #include "apps/nanogpt/train/resume.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
-#include <sys/stat.h>
 
 enum { LLAMA_VOCABULARY = 128256 };
 
@@ -21,7 +20,10 @@ bool plan_check_settings(const settings *given, error_slot *error)
     const struct {
         const char *name;
         double value;
-    } fractions[] = {{"dropout", given->dropout}, {"beta1", given->beta1}, {"beta2", given->beta2}};
+    } fractions[] = {{"dropout", given->dropout},
+                     {"beta1", given->beta1},
+                     {"beta2", given->beta2},
+                     {"val_fraction", given->val_fraction}};
     for (int i = 0; i < COUNT_OF(fractions); i++)
         if (fractions[i].value >= 1)
             return refuse(error, "%s is 1, but must be less than 1", fractions[i].name);
@@ -30,9 +32,8 @@ bool plan_check_settings(const settings *given, error_slot *error)
                       "gradient_accumulation_steps is %" PRId64
                       ", but must be a multiple of gpus, %" PRId64,
                       given->gradient_accumulation_steps, given->gpus);
-    if (given->token_bits % 16 || given->token_bits == 48)
-        return refuse(error, "token_bits is %" PRId64 ", but must be 16, 32, 64 or 0",
-                      given->token_bits);
+    if (!check_token_bits(given->token_bits, error))
+        return false;
     if (strcmp(given->optimizer, "adamw") != 0 && strcmp(given->optimizer, "muon") != 0)
         return refuse(error, "optimizer is '%s', but must be adamw or muon", given->optimizer);
     if (strcmp(given->lr_schedule, "cosine") != 0 && strcmp(given->lr_schedule, "wsd") != 0)
@@ -42,18 +43,15 @@ bool plan_check_settings(const settings *given, error_slot *error)
     return device_check_settings(given, error);
 }
 
-static void remark(pool *memory, training_plan *plan, const char *line)
+void plan_remark(pool *memory, training_plan *plan, const char *line)
 {
     plan->remarks = pool_format(memory, "%s%s\n", plan->remarks, line);
 }
 
-#define WARN(memory, plan, ...)                                                                    \
-    LIST_PUSH(&(memory)->arena, (plan)->warnings, pool_format(memory, __VA_ARGS__))
-
 static bool open_origin(pool *memory, const settings *given, training_plan *plan)
 {
     if (strcmp(given->init_from, "scratch") == 0) {
-        remark(memory, plan, "Initializing a new model from scratch");
+        plan_remark(memory, plan, "Initializing a new model from scratch");
         return true;
     }
     plan->resumes = strcmp(given->init_from, "resume") == 0;
@@ -62,75 +60,13 @@ static bool open_origin(pool *memory, const settings *given, training_plan *plan
     if (!plan->origin)
         return false;
     if (plan->resumes)
-        remark(memory, plan, pool_format(memory, "Resuming training from %s", given->out_dir));
+        plan_remark(memory, plan, pool_format(memory, "Resuming training from %s", given->out_dir));
     else
-        remark(
+        plan_remark(
             memory, plan,
             pool_format(memory, "Initializing from %s: %s",
                         hub_is_openai(given->init_from) ? "OpenAI GPT-2 weights" : "saved weights",
                         given->init_from));
-    return true;
-}
-
-/* A text is prepared into out_dir/data, with the vocabulary of the model that will read it. */
-static const char *prepare_on_the_way(pool *memory, const settings *given, training_plan *plan,
-                                      const char *path)
-{
-    const tokenizer *chosen = NULL;
-    if (plan->origin && !settings_given(given, "tokenizer"))
-        chosen = saved_tokenizer(memory, plan->origin);
-    else
-        choose_tokenizer(memory, given->tokenizer, &chosen);
-    plan->facts.tokenizer = chosen;
-    const char *folder = path_join(memory, given->out_dir, "data");
-    struct stat status;
-    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode)) /* a pipe cannot be read again */
-        json_object_set_new(plan->facts.settings, "dataset", json_string(folder));
-    prepared result;
-    return error_ok(memory->error) && prepare_text(memory, path, chosen, folder, &result) ? folder
-                                                                                          : NULL;
-}
-
-/* If a split has no files at all, its error goes on with the remedy. */
-static bool suggest_preparing(pool *memory, const char *folder, const dataset *data)
-{
-    if (!data->train.absent && !data->val.absent)
-        return false;
-    const char *cause = arena_string(&memory->arena, memory->error->message);
-    error_clear(memory->error);
-    return refuse(memory->error, "%s; `nanogpt prepare TEXT_FILE --out_dir=%s` writes it", cause,
-                  folder);
-}
-
-static bool open_data(pool *memory, const settings *given, training_plan *plan)
-{
-    const char *folder = dataset_folder(memory, given->dataset);
-    const char *under_data = path_join(memory, "data", given->dataset);
-    const char *file = path_exists(given->dataset) ? given->dataset : under_data;
-    if (!folder && (!given->dataset[0] || !path_exists(file)))
-        return refuse(
-            memory->error,
-            "dataset is '%s', but there is no such folder or text file, here or under data/",
-            given->dataset);
-    if (folder && settings_given(given, "tokenizer"))
-        WARN(memory, plan, "tokenizer has no effect, as %s holds token files already", folder);
-    int token_bits = folder ? (int)given->token_bits : 16;
-    if (!folder)
-        folder = prepare_on_the_way(memory, given, plan, file);
-    if (!folder)
-        return false;
-    if (!dataset_open(memory, folder, token_bits, &plan->data))
-        return suggest_preparing(memory, folder, &plan->data);
-    const dataset_meta *meta = &plan->data.meta;
-    if (meta->tokenizer)
-        plan->facts.tokenizer = meta->tokenizer;
-    if (meta->path && !meta->tokenizer && !plan->origin && !is_gpt2_size(meta->vocab_size))
-        WARN(memory, plan,
-             "%s lists no tokens, so the checkpoint will have no tokenizer of its own", meta->path);
-    if (meta->path)
-        remark(memory, plan,
-               pool_format(memory, "found vocab_size = %" PRId64 " (inside %s)", meta->vocab_size,
-                           meta->path));
     return true;
 }
 
@@ -157,44 +93,17 @@ static bool choose_new_model(pool *memory, const settings *given, training_plan 
     int64_t vocab_size = plan->data.meta.vocab_size;
     if (!vocab_size && plan->data.train.shards[0].is_llama) {
         vocab_size = LLAMA_VOCABULARY;
-        remark(memory, plan,
-               "defaulting to vocab_size of Llama 3, 128256, as the shards' header says");
+        plan_remark(memory, plan,
+                    "defaulting to vocab_size of Llama 3, 128256, as the shards' header says");
     } else if (!vocab_size) {
         vocab_size = PADDED_GPT2_VOCABULARY;
-        remark(memory, plan,
-               "defaulting to vocab_size of GPT-2 to 50304 (50257 rounded up for efficiency)");
+        plan_remark(memory, plan,
+                    "defaulting to vocab_size of GPT-2 to 50304 (50257 rounded up for efficiency)");
     }
     plan->facts.config = (model_config){given->block_size, vocab_size,    given->n_layer,
                                         given->n_head,     given->n_embd, .bias = given->bias};
     plan->length = given->block_size;
     return choose_family(memory, given, &plan->facts.config);
-}
-
-static bool check_vocabulary(const settings *given, const training_plan *plan, error_slot *error)
-{
-    const char *path = plan->origin->path;
-    const model_facts *model = &plan->origin->facts;
-    const dataset_meta *meta = &plan->data.meta;
-    int64_t size = model->config.vocab_size;
-    bool same_size = meta->vocab_size == size ||
-                     (is_gpt2_size(size) && is_gpt2_size(meta->vocab_size) && !meta->tokenizer) ||
-                     (model->tokenizer && model->tokenizer->count == meta->vocab_size);
-    if (meta->path && !same_size)
-        return refuse(error, "%s has a vocabulary of %" PRId64 " tokens, but %s has %" PRId64, path,
-                      size, meta->path, meta->vocab_size);
-    if (!meta->path && (size < GPT2_VOCABULARY || (model->tokenizer && !model->tokenizer->rules)))
-        return refuse(error,
-                      "%s has a vocabulary of its own, of %" PRId64
-                      " tokens, but the dataset %s has no meta.pkl and so has GPT-2's",
-                      path, size, given->dataset);
-    int64_t id = model->tokenizer && plan->facts.tokenizer
-                     ? tokenizer_difference(model->tokenizer, plan->facts.tokenizer)
-                     : -1;
-    if (id >= 0)
-        return refuse(
-            error, "%s has another vocabulary than the dataset %s: they differ at token %" PRId64,
-            path, given->dataset, id);
-    return true;
 }
 
 /* A resumed run keeps its seed and its optimizer's numbers unless it is given others. */
@@ -259,7 +168,8 @@ static bool adopt_saved_model(pool *memory, const settings *given, training_plan
 {
     const model_facts *saved = &plan->origin->facts;
     int64_t positions = saved->config.block_size;
-    if (!check_vocabulary(given, plan, memory->error))
+    if (!check_vocabulary(plan->origin, &plan->data.meta, plan->facts.tokenizer, given->dataset,
+                          memory->error))
         return false;
     plan->length = settings_given(given, "block_size") || given->block_size < positions
                        ? given->block_size
@@ -272,7 +182,7 @@ static bool adopt_saved_model(pool *memory, const settings *given, training_plan
     plan->facts.tokenizer_home = saved->tokenizer_home;
     plan->facts.generation = saved->generation;
     plan->facts.base = saved->base.name ? saved->base : (base_model){.name = given->init_from};
-    if (saved->tokenizer)
+    if (saved->tokenizer && !plan->examples.count) /* those were read with the one that is there */
         plan->facts.tokenizer = saved->tokenizer;
     warn_of_other_shape(memory, given, plan);
     if (plan->resumes) {
@@ -340,7 +250,7 @@ bool plan_training(pool *memory, settings *given, training_plan *plan)
     plan->beta2 = given->beta2;
     plan->weight_decay = given->weight_decay;
     plan->facts.settings = pool_own_json(memory, settings_json(given));
-    if (!open_data(memory, given, plan))
+    if (!data_open(memory, given, plan))
         return false;
     if (!plan->resumes && !given->eval_only)
         warn_of_earlier_run(memory, given, plan);
@@ -349,9 +259,7 @@ bool plan_training(pool *memory, settings *given, training_plan *plan)
         return false;
     model_config *config = &plan->facts.config;
     config->dropout = given->dropout;
-    if (!split_check(&plan->data.train, plan->length, config->vocab_size, memory->error) ||
-        !split_check(&plan->data.val, plan->length, config->vocab_size, memory->error) ||
-        !defaults_for_data(memory, given, plan))
+    if (!data_fit(memory, plan) || !defaults_for_data(memory, given, plan))
         return false;
     if (plan->resumes)
         warn_of_changes(memory, given, plan);

@@ -7,7 +7,8 @@
 
 typedef struct {
     dataset data;
-    const saved_model *origin; /* NULL from scratch */
+    example_list examples, val_examples; /* as they were read; none with token files */
+    const saved_model *origin;           /* NULL from scratch */
     bool resumes;
     model_facts facts; /* as the run starts */
     int64_t length;    /* of a sequence; a resumed model's block size may be larger */
@@ -16,6 +17,10 @@ typedef struct {
     const char *remarks;         /* nanoGPT's lines about all this */
     LIST(const char *) warnings; /* for the one rank that speaks */
 } training_plan;
+
+void plan_remark(pool *memory, training_plan *plan, const char *line);
+#define WARN(memory, plan, ...)                                                                    \
+    LIST_PUSH(&(memory)->arena, (plan)->warnings, pool_format(memory, __VA_ARGS__))
 
 /* What can be checked without a file. It comes first. */
 bool plan_check_settings(const settings *given, error_slot *error);
