@@ -27,6 +27,10 @@ graph *aot_differentiate(const graph *tape);
  * writes that change nothing. */
 graph *aot_simplify(const graph *joint);
 
+/* Turns scatters by the order of a sort into gathers, and has grouped products gather their own
+ * rows. Gives `joint` itself if it has neither such a sort nor such a product. */
+const graph *aot_route(const graph *joint);
+
 /* Adds each gradient to the variable that accumulates it as soon as it is made, in backward. */
 graph *aot_accumulate_early(const graph *joint);
 

@@ -102,9 +102,14 @@ static node *fit_product(const sweep *state, node *x, node **product)
 {
     for (; !entry_of(state, x)->target; x = x->in[0]) {
         node changed = **product;
-        node *swapped[2];
+        node *swapped[3];
         if (is_autocast(x) && is_weight(x->in[0])) {
             changed.dtype = REEL_F32;
+        } else if (is_transpose(x) && changed.op == OP_GROUPED_OUTER) {
+            swapped[0] = changed.in[1];
+            swapped[1] = changed.in[0];
+            swapped[GROUPED_ENDS] = changed.in[GROUPED_ENDS];
+            changed.in = swapped;
         } else if (is_transpose(x)) {
             swapped[0] = node_permute(changed.in[1], x->is.order);
             swapped[1] = node_permute(changed.in[0], x->is.order);
@@ -218,7 +223,7 @@ static void propagate(const sweep *state, node *op, node *gradient)
             continue;
         node *x = op->in[i];
         node *part = at_once ? contributions[i] : derivative(op, i, gradient);
-        if (op->op == OP_MATMUL && i < 2)
+        if ((op->op == OP_MATMUL && i < 2) || (op->op == OP_GROUPED_MATMUL && i == 1))
             x = fit_product(state, x, &part);
         if (part)
             contribute(state, x, part);

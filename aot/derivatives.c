@@ -258,6 +258,17 @@ static node *of_matmul(const node *op, int input, node *g)
     return input == 0 ? node_matmul(g, other) : node_matmul(other, g);
 }
 
+static node *of_grouped(const node *op, int input, node *g)
+{
+    node *a = op->in[0], *b = op->in[1], *ends = op->in[GROUPED_ENDS];
+    g = node_convert(g, a->dtype);
+    if (op->op == OP_GROUPED_OUTER)
+        return input == 0 ? node_grouped(OP_GROUPED_MATMUL, b, node_transpose(g, 1, 2), ends)
+                          : node_grouped(OP_GROUPED_MATMUL, a, g, ends);
+    return input == 0 ? node_grouped(OP_GROUPED_MATMUL, g, node_transpose(b, 1, 2), ends)
+                      : node_grouped(OP_GROUPED_OUTER, a, g, ends);
+}
+
 /* The three ops compute the output, the image and the weight from the other two, which they take in
  * that order. The gradient stands in for whichever `op` computes. */
 static node *of_convolution(const node *op, int input, node *g)
@@ -329,6 +340,9 @@ node *derivative(node *op, int input, node *gradient)
         return flip(node_cumsum(flip(gradient, op->is.axis), op->is.axis), op->is.axis);
     case OP_MATMUL:
         return of_matmul(op, input, gradient);
+    case OP_GROUPED_MATMUL:
+    case OP_GROUPED_OUTER:
+        return of_grouped(op, input, gradient);
     case OP_CONVOLUTION:
     case OP_CONVOLUTION_TO_INPUT:
     case OP_CONVOLUTION_TO_WEIGHT:

@@ -160,6 +160,10 @@ node *rewrite_layout(simplifier *state, const node *op)
     case OP_SCATTER:
     case OP_SCATTER_ADD:
         return is_empty(op->in[1]) ? op->in[0] : NULL;
+    case OP_GROUPED_MATMUL:
+    case OP_GROUPED_OUTER:
+        return is_empty(op->in[0]) ? simplified_constant(state, op->dtype, op->shape, (scalar){0})
+                                   : NULL;
     case OP_MATMUL:
         if (!is_empty(op->in[0]))
             return NULL;

@@ -62,6 +62,8 @@ node *simplified(simplifier *state, node description)
         return simplified_constant(state, description.dtype, description.shape, (scalar){0});
     node *simpler = class == CLASS_POINTWISE ? rewrite_pointwise(state, &description)
                                              : rewrite_layout(state, &description);
+    if (!simpler && state->routes)
+        simpler = rewrite_routing(state, &description);
     return simpler ? simpler : intern(state, &description);
 }
 
@@ -78,9 +80,10 @@ node *simplified_expand(simplifier *state, node *x, const shape *to)
         state, (node){.op = OP_EXPAND, .dtype = x->dtype, .shape = to, .in = &x, .in_count = 1});
 }
 
-graph *aot_simplify(const graph *joint)
+static graph *rebuild(const graph *joint, bool routes)
 {
-    simplifier state = {.into = graph_like(joint), .known = {.memory = joint->memory}};
+    simplifier state = {
+        .into = graph_like(joint), .known = {.memory = joint->memory}, .routes = routes};
     const bool *live = graph_live_nodes(joint);
     node **renamed = NEW_ARRAY(joint->memory, node *, joint->nodes.count);
     FOR_EACH (item, joint->nodes) {
@@ -100,4 +103,18 @@ graph *aot_simplify(const graph *joint)
             LIST_PUSH(joint->memory, state.into->outputs, kept);
     }
     return graph_trim(state.into);
+}
+
+graph *aot_simplify(const graph *joint)
+{
+    return rebuild(joint, false);
+}
+
+const graph *aot_route(const graph *joint)
+{
+    FOR_EACH (item, joint->nodes)
+        if (node_attributes(*item) == ATTRIBUTES_GROUPED ||
+            ((*item)->op == OP_ARGSORT && (*item)->shape->rank == 1))
+            return rebuild(joint, true);
+    return joint;
 }

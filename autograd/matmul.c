@@ -65,6 +65,44 @@ reel_tensor *reel_matmul(reel_tensor *a, reel_tensor *b)
     return row ? tensor_own(reel_squeeze(batched_product(&op, row, b), -2)) : NULL;
 }
 
+/* Where each group ends. Whatever the sizes, the ends ascend to `total`, so kernels can trust them;
+ * bad sizes are reported on the way. */
+static node *group_ends(const call *op, reel_tensor *sizes, size total)
+{
+    graph *into = op->tape->graph;
+    const size last = size_sub(from_end(sizes, -1), size_of(1));
+    node *all = node_size(into, total);
+    node *sums = node_cumsum(node_check(node_convert(tensor_read(sizes), REEL_I64),
+                                        size_add(total, size_of(1)),
+                                        "grouped_matmul (a group's size is negative or too large)"),
+                             0);
+    node *excess = node_check(node_binary(OP_SUB, node_slice(sums, 0, last, size_of(1), 1), all),
+                              size_of(1), "grouped_matmul (the sizes do not add up, by this much)");
+    node *is_last =
+        node_binary(OP_EQUAL, node_iota(into, tensor_shape(sizes), 0), node_size(into, last));
+    return node_where(is_last, node_binary(OP_ADD, all, excess),
+                      node_binary(OP_MINIMUM, sums, all));
+}
+
+reel_tensor *reel_grouped_matmul(reel_tensor *a, reel_tensor *b, reel_tensor *sizes)
+{
+    call op = CALL("grouped_matmul", a, b, sizes);
+    const bool stacked = tensor_rank(b) == 3;
+    if (!call_real(&op, a) || !call_real(&op, b) || !call_integer(&op, sizes) ||
+        !call_require(&op, tensor_rank(a) == 2 && (stacked || tensor_rank(b) == 2),
+                      "it needs [rows, k] and [groups, k, n], or [m, k] and [k, n]") ||
+        !call_require(&op, size_equal(from_end(a, -1), from_end(b, -2)), "inner sizes differ") ||
+        !call_require(&op,
+                      tensor_rank(sizes) == 1 && size_least(from_end(sizes, -1)) > 0 &&
+                          (!stacked || size_equal(from_end(sizes, -1), from_end(b, -3))),
+                      "it needs one group at least, and a vector with a size for each"))
+        return NULL;
+    node *rows = stacked ? tensor_read(a) : node_transpose(tensor_read(a), 0, 1);
+    node *ends = group_ends(&op, sizes, from_end(a, stacked ? -2 : -1));
+    return call_result(&op, node_grouped(stacked ? OP_GROUPED_MATMUL : OP_GROUPED_OUTER, rows,
+                                         tensor_read(b), ends));
+}
+
 static bool weight_fits(const call *op, reel_tensor *x, reel_tensor *weight)
 {
     return call_require(op,

@@ -77,6 +77,10 @@ void attributes_dump(const node *op, text *out)
     case ATTRIBUTES_ATTENTION:
         dump_attention(op->is.attention, out);
         break;
+    case ATTRIBUTES_GROUPED:
+        if (op->in_count > GROUPED_PICKS)
+            text_printf(out, " gathers=%s", op->is.gathered ? "b" : "a");
+        break;
     case ATTRIBUTES_KERNEL:
         text_printf(out, " \"%s\"", op->is.kernel->name);
         break;
@@ -110,6 +114,8 @@ int attributes_identify(const node *op, int64_t words[MOST_ATTRIBUTE_WORDS])
         return IDENTIFIED_BY((intptr_t)is->data); /* each is a pointer */
     case ATTRIBUTES_NUMBER:
         return IDENTIFIED_BY(is->number);
+    case ATTRIBUTES_GROUPED:
+        return IDENTIFIED_BY(is->gathered);
     case ATTRIBUTES_CONSTANT:
         return IDENTIFIED_BY(is->constant.value.integer);
     case ATTRIBUTES_SIZE:

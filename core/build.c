@@ -225,6 +225,11 @@ node *node_matmul(node *a, node *b)
     return apply_promoted(OP_MATMUL, (node *[]){a, b}, 2, 2, (attributes){0});
 }
 
+node *node_grouped(op_kind op, node *a, node *b, node *ends)
+{
+    return apply_promoted(op, (node *[]){a, b, ends}, 3, 2, (attributes){0});
+}
+
 node *node_result_of(node *op, int number)
 {
     if (!op)

@@ -68,6 +68,7 @@ node *node_gather(node *base, int axis, node *index);
 node *node_scatter(op_kind op, node *base, int axis, node *index, node *source);
 
 node *node_matmul(node *a, node *b);
+node *node_grouped(op_kind op, node *a, node *b, node *ends);
 
 /* These copy their attributes, but not the callback graphs, which must live in the same arena.
  * Attention and kernels give the op itself: read it through node_result_of. `inputs` of an

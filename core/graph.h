@@ -48,6 +48,7 @@ typedef enum {
     ATTRIBUTES_WINDOW,
     ATTRIBUTES_ATTENTION,
     ATTRIBUTES_CONVOLUTION,
+    ATTRIBUTES_GROUPED,
     ATTRIBUTES_KERNEL,
     ATTRIBUTES_COLLECTIVE,
     ATTRIBUTES_MICRO_STEP,
@@ -136,6 +137,13 @@ typedef struct {
     int64_t channels_last; /* 1 once the code generator has moved axis 1 of all three to the end */
 } convolution_attributes;
 
+/* Products over groups of rows, where group g has the rows from ends[g - 1] (or 0) to ends[g]:
+ *     GROUPED_MATMUL(a [R, K], b [G, K, N], ends [G]) gives [R, N], each row times its group's b;
+ *     GROUPED_OUTER(a [R, M], b [R, N], ends [G]) gives [G, M, N], each group's a^T b.
+ * The ends are i64, and known to ascend to R. Once gradients have been taken, a fourth input [R]
+ * may pick the rows of the operand `gathered` from a matrix of any height. */
+enum { GROUPED_ENDS = 2, GROUPED_PICKS = 3 };
+
 typedef struct {
     reel_dtype dtype;
     shape shape;
@@ -166,6 +174,7 @@ typedef union {
     variable *variable; /* VARIABLE: its value at the start of the run */
     const void *data;   /* DATA: dense elements in the graph's arena */
     int number;         /* ARGUMENT, RESULT */
+    int gathered;       /* GROUPED_MATMUL, GROUPED_OUTER: 0 or 1 */
     struct {
         scalar value;
         /* Promotes as a Python number does, and in a 16-bit op keeps the precision of f32. */

@@ -328,6 +328,30 @@ static bool rule_matmul(node *op)
            op_fail(op, "it takes one addend, of the result's dtype and shape");
 }
 
+static size grouped_rows(const node *op, int operand)
+{
+    bool picked = op->in_count > GROUPED_PICKS && op->is.gathered == operand;
+    return op->in[picked ? GROUPED_PICKS : operand]->shape->sizes[0];
+}
+
+static bool rule_grouped(node *op)
+{
+    const shape *a = op->in[0]->shape, *b = op->in[1]->shape;
+    const bool outer = op->op == OP_GROUPED_OUTER;
+    for (int i = GROUPED_ENDS; i < op->in_count; i++)
+        if (i > GROUPED_PICKS || op->in[i]->dtype != REEL_I64 || op->in[i]->shape->rank != 1)
+            return op_fail(op, "the ends and the picks must be i64 vectors");
+    if (a->rank != 2 || b->rank != (outer ? 2 : 3) || !dtype_is_real(op->in[0]->dtype))
+        return op_fail(op, "it needs a real matrix and %s", outer ? "another" : "a stack of them");
+    const size groups = op->in[GROUPED_ENDS]->shape->sizes[0], rows = grouped_rows(op, 0);
+    if (outer ? !size_equal(rows, grouped_rows(op, 1))
+              : !size_equal(a->sizes[1], b->sizes[1]) || !size_equal(groups, b->sizes[0]))
+        return op_fail(op, "the sizes do not fit together");
+    op->shape = graph_shape(op->graph, outer ? (shape){3, {groups, a->sizes[1], b->sizes[1]}}
+                                             : (shape){2, {rows, b->sizes[2]}});
+    return infer_product_dtype(op);
+}
+
 static bool rule_attention(node *op)
 {
     const shape *q = op->in[0]->shape;

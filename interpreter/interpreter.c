@@ -175,6 +175,10 @@ static void run_opaque(interpreter *machine, const operation *at)
     case OP_MATMUL:
         run_matmul(at);
         break;
+    case OP_GROUPED_MATMUL:
+    case OP_GROUPED_OUTER:
+        run_grouped(at);
+        break;
     case OP_ATTENTION:
     case OP_ATTENTION_BACKWARD:
         run_attention(at);

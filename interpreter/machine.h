@@ -50,5 +50,6 @@ void run_view(const operation *at);       /* and pad */
 void run_along_axis(const operation *at); /* cat, gather, scatter, cumsum and argsort */
 void run_ctc_paths(const operation *at);
 void run_matmul(const operation *at);
+void run_grouped(const operation *at);
 void run_convolution(const operation *at);
 void run_attention(const operation *at);

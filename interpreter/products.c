@@ -1,4 +1,4 @@
-/* Matmul and convolution, summed in f64. */
+/* Matmuls and convolutions, summed in f64. */
 #include "core/integers.h"
 #include "interpreter/machine.h"
 
@@ -62,6 +62,36 @@ void run_matmul(const operation *at)
                            b + (batch * n.depth * n.columns), n);
     }
     store_rounded(out, c);
+}
+
+static int64_t grouped_row(const operation *at, int operand, int64_t row)
+{
+    if (at->op->in_count > GROUPED_PICKS && at->op->is.gathered == operand)
+        row = tensor_get(at->in[GROUPED_PICKS], row).integer;
+    return row * at->in[operand]->sizes[1];
+}
+
+void run_grouped(const operation *at)
+{
+    const tensor *ends = at->in[GROUPED_ENDS];
+    if (!at->out->count)
+        return;
+    const int64_t width = at->in[0]->sizes[1], n = at->out->sizes[at->out->rank - 1];
+    const double *a = load_wide(at, at->in[0]);
+    const double *b = load_wide(at, at->in[1]);
+    double *c = load_wide(at, at->out);
+    for (int64_t group = 0, row = 0; group < ends->count; group++) {
+        for (; row < tensor_get(ends, group).integer; row++) {
+            for (int64_t i = 0, first = grouped_row(at, 0, row); i < width; i++) {
+                const int64_t in_stack = ((group * width) + i) * n;
+                if (at->op->op == OP_GROUPED_OUTER)
+                    add_scaled(c + in_stack, b + grouped_row(at, 1, row), a[first + i], n);
+                else
+                    add_scaled(c + (row * n), b + in_stack, a[first + i], n);
+            }
+        }
+    }
+    store_rounded(at->out, c);
 }
 
 /* The three convolution ops visit the same triples of elements, and differ in which they add to. */

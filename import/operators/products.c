@@ -113,22 +113,44 @@ reel_tensor *aten_trilinear(aten_call *op)
     return reduced(reel_sum_over(all, summed), summed, false);
 }
 
-/* Rows up to each offset use the next matrix. Every row meets every matrix, and keeps one result.
- */
+/* The last offset may leave some of the `total` out. They join the last group, and are masked. */
+static reel_tensor *sizes_from_offsets(reel_tensor *offsets, int64_t total)
+{
+    reel_tensor *last = reel_slice(offsets, 0, -1, REEL_END, 1);
+    reel_tensor *parts[] = {reel_slice(offsets, 0, 0, -1, 1),
+                            reel_maximum(last, reel_int(reel_tape_of(offsets), total))};
+    reel_tensor *ends = reel_cat(parts, 2, 0);
+    return reel_sub(ends, reel_pad(ends, 0, 1, -1, 0));
+}
+
+static reel_tensor *up_to_last_offset(reel_tensor *x, int axis, reel_tensor *offsets)
+{
+    return reel_masked_fill(x, reel_ge(positions_along(x, axis), reel_select(offsets, 0, -1)), 0);
+}
+
+static reel_tensor *grouped_product(reel_tensor *a, reel_tensor *b, reel_tensor *offsets)
+{
+    if (rank_of(b) == 2)
+        return reel_grouped_matmul(up_to_last_offset(a, 1, offsets),
+                                   up_to_last_offset(b, 0, offsets),
+                                   sizes_from_offsets(offsets, reel_size(a, 1)));
+    reel_tensor *rows = reel_grouped_matmul(a, b, sizes_from_offsets(offsets, reel_size(a, 0)));
+    return up_to_last_offset(rows, 0, offsets);
+}
+
+/* The offsets divide the rows of a, the columns of b, or the axis between two matrices. */
 reel_tensor *aten_grouped_mm(aten_call *op)
 {
-    reel_tensor *x = self_arg(op);
-    reel_tensor *matrices = tensor_at(op, 1);
-    reel_tensor *ends = optional_arg(op, "offs");
+    reel_tensor *a = self_arg(op);
+    reel_tensor *b = tensor_at(op, 1);
+    reel_tensor *offsets = optional_arg(op, "offs");
     ignore_argument(op, "out_dtype");
-    if (rank_of(matrices) != 3 || rank_of(x) != (ends ? 2 : 3))
-        call_refuse(op, "reel has only groups of rows");
-    reel_tensor *all = reel_matmul(x, matrices);
-    if (!ends)
-        return all;
-    reel_tensor *group = reel_sum(reel_le(along_axis(ends, 0, 3), positions_along(all, 1)), 0);
-    reel_tensor *own = reel_masked_fill(all, reel_ne(group, positions_along(all, 0)), 0);
-    return reel_cast_like(reel_squeeze(reel_sum(own, 0), 0), all);
+    if (!offsets)
+        return reel_matmul(a, b);
+    if (rank_of(a) == 2)
+        return grouped_product(a, b, offsets);
+    return reel_transpose(
+        grouped_product(reel_transpose(b, 0, 1), reel_transpose(a, 1, 2), offsets), 0, 1);
 }
 
 reel_tensor *aten_cross(aten_call *op)

@@ -201,6 +201,41 @@ typedef struct {
 reel_tensor *reel_attention(reel_tensor *q, reel_tensor *k, reel_tensor *v,
                             const reel_attention_options *options);
 
+/* Mixtures of experts. Each token goes to its `top` likeliest experts, by the softmax of logits
+ * [..., experts]. */
+typedef struct {
+    bool unnormalized; /* the weights are the probabilities, not rescaled to add up to 1 */
+    uint64_t reserved[7];
+} reel_route_options;
+typedef struct {
+    reel_tensor *experts, *weights; /* [..., top], the likeliest first; i64, and f32 at least */
+    reel_tensor *probabilities;     /* [..., experts] */
+    reel_tensor *counts;            /* i64 [experts]: the tokens that each one gets */
+    /* A scalar to add to the loss, times 0.01 or so: the sum of each expert's share of the choices
+     * times its mean probability, times the number of experts. An even router has 1. */
+    reel_tensor *balance;
+} reel_routing;
+reel_routing reel_route(reel_tensor *logits, int64_t top, const reel_route_options *options);
+/* For each token of x [..., width], the weighted sum of its experts' SwiGLU networks. None is
+ * dropped or padded. `gate_up` is [experts, 2 * hidden, width], with the gate's rows first, and
+ * `down` is [experts, width, hidden]. */
+reel_tensor *reel_experts(reel_tensor *x, reel_tensor *experts, reel_tensor *weights,
+                          reel_tensor *gate_up, reel_tensor *down);
+/* Both, with the variables "gate.weight", "experts.gate_up_proj" and "experts.down_proj", as
+ * transformers names them. */
+typedef struct {
+    reel_route_options routing;
+    reel_init weight_init; /* default: uniform within 1 / sqrt(inputs) */
+    reel_dtype dtype;
+    uint64_t reserved[8];
+} reel_experts_options;
+typedef struct {
+    reel_tensor *output;
+    reel_routing routing;
+} reel_mixture;
+reel_mixture reel_nn_experts(reel_tensor *x, const char *name, int64_t experts, int64_t top,
+                             int64_t hidden, const reel_experts_options *options);
+
 /* Losses give their mean, as a scalar in f32 at least. A target has its prediction's shape. */
 reel_tensor *reel_mse(reel_tensor *prediction, reel_tensor *target);
 reel_tensor *reel_l1(reel_tensor *prediction, reel_tensor *target);

@@ -187,6 +187,11 @@ reel_sorted reel_topk(reel_tensor *x, int axis, int64_t count); /* the largest f
 
 /* The matrix product over the last two axes. The others broadcast, and vectors are allowed. */
 reel_tensor *reel_matmul(reel_tensor *a, reel_tensor *b);
+/* Products over groups whose sizes only the device knows. For a [rows, k] and b [groups, k, n], the
+ * first sizes[0] rows meet b[0], the next sizes[1] meet b[1], and so on, which gives [rows, n]. For
+ * a [m, k] and b [k, n] the groups divide k, and each gives its own product: [groups, m, n]. Sizes
+ * that are negative or do not add up are an error at the next wait. */
+reel_tensor *reel_grouped_matmul(reel_tensor *a, reel_tensor *b, reel_tensor *sizes);
 /* Sums of products in Einstein's notation, such as "bhqd,bhkd->bhqk", of up to 64 operands. */
 reel_tensor *reel_einsum(const char *equation, reel_tensor *const *operands, int count);
 

@@ -2,8 +2,8 @@
 #include "inductor/launch/provider.h"
 
 extern const provider provider_argsort, provider_attention, provider_collective,
-    provider_convolution, provider_ctc_paths, provider_cumsum, provider_kernel, provider_matmul,
-    provider_scatter;
+    provider_convolution, provider_ctc_paths, provider_cumsum, provider_grouped, provider_kernel,
+    provider_matmul, provider_scatter;
 
 const provider *provider_of(const node *op)
 {
@@ -14,6 +14,8 @@ const provider *provider_of(const node *op)
         [OP_ARGSORT] = &provider_argsort,
         [OP_CTC_PATHS] = &provider_ctc_paths,
         [OP_MATMUL] = &provider_matmul,
+        [OP_GROUPED_MATMUL] = &provider_grouped,
+        [OP_GROUPED_OUTER] = &provider_grouped,
         [OP_KERNEL] = &provider_kernel,
         [OP_ATTENTION] = &provider_attention,
         [OP_ATTENTION_BACKWARD] = &provider_attention,

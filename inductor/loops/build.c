@@ -110,7 +110,7 @@ static const loop_value *product_value(lowering *self, const node *matmul, const
     loop_value sum = {.kind = VALUE_PRODUCT, .dtype = dtype, .at = at};
     sum.fits = work->product && work->product->rounded ? matmul->dtype : dtype;
     const loop_value *value = loop_add(self->body, &sum);
-    if (matmul->in_count == 3)
+    if (matmul->op == OP_MATMUL && matmul->in_count == 3)
         value =
             loop_add(self->body, &(loop_value){.kind = VALUE_OP,
                                                .op = OP_ADD,

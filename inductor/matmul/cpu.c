@@ -52,9 +52,21 @@ static product orient(const site *at)
     p.k = p.left.shape.sizes[p.columns];
     p.left_by_rows = is_contiguous_along(&p.left, p.columns);
     p.right_by_rows = is_contiguous_along(&p.right, p.columns);
-    p.real_bytes = dtype_is_real(p.left.dtype) && p.left.dtype != REEL_F64 ? 4 : 8;
-    p.panel = 2 * at->options->target.vector_bytes / p.real_bytes;
     return p;
+}
+
+static product as_grouped(const matmul_problem *problem)
+{
+    return (product){*problem->a.whole,
+                     *problem->b.whole,
+                     *problem->result.whole,
+                     1,
+                     2,
+                     problem->m,
+                     problem->n,
+                     problem->k,
+                     !problem->a.transposed,
+                     .right_by_rows = problem->b.transposed};
 }
 
 static int64_t parts_of(int64_t whole, int64_t part)
@@ -94,7 +106,7 @@ static void choose_tiles(product *p, int threads)
 }
 
 /* Returns the bytes of its scratch. */
-static size_t define_parameters(writer *code, const product *p)
+static size_t define_parameters(writer *code, const product *p, const matmul_problem *problem)
 {
     const site *at = code->at;
     reel_dtype dtype = p->left.dtype;
@@ -109,7 +121,11 @@ static size_t define_parameters(writer *code, const product *p)
     define_number(&code->head, "REAL_BYTES", p->real_bytes);
     define_number(&code->head, "ELEMENT_CONVERTS", !is_real || dtype_is_narrow(dtype));
     define_number(&code->head, "RESULT_CONVERTS", !is_real || dtype_is_narrow(p->result.dtype));
-    define_number(&code->head, "ADDS", at->op->in_count > 2);
+    define_number(&code->head, "ADDS", at->op->op == OP_MATMUL && at->op->in_count > 2);
+    define_number(&code->head, "RAGGED_ROWS", matmul_has_ragged_rows(problem));
+    define_number(&code->head, "RAGGED_DEPTH", problem->groups.along_k);
+    define_number(&code->head, "LEFT_GATHERED", problem->a.picks != NULL);
+    define_number(&code->head, "RIGHT_GATHERED", problem->b.picks != NULL);
     define_number(&code->head, "LEFT_BY_ROWS", p->left_by_rows);
     define_number(&code->head, "RIGHT_BY_ROWS", p->right_by_rows);
     define_number(&code->head, "NARROW", single_row || size_most(p->n) <= NARROW_PANELS * p->panel);
@@ -148,16 +164,31 @@ static void pass_arguments(writer *code, const product *p)
     }
 }
 
+static void pass_groups(writer *code, const matmul_problem *problem)
+{
+    pass_size(code, "groups", matmul_group_count(problem));
+    pass_pointer(code, "ends", problem->groups.ends, false);
+    if (matmul_gathers(problem))
+        pass_pointer(code, "picks", problem->a.picks ? problem->a.picks : problem->b.picks, false);
+}
+
 static void launch_on_cpu(site *at, const matmul_problem *problem, const matmul_way *way)
 {
     (void)way;
-    product p = orient(at);
+    const bool grouped = problem->groups.ends != NULL;
+    product p = grouped ? as_grouped(problem) : orient(at);
+    p.real_bytes = dtype_is_real(p.left.dtype) && p.left.dtype != REEL_F64 ? 4 : 8;
+    p.panel = 2 * at->options->target.vector_bytes / p.real_bytes;
     choose_tiles(&p, at->options->target.processors);
-    size tiles = size_mul(size_ceil_div(p.m, size_of(p.tile_rows)),
-                          size_ceil_div(p.n, size_of(p.tile_columns)));
+    size down =
+        grouped ? matmul_row_tiles(problem, p.tile_rows) : size_ceil_div(p.m, size_of(p.tile_rows));
+    size tiles = size_mul(down, size_ceil_div(p.n, size_of(p.tile_columns)));
     writer out = writer_begin(at, NULL);
-    kernel code = {.name = "matmul", .shared_bytes = define_parameters(&out, &p)};
+    kernel code = {.name = grouped ? "grouped_matmul" : "matmul",
+                   .shared_bytes = define_parameters(&out, &p, problem)};
     pass_arguments(&out, &p);
+    if (grouped)
+        pass_groups(&out, problem);
     writer_launch_template(&out, "matmul_cpu.h", code, size_mul(problem->batches, tiles))->flops =
         matmul_flops(problem);
 }

@@ -5,6 +5,7 @@
 
 enum { BOX = 64, STRIP = 16, SWIZZLE = 128, WARPGROUP = 128, MOST_STAGES = 6, BARRIER_BYTES = 512 };
 enum { LARGEST_LONE_TILE = 128 * 192 }; /* whose sums fit in one warpgroup's registers */
+enum { MOST_TABLE_BYTES = 8 * 1025 };   /* since the time to fill it grows with its square */
 /* In ops of an epilogue: what a team can take, what is light, and what one step along k hides. */
 enum { TEAM_EPILOGUE_OPS = 20, LIGHT_EPILOGUE_OPS = 48, OPS_A_STEP = 3 };
 
@@ -27,13 +28,19 @@ static bool is_staged(const matmul_problem *problem, const matmul_way *way)
     return problem->rounds && way->splits == 1;
 }
 
+/* Two words for each group, and for the end of the last; see matmul_ragged.cuh. */
+static size_t table_bytes(const matmul_problem *problem)
+{
+    return problem->groups.ends ? 8 * (size_t)(size_most(matmul_group_count(problem)) + 1) : 0;
+}
+
 static size_t shared_bytes(const matmul_problem *problem, const matmul_way *way)
 {
     const roles crew_roles = roles_of(way);
     int staged_rows = crew_roles.helpers ? way->tile_m : BOX * crew_roles.consumers;
     int elements = way->stages * (way->tile_m + way->tile_n) * BOX +
                    (is_staged(problem, way) ? staged_rows * way->tile_n : 0);
-    return 2 * (size_t)elements + BARRIER_BYTES;
+    return 2 * (size_t)elements + BARRIER_BYTES + table_bytes(problem);
 }
 
 /* Whether one warpgroup would take longer over a tile's epilogue than the tensor cores over k. */
@@ -47,9 +54,11 @@ static bool epilogue_dominates(const matmul_offers *offers)
 static crew choose_crew(const matmul_offers *offers, const matmul_way *way)
 {
     const matmul_problem *problem = offers->problem;
-    if (!is_staged(problem, way) || waves_of(offers, way) < 2 ||
-        way->tile_m * way->tile_n > LARGEST_LONE_TILE)
+    if (waves_of(offers, way) < 2 || way->tile_m * way->tile_n > LARGEST_LONE_TILE)
         return CONSUMERS_ALONE;
+    /* A group's share of k is short, so storing its sums is a large part of a tile's time. */
+    if (!is_staged(problem, way))
+        return problem->groups.along_k && !problem->fused ? TWO_TEAMS : CONSUMERS_ALONE;
     /* A team has one warp a scheduler to feed the tensor cores, which a long epilogue starves. */
     bool team_suffices = !problem->epilogue_reads && problem->epilogue_ops <= TEAM_EPILOGUE_OPS &&
                          !epilogue_dominates(offers);
@@ -88,7 +97,8 @@ static void estimate(matmul_offers *offers, matmul_way way)
     paired.microseconds =
         costs->hopper.pair_slowdown * way.microseconds + costs->hopper.pair_start_time;
     if (offers->on->has_clusters && waves > 1 && way.tile_m > BOX &&
-        !matmul_has_patches(offers->problem) && waves_of(offers, &paired) == waves)
+        !offers->problem->groups.ends && !matmul_has_patches(offers->problem) &&
+        waves_of(offers, &paired) == waves)
         matmul_offer(offers, paired);
     matmul_offer(offers, way);
 }
@@ -122,9 +132,14 @@ static void offer(matmul_offers *offers)
 {
     const matmul_problem *problem = offers->problem;
     if (!matmul_hopper_runs(offers->on, problem->a.whole->dtype) || !suits_matrix_units(offers) ||
-        !problem->a.mappable || !problem->b.mappable)
+        !problem->a.mappable || !problem->b.mappable || table_bytes(problem) > MOST_TABLE_BYTES)
         return;
-    for (int i = 0; i < COUNT_OF(tiles) - (offers->n > BOX); i++)
+    /* It keeps a gathered row's number in 32 bits. */
+    const matmul_matrix *source = problem->a.picks ? &problem->a : &problem->b;
+    if (source->picks && size_most(source->stacked.shape.sizes[1]) > INT32_MAX)
+        return;
+    /* The last tile's crews leave a producer too few registers to gather with. */
+    for (int i = 0; i < COUNT_OF(tiles) - (offers->n > BOX || matmul_gathers(problem)); i++)
         offer_splits(offers,
                      (matmul_way){&matmul_hopper, tiles[i].m, tiles[i].n, BOX, .setting = i},
                      estimate);
@@ -165,7 +180,7 @@ static int rows_in_group(const target *on, const matmul_problem *problem, const 
 static bool tma_may_store(const matmul_problem *problem)
 {
     const buffer *in = problem->result.whole->buffer;
-    if (!problem->result.mappable || problem->result.transposed)
+    if (!problem->result.mappable || problem->result.transposed || matmul_has_ragged_rows(problem))
         return false;
     return size_divides(size_of(8), problem->n, NULL) ||
            (in && !size_is(in->pitch, 0) &&
@@ -200,22 +215,46 @@ static void configure(product_writer *self, bool by_tma)
     define_flag(out, "keeps_product", epilogue_caches_product(at->epilogue));
     define_flag(out, "fused", problem->fused);
     define_flag(out, "whole_tiles",
-                size_divides(size_of((int64_t)way->tile_m * way->cluster), problem->m, NULL) &&
+                !matmul_has_ragged_rows(problem) &&
+                    size_divides(size_of((int64_t)way->tile_m * way->cluster), problem->m, NULL) &&
                     size_divides(size_of(way->tile_n), problem->n, NULL));
     configure_patches(problem, out);
     configure_terms(problem, out);
+    if (problem->groups.ends)
+        define_number(out, "table_bytes", (int64_t)table_bytes(problem));
+}
+
+/* Where groups divide k, a map has a window of BOX rows at every row; see matmul_ragged.cuh. */
+static void pass_operand_map(product_writer *self, const matmul_matrix *matrix, int rows)
+{
+    matmul_matrix mapped = *matrix;
+    if (self->problem->groups.along_k) {
+        mapped.stacked.shape.sizes[0] = matrix->stacked.shape.sizes[1];
+        mapped.stacked.shape.sizes[1] = size_of(BOX);
+        mapped.stacked.strides[0] = matrix->stride;
+    }
+    pass_map(&self->code, &mapped, rows, false);
+}
+
+static void pass_gathered(product_writer *self)
+{
+    const matmul_matrix *source = self->problem->a.picks ? &self->problem->a : &self->problem->b;
+    site_pass_view(self->code.at, &self->code.passed, source->whole, false);
+    site_pass_size(self->code.at, &self->code.passed, source->stride);
 }
 
 static void pass_product(product_writer *self, const matmul_problem *problem, bool by_tma)
 {
-    pass_map(&self->code, &problem->a, problem->a.patches ? self->way->tile_m : BOX, false);
-    pass_map(&self->code, &problem->b, BOX, false);
+    pass_operand_map(self, &problem->a, problem->a.patches ? self->way->tile_m : BOX);
+    pass_operand_map(self, &problem->b, BOX);
     if (by_tma)
         pass_map(&self->code, &problem->result, STRIP, true);
     for (int i = 0; i < problem->later_count; i++) {
         pass_map(&self->code, &problem->later[i].a, BOX, false);
         pass_map(&self->code, &problem->later[i].b, BOX, false);
     }
+    if (matmul_gathers(problem))
+        pass_gathered(self);
     pass_epilogue(self);
 }
 
@@ -233,20 +272,23 @@ static void pass_other_products(product_writer *self, const product_form *form)
 
 static void launch_hopper(site *at, const matmul_problem *problem, const matmul_way *way)
 {
-    const bool staged = is_staged(problem, way);
+    const bool staged = is_staged(problem, way), ragged = problem->groups.ends != NULL;
     const bool by_tma = staged && tma_may_store(problem) && epilogue_keeps_product(at->epilogue);
     const product_form form = {.rounded = staged, .written = by_tma};
-    product_writer self =
-        begin_product(at, problem, way, "matmul_hopper.cuh", form, staged ? 8 : 2);
+    product_writer self = begin_product(
+        at, problem, way, ragged ? "matmul_ragged.cuh" : "matmul_hopper.cuh", form, staged ? 8 : 2);
     configure(&self, by_tma);
     const char *later = problem->later_count
                             ? arena_printf(at->memory, ", later[%d][2]", problem->later_count)
                             : "";
-    declare_problem(&self, arena_printf(at->memory, "matmul::tensor_map a, b%s%s;",
-                                        by_tma ? ", product" : "", later));
+    declare_problem(
+        &self,
+        arena_printf(at->memory, "matmul::tensor_map a, b%s%s;%s", by_tma ? ", product" : "", later,
+                     matmul_gathers(problem) ? " matmul::gathered_matrix source;" : ""));
     text_line(&self.code.body, "extern __shared__ __align__(1024) u8 swizzled[];");
     text_line(&self.code.body,
-              "matmul::hopper<$_config, $_problem>{a->problems, size, swizzled}.run();");
+              "matmul::%shopper<$_config, $_problem>{a->problems, size, swizzled}.run();",
+              ragged ? "ragged_" : "");
     pass_product(&self, problem, by_tma);
     pass_other_products(&self, &form);
 

@@ -22,17 +22,12 @@ static bool stack_batches(matmul_matrix *matrix, size rows, size columns)
     return true;
 }
 
-/* `usual` is the axis along which it is contiguous unless it counts as transposed. */
-static matmul_matrix describe_matrix(const view *whole, int usual)
+matmul_matrix matmul_describe_matrix(const view *whole, int inner, bool transposed)
 {
-    int other = 2 * whole->shape.rank - 3 - usual;
+    const int outer = 2 * whole->shape.rank - 3 - inner;
     const size *sizes = whole->shape.sizes;
-    bool as_usual = size_is(whole->strides[usual], 1) ||
-                    (size_most(sizes[usual]) <= 1 && !size_is(whole->strides[other], 1));
-    as_usual |= !size_is(whole->strides[other], 1) && size_most(sizes[other]) > 1;
-    int inner = as_usual ? usual : other, outer = as_usual ? other : usual;
     matmul_matrix made = {.whole = whole,
-                          .transposed = !as_usual,
+                          .transposed = transposed,
                           .stride = whole->strides[outer],
                           .aligned = view_is_aligned(whole, inner, ROW_ALIGNMENT)};
     if (size_is(sizes[outer], 1)) /* then the stride is free, but TMA still checks it */
@@ -41,6 +36,17 @@ static matmul_matrix describe_matrix(const view *whole, int usual)
     made.mappable = made.aligned && size_at_most(sizes[inner], made.stride) &&
                     stack_batches(&made, sizes[outer], sizes[inner]);
     return made;
+}
+
+/* `usual` is the axis along which it is contiguous unless it counts as transposed. */
+static matmul_matrix describe_matrix(const view *whole, int usual)
+{
+    int other = 2 * whole->shape.rank - 3 - usual;
+    const size *sizes = whole->shape.sizes;
+    bool as_usual = size_is(whole->strides[usual], 1) ||
+                    (size_most(sizes[usual]) <= 1 && !size_is(whole->strides[other], 1));
+    as_usual |= !size_is(whole->strides[other], 1) && size_most(sizes[other]) > 1;
+    return matmul_describe_matrix(whole, as_usual ? usual : other, !as_usual);
 }
 
 static void survey_epilogue(const site *at, matmul_problem *problem)
@@ -67,7 +73,8 @@ matmul_problem matmul_describe_views(const site *at, const view *a, const view *
         .a = describe_matrix(a, columns),
         .b = describe_matrix(b, rows),
         .result = describe_matrix(product, columns),
-        .rounds = dtype_is_half(at->op->dtype) && at->op->in_count != 3,
+        .rounds =
+            dtype_is_half(at->op->dtype) && (at->op->op != OP_MATMUL || at->op->in_count != 3),
         .fused = epilogue_is_fused(at->epilogue),
     };
     if (made.fused)
@@ -101,7 +108,14 @@ double matmul_depth(const matmul_problem *problem)
     int64_t depth = size_most(problem->k);
     for (int i = 0; i < problem->later_count; i++)
         depth += problem->later[i].k;
-    return (double)depth;
+    return (double)depth / (problem->groups.along_k ? (double)size_most(problem->batches) : 1);
+}
+
+size matmul_row_tiles(const matmul_problem *problem, int64_t tile_m)
+{
+    if (!matmul_has_ragged_rows(problem))
+        return size_ceil_div(problem->m, size_of(tile_m));
+    return size_add(size_floor_div(problem->m, size_of(tile_m)), matmul_group_count(problem));
 }
 
 double matmul_flops(const matmul_problem *problem)

@@ -17,7 +17,8 @@ typedef struct {
     bool mappable;   /* `stacked` describes it to TMA, as [batches or 1, rows, contiguous axis] */
     view stacked;
     const matmul_patches
-        *patches; /* if it is made of those of `stacked`, which then holds images */
+        *patches;      /* if it is made of those of `stacked`, which then holds images */
+    const view *picks; /* if they say which rows of `whole`, as it lies in memory, it is made of */
 } matmul_matrix;
 
 /* A further product that is added to the first. Its k is a constant. */
@@ -26,12 +27,19 @@ typedef struct {
     int64_t k;
 } matmul_term;
 
+/* The groups that divide m, each with a batch of b; or k, each with a batch of the result. */
+typedef struct {
+    const view *ends; /* NULL for an ordinary product */
+    bool along_k;
+} matmul_groups;
+
 typedef struct {
     int count; /* of products like this one that share the launch */
     size batches, m, n, k;
     matmul_matrix a, b, result;
     const matmul_term *later;
     int later_count;
+    matmul_groups groups;
     bool rounds; /* the result has the operands' 16 bits, and no addend */
     bool fused;  /* there is an epilogue */
     int epilogue_ops;
@@ -44,14 +52,35 @@ matmul_problem matmul_describe(const site *at);
 matmul_problem matmul_describe_views(const site *at, const view *a, const view *b,
                                      const view *product);
 
+/* One of its matrices, in a given orientation. `inner` is the axis along which it is contiguous. */
+matmul_matrix matmul_describe_matrix(const view *whole, int inner, bool transposed);
+
 bool matmul_is_mappable(const view *operand);
 
-/* The k of all terms together, at the bounds of the dims. */
+/* The k of all terms together, or a group's mean share of it, at the bounds of the dims. */
 double matmul_depth(const matmul_problem *problem);
+
+/* The tiles down one batch of the result. Ragged rows may need one more for each group. */
+size matmul_row_tiles(const matmul_problem *problem, int64_t tile_m);
 
 double matmul_flops(const matmul_problem *problem); /* of one product, at the bounds of the dims */
 
 static inline bool matmul_has_patches(const matmul_problem *problem)
 {
     return problem->a.patches || problem->b.patches;
+}
+
+static inline bool matmul_has_ragged_rows(const matmul_problem *problem)
+{
+    return problem->groups.ends && !problem->groups.along_k;
+}
+
+static inline bool matmul_gathers(const matmul_problem *problem)
+{
+    return problem->a.picks || problem->b.picks;
+}
+
+static inline size matmul_group_count(const matmul_problem *problem)
+{
+    return problem->groups.ends->shape.sizes[0];
 }

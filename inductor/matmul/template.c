@@ -15,14 +15,16 @@ enum {
 bool suits_matrix_units(const matmul_offers *offers)
 {
     double tiles = offers->batches * ceil(offers->m / 16) * ceil(offers->n / 16);
-    return target_multiplies(offers->on, offers->problem->a.whole->dtype) &&
-           fmax(fmax(offers->m, offers->n), fmax(offers->k, tiles)) <= LARGEST_EXTENT;
+    const matmul_problem *problem = offers->problem;
+    double depth = (double)size_most(problem->k);
+    return target_multiplies(offers->on, problem->a.whole->dtype) &&
+           fmax(fmax(offers->m, offers->n), fmax(depth, tiles)) <= LARGEST_EXTENT;
 }
 
 size tile_count(const matmul_problem *problem, const matmul_way *way)
 {
     int64_t cluster = way->cluster;
-    size each = size_mul(size_ceil_div(problem->m, size_of(way->tile_m * cluster)),
+    size each = size_mul(matmul_row_tiles(problem, way->tile_m * cluster),
                          size_ceil_div(problem->n, size_of(way->tile_n)));
     return size_mul(size_mul(each, problem->batches),
                     size_of(cluster * way->splits * problem->count));
@@ -30,7 +32,14 @@ size tile_count(const matmul_problem *problem, const matmul_way *way)
 
 double waves_of(const matmul_offers *offers, const matmul_way *way)
 {
-    return ceil((double)size_most(tile_count(offers->problem, way)) / offers->on->processors);
+    double tiles = (double)size_most(tile_count(offers->problem, way));
+    if (matmul_has_ragged_rows(offers->problem)) {
+        /* A group wastes half a tile on average, and a little more allows for bad luck. */
+        const double groups = (double)size_most(matmul_group_count(offers->problem));
+        tiles = ceil(fmin(offers->m, offers->m / way->tile_m + 0.65 * groups)) *
+                ceil(offers->n / way->tile_n);
+    }
+    return ceil(tiles / offers->on->processors);
 }
 
 double steps_of(const matmul_offers *offers, const matmul_way *way)
@@ -54,7 +63,8 @@ void offer_splits(matmul_offers *offers, matmul_way way,
     double splits =
         fmin(offers->on->processors / tiles, steps_of(offers, &way) / FEWEST_SPLIT_STEPS);
     way.splits = (int)fmin(splits, MOST_SPLITS);
-    if (way.splits > 1 && offers->problem->count == 1 && !offers->problem->later_count)
+    if (way.splits > 1 && offers->problem->count == 1 && !offers->problem->later_count &&
+        !offers->problem->groups.ends)
         estimate(offers, way);
 }
 
@@ -70,6 +80,8 @@ product_writer begin_product(site *at, const matmul_problem *problem, const matm
 {
     product_writer self = {writer_begin(at, header), problem, .way = way};
     text *out = &self.code.head;
+    if (problem->groups.ends)
+        text_line(out, "#include \"matmul_groups.cuh\"");
     int width = width_within(problem, widest);
     if (way->splits > 1) {
         self.partials = site_scratch(
@@ -90,6 +102,11 @@ product_writer begin_product(site *at, const matmul_problem *problem, const matm
     define_number(out, "stages", way->stages);
     define_number(out, "splits", way->splits);
     define_number(out, "shared_bytes", (int64_t)way->method->shared_bytes(problem, way));
+    if (problem->groups.ends) {
+        define_flag(out, "ragged_k", problem->groups.along_k);
+        define_flag(out, "a_gathered", problem->a.picks != NULL);
+        define_flag(out, "b_gathered", problem->b.picks != NULL);
+    }
     return self;
 }
 
@@ -102,7 +119,8 @@ void declare_problem(product_writer *self, const char *operand_fields)
     code->waits_itself = true;
     if (self->way)
         text_line(&code->head, "};");
-    text_line(&code->head, "struct $_problem { %s $_epilogue epilogue; };", operand_fields);
+    text_line(&code->head, "struct $_problem { %s%s $_epilogue epilogue; };", operand_fields,
+              problem->groups.ends ? " matmul::row_groups groups;" : "");
     text_line(&code->fields, "$_problem problems[%d];", problem->count);
     text_line(&code->body, "const $_problem &given = a->problems[0];");
     text_line(&code->body, "const i64 *dims = given.epilogue.dims;");
@@ -111,10 +129,23 @@ void declare_problem(product_writer *self, const char *operand_fields)
               code_for_size(memory, problem->n), code_for_size(memory, problem->k));
 }
 
+static void pass_groups(product_writer *self)
+{
+    const matmul_problem *problem = self->problem;
+    site *at = self->code.at;
+    launch *to = &self->code.passed;
+    const view *picks = problem->a.picks ? problem->a.picks : problem->b.picks;
+    site_pass_size(at, to, matmul_group_count(problem));
+    site_pass_view(at, to, problem->groups.ends, false);
+    site_pass_view(at, to, picks ? picks : &(view){0}, false);
+}
+
 void pass_epilogue(product_writer *self)
 {
     site *at = self->code.at;
     launch *to = &self->code.passed;
+    if (self->problem->groups.ends)
+        pass_groups(self);
     site_pass_dims(at, to);
     if (self->epilogue) {
         pass_loop_parameters(at, to, self->epilogue);
@@ -147,7 +178,8 @@ void launch_product(product_writer *self, kernel code, size blocks)
 {
     const matmul_problem *problem = self->problem;
     const site *at = self->code.at;
-    code.name = arena_printf(at->memory, "matmul_%s", self->way->method->name);
+    code.name = arena_printf(at->memory, "%smatmul_%s", problem->groups.ends ? "grouped_" : "",
+                             self->way->method->name);
     code.shared_bytes = self->way->method->shared_bytes(problem, self->way);
     code.alone = true;
     writer_launch(&self->code, code, blocks)->flops = problem->count * matmul_flops(problem);
@@ -178,8 +210,9 @@ void launch_block_per_tile(product_writer *self, int threads)
     declare_problem(self, "const $_config::element *a, *b;");
     text_line(out, "extern __shared__ __align__(128) u8 tiles[];");
     text_line(out, "typedef matmul::%s<$_config, $_epilogue> kernel;", self->way->method->name);
-    text_line(out, "kernel{{}, given.epilogue, size, tiles}.run([&](u32 batch, matmul::matrix &a, "
-                   "matmul::matrix &b) {");
+    text_line(out, "%s[&](u32 batch, matmul::matrix &a, matmul::matrix &b) {",
+              self->problem->groups.ends ? "matmul::run_group_tile<kernel>(given, size, tiles, "
+                                         : "matmul::run_tile<kernel>(given, size, tiles, ");
     locate_batch(&self->code, "a", &self->problem->a);
     locate_batch(&self->code, "b", &self->problem->b);
     text_line(out, "});");

@@ -20,8 +20,8 @@ double combining_time(const matmul_offers *offers, const matmul_way *way);
 void offer_splits(matmul_offers *offers, matmul_way way,
                   void (*estimate)(matmul_offers *offers, matmul_way way));
 
-/* A kernel in the making. Its arguments are a `$_problem` for each product: the operands, and then
- * the epilogue. */
+/* A kernel in the making. Its arguments are a `$_problem` for each product: the operands, any
+ * groups, and then the epilogue. */
 typedef struct {
     writer code;
     const matmul_problem *problem;

@@ -44,6 +44,12 @@ __device__ __forceinline__ void mbarrier_arrive_expect(unsigned barrier, unsigne
                  : "memory");
 }
 
+// Arrives once this thread's earlier cp_async have landed. It counts as one of the usual arrivals.
+__device__ __forceinline__ void mbarrier_arrive_after_copies(unsigned barrier)
+{
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
+}
+
 // Waits for the end of the phase with this parity. On a fresh barrier parity 1 passes at once.
 __device__ __forceinline__ void mbarrier_wait(unsigned barrier, unsigned parity)
 {

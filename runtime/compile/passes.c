@@ -189,6 +189,8 @@ compiled_variant *compile_variant(reel_step *step, const cycle_place *places, ar
         joint = after(self, "scale-thin-operands", aot_scale_thin_operands(joint));
     joint = after(self, "differentiate", aot_differentiate(joint));
     joint = after(self, "simplify", aot_simplify(joint));
+    if (optimise)
+        joint = after(self, "route", aot_route(joint));
     if (step->recipe->has_collectives) {
         joint = after(self, "shard-elements", dist_shard_elements(joint, &step->recipe->dist));
         joint = after(self, "shard-tensors", dist_shard_tensors(joint, &step->recipe->dist));

@@ -69,6 +69,11 @@ static node *indexed(node *a, node *b, op_kind op)
 static node *product(node *a, node *b, op_kind op)
 {
     const convolution_attributes is = {{2, 1}, {1, 2}, {1, 2}, .groups = 2};
+    if (op == OP_GROUPED_MATMUL || op == OP_GROUPED_OUTER) {
+        const int64_t ends[] = {2, 2, 5};
+        return node_grouped(op, a, op == OP_GROUPED_OUTER ? b : node_transpose(b, 1, 2),
+                            node_data(a->graph, REEL_I64, &(shape){1, {size_of(3)}}, ends));
+    }
     if (op == OP_CONVOLUTION)
         return node_convolution(a, b, &is);
     if (op == OP_CONVOLUTION_TO_INPUT)
@@ -189,6 +194,9 @@ static void products(void **state)
 {
     (void)state;
     check_both_orders((primitive){product, OP_MATMUL, REEL_SHAPE(2, 3, 4), REEL_SHAPE(2, 4, 5)});
+    check_both_orders(
+        (primitive){product, OP_GROUPED_MATMUL, REEL_SHAPE(5, 4), REEL_SHAPE(3, 2, 4)});
+    check_both_orders((primitive){product, OP_GROUPED_OUTER, REEL_SHAPE(5, 4), REEL_SHAPE(5, 3)});
     check_both_orders((primitive){product, OP_PERMUTE, REEL_SHAPE(2, 3, 4), REEL_SHAPE(2, 5, 4)});
     check_both_orders(
         (primitive){product, OP_CONVOLUTION, REEL_SHAPE(2, 4, 5, 4), REEL_SHAPE(4, 2, 3, 2)});

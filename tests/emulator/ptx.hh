@@ -83,6 +83,8 @@ inline void mbarrier_arrive_cluster(unsigned barrier, unsigned rank)
 { emulator_mbarrier_arrive(barrier, rank, 0); }
 inline void mbarrier_arrive_expect(unsigned barrier, unsigned bytes)
 { emulator_mbarrier_arrive(barrier, cluster_rank(), bytes); }
+inline void mbarrier_arrive_after_copies(unsigned barrier)
+{ cp_async_commit(), cp_async_wait<0>(), mbarrier_arrive(barrier); }
 inline void mbarrier_wait(unsigned barrier, unsigned parity) { emulator_mbarrier_wait(barrier, parity); }
 
 inline void tma_prefetch_map(const void *) {}

@@ -298,6 +298,41 @@ void step_matmul(program *p, value *x)
     result(p, y, product_of(x, weight, depth));
 }
 
+/* Sends each row of x to a few groups, and back; or sums each group's products of rows. */
+void step_route(program *p, value *x)
+{
+    if (rank_of(x) != 2 || most_elements(x) > 4000)
+        return;
+    x = at_most(p, as_real(p, x), 4);
+    const int64_t top = 1 + below(p, 3), groups = 1 + below(p, 5);
+    reel_tensor *choices =
+        reel_flatten(new_indices(p, REEL_SHAPE(size_at(x, 0), top), groups), 0, 1);
+    const bool descending = one_in(p, 4);
+    reel_tensor *order = reel_sort(choices, 0, descending).indices;
+    reel_tensor *sizes = reel_squeeze(reel_sum(reel_one_hot(choices, groups), 0), 0);
+    reel_tensor *token = reel_floor_divide(order, reel_int(p->tape, top));
+    reel_tensor *rows = one_in(p, 3)
+                            ? reel_index_select(reel_repeat_interleave(x->tensor, 0, top), 0, order)
+                            : reel_index_select(x->tensor, 0, token);
+    if (one_in(p, 4)) {
+        if (most_at(x, 1) <= 40)
+            result(p, reel_grouped_matmul(reel_transpose(rows, 0, 1), rows, sizes),
+                   product_of(x, x, top * most_at(x, 0)));
+        return;
+    }
+    const int64_t columns = any_size(p, 1 + (4000 / (1 + most_at(x, 0) + most_at(x, 1))));
+    value *stack =
+        new_source(p, reel_dtype_of(x->tensor), REEL_SHAPE(groups, size_at(x, 1), columns));
+    reel_tensor *y = reel_grouped_matmul(rows, stack->tensor, sizes);
+    const precision known = settled(p, y, product_of(x, stack, top * most_at(x, 1)));
+    reel_tensor *zeros = reel_zeros(p->tape, REEL_F32, REEL_SHAPE(size_at(x, 0), columns));
+    if (one_in(p, 2))
+        y = reel_index_add(reel_cast_like(zeros, y), 0, token, y);
+    else
+        y = reel_index_select(y, 0, reel_sort(order, 0, false).indices);
+    result(p, y, known);
+}
+
 /* x as [batch, heads, length, head size], if it has two axes at least. */
 static value *with_four_axes(program *p, value *x)
 {

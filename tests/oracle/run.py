@@ -66,6 +66,7 @@ def check(arguments):
     import torch
     from binding import Reel
     from compare import check_cases
+    from expert_cases import expert_cases
     from gpt import check_gpt
     from nn_cases import nn_cases
     from op_cases import op_cases
@@ -74,7 +75,8 @@ def check(arguments):
 
     torch.set_num_threads(1)
     reel = Reel(arguments.library, arguments.headers)
-    cases = chosen(op_cases(reel) + nn_cases(reel) + spatial_cases(reel), arguments)
+    groups = [op_cases, nn_cases, spatial_cases, expert_cases]
+    cases = chosen([case for group in groups for case in group(reel)], arguments)
     if not cases:
         return ["no case was chosen"]
     dtypes = {"f64": torch.float64, "f32": torch.float32, "bf16": torch.bfloat16}

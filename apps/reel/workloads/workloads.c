@@ -4,15 +4,25 @@
 #include <string.h>
 
 const workload *const workloads[] = {
-    &gpt2_workload,        &gpt2_xl_workload,
-    &char_workload,        &tiny_workload,
-    &llama_workload,       &llama1b_workload,
-    &lora_workload,        &speedrun_workload,
-    &cnn_workload,         &mlp_workload,
-    &mha_workload,         &flex_causal_workload,
-    &flex_window_workload, &flex_documents_workload,
-    &flex_alibi_workload,  &flex_softcap_workload,
-    &matmuls_workload,     NULL, /* the end */
+    &gpt2_workload,
+    &gpt2_xl_workload,
+    &char_workload,
+    &tiny_workload,
+    &llama_workload,
+    &llama1b_workload,
+    &lora_workload,
+    &speedrun_workload,
+    &moe_workload,
+    &cnn_workload,
+    &mlp_workload,
+    &mha_workload,
+    &flex_causal_workload,
+    &flex_window_workload,
+    &flex_documents_workload,
+    &flex_alibi_workload,
+    &flex_softcap_workload,
+    &matmuls_workload,
+    NULL, /* the end */
 };
 
 const workload *workload_named(const char *name)

@@ -54,4 +54,5 @@ extern const workload gpt2_workload, gpt2_xl_workload, char_workload, tiny_workl
 extern const workload mha_workload, mlp_workload, llama_workload, cnn_workload;
 extern const workload flex_causal_workload, flex_window_workload, flex_documents_workload;
 extern const workload flex_alibi_workload, flex_softcap_workload, matmuls_workload;
+extern const workload moe_workload;
 extern const workload speedrun_workload, lora_workload, llama1b_workload;

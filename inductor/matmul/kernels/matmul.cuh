@@ -32,12 +32,14 @@ __device__ __forceinline__ unsigned divide_up(unsigned count, unsigned divisor)
 struct matrix {
     const void *data;
     long long stride;
+    const long long *picks = nullptr; // if its rows are gathered: which one of `data` each is
 };
 
 // The first element of a tile.
 struct place {
     int batch, row, column;
-    int problem; // among those that share a launch
+    int problem;           // among those that share a launch
+    int group, start, end; // in a grouped product; the group has that part of m or of k
 };
 
 // For a grid that has a block for each tile.
@@ -46,6 +48,17 @@ __device__ __forceinline__ place place_of_block(const shape &size, int tile_m, i
     const unsigned rows = divide_up(size.m, tile_m), columns = divide_up(size.n, tile_n);
     return {int(blockIdx.x / (rows * columns)), int(blockIdx.x % rows * tile_m),
             int(blockIdx.x / rows % columns * tile_n)};
+}
+
+// Runs the block's tile with a Kernel that has one block for each. `locate` gives the operands of a
+// batch.
+template <typename Kernel, typename Problem, typename Locate>
+__device__ __forceinline__ void run_tile(const Problem &given, const shape &size,
+                                         unsigned char *memory, Locate locate)
+{
+    const place tile = place_of_block(size, Kernel::tile_m, Kernel::tile_n);
+    wait_for_producers();
+    Kernel{{}, given.epilogue, size, memory}.run(tile, locate);
 }
 
 // Asks L2 for 64 elements, of which `left` exist.

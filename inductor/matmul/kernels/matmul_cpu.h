@@ -17,10 +17,14 @@
  *     a->left_leading, ...                the stride of the axis that is not contiguous
  *     BATCH_RANK, a->batches              each leading axis's size and strides
  *     ADDS                                the product is added to what the result holds
+ *     RAGGED_ROWS, RAGGED_DEPTH           a->groups groups, up to a->ends, divide m or k; each has
+ *                                         a batch of the right operand, or of the result
+ *     LEFT_GATHERED, RIGHT_GATHERED       a->picks says where its line for each of those lies
  *     a->tile_rows, a->tile_columns       at most MOST_TILE_ROWS and MOST_TILE_COLUMNS
  *     SLAB, BAND_ROWS, MICRO_ROWS, NARROW
  *                                         as above; a single row has 1 for both kinds of rows */
 #include "lookahead.h"
+#include "row_groups.h"
 #include "vectors.h"
 
 enum { MICRO_VECTORS = 2, PANEL = MICRO_VECTORS * LANES };
@@ -28,6 +32,7 @@ enum { MICRO_VECTORS = 2, PANEL = MICRO_VECTORS * LANES };
 /* One slab of one tile. The pointers are at the tile's corner. */
 typedef struct {
     const element_stored *left, *right;
+    const i64 *picks; /* from the corner on; a gathered operand then stays at its first line */
     result_stored *result;
     i64 left_leading, right_leading, result_leading;
     int rows, columns, depth, is_first, is_last;
@@ -46,6 +51,17 @@ enum {
 INLINE int at_most(i64 count, i64 most)
 {
     return (int)(count < most ? count : most);
+}
+
+/* A line is a row or a column, whichever is contiguous. */
+INLINE const element_stored *left_line(const slab *s, i64 line)
+{
+    return s->left + (LEFT_GATHERED ? s->picks[line] : line) * s->left_leading;
+}
+
+INLINE const element_stored *right_line(const slab *s, i64 line)
+{
+    return s->right + (RIGHT_GATHERED ? s->picks[line] : line) * s->right_leading;
 }
 
 INLINE void widen(real *restrict to, const element_stored *restrict from, int count)
@@ -68,19 +84,18 @@ INLINE void widen(real *restrict to, const element_stored *restrict from, int co
 /* A few steps of the depth at a time, so that both sides move along their cache lines. */
 INLINE void pack_columns(const slab *s, int first, const int steps)
 {
-    const element_stored *from = s->left + first * s->left_leading;
     real *to = s->packed_left + first * MICRO_ROWS;
     int row = 0;
     for (; row + PACKED_ROWS <= s->rows; row += MICRO_ROWS) {
         UNROLLED
         for (int i = 0; i < steps; i++)
-            widen(to + row * SLAB + i * MICRO_ROWS, from + i * s->left_leading + row,
+            widen(to + row * SLAB + i * MICRO_ROWS, left_line(s, first + i) + row,
                   i < steps - 1 ? PACKED_ROWS : MICRO_ROWS);
     }
     for (; row < s->rows; row++) {
         for (int i = 0; i < steps; i++)
             to[row / MICRO_ROWS * MICRO_ROWS * SLAB + i * MICRO_ROWS + row % MICRO_ROWS] =
-                element_load(from[i * s->left_leading + row]);
+                element_load(left_line(s, first + i)[row]);
     }
 }
 
@@ -104,7 +119,7 @@ static void pack_band(const slab *given, int top)
 INLINE void pack_rows(const slab *s, int top)
 {
     for (int i = 0; i < MICRO_ROWS; i++) {
-        const element_stored *from = s->left + at_most(top + i, s->rows - 1) * s->left_leading;
+        const element_stored *from = left_line(s, at_most(top + i, s->rows - 1));
         if (MICRO_ROWS > 1 && s->depth == SLAB)
             widen(s->packed_left + i * SLAB, from, SLAB);
         else
@@ -126,7 +141,7 @@ INLINE microtile_rows pack_left(const slab *s, int top)
     microtile_rows made;
     EACH_BELOW (i, MICRO_ROWS) {
         if (LEFT_IN_PLACE)
-            made.row[i] = (const real *)s->left + at_most(top + i, s->rows - 1) * s->left_leading;
+            made.row[i] = (const real *)left_line(s, at_most(top + i, s->rows - 1));
         else
             made.row[i] = s->packed_left + (LEFT_BY_ROWS ? i * SLAB : top % BAND_ROWS * SLAB + i);
     }
@@ -157,7 +172,7 @@ INLINE void add_scaled_rows(const slab *s, const real *restrict left, real *rest
     for (int i = 0; i < s->depth; i++) {
 #pragma omp simd
         for (int column = 0; column < s->columns; column++)
-            own[column] += left[i] * element_load(s->right[i * s->right_leading + column]);
+            own[column] += left[i] * element_load(right_line(s, i)[column]);
     }
     for (int column = 0; column < s->columns; column++)
         sums[column] += own[column];
@@ -208,7 +223,7 @@ static void pack_panel(const slab *s, int first)
         *(lanes *)(to + i * PANEL + whole) = (lanes){0};
 #if RIGHT_BY_ROWS
     for (int i = 0; i < s->depth; i++) {
-        const element_stored *from = s->right + i * s->right_leading + first;
+        const element_stored *from = right_line(s, i) + first;
         if (width == PANEL)
             widen(to + i * PANEL, from, PANEL);
         else
@@ -240,7 +255,7 @@ static void pack_right(const slab *given)
         for (int column = 0; column < whole; column += PANEL)
             EACH_BELOW (i, STEPS)
                 widen(s.packed_right + column * SLAB + (first + i) * PANEL,
-                      s.right + (first + i) * s.right_leading + column, PANEL);
+                      right_line(&s, first + i) + column, PANEL);
     }
     for (int column = whole; column < s.columns; column += PANEL)
         pack_panel(given, column);
@@ -321,6 +336,8 @@ _Static_assert(SLAB / STEPS_A_LINE <= LONGEST_RUN, "a microtile would overrun th
 static void want_left(const slab *s, int top)
 {
     const int rows = at_most(s->rows - top, BAND_ROWS);
+    if (LEFT_GATHERED)
+        return;
     if (LEFT_BY_ROWS)
         lookahead_add(s->ahead, s->left + top * s->left_leading, s->left_leading, rows, s->depth);
     else
@@ -336,7 +353,7 @@ static void look_ahead(const slab *s, int top, const slab *next)
         want_left(s, bottom);
     else if (next)
         want_left(next, 0);
-    if (next) {
+    if (next && !RIGHT_GATHERED) {
         const int rows = RIGHT_BY_ROWS ? next->depth : next->columns, first = rows * top / s->rows;
         lookahead_add(s->ahead, next->right + first * s->right_leading, s->right_leading,
                       rows * bottom / s->rows - first, RIGHT_BY_ROWS ? next->columns : next->depth);
@@ -371,51 +388,87 @@ INLINE slab with_depth(slab s, i64 rest)
     return s;
 }
 
-static slab first_slab(const arguments *a, i64 block, void *scratch)
+INLINE void move_on(slab *s, i64 rows, i64 depth)
 {
-    i64 across = (a->n + a->tile_columns - 1) / a->tile_columns;
-    i64 down = (a->m + a->tile_rows - 1) / a->tile_rows;
-    i64 row = block / across % down * a->tile_rows, column = block % across * a->tile_columns;
-    slab s = {.left = a->left + row * (LEFT_BY_ROWS ? a->left_leading : 1),
+    const i64 lines = LEFT_BY_ROWS ? rows : depth;
+    s->left += (LEFT_GATHERED ? 0 : lines * s->left_leading) + (LEFT_BY_ROWS ? depth : rows);
+    s->right += RIGHT_GATHERED ? 0 : depth * (RIGHT_BY_ROWS ? s->right_leading : 1);
+    if (LEFT_GATHERED || RIGHT_GATHERED)
+        s->picks += RAGGED_ROWS ? rows : depth;
+}
+
+/* A row of tiles: its batch, its first row, where the rows end, and the part of k that it sums. */
+typedef struct {
+    i64 batch, row, row_end, first_k, depth;
+} tile_row;
+
+INLINE tile_row find_tile_row(const arguments *a, i64 number)
+{
+#if RAGGED_ROWS
+    const i64 group = group_of_tile(a->ends, a->groups, a->tile_rows, number);
+    return (tile_row){group, row_of_tile(a->ends, group, a->tile_rows, number), a->ends[group], 0,
+                      a->k};
+#else
+    const i64 down = (a->m + a->tile_rows - 1) / a->tile_rows;
+    tile_row found = {number / down, number % down * a->tile_rows, a->m, 0, a->k};
+#if RAGGED_DEPTH
+    found.first_k = group_start(a->ends, found.batch);
+    found.depth = a->ends[found.batch] - found.first_k;
+#endif
+    return found;
+#endif
+}
+
+static slab first_slab(const arguments *a, const tile_row *at, i64 column, void *scratch)
+{
+    slab s = {.left = a->left,
               .right = a->right + column * (RIGHT_BY_ROWS ? 1 : a->right_leading),
-              .result = a->result + row * a->result_leading + column,
+              .result = a->result + at->row * a->result_leading + column,
               .left_leading = a->left_leading,
               .right_leading = a->right_leading,
               .result_leading = a->result_leading,
-              .rows = at_most(a->m - row, a->tile_rows),
+              .rows = at_most(at->row_end - at->row, a->tile_rows),
               .columns = at_most(a->n - column, a->tile_columns),
               .is_first = 1,
               .ahead = scratch};
-    i64 batch = block / across / down;
+#if LEFT_GATHERED || RIGHT_GATHERED
+    s.picks = a->picks;
+#endif
+    move_on(&s, at->row, at->first_k);
+    i64 batch = at->batch;
     for (int axis = BATCH_RANK - 1; axis >= 0; batch /= a->batches[axis--].size) {
-        i64 at = batch % a->batches[axis].size;
-        s.left += at * a->batches[axis].left;
-        s.right += at * a->batches[axis].right;
-        s.result += at * a->batches[axis].result;
+        i64 place = RAGGED_ROWS ? batch : batch % a->batches[axis].size;
+        s.left += place * a->batches[axis].left;
+        s.right += place * a->batches[axis].right;
+        s.result += place * a->batches[axis].result;
     }
     s.packed_left = (real *)(s.ahead + 1);
     s.partial_sums = s.packed_left + SLAB * BAND_ROWS;
     /* A single row has none. */
     s.packed_right = s.partial_sums + MOST_TILE_ROWS * MOST_TILE_COLUMNS;
-    return with_depth(s, a->k);
+    return with_depth(s, at->depth);
 }
 
 static void run(const arguments *a, i64 block, void *scratch)
 {
-    slab s = first_slab(a, block, scratch);
-    for (i64 rest = a->k - SLAB; !s.is_last; rest -= SLAB) {
+    const i64 across = (a->n + a->tile_columns - 1) / a->tile_columns;
+    const i64 column = block % across * a->tile_columns;
+    const tile_row at = find_tile_row(a, block / across);
+    if (at.row >= at.row_end)
+        return;
+    slab s = first_slab(a, &at, column, scratch);
+    for (i64 rest = at.depth - SLAB; !s.is_last; rest -= SLAB) {
         slab next = with_depth(s, rest);
         next.is_first = 0;
-        next.left += SLAB * (LEFT_BY_ROWS ? 1 : a->left_leading);
-        next.right += SLAB * (RIGHT_BY_ROWS ? a->right_leading : 1);
+        move_on(&next, 0, SLAB);
         multiply_slab(&s, &next);
         s = next;
     }
-    if (NARROW) {
+    if (NARROW || column + a->tile_columns >= a->n) {
         multiply_slab(&s, 0);
         return;
     }
-    /* A thread mostly takes the blocks in order, and along a row of tiles the next one exists. */
-    const slab beside = first_slab(a, block + 1, scratch);
-    multiply_slab(&s, beside.result == s.result + a->tile_columns ? &beside : 0);
+    /* A thread mostly takes the blocks in order. */
+    const slab beside = first_slab(a, &at, column + a->tile_columns, scratch);
+    multiply_slab(&s, &beside);
 }

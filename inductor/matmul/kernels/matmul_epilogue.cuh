@@ -47,7 +47,6 @@ struct staged_epilogue : Config {
     unsigned char *const memory;
     const Problem *const problems = ring.problems;
     const unsigned base = ring.base;
-    const shape size = tiles.size;
     const unsigned lane = threadIdx.x % 32;
 
     __device__ const Problem &problem_of(const place &tile) const
@@ -125,7 +124,7 @@ struct staged_epilogue : Config {
     {
 #pragma unroll
         for (int i = 0; i < 4; i++)
-            pieces[i].load(problem_of(tile).epilogue, size, tile.batch,
+            pieces[i].load(problem_of(tile).epilogue, tiles.bounds(tile), tile.batch,
                            tile.row + strip * 16 + i * 4 + lane / 8,
                            tile.column + index * box + lane % 8 * 8);
     }
@@ -150,7 +149,7 @@ struct staged_epilogue : Config {
                               ? __uint_as_float(j % 2 ? word & 0xffff0000 : word << 16)
                               : widen_f16(j % 2 ? word >> 16 : word);
             }
-            pieces[i].apply(problem_of(tile).epilogue, size, tile.batch,
+            pieces[i].apply(problem_of(tile).epilogue, tiles.bounds(tile), tile.batch,
                             tile.row + strip * 16 + i * 4 + lane / 8,
                             tile.column + index * box + lane % 8 * 8, sums);
         }
@@ -160,6 +159,7 @@ struct staged_epilogue : Config {
     __device__ void prefetch_subtile(const place &tile, int strip, int index) const
     {
         const int row = tile.row + strip * 16 + lane, column = tile.column + index * box;
+        const shape size = tiles.bounds(tile);
         if (lane < 16 && (Config::whole_tiles || (row < size.m && column < size.n)))
             problem_of(tile).epilogue.prefetch(tile.batch, row, column);
     }
@@ -218,11 +218,12 @@ struct staged_epilogue : Config {
             span<Epilogue, 2, Config::whole_tiles> pairs[16];
 #pragma unroll
             for (int i = first; i < first + 16; i++)
-                pairs[i - first].load(own, size, tile.batch, row + i % 2 * 8, column + i / 2 * 8);
+                pairs[i - first].load(own, tiles.bounds(tile), tile.batch, row + i % 2 * 8,
+                                      column + i / 2 * 8);
 #pragma unroll
             for (int i = first; i < first + 16; i++)
-                pairs[i - first].apply(own, size, tile.batch, row + i % 2 * 8, column + i / 2 * 8,
-                                       &sums[2 * i]);
+                pairs[i - first].apply(own, tiles.bounds(tile), tile.batch, row + i % 2 * 8,
+                                       column + i / 2 * 8, &sums[2 * i]);
         }
     }
 

@@ -59,7 +59,7 @@ struct hopper {
     const shape size;
     unsigned char *const memory;
     const MainLoop ring = {{}, problems, ptx::shared_address(memory), barriers};
-    const Scheduler tiles = {{}, size};
+    const Scheduler tiles = Scheduler::make(problems, size, memory);
     const Finisher finisher = {{}, ring, tiles, memory};
 
     __device__ void produce() const
@@ -67,12 +67,14 @@ struct hopper {
         ring_slot<Config::stages> slot;
         place tile;
         for (unsigned turn = 0; tiles.find(turn, tile); turn++) {
-#pragma unroll 1
-            for (int step = 0; step < tiles.steps; step++, slot.advance())
-                ring.fill(slot, tile, tiles.k_of(tile, step));
+            tiles.feed(ring, slot, tile);
             ring.fill_later(slot, tile, Later{});
         }
         ptx::launch_dependents();
+        if constexpr (Scheduler::feeders > 1) { // a thread must outlive its copies
+            ptx::cp_async_commit();
+            ptx::cp_async_wait<0>();
+        }
         ring.await_neighbours(slot);
     }
 
@@ -89,10 +91,10 @@ struct hopper {
             if constexpr (teams > 1)
                 ring.forget(sums);
             if (teams > 1 && turn > 0) {
-                slot.skip(tiles.steps + Later::steps);
+                slot.skip(tiles.steps_at(turn - 1) + Later::steps);
                 ptx::barrier_sync(1 + team, 256 * consumers);
             }
-            ring.multiply(sums, slot, tiles.steps, team, member, Later{});
+            ring.multiply(sums, slot, tiles.steps_of(tile), team, member, Later{});
             finisher.finish(sums, tile, first_strip, turn);
         }
         finisher.await_stores();
@@ -129,7 +131,7 @@ struct hopper {
                 ptx::tma_prefetch_map(&problems->product);
         }
         if (warp == 1) {
-            ring.set_up();
+            ring.set_up(Scheduler::arrivals);
             finisher.set_up();
             ptx::fence_mbarrier_init();
         }
@@ -145,9 +147,10 @@ struct hopper {
         const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
         set_up(warp);
         wait_for_producers();
+        tiles.prepare();
         if (warp < 4) {
             set_registers<producer_registers>();
-            if (warp == 0 && ptx::elect_one())
+            if (Scheduler::feeders > 1 || (warp == 0 && ptx::elect_one()))
                 produce();
         } else if (!helpers || warp < 4 + 4 * consumers) {
             set_registers<consumer_registers>();

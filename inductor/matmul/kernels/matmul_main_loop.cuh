@@ -88,10 +88,10 @@ struct wgmma_loop : Config {
     }
 
     // For one whole warp.
-    __device__ void set_up() const
+    __device__ void set_up(int arrivals) const
     {
         if (lane < stages) {
-            ptx::mbarrier_init(loaded(lane), 1);
+            ptx::mbarrier_init(loaded(lane), arrivals);
             ptx::mbarrier_init(consumed(lane), 4 * consumers * cluster);
         }
     }

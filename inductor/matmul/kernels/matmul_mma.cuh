@@ -56,7 +56,7 @@ struct operand_tile {
         const unsigned short *from = data + (top + row) * source.stride + left + column;
         if (rows < lap && row >= rows)
             return;
-        if (Aligned && height >= rows && width >= columns) {
+        if (Aligned && !source.picks && height >= rows && width >= columns) {
 #pragma unroll
             for (int i = 0; i < copies; i++)
                 ptx::cp_async(ptx::shared_address(slot(tile, i)), from + i * lap * source.stride);
@@ -65,6 +65,8 @@ struct operand_tile {
         const int rows_left = column < width ? height - row : 0;
 #pragma unroll
         for (int i = 0; i < copies; i++, from += lap * source.stride) {
+            if (source.picks && i * lap < rows_left)
+                from = data + source.picks[top + row + i * lap] * source.stride + left + column;
             if constexpr (!Aligned)
                 held[i] = i * lap < rows_left ? *from : 0;
             else if (i * lap < rows_left)
@@ -214,12 +216,10 @@ struct mma : Config {
         }
     }
 
-    // `locate` gives the operands of a batch.
     template <typename Locate>
-    __device__ void run(Locate locate) const
+    __device__ void run(const place &tile, Locate locate) const
     {
-        const auto [batch, row, column, problem] = place_of_block(size, tile_m, tile_n);
-        wait_for_producers();
+        const int batch = tile.batch, row = tile.row, column = tile.column;
         if (gridDim.x <= 1024) // waiting blocks would take the room of this kernel's own
             ptx::launch_dependents();
         piece first;

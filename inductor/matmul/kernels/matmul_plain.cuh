@@ -69,21 +69,22 @@ struct plain : Config {
         for (int index = threadIdx.x; index < side * depth; index += threads) {
             const int i = Transposed ? index % side : index / depth,
                       k = Transposed ? index / side : index % depth;
-            const long long at = Transposed ? (first_k + k) * from.stride + first + i
-                                            : (first + i) * from.stride + first_k + k;
-            to[k][i] = first + i < extent && first_k + k < size.k ? widen(data[at]) : 0;
+            const int line = Transposed ? first_k + k : first + i,
+                      along = Transposed ? first + i : first_k + k;
+            to[k][i] =
+                first + i < extent && first_k + k < size.k
+                    ? widen(data[(from.picks ? from.picks[line] : line) * from.stride + along])
+                    : 0;
         }
     }
 
     template <typename Locate>
-    __device__ void run(Locate locate) const
+    __device__ void run(const place &at, Locate locate) const
     {
         tile *tiles = reinterpret_cast<tile *>(memory);
-        const place at = place_of_block(size, side, side);
         const int row = threadIdx.x / 16, column = threadIdx.x % 16;
         matrix a, b;
         locate(at.batch, a, b);
-        wait_for_producers();
         sum sums[16] = {};
         for (int first_k = 0; first_k < size.k; first_k += depth) {
             load<Config::a_transposed>(tiles[0], a, at.row, size.m, first_k);

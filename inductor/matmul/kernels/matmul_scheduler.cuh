@@ -13,9 +13,22 @@ template <typename Config>
 struct dense_scheduler : Config {
     using Config::cluster, Config::splits, Config::tile_k, Config::tile_m, Config::tile_n;
 
+    static constexpr int feeders = 1, arrivals = 1; // threads that fill a stage, and their signals
+
     const shape size;
     const unsigned rank = blockIdx.x % cluster;
     const int steps = divide_up(size.k, tile_k *splits); // along k, in every tile
+
+    template <typename Problem>
+    __device__ static dense_scheduler make(const Problem *, const shape &size, unsigned char *)
+    {
+        return {{}, size};
+    }
+
+    // For the whole block, once the kernels before it have finished.
+    __device__ void prepare() const
+    {
+    }
 
     // Tiles go column by column through groups of rows, so that blocks share operands in L2.
     __device__ bool find(unsigned turn, place &tile) const
@@ -43,6 +56,30 @@ struct dense_scheduler : Config {
     __device__ int k_of(const place &tile, int step) const
     {
         return (tile.batch % splits * steps + step) * tile_k;
+    }
+
+    __device__ int steps_at(unsigned) const
+    {
+        return steps;
+    }
+
+    __device__ int steps_of(const place &) const
+    {
+        return steps;
+    }
+
+    // Nothing of the tile past these sizes may be written.
+    __device__ shape bounds(const place &) const
+    {
+        return size;
+    }
+
+    template <typename Ring, typename Slot>
+    __device__ void feed(const Ring &ring, Slot &slot, const place &tile) const
+    {
+#pragma unroll 1
+        for (int step = 0; step < steps; step++, slot.advance())
+            ring.fill(slot, tile, k_of(tile, step));
     }
 };
 

@@ -1,0 +1,257 @@
+// Grouped products on matmul_hopper.cuh: a scheduler whose tiles follow the groups, and which can
+// gather an operand's rows as it feeds the ring.
+//
+// Where groups divide m, a tile may read on into the next group, and stores only its own rows.
+// Where they divide k, a group's steps are laid out back from its end, so the first may reach
+// before its start. Each map is then [row, 64, column], a window of rows at every row, and a
+// negative place in the window makes TMA fill that part with zeros.
+//
+// Config is as for matmul_hopper.cuh and matmul_groups.cuh, with one problem, one split and no
+// cluster. Its table_bytes are the last of shared memory. A Problem has `groups` and, if an operand
+// is gathered, its `source`.
+#ifndef REEL_MATMUL_RAGGED_CUH
+#define REEL_MATMUL_RAGGED_CUH
+
+#include "matmul_groups.cuh"
+#include "matmul_hopper.cuh"
+
+namespace matmul
+{
+
+struct gathered_matrix {
+    const unsigned short *data;
+    i64 stride;
+};
+
+// TMA cannot gather, so all four warps of the producer copy rows into the boxes, swizzled as TMA
+// would. A warp has 16 rows of each box, and a lane 16 bytes in every fourth of those.
+struct row_copier {
+    const unsigned lane = threadIdx.x % 32, first_row = threadIdx.x / 32 * 16;
+
+    // The lower word, which is all there is; or -1 for a row of zeros.
+    __device__ static int load_pick(const i64 *picks, int row, bool exists)
+    {
+        return exists ? reinterpret_cast<const int *>(picks)[2 * i64(row)] : -1;
+    }
+
+    // Fills Boxes boxes, side by side from `column` on. The 16 lanes from `first_lane` hold the
+    // warp's picks.
+    template <int Boxes>
+    __device__ void copy(unsigned target, const gathered_matrix &source, int held,
+                         unsigned first_lane, int column, int width) const
+    {
+        column += lane % 8 * 8;
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            const unsigned row = 4 * i + lane / 8;
+            const int pick = __shfl_sync(~0U, held, first_lane + row);
+            const unsigned short *from = source.data + max(pick, 0) * source.stride + column;
+            const unsigned to = target + (first_row + row) * 128 + (lane ^ row) % 8 * 16;
+#pragma unroll
+            for (int j = 0; j < Boxes; j++)
+                ptx::cp_async(to + j * box_bytes, from + j * box,
+                              pick < 0 ? 0 : 2 * max(min(width - column - j * box, 8), 0));
+        }
+    }
+};
+
+template <typename Config, typename Problem>
+struct ragged_scheduler : Config {
+    using Config::a_gathered, Config::b_gathered, Config::ragged_k, Config::tile_m, Config::tile_n;
+
+    static constexpr int a_boxes = tile_m / box, b_boxes = tile_n / box;
+    static constexpr bool gathers = a_gathered || b_gathered;
+    static constexpr int feeders = gathers ? 128 : 1, arrivals = gathers ? 1 + feeders : 1;
+    static_assert(Config::problems == 1 && Config::splits == 1 && Config::cluster == 1);
+
+    const shape size;
+    const Problem *const given;
+    // Each has an entry for each group, and one more. With ragged m, `table` counts the rows of
+    // tiles before a group. With ragged k, it lists the groups from the longest to the shortest.
+    int *const starts;
+    int *const table = starts + Config::table_bytes / 8;
+
+    __device__ static ragged_scheduler make(const Problem *given, const shape &size,
+                                            unsigned char *memory)
+    {
+        return {{},
+                size,
+                given,
+                reinterpret_cast<int *>(memory + Config::shared_bytes - Config::table_bytes)};
+    }
+
+    __device__ int length_of(int group) const
+    {
+        return starts[group + 1] - starts[group];
+    }
+
+    __device__ void prepare() const
+    {
+        const int count = given->groups.count;
+        for (int group = threadIdx.x; group <= count; group += blockDim.x)
+            starts[group] = group_start(given->groups.ends, group);
+        __syncthreads();
+        for (int group = threadIdx.x; group < count + !ragged_k; group += blockDim.x) {
+            int before = 0;
+            for (int other = 0; other < (ragged_k ? count : group); other++)
+                before += ragged_k ? length_of(other) + (other < group) > length_of(group)
+                                   : divide_up(length_of(other), tile_m);
+            table[ragged_k ? before : group] = ragged_k ? group : before;
+        }
+        __syncthreads();
+    }
+
+    // Finds the group of the tile numbered `index`, and leaves its number within the group.
+    __device__ bool find_group(unsigned &index, unsigned columns, int &group) const
+    {
+        const int count = given->groups.count;
+        if constexpr (ragged_k) {
+            const unsigned each = divide_up(size.m, tile_m) * columns;
+            if (index >= each * count)
+                return false;
+            group = table[index / each];
+            index %= each;
+        } else {
+            const int row = index / columns;
+            if (row >= table[count])
+                return false;
+            group = 0;
+            for (int left = count; left > 1; left -= left / 2)
+                group += table[group + left / 2] <= row ? left / 2 : 0;
+            index -= table[group] * columns;
+        }
+        return true;
+    }
+
+    // Tiles of ragged k get shorter, so the blocks take them there and back, which evens them out.
+    __device__ bool find(unsigned turn, place &tile) const
+    {
+        constexpr unsigned group = Config::group;
+        const unsigned columns = divide_up(size.n, tile_n);
+        unsigned index =
+            turn * gridDim.x + (ragged_k && turn % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
+        if (!find_group(index, columns, tile.group))
+            return false;
+        tile.problem = 0;
+        tile.batch = ragged_k ? tile.group : 0;
+        tile.start = starts[tile.group];
+        tile.end = starts[tile.group + 1];
+        const unsigned rows = divide_up(ragged_k ? size.m : tile.end - tile.start, tile_m);
+        const unsigned top = index / (group * columns) * group;
+        const unsigned height = group == 1 ? 1 : min(rows - top, group);
+        index -= top * columns;
+        tile.row = (ragged_k ? 0 : tile.start) + (top + index % height) * tile_m;
+        tile.column = index / height * tile_n;
+        return true;
+    }
+
+    __device__ int steps_of(const place &tile) const
+    {
+        return divide_up(ragged_k ? tile.end - tile.start : size.k, box);
+    }
+
+    __device__ int steps_at(unsigned turn) const
+    {
+        place tile = {};
+        if constexpr (ragged_k)
+            find(turn, tile);
+        return steps_of(tile);
+    }
+
+    __device__ shape bounds(const place &tile) const
+    {
+        return {size.batches, ragged_k ? size.m : tile.end, size.n, size.k};
+    }
+
+    // Asks TMA for what is not gathered.
+    template <typename Ring>
+    __device__ void load_boxes(const Ring &ring, int stage, const place &tile, int k) const
+    {
+        const unsigned a = ring.base + stage * Ring::stage_bytes, b = a + a_boxes * box_bytes;
+        const unsigned arrival = ring.loaded(stage);
+        const int within = ragged_k ? min(k - tile.start, 0) : k, window = max(k, tile.start);
+        ptx::mbarrier_arrive_expect(arrival,
+                                    (!a_gathered * a_boxes + !b_gathered * b_boxes) * box_bytes);
+        if constexpr (!a_gathered)
+            ring.template load<a_boxes, 1, ragged_k>(a, &given->a, arrival, tile.row, within,
+                                                     ragged_k ? window : 0);
+        if constexpr (!b_gathered)
+            ring.template load<b_boxes, 1, Config::b_transposed>(
+                b, &given->b, arrival, tile.column, within,
+                ragged_k ? window : Config::b_batched * tile.group);
+    }
+
+    // `gather` gets a stage's address, the step and its k.
+    template <typename Ring, typename Slot, typename Gather>
+    __device__ void feed_steps(const Ring &ring, Slot &slot, const place &tile, Gather gather) const
+    {
+        const int steps = steps_of(tile), first_k = ragged_k ? tile.end - steps * box : 0;
+#pragma unroll 1
+        for (int step = 0; step < steps; step++, slot.advance()) {
+            ptx::mbarrier_wait(ring.consumed(slot.stage), slot.parity ^ 1);
+            if (!gathers || threadIdx.x == 0)
+                load_boxes(ring, slot.stage, tile, first_k + step * box);
+            gather(ring.base + slot.stage * Ring::stage_bytes, step, first_k + step * box);
+            if constexpr (gathers)
+                ptx::mbarrier_arrive_after_copies(ring.loaded(slot.stage));
+        }
+    }
+
+    // The tile keeps its picks for all its steps. Each half of a warp holds those of a box.
+    template <typename Ring, typename Slot>
+    __device__ void feed_gathered_m(const Ring &ring, Slot &slot, const place &tile) const
+    {
+        const row_copier rows;
+        int held[(a_boxes + 1) / 2];
+#pragma unroll
+        for (int i = 0; i < a_boxes; i += 2) {
+            const int row = tile.row + (i + rows.lane / 16) * box + rows.first_row + rows.lane % 16;
+            held[i / 2] = rows.load_pick(given->groups.picks, row, row < tile.end);
+        }
+        feed_steps(ring, slot, tile, [&](unsigned stage, int, int k) {
+#pragma unroll
+            for (int i = 0; i < a_boxes; i++)
+                rows.copy<1>(stage + i * box_bytes, given->source, held[i / 2], i % 2 * 16, k,
+                             size.k);
+        });
+    }
+
+    // Each half of a warp holds the picks of a step, and those of the next two are on their way.
+    template <typename Ring, typename Slot>
+    __device__ void feed_gathered_k(const Ring &ring, Slot &slot, const place &tile) const
+    {
+        const row_copier rows;
+        const auto load_picks = [&](int k) {
+            const int row = k + rows.lane / 16 * box + rows.first_row + rows.lane % 16;
+            return rows.load_pick(given->groups.picks, row, row >= tile.start && row < tile.end);
+        };
+        int held = -1, coming = load_picks(tile.end - steps_of(tile) * box);
+        feed_steps(ring, slot, tile, [&](unsigned stage, int step, int k) {
+            if (step % 2 == 0) {
+                held = coming;
+                coming = load_picks(k + 2 * box);
+            }
+            rows.copy<a_gathered ? a_boxes : b_boxes>(
+                a_gathered ? stage : stage + a_boxes * box_bytes, given->source, held,
+                step % 2 * 16, a_gathered ? tile.row : tile.column, a_gathered ? size.m : size.n);
+        });
+    }
+
+    template <typename Ring, typename Slot>
+    __device__ void feed(const Ring &ring, Slot &slot, const place &tile) const
+    {
+        if constexpr (!gathers)
+            feed_steps(ring, slot, tile, [](unsigned, int, int) {});
+        else if constexpr (ragged_k)
+            feed_gathered_k(ring, slot, tile);
+        else
+            feed_gathered_m(ring, slot, tile);
+    }
+};
+
+template <typename Config, typename Problem>
+using ragged_hopper = hopper<Config, Problem, ragged_scheduler<Config, Problem>>;
+
+} // namespace matmul
+
+#endif
