@@ -4,7 +4,9 @@
 #include "apps/common/unicode.h"
 
 #include <ctype.h>
+#include <fnmatch.h>
 #include <string.h>
+#include <strings.h>
 #include <time.h>
 
 enum { MAX_RANGE = 100000 }; /* as in Jinja's sandbox */
@@ -153,8 +155,19 @@ static value *to_string(const template_call *call)
     return value_printed(call->run, argument(call, 0));
 }
 
+static value *to_markup(const template_call *call)
+{
+    const value *plain = to_string(call);
+    value *marked = value_string(call->run, plain->string, plain->length);
+    marked->is_markup = true;
+    return marked;
+}
+
 static value *to_json(const template_call *call)
 {
+    const value *escapes = value_find(call->run, call->keywords, "ensure_ascii");
+    if (escapes && value_is_true(escapes))
+        template_fail(call->run, "tojson with ensure_ascii=True is not supported");
     value *indent = value_find(call->run, call->keywords, "indent");
     bool indents = indent && indent->kind != VALUE_NONE;
     return value_as_json(call->run, argument(call, 0),
@@ -200,10 +213,30 @@ static value *entries(const template_call *call)
     value *list = value_new(call->run, VALUE_LIST);
     for (int i = 0; i < dict->keys.count; i++) {
         value *pair = value_new(call->run, VALUE_LIST);
+        pair->is_tuple = true;
         value_append(call->run, pair, dict->keys.items[i]);
         value_append(call->run, pair, dict->items.items[i]);
         value_append(call->run, list,
-                     is_named(call, "items") ? pair : pair->items.items[is_named(call, "values")]);
+                     is_named(call, "keys") || is_named(call, "values")
+                         ? pair->items.items[is_named(call, "values")]
+                         : pair);
+    }
+    return list;
+}
+
+/* By key, whatever its case, and stably. */
+static value *sorted_entries(const template_call *call)
+{
+    value *list = entries(call);
+    value **pairs = list->items.items;
+    for (int i = 0; i < list->items.count; i++) {
+        value *pair = pairs[i];
+        const value *key = change_case(&(template_call){call->run, call->name, pair, NULL});
+        int at = i;
+        template_spend(call->run, (size_t)i * (key->length + 1));
+        for (; at > 0 && strcasecmp(pairs[at - 1]->items.items[0]->string, key->string) > 0; at--)
+            pairs[at] = pairs[at - 1];
+        pairs[at] = pair;
     }
     return list;
 }
@@ -325,7 +358,7 @@ typedef struct {
     int most_arguments;                        /* with the subject */
     value *(*call)(const template_call *call); /* NULL for a test of the subject's kind */
     unsigned kinds;                            /* that pass that test, or that have the method */
-    const char *keyword;                       /* the one that it takes, or "" for any */
+    const char *keywords[2];                   /* that it takes, as globs */
 } builtin;
 
 static const builtin builtins[] = {
@@ -341,12 +374,14 @@ static const builtin builtins[] = {
     {"lower", AS_FILTER | AS_METHOD, 1, change_case, .kinds = KIND(STRING)},
     {"capitalize", AS_FILTER | AS_METHOD, 1, change_case, .kinds = KIND(STRING)},
     {"items", AS_FILTER | AS_METHOD, 1, entries, .kinds = KIND(DICT)},
+    {"dictsort", AS_FILTER, 1, .call = sorted_entries},
     {"keys", AS_METHOD, 1, entries, .kinds = KIND(DICT)},
     {"values", AS_METHOD, 1, entries, .kinds = KIND(DICT)},
     {"get", AS_METHOD, 3, get, .kinds = KIND(DICT)},
     {"join", AS_FILTER, 2, .call = join},
     {"string", AS_FILTER, 1, .call = to_string},
-    {"tojson", AS_FILTER, 1, to_json, .keyword = "indent"},
+    {"safe", AS_FILTER, 1, .call = to_markup},
+    {"tojson", AS_FILTER, 1, to_json, .keywords = {"indent", "ensure_ascii"}},
     {"list", AS_FILTER, 1, .call = to_list},
     {"length", AS_FILTER, 1, .call = length},
     {"count", AS_FILTER, 1, .call = length},
@@ -357,7 +392,7 @@ static const builtin builtins[] = {
     {"reject", AS_FILTER, 3, .call = sift},
     {"selectattr", AS_FILTER, 4, .call = sift},
     {"rejectattr", AS_FILTER, 4, .call = sift},
-    {"map", AS_FILTER, 1, map_attribute, .keyword = "attribute"},
+    {"map", AS_FILTER, 1, map_attribute, .keywords = {"attribute"}},
     {"defined", AS_TEST, 1, .kinds = ~KIND(UNDEFINED)},
     {"undefined", AS_TEST, 1, .kinds = KIND(UNDEFINED)},
     {"none", AS_TEST, 1, .kinds = KIND(NONE)},
@@ -375,7 +410,7 @@ static const builtin builtins[] = {
     {"==", AS_TEST, 2, .call = is_equal},
     {"in", AS_TEST, 2, .call = is_in},
     {"range", AS_FUNCTION, 3, .call = range},
-    {"namespace", AS_FUNCTION, 0, make_namespace, .keyword = ""},
+    {"namespace", AS_FUNCTION, 0, make_namespace, .keywords = {"*"}},
     {"raise_exception", AS_FUNCTION, 1, .call = raise_exception},
     {"strftime_now", AS_FUNCTION, 1, .call = format_now},
 };
@@ -393,6 +428,14 @@ bool builtin_exists(const char *name, builtin_use use)
     return find_builtin(name, use) != NULL;
 }
 
+static bool takes_keyword(const builtin *called, const char *name)
+{
+    for (int i = 0; i < COUNT_OF(called->keywords) && called->keywords[i]; i++)
+        if (fnmatch(called->keywords[i], name, 0) == 0)
+            return true;
+    return false;
+}
+
 value *builtin_call(const template_call *call, builtin_use use)
 {
     const builtin *found = find_builtin(call->name, use);
@@ -401,7 +444,7 @@ value *builtin_call(const template_call *call, builtin_use use)
     if (call->given->items.count > found->most_arguments)
         template_fail(call->run, "%s with so many arguments is not supported", call->name);
     FOR_EACH (key, call->keywords->keys)
-        if (!found->keyword || (found->keyword[0] && strcmp(found->keyword, (*key)->string) != 0))
+        if (!takes_keyword(found, (*key)->string))
             template_fail(call->run, "%s with %.100s is not supported", call->name, (*key)->string);
     bool suits = found->kinds >> argument(call, 0)->kind & 1;
     if (use == AS_METHOD && !suits)

@@ -185,8 +185,9 @@ static template_node *parse_primary(template_reader *reader)
         return parse_items(reader, node_new(reader, NODE_DICT, NULL, NULL), "}");
     if (reader_takes(reader, "(")) {
         template_node *inner = parse_expression(reader);
-        if (reader_takes(reader, ",")) /* a tuple */
-            return parse_items(reader, node_new(reader, NODE_LIST, inner, NULL), ")");
+        if (reader_takes(reader, ","))
+            return parse_items(reader, named(node_new(reader, NODE_LIST, inner, NULL), "tuple"),
+                               ")");
         reader_expect(reader, ")");
         return inner;
     }

@@ -46,6 +46,8 @@ value *builtin_operator(template_run *run, const char *sign, value *left, value 
         return value_boolean(run, value_contains(run, right, left));
     if (sign[0] == '~')
         return concatenate(run, value_printed(run, left), value_printed(run, right));
+    if (sign[0] == '+' && (left->is_markup || right->is_markup))
+        template_fail(run, "adding to a safe string, which escapes HTML, is not supported");
     if (sign[0] == '+' && (left->kind == VALUE_STRING || left->kind == VALUE_LIST))
         return concatenate(run, left, value_expect(run, right, left->kind));
     int64_t a = integer_of(run, left);

@@ -87,6 +87,7 @@ static value *evaluate_call(const scope *here, const template_node *node, builti
 static value *evaluate_container(const scope *here, const template_node *node)
 {
     value *made = value_new(here->run, node->kind == NODE_DICT ? VALUE_DICT : VALUE_LIST);
+    made->is_tuple = strcmp(node->name, "tuple") == 0;
     for (int i = 0; i < node->children.count; i++) {
         value *item = child(here, node, i);
         if (node->kind == NODE_DICT)

@@ -7,7 +7,7 @@
 typedef enum {
     NODE_CONSTANT,
     NODE_VARIABLE,
-    NODE_LIST,     /* the elements */
+    NODE_LIST,     /* the elements; it is named "tuple" if it is one */
     NODE_DICT,     /* a key, its value, and so on */
     NODE_INDEX,    /* the subject and the key */
     NODE_SLICE,    /* the subject and three bounds */

@@ -42,6 +42,8 @@ struct value {
     size_t length;
     LIST(value *) keys, items;  /* a list has no keys */
     const template_node *macro; /* NULL for a built-in function */
+    bool is_tuple;              /* a list that prints in round brackets */
+    bool is_markup;             /* a string that is marked as safe for HTML */
     byte_range *turn;           /* of a message whose place in the output is wanted */
 };
 
@@ -68,7 +70,7 @@ value *value_at(template_run *run, value *subject, value *key);
 /* A bound that is left out is none. */
 value *value_slice(template_run *run, value *subject, value *const bounds[3]);
 
-/* Python's str(), for all but containers. */
+/* Python's str(). */
 value *value_printed(template_run *run, value *subject);
 /* Python's json.dumps(). An `indent` below 0 keeps it on one line. */
 value *value_as_json(template_run *run, value *subject, int64_t indent);
