@@ -166,7 +166,8 @@ static bool check_bytes(const bpe *rules, error_slot *error)
         bool is_character = byte < 0x80 && rules->character_ids && rules->character_ids[byte];
         if (rules->byte_ids[byte] == GONE && byte != 0xc0 && byte != 0xc1 && !is_character)
             return refuse(error, "the vocabulary has no token for byte 0x%02x, as %s must", byte,
-                          rules->character_ids ? "one with byte_fallback" : "a byte-level one");
+                          rules->character_ids ? "one with byte_fallback"
+                                               : "one with an unk_token");
     }
     return true;
 }
@@ -211,7 +212,10 @@ bpe *bpe_new(pool *memory, const json_t *model, const splitter *words, bool is_b
     rules->rules = POOL_NEW(memory, merge_rule, rules->mask + 1);
     (is_byte_level ? read_bytes : read_characters)(
         memory, rules, vocabulary, json_is_true(json_object_get(model, "ignore_merges")), pieces);
-    if (!check_bytes(rules, memory->error))
+    /* Without an unknown token, the tokenizers library drops the bytes that a vocabulary lacks. */
+    bool drops_bytes = is_byte_level && !json_is_truthy(json_object_get(model, "unk_token")) &&
+                       !json_is_truthy(json_object_get(model, "byte_fallback"));
+    if (!drops_bytes && !check_bytes(rules, memory->error))
         return NULL;
     pool scratch = pool_beside(memory);
     bool read = true;
@@ -278,14 +282,19 @@ static size_t spell_word(bpe_encoder *encoder, span word)
     encoder->symbols = pool_reserve(encoder->memory, encoder->symbols, &encoder->symbol_capacity,
                                     word.size + 1, sizeof(symbol));
     size_t count = 0;
-    for (size_t at = 0; at < word.size; count++) {
+    for (size_t at = 0; at < word.size;) {
         uint32_t character = 0;
         size_t length =
             rules->character_ids ? utf8_decode(word.bytes + at, word.size - at, &character) : 0;
         int32_t id = length ? rules->character_ids[character] - 1 : GONE;
-        encoder->symbols[count] =
-            (symbol){id == GONE ? rules->byte_ids[word.bytes[at]] : id, count - 1, count + 1};
-        at += id == GONE ? 1 : length;
+        if (id == GONE)
+            id = rules->byte_ids[word.bytes[at++]];
+        else
+            at += length;
+        if (id != GONE) {
+            encoder->symbols[count] = (symbol){id, count - 1, count + 1};
+            count++;
+        }
     }
     return count;
 }

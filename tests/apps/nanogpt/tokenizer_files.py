@@ -138,6 +138,12 @@ class Tokenizers(InFolder):
                 self.save(**form)
                 self.assert_agrees()
 
+    def test_bytes_that_the_vocabulary_lacks_are_dropped(self):
+        vocabulary = json.loads(self.trained)["model"]["vocab"]
+        vocabulary["<unused>"] = vocabulary.pop("z")
+        self.save({"vocab": vocabulary})
+        self.assert_agrees()
+
     def test_gpt2s_class_adds_no_space_unless_its_config_does(self):
         self.save(pre_tokenizer=pre_tokenizers.ByteLevel(add_prefix_space=True))
         Path("model/tokenizer_config.json").unlink()
