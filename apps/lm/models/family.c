@@ -24,6 +24,14 @@ static const model_design llama = {.logits = llama_logits,
                                        "q_proj,k_proj,v_proj,o_proj,gate_proj,up_proj,down_proj",
                                    .block_matrices = "*_proj.weight"};
 
+/* The experts' matrices are stacked, so they take neither adapters nor Muon. */
+static const model_design llama_with_experts = {.logits = llama_logits,
+                                                .read = llama_read_hugging_face,
+                                                .describe = llama_hugging_face,
+                                                .token_table = "model.embed_tokens.weight",
+                                                .projections = "q_proj,k_proj,v_proj,o_proj",
+                                                .block_matrices = "*_proj.weight"};
+
 const model_family gpt2_family = {"gpt2", "GPT2LMHeadModel", .design = &gpt};
 
 #define JSON(...) #__VA_ARGS__
@@ -56,6 +64,16 @@ static const model_family qwen3_family = {
     .fixed = JSON({"mlp_bias": false}),
     .traits = {.normalizes_heads = true}};
 
+static const model_family qwen3_moe_family = {
+    "qwen3_moe", "Qwen3MoeForCausalLM", &llama_with_experts,
+    .defaults = JSON({"vocab_size": 151936, "hidden_size": 2048, "intermediate_size": 6144,
+                      "num_hidden_layers": 24, "num_key_value_heads": 4,
+                      "max_position_embeddings": 32768, "num_experts": 128,
+                      "num_experts_per_tok": 8, "moe_intermediate_size": 768,
+                      "decoder_sparse_step": 1, "router_aux_loss_coef": 0.001}),
+    .fixed = JSON({"mlp_bias": false, "max_window_layers": 0, "layer_types": null}),
+    .traits = {.normalizes_heads = true}};
+
 static const model_family gemma3_family = {
     "gemma3_text", "Gemma3ForCausalLM", &llama,
     .defaults = JSON({"vocab_size": 262208, "hidden_size": 2304, "intermediate_size": 9216,
@@ -70,7 +88,8 @@ static const model_family gemma3_family = {
 /* clang-format on */
 
 static const model_family *const families[] = {&gpt2_family,  &llama_family, &mistral_family,
-                                               &qwen2_family, &qwen3_family, &gemma3_family};
+                                               &qwen2_family, &qwen3_family, &qwen3_moe_family,
+                                               &gemma3_family};
 
 const model_family *family_named(pool *memory, const char *key, const char *name)
 {

@@ -92,13 +92,48 @@ static reel_tensor *mlp(const model_config *config, reel_tensor *x)
     return linear(config, x, "mlp.down_proj", config->n_embd, llama->mlp_bias);
 }
 
-static reel_tensor *block(const model_config *config, const model_input *input, reel_tensor *x,
-                          bool slides)
+/* Sums over the layers with experts, for each expert. */
+typedef struct {
+    reel_tensor *choices, *chances; /* of the tokens that chose it, and of its probabilities */
+    int64_t layers;
+} expert_usage;
+
+static reel_tensor *mixture(const model_config *config, reel_tensor *x, expert_usage *usage)
 {
-    reel_tensor *mixed = attention(config, input, norm(config, x, "input_layernorm"), slides);
-    if (!config->llama.normalizes_outputs) {
+    const experts_config *experts = &config->llama.experts;
+    reel_mixture mixed = reel_nn_experts(
+        x, "mlp", experts->count, experts->chosen, experts->hidden_width,
+        &(reel_experts_options){.routing.unnormalized = !experts->normalizes,
+                                .weight_init = reel_init_normal(0, deviation(config)),
+                                .dtype = config->dtype});
+    reel_tensor *choices = reel_cast(mixed.routing.counts, REEL_F32);
+    reel_tensor *chances = reel_sum(reel_flatten(mixed.routing.probabilities, 0, 1), 0);
+    usage->choices = usage->layers ? reel_add(usage->choices, choices) : choices;
+    usage->chances = usage->layers ? reel_add(usage->chances, chances) : chances;
+    usage->layers++;
+    return mixed.output;
+}
+
+/* As in `transformers`, the balance is that of all layers together. */
+static reel_tensor *balance_penalty(const experts_config *experts, const expert_usage *usage)
+{
+    reel_tensor *shares = reel_div(usage->choices, reel_sum_all(usage->choices));
+    reel_tensor *chances = reel_div(usage->chances, reel_detach(reel_sum_all(usage->chances)));
+    return reel_mul_scalar(reel_sum_all(reel_mul(shares, chances)),
+                           experts->balance_weight * (double)(experts->count * experts->chosen));
+}
+
+static reel_tensor *block(const model_config *config, const model_input *input, reel_tensor *x,
+                          int layer, expert_usage *usage)
+{
+    const llama_config *llama = &config->llama;
+    reel_tensor *mixed = attention(config, input, norm(config, x, "input_layernorm"),
+                                   llama->slides && llama->slides[layer]);
+    if (!llama->normalizes_outputs) {
         x = reel_add(x, mixed);
-        return reel_add(x, mlp(config, norm(config, x, "post_attention_layernorm")));
+        reel_tensor *normal = norm(config, x, "post_attention_layernorm");
+        bool routes = llama->experts.routes && llama->experts.routes[layer];
+        return reel_add(x, routes ? mixture(config, normal, usage) : mlp(config, normal));
     }
     x = reel_add(x, norm(config, mixed, "post_attention_layernorm"));
     reel_tensor *fed = mlp(config, norm(config, x, "pre_feedforward_layernorm"));
@@ -124,11 +159,14 @@ reel_tensor *llama_logits(const model_config *config, const model_input *input)
     reel_tape *tape = reel_tape_of(input->ids);
     reel_scope_begin(tape, "model");
     reel_tensor *x = embed(config, input->ids);
+    expert_usage usage = {0};
     for (int layer = 0; layer < config->n_layer; layer++) {
         reel_scope_begin(tape, "layers.%d", layer);
-        x = block(config, input, x, config->llama.slides && config->llama.slides[layer]);
+        x = block(config, input, x, layer, &usage);
         reel_scope_end(tape);
     }
+    if (input->penalty && usage.layers && config->llama.experts.balance_weight > 0)
+        *input->penalty = balance_penalty(&config->llama.experts, &usage);
     x = norm(config, predicting_tokens(input, x), "norm");
     reel_scope_end(tape);
     if (config->own_head)

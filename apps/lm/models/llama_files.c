@@ -8,7 +8,7 @@
 
 #define TWO_PI 6.283185307179586
 
-enum { MOST_SIZE = 1 << 24, MOST_WIDTH = 1 << 16, MOST_LAYERS = 1024 };
+enum { MOST_SIZE = 1 << 24, MOST_WIDTH = 1 << 16, MOST_LAYERS = 1024, MOST_EXPERTS = 4096 };
 
 typedef struct {
     pool *memory;
@@ -181,6 +181,36 @@ static void read_windows(const reader *from, model_config *config)
         config->llama.window = read_size(from, "sliding_window", INT32_MAX, 0);
 }
 
+static bool lists(const json_t *array, int64_t number)
+{
+    for (size_t i = 0; i < json_array_size(array); i++)
+        if (json_is_integer(json_array_get(array, i)) &&
+            json_integer_value(json_array_get(array, i)) == number)
+            return true;
+    return false;
+}
+
+static void read_experts(const reader *from, model_config *config)
+{
+    experts_config *experts = &config->llama.experts;
+    const char *key =
+        value_at(from->keys, "num_local_experts") ? "num_local_experts" : "num_experts";
+    experts->count = read_size(from, key, MOST_EXPERTS, 0);
+    experts->chosen = read_size(from, "num_experts_per_tok", experts->count, 0);
+    experts->hidden_width = read_size(from, "moe_intermediate_size", MOST_WIDTH, 0);
+    experts->normalizes = read_flag(from, "norm_topk_prob");
+    if (read_flag(from, "output_router_logits"))
+        experts->balance_weight = json_number_value(value_at(from->keys, "router_aux_loss_coef"));
+    int64_t step = read_size(from, "decoder_sparse_step", MOST_SIZE, 0);
+    bool *routes = POOL_NEW(from->memory, bool, (size_t)config->n_layer);
+    for (int64_t layer = 0; layer < config->n_layer; layer++)
+        routes[layer] =
+            (layer + 1) % step == 0 && !lists(value_at(from->keys, "mlp_only_layers"), layer);
+    experts->routes = routes;
+    if (config->tanh_gelu)
+        refuse(from->memory->error, "hidden_act is a GELU, but experts need silu");
+}
+
 static json_t *parsed(pool *memory, const char *source)
 {
     return pool_own_json(memory, json_loads(source, 0, NULL));
@@ -206,6 +236,8 @@ bool llama_read_hugging_face(pool *memory, const json_t *from, model_config *con
     read_activation(&all, config);
     read_ropes(&all, config);
     read_windows(&all, config);
+    if (family_has(&all, "num_experts"))
+        read_experts(&all, config);
     config->own_head = !read_flag(&all, "tie_word_embeddings");
     llama->output_bias = read_flag(&all, "attention_bias");
     llama->qkv_bias |= llama->output_bias;
@@ -262,7 +294,17 @@ bool llama_new(pool *memory, model_config *config)
                   "intermediate_size", (json_int_t)config->llama.hidden_width, //
                   "head_dim", head_size,                                       //
                   "tie_word_embeddings", 1, "bos_token_id", "eos_token_id", "pad_token_id"));
-    if (json_object_get(parsed(memory, config->family->defaults), "query_pre_attn_scalar"))
+    const json_t *defaults = parsed(memory, config->family->defaults);
+    const experts_config *experts = &config->llama.experts;
+    if (json_object_get(defaults, "query_pre_attn_scalar"))
         json_object_set_new(keys, "query_pre_attn_scalar", json_integer(head_size));
+    if (json_object_get(defaults, "num_experts"))
+        json_object_update_new(
+            keys, json_pack("{sI sI sI sb sb sf}",                                           //
+                            "num_experts", (json_int_t)experts->count,                       //
+                            "num_experts_per_tok", (json_int_t)experts->chosen,              //
+                            "moe_intermediate_size", (json_int_t)config->llama.hidden_width, //
+                            "norm_topk_prob", 1, "output_router_logits", 1, "router_aux_loss_coef",
+                            0.01));
     return model_read(memory, keys, config);
 }

@@ -84,7 +84,8 @@ static bool choose_family(pool *memory, const settings *given, model_config *con
     int64_t usual_width = (8 * given->n_embd / 3 + 63) / 64 * 64;
     config->llama =
         (llama_config){.hidden_width = given->n_inner ? given->n_inner : usual_width,
-                       .key_heads = given->n_kv_head ? given->n_kv_head : given->n_head};
+                       .key_heads = given->n_kv_head ? given->n_kv_head : given->n_head,
+                       .experts = {.count = given->n_expert, .chosen = given->n_active_expert}};
     return llama_new(memory, config) || refuse_within(memory->error, "the new %s", given->family);
 }
 

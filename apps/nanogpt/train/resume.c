@@ -57,9 +57,10 @@ static bool bears_on_the_course(const char *name)
 {
     /* The model's shape is the checkpoint's, whatever those from n_layer on say. */
     static const char *const others[] = {
-        "init_from",      "out_dir",        "eval_only", "log_interval", "backend", "wandb_log",
-        "wandb_project",  "wandb_run_name", "n_layer",   "n_head",       "n_embd",  "bias",
-        "crop_positions", "family",         "n_kv_head", "n_inner"};
+        "init_from", "out_dir",       "eval_only",      "log_interval", "backend",
+        "wandb_log", "wandb_project", "wandb_run_name", "n_layer",      "n_head",
+        "n_embd",    "bias",          "crop_positions", "family",       "n_kv_head",
+        "n_inner",   "n_expert",      "n_active_expert"};
     for (int i = 0; i < COUNT_OF(others); i++)
         if (strcmp(name, others[i]) == 0)
             return false;

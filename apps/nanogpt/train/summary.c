@@ -8,6 +8,7 @@
 typedef struct {
     int64_t tensors[2], elements[2]; /* of the vectors and the matrices that are trained */
     int64_t frozen, without_positions;
+    int64_t unused; /* by any one token, in the experts that it does not choose */
 } parameter_counts;
 
 static parameter_counts count_parameters(const trainer *run)
@@ -22,6 +23,9 @@ static parameter_counts count_parameters(const trainer *run)
             continue;
         int64_t elements = (int64_t)(info.bytes / dtype_bytes(info.dtype));
         counts.without_positions += elements;
+        if (info.shape.rank == 3)
+            counts.unused +=
+                elements - elements / info.shape.sizes[0] * config->llama.experts.chosen;
         if (config->lora.rank && !lora_is_parameter(info.name)) {
             counts.frozen += elements;
         } else {
@@ -70,8 +74,9 @@ double summary_ideal_seconds(const trainer *run, const reel_device_info *device,
     int64_t width =
         model_is_gpt(config) ? config->n_embd : config->n_head * config->llama.head_size;
     double attention = 12 * (double)(config->n_layer * width * run->options.length);
-    double flops =
-        tokens * (6 * (double)counts.without_positions - 2 * (double)counts.frozen + attention);
+    int64_t used = counts.without_positions - counts.unused;
+    int64_t used_frozen = counts.frozen ? counts.frozen - counts.unused : 0;
+    double flops = tokens * (6 * (double)used - 2 * (double)used_frozen + attention);
     double peak = device->peak_flops;
     if (precision == REEL_F32) /* TF32, where there is any, runs at half the 16-bit rate */
         peak = device->cuda && device->sm >= 80 ? peak / 2 : device->peak_flops_f32;

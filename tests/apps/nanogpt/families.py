@@ -45,6 +45,16 @@ VARIANTS = {
     "mistral": {"sliding_window": 5},
     "qwen2": {"use_sliding_window": True, "sliding_window": 5, "max_window_layers": 1},
     "qwen3": {"tie_word_embeddings": True},
+    "qwen3_moe": {
+        "num_hidden_layers": 3,
+        "mlp_only_layers": [1],
+        "num_experts": 4,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 8,
+        "norm_topk_prob": True,
+        "output_router_logits": True,
+        "router_aux_loss_coef": 0.5,
+    },
     "gemma3_text": {
         "sliding_window": 5,
         "sliding_window_pattern": 2,
@@ -118,8 +128,13 @@ class Families(InFolder):
     def test_qwen3(self):
         self.check("qwen3")
 
+    def test_qwen3_moe_and_its_cache(self):
+        self.assert_samples_as(self.check("qwen3_moe"))
+
     def test_gemma3_and_its_cache(self):
-        model = self.check("gemma3_text")
+        self.assert_samples_as(self.check("gemma3_text"))
+
+    def assert_samples_as(self, model):
         ids = IDS[:7]
         start = "".join(LETTERS[i] for i in ids)
         for _ in range(20):

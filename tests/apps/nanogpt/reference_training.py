@@ -32,9 +32,15 @@ def batch(tokens, index, rows, length):
 
 
 def adamw(parameters, betas=(0.9, 0.95), decay=0.1):
-    matrices = {"params": [p for p in parameters if p.dim() == 2], "weight_decay": decay}
+    matrices = {"params": [p for p in parameters if p.dim() >= 2], "weight_decay": decay}
     vectors = {"params": [p for p in parameters if p.dim() == 1], "weight_decay": 0.0}
     return torch.optim.AdamW([matrices, vectors], betas=betas)
+
+
+def penalty_of(model, result):
+    """What transformers adds to the loss of a mixture of experts."""
+    balance = getattr(result, "aux_loss", None)
+    return 0 if balance is None else model.config.router_aux_loss_coef * balance
 
 
 def train(model, optimizer, tokens, rates, *, first=0, rows, length, micro_steps=1):
@@ -43,8 +49,9 @@ def train(model, optimizer, tokens, rates, *, first=0, rows, length, micro_steps
     for iteration, rate in enumerate(rates, first):
         for micro_step in range(micro_steps):
             ids = batch(tokens, iteration * micro_steps + micro_step, rows, length)
-            loss = F.cross_entropy(model(ids[:, :-1]).logits.flatten(0, 1), ids[:, 1:].flatten())
-            (loss / micro_steps).backward()
+            result = model(ids[:, :-1])
+            loss = F.cross_entropy(result.logits.flatten(0, 1), ids[:, 1:].flatten())
+            ((loss + penalty_of(model, result)) / micro_steps).backward()
             losses.append(loss.item())
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         for group in optimizer.param_groups:
