@@ -11,6 +11,9 @@ enum {
     MICRO_STEPS = 8,
     WANTED_ITERS = 100, /* for which a small data set gets fewer micro-steps */
     LEAST_ITERS = 30,   /* for which it gets more epochs */
+    WANTED_ROWS = 32,   /* for which it gets shorter rows */
+    LONGEST_ROW = 2048,
+    ROW_STEP = 64,
 };
 
 static bool has_own_defaults(const settings *given, const training_plan *plan)
@@ -66,6 +69,24 @@ static void choose(pool *memory, settings *given, training_plan *plan, const cha
 static double clamped(double value, double least, double most)
 {
     return fmin(fmax(value, least), most);
+}
+
+bool defaults_for_examples(pool *memory, settings *given, training_plan *plan)
+{
+    if (!plan->examples.count || !has_own_defaults(given, plan) || plan->resumes)
+        return true;
+    double longest = 0;
+    double tokens = 0;
+    FOR_EACH (each, plan->examples) {
+        longest = fmax(longest, (double)each->count - 1);
+        tokens += (double)each->count - 1;
+    }
+    FOR_EACH (each, plan->val_examples)
+        longest = fmax(longest, (double)each->count - 1);
+    double wanted = fmax(longest, fmin(tokens / WANTED_ROWS, (double)given->block_size));
+    double most = fmin(LONGEST_ROW, (double)plan->origin->facts.config.block_size);
+    choose(memory, given, plan, "block_size", fmin(ceil(wanted / ROW_STEP) * ROW_STEP, most));
+    return error_ok(memory->error);
 }
 
 bool defaults_for_data(pool *memory, settings *given, training_plan *plan)

@@ -251,7 +251,7 @@ bool plan_training(pool *memory, settings *given, training_plan *plan)
     plan->beta2 = given->beta2;
     plan->weight_decay = given->weight_decay;
     plan->facts.settings = pool_own_json(memory, settings_json(given));
-    if (!data_open(memory, given, plan))
+    if (!data_open(memory, given, plan) || !defaults_for_examples(memory, given, plan))
         return false;
     if (!plan->resumes && !given->eval_only)
         warn_of_earlier_run(memory, given, plan);

@@ -1,4 +1,4 @@
-foreach(name train sample ranks)
+foreach(name train fine_tuning sample ranks)
     add_dependencies(test_apps_nanogpt_${name} nanogpt)
 endforeach()
 

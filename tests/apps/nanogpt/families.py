@@ -41,6 +41,7 @@ LLAMA3 = {
 }
 # These are spelt as in published models. What save_pretrained writes has the newer spelling.
 VARIANTS = {
+    "gpt2": {},
     "llama": {"rope_theta": 500.0, "rope_scaling": LLAMA3},
     "mistral": {"sliding_window": 5},
     "qwen2": {"use_sliding_window": True, "sliding_window": 5, "max_window_layers": 1},
@@ -143,6 +144,36 @@ class Families(InFolder):
         flags = ["--device=cpu", "--temperature=0", "--num_samples=1", "--max_new_tokens=20"]
         sample = nanogpt("sample", *flags, f"--start={start}")
         self.assertEqual(sample.split()[0], "".join(LETTERS[i] for i in ids))
+
+    def check_packed(self, model):
+        """Each update is one epoch of three rows, and here each example is read by itself."""
+        sizes, ignored = [13, 9, 5, 8, 4], [11, 1, 2, 3, 1]
+        examples = [
+            {"input_ids": ids, "labels": [-100] * skip + ids[skip:]}
+            for start, (size, skip) in enumerate(zip(sizes, ignored, strict=True))
+            for ids in [self.tokens[start : start + size].tolist()]
+        ]
+        Path("ids.jsonl").write_text("".join(json.dumps(each) + "\n" for each in examples))
+        flags = ["--dataset=ids.jsonl", "--gradient_accumulation_steps=3", "--weight_decay=0"]
+        nanogpt("train", *RUN, *flags, "--init_from=model", "--decay_lr=False", "--epochs=3")
+        optimizer = adamw(list(model.parameters()), decay=0)
+        optimizer.param_groups[0]["lr"] = optimizer.param_groups[1]["lr"] = RATE
+        targets, losses = sum(sizes) - sum(ignored), []
+        for _ in range(4):
+            batches = ({key: torch.tensor([ids]) for key, ids in e.items()} for e in examples)
+            loss = sum(model(**batch, num_items_in_batch=targets).loss for batch in batches)
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+            optimizer.zero_grad()
+            losses.append(loss.item())
+        self.assert_near("packed losses", logged_losses("out"), losses, 1e-5)
+
+    def test_packed_examples_with_windows(self):
+        self.check_packed(save_model("gemma3_text"))
+
+    def test_packed_examples_with_a_table_of_positions(self):
+        self.check_packed(save_model("gpt2").eval())
 
     def test_lora_over_bf16_resumes_and_exports(self):
         save_model("qwen3", torch.bfloat16)

@@ -42,6 +42,20 @@ static void any_number_of_ranks_follows_the_same_losses(void **state)
     assert_same_losses(*state, "val_loss");
 }
 
+static void the_mean_loss_of_examples_is_over_all_ranks(void **state)
+{
+    set_up(*state);
+    write_text("ids.jsonl",
+               "{\"input_ids\": [1, 2, 3, 4, 5]}\n{\"input_ids\": [5, 3, 1, 2]}\n"
+               "{\"input_ids\": [2, 2, 4, 1, 3], \"labels\": [-100, -100, -100, -100, 3]}\n");
+#define EXAMPLES "--dataset=ids.jsonl --block_size=4 --n_embd=8 --mode=eager "
+    succeeds(*state,
+             TRAIN EXAMPLES "--batch_size=4 --gradient_accumulation_steps=1 --out_dir=alone");
+    succeeds(*state, MPIRUN TRAIN EXAMPLES "--batch_size=1");
+    assert_same_losses(*state, "loss");
+    assert_same_losses(*state, "val_loss");
+}
+
 static void one_interrupted_rank_stops_them_all(void **state)
 {
     set_up(*state);
@@ -66,6 +80,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         IN_FOLDER(any_number_of_ranks_follows_the_same_losses),
+        IN_FOLDER(the_mean_loss_of_examples_is_over_all_ranks),
         IN_FOLDER(one_interrupted_rank_stops_them_all),
         IN_FOLDER(micro_steps_must_divide_between_ranks),
     };

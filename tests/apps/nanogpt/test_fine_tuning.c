@@ -1,0 +1,90 @@
+/* `nanogpt train` on packed examples, on the device under test. families.py holds the CPU's numbers
+ * against `transformers`. */
+#include "tests/apps/fixture.h"
+
+#include <math.h>
+
+#define TRAIN "$NANOGPT train run.py "
+#define ADAPT TRAIN "--init_from=base --lora_rank=16 --learning_rate=1e-2 "
+
+/* A GPU gets sizes that reach its fast kernels. */
+static void write_run(pool *memory)
+{
+    int length = test_on_gpu() ? 256 : 8;
+    FILE *lines = fopen("examples.jsonl", "w");
+    for (int line = 0; line < 24; line++) {
+        int count = 3 + line * 37 % (length - 2);
+        for (int labels = 0; labels < 2; labels++) {
+            fputs(labels ? "], \"labels\": [" : "{\"input_ids\": [", lines);
+            for (int i = 0; i < count; i++)
+                fprintf(lines, "%s%d", i ? ", " : "",
+                        labels && i < line % count ? -100 : (line + i) % (length / 2 + 8));
+        }
+        fputs("]}\n", lines);
+    }
+    assert_int_equal(fclose(lines), 0);
+    write_text("run.py", pool_format(memory,
+                                     "device = '%s'\nmode = '%s'\ndataset = 'examples.jsonl'\n"
+                                     "block_size = %d\nn_embd = block_size\nn_inner = n_embd\n"
+                                     "n_layer = 1\nn_head = 2\nn_kv_head = 1\n"
+                                     "batch_size = 4\ngradient_accumulation_steps = 1\n"
+                                     "learning_rate = 2e-3\ndecay_lr = False\nmax_iters = 4\n",
+                                     test_device(), test_on_gpu() ? "default" : "eager", length));
+}
+
+static void assert_same_losses(pool *memory, const char *folder, const char *other)
+{
+    static const char *const keys[] = {"loss", "val_loss"};
+    for (int key = 0; key < COUNT_OF(keys); key++) {
+        const json_t *losses = logged(memory, path_join(memory, folder, "log.jsonl"), keys[key]);
+        const json_t *others = logged(memory, path_join(memory, other, "log.jsonl"), keys[key]);
+        size_t count = json_array_size(losses);
+        assert_int_equal(json_array_size(others), count);
+        for (size_t i = 0; i < count; i++)
+            assert_close(json_real_value(json_array_get(losses, i)),
+                         json_real_value(json_array_get(others, i)), test_on_gpu() ? 2e-2 : 1e-5);
+    }
+    const json_t *losses = logged(memory, path_join(memory, folder, "log.jsonl"), "val_loss");
+    assert_true(json_real_value(json_array_get(losses, 1)) <
+                json_real_value(json_array_get(losses, 0)) - 1e-3);
+}
+
+/* With every expert chosen the balancing loss, which is each micro-step's own, is a constant. */
+static void micro_steps_change_no_loss(void **state)
+{
+    write_run(*state);
+    succeeds(*state,
+             TRAIN "--family=qwen3_moe --n_active_expert=8 --dtype=float32 --out_dir=whole");
+    succeeds(
+        *state, TRAIN
+        "--family=qwen3_moe --n_active_expert=8 --batch_size=1 --gradient_accumulation_steps=4");
+    assert_same_losses(*state, "whole", "out");
+}
+
+static void adapters_resume_and_need_their_base(void **state)
+{
+    write_run(*state);
+    succeeds(*state,
+             TRAIN "--family=qwen3 --out_dir=first && $NANOGPT export base --out_dir=first");
+    succeeds(*state, ADAPT "--out_dir=whole");
+    succeeds(*state, ADAPT "--max_iters=2");
+    succeeds(*state, TRAIN "--init_from=resume --learning_rate=1e-2");
+    assert_same_losses(*state, "whole", "out");
+
+    const char *header = read_text(*state, "out/ckpt.safetensors") + sizeof(uint64_t);
+    assert_contains(header, "q_proj.lora_A.weight");
+    assert_null(strstr(header, "q_proj.weight"));
+    assert_contains(fails(*state, "$NANOGPT export base"), "still needs");
+    succeeds(*state, "$NANOGPT export merged && mv merged/model.safetensors base");
+    assert_contains(fails(*state, "$NANOGPT export merged"), "has other weights");
+    assert_contains(fails(*state, "rm -r base && $NANOGPT export"), "need the model that was in");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        IN_FOLDER(micro_steps_change_no_loss),
+        IN_FOLDER(adapters_resume_and_need_their_base),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
