@@ -239,7 +239,7 @@ struct wgmma_loop : Config {
             ptx::pin_registers(sums[band]);
         if (steps > 0)
             release(previous);
-        else
+        else if (teams == 1) // a team's are zeros already
             memset(sums, 0, sizeof sums);
     }
 
