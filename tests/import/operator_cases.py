@@ -58,13 +58,19 @@ def halved(function, enabled=True):
         return function()
 
 
+def halved_groups(a, b):
+    """PyTorch exports this product only in bf16, and with rows that start on 16 bytes."""
+    ends = torch.tensor([8, 16], dtype=torch.int32)
+    return torch._grouped_mm(a.bfloat16(), b.bfloat16(), ends).float()
+
+
 def moments(draws):
     """Of many random draws, rounded so coarsely that two generators agree."""
     return (torch.stack([draws.double().mean(), draws.double().std()]) * 4).round()
 
 
 HELPERS = {each.__name__: each for each in (after, put, accumulated, written)}
-HELPERS |= {each.__name__: each for each in (unrecorded, halved, moments)}
+HELPERS |= {each.__name__: each for each in (unrecorded, halved, halved_groups, moments)}
 HELPERS |= {"F": torch.nn.functional, "aten": torch.ops.aten, "s_": numpy.s_}
 
 CASES = {
@@ -184,6 +190,9 @@ CASES = {
         F.bilinear(x[:, :4], y, cube, row[:2]); linalg.cross(x[:, :3], y[:, 3:]); cdist(x, y, 1)
         aten._trilinear(x[:, :4], cube, y, [1, 3], [0], [1, 2], [2, 3])
         row.vdot(x[0]); x.inner(cube); cube.inner(row)
+        halved_groups(gates.view(18, 8)[:16], image.view(30, 8)[:16].view(2, 8, 8).mT)
+        halved_groups(gates.view(18, 8)[:16].t(), image.view(30, 8)[:16])
+        halved_groups(gates.view(18, 8)[:16].view(2, 8, 8), image.view(30, 8)[:16].t())
         cdist(cube, square); pdist(x); F.pairwise_distance(x, y); F.cosine_similarity(x, row[None])
     """,
     "attention": """

@@ -22,8 +22,6 @@ INPUTS = inputs()
 CORE_WITHOUT_A_ROW = r".*_backward|_fft_.*|nonzero|resize_|sym_storage_offset|sym_is_contiguous"
 TABLE = (SOURCES / "import" / "operators.def").read_text()
 RULE_BY_NAME = dict(re.findall(r'^OPERATOR\("(.*?)", +(\w+)', TABLE, re.M))
-# The grouped product has no f32 form to compare with here; tests/import/models.py covers it.
-NOT_REACHED = {"grouped_mm"}
 # Decomposing loses `detach`, and the gradients that PyTorch's own operators have at their kinks.
 OTHER_GRADIENT_ONCE_DECOMPOSED = r"detach|norm\(dim"
 
@@ -129,7 +127,7 @@ def lacking_core_operators():
 
 def unreached_rules(paths):
     """The rules of the table whose names are in none of the programs."""
-    reached = set(NOT_REACHED)
+    reached = set()
     for path in paths:
         with zipfile.ZipFile(path) as archive:
             program = json.dumps(json.loads(archive.read(f"{path.stem}/models/model.json")))

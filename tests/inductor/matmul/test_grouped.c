@@ -39,7 +39,7 @@ static void record_edges(recording *on)
 /* Both operands of the weights' gradient are gathered in turn. */
 static void record_gathered(recording *on)
 {
-    const int64_t rows = test_on_gpu() ? 9000 : 600, wide = test_on_gpu() ? 840 : 200;
+    const int64_t rows = test_on_gpu() ? 7000 : 600, wide = test_on_gpu() ? 584 : 200;
     reel_tensor *sizes = counts_of(some_indices(on, 5, REEL_SHAPE(rows)), 6);
     reel_tensor *hidden = reel_tanh(reel_grouped_matmul(
         picked_rows(on, rows, 170, 136), reel_transpose(stack(on, 6, wide, 136), 1, 2), sizes));
@@ -94,7 +94,7 @@ static void test_edges(void **state)
     check_in(REEL_BF16, record_edges, (agreement){0});
 }
 
-static void test_gathered_rows_and_epilogues(void **state)
+static void test_rows_gathered_with_epilogues(void **state)
 {
     (void)state;
     check_in(REEL_BF16, record_gathered, (agreement){0});
@@ -120,7 +120,7 @@ static void test_experts(void **state)
 }
 
 /* Were only one operand masked, 0 times infinity would spoil the neighbours' sums. */
-static void test_a_group_never_sees_its_neighbours(void **state)
+static void test_rows_of_other_groups_stay_out(void **state)
 {
     (void)state;
     enum { ROWS = 300, SIDE = 256 };
@@ -230,11 +230,11 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_edges),
-        cmocka_unit_test(test_gathered_rows_and_epilogues),
+        cmocka_unit_test(test_rows_gathered_with_epilogues),
         cmocka_unit_test(test_narrow_operands),
         cmocka_unit_test(test_run_time_rows),
         cmocka_unit_test(test_experts),
-        cmocka_unit_test(test_a_group_never_sees_its_neighbours),
+        cmocka_unit_test(test_rows_of_other_groups_stay_out),
         cmocka_unit_test(test_bad_sizes_are_errors),
         cmocka_unit_test(test_routing_by_hand_scatters_only_its_order),
     };
