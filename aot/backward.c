@@ -248,6 +248,7 @@ node **backward_sweep(node *y, node *upstream, node *const *targets, int count)
     for (int i = state.nodes.count - 1; i >= 0; i--) {
         node *op = state.nodes.items[i];
         state.graph->scope = op->scope;
+        state.graph->without_autocast = op->without_autocast;
         node *gradient = gradient_sum_total(&entry_of(&state, op)->gradient);
         if (gradient)
             propagate(&state, op, gradient);

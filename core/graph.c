@@ -86,6 +86,7 @@ void graph_stamp_like(graph *into, const node *old)
 {
     into->scope = old->scope;
     into->phase = old->phase;
+    into->without_autocast = old->without_autocast;
     into->recomputed = old->recomputed;
 }
 

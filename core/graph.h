@@ -227,6 +227,10 @@ typedef union {
  * MATMUL(a, b) or (a, b, addend): [..., M, K] x [..., K, N] with equal leading axes. The result of
  *   16-bit operands may be f32. The addend has the result's shape and dtype. The code generator
  *   also makes MATMUL(a, b, c, d, ...), the sum of the terms a x b, c x d and so on.
+ * SCALED_MATMUL(a, b, a's scale, b's scale) or (a, b, addend, a's scale, b's scale): the product of
+ *   two matrices of 8-bit reals and of two f32 scalars, in bf16 or f32.
+ * PEAK(x, floor): the greater of an f32 scalar and the largest magnitude in x. Only the code
+ *   generator makes it.
  * CTC_PATHS(emissions, starts, skips): for each [frame, sequence, state], the chance of all paths
  *   that reach it, as a logarithm like the operands. The first frame is `starts`. After each
  * emission a path stays, moves on one state, or moves on two with the chance that `skips` has for
@@ -321,6 +325,12 @@ static inline op_class node_class(const node *op)
 static inline bool is_opaque(const node *op)
 {
     return node_class(op) == CLASS_OPAQUE || node_class(op) == CLASS_COLLECTIVE;
+}
+
+/* Whether it is a product that adds to its third input. */
+static inline bool has_addend(const node *op)
+{
+    return (op->op == OP_MATMUL || op->op == OP_SCALED_MATMUL) && op->in_count % 2 == 1;
 }
 
 static inline attribute_kind node_attributes(const node *op)

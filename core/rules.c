@@ -352,6 +352,37 @@ static bool rule_grouped(node *op)
     return infer_product_dtype(op);
 }
 
+static bool is_f32_scalar(const node *x)
+{
+    return x->dtype == REEL_F32 && x->shape->rank == 0;
+}
+
+static bool rule_scaled(node *op)
+{
+    const node *a = op->in[0], *b = op->in[1];
+    if (a->shape->rank != 2 || b->shape->rank != 2 || !dtype_is_fp8(a->dtype) ||
+        !dtype_is_fp8(b->dtype) || !size_equal(a->shape->sizes[1], b->shape->sizes[0]))
+        return op_fail(op, "it needs matrices of 8-bit reals, whose inner sizes agree");
+    op->shape = a->shape;
+    set_size(op, 1, b->shape->sizes[1]);
+    if (op->dtype != REEL_F32)
+        op->dtype = REEL_BF16;
+    if (op->in_count > 5 || !is_f32_scalar(op->in[op->in_count - 2]) ||
+        !is_f32_scalar(op->in[op->in_count - 1]))
+        return op_fail(op, "it ends with two scales, which are f32 scalars");
+    return !has_addend(op) ||
+           (op->in[2]->dtype == op->dtype && shape_equal(op->in[2]->shape, op->shape)) ||
+           op_fail(op, "the addend needs the result's dtype and shape");
+}
+
+static bool rule_peak(node *op)
+{
+    op->dtype = REEL_F32;
+    op->shape = op->in[1]->shape;
+    return (dtype_computed(op->in[0]->dtype) == REEL_F32 && is_f32_scalar(op->in[1])) ||
+           op_fail(op, "it needs reals of at most 32 bits, and an f32 scalar");
+}
+
 static bool rule_attention(node *op)
 {
     const shape *q = op->in[0]->shape;

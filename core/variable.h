@@ -11,7 +11,7 @@ typedef enum {
     VARIABLE_PARAMETER,
     VARIABLE_STATE,
     VARIABLE_TRANSIENT, /* state that checkpoints leave out */
-    VARIABLE_COPY,      /* the 16-bit cache of `original`; never listed or saved */
+    VARIABLE_COPY,      /* a narrow form of `original`, or its scale; never listed or saved */
     VARIABLE_SHARD,     /* this rank's elements of `original`, from `first` on; likewise */
     VARIABLE_PACK,      /* a vector whose elements are scalar variables; likewise */
 } variable_kind;

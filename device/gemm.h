@@ -24,5 +24,8 @@ typedef struct {
 /* The call must have no empty operand. Fails if a layout is not one that device/vendor.h allows. */
 bool gemm_describe(const vendor_call *call, gemm *out, error_slot *error);
 
+/* The addend, if the call is a product that has one. Otherwise its result. */
+const operand *gemm_start(const vendor_call *call);
+
 /* Where a matrix of one batch starts, in elements. */
 int64_t gemm_offset(const gemm *problem, int matrix, int64_t batch);

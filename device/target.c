@@ -25,6 +25,7 @@ void target_set_instructions(target *gpu, int sm, bool specific)
 {
     gpu->sm = sm;
     gpu->has_bf16 = gpu->has_async_copies = sm >= 80;
+    gpu->has_fp8 = sm >= 89;
     gpu->has_tma = gpu->has_clusters = gpu->dependent_launch = sm >= 90;
     gpu->has_wgmma = specific && sm == 90;
 }

@@ -8,7 +8,7 @@ typedef struct {
     int sm; /* whose instructions kernels may use: 75, 80, 89, 90, ...; 0 on a CPU */
     /* What those include. The compiler asks these, and not the number. */
     bool has_bf16, has_async_copies, has_tma, has_clusters, dependent_launch;
-    bool has_wgmma;
+    bool has_fp8, has_wgmma;
     int processors;      /* multiprocessors, or CPU threads */
     size_t shared_bytes; /* the most that one block may have */
     size_t cache_bytes;  /* L2 */
@@ -25,9 +25,11 @@ typedef struct {
  * kernels that are built for sm_90a. */
 void target_set_instructions(target *gpu, int sm, bool specific);
 
-/* Whether it has matrix units that take operands of this dtype. */
+/* Whether the templates have matrix instructions for operands of this dtype. */
 static inline bool target_multiplies(const target *on, reel_dtype dtype)
 {
+    if (dtype == REEL_E4M3 || dtype == REEL_E5M2)
+        return on->has_wgmma;
     return on->cuda && (dtype == REEL_F16 || (dtype == REEL_BF16 && on->has_bf16));
 }
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "device/gemm.h"
 #include "device/parallel.h"
 #include "device/shared.h"
 
@@ -203,8 +204,9 @@ static bool overwrite(device *on, operand result, const char *source, device_str
 static bool run_empty(device *on, const vendor_call *call, device_stream *stream)
 {
     const operand *last = &call->operands[call->count - 1];
-    if (call->op->op == OP_MATMUL && call->count == 4)
-        return last[-1].data == last->data || overwrite(on, *last, last[-1].data, stream);
+    const operand *start = gemm_start(call);
+    if (start != last)
+        return start->data == last->data || overwrite(on, *last, start->data, stream);
     int results = call->op->op == OP_ATTENTION_BACKWARD ? 3 : call->op->op == OP_ATTENTION ? 2 : 1;
     bool ok = true;
     for (int i = 0; ok && i < results; i++)

@@ -4,6 +4,8 @@
  *   along one of its two axes, and along the other at least that axis's size. Leading axes have any
  *   strides, 0 included. The addend has the result's strides, and may be the result itself.
  *   All are reals, and 16-bit operands may have an f32 result.
+ * SCALED_MATMUL: the same, with the two scales before the result. a and b are contiguous along k,
+ *   the result along n, and all rows start at multiples of 16 bytes.
  * ATTENTION: (q, k, v, seed, output, log-sum-exp).
  * ATTENTION_BACKWARD: (q, k, v, seed, output, log-sum-exp, output's gradient, dq, dk, dv).
  *   16 bits, no callbacks. Rows are contiguous and aligned to 16 bytes, and the

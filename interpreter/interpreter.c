@@ -179,6 +179,9 @@ static void run_opaque(interpreter *machine, const operation *at)
     case OP_GROUPED_OUTER:
         run_grouped(at);
         break;
+    case OP_SCALED_MATMUL:
+        run_scaled_matmul(at);
+        break;
     case OP_ATTENTION:
     case OP_ATTENTION_BACKWARD:
         run_attention(at);
@@ -210,6 +213,8 @@ static void dispatch(interpreter *machine, const operation *at)
         run_source(machine, at);
     else if (class == CLASS_GENERATOR || class == CLASS_POINTWISE)
         run_elementwise(at);
+    else if (op->op == OP_PEAK)
+        run_peak(at);
     else if (class == CLASS_REDUCTION)
         run_reduction(at);
     else if (op->op == OP_RESHAPE || op->op == OP_RESULT)

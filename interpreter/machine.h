@@ -46,10 +46,12 @@ scalar compute_element(const operation *at, const node *op, scalar *operands);
 
 void run_elementwise(const operation *at); /* generators and pointwise ops */
 void run_reduction(const operation *at);
+void run_peak(const operation *at);
 void run_view(const operation *at);       /* and pad */
 void run_along_axis(const operation *at); /* cat, gather, scatter, cumsum and argsort */
 void run_ctc_paths(const operation *at);
 void run_matmul(const operation *at);
 void run_grouped(const operation *at);
+void run_scaled_matmul(const operation *at);
 void run_convolution(const operation *at);
 void run_attention(const operation *at);

@@ -94,6 +94,18 @@ void run_grouped(const operation *at)
     store_rounded(at->out, c);
 }
 
+void run_scaled_matmul(const operation *at)
+{
+    const tensor *const *scales = at->in + at->op->in_count - 2;
+    const double scale = tensor_get(scales[0], 0).real * tensor_get(scales[1], 0).real;
+    double *sums = NEW_ARRAY(at->scratch, double, at->out->count);
+    multiply_reals(sums, load_wide(at, at->in[0]), load_wide(at, at->in[1]),
+                   (matmul_sizes){at->out->sizes[0], at->in[0]->sizes[1], at->out->sizes[1]});
+    double *c = load_wide(at, has_addend(at->op) ? at->in[2] : at->out);
+    add_scaled(c, sums, scale, at->out->count);
+    store_rounded(at->out, c);
+}
+
 /* The three convolution ops visit the same triples of elements, and differ in which they add to. */
 enum { INPUT, WEIGHT, OUTPUT, ROLES };
 

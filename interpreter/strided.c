@@ -89,6 +89,16 @@ void run_elementwise(const operation *at)
     }
 }
 
+void run_peak(const operation *at)
+{
+    scalar pair[2] = {tensor_get(at->in[1], 0)};
+    for (int64_t n = 0; n < at->in[0]->count; n++) {
+        pair[1] = op_evaluate(OP_ABS, REEL_F64, (scalar[]){tensor_get(at->in[0], n)});
+        pair[0] = op_evaluate(OP_MAXIMUM, REEL_F64, pair);
+    }
+    tensor_set(at->out, 0, pair[0]);
+}
+
 void run_reduction(const operation *at)
 {
     const tensor *from = at->in[0];

@@ -105,8 +105,9 @@ static double heavy_cost(const node *op)
         return traffic;
     if (op_table[op->op].cost != COST_PRODUCT)
         return INFINITY;
-    return fmax(traffic,
-                flops_of(op) / tensor_flops_per_byte * (dtype_is_half(op->in[0]->dtype) ? 1 : 8));
+    const reel_dtype dtype = op->in[0]->dtype;
+    const double slowdown = dtype_is_fp8(dtype) ? 0.5 : dtype_is_half(dtype) ? 1 : 8;
+    return fmax(traffic, flops_of(op) / tensor_flops_per_byte * slowdown);
 }
 
 static double recompute_cost(const node *op, const usage *use, const cut_policy *policy)

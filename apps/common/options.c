@@ -18,8 +18,9 @@ static const choice modes[] = {
     {"max-autotune", REEL_MAX_AUTOTUNE}, {NULL, 0},
 };
 static const choice precisions[] = {
-    {"f32", REEL_F32},       {"bf16", REEL_BF16},   {"f16", REEL_F16}, {"float32", REEL_F32},
-    {"bfloat16", REEL_BF16}, {"float16", REEL_F16}, {NULL, 0},
+    {"f32", REEL_F32},     {"bf16", REEL_BF16},   {"f16", REEL_F16},
+    {"fp8", REEL_FP8},     {"float32", REEL_F32}, {"bfloat16", REEL_BF16},
+    {"float16", REEL_F16}, {"float8", REEL_FP8},  {NULL, 0},
 };
 
 static const choice *find_name(const choice *choices, const char *name)

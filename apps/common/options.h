@@ -7,7 +7,7 @@
 bool parse_mode(const char *text, reel_mode *mode);
 const char *mode_name(reel_mode mode);
 
-#define PRECISION_NAMES "f32, bf16 or f16 (or float32, bfloat16 or float16)"
+#define PRECISION_NAMES "f32, bf16, f16 or fp8 (or float32, bfloat16, float16 or float8)"
 bool parse_precision(const char *text, reel_dtype *precision);
 const char *precision_name(reel_dtype precision);
 

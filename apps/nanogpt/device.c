@@ -12,7 +12,7 @@ static bool read_options(const settings *given, reel_compile_options *options, e
     if (strcmp(given->device, "cpu") != 0 && strncmp(given->device, "cuda", strlen("cuda")) != 0)
         return refuse(error, "device is '%s', but must be cpu, cuda or cuda:N", given->device);
     if (!parse_precision(given->dtype, &options->precision))
-        return refuse(error, "dtype is '%s', but must be bfloat16, float16 or float32",
+        return refuse(error, "dtype is '%s', but must be bfloat16, float16, float32 or float8",
                       given->dtype);
     if (!parse_mode(given->mode, &options->mode))
         return refuse(error, "mode is '%s', but must be " MODE_NAMES, given->mode);

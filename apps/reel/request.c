@@ -39,7 +39,7 @@ static const struct {
     [TARGET] = {"target", "TARGET", FOR_EXPLAIN | FOR_SAVE,
                 "plan for cpu, x86-64-v3, sm_90, ..., with no such device"},
     [PRECISION] = {"precision", "TYPE", FOR_ALL,
-                   "f32, bf16 or f16; default: 16 bits on a GPU, f32 on the CPU"},
+                   "f32, bf16, f16 or fp8; default: 16 bits on a GPU, f32 on the CPU"},
     [MEMORY_BUDGET] = {"memory_budget", "SIZE", FOR_ALL, "for the temporaries, such as 3GiB"},
     [DETERMINISTIC] = {"deterministic", NULL, FOR_ALL, "the same bits on every run"},
     [TF32] = {"tf32", NULL, FOR_ALL, "let f32 matmuls round to TF32"},

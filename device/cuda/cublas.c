@@ -77,6 +77,11 @@ static cublasStatus_t describe_product(const cublas_library *self, cublas_plan *
         cublasOperation_t how = plan->problem.matrices[side].transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
         status = self->cublasLtMatmulDescSetAttribute(plan->product, sides[side], &how, sizeof how);
     }
+    /* Forward's sums may keep the fewer bits that the matrix units give them. */
+    const int8_t fast = 1;
+    if (!status && dtype == REEL_E4M3 && call->operands[1].dtype == REEL_E4M3)
+        status = self->cublasLtMatmulDescSetAttribute(
+            plan->product, CUBLASLT_MATMUL_DESC_FAST_ACCUM, &fast, sizeof fast);
     return status;
 }
 
@@ -126,7 +131,7 @@ static cublasStatus_t state_preferences(const cublas_library *self, const cublas
         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
          alignment_of(plan, &call->operands[matrices[GEMM_LEFT].operand], GEMM_LEFT)},
         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES,
-         alignment_of(plan, &call->operands[2], GEMM_RESULT)},
+         alignment_of(plan, gemm_start(call), GEMM_RESULT)},
         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(plan, result, GEMM_RESULT)},
         /* Split sums meet in the workspace, in f32 and in a fixed order. */
         {CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE},
@@ -227,14 +232,14 @@ static void *address_of(const gemm *problem, const operand *matrix, int which, i
            gemm_offset(problem, which, batch) * (int64_t)dtype_bytes(matrix->dtype);
 }
 
-bool cublas_run(const cublas_library *self, const cublas_plan *plan, const vendor_call *call,
-                void *workspace, cudaStream_t stream, error_slot *error)
+static bool multiply(const cublas_library *self, const cublas_plan *plan, const vendor_call *call,
+                     void *workspace, cudaStream_t stream, error_slot *error)
 {
     static const float singles[] = {0, 1};
     static const double doubles[] = {0, 1};
     const gemm *problem = &plan->problem;
     const operand *operands = call->operands;
-    bool is_double = operands[0].dtype == REEL_F64, adds = call->count == 4;
+    bool is_double = operands[0].dtype == REEL_F64, adds = call->count % 2 == 0;
     const void *alpha = is_double ? (const void *)&doubles[1] : &singles[1];
     const void *beta = is_double ? (const void *)&doubles[adds] : &singles[adds];
     const operand *left = &operands[problem->matrices[GEMM_LEFT].operand];
@@ -243,8 +248,8 @@ bool cublas_run(const cublas_library *self, const cublas_plan *plan, const vendo
         cublasStatus_t status = self->cublasLtMatmul(
             self->handle, plan->product, alpha, address_of(problem, right, GEMM_RIGHT, batch),
             plan->layouts[GEMM_RIGHT], address_of(problem, left, GEMM_LEFT, batch),
-            plan->layouts[GEMM_LEFT], beta, address_of(problem, &operands[2], GEMM_RESULT, batch),
-            plan->layouts[GEMM_RESULT],
+            plan->layouts[GEMM_LEFT], beta,
+            address_of(problem, gemm_start(call), GEMM_RESULT, batch), plan->layouts[GEMM_RESULT],
             address_of(problem, &operands[call->count - 1], GEMM_RESULT, batch),
             plan->layouts[GEMM_RESULT], &plan->choice.algo, workspace, plan->choice.workspaceSize,
             stream);
@@ -252,4 +257,25 @@ bool cublas_run(const cublas_library *self, const cublas_plan *plan, const vendo
             return refuse(self, status, problem, operands[0].dtype, error);
     }
     return true;
+}
+
+/* The scales' addresses are part of the description, which calls share. */
+bool cublas_run(cublas_library *self, const cublas_plan *plan, const vendor_call *call,
+                void *workspace, cudaStream_t stream, error_slot *error)
+{
+    if (call->op->op != OP_SCALED_MATMUL)
+        return multiply(self, plan, call, workspace, stream, error);
+    const cublasLtMatmulDescAttributes_t sides[] = {
+        [GEMM_LEFT] = CUBLASLT_MATMUL_DESC_B_SCALE_POINTER,
+        [GEMM_RIGHT] = CUBLASLT_MATMUL_DESC_A_SCALE_POINTER};
+    const operand *scales = &call->operands[call->count - 3];
+    cublasStatus_t status = CUBLAS_STATUS_SUCCESS;
+    pthread_mutex_lock(&self->lock);
+    for (int side = 0; side < COUNT_OF(sides) && !status; side++)
+        status = self->cublasLtMatmulDescSetAttribute(
+            plan->product, sides[side], (const void *)&scales[side].data, sizeof(void *));
+    bool done = status ? refuse(self, status, &plan->problem, call->operands[0].dtype, error)
+                       : multiply(self, plan, call, workspace, stream, error);
+    pthread_mutex_unlock(&self->lock);
+    return done;
 }

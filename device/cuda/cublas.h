@@ -40,5 +40,5 @@ void cublas_close(cublas_library *self);
 cublas_plan *cublas_plan_new(cublas_library *self, const vendor_call *call, size_t *workspace_bytes,
                              error_slot *error);
 void cublas_plan_free(const cublas_library *self, cublas_plan *plan);
-bool cublas_run(const cublas_library *self, const cublas_plan *plan, const vendor_call *call,
+bool cublas_run(cublas_library *self, const cublas_plan *plan, const vendor_call *call,
                 void *workspace, cudaStream_t stream, error_slot *error);

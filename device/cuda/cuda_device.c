@@ -48,7 +48,7 @@ static device_plan *cuda_plan(device *self, const vendor_call *call, size_t *wor
                               error_slot *error)
 {
     cuda_device *gpu = cuda_enter(self);
-    bool is_matmul = call->op->op == OP_MATMUL;
+    bool is_matmul = call->op->op == OP_MATMUL || call->op->op == OP_SCALED_MATMUL;
     if (!error_adopt(error, is_matmul ? &gpu->cublas.absence : &gpu->dnn.absence))
         return NULL;
     device_plan *plan = calloc(1, sizeof *plan);
@@ -79,7 +79,7 @@ static void cuda_plan_free(device *self, device_plan *plan)
 static bool cuda_call(device *self, device_plan *plan, const vendor_call *call, void *workspace,
                       device_stream *on)
 {
-    const cuda_device *gpu = cuda_enter(self);
+    cuda_device *gpu = cuda_enter(self);
     if (plan->matmul)
         return cublas_run(&gpu->cublas, plan->matmul, call, workspace, (cudaStream_t)on,
                           self->error);

@@ -27,7 +27,9 @@ enum {
 
 typedef struct {
     reel_mode mode;
-    reel_dtype precision; /* REEL_BF16 or REEL_F16: mixed precision, as torch.autocast */
+    /* REEL_BF16 or REEL_F16: mixed precision, as torch.autocast. REEL_FP8: bf16, but with the large
+     * matmuls in 8 bits. */
+    reel_dtype precision;
     size_t memory_budget; /* bytes for temporaries and gradients; default: what is free */
     bool deterministic;   /* the same bits on every run, on a GPU too */
     bool tf32;            /* f32 matmuls and convolutions may round their operands to TF32 */
@@ -40,7 +42,11 @@ typedef struct {
     /* "cpu", "x86-64-v3", "sm_75", "sm_90", ...: only plan, for a device that need not be there.
      * The step can be described, explained and saved, but not run. */
     const char *target;
-    uint64_t reserved[8];
+    /* With REEL_FP8: a glob of the scopes that stay in bf16, such as "h.0|lm_head"; and the least
+     * harmonic mean of m, n and k for which a product leaves bf16 (default: 1200). */
+    const char *fp8_except;
+    int64_t fp8_least_size;
+    uint64_t reserved[6];
 } reel_compile_options;
 
 /* Compiles the tape as it is now and allocates all that running needs. The context owns the step,

@@ -45,6 +45,7 @@ typedef enum {
     REEL_E5M2, /* and up to 57344. A cast to either saturates, even from infinity */
     REEL_U8,
     REEL_I8,
+    REEL_FP8 = REEL_E4M3, /* as a step's precision */
 } reel_dtype;
 
 #define REEL_MAX_RANK 8

@@ -102,6 +102,11 @@ static void define_row_values(emitter *self, int pass)
             define(self, *value);
 }
 
+static int number_of(const loop *body, const loop_store *store)
+{
+    return (int)(store - body->stores.items);
+}
+
 static void define_columns(emitter *self, const char *start)
 {
     printer *to = &self->to;
@@ -211,6 +216,40 @@ static void emit_reduce(emitter *self, const char *values, int count, op_kind op
     self->shared_bytes = bytes > self->shared_bytes ? bytes : self->shared_bytes;
 }
 
+/* Bytes that are only being moved need no conversion. */
+static void stage_in_tile(emitter *self, const loop_store *store)
+{
+    printer *to = &self->to;
+    const loop_value *value = store->value;
+    const reel_dtype dtype = store->member->dtype;
+    const char *place =
+        FORMAT(to, "place_in_tile<%s>(scratch, turn + down, across * LANES)", stored_type(dtype));
+    if (is_wide_load(to->body, value) && value->by_column &&
+        to->body->parameters.items[value->parameter].dtype == dtype)
+        text_line(&to->out, "store_wide(%s, v%d[0]);", place, value->id);
+    else
+        text_line(
+            &to->out,
+            "EACH_CHUNK { f32 lanes[LANES]; EACH_LANE lanes[l] = %s; store_wide(%s, lanes); }",
+            to->names[value->id], place);
+}
+
+static void emit_element_store(emitter *self, const loop_store *store)
+{
+    printer *to = &self->to;
+    if (store->kind == STORE_ELEMENT)
+        emit_plain_store(self, store, "inside[k]");
+    else if (store->kind == STORE_PARTIAL)
+        accumulate(self, store->member->op, FORMAT(to, "sums%d[k][l]", store->parameter),
+                   store->value);
+    else if (store->kind == STORE_PEAK)
+        text_line(&to->out, "EACH_CHUNK EACH_LANE if (%s) widen_peak(peak%d[0], %s);",
+                  element_guard(to->body, true), number_of(to->body, store),
+                  to->names[store->value->id]);
+    else if (store->kind == STORE_BY_COLUMNS)
+        stage_in_tile(self, store);
+}
+
 static void emit_pass(emitter *self, int pass)
 {
     printer *to = &self->to;
@@ -232,13 +271,9 @@ static void emit_pass(emitter *self, int pass)
     FOR_EACH (value, body->values)
         if (ends_pass(*value, pass))
             accumulate_row(self, *value);
-    FOR_EACH (store, body->stores) {
-        if (store->kind == STORE_ELEMENT && loop_store_pass(body, store) == pass)
-            emit_plain_store(self, store, "inside[k]");
-        else if (store->kind == STORE_PARTIAL && loop_store_pass(body, store) == pass)
-            accumulate(self, store->member->op, FORMAT(to, "sums%d[k][l]", store->parameter),
-                       store->value);
-    }
+    FOR_EACH (store, body->stores)
+        if (store->kind != STORE_ROW && loop_store_pass(body, store) == pass)
+            emit_element_store(self, store);
     if (self->grid.streams)
         text_line(&to->out, "}");
     FOR_EACH (value, body->values)
@@ -276,6 +311,11 @@ static void emit_rows(emitter *self)
                   "for (ix top = part * %d + ((rows - part * %d + %d) / %d - 1) * %d; top >= 0; "
                   "top -= %d) {",
                   height, height, stride - 1, stride, stride, stride);
+    } else if (body->transposes) {
+        text_line(&to->out, "#pragma unroll 4");
+        text_line(&to->out, "for (int turn = 0; turn < %d; turn += %d) {", TRANSPOSED_TILE, height);
+        text_line(&to->out, "const ix top = part * %d + turn;", TRANSPOSED_TILE);
+        height = TRANSPOSED_TILE;
     } else {
         text_line(&to->out, "const ix top = part * %d;", height);
     }
@@ -292,7 +332,7 @@ static void emit_rows(emitter *self)
     FOR_EACH (store, body->stores)
         if (store->kind == STORE_ROW)
             emit_plain_store(self, store, "live && across == 0");
-    if (body->partial_blocks)
+    if (body->partial_blocks || body->transposes)
         text_line(&to->out, "}");
 }
 
@@ -305,6 +345,39 @@ static void emit_partial_results(emitter *self, const loop_store *store)
     emit_store(self, store, FORMAT(to, "sums%d[k][l]", store->parameter),
                "part * columns + column[k] + l", "within[k] && down == 0",
                body->lanes > 1 && !has_ragged_end(body));
+}
+
+static void emit_tile_store(emitter *self, const loop_store *store)
+{
+    printer *to = &self->to;
+    text_line(&to->out, "const ix top = part * %d, left = column[0] - across * LANES;",
+              TRANSPOSED_TILE);
+    text_line(&to->out,
+              "store_tile_by_columns(p%d + (i64)left * rows + top, rows, scratch, rows - top, "
+              "columns - left);",
+              store->parameter);
+    self->shared_bytes = (size_t)TRANSPOSED_TILE * TRANSPOSED_TILE;
+}
+
+static void emit_peak(emitter *self, const loop_store *store)
+{
+    const size_t bytes = (size_t)self->threads * sizeof(float);
+    text_line(&self->to.out, "raise_peak_of_block<%d>(p%d, peak%d, scratch);", self->threads,
+              store->parameter, number_of(self->to.body, store));
+    self->shared_bytes = bytes > self->shared_bytes ? bytes : self->shared_bytes;
+}
+
+static void emit_block_results(emitter *self)
+{
+    FOR_EACH (store, self->to.body->stores)
+        if (store->kind == STORE_BY_COLUMNS)
+            emit_tile_store(self, store);
+    FOR_EACH (store, self->to.body->stores) {
+        if (store->kind == STORE_PARTIAL)
+            emit_partial_results(self, store);
+        else if (store->kind == STORE_PEAK)
+            emit_peak(self, store);
+    }
 }
 
 /* Keeps the loads that several passes need, while two blocks still fit on a multiprocessor. */
@@ -379,10 +452,11 @@ kernel_part emit_cuda_part(loop *body, const target *on, thread_load load)
             text_line(&to->out, "%s sums%d[CHUNKS][LANES]; EACH_CHUNK EACH_LANE sums%d[k][l] = %s;",
                       computed_type(store->member->dtype), store->parameter, store->parameter,
                       print_identity(to, store->member->op, store->member->dtype));
-    emit_rows(&self);
     FOR_EACH (store, body->stores)
-        if (store->kind == STORE_PARTIAL)
-            emit_partial_results(&self, store);
+        if (store->kind == STORE_PEAK)
+            text_line(&to->out, "f32 peak%d[1] = {0};", number_of(body, store));
+    emit_rows(&self);
+    emit_block_results(&self);
     text_line(&to->out, "}");
     bool two_blocks = self.threads < 1024 &&
                       (stashes || (body->partial_blocks && grid.reduces && self.threads == 256));

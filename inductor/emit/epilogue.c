@@ -127,6 +127,9 @@ static void emit_early_methods(emitter *self, size m)
     FOR_EACH (value, body->values)
         if (self->early[(*value)->id])
             declare(to, *value);
+    FOR_EACH (store, body->stores)
+        if (store->kind == STORE_PEAK)
+            text_line(&to->out, "f32 seen%d;", (int)(store - body->stores.items));
     text_line(&to->out, "};");
 
     open_method(to, m, "void", "prefetch", "");
@@ -146,6 +149,10 @@ static void emit_early_methods(emitter *self, size m)
     FOR_EACH (value, body->values)
         if (self->early[(*value)->id])
             define(self, *value);
+    FOR_EACH (store, body->stores)
+        if (store->kind == STORE_PEAK)
+            text_line(&to->out, "early.seen%d = *p%d;", (int)(store - body->stores.items),
+                      store->parameter);
     text_line(&to->out, "return early;");
     text_line(&to->out, "}");
 }
@@ -160,6 +167,12 @@ static void emit_apply(emitter *self, size m)
             define(self, *value);
     for (int i = 0; i < body->stores.count; i++) {
         const loop_store *store = &body->stores.items[i];
+        if (store->kind == STORE_PEAK) {
+            text_line(&to->out, "f32 peak%d = 0; EACH_LANE widen_peak(peak%d, %s);", i, i,
+                      to->names[store->value->id]);
+            text_line(&to->out, "raise_peak(p%d, early.seen%d, peak%d);", store->parameter, i, i);
+            continue;
+        }
         if (!is_wide_access(body, store->parameter, store->at, NULL)) {
             text_line(&to->out, "EACH_LANE %s", print_store(to, store));
             continue;

@@ -108,6 +108,13 @@ static void change_load(geometry *made, const loop *body, thread_load load)
 
 geometry choose_geometry(loop *body, const target *on, thread_load load)
 {
+    const size side = size_of(TRANSPOSED_TILE);
+    if (body->transposes)
+        return (geometry){.across = TRANSPOSED_TILE / body->lanes,
+                          .down = THREADS * body->lanes / TRANSPOSED_TILE,
+                          .chunks = 1,
+                          .tiles = size_ceil_div(body->columns, side),
+                          .row_blocks = size_ceil_div(body->rows, side)};
     geometry made = {.down = 1, .tiles = size_of(1)};
     FOR_EACH (value, body->values)
         made.reduces |= (*value)->kind == VALUE_REDUCE;

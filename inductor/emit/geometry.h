@@ -4,6 +4,8 @@
 #include "inductor/emit/printer.h"
 #include "inductor/loops/lanes.h"
 
+enum { TRANSPOSED_TILE = 128 }; /* the side of a tile in transpose.cuh */
+
 typedef struct {
     int across, down; /* a block's threads along the columns and along the rows; powers of two */
     int chunks;       /* of lanes that a thread holds at once */

@@ -16,6 +16,7 @@ const provider *provider_of(const node *op)
         [OP_MATMUL] = &provider_matmul,
         [OP_GROUPED_MATMUL] = &provider_grouped,
         [OP_GROUPED_OUTER] = &provider_grouped,
+        [OP_SCALED_MATMUL] = &provider_matmul,
         [OP_KERNEL] = &provider_kernel,
         [OP_ATTENTION] = &provider_attention,
         [OP_ATTENTION_BACKWARD] = &provider_attention,

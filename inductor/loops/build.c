@@ -102,6 +102,31 @@ static void add_partial(lowering *self, const node *member, const loop_index *fl
     in->partial_blocks = (int)member->shape->sizes[0].constant;
 }
 
+static void add_peak(lowering *self, const node *member, const loop_index *flat)
+{
+    loop *in = self->body;
+    const loop_value *measured = lower_element(self, member->in[0], flat, NULL);
+    const view *storage = self->plan->values[member->id].storage;
+    const loop_parameter memory = {.buffer = storage->buffer,
+                                   .dtype = REEL_F32,
+                                   .number = storage->offset.constant,
+                                   .written = true};
+    LIST_PUSH(in->memory, in->stores,
+              (loop_store){STORE_PEAK, measured, member, add_parameter(in, memory),
+                           index_constant(in, size_of(0))});
+}
+
+/* Whether the kernel can store it a tile at a time; see transpose.cuh. */
+static bool goes_through_tiles(const plan *self, const node *member)
+{
+    const size unit = size_of(16);
+    return self->options->target.cuda && !self->options->check_bounds &&
+           is_stored_by_columns(self, member) &&
+           size_is(self->values[member->id].storage->offset, 0) &&
+           size_divides(unit, member->shape->sizes[0], NULL) &&
+           size_divides(unit, member->shape->sizes[1], NULL);
+}
+
 /* An addend lies where the result goes. */
 static const loop_value *product_value(lowering *self, const node *matmul, const loop_index *at)
 {
@@ -110,7 +135,7 @@ static const loop_value *product_value(lowering *self, const node *matmul, const
     loop_value sum = {.kind = VALUE_PRODUCT, .dtype = dtype, .at = at};
     sum.fits = work->product && work->product->rounded ? matmul->dtype : dtype;
     const loop_value *value = loop_add(self->body, &sum);
-    if (matmul->op == OP_MATMUL && matmul->in_count == 3)
+    if (has_addend(matmul))
         value =
             loop_add(self->body, &(loop_value){.kind = VALUE_OP,
                                                .op = OP_ADD,
@@ -131,6 +156,10 @@ static void add_member(lowering *self, const node *member, const loop_index *fla
     in->uses_op[member->op] = true;
     if (is_partial_reduction(member)) {
         add_partial(self, member, flat);
+        return;
+    }
+    if (member->op == OP_PEAK) {
+        add_peak(self, member, flat);
         return;
     }
     bool per_row = !size_equal(shape_elements(member->shape), work->group->space.elements);
@@ -155,9 +184,12 @@ static void add_member(lowering *self, const node *member, const loop_index *fla
     address to = address_of(self, member, at, NULL, true);
     /* Storing rounds anyway. */
     value = value->kind == VALUE_ROUND && value->fits == member->dtype ? value->in[0] : value;
-    LIST_PUSH(
-        in->memory, in->stores,
-        (loop_store){per_row ? STORE_ROW : STORE_ELEMENT, value, member, to.parameter, to.at});
+    loop_store store = {per_row ? STORE_ROW : STORE_ELEMENT, value, member, to.parameter, to.at};
+    if (goes_through_tiles(self->plan, member)) {
+        store.kind = STORE_BY_COLUMNS;
+        in->transposes = true;
+    }
+    LIST_PUSH(in->memory, in->stores, store);
 }
 
 static loop *build_with_width(const plan *planned, arena *memory, const group *members, size rows,
@@ -189,11 +221,22 @@ loop *build_loop(const plan *self, const group *members, arena *memory)
         choose_lanes(by_rows, on);
         return by_rows;
     }
+    FOR_EACH (member, members->members) {
+        if (!goes_through_tiles(self, *member))
+            continue;
+        const size *sizes = (*member)->shape->sizes;
+        loop *tiled = build_with_width(self, memory, members, sizes[0], sizes[1], size_of(1), NULL);
+        choose_lanes(tiled, on);
+        if (tiled->lanes < 4)
+            set_lanes(tiled, 4);
+        return tiled;
+    }
     /* Pointwise work is one long row, unless its last axis lets more accesses be wide. */
     loop *flat =
         build_with_width(self, memory, members, size_of(1), space->elements, size_of(1), NULL);
     double flat_cost = choose_lanes(flat, on);
-    const shape *last = members->members.items[members->members.count - 1]->shape;
+    const node *final = members->members.items[members->members.count - 1];
+    const shape *last = final->op == OP_PEAK ? final->in[0]->shape : final->shape;
     if (flat_cost == 0 || last->rank < 2 || size_most(last->sizes[last->rank - 1]) < 8)
         return flat;
     loop *by_rows = build_with_width(self, memory, members, shape_product(last, 0, last->rank - 1),

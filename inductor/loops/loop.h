@@ -94,6 +94,8 @@ typedef struct {
         STORE_ROW,
         /* `value` combined over the rows of a block, at block * columns + column */
         STORE_PARTIAL,
+        STORE_PEAK,       /* raises the parameter's one element to the magnitude of `value` */
+        STORE_BY_COLUMNS, /* a byte, at column * rows + row */
     } kind;
     const loop_value *value;
     const node *member;
@@ -107,6 +109,7 @@ typedef struct {
     bool lanes_on_rows; /* neighbouring rows are neighbours in memory, not neighbouring columns */
     size row_run;       /* how many such rows follow each other */
     int partial_blocks; /* 0 without STORE_PARTIAL */
+    bool transposes;    /* it has a STORE_BY_COLUMNS */
     int passes;         /* over the columns */
     int lanes;
     const loop_value *row, *column;

@@ -80,6 +80,8 @@ void find_reads(plan *self)
             lower_element(&lower, reader->in[0], work.flat, NULL);
         else
             lower_definition(&lower, reader, work.flat);
+        if (reader->op == OP_PEAK)
+            note(self, reader, (reading){.from = reader->in[1], .kind = READ_OTHER});
         arena_release(scratch);
     }
 }

@@ -9,6 +9,10 @@ enum { MOST_TABLE_BYTES = 8 * 1025 };   /* since the time to fill it grows with 
 /* In ops of an epilogue: what a team can take, what is light, and what one step along k hides. */
 enum { TEAM_EPILOGUE_OPS = 20, LIGHT_EPILOGUE_OPS = 48, OPS_A_STEP = 3 };
 
+/* The matrix units add 8-bit products with about 14 bits, so a long sum would lose its small terms.
+ * Past this depth, a gradient's sums move to a second set of registers every few steps. */
+enum { DEEPEST_NARROW_SUM = 4096 };
+
 typedef enum { CONSUMERS_ALONE, TWO_TEAMS, ONE_HELPER, TWO_HELPERS } crew; /* a way's setting */
 
 typedef struct {
@@ -34,6 +38,18 @@ static size_t table_bytes(const matmul_problem *problem)
     return problem->groups.ends ? 8 * (size_t)(size_most(matmul_group_count(problem)) + 1) : 0;
 }
 
+/* How many elements of an operand fill a row of a box. */
+static int box_depth(const view *operand)
+{
+    return SWIZZLE / (int)dtype_bytes(operand->dtype);
+}
+
+static bool promotes(const matmul_problem *problem)
+{
+    return (problem->a.whole->dtype == REEL_E5M2 || problem->b.whole->dtype == REEL_E5M2) &&
+           size_most(problem->k) > DEEPEST_NARROW_SUM;
+}
+
 static size_t shared_bytes(const matmul_problem *problem, const matmul_way *way)
 {
     const roles crew_roles = roles_of(way);
@@ -47,14 +63,15 @@ static size_t shared_bytes(const matmul_problem *problem, const matmul_way *way)
 static bool epilogue_dominates(const matmul_offers *offers)
 {
     const matmul_problem *problem = offers->problem;
-    return problem->epilogue_ops * (double)BOX > OPS_A_STEP * offers->k ||
+    return problem->epilogue_ops * (double)box_depth(problem->a.whole) > OPS_A_STEP * offers->k ||
            problem->epilogue_reads + problem->epilogue_writes > 2;
 }
 
 static crew choose_crew(const matmul_offers *offers, const matmul_way *way)
 {
     const matmul_problem *problem = offers->problem;
-    if (waves_of(offers, way) < 2 || way->tile_m * way->tile_n > LARGEST_LONE_TILE)
+    if (promotes(problem) || waves_of(offers, way) < 2 ||
+        way->tile_m * way->tile_n > LARGEST_LONE_TILE)
         return CONSUMERS_ALONE;
     /* A group's share of k is short, so storing its sums is a large part of a tile's time. */
     if (!is_staged(problem, way))
@@ -78,6 +95,8 @@ static const struct {
 /* The way arrives with its row of `tiles` as the setting. */
 static void estimate(matmul_offers *offers, matmul_way way)
 {
+    if (promotes(offers->problem) && way.tile_m * way.tile_n > LARGEST_LONE_TILE)
+        return;
     const card_costs *costs = &offers->costs;
     const double slowdown = tiles[way.setting].slowdown, area = way.tile_m * way.tile_n;
     const double waves = waves_of(offers, &way), steps = steps_of(offers, &way);
@@ -125,6 +144,7 @@ int matmul_hopper_room(const matmul_problem *problem, int words)
 {
     enum { ARGUMENT_BYTES = 4096, MAP_BYTES = 128 };
     int maps = 2 + 2 * problem->later_count + problem->rounds;
+    words += problem->scales ? 2 : 0;
     return ARGUMENT_BYTES / (maps * MAP_BYTES + (words + 7) / 8 * 64);
 }
 
@@ -141,13 +161,15 @@ static void offer(matmul_offers *offers)
     /* The last tile's crews leave a producer too few registers to gather with. */
     for (int i = 0; i < COUNT_OF(tiles) - (offers->n > BOX || matmul_gathers(problem)); i++)
         offer_splits(offers,
-                     (matmul_way){&matmul_hopper, tiles[i].m, tiles[i].n, BOX, .setting = i},
+                     (matmul_way){&matmul_hopper, tiles[i].m, tiles[i].n,
+                                  box_depth(problem->a.whole), .setting = i},
                      estimate);
 }
 
 static void pass_map(writer *code, const matmul_matrix *matrix, int rows, bool writes)
 {
-    tensor_map map = {matrix->stacked, {.box = {1, rows, BOX}, .swizzle_bytes = SWIZZLE}};
+    tensor_map map = {matrix->stacked,
+                      {.box = {1, rows, box_depth(matrix->whole)}, .swizzle_bytes = SWIZZLE}};
     if (matrix->patches)
         map.form = (map_form){{rows, BOX}, SWIZZLE, true, matrix->patches->walk};
     site_pass_tensor_map(code->at, &code->passed, &map, writes);
@@ -170,7 +192,8 @@ static void configure_patches(const matmul_problem *problem, text *out)
 /* Row by row, `a` is read once, which is best while L2 can hold all of `b`. */
 static int rows_in_group(const target *on, const matmul_problem *problem, const matmul_way *way)
 {
-    double bytes = 2 * (double)size_most(problem->n) * matmul_depth(problem) / way->splits;
+    double bytes = (double)dtype_bytes(problem->b.whole->dtype) * (double)size_most(problem->n) *
+                   matmul_depth(problem) / way->splits;
     if (bytes <= costs_of_card(on).most_cached_share * (double)on->cache_bytes)
         return 1;
     return (matmul_depth(problem) < 1024 + BOX ? 32 : 16) / way->cluster;
@@ -202,6 +225,9 @@ static void configure(product_writer *self, bool by_tma)
     const matmul_way *way = self->way;
     const site *at = self->code.at;
     text *out = &self->code.head;
+    text_line(out, "typedef %s a_element; typedef %s b_element;",
+              stored_type(problem->a.whole->dtype), stored_type(problem->b.whole->dtype));
+    define_flag(out, "promotes", promotes(problem));
     define_number(out, "consumers", roles_of(way).consumers);
     define_number(out, "teams", roles_of(way).teams);
     define_number(out, "helpers", roles_of(way).helpers);
@@ -255,6 +281,8 @@ static void pass_product(product_writer *self, const matmul_problem *problem, bo
     }
     if (matmul_gathers(problem))
         pass_gathered(self);
+    for (int i = 0; problem->scales && i < 2; i++)
+        site_pass_view(self->code.at, &self->code.passed, &problem->scales[i], false);
     pass_epilogue(self);
 }
 
@@ -281,10 +309,11 @@ static void launch_hopper(site *at, const matmul_problem *problem, const matmul_
     const char *later = problem->later_count
                             ? arena_printf(at->memory, ", later[%d][2]", problem->later_count)
                             : "";
-    declare_problem(
-        &self,
-        arena_printf(at->memory, "matmul::tensor_map a, b%s%s;%s", by_tma ? ", product" : "", later,
-                     matmul_gathers(problem) ? " matmul::gathered_matrix source;" : ""));
+    declare_problem(&self, arena_printf(at->memory, "matmul::tensor_map a, b%s%s;%s",
+                                        by_tma ? ", product" : "", later,
+                                        matmul_gathers(problem) ? " matmul::gathered_matrix source;"
+                                        : problem->scales       ? " const f32 *scales[2];"
+                                                                : ""));
     text_line(&self.code.body, "extern __shared__ __align__(1024) u8 swizzled[];");
     text_line(&self.code.body,
               "matmul::%shopper<$_config, $_problem>{a->problems, size, swizzled}.run();",
@@ -301,4 +330,5 @@ static void launch_hopper(site *at, const matmul_problem *problem, const matmul_
 }
 
 const matmul_method matmul_hopper = {"wgmma",       offer,           shared_bytes,
-                                     launch_hopper, .bundles = true, .adds_terms = true};
+                                     launch_hopper, .bundles = true, .adds_terms = true,
+                                     .scales = true};

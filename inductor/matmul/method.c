@@ -52,7 +52,8 @@ int matmul_ways(const matmul_problem *problem, const target *on, matmul_way *way
                             .k = matmul_depth(problem)};
     for (int i = 0; i < COUNT_OF(methods); i++)
         if ((!methods[i]->is_reference || !offers.reference_count) &&
-            (methods[i]->adds_terms || !problem->later_count))
+            (methods[i]->adds_terms || !problem->later_count) &&
+            (methods[i]->scales || !problem->scales))
             methods[i]->offer(&offers);
     int count = 0;
     if (offers.ranked_count && beats_reference(&offers))

@@ -37,6 +37,7 @@ typedef struct matmul_method {
     void (*launch)(site *at, const matmul_problem *problem, const matmul_way *way);
     bool bundles;    /* one launch serves all the products of a site; otherwise each gets a call */
     bool adds_terms; /* it takes a problem with later terms */
+    bool scales;     /* and one with scales */
     bool is_reference; /* plain enough that the others are checked against it */
 } matmul_method;
 

@@ -73,8 +73,7 @@ matmul_problem matmul_describe_views(const site *at, const view *a, const view *
         .a = describe_matrix(a, columns),
         .b = describe_matrix(b, rows),
         .result = describe_matrix(product, columns),
-        .rounds =
-            dtype_is_half(at->op->dtype) && (at->op->op != OP_MATMUL || at->op->in_count != 3),
+        .rounds = dtype_is_half(at->op->dtype) && !has_addend(at->op),
         .fused = epilogue_is_fused(at->epilogue),
     };
     if (made.fused)
@@ -86,6 +85,10 @@ matmul_problem matmul_describe(const site *at)
 {
     matmul_problem made =
         matmul_describe_views(at, &at->inputs[0], &at->inputs[1], &at->results[0]);
+    if (at->op->op == OP_SCALED_MATMUL) {
+        made.scales = at->inputs + at->op->in_count - 2;
+        return made;
+    }
     const int columns = at->op->shape->rank - 1;
     made.later_count = at->op->in_count / 2 - 1;
     matmul_term *later = NEW_ARRAY(at->memory, matmul_term, made.later_count);

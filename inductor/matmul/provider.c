@@ -9,20 +9,25 @@
 static bool writes_layout(const inductor_options *options, const node *op, int result,
                           const view *layout)
 {
-    (void)options, (void)op, (void)result;
+    (void)options, (void)result;
+    if (op->op == OP_SCALED_MATMUL && !view_is_aligned(layout, 1, ROW_ALIGNMENT))
+        return false;
     return matmul_vendor_takes(layout);
 }
 
 static bool reads_layout(const inductor_options *options, const node *op, int input,
                          const view *layout)
 {
-    (void)options, (void)input;
+    (void)options;
+    if (op->op == OP_SCALED_MATMUL)
+        return input > 1 ||
+               (view_is_aligned(layout, 1 - input, ROW_ALIGNMENT) && matmul_vendor_takes(layout));
     return matmul_vendor_takes(layout) && (op->in_count < 4 || matmul_is_mappable(layout));
 }
 
 static int overwritten_addend(const node *op)
 {
-    return op->in_count == 3 ? 2 : -1;
+    return has_addend(op) ? 2 : -1;
 }
 
 static bool takes_epilogue(const inductor_options *options, const node *op)
@@ -96,7 +101,8 @@ static bundled survey_member(const site *at, int number)
         describe_layout(&its.later[i].b, &form);
         text_printf(&form, " %d ", (int)its.later[i].k);
     }
-    text_printf(&form, " %d %d", its.fused, epilogue_keeps_product(one.epilogue));
+    text_printf(&form, " %d %d %d", its.b.whole->dtype, its.fused,
+                epilogue_keeps_product(one.epilogue));
     const loop *body = emit_epilogue(&one, &(product_form){0}, 1, &form);
     int room = matmul_hopper_room(&its, site_dim_words(at) + body->parameters.count);
     return (bundled){one, text_string(&form), its.a.mappable && its.b.mappable && room ? room : 1};

@@ -93,7 +93,8 @@ product_writer begin_product(site *at, const matmul_problem *problem, const matm
         self.epilogue = emit_epilogue(at, &form, width, out);
     }
     text_line(out, "struct $_config {");
-    text_line(out, "typedef %s element;", stored_type(problem->a.whole->dtype));
+    text_line(out, "typedef %s element;",
+              stored_type(problem->scales ? REEL_BF16 : problem->a.whole->dtype));
     define_flag(out, "a_transposed", problem->a.transposed);
     define_flag(out, "b_transposed", problem->b.transposed);
     define_number(out, "tile_m", way->tile_m);

@@ -1,4 +1,5 @@
 /* Matmuls as calls to cuBLASLt. */
+#include "device/device.h"
 #include "inductor/emit/epilogue.h"
 #include "inductor/matmul/method.h"
 
@@ -31,10 +32,10 @@ static double expected_time(const matmul_offers *offers)
     const matmul_problem *problem = offers->problem;
     const card_costs *costs = &offers->costs;
     const double results = offers->batches * offers->m * offers->n;
-    double arithmetic =
-        2 * results * offers->k / costs->processor_flop_rate / offers->on->processors;
+    const double row_bytes = (problem->scales ? 1 : 2) * offers->k;
+    double arithmetic = results * row_bytes / costs->processor_flop_rate / offers->on->processors;
     double traffic =
-        2 * offers->batches * (offers->m + offers->n) * offers->k / costs->memory_byte_rate;
+        offers->batches * (offers->m + offers->n) * row_bytes / costs->memory_byte_rate;
     double time =
         problem->a.aligned && problem->b.aligned && problem->result.aligned
             ? costs->vendor.start_time +
@@ -62,12 +63,15 @@ static void offer(matmul_offers *offers)
 /* An addend is the result's own view. */
 static void call_vendor(site *at, const matmul_problem *problem, const matmul_way *way)
 {
-    const view operands[] = {at->inputs[0], at->inputs[1], at->results[0], at->results[0]};
-    launch *call = site_call(at, operands, at->op->in_count + 1, 1);
+    view operands[MAX_OPERANDS];
+    const int count = at->op->in_count;
+    for (int i = 0; i <= count; i++)
+        operands[i] = i == count || (i == 2 && has_addend(at->op)) ? at->results[0] : at->inputs[i];
+    launch *call = site_call(at, operands, count + 1, 1);
     call->flops = matmul_flops(problem);
     call->algorithm = way->setting;
     launch_epilogue(at);
 }
 
-const matmul_method matmul_vendor = {"cuBLASLt", offer, .launch = call_vendor,
+const matmul_method matmul_vendor = {"cuBLASLt", offer, .launch = call_vendor, .scales = true,
                                      .is_reference = true};

@@ -26,7 +26,7 @@ typedef struct {
     plan *plan;
     ordering order;
     LIST(candidate) candidates;
-    bool last_round;
+    bool last_round, takes_transposes;
 } fusion;
 
 static group *group_at(const fusion *work, const node *op)
@@ -68,6 +68,8 @@ static bool stays_in_thread(const dependency *edge, const domain *space)
     const reading *how = &edge->how;
     if (how->from == edge->before ? is_partial_reduction(edge->before)
                                   : is_partial_reduction(edge->after))
+        return false;
+    if (edge->before->op == OP_PEAK)
         return false;
     return how->kind == READ_SAME ||
            (how->kind == READ_ROW && space->reduces_rows && size_equal(how->width, space->width) &&
@@ -151,8 +153,18 @@ static bool sums_bar_epilogue(const fusion *work, const candidate *pair)
         return false;
     bool is_operand = false;
     FOR_EACH (reader, work->plan->values[pair->first->id].readers)
-        is_operand |= takes_matrices(*reader);
+        is_operand |= takes_matrices(*reader) || dtype_is_fp8((*reader)->dtype);
     return is_operand && could_be_epilogue(work, group_at(work, pair->first));
+}
+
+/* A store by columns takes a block for each tile, which rules out whole rows and epilogues. So it
+ * joins last, and only plain pointwise work. */
+static bool transposes_allow(const fusion *work, const group *a, const group *b)
+{
+    if (!work->takes_transposes)
+        return !a->transposes && !b->transposes;
+    return a->transposes != b->transposes && a->generated && b->generated && !has_rows(&a->space) &&
+           !has_rows(&b->space);
 }
 
 static bool try_merge(fusion *work, candidate *pair)
@@ -160,7 +172,8 @@ static bool try_merge(fusion *work, candidate *pair)
     group *first = group_at(work, pair->first), *second = group_at(work, pair->second);
     domain space;
     pair->retired = first == second || !small_enough(first, second);
-    if (pair->retired || !join_domains(&first->space, &second->space, &space))
+    if (pair->retired || !transposes_allow(work, first, second) ||
+        !join_domains(&first->space, &second->space, &space))
         return false;
     if ((work->plan->options->frugal && only_results_meet(work, pair)) ||
         sums_bar_epilogue(work, pair))
@@ -247,7 +260,8 @@ static int64_t fuse_tier(fusion *work, int64_t least, int64_t most)
 
 static bool takes_as_epilogue(fusion *work, group *product, group *reader)
 {
-    return reader->generated && !has_rows(&reader->space) && reader->phase == product->phase &&
+    return reader->generated && !has_rows(&reader->space) && !reader->transposes &&
+           reader->phase == product->phase &&
            size_equal(reader->space.elements, product->space.elements) &&
            product->ops + reader->ops <= MOST_EPILOGUE_OPS &&
            dependencies_allow(work, product, reader, &product->space) &&
@@ -280,6 +294,8 @@ void fuse_groups(plan *self)
     work->last_round = true;
     fuse_tier(work, 0, INT64_MAX);
     fuse_epilogues(work);
+    work->takes_transposes = true;
+    fuse_tier(work, 0, INT64_MAX);
 
     drop_empty_groups(self);
     FOR_EACH (each, self->groups) {

@@ -19,6 +19,7 @@ static group *group_of(plan *self, const node *value)
     const value_plan *its = &self->values[value->id];
     group *made = NEW(self->memory, group);
     *made = (group){.generated = is_generated(self, value),
+                    .transposes = is_stored_by_columns(self, value),
                     .space = domain_of(value),
                     .phase = value->phase,
                     .position = self->groups.count,
@@ -83,6 +84,7 @@ void merge_groups(plan *self, group *kept, group *gone, const domain *space)
             LIST_PUSH(memory, kept->outputs, *edge);
     kept->space = *space;
     kept->phase = kept->phase > gone->phase ? kept->phase : gone->phase;
+    kept->transposes |= gone->transposes;
     kept->ops += gone->ops;
     kept->reductions += gone->reductions;
     kept->large_reads += gone->large_reads;

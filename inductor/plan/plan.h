@@ -36,6 +36,7 @@ typedef struct group {
     LIST(const node *) members;       /* in graph order, once fusion is done */
     bool generated;                   /* its kernel comes from the emitters */
     LIST(const struct group *) parts; /* of a bundle: independent ops of the same sizes */
+    bool transposes;                  /* it has a member that is stored by columns */
     domain space;
     phase phase;
     LIST(const dependency *) inputs, outputs;
@@ -109,5 +110,8 @@ static inline bool takes_matrices(const node *op)
 {
     return provider_of(op) && provider_of(op)->takes_matrices;
 }
+
+/* Whether it is a copy of a matrix of bytes, whose storage has its columns contiguous. */
+bool is_stored_by_columns(const plan *self, const node *value);
 
 domain domain_of(const node *stored);

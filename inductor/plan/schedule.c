@@ -83,11 +83,15 @@ static double bytes_made(const plan *self, const group *fused)
     return bytes;
 }
 
-/* Forward work on variables alone, such as casting weights, can all be done at the start. */
+/* Forward work on variables alone, such as casting weights, can all be done at the start. So can
+ * the zeros that peaks start from. */
 static bool starts_early(const plan *self, const group *fused)
 {
     bool reads = false;
     FOR_EACH (member, fused->members) {
+        const node *overwriter = self->values[(*member)->id].overwriter;
+        if (overwriter && overwriter->op == OP_PEAK)
+            return true;
         FOR_EACH (read, self->values[(*member)->id].reads) {
             if (read->from->op != OP_VARIABLE && self->values[read->from->id].group != fused)
                 return false;

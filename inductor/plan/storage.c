@@ -42,13 +42,15 @@ static int last_reader(const placing *work, const node *op)
 
 static int overwritten_input(const node *op)
 {
+    if (op->op == OP_PEAK)
+        return 1;
     return is_opaque(op) && provider_of(op)->overwrites ? provider_of(op)->overwrites(op) : -1;
 }
 
 static bool op_reads(const placing *work, const node *op, int input, const view *layout)
 {
     const provider *by = provider_of(op);
-    if (view_is_dense(layout) && size_is(layout->offset, 0))
+    if (view_is_dense(layout) && size_is(layout->offset, 0) && op->op != OP_SCALED_MATMUL)
         return true;
     return by->reads && by->reads(work->plan->options, op, input, layout);
 }
@@ -115,13 +117,27 @@ static bool padded_layout(const placing *work, const node *value, view *layout)
     return true;
 }
 
+/* A copy of a matrix, for readers that take it only by columns. */
+static bool column_layout(const placing *work, const node *value, view *layout)
+{
+    *layout = view_dense(NULL, value->dtype, value->shape);
+    if (!is_copy(value) || !dtype_is_fp8(value->dtype) || value->shape->rank != 2 ||
+        readers_take(work, value, layout))
+        return false;
+    layout->strides[0] = size_of(1);
+    layout->strides[1] = value->shape->sizes[0];
+    return true;
+}
+
 static void give_temporary(placing *work, const node *value)
 {
     plan *self = work->plan;
     view layout;
     bool free_to_choose = overwritten_input(value) < 0;
     bool permuted =
-        free_to_choose && permuted_layout(work, value, &layout) && suits_all(work, value, &layout);
+        free_to_choose &&
+        (permuted_layout(work, value, &layout) || column_layout(work, value, &layout)) &&
+        suits_all(work, value, &layout);
     bool padded = free_to_choose && !permuted && padded_layout(work, value, &layout) &&
                   suits_all(work, value, &layout);
     if (!permuted && !padded)

@@ -32,11 +32,21 @@ bool is_generated(const plan *self, const node *op)
            !self->values[op->id].assembled;
 }
 
+bool is_stored_by_columns(const plan *self, const node *value)
+{
+    const view *storage = self->values[value->id].storage;
+    return is_copy(value) && dtype_is_fp8(value->dtype) && value->shape->rank == 2 &&
+           size_is(storage->strides[0], 1) &&
+           size_equal(storage->strides[1], value->shape->sizes[0]);
+}
+
 domain domain_of(const node *stored)
 {
     if (node_class(stored) != CLASS_REDUCTION)
         return (domain){.elements = shape_elements(stored->shape)};
     const shape *input = stored->in[0]->shape;
+    if (stored->op == OP_PEAK)
+        return (domain){.elements = shape_elements(input)};
     bool partial = is_partial_reduction(stored);
     return (domain){.elements = shape_elements(input),
                     .rows = partial ? input->sizes[0] : shape_elements(stored->shape),
@@ -72,7 +82,8 @@ static usage use_by(const plan *self, const node *user, const node *op, const us
     usage use = view ? all[user->id] : (usage){.readers = 1, .last_phase = user->phase};
     use.broadcast |= node_elements(user) > node_elements(op) && node_class(user) != CLASS_MOVE;
     use.merged |= node_class(user) == CLASS_REDUCTION || user->op == OP_CAT;
-    use.needs_memory |= is_opaque(user) || self->values[user->id].assembled;
+    /* As a stored value, what is measured draws its peak into the kernel that makes it. */
+    use.needs_memory |= is_opaque(user) || user->op == OP_PEAK || self->values[user->id].assembled;
     return use;
 }
 

@@ -239,6 +239,11 @@ __device__ __forceinline__ void wgmma_wait()
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
 }
 
+template <typename T>
+constexpr bool is_e5m2 = false;
+template <>
+inline constexpr bool is_e5m2<e5m2> = true;
+
 // An instruction names each accumulator, so these macros list them for every width N.
 // clang-format off
 #define PTX_8(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), \
@@ -264,15 +269,21 @@ __device__ __forceinline__ void wgmma_wait()
 #define PTX_NAMES_256 PTX_NAMES_192 \
     ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111" \
     ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
-#define PTX_WGMMA(n, type, accumulate, operands, ...) \
+#define PTX_WGMMA(n, types, accumulate, operands, ...) \
     asm volatile("{.reg .pred p; setp.ne.b32 p, %" #accumulate ", 0;" \
-                 "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type \
+                 "wgmma.mma_async.sync.aligned.m64n" #n types \
                  " {" PTX_NAMES_##n "}, " operands ";}" : PTX_VALUES_##n : __VA_ARGS__)
 #define PTX_WIDTH(n, ...) \
-    if constexpr (2 * Count == n && is_bf16<T>) PTX_WGMMA(n, "bf16", __VA_ARGS__); \
-    else if constexpr (2 * Count == n) PTX_WGMMA(n, "f16", __VA_ARGS__)
+    if constexpr (2 * Count == n && is_bf16<T>) PTX_WGMMA(n, "k16.f32.bf16.bf16", __VA_ARGS__); \
+    else if constexpr (2 * Count == n) PTX_WGMMA(n, "k16.f32.f16.f16", __VA_ARGS__)
+#define PTX_FP8(n, types, i0, i1, i2) \
+    PTX_WGMMA(n, "k32.f32." types, i0, "%" #i1 ", %" #i2 ", p, 1, 1", "r"(int(accumulate)), \
+              "l"(a), "l"(b))
 #define PTX_SS(n, i0, i1, i2, i3, i4) \
-    PTX_WIDTH(n, i0, "%" #i1 ", %" #i2 ", p, 1, 1, %" #i3 ", %" #i4, "r"(int(accumulate)), \
+    if constexpr (2 * Count == n && is_e5m2<T>) PTX_FP8(n, "e5m2.e4m3", i0, i1, i2); \
+    else if constexpr (2 * Count == n && is_e5m2<B>) PTX_FP8(n, "e4m3.e5m2", i0, i1, i2); \
+    else if constexpr (2 * Count == n && sizeof(T) == 1) PTX_FP8(n, "e4m3.e4m3", i0, i1, i2); \
+    else PTX_WIDTH(n, i0, "%" #i1 ", %" #i2 ", p, 1, 1, %" #i3 ", %" #i4, "r"(int(accumulate)), \
               "l"(a), "l"(b), "n"(int(TransposeA)), "n"(int(TransposeB)))
 #define PTX_RS(n, i0, i1, i2, i3, i4, i5, i6) \
     PTX_WIDTH(n, i0, "{%" #i1 ", %" #i2 ", %" #i3 ", %" #i4 "}, %" #i5 ", p, 1, 1, %" #i6, \
@@ -282,12 +293,13 @@ __device__ __forceinline__ void wgmma_wait()
 
 // Starts d[64xN] = a[64x16] b[16xN], plus d if `accumulate`, with N = 2 Count. An operand is
 // K-major unless transposed. Thread t holds d[4j + 2h + e] at row 16(t/32) + (t%32)/4 + 8h and
-// column 8j + 2(t%4) + e.
-template <typename T, bool TransposeA, bool TransposeB, int Count>
+// column 8j + 2(t%4) + e. With 8-bit reals the depth is 32, and b may have the other format.
+template <typename T, bool TransposeA, bool TransposeB, typename B = T, int Count>
 __device__ __forceinline__ void wgmma_ss(float (&d)[Count], unsigned long long a,
                                          unsigned long long b, bool accumulate)
 {
     static_assert(Count == 16 || Count == 48 || (Count % 32 == 0 && Count <= 128));
+    static_assert(sizeof(T) == 2 || !(TransposeA || TransposeB || (is_e5m2<T> && is_e5m2<B>)));
     PTX_SS(32, 16, 17, 18, 19, 20);
     PTX_SS(64, 32, 33, 34, 35, 36);
     PTX_SS(96, 48, 49, 50, 51, 52);

@@ -9,13 +9,19 @@ typedef struct {
     const node *addend;
 } node_facts;
 
+static bool is_lone_product(const node *op)
+{
+    return (op->op == OP_MATMUL && op->in_count == 2) ||
+           (op->op == OP_SCALED_MATMUL && !has_addend(op));
+}
+
 /* Worth it only if the addend is in memory anyway and is not needed afterwards. In 16 bits the
  * product would no longer be rounded before the addition. */
 static bool can_fold(const node_facts *facts, const node *sum, const node *product,
                      const node *addend)
 {
-    if (product->op != OP_MATMUL || product->in_count != 2 || facts[product->id].uses != 1 ||
-        !dtype_is_real(sum->dtype) || dtype_is_narrow(sum->dtype) || addend->id >= product->id ||
+    if (!is_lone_product(product) || facts[product->id].uses != 1 || !dtype_is_real(sum->dtype) ||
+        dtype_is_narrow(sum->dtype) || addend->id >= product->id ||
         addend->phase > product->phase || !shape_equal(product->shape, sum->shape) ||
         !shape_equal(addend->shape, sum->shape))
         return false;
@@ -60,8 +66,10 @@ graph *fold_addends(const graph *old)
         const node_facts *its = &facts[each->id];
         if (its->addend && now[its->addend->id]) {
             node with_addend = *each;
-            with_addend.in_count = 3;
-            node *inputs[] = {now[each->in[0]->id], now[each->in[1]->id], now[its->addend->id]};
+            with_addend.in_count++;
+            node *inputs[5] = {now[each->in[0]->id], now[each->in[1]->id], now[its->addend->id]};
+            for (int i = 2; i < each->in_count; i++)
+                inputs[i + 1] = now[each->in[i]->id];
             now[each->id] = now[its->sum->id] = graph_copy(into, &with_addend, inputs);
         } else if (!now[each->id]) {
             now[each->id] = graph_copy_renamed(into, each, now);

@@ -52,6 +52,9 @@ static void find_whole_reads(const graph *old, node_facts *facts)
 
 static bool is_candidate(const node *op, const target *on)
 {
+    if (op->op == OP_SCALED_MATMUL)
+        return op->dtype == REEL_BF16 && target_multiplies(on, op->in[0]->dtype) &&
+               size_divides(size_of(2 * (int64_t)ROW_ALIGNMENT), width_of(op), NULL);
     return op->op == OP_MATMUL && provider_of(op)->can_be_term(on, op) &&
            size_divides(size_of(ROW_ALIGNMENT), width_of(op), NULL);
 }
@@ -113,12 +116,12 @@ static node *make_half(const splitting *work, const node *op, int number)
     const size width = size_ceil_div(width_of(op), size_of(2));
     shape narrowed = *op->shape;
     narrowed.sizes[narrowed.rank - 1] = width;
-    node half = *op, *inputs[3];
+    node half = *op, *inputs[4];
     half.shape = graph_shape(work->into, narrowed);
     graph_stamp_like(work->into, op);
     for (int i = 0; i < op->in_count; i++)
-        inputs[i] = op->op == OP_MATMUL && i == 0 ? work->whole[op->in[0]->id]
-                                                  : half_of(work, op->in[i], number, width);
+        inputs[i] = is_opaque(op) && i == 0 ? work->whole[op->in[0]->id]
+                                            : half_of(work, op->in[i], number, width);
     return graph_copy(work->into, &half, inputs);
 }
 

@@ -8,6 +8,7 @@
 enum {
     UNROLLED = 8, /* elements or fewer are combined by pointwise ops, which fuse more freely */
     SHORT_RUN = 32,
+    LEAST_PEAKED = 1024,        /* elements */
     PIECE = 8192,               /* what one block reduces of a row that is split */
     LONGEST_ROW = 1 << 17,      /* that stays whole when its kernel goes on to use the result */
     SHORT_STRIDED_ROW = 128,    /* short enough to walk whatever comes before or after it */
@@ -240,6 +241,29 @@ static node *pieces_of_totals(op_kind op, node *x)
     return node_cat(parts, cat->in_count, 0);
 }
 
+/* The values of which `op` takes the largest magnitude, or NULL. */
+static node *measured_by(const node *op, node *x)
+{
+    x = without_reshapes(x);
+    if (op->op != OP_MAX || x->op != OP_ABS || dtype_computed(x->dtype) != REEL_F32 ||
+        !size_is(shape_elements(op->shape), 1) || node_elements(x) < LEAST_PEAKED)
+        return NULL;
+    x = x->in[0];
+    return x->op == OP_CAST && dtype_is_narrow(x->in[0]->dtype) && x->dtype == REEL_F32 ? x->in[0]
+                                                                                        : x;
+}
+
+/* All the zeros that peaks start from are written at the start of the run, in one launch. */
+static node *peak_of(node *x)
+{
+    graph *into = x->graph;
+    const phase own = into->phase;
+    into->phase = PHASE_FORWARD;
+    node *zero = copy_of(node_full(into, REEL_F32, &(shape){0}, 0));
+    into->phase = own;
+    return node_make(into, (node){.op = OP_PEAK, .in = (node *[]){x, zero}, .in_count = 2});
+}
+
 static node *shape_reduction(const reduction_pass *pass, const node *old)
 {
     node *x = pass->now[old->in[0]->id];
@@ -248,6 +272,9 @@ static node *shape_reduction(const reduction_pass *pass, const node *old)
     reduction_kind kind = kind_of(old);
     if (kind.elements == 0)
         return node_constant(into, old->dtype, old->shape, op_identity(old->op, old->dtype));
+    node *measured = pass->on->cuda ? measured_by(old, x) : NULL;
+    if (measured)
+        return node_convert(node_reshape(peak_of(measured), old->shape), old->dtype);
     node *pieces = size_is(shape_elements(old->shape), 1) ? pieces_of_totals(old->op, x) : NULL;
     int64_t rows[] = {kind.elements, kind.results};
     request how = {.on = pass->on,

@@ -19,10 +19,17 @@ const graph *split_gated_products(const graph *old, const target *on);
 /* a @ b + c @ d becomes one matmul with two terms, where the target has a method for that. */
 const graph *join_summed_products(const graph *old, const target *on);
 
+/* Products of 8-bit reals become bf16 ones, where the target has no matrix units for them. */
+const graph *widen_scaled_products(const graph *old, const target *on);
+
 /* Pushes permutations past pointwise ops and reductions, so that every kernel can run through its
  * elements in the order in which they lie in memory, and gives convolutions channels-last operands.
  * The result starts with its sources, each once, and has no long chain of views. */
 graph *choose_layouts(const graph *old, const inductor_options *options);
+
+/* Those matrix units take only operands that are contiguous along k, so any other gets a copy that
+ * is stored by columns. So does a transposed 8-bit result. */
+const graph *transpose_scaled_operands(const graph *old, const target *on);
 
 /* x + a @ b becomes a matmul that adds to x where it lies. */
 graph *fold_addends(const graph *old);
@@ -30,12 +37,14 @@ graph *fold_addends(const graph *old);
 /* Leaves two forms of reduction, neither of 16 bits:
  *     [A, K, B] to [A, 1, B], a row reduction: its A * B rows have K elements, B apart;
  *     [R, C] to [P, C], a partial reduction: the rows are dealt out to P blocks in a fixed way.
- * One that is too long for a block is done in two such steps. */
+ * One that is too long for a block is done in two such steps. On a GPU, a tensor's largest
+ * magnitude is an OP_PEAK instead: any kernel can raise it atomically, since the order does not
+ * matter. */
 graph *shape_reductions(const graph *old, const target *on);
 
 static inline bool is_partial_reduction(const node *op)
 {
-    return node_class(op) == CLASS_REDUCTION && op->is.partial;
+    return node_attributes(op) == ATTRIBUTES_AXES && op->is.partial;
 }
 
 /* After choose_layouts, a cast that changes nothing is a copy: a value with storage of its own. */

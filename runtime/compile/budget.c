@@ -42,6 +42,10 @@ footprint step_footprint(const reel_step *step)
         total.workspace = shared->workspace_bytes;
     if (step->compiled.refresh && step->compiled.refresh->program)
         total.temporaries = step->compiled.refresh->program->temporary_bytes;
+    const compiled_variant *calibration = step->compiled.calibration;
+    if (calibration && calibration->program &&
+        calibration->program->temporary_bytes > total.temporaries)
+        total.temporaries = calibration->program->temporary_bytes;
     FOR_EACH (each, step->compiled.variants) {
         const program *code = (*each)->program;
         if (!code)

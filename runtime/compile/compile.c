@@ -35,6 +35,9 @@ static bool read_options(reel_step *step, const reel_compile_options *options)
     error_slot *error = &step->context->error;
     step->compiled.options = *options;
     step->compiled.options.target = NULL;
+    if (options->fp8_except)
+        step->compiled.options.fp8_except =
+            arena_string(&step->compiled.memory, options->fp8_except);
     step->compiled.target = step->context->device->target;
     step->planned_only = options->target != NULL;
     if (!CHECK_RESERVED(error, "reel_compile", options) ||
@@ -47,14 +50,22 @@ static bool read_options(reel_step *step, const reel_compile_options *options)
     if ((unsigned)options->mode > REEL_MAX_AUTOTUNE)
         return error_set(error, REEL_INVALID, "reel_compile: there is no mode %d", options->mode);
     if (options->precision != REEL_F32 && options->precision != REEL_BF16 &&
-        options->precision != REEL_F16)
-        return error_set(error, REEL_INVALID,
-                         "reel_compile: the precision must be REEL_F32, REEL_BF16 or REEL_F16");
+        options->precision != REEL_F16 && options->precision != REEL_FP8)
+        return error_set(
+            error, REEL_INVALID,
+            "reel_compile: the precision must be REEL_F32, REEL_BF16, REEL_F16 or REEL_FP8");
+    if (options->fp8_least_size < 0)
+        return error_set(error, REEL_INVALID, "reel_compile: fp8_least_size is negative");
     if (options->target && !target_named(options->target, &step->compiled.target))
         return error_set(
             error, REEL_INVALID,
             "reel_compile: there is no target \"%s\"; try cpu, x86-64-v3, sm_80 or sm_90",
             options->target);
+    if (options->precision == REEL_FP8 && step->compiled.target.cuda &&
+        !step->compiled.target.has_fp8)
+        return error_set(error, REEL_UNSUPPORTED,
+                         "fp8 needs a GPU of sm_89 or later, and this is sm_%d; use %s",
+                         step->compiled.target.sm, step->compiled.target.has_bf16 ? "bf16" : "f16");
     if (options->precision == REEL_BF16 && step->compiled.target.cuda &&
         !step->compiled.target.has_bf16)
         return error_set(error, REEL_UNSUPPORTED,
@@ -142,6 +153,8 @@ static void compile_foreseen(void *data)
     read_tape(job);
     for (int run = -1; run < RUNS_FORESEEN; run++)
         add_run(job, run);
+    if (job->step->compiled.options.precision == REEL_FP8)
+        job->step->compiled.calibration = compile_calibration(job->step, &job->scratch);
     update_refresh(job);
 }
 

@@ -1,6 +1,7 @@
 /* The compiler's passes, in order. */
 #include "runtime/compile/passes.h"
 
+#include "aot/fp8.h"
 #include "core/build.h"
 #include "core/clock.h"
 #include "device/cpu/compiler.h"
@@ -51,6 +52,9 @@ static inductor_options code_options(const reel_step *step, bool frugal)
 static void generate(passage *self, const graph *shaped, bool frugal)
 {
     const inductor_options options = code_options(self->step, frugal);
+    const bool fp8 = self->step->compiled.options.precision == REEL_FP8;
+    if (fp8)
+        shaped = after(self, "widen-products", widen_scaled_products(shaped, &options.target));
     shaped = after(self, "expand-convolutions", expand_convolutions(shaped, &options.target));
     if (!options.target.cuda && !frugal)
         shaped = after(self, "split-deep-products", split_deep_products(shaped));
@@ -60,6 +64,9 @@ static void generate(passage *self, const graph *shaped, bool frugal)
     if (!options.eager && !frugal)
         shaped = after(self, "join-summed-products", join_summed_products(shaped, &options.target));
     shaped = after(self, "choose-layouts", choose_layouts(shaped, &options));
+    if (fp8)
+        shaped =
+            after(self, "transpose-operands", transpose_scaled_operands(shaped, &options.target));
     if (!options.eager)
         shaped = after(self, "fold-addends", fold_addends(shaped));
     shaped = after(self, "shape-reductions", shape_reductions(shaped, &options.target));
@@ -170,7 +177,20 @@ static void keep_result(passage *self, int cut_stages, bool lasts, compiled_vari
     made->graph = passage_copy(self, &compiled->memory);
 }
 
-compiled_variant *compile_variant(reel_step *step, const cycle_place *places, arena *scratch)
+static const graph *in_fp8(reel_step *step, const graph *joint, bool optimise, bool calibrates)
+{
+    const reel_compile_options *asked = &step->compiled.options;
+    /* Calibrating takes backward's inputs, which a caller of phases has yet to feed. */
+    return aot_fp8(joint, &(fp8_options){.variables = &step->context->variables,
+                                         .except = asked->fp8_except,
+                                         .least_size = asked->fp8_least_size,
+                                         .may_delay = !asked->separate_phases,
+                                         .copies_weights = optimise,
+                                         .calibrates = calibrates});
+}
+
+static compiled_variant *compile_run(reel_step *step, const cycle_place *places, bool calibrates,
+                                     arena *scratch)
 {
     compiled_step *compiled = &step->compiled;
     compiled_variant *made = NEW(&compiled->memory, compiled_variant);
@@ -184,7 +204,9 @@ compiled_variant *compile_variant(reel_step *step, const cycle_place *places, ar
     const graph *joint = after_packed(self, "tape", step->recipe->recorded);
     bool optimise = compiled->options.mode != REEL_EAGER && !is_interpreted(step, joint);
     joint = after(self, "micro-step", aot_fold_micro_steps(joint, places));
-    joint = after(self, "autocast", aot_autocast(joint, compiled->options.precision));
+    const bool fp8 = compiled->options.precision == REEL_FP8;
+    joint =
+        after(self, "autocast", aot_autocast(joint, fp8 ? REEL_BF16 : compiled->options.precision));
     if (optimise)
         joint = after(self, "scale-thin-operands", aot_scale_thin_operands(joint));
     joint = after(self, "differentiate", aot_differentiate(joint));
@@ -199,6 +221,10 @@ compiled_variant *compile_variant(reel_step *step, const cycle_place *places, ar
     }
     if (optimise && !compiled->options.separate_phases)
         joint = after(self, "accumulate", aot_accumulate_early(joint));
+    if (fp8)
+        joint = after(self, "fp8", in_fp8(step, joint, optimise, calibrates));
+    if (calibrates && joint->outputs.count == 0)
+        return NULL;
     if (optimise)
         joint = after(self, "copy-weights", aot_copy_weights(joint, &step->context->variables));
     int joint_stages = self->stages.count;
@@ -219,16 +245,28 @@ compiled_variant *compile_variant(reel_step *step, const cycle_place *places, ar
     return made;
 }
 
+compiled_variant *compile_variant(reel_step *step, const cycle_place *places, arena *scratch)
+{
+    return compile_run(step, places, false, scratch);
+}
+
+compiled_variant *compile_calibration(reel_step *step, arena *scratch)
+{
+    return compile_run(step, step->compiled.variants.items[0]->places, true, scratch);
+}
+
 compiled_variant *compile_refresh(reel_step *step, arena *scratch)
 {
     passage *self = passage_start(step, false, scratch);
     graph *casts = graph_new(self->work, step->compiled.sizes);
     FOR_EACH (each, step->compiled.copies) {
-        node *narrow = node_cast(node_variable(casts, (*each)->original), (*each)->dtype);
+        node *original = node_variable(casts, (*each)->original);
+        node *narrow = dtype_is_half((*each)->dtype) ? node_cast(original, (*each)->dtype)
+                                                     : fp8_copy_value(*each, original);
         LIST_PUSH(self->work, casts->outputs, (graph_output){.value = narrow, .variable = *each});
     }
     compiled_variant *made = NEW(&step->compiled.memory, compiled_variant);
-    const graph *cut = after(self, "refresh", casts);
+    const graph *cut = after(self, "refresh", aot_simplify(casts));
     survey_effects(step, cut, made);
     generate(self, cut, false);
     keep_result(self, 1, false, made);

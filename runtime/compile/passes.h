@@ -9,3 +9,4 @@ compiled_variant *compile_variant(reel_step *step, const cycle_place *places, ar
 
 /* The variant that makes the step's 16-bit copies from their originals. */
 compiled_variant *compile_refresh(reel_step *step, arena *scratch);
+compiled_variant *compile_calibration(reel_step *step, arena *scratch); /* NULL if none is needed */

@@ -105,12 +105,13 @@ static json_t *describe(const subject *topic)
 {
     reel_step_info info = step_facts(topic->step);
     const program *code = topic->shown->program;
+    const reel_dtype precision = topic->step->compiled.options.precision;
     char target_name[16] = "cpu";
     if (topic->step->compiled.target.cuda)
         snprintf(target_name, sizeof target_name, "sm_%d", topic->step->compiled.target.sm);
     return json_pack("{s:s, s:s, s:i, s:f, s:f, s:f, s:f, s:f, s:o, s:o, s:o, s:o, s:o}", //
                      "target", target_name,                                               //
-                     "precision", dtype_name(topic->step->compiled.options.precision),    //
+                     "precision", precision == REEL_FP8 ? "fp8" : dtype_name(precision),  //
                      "kernels", info.kernels,                                             //
                      "peak_mib", mebibytes(info.peak_bytes),                              //
                      "temporaries_mib", mebibytes(info.temporary_bytes),                  //

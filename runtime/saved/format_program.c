@@ -132,7 +132,7 @@ static void code_vendor_call(codec *bytes, const program *within, launch *task)
 {
     node *op = (node *)CODE_NEW(bytes, task->call);
     CODE_CHOICE(bytes, op->op, OP_MATMUL, OP_ATTENTION, OP_ATTENTION_BACKWARD, OP_CONVOLUTION,
-                OP_CONVOLUTION_TO_INPUT, OP_CONVOLUTION_TO_WEIGHT);
+                OP_CONVOLUTION_TO_INPUT, OP_CONVOLUTION_TO_WEIGHT, OP_SCALED_MATMUL);
     if (node_attributes(op) == ATTRIBUTES_ATTENTION)
         code_attention(bytes, (attention_attributes *)CODE_NEW(bytes, op->is.attention));
     else if (node_attributes(op) == ATTRIBUTES_CONVOLUTION)

@@ -25,7 +25,7 @@ void code_target(step_file *file)
 static void code_options(codec *bytes, reel_compile_options *options)
 {
     CODE_CHOICE(bytes, options->mode, REEL_DEFAULT, REEL_EAGER, REEL_NO_GRAPH, REEL_MAX_AUTOTUNE);
-    CODE_CHOICE(bytes, options->precision, REEL_F32, REEL_BF16, REEL_F16);
+    CODE_CHOICE(bytes, options->precision, REEL_F32, REEL_BF16, REEL_F16, REEL_FP8);
     CODE_FLAG(bytes, options->deterministic);
     CODE_FLAG(bytes, options->tf32);
     CODE_FLAG(bytes, options->separate_phases);
@@ -132,6 +132,11 @@ static void code_variants(step_file *file, compiled_step *compiled)
     if (compiled->copies.count > 0) {
         CODE_NEW(bytes, compiled->refresh);
         code_variant(file, compiled->refresh);
+    }
+    bool calibrates = compiled->calibration != NULL;
+    if (compiled->options.precision == REEL_FP8 && CODE_FLAG(bytes, calibrates)) {
+        CODE_NEW(bytes, compiled->calibration);
+        code_variant(file, compiled->calibration);
     }
 }
 

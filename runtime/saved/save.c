@@ -113,6 +113,8 @@ static bool build_machine_code(saving *job)
         list_kernels(job, *each, &seen);
     if (compiled->refresh)
         list_kernels(job, compiled->refresh, &seen);
+    if (compiled->calibration)
+        list_kernels(job, compiled->calibration, &seen);
     job->file.code = NEW(&job->scratch, machine_code);
     if (!job->file.code || !step_ok(step))
         return false;

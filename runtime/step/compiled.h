@@ -53,18 +53,20 @@ int machine_code_find(const machine_code *code, const char *kernel_name); /* its
 
 typedef struct {
     arena memory;
-    reel_compile_options options; /* without its strings */
+    reel_compile_options options; /* without its target's name */
     target target;
     size_table *sizes;
     int dim_count; /* when it was compiled; the tape may have gone on to add more */
     LIST(graph_cycle) cycles;
     port_type_list inputs, outputs;
     variable_list variables; /* all that any variant touches; it counts among their holders */
-    variable_list copies;    /* those of them that are 16-bit copies */
+    variable_list copies;    /* those of them that are narrow copies */
 
     LIST(compiled_variant *) variants; /* the first is the one that ends every cycle */
     compiled_variant *refresh; /* makes `copies` from their originals; NULL if there are none */
-    machine_code *code;        /* of a step from a file; otherwise NULL, and kernels have sources */
+    /* Measures fp8's delayed scales before the first run, and changes nothing else. Or NULL. */
+    compiled_variant *calibration;
+    machine_code *code; /* of a step from a file; otherwise NULL, and kernels have sources */
 
     /* Of the first variant, for reel_explain. */
     stage_list stages;

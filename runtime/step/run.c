@@ -99,6 +99,14 @@ static bool refresh_copies(reel_step *step)
     return true;
 }
 
+static bool calibrate(reel_step *step)
+{
+    if (!step->calibration || step->calibrated)
+        return true;
+    step->calibrated = variant_run(step->calibration, ALL_PHASES);
+    return step->calibrated;
+}
+
 /* A variable has version 1 until something is written to it. */
 static bool check_filled(reel_step *step, const char *call)
 {
@@ -126,7 +134,8 @@ bool step_prepare(reel_step *step, const variant *about_to_run, unsigned phases,
                 return false;
     }
     /* Later phases go on with the weights that forward saw. */
-    return !(phases & (1U << PHASE_FORWARD)) || (check_filled(step, call) && refresh_copies(step));
+    return !(phases & (1U << PHASE_FORWARD)) ||
+           (check_filled(step, call) && refresh_copies(step) && calibrate(step));
 }
 
 void note_writes(const phase_effects *done)

@@ -55,6 +55,9 @@ static bool start_variants(reel_step *step)
             return false;
         }
     }
+    if (compiled->calibration && !step->calibration &&
+        !(step->calibration = variant_start(step, compiled->calibration)))
+        return false;
     if (!compiled->refresh || (step->refresh && step->refresh->compiled == compiled->refresh))
         return true;
     variant_stop(step->refresh);
@@ -101,6 +104,8 @@ void step_note_moved_memory(reel_step *step)
         (*each)->bound = false;
     if (step->refresh)
         step->refresh->bound = false;
+    if (step->calibration)
+        step->calibration->bound = false;
 }
 
 void reel_step_free(reel_step *step)
@@ -116,6 +121,7 @@ void reel_step_free(reel_step *step)
     FOR_EACH (each, step->variants)
         variant_stop(*each);
     variant_stop(step->refresh);
+    variant_stop(step->calibration);
     FOR_EACH (each, step->modules)
         step->context->device->does->unload(step->context->device, *each);
     ports_release(step);

@@ -53,6 +53,8 @@ struct reel_step {
     port_table inputs, outputs;
     LIST(variant *) variants; /* in the order of the compiled ones */
     variant *refresh;
+    variant *calibration;
+    bool calibrated;
     LIST(device_module *) modules; /* of compiled.code, which all variants share */
     device_block temporaries;
     bool runnable; /* every variant has started, and has its memory */
@@ -110,7 +112,7 @@ variant *step_next_variant(reel_step *step);
 
 void step_note_moved_memory(reel_step *step);
 
-/* Fails if an input that these phases read is unfed, and refreshes stale 16-bit copies. */
+/* Fails if an input that these phases read is unfed, and readies copies and scales. */
 bool step_prepare(reel_step *step, const variant *about_to_run, unsigned phases, const char *call);
 
 void step_note_feed(reel_step *step, const port *input);

@@ -88,7 +88,7 @@ void emulator_mbarrier_wait(unsigned barrier, unsigned parity)
 
 static int element_bytes(const emulator_tensor_map *map)
 {
-    return map->element == EMULATOR_F32 ? 4 : 2;
+    return map->element == EMULATOR_F32 ? 4 : map->element == EMULATOR_E4M3 ? 1 : 2;
 }
 
 const char *emulator_check_tensor_map(const emulator_tensor_map *map)

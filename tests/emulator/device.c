@@ -93,9 +93,10 @@ static bool encode_tensor_map(device *self, const operand *tensor, const map_for
     emulator_tensor_map made = {
         .base = tensor->data, .rank = tensor->rank, .swizzle_bytes = form->swizzle_bytes};
     _Static_assert(sizeof made <= TENSOR_MAP_BYTES, "it stands in for a CUtensorMap");
-    made.element = tensor->dtype == REEL_BF16  ? EMULATOR_BF16
-                   : tensor->dtype == REEL_F16 ? EMULATOR_F16
-                                               : EMULATOR_F32;
+    made.element = tensor->dtype == REEL_BF16        ? EMULATOR_BF16
+                   : tensor->dtype == REEL_F16       ? EMULATOR_F16
+                   : dtype_bytes(tensor->dtype) == 1 ? EMULATOR_E4M3
+                                                     : EMULATOR_F32;
     for (int i = 0; i < tensor->rank && i < COUNT_OF(made.box); i++) {
         int axis = tensor->rank - 1 - i;
         made.sizes[i] = tensor->sizes[axis] ? tensor->sizes[axis] : 1;
@@ -113,6 +114,20 @@ static bool encode_tensor_map(device *self, const operand *tensor, const map_for
     return !wrong || error_set(self->error, REEL_DEVICE_ERROR, "%s", wrong);
 }
 
+static bool suits_fp8(const vendor_call *call, const gemm *described)
+{
+    bool suits = described->matrices[GEMM_LEFT].operand == 0 && described->k % 16 == 0 &&
+                 !described->matrices[GEMM_LEFT].transposed &&
+                 described->matrices[GEMM_RIGHT].transposed &&
+                 (call->operands[0].dtype == REEL_E4M3 || call->operands[1].dtype == REEL_E4M3);
+    for (int i = 0; i < GEMM_MATRICES; i++) {
+        const operand *matrix = &call->operands[described->matrices[i].operand];
+        suits &= matrix->alignment >= 16 &&
+                 described->matrices[i].leading * (int64_t)dtype_bytes(matrix->dtype) % 16 == 0;
+    }
+    return suits;
+}
+
 /* A plan holds nothing, but making one refuses the layouts that cuBLASLt would. */
 static device_plan *plan(device *self, const vendor_call *call, size_t *workspace_bytes,
                          error_slot *error)
@@ -120,9 +135,11 @@ static device_plan *plan(device *self, const vendor_call *call, size_t *workspac
     (void)self;
     gemm described;
     *workspace_bytes = 0;
-    if (call->op->op != OP_MATMUL)
+    if (call->op->op != OP_MATMUL && call->op->op != OP_SCALED_MATMUL)
         error_set(error, REEL_UNSUPPORTED, "the emulator has no %s", op_table[call->op->op].name);
-    else if (gemm_describe(call, &described, error))
+    else if (gemm_describe(call, &described, error) &&
+             (call->op->op == OP_MATMUL || suits_fp8(call, &described) ||
+              error_set(error, REEL_UNSUPPORTED, "cuBLASLt takes no such 8-bit operands")))
         return malloc(1);
     return NULL;
 }
@@ -170,7 +187,10 @@ static bool multiply(device *self, device_plan *made, const vendor_call *call, v
                      device_stream *on)
 {
     (void)made, (void)workspace, (void)on;
-    const operand *a = &call->operands[0], *b = a + 1, *addend = a + 2, *c = a + call->count - 1;
+    const operand *a = &call->operands[0], *b = a + 1, *c = a + call->count - 1;
+    const operand *addend = gemm_start(call);
+    const double scale =
+        call->op->op == OP_MATMUL ? 1 : (double)*(float *)c[-2].data * *(float *)c[-1].data;
     int last = c->rank - 1;
     int64_t height = c->sizes[last - 1], width = c->sizes[last], depth = a->sizes[last];
     for (int64_t batch = 0; batch * height * width < operand_elements(c); batch++) {
@@ -182,7 +202,7 @@ static bool multiply(device *self, device_plan *made, const vendor_call *call, v
             int64_t place =
                 batch_offset(c, c, batch) + row * c->strides[last - 1] + column * c->strides[last];
             scalar sum = addend == c ? (scalar){0} : scalar_load(addend->data, c->dtype, place);
-            sum.real += dot(rows + row * depth, columns + column * depth, depth);
+            sum.real += scale * dot(rows + row * depth, columns + column * depth, depth);
             scalar_store(c->data, c->dtype, place, scalar_cast(sum, REEL_F64, c->dtype));
         }
         free(rows);

@@ -28,7 +28,13 @@ typedef struct {
 const char *emulator_launch(const emulator_grid *grid, void (*kernel)(const void *arguments),
                             const void *arguments);
 
-typedef enum { EMULATOR_BF16, EMULATOR_F16, EMULATOR_F32 } emulator_element;
+typedef enum {
+    EMULATOR_BF16,
+    EMULATOR_F16,
+    EMULATOR_F32,
+    EMULATOR_E4M3,
+    EMULATOR_E5M2
+} emulator_element;
 
 /* Stands in the 128 bytes of a CUtensorMap. Axes go innermost first. */
 typedef struct {
@@ -93,6 +99,7 @@ typedef struct {
     bool accumulate, transpose_a, transpose_b, a_in_registers;
     uint64_t a, b; /* descriptors */
     unsigned a_registers[4];
+    emulator_element b_element;
 } emulator_product;
 void emulator_wgmma(const emulator_product *product);
 

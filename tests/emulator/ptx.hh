@@ -9,6 +9,8 @@
 
 struct bf16;
 struct f16;
+template <int Fraction>
+struct fp8;
 
 // clang-format off
 inline void wait_for_producers() {}
@@ -34,6 +36,8 @@ namespace ptx
 template <typename T> inline constexpr bool is_bf16 = false;
 template <> inline constexpr bool is_bf16<bf16> = true;
 template <typename T> inline constexpr auto element = is_bf16<T> ? EMULATOR_BF16 : EMULATOR_F16;
+template <> inline constexpr auto element<fp8<3>> = EMULATOR_E4M3;
+template <> inline constexpr auto element<fp8<2>> = EMULATOR_E5M2;
 
 inline unsigned shared_address(const void *pointer) { return emulator_shared_address(pointer); }
 template <typename T> unsigned pack(float low, float high)
@@ -126,18 +130,19 @@ inline void wgmma_commit() { emulator_commit(EMULATOR_PRODUCTS); }
 template <int Pending> void wgmma_wait() { emulator_wait(EMULATOR_PRODUCTS, Pending); }
 template <typename T, int Count> void pin_registers(T (&)[Count]) {}
 
-template <typename T, bool TransposeA, bool TransposeB, int Count>
+template <typename T, bool TransposeA, bool TransposeB, typename B = T, int Count>
 void wgmma_ss(float (&d)[Count], unsigned long long a, unsigned long long b, bool accumulate)
 {
     const emulator_product product = {
-        d, 2 * Count, element<T>, accumulate, TransposeA, TransposeB, false, a, b, {}};
+        d, 2 * Count, element<T>, accumulate, TransposeA, TransposeB, false, a, b, {}, element<B>};
     emulator_wgmma(&product);
 }
 template <typename T, bool TransposeB, int Count>
 void wgmma_rs(float (&d)[Count], const unsigned (&a)[4], unsigned long long b, bool accumulate)
 {
     const emulator_product product = {
-        d, 2 * Count, element<T>, accumulate, false, TransposeB, true, 0, b, {a[0], a[1], a[2], a[3]}};
+        d, 2 * Count, element<T>, accumulate, false, TransposeB, true, 0, b, {a[0], a[1], a[2], a[3]},
+        element<T>};
     emulator_wgmma(&product);
 }
 // clang-format on

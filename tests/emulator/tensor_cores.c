@@ -128,6 +128,20 @@ void emulator_wgmma(const emulator_product *product)
     backlog_push(&thread_current()->queues[EMULATOR_PRODUCTS])->product = *product;
 }
 
+static unsigned bytes_of(emulator_element element)
+{
+    return element == EMULATOR_E4M3 || element == EMULATOR_E5M2 ? 1 : 2;
+}
+
+/* Either format is an f16 once its fields are in place, but for e4m3's bias and its NaN. */
+static float widen_byte(uint8_t bits, emulator_element element)
+{
+    if (element == EMULATOR_E5M2)
+        return emulator_widen((uint16_t)(bits << 8), EMULATOR_F16);
+    const uint16_t half = (uint16_t)((bits & 0x80) << 8 | (bits & 0x7f) << 7);
+    return (bits & 0x7f) == 0x7f ? NAN : 256 * emulator_widen(half, EMULATOR_F16);
+}
+
 /* Element (line, k) of the operand that `descriptor` describes; a line is a row of A or a column
  * of B. */
 static float operand_at(uint64_t descriptor, bool transposed, emulator_element element,
@@ -138,23 +152,28 @@ static float operand_at(uint64_t descriptor, bool transposed, emulator_element e
     unsigned span = 256 >> mode;
     if (!mode)
         emulator_fail("a wgmma descriptor without a swizzle is not emulated");
+    const unsigned bytes = bytes_of(element);
+    if (transposed && bytes == 1)
+        emulator_fail("wgmma cannot transpose 8-bit operands");
     if (transposed)
         address += 2 * line / span * leading + 2 * line % span + k / 8 * stride + k % 8 * span;
     else
-        address += line / 8 * stride + line % 8 * span + 2 * k;
-    const uint16_t *found = emulator_shared_pointer(shared_swizzle(address, (int)span), 2, 2);
-    return emulator_widen(*found, element);
+        address += line / 8 * stride + line % 8 * span + bytes * k;
+    const void *found = emulator_shared_pointer(shared_swizzle(address, (int)span), bytes, bytes);
+    return bytes == 1 ? widen_byte(*(const uint8_t *)found, element)
+                      : emulator_widen(*(const uint16_t *)found, element);
 }
 
 static void multiply_in_warpgroup(const emulator_product *const *threads)
 {
     const emulator_product *first = threads[0];
-    float a[64][16], b[16][256] = {{0}}, d[64][256];
-    for (unsigned k = 0; k < 16; k++) {
+    const unsigned depth = 32 / bytes_of(first->element);
+    float a[64][32], b[32][256] = {{0}}, d[64][256];
+    for (unsigned k = 0; k < depth; k++) {
         for (unsigned row = 0; row < 64 && !first->a_in_registers; row++)
             a[row][k] = operand_at(first->a, first->transpose_a, first->element, row, k);
         for (unsigned column = 0; column < (unsigned)first->width; column++)
-            b[k][column] = operand_at(first->b, first->transpose_b, first->element, column, k);
+            b[k][column] = operand_at(first->b, first->transpose_b, first->b_element, column, k);
     }
     for (int t = 0; t < WARPGROUP && first->a_in_registers; t++)
         for (int i = 0; i < 4; i++)
@@ -162,7 +181,7 @@ static void multiply_in_warpgroup(const emulator_product *const *threads)
                    threads[t]->a_registers[i], first->element);
     memset(d, 0, sizeof d);
     for (int row = 0; row < 64; row++)
-        for (int k = 0; k < 16; k++)
+        for (unsigned k = 0; k < depth; k++)
             for (int column = 0; column < first->width; column += 8)
                 for (int i = 0; i < 8; i++)
                     d[row][column + i] += a[row][k] * b[k][column + i];

@@ -143,7 +143,9 @@ void check_agreement(void (*record)(recording *on), agreement how)
 {
     reel_context *contexts[] = {test_open(5),
                                 reel_open(&(reel_options){.device = "cpu", .seed = 5})};
-    reel_compile_options plain = {.mode = REEL_EAGER, .precision = how.options.precision};
+    reel_compile_options plain = {.mode = REEL_EAGER,
+                                  .precision = how.options.precision,
+                                  .fp8_least_size = how.options.fp8_least_size};
     int results;
     tuning_tally tally = {0};
     forget_verdicts(contexts[0]->device);

@@ -5,6 +5,7 @@
 
 #include "prelude.cuh"
 #include "ptx.cuh"
+#include "transpose.cuh"
 
 #define EACH_CHUNK _Pragma("unroll") for (int k = 0; k < CHUNKS; k++)
 #define EACH_LANE _Pragma("unroll") for (int l = 0; l < LANES; l++)
@@ -161,6 +162,28 @@ INLINE void reduce(T (&values)[N], char *scratch, Combine combine)
     } else {
         __syncwarp(); /* a row's loads come before any store over them */
     }
+}
+
+// A peak is a magnitude or NaN, and the bits of those rise with them. It is raised only past what
+// it was `seen` to be, so that few threads meet at its address.
+INLINE void widen_peak(f32 &peak, f32 value)
+{
+    peak = maximum_or_nan(peak, fabsf(value));
+}
+
+INLINE void raise_peak(f32 *peak, f32 seen, f32 own)
+{
+    if (__float_as_uint(own) > __float_as_uint(seen))
+        atomicMax(reinterpret_cast<u32 *>(peak), __float_as_uint(own));
+}
+
+template <int THREADS>
+INLINE void raise_peak_of_block(f32 *peak, f32 (&own)[1], char *scratch)
+{
+    const f32 seen = *peak;
+    reduce<THREADS, 1, THREADS>(own, scratch, [](f32 a, f32 b) { return maximum_or_nan(a, b); });
+    if (threadIdx.x == 0)
+        raise_peak(peak, seen, own[0]);
 }
 
 #endif

@@ -9,11 +9,14 @@
 // later term; and the `epilogue`. Config has the types `element` and `later`, which lists the terms
 // that are added to the first product, and these constants:
 //     problems                    products of the same sizes whose tiles make up the list
+//     a_element, b_element        types: `element`, or 8-bit reals, which are never transposed and
+//                                 come with the Problem's two `scales`
+//     promotes                    their sums are added up in f32 every few steps
 //     a_transposed, b_transposed  the operand is contiguous along m or n instead of k
 //     a_batched, b_batched        false if all batches share the operand
 //     a_is_patches, b_is_patches  the operand is the type `patches`. Such an a comes with a b that
 //                                 has a batch for each tap, and such a b is transposed
-//     tile_m, tile_n, tile_k      multiples of 64, and 64
+//     tile_m, tile_n, tile_k      multiples of 64, and 128 bytes
 //     stages, shared_bytes        the length of the ring, and what the host allows for
 //     consumers, teams, helpers   warpgroups that share a tile; 1 or 2; warpgroups (one team only)
 //     cluster                     blocks, one above the other, that share their loads of b
@@ -94,7 +97,10 @@ struct hopper {
                 slot.skip(tiles.steps_at(turn - 1) + Later::steps);
                 ptx::barrier_sync(1 + team, 256 * consumers);
             }
-            ring.multiply(sums, slot, tiles.steps_of(tile), team, member, Later{});
+            if constexpr (MainLoop::is_scaled)
+                ring.multiply_scaled(sums, slot, tiles.steps_of(tile), team, member, tile);
+            else
+                ring.multiply(sums, slot, tiles.steps_of(tile), team, member, Later{});
             finisher.finish(sums, tile, first_strip, turn);
         }
         finisher.await_stores();

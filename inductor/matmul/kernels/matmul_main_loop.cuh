@@ -1,7 +1,7 @@
 // The main loop of matmul_hopper.cuh: a ring of stages that TMA fills and wgmma multiplies.
 //
-// Of Config it uses element, tile_m, tile_n, stages, splits, cluster, consumers and teams, and what
-// describes the operands.
+// Of Config it uses promotes, tile_m, tile_n, stages, splits, cluster, consumers and teams, and
+// what describes the operands.
 #ifndef REEL_MATMUL_MAIN_LOOP_CUH
 #define REEL_MATMUL_MAIN_LOOP_CUH
 
@@ -12,7 +12,7 @@
 namespace matmul
 {
 
-// Operands arrive in boxes of 64 by 64, as TMA and wgmma want them: in swizzled rows of 128 bytes.
+// Operands arrive as TMA and wgmma want them: in boxes of 64 swizzled rows of 128 bytes.
 constexpr int box = 64, box_bytes = box * 128;
 
 struct alignas(64) tensor_map {
@@ -55,7 +55,9 @@ struct ring_slot {
 
 template <typename Config, typename Problem>
 struct wgmma_loop : Config {
-    using element = typename Config::element;
+    using a_element = typename Config::a_element;
+    using b_element = typename Config::b_element;
+    static constexpr bool is_scaled = sizeof(a_element) == 1;
     using Config::cluster, Config::consumers, Config::splits, Config::stages, Config::teams;
 
     static constexpr int a_boxes = Config::tile_m / box, b_boxes = Config::tile_n / box;
@@ -64,7 +66,8 @@ struct wgmma_loop : Config {
     static constexpr int bytes = stages * stage_bytes, barrier_count = 2 * stages;
     using accumulators = float[bands][Config::tile_n / 2];
 
-    static_assert(Config::tile_k == box && (cluster == 1 || !Config::b_is_patches));
+    static_assert(Config::tile_k * sizeof(a_element) == 128 &&
+                  (cluster == 1 || !Config::b_is_patches));
 
     const Problem *const problems;
     const unsigned base; // the address of shared memory
@@ -191,7 +194,7 @@ struct wgmma_loop : Config {
     template <typename Term>
     __device__ void multiply_stage(accumulators &sums, int stage, int member, bool accumulate) const
     {
-        // Sixteen values of k, in the descriptors' unit of 16 bytes.
+        // The k of one instruction, in the descriptors' unit of 16 bytes.
         constexpr int a_step = Term::a_transposed ? 128 : 2, b_step = Term::b_transposed ? 128 : 2;
         const unsigned tile = base + stage * stage_bytes;
         const auto left = ptx::wgmma_descriptor(tile + member * bands * box_bytes, box_bytes, 1024);
@@ -201,7 +204,7 @@ struct wgmma_loop : Config {
         for (int k = 0; k * 16 < Term::step_depth; k++)
 #pragma unroll
             for (int band = 0; band < bands; band++)
-                ptx::wgmma_ss<element, Term::a_transposed, Term::b_transposed>(
+                ptx::wgmma_ss<a_element, Term::a_transposed, Term::b_transposed, b_element>(
                     sums[band], left + band * (box_bytes / 16) + k * a_step, right + k * b_step,
                     accumulate || k > 0);
         ptx::wgmma_commit();
@@ -241,6 +244,30 @@ struct wgmma_loop : Config {
             release(previous);
         else if (teams == 1) // a team's are zeros already
             memset(sums, 0, sizeof sums);
+    }
+
+    __device__ void multiply_scaled(accumulators &sums, ring_slot<stages> &slot, int steps,
+                                    int team, int member, const place &tile) const
+    {
+        constexpr int columns = Config::tile_n / 2, steps_between_promotions = 4;
+        const float scale = *problems[tile.problem].scales[0] * *problems[tile.problem].scales[1];
+        if constexpr (Config::promotes) {
+            static_assert(teams == 1 && bands == 1);
+            memset(sums, 0, sizeof sums);
+            accumulators part;
+#pragma unroll 1
+            for (; steps > 0; steps -= steps_between_promotions) {
+                multiply(part, slot, min(steps, steps_between_promotions), team, member, terms<>{});
+#pragma unroll
+                for (int i = 0; i < columns; i++)
+                    sums[0][i] = fmaf(part[0][i], scale, sums[0][i]);
+            }
+        } else {
+            multiply(sums, slot, steps, team, member, terms<>{});
+#pragma unroll
+            for (int i = 0; i < bands * columns; i++)
+                sums[i / columns][i % columns] *= scale;
+        }
     }
 
     // wgmma counts as reading its accumulators, so the old sums would keep their registers all

@@ -1,0 +1,330 @@
+/* Picks the products that run in 8 bits, and rounds each of their operands once. */
+#include "aot/fp8.h"
+
+#include "aot/fp8_scales.h"
+#include "core/build.h"
+#include "core/glob.h"
+
+#include <string.h>
+
+/* Matrix units take rows of whole 16 bytes. */
+enum { SIZE_MULTIPLE = 16 };
+
+/* A product gains in proportion to m n k, and rounding and transposing its operands costs in
+ * proportion to m k + k n + m n. Their ratio is the harmonic mean of the sizes. */
+enum { USUAL_LEAST_SIZE = 1200 };
+
+typedef enum { COPY_SCALE, COPY_BY_ROWS, COPY_BY_COLUMNS, COPY_FORMS } copy_form;
+static const char *const copy_suffixes[] = {" (e4m3 scale)", " (e4m3 copy)",
+                                            " (e4m3 copy, transposed)"};
+
+/* An operand stands for values * scale. */
+typedef struct {
+    node *values, *scale;
+} scaled;
+
+typedef struct {
+    variable *original, *copies[COPY_FORMS];
+} weight;
+
+typedef struct {
+    variable *scale, *maximum;
+    node *measured;
+    reel_dtype dtype;
+    const char *scope;
+} delayed_scale;
+
+typedef struct {
+    const fp8_options *options;
+    graph *into;
+    node **renamed;
+    scaled *rounded; /* by old id */
+    name_glob except;
+    bool delays;
+    map names, weights_by_variable;
+    LIST(weight *) weights;
+    LIST(delayed_scale) delayed;
+} rounding;
+
+static char *with_dots(arena *memory, const char *scope)
+{
+    char *dotted = arena_string(memory, scope);
+    for (char *slash = dotted; (slash = strchr(slash, '/'));)
+        *slash = '.';
+    return dotted;
+}
+
+static bool is_excepted(const rounding *work, const node *op)
+{
+    if (!work->options->except)
+        return false;
+    char *name = with_dots(work->into->memory, op->scope);
+    for (char *end = name + strlen(name); end; end = strrchr(name, '.')) {
+        *end = '\0';
+        if (glob_matches(&work->except, name))
+            return true;
+    }
+    return false;
+}
+
+static void check_exceptions(const rounding *work, const graph *joint)
+{
+    const char *seen = NULL;
+    FOR_EACH (item, joint->nodes) {
+        if ((*item)->scope != seen && is_excepted(work, *item))
+            return;
+        seen = (*item)->scope;
+    }
+    error_escape(joint->memory->error, REEL_INVALID,
+                 "reel_compile: fp8_except is \"%s\", which matches no scope of the step",
+                 work->options->except);
+}
+
+/* A matrix as it is beneath its transposes, and whether their number is odd. */
+static const node *beneath_transposes(const node *x, bool *transposed)
+{
+    for (*transposed = false; x->op == OP_PERMUTE; x = x->in[0])
+        *transposed ^= x->is.order[0] == 1;
+    return x;
+}
+
+static const node *beneath_views(const node *x)
+{
+    x = beneath_transposes(x, &(bool){false});
+    while (x->op == OP_RESHAPE)
+        x = x->in[0];
+    return x;
+}
+
+static reel_dtype dtype_for(const node *operand)
+{
+    return beneath_views(operand)->phase == PHASE_FORWARD ? REEL_E4M3 : REEL_E5M2;
+}
+
+static bool is_chosen(const rounding *work, const node *op)
+{
+    if (op->op != OP_MATMUL || op->in_count != 2 || op->shape->rank != 2 ||
+        op->in[0]->dtype != REEL_BF16 || op->phase == PHASE_UPDATE || op->without_autocast)
+        return false;
+    const size m = op->shape->sizes[0], n = op->shape->sizes[1], k = op->in[0]->shape->sizes[1];
+    const int64_t least = work->options->least_size ? work->options->least_size : USUAL_LEAST_SIZE;
+    const double inverses =
+        1 / (double)size_most(m) + 1 / (double)size_most(n) + 1 / (double)size_most(k);
+    /* cuBLASLt has no product of two e5m2, which only a second derivative would ask for. */
+    return 3 / inverses >= (double)least && size_divides(size_of(SIZE_MULTIPLE), n, NULL) &&
+           size_divides(size_of(SIZE_MULTIPLE), k, NULL) &&
+           (dtype_for(op->in[0]) == REEL_E4M3 || dtype_for(op->in[1]) == REEL_E4M3) &&
+           !is_excepted(work, op);
+}
+
+static variable *declared(const rounding *work, const variable *wanted)
+{
+    variable_table *table = work->options->variables;
+    variable *found = variable_find(table, wanted->name);
+    if (!found || wanted->kind != VARIABLE_COPY)
+        found = variable_declare(table, wanted);
+    if (!found)
+        error_unwind(work->into->memory->error);
+    else if (found->kind != wanted->kind || found->original != wanted->original)
+        error_escape(work->into->memory->error, REEL_INVALID,
+                     "reel_compile: fp8 needs the name \"%s\" for a variable of its own",
+                     wanted->name);
+    return found;
+}
+
+static variable *variable_behind(const node *x)
+{
+    while (node_class(x) == CLASS_VIEW || x->op == OP_CAST)
+        x = x->in[0];
+    return x->op == OP_VARIABLE ? x->is.variable : NULL;
+}
+
+/* After the product's weight if it has one, since two models of a context may share a scope. */
+static const char *name_for(rounding *work, const node *product, const node *x)
+{
+    arena *memory = work->into->memory;
+    const variable *left = variable_behind(product->in[0]);
+    const variable *right = variable_behind(product->in[1]);
+    const char *owner = right ? right->name : left ? left->name : with_dots(memory, product->scope);
+    const char *role = variable_behind(x)          ? "value"
+                       : x->phase == PHASE_FORWARD ? "input"
+                                                   : "gradient";
+    const char *name = arena_printf(memory, "fp8.%s%s%s", owner, *owner ? "." : "", role);
+    int *uses = map_find(&work->names, name, strlen(name));
+    if (!uses)
+        map_set(&work->names, name, strlen(name), uses = NEW(memory, int));
+    return ++*uses == 1 ? name : arena_printf(memory, "%s%d", name, *uses);
+}
+
+static variable *scalar_state(const rounding *work, const char *name, const char *part,
+                              double start)
+{
+    return declared(work, &(variable){.name = arena_printf(work->into->memory, "%s.%s", name, part),
+                                      .kind = VARIABLE_STATE,
+                                      .dtype = REEL_F32,
+                                      .init = {INIT_CONSTANT, start},
+                                      .bookkeeping = true});
+}
+
+static scaled round_value(rounding *work, const node *product, const node *old)
+{
+    graph *into = work->into;
+    node *x = work->renamed[old->id];
+    const reel_dtype dtype = dtype_for(old);
+    into->phase = old->phase;
+    node *maximum = fp8_maximum(x), *scale = NULL;
+    if (work->delays) {
+        const char *name = name_for(work, product, old);
+        const delayed_scale kept = {scalar_state(work, name, "scale", fp8_first_scale(dtype)),
+                                    scalar_state(work, name, "maximum", 0), maximum, dtype,
+                                    product->scope};
+        LIST_PUSH(into->memory, work->delayed, kept);
+        scale = work->options->calibrates ? NULL : node_variable(into, kept.scale);
+    }
+    scale = scale ? scale : fp8_exact_scale(maximum, dtype);
+    return (scaled){fp8_rounded(x, scale, dtype), scale};
+}
+
+static scaled round_weight(node *value)
+{
+    node *scale = fp8_exact_scale(fp8_maximum(value), REEL_E4M3);
+    return (scaled){fp8_rounded(value, scale, REEL_E4M3), scale};
+}
+
+static node *form_of(scaled rounded, copy_form form)
+{
+    return form == COPY_SCALE     ? rounded.scale
+           : form == COPY_BY_ROWS ? rounded.values
+                                  : node_transpose(rounded.values, 0, 1);
+}
+
+node *fp8_copy_value(const variable *copy, node *original)
+{
+    for (int form = 0; form < COPY_FORMS; form++)
+        if (strcmp(copy->name + strlen(copy->original->name), copy_suffixes[form]) == 0)
+            return form_of(round_weight(original), (copy_form)form);
+    return NULL;
+}
+
+static node *read_copy(rounding *work, variable *original, copy_form form)
+{
+    arena *memory = work->into->memory;
+    weight *its = map_find(&work->weights_by_variable, (void *)&original, sizeof(variable *));
+    if (!its) {
+        its = arena_copy(memory, &(weight){.original = original}, sizeof(weight));
+        map_set(&work->weights_by_variable, (void *)&original, sizeof(variable *), its);
+        LIST_PUSH(memory, work->weights, its);
+    }
+    const int64_t *sizes = original->shape.sizes;
+    const reel_shape shapes[] = {REEL_SCALAR, original->shape, REEL_SHAPE(sizes[1], sizes[0])};
+    its->copies[form] = declared(
+        work, &(variable){.name = arena_printf(memory, "%s%s", original->name, copy_suffixes[form]),
+                          .kind = VARIABLE_COPY,
+                          .dtype = form == COPY_SCALE ? REEL_F32 : REEL_E4M3,
+                          .shape = shapes[form],
+                          .original = original});
+    return node_variable(work->into, its->copies[form]);
+}
+
+/* Weights of 16 bits are rounded in each run like any value, and so take no more memory. */
+static bool is_cast_weight(const node *x)
+{
+    return x->op == OP_CAST && x->is.cast == CAST_AUTOCAST && x->in[0]->op == OP_VARIABLE &&
+           x->in[0]->dtype == REEL_F32 && x->in[0]->is.variable->kind == VARIABLE_PARAMETER;
+}
+
+static scaled round_operand(rounding *work, const node *product, int number)
+{
+    bool transposed;
+    const node *matrix = beneath_transposes(product->in[number], &transposed);
+    const node *x = beneath_views(matrix);
+    scaled *known = &work->rounded[x->id], made;
+    work->into->phase = PHASE_FORWARD;
+    if (is_cast_weight(matrix) && work->options->copies_weights) {
+        /* Both operands must be contiguous along k. */
+        const bool by_rows = transposed == (number == 1);
+        variable *original = matrix->in[0]->is.variable;
+        made = (scaled){read_copy(work, original, by_rows ? COPY_BY_ROWS : COPY_BY_COLUMNS),
+                        read_copy(work, original, COPY_SCALE)};
+        transposed = number == 1;
+    } else {
+        if (!known->values)
+            *known = is_cast_weight(matrix) ? round_weight(work->renamed[x->in[0]->id])
+                                            : round_value(work, product, x);
+        work->into->phase = product->phase;
+        made = (scaled){node_reshape(known->values, matrix->shape), known->scale};
+    }
+    made.values = transposed ? node_transpose(made.values, 0, 1) : made.values;
+    return made;
+}
+
+static node *scaled_product(rounding *work, const node *old)
+{
+    graph_stamp_like(work->into, old);
+    const scaled a = round_operand(work, old, 0), b = round_operand(work, old, 1);
+    work->into->phase = old->phase;
+    return node_make(work->into, (node){.op = OP_SCALED_MATMUL,
+                                        .dtype = old->dtype,
+                                        .in = (node *[]){a.values, b.values, a.scale, b.scale},
+                                        .in_count = 4});
+}
+
+static void write_variable(graph *into, variable *which, node *value)
+{
+    LIST_PUSH(into->memory, into->outputs, (graph_output){value, NULL, which});
+}
+
+static void update_copies(rounding *work, const graph *joint)
+{
+    FOR_EACH (output, joint->outputs) {
+        const weight *its =
+            map_find(&work->weights_by_variable, (void *)&output->variable, sizeof(variable *));
+        if (!its)
+            continue;
+        graph_stamp_like(work->into, output->value);
+        const scaled rounded = round_weight(work->renamed[output->value->id]);
+        for (int form = 0; form < COPY_FORMS; form++)
+            if (its->copies[form])
+                write_variable(work->into, its->copies[form], form_of(rounded, (copy_form)form));
+    }
+}
+
+static void update_scales(rounding *work)
+{
+    graph *into = work->into;
+    into->phase = PHASE_UPDATE;
+    FOR_EACH (each, work->delayed) {
+        into->scope = each->scope;
+        const fp8_history old = {node_variable(into, each->scale),
+                                 node_variable(into, each->maximum)};
+        const fp8_history now =
+            fp8_follow(old, each->measured, each->dtype, work->options->calibrates);
+        write_variable(into, each->scale, now.scale);
+        write_variable(into, each->maximum, now.maximum);
+    }
+}
+
+const graph *aot_fp8(const graph *joint, const fp8_options *options)
+{
+    arena *memory = joint->memory;
+    rounding work = {.options = options,
+                     .into = graph_like(joint),
+                     .renamed = NEW_ARRAY(memory, node *, joint->nodes.count),
+                     .rounded = NEW_ARRAY(memory, scaled, joint->nodes.count),
+                     .names = {.memory = memory},
+                     .weights_by_variable = {.memory = memory}};
+    if (options->except && glob_parse(memory, options->except, &work.except))
+        check_exceptions(&work, joint);
+    FOR_EACH (item, joint->nodes)
+        work.delays |= options->may_delay && (*item)->phase == PHASE_BACKWARD;
+    FOR_EACH (item, joint->nodes)
+        work.renamed[(*item)->id] = is_chosen(&work, *item)
+                                        ? scaled_product(&work, *item)
+                                        : graph_copy_renamed(work.into, *item, work.renamed);
+    if (!options->calibrates) {
+        graph_copy_outputs(work.into, joint, work.renamed);
+        update_copies(&work, joint);
+    }
+    update_scales(&work);
+    return graph_trim(work.into);
+}
