@@ -89,6 +89,8 @@ reel_tensor *reel_grouped_matmul(reel_tensor *a, reel_tensor *b, reel_tensor *si
     call op = CALL("grouped_matmul", a, b, sizes);
     const bool stacked = tensor_rank(b) == 3;
     if (!call_real(&op, a) || !call_real(&op, b) || !call_integer(&op, sizes) ||
+        !call_require(&op, !dtype_is_fp8(reel_dtype_of(a)) && !dtype_is_fp8(reel_dtype_of(b)),
+                      "it takes no 8-bit reals") ||
         !call_require(&op, tensor_rank(a) == 2 && (stacked || tensor_rank(b) == 2),
                       "it needs [rows, k] and [groups, k, n], or [m, k] and [k, n]") ||
         !call_require(&op, size_equal(from_end(a, -1), from_end(b, -2)), "inner sizes differ") ||

@@ -71,18 +71,30 @@ typedef struct {
     matmul_way ways[MOST_WAYS];
 } choices;
 
-/* A contest's integers are all 0, so it gets groups of its own: a fifth too long and too short, in
- * turn. */
-static const view *ends_for_contest(site *at, const matmul_problem *problem)
+/* Replaces a vector by constant data, which the caller fills in. */
+static int64_t *stand_in(site *at, const view **vector)
 {
+    const view data = site_counters(at, REEL_I64, &(*vector)->shape);
+    *vector = arena_copy(at->memory, &data, sizeof data);
+    return (int64_t *)data.buffer->data;
+}
+
+/* A contest's integers are all 0, which would leave nothing to time. It gets groups that are a
+ * fifth too long and too short in turn, and picks from all over. */
+static void make_up_routing(site *at, matmul_problem *problem)
+{
+    enum { PICK_STEP = 13 };
     const int64_t count = size_most(matmul_group_count(problem));
-    const double mean =
-        (double)size_most(problem->groups.along_k ? problem->k : problem->m) / (double)count;
-    view ends = site_counters(at, REEL_I64, &problem->groups.ends->shape);
-    int64_t *each = (int64_t *)ends.buffer->data;
+    const int64_t rows = size_most(problem->groups.along_k ? problem->k : problem->m);
+    int64_t *ends = stand_in(at, &problem->groups.ends);
     for (int64_t i = 0; i < count; i++)
-        each[i] = (int64_t)(mean * ((double)i + (i % 2 || i == count - 1 ? 1 : 1.2)) + 0.5);
-    return arena_copy(at->memory, &ends, sizeof ends);
+        ends[i] = ((i + 1) * rows / count) + (i % 2 || i == count - 1 ? 0 : rows / count / 5);
+    if (!matmul_gathers(problem))
+        return;
+    const int64_t height = size_most(at->inputs[at->op->is.gathered].shape.sizes[0]);
+    int64_t *picks = stand_in(at, problem->a.picks ? &problem->a.picks : &problem->b.picks);
+    for (int64_t i = 0; i < rows; i++)
+        picks[i] = height ? i * PICK_STEP % height : 0;
 }
 
 static const char *lower_way_numbered(site *at, const void *ways, int number)
@@ -90,7 +102,7 @@ static const char *lower_way_numbered(site *at, const void *ways, int number)
     const choices *offered = ways;
     matmul_problem problem = offered->problem;
     if (at->assembly != offered->real->assembly)
-        problem.groups.ends = ends_for_contest(at, &problem);
+        make_up_routing(at, &problem);
     return matmul_launch(at, &problem, &offered->ways[number]);
 }
 

@@ -65,14 +65,19 @@ static void record_run_time_rows(recording *on)
     expect_same(on, reel_grouped_matmul(reel_transpose(x, 0, 1), reel_sin(x), sizes));
 }
 
+static int64_t most_tokens(void)
+{
+    return test_on_gpu() ? 4000 : 100;
+}
+
 /* The choices are given, since rounding could tip a router's. */
 static void record_experts(recording *on)
 {
-    const int64_t tokens = test_on_gpu() ? 4000 : 100, count = test_on_gpu() ? 37 : 5;
+    const int64_t tokens = dim_n(on, most_tokens()), count = test_on_gpu() ? 37 : 5;
     const int64_t width = test_on_gpu() ? 192 : 32, hidden = test_on_gpu() ? 128 : 24;
-    reel_tensor *x = parameter(on, REEL_SHAPE(2, tokens / 2, width));
-    reel_tensor *experts = some_indices(on, count, REEL_SHAPE(2, tokens / 2, 3));
-    reel_tensor *weights = parameter(on, REEL_SHAPE(2, tokens / 2, 3));
+    reel_tensor *x = reel_slice(parameter(on, REEL_SHAPE(most_tokens(), width)), 0, 0, tokens, 1);
+    reel_tensor *experts = some_indices(on, count, REEL_SHAPE(tokens, 3));
+    reel_tensor *weights = reel_sin(reel_slice(x, 1, 0, 3, 1));
     reel_tensor *gate_up = reel_mul_scalar(stack(on, count, 2 * hidden, width), 0.5);
     expect_same(on, reel_experts(x, experts, weights, gate_up, stack(on, count, width, hidden)));
 }
@@ -83,15 +88,15 @@ static void check_in(reel_dtype dtype, void (*record)(recording *on), agreement 
     how.dtype = dtype;
     how.tolerance = dtype == REEL_F32 && !how.options.precision ? 1e-5 : 4e-3;
     check_agreement(record, how);
-    how.options.mode = REEL_MAX_AUTOTUNE;
-    if (test_on_gpu() && record == record_edges)
-        check_agreement(record, how);
 }
 
 static void test_edges(void **state)
 {
     (void)state;
     check_in(REEL_BF16, record_edges, (agreement){0});
+    if (test_on_gpu())
+        check_in(REEL_BF16, record_edges,
+                 (agreement){.options.mode = REEL_MAX_AUTOTUNE, .least_contests = 1});
 }
 
 static void test_rows_gathered_with_epilogues(void **state)
@@ -116,7 +121,8 @@ static void test_experts(void **state)
 {
     (void)state;
     check_in(REEL_F32, record_experts,
-             (agreement){.options = {.precision = REEL_BF16, .deterministic = true}});
+             (agreement){AT_SIZES(most_tokens(), 0, 1),
+                         .options = {.precision = REEL_BF16, .deterministic = true}});
 }
 
 /* Were only one operand masked, 0 times infinity would spoil the neighbours' sums. */
@@ -169,6 +175,32 @@ static void test_bad_sizes_are_errors(void **state)
         else
             assert_ok(ctx);
     }
+    reel_close(ctx);
+}
+
+static void test_misfits_are_refused(void **state)
+{
+    (void)state;
+    static const char *const messages[] = {"a size for each", "inner sizes differ", "top",
+                                           "[experts, 2 * hidden, width]", "[..., top]"};
+    reel_context *ctx = test_open(0);
+    for (int i = 0; i < COUNT_OF(messages); i++) {
+        reel_tape *tape = reel_tape_new(ctx);
+        reel_tensor *x = reel_zeros(tape, REEL_F32, REEL_SHAPE(6, 4));
+        reel_tensor *down = reel_zeros(tape, REEL_F32, REEL_SHAPE(3, i == 1 ? 5 : 4, 4));
+        reel_tensor *chosen = reel_zeros(tape, REEL_I64, REEL_SHAPE(6, i == 4 ? 2 : 4));
+        if (i < 2)
+            assert_null(
+                reel_grouped_matmul(x, down, reel_zeros(tape, REEL_I64, REEL_SHAPE(2 + i))));
+        else if (i == 2)
+            assert_null(reel_nn_experts(x, "mlp", 3, 4, 8, NULL).output);
+        else
+            assert_null(reel_experts(x, chosen, x, down, down));
+        assert_fails_with(ctx, messages[i]);
+    }
+    assert_null(reel_nn_experts(NULL, "mlp", 3, 2, 8, NULL).output);
+    assert_null(reel_experts(NULL, NULL, NULL, NULL, NULL));
+    assert_null(reel_grouped_matmul(NULL, NULL, NULL));
     reel_close(ctx);
 }
 
@@ -236,6 +268,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_experts),
         cmocka_unit_test(test_rows_of_other_groups_stay_out),
         cmocka_unit_test(test_bad_sizes_are_errors),
+        cmocka_unit_test(test_misfits_are_refused),
         cmocka_unit_test(test_routing_by_hand_scatters_only_its_order),
     };
     if (argc > 1)
