@@ -191,8 +191,11 @@ static void write_tiling(job_writer *out, const attention_tiling *tiling, attent
     define_number(members, "slices", tiling->slices);
     define_number(members, "key_width", tiling->key_width);
     define_number(members, "value_width", tiling->value_width);
-    define_number(members, "key_slice", tiling->key_width / tiling->slices);
-    define_number(members, "value_slice", tiling->value_width / tiling->slices);
+    define_number(members, "key_slice", tiling->key_slice);
+    define_number(members, "value_slice", tiling->value_slice);
+    define_number(members, "key_depth", tiling->key_depth);
+    define_number(members, "value_depth", tiling->value_depth);
+    define_flag(members, "holds_output", tiling->holds_output);
     define_number(members, "shared_bytes", (int64_t)tiling->shared_bytes);
 }
 

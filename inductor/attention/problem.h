@@ -45,9 +45,10 @@ typedef enum {
 
 /* The constants of the templates' `Job`. */
 typedef struct {
-    bool hopper, tensor_cores, aligned, lazy_peaks;
+    bool hopper, tensor_cores, aligned, lazy_peaks, holds_output;
     int groups, group_rows, columns, stages, slots, in_registers;
-    int slices, key_width, value_width;
+    int key_width, value_width, key_depth, value_depth;
+    int slices, key_slice, value_slice;
     int threads;
     size_t shared_bytes;
 } attention_tiling;

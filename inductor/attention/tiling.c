@@ -59,8 +59,7 @@ static bool suits_hopper(const attention_problem *problem)
     for (int i = Q; i <= DOUT; i++)
         if (problem->tensors[i].buffer && !is_mappable(&problem->tensors[i]))
             return false;
-    /* Wider gradients of the keys and the values do not fit the registers together. */
-    return !problem->backward || widest_head(problem) <= 128;
+    return true;
 }
 
 bool attention_joins_gradients(const attention_problem *problem)
@@ -71,11 +70,27 @@ bool attention_joins_gradients(const attention_problem *problem)
 
 static size_t hopper_bytes(const attention_tiling *tiling, attention_pass pass)
 {
-    size_t values = pass == PASS_FORWARD ? 0 : pass == PASS_KEY_GRADIENT ? 1 : 2;
+    size_t values = (pass != PASS_FORWARD) + tiling->holds_output;
     size_t row = 2 * (tiling->key_width + values * tiling->value_width) + sizeof(float);
     size_t column = 2 * (size_t)(tiling->key_width + tiling->value_width) + 3 * sizeof(float);
     return (row * CELL * tiling->slots + OUTGOING_BYTES) * tiling->groups +
            column * tiling->columns * tiling->stages + HOPPER_NOTES_BYTES;
+}
+
+/* Operands lie in slabs of CELL columns, but only steps of 16 that hold some are multiplied. Wide
+ * gradients of the keys and the values do not fit the registers together, and come in two slices.
+ */
+static void cut_heads(const attention_problem *problem, attention_pass pass, attention_tiling *into)
+{
+    into->key_depth = round_up(size_most(problem->key_size), 16);
+    into->value_depth = round_up(size_most(problem->value_size), 16);
+    const bool sliced = pass == PASS_KEY_GRADIENT &&
+                        (into->key_depth + into->value_depth) * sizeof(float) > ACCUMULATOR_BYTES;
+    into->slices = sliced ? 2 : 1;
+    into->key_width = round_up(into->key_depth, (int64_t)CELL * into->slices);
+    into->value_width = round_up(into->value_depth, (int64_t)CELL * into->slices);
+    into->key_slice = sliced ? into->key_width / 2 : into->key_depth;
+    into->value_slice = sliced ? into->value_width / 2 : into->value_depth;
 }
 
 static attention_tiling tile_for_hopper(const attention_problem *problem, attention_pass pass)
@@ -86,10 +101,9 @@ static attention_tiling tile_for_hopper(const attention_problem *problem, attent
         .aligned = true,
         .group_rows = CELL,
         .columns = CELL,
-        .slices = 1,
-        .key_width = round_up(size_most(problem->key_size), CELL),
-        .value_width = round_up(size_most(problem->value_size), CELL),
+        .holds_output = pass == PASS_QUERY_GRADIENT && widest_head(problem) <= 128,
     };
+    cut_heads(problem, pass, &tiling);
     int64_t width = widest_head(problem);
     int64_t rows = size_most(rows_are_keys(pass) ? problem->keys : problem->queries);
     tiling.groups = width <= 64 && pass != PASS_KEY_GRADIENT ? 3 : 2;
@@ -110,8 +124,12 @@ static attention_tiling tile_for_hopper(const attention_problem *problem, attent
     }
     /* Rows that stay in shared memory need a second place, for the next work's. */
     tiling.slots = pass == PASS_FORWARD && width <= 64 ? 2 : 1;
+    const size_t room = problem->at->options->target.shared_bytes;
+    tiling.stages = 2;
+    if (hopper_bytes(&tiling, pass) > room)
+        tiling.groups = 1;
     tiling.stages = MOST_STAGES;
-    while (hopper_bytes(&tiling, pass) > problem->at->options->target.shared_bytes)
+    while (hopper_bytes(&tiling, pass) > room)
         tiling.stages--;
     tiling.threads = 128 * (tiling.groups + 1);
     tiling.shared_bytes = hopper_bytes(&tiling, pass);
@@ -161,6 +179,8 @@ static attention_tiling tile_for_warps(const attention_problem *problem, attenti
     tiling.slices = round_up(row_bytes, ACCUMULATOR_BYTES) / ACCUMULATOR_BYTES;
     tiling.key_width = round_up(keys, 32 * tiling.slices);
     tiling.value_width = round_up(values, 32 * tiling.slices);
+    tiling.key_slice = tiling.key_width / tiling.slices;
+    tiling.value_slice = tiling.value_width / tiling.slices;
     tiling.columns = tiling.tensor_cores ? 64 : 32;
     if (row_bytes > ACCUMULATOR_BYTES / 2 || problem->tiles == TILES_FEWER_COLUMNS)
         tiling.columns /= 2;

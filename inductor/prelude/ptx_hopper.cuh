@@ -248,27 +248,38 @@ inline constexpr bool is_e5m2<e5m2> = true;
 // clang-format off
 #define PTX_8(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), \
                  "+f"(d[i + 4]), "+f"(d[i + 5]), "+f"(d[i + 6]), "+f"(d[i + 7])
-#define PTX_16(i) PTX_8(i), PTX_8(i + 8)
-#define PTX_VALUES_32 PTX_16(0)
-#define PTX_VALUES_64 PTX_VALUES_32, PTX_16(16)
-#define PTX_VALUES_96 PTX_VALUES_64, PTX_16(32)
-#define PTX_VALUES_128 PTX_VALUES_96, PTX_16(48)
-#define PTX_VALUES_192 PTX_VALUES_128, PTX_16(64), PTX_16(80)
-#define PTX_VALUES_256 PTX_VALUES_192, PTX_16(96), PTX_16(112)
-#define PTX_NAMES_32 \
-    "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
-#define PTX_NAMES_64 PTX_NAMES_32 \
-    ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
-#define PTX_NAMES_96 PTX_NAMES_64 \
-    ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
-#define PTX_NAMES_128 PTX_NAMES_96 \
-    ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
-#define PTX_NAMES_192 PTX_NAMES_128 \
-    ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79" \
-    ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
-#define PTX_NAMES_256 PTX_NAMES_192 \
-    ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111" \
-    ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
+#define PTX_VALUES_16 PTX_8(0)
+#define PTX_VALUES_32 PTX_VALUES_16, PTX_8(8)
+#define PTX_VALUES_48 PTX_VALUES_32, PTX_8(16)
+#define PTX_VALUES_64 PTX_VALUES_48, PTX_8(24)
+#define PTX_VALUES_80 PTX_VALUES_64, PTX_8(32)
+#define PTX_VALUES_96 PTX_VALUES_80, PTX_8(40)
+#define PTX_VALUES_112 PTX_VALUES_96, PTX_8(48)
+#define PTX_VALUES_128 PTX_VALUES_112, PTX_8(56)
+#define PTX_VALUES_144 PTX_VALUES_128, PTX_8(64)
+#define PTX_VALUES_160 PTX_VALUES_144, PTX_8(72)
+#define PTX_VALUES_176 PTX_VALUES_160, PTX_8(80)
+#define PTX_VALUES_192 PTX_VALUES_176, PTX_8(88)
+#define PTX_VALUES_208 PTX_VALUES_192, PTX_8(96)
+#define PTX_VALUES_224 PTX_VALUES_208, PTX_8(104)
+#define PTX_VALUES_240 PTX_VALUES_224, PTX_8(112)
+#define PTX_VALUES_256 PTX_VALUES_240, PTX_8(120)
+#define PTX_NAMES_16 "%0,%1,%2,%3,%4,%5,%6,%7"
+#define PTX_NAMES_32 PTX_NAMES_16 ",%8,%9,%10,%11,%12,%13,%14,%15"
+#define PTX_NAMES_48 PTX_NAMES_32 ",%16,%17,%18,%19,%20,%21,%22,%23"
+#define PTX_NAMES_64 PTX_NAMES_48 ",%24,%25,%26,%27,%28,%29,%30,%31"
+#define PTX_NAMES_80 PTX_NAMES_64 ",%32,%33,%34,%35,%36,%37,%38,%39"
+#define PTX_NAMES_96 PTX_NAMES_80 ",%40,%41,%42,%43,%44,%45,%46,%47"
+#define PTX_NAMES_112 PTX_NAMES_96 ",%48,%49,%50,%51,%52,%53,%54,%55"
+#define PTX_NAMES_128 PTX_NAMES_112 ",%56,%57,%58,%59,%60,%61,%62,%63"
+#define PTX_NAMES_144 PTX_NAMES_128 ",%64,%65,%66,%67,%68,%69,%70,%71"
+#define PTX_NAMES_160 PTX_NAMES_144 ",%72,%73,%74,%75,%76,%77,%78,%79"
+#define PTX_NAMES_176 PTX_NAMES_160 ",%80,%81,%82,%83,%84,%85,%86,%87"
+#define PTX_NAMES_192 PTX_NAMES_176 ",%88,%89,%90,%91,%92,%93,%94,%95"
+#define PTX_NAMES_208 PTX_NAMES_192 ",%96,%97,%98,%99,%100,%101,%102,%103"
+#define PTX_NAMES_224 PTX_NAMES_208 ",%104,%105,%106,%107,%108,%109,%110,%111"
+#define PTX_NAMES_240 PTX_NAMES_224 ",%112,%113,%114,%115,%116,%117,%118,%119"
+#define PTX_NAMES_256 PTX_NAMES_240 ",%120,%121,%122,%123,%124,%125,%126,%127"
 #define PTX_WGMMA(n, types, accumulate, operands, ...) \
     asm volatile("{.reg .pred p; setp.ne.b32 p, %" #accumulate ", 0;" \
                  "wgmma.mma_async.sync.aligned.m64n" #n types \
@@ -313,12 +324,22 @@ template <typename T, bool TransposeB, int Count>
 __device__ __forceinline__ void wgmma_rs(float (&d)[Count], const unsigned (&a)[4],
                                          unsigned long long b, bool accumulate)
 {
-    static_assert(Count == 16 || Count == 48 || (Count % 32 == 0 && Count <= 128));
+    static_assert(Count % 8 == 0 && Count <= 128);
+    PTX_RS(16, 8, 9, 10, 11, 12, 13, 14);
     PTX_RS(32, 16, 17, 18, 19, 20, 21, 22);
+    PTX_RS(48, 24, 25, 26, 27, 28, 29, 30);
     PTX_RS(64, 32, 33, 34, 35, 36, 37, 38);
+    PTX_RS(80, 40, 41, 42, 43, 44, 45, 46);
     PTX_RS(96, 48, 49, 50, 51, 52, 53, 54);
+    PTX_RS(112, 56, 57, 58, 59, 60, 61, 62);
     PTX_RS(128, 64, 65, 66, 67, 68, 69, 70);
+    PTX_RS(144, 72, 73, 74, 75, 76, 77, 78);
+    PTX_RS(160, 80, 81, 82, 83, 84, 85, 86);
+    PTX_RS(176, 88, 89, 90, 91, 92, 93, 94);
     PTX_RS(192, 96, 97, 98, 99, 100, 101, 102);
+    PTX_RS(208, 104, 105, 106, 107, 108, 109, 110);
+    PTX_RS(224, 112, 113, 114, 115, 116, 117, 118);
+    PTX_RS(240, 120, 121, 122, 123, 124, 125, 126);
     PTX_RS(256, 128, 129, 130, 131, 132, 133, 134);
 }
 

@@ -27,7 +27,9 @@
  *     both_gradients                      and one launch makes all gradients
  *     slots, in_registers                 for attention_hopper.cuh: places for a block's
  *                                         resident rows, and how many of those operands stay in
- *                                         registers */
+ *                                         registers
+ *     key_depth, value_depth              also for it: the head sizes in whole steps of 16
+ *     holds_output                        and the output is among the resident operands */
 #ifndef REEL_ATTENTION_CUH
 #define REEL_ATTENTION_CUH
 

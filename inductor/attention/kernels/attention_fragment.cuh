@@ -171,7 +171,7 @@ INLINE void store_in_lines(const destination<Element> &to, const f32 (&values)[C
     for (int first = 0; first < Count; first += 32) {
         __syncwarp();
         UNROLL
-        for (int i = 0; i < 4; i++) {
+        for (int i = 0; i < 4 && first + 8 * i < Count; i++) {
             u32 words[4];
             UNROLL
             for (int j = 0; j < 4; j++) {

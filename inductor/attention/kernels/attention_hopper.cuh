@@ -12,7 +12,7 @@ namespace attention
 
 /* Over [batch, head, row, head size], with boxes of BOX x BOX and a 128-byte swizzle. A kernel
  * takes those of its two streamed operands, and then those of its resident ones, of which the
- * queries' gradient has the output as a third. */
+ * queries' gradient may have the output as a third. */
 struct alignas(64) tensor_map {
     u8 opaque[128];
 };
@@ -77,7 +77,7 @@ constexpr u32 NEVER_SET = 1U << 30;
 template <typename Pass, typename Job>
 struct hopper_memory {
     static constexpr bool measures = Pass::residents == 2 && !Pass::rows_are_keys;
-    static constexpr int residents = Pass::residents + measures;
+    static constexpr int residents = Pass::residents + Job::holds_output;
     static constexpr int resident_width = Job::key_width + (residents - 1) * Job::value_width;
 
     struct alignas(16) work_note {
@@ -102,6 +102,11 @@ struct hopper_memory {
     INLINE constexpr int width(int operand)
     {
         return operand ? Job::value_width : Job::key_width;
+    }
+
+    INLINE constexpr int depth(int operand)
+    {
+        return operand ? Job::value_depth : Job::key_depth;
     }
 
     /* In bytes from operand 0, where operands have `rows` rows. */
@@ -250,6 +255,7 @@ struct hopper_tiles {
     };
 
     u32 resident, streamed;
+    int slice;
     bool never;
     uint4 (*outgoing)[16][8];
     const f32 *logsumexp;
@@ -272,19 +278,34 @@ struct hopper_tiles {
         UNROLL
         for (int n = 0; n < Job::in_registers; n++) {
             UNROLL
-            for (int k = 0; k < layout::width(n); k += 16)
+            for (int k = 0; k < layout::depth(n); k += 16)
                 read_resident(held[n][k / 16], n, k);
         }
     }
 
-    METHOD void measure_rows(const Job &, const work &, f32 (&statistic)[2][STATISTICS]) const
+    /* The same for the output, where shared memory has no room for it. */
+    INLINE void read_output(u32 (&to)[4], const Job &job, const work &item, int k)
+    {
+        UNROLL
+        for (int i = 0; i < 4; i++) {
+            const int row = item.row + i % 2 * 8, column = k + i / 2 * 8 + quad_column();
+            const bool exists = (u32)row < (u32)job.queries && column < job.value_size;
+            to[i] = exists ? *(const u32 *)(job.out.row(item.batch, item.head, row) + column) : 0;
+        }
+    }
+
+    METHOD void measure_rows(const Job &job, const work &item,
+                             f32 (&statistic)[2][STATISTICS]) const
     {
         f32 dot[2] = {};
         UNROLL
-        for (int k = 0; k < Job::value_width; k += 16) {
+        for (int k = 0; k < Job::value_depth; k += 16) {
             u32 gradient[4], out[4];
             read_resident(gradient, 1, k);
-            read_resident(out, 2, k);
+            if constexpr (Job::holds_output)
+                read_resident(out, 2, k);
+            else
+                read_output(out, job, item, k);
             UNROLL
             for (int i = 0; i < 8; i++)
                 dot[half_of(i)] =
@@ -309,7 +330,7 @@ struct hopper_tiles {
         const u64 right = ptx::wgmma_descriptor(streamed, 16, ATOM_BYTES);
         ptx::wgmma_fence();
         UNROLL
-        for (int k = 0; k < layout::width(Operand); k += 16) {
+        for (int k = 0; k < layout::depth(Operand); k += 16) {
             const u64 b = right + slab_offset(Operand, Job::columns, k) / 16;
             if constexpr (Operand < Job::in_registers)
                 ptx::wgmma_rs<element, false>(s, held[Operand][k / 16], b, k > 0);
@@ -344,7 +365,8 @@ struct hopper_tiles {
     template <int Operand, int Count>
     METHOD void accumulate(f32 (&sum)[Count], packed &weights) const
     {
-        const u64 right = ptx::wgmma_descriptor(streamed, Job::columns * ROW_BYTES, ATOM_BYTES);
+        const u32 first = streamed + slice * (2 * Count / BOX) * Job::columns * ROW_BYTES;
+        const u64 right = ptx::wgmma_descriptor(first, Job::columns * ROW_BYTES, ATOM_BYTES);
         ptx::pin_registers(sum);
         hold(weights);
         ptx::wgmma_fence();
@@ -422,7 +444,7 @@ INLINE void consume(const Job &job, hopper_memory<Pass, Job> &memory, int group)
         tiles.logsumexp = &memory.logsumexp[slot.slot][row];
         tiles.outgoing = &memory.outgoing[threadIdx.x / 32 - 4];
         note.item.row += row;
-        note.item.slice = 0;
+        tiles.slice = note.item.slice = Job::slices > 1 ? note.item.slice : 0;
         Pass pass(job, note.item, tiles);
         tiles.hold_residents();
         if constexpr (Job::in_registers == Pass::residents)
@@ -446,7 +468,8 @@ INLINE void prefetch_maps(const tensor_map (&maps)[Count])
 template <typename Pass, typename Job>
 INLINE void run_hopper(const Job &job, const tensor_map *maps, void *shared)
 {
-    static_assert(Job::group_rows == BOX && Job::slices == 1 && Job::groups <= 4);
+    static_assert(Job::group_rows == BOX && Job::groups <= 4);
+    static_assert(Job::slices == 1 || (Job::key_slice % BOX == 0 && Job::value_slice % BOX == 0));
     static_assert(Job::stages > 1, "a stage is held while the next is awaited");
     static_assert(!Pass::rows_are_keys || Job::columns == CELL, "statistics come in whole cells");
     using layout = hopper_memory<Pass, Job>;

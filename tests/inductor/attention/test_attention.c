@@ -120,6 +120,20 @@ static void shape_wide_heads(void **state)
     check_dtypes(*state, (attention_case){.queries = 100, .size = 192, .value_size = 128});
 }
 
+static void shape_every_step_of_the_head(void **state)
+{
+    skip_without_gpu();
+    for (int size = 48; size <= 240; size += 32)
+        check_attention_case(test_device(), &(attention_case){.rule = RULE_CAUSAL,
+                                                              .dtype = half_of(*state),
+                                                              .heads = 2,
+                                                              .key_heads = 1,
+                                                              .queries = 150,
+                                                              .size = size,
+                                                              .value_size = size + 16,
+                                                              .backend = REEL_ATTENTION_GENERATED});
+}
+
 /* More blocks than a card holds at once, and than a grid's second axis has. */
 static void shape_many_heads(void **state)
 {
@@ -286,6 +300,7 @@ int main(int argc, char **argv)
         DEVICE_TEST(shape_peaked),
         DEVICE_TEST(shape_odd_head),
         DEVICE_TEST(shape_wide_heads),
+        DEVICE_TEST(shape_every_step_of_the_head),
         DEVICE_TEST(shape_many_heads),
         DEVICE_TEST(cudnn_agrees),
         DEVICE_TEST(bad_index_in_a_callback_is_an_error),

@@ -56,6 +56,16 @@ static void emulated_wgmma(void **state)
     check_attention_case("emulated:sm_90", &demanding);
 }
 
+static void emulated_wgmma_on_a_wide_head(void **state)
+{
+    (void)state;
+    check_attention_case("emulated:sm_90", &(attention_case){.rule = RULE_CAUSAL,
+                                                             .dtype = REEL_BF16,
+                                                             .queries = 100,
+                                                             .size = 200,
+                                                             .value_size = 72});
+}
+
 static void emulated_mma_with_a_learned_bias(void **state)
 {
     (void)state;
@@ -81,6 +91,8 @@ static void few_launches(void **state)
     setup.queries = 1024;
     assert_int_equal(launches_with(plan(*state, "sm_90", setup), "run_hopper"), 3);
     assert_int_equal(launches_with(plan(*state, "sm_90", setup), ""), 3);
+    for (setup.size = 32; setup.size <= 256; setup.size += 16)
+        assert_int_equal(launches_with(plan(*state, "sm_90", setup), "run_hopper"), 3);
 }
 
 static void cudnn_serves_other_cards_unless_told_otherwise(void **state)
@@ -220,6 +232,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(emulated_wgmma),
+        cmocka_unit_test(emulated_wgmma_on_a_wide_head),
         cmocka_unit_test(emulated_mma_with_a_learned_bias),
         cmocka_unit_test(emulated_multiply_adds),
         cmocka_unit_test(few_launches),
