@@ -141,6 +141,7 @@ void pass_loop_parameters(site *at, launch *to, const loop *body)
         else
             site_pass_view(at, to, &memory, each->written);
         to->bytes += each->bytes;
+        to->scattered_bytes += each->scattered ? each->bytes : 0;
     }
 }
 

@@ -433,6 +433,7 @@ static void emit_positions(emitter *self)
 kernel_part emit_cuda_part(loop *body, const target *on, thread_load load)
 {
     geometry grid = choose_geometry(body, on, load);
+    mark_scattered_accesses(body);
     emitter self = {.to = start_printer(body, "u32"),
                     .grid = grid,
                     .threads = grid.across * grid.down,

@@ -85,6 +85,7 @@ typedef struct {
     const node *check;
     bool written;
     bool passing; /* it should not push the group's fresh product out of L2 */
+    bool scattered; /* it is large, and a warp uses little of the memory that it fetches there */
     double bytes; /* that move through it */
 } loop_parameter;
 
@@ -142,6 +143,8 @@ void reuse_dying_buffers(plan *self, loop *body, const int *readers_left);
 /* Once a few loops in `seen` have differed from this one only in their literals, as the steps of an
  * unrolled recurrence do, those literals become parameters, so that all the rest share a kernel. */
 void pass_varying_literals(loop *body, map *seen);
+
+void mark_scattered_accesses(loop *body); /* for a GPU, once its lanes are final */
 
 /* Finds or adds a value. `wanted` must be zero wherever it says nothing. */
 const loop_value *loop_add(loop *to, const loop_value *wanted);

@@ -55,6 +55,13 @@ void explain_summary(const reel_step *step, text *out)
     text_printf(out, "%s at the peak: %s of variables and %s of temporaries\n",
                 bytes_text(info.peak_bytes).text, bytes_text(info.variable_bytes).text,
                 bytes_text(info.temporary_bytes).text);
+    const program *code = step->compiled.variants.items[0]->program;
+    for (int i = 0; code && i < code->launches.count; i++) {
+        const launch *each = code->launches.items[i];
+        if (each->scattered_bytes > 0)
+            text_printf(out, "not coalesced: %s in launch %d, %s\n",
+                        bytes_text((size_t)each->scattered_bytes).text, each->id, each->origin);
+    }
 }
 
 /* Scopes are the user's text, and this is a comment in a source file. */
