@@ -19,6 +19,9 @@ graph *aot_autocast(const graph *tape, reel_dtype precision);
 /* s (a @ b) becomes (s a) @ b, where a is much the smaller. Gives `tape` itself if none is. */
 const graph *aot_scale_thin_operands(const graph *tape);
 
+/* An attention over repeated heads of keys and values reads each head once. Likewise. */
+const graph *aot_share_heads(const graph *tape);
+
 /* Expands each OP_GRAD, removes the other tape ops, and sorts the nodes into phases. From here on
  * no node has an earlier phase than its inputs. */
 graph *aot_differentiate(const graph *tape);

@@ -91,7 +91,7 @@ typedef struct launch {
     LIST(buffer_use) uses;
     LIST(struct launch *) after;  /* what must finish first, reuse of storage included */
     double bytes, flops;          /* the least that it moves and computes, at the bounds */
-    double scattered_bytes; /* those of them that a generated GPU kernel does not coalesce */
+    double scattered_bytes;       /* those of them that a generated GPU kernel does not coalesce */
     LIST(stored_value) completes; /* what can be read once it has run, for checks */
 
     /* Either a kernel, skipped when `blocks` is 0, */

@@ -2,6 +2,7 @@
 #include "inductor/attention/problem.h"
 
 #include "core/build.h"
+#include "inductor/launch/slot.h"
 
 /* Kernels count rows and blocks in 32 bits. */
 enum { MAX_LENGTH = 1 << 30 };
@@ -62,6 +63,29 @@ static void prepare_callbacks(attention_problem *problem)
         problem->score_backward = callback_prepare(is->score_backward, problem->at->op);
 }
 
+static const node *without_reshapes(const node *value)
+{
+    return value->op == OP_RESHAPE ? without_reshapes(value->in[0]) : value;
+}
+
+/* Equal for attentions that have one mask, as the layers of a model do: the callback's code, with
+ * the tensors that it reads named by their nodes. */
+static const char *describe_mask(const attention_problem *problem)
+{
+    static const char *const scalars[] = {"score", "batch", "head", "query", "key", "gradient"};
+    arena *memory = problem->at->memory;
+    node *const *inputs = problem->at->op->in + first_capture(problem->at->op);
+    const char **captures = NEW_ARRAY(memory, const char *, problem->capture_count);
+    for (int i = 0; i < problem->capture_count; i++)
+        captures[i] = arena_printf(memory, "node%d", without_reshapes(inputs[i])->id);
+    text out = {.memory = memory};
+    const char **results = slot_emit(problem->visible.body, scalars, captures, NULL, &out);
+    text_printf(&out, "%s %d ", results[0], problem->is->causal);
+    shape_dump(&(shape){4, {problem->batches, problem->heads, problem->queries, problem->keys}},
+               &out);
+    return text_string(&out);
+}
+
 /* One survey serves all the batch entries, or all the heads, that the callback cannot tell apart.
  */
 static void survey_cells(attention_problem *problem)
@@ -72,6 +96,11 @@ static void survey_cells(attention_problem *problem)
                     size_ceil_div(problem->keys, cell)}};
     if (size_most(shape_product(&cells, 2, 4)) <= 1)
         return;
+    view *known = site_shared_scratch(problem->at, describe_mask(problem));
+    if (known->buffer) {
+        problem->cells = *known;
+        return;
+    }
     bool shared[2];
     for (int axis = 0; axis < 2; axis++) {
         shared[axis] = !callback_reads(problem->visible.body, ARGUMENT_BATCH + axis);
@@ -84,6 +113,7 @@ static void survey_cells(attention_problem *problem)
     for (int axis = 0; axis < 2; axis++)
         if (shared[axis])
             problem->cells.strides[axis] = size_of(0);
+    *known = problem->cells;
     attention_launch_survey(problem);
 }
 

@@ -21,6 +21,14 @@ view site_result(site *at, int number)
     return result->buffer ? *result : site_scratch(at, result->dtype, &result->shape);
 }
 
+view *site_shared_scratch(site *at, const char *contents)
+{
+    view *known = map_find(&at->assembly->shared, contents, strlen(contents));
+    if (!known)
+        map_set(&at->assembly->shared, contents, strlen(contents), known = NEW(at->memory, view));
+    return known;
+}
+
 view site_counters(site *at, reel_dtype dtype, const shape *extents)
 {
     view counters = new_buffer(at, BUFFER_DATA, dtype, extents);

@@ -8,6 +8,7 @@ typedef struct assembly {
     map kernels; /* by source */
     map checks;  /* node to its record's view */
     buffer *faults;
+    map shared; /* scratch that several sites read, by what it holds */
 } assembly;
 
 void make_launches(plan *self);

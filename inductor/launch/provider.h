@@ -64,6 +64,10 @@ bool takes_any_layout(const inductor_options *options, const node *op, int numbe
 view site_scratch(site *at, reel_dtype dtype, const shape *extents);
 view site_result(site *at, int number); /* in such a temporary, if nothing reads it */
 
+/* A temporary for all sites that ask with this description of its contents. The first gets a view
+ * without a buffer, and puts there the scratch that it fills. */
+view *site_shared_scratch(site *at, const char *contents);
+
 /* Storage that is zero before the first run and that nothing else uses. The site's launches must
  * leave it zero again. */
 view site_counters(site *at, reel_dtype dtype, const shape *extents);

@@ -90,6 +90,7 @@ launch *writer_launch(writer *self, kernel code, size blocks)
     made->arguments = self->passed.arguments;
     made->uses = self->passed.uses;
     made->bytes = self->passed.bytes;
+    made->scattered_bytes = self->passed.scattered_bytes;
     return made;
 }
 

@@ -1,7 +1,7 @@
 /* Finds the large accesses of a GPU loop whose neighbouring threads lie far apart in memory.
  *
- * It works out the addresses of one warp, in the middle of the loop, and counts the sectors that they
- * fall in. An index that comes from data is taken to be the same throughout. */
+ * It works out the addresses of one warp, in the middle of the loop, and counts the sectors that
+ * they fall in. An index that comes from data is taken to be the same throughout. */
 #include "core/integers.h"
 #include "inductor/loops/loop.h"
 
@@ -37,7 +37,8 @@ static element element_numbered(const loop *body, int64_t number)
 {
     const int64_t rows = size_most(body->rows), columns = size_most(body->columns);
     const int64_t run = body->lanes_on_rows ? size_most(body->row_run) : 1;
-    return (element){(number / (run * columns) * run + number % run) % rows, number / run % columns};
+    return (element){(number / (run * columns) * run + number % run) % rows,
+                     number / run % columns};
 }
 
 static int ascending(const void *left, const void *right)
@@ -63,7 +64,8 @@ static bool is_scattered(const loop *body, const loop_parameter *memory, const l
         sectors += addresses[i] / SECTOR_BYTES != addresses[i - 1] / SECTOR_BYTES;
     }
     /* A few elements that the whole warp shares are no stream. */
-    return sectors * MOST_LANES >= WARP && sectors * SECTOR_BYTES > TOLERATED_WASTE * (used + SECTOR_BYTES);
+    return sectors * MOST_LANES >= WARP &&
+           sectors * SECTOR_BYTES > TOLERATED_WASTE * (used + SECTOR_BYTES);
 }
 
 void mark_scattered_accesses(loop *body)

@@ -84,9 +84,9 @@ typedef struct {
     int64_t number; /* for memory, the offset in elements */
     const node *check;
     bool written;
-    bool passing; /* it should not push the group's fresh product out of L2 */
+    bool passing;   /* it should not push the group's fresh product out of L2 */
     bool scattered; /* it is large, and a warp uses little of the memory that it fetches there */
-    double bytes; /* that move through it */
+    double bytes;   /* that move through it */
 } loop_parameter;
 
 typedef struct {

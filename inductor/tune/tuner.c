@@ -91,7 +91,10 @@ static candidate enter(entering *work, const site *at, lower_way *lower, const v
 {
     program *code = work->code = NEW(work->memory, program);
     *code = (program){.target = at->options->target, .sizes = at->assembly->program->sizes};
-    assembly apart = {code, {.memory = work->memory}, {.memory = work->memory}, NULL};
+    assembly apart = {code,
+                      {.memory = work->memory},
+                      {.memory = work->memory},
+                      .shared = {.memory = work->memory}};
     site trial = *at;
     trial.assembly = &apart;
     const char *name = lower(&trial, ways, number);

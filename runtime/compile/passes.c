@@ -207,8 +207,10 @@ static compiled_variant *compile_run(reel_step *step, const cycle_place *places,
     const bool fp8 = compiled->options.precision == REEL_FP8;
     joint =
         after(self, "autocast", aot_autocast(joint, fp8 ? REEL_BF16 : compiled->options.precision));
-    if (optimise)
+    if (optimise) {
         joint = after(self, "scale-thin-operands", aot_scale_thin_operands(joint));
+        joint = after(self, "share-heads", aot_share_heads(joint));
+    }
     joint = after(self, "differentiate", aot_differentiate(joint));
     joint = after(self, "simplify", aot_simplify(joint));
     if (optimise)

@@ -66,7 +66,8 @@ static json_t *describe_launches(const program *code)
             append(launches,
                    json_pack("{s:s, s:s, s:o, s:I, s:I, s:I, s:I, s:o}", "name", launch_name(each),
                              "phase", phase_names[each->phase], "origin", any_string(each->origin),
-                             "bytes", (json_int_t)each->bytes, "uncoalesced_bytes", (json_int_t)each->scattered_bytes, "flops", (json_int_t)each->flops,
+                             "bytes", (json_int_t)each->bytes, "uncoalesced_bytes",
+                             (json_int_t)each->scattered_bytes, "flops", (json_int_t)each->flops,
                              "blocks", (json_int_t)size_most(each->blocks), "source",
                              each->kernel ? json_integer(each->kernel->id) : json_null()));
     }
