@@ -296,8 +296,10 @@ static node *of_collective(const node *op, node *g)
         op_fail(op, "it has no derivative; detach its operand");
         return NULL;
     }
-    op_kind adjoint = op->op == OP_ALL_GATHER ? OP_REDUCE_SCATTER : OP_ALL_GATHER;
-    return node_make(op->graph, (node){.op = op->op == OP_ALL_REDUCE ? OP_ALL_REDUCE : adjoint,
+    op_kind adjoint = op->op == OP_ALL_GATHER       ? OP_REDUCE_SCATTER
+                      : op->op == OP_REDUCE_SCATTER ? OP_ALL_GATHER
+                                                    : op->op;
+    return node_make(op->graph, (node){.op = adjoint,
                                        .dtype = op->dtype,
                                        .shape = op->in[0]->shape,
                                        .in = &g,

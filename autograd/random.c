@@ -60,7 +60,7 @@ node *tape_random_key(const call *op)
     if (tape->random_key || tape->random_counter)
         return tape->random_key;
     reel_tensor *counter = claim_counter(tape);
-    tape->random_key = tensor_read(reel_add(counter, reel_int(tape, tape->setup.rank)));
+    tape->random_key = tensor_read(reel_add(counter, reel_int(tape, tape_rank(tape))));
     node *gate = tape->update_gate;
     tape->update_gate = NULL;
     reel_add_(counter, reel_int(tape, tape_rank_count(tape)));

@@ -75,11 +75,6 @@ void tape_warn(reel_tape *tape, const char *format, ...)
         tape->setup.warn(tape->setup.context, message);
 }
 
-int tape_rank_count(const reel_tape *tape)
-{
-    return tape && tape->setup.rank_count > 1 ? tape->setup.rank_count : 1;
-}
-
 bool tape_ready(reel_tape *tape)
 {
     if (!tape)

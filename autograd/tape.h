@@ -10,7 +10,7 @@ typedef struct {
     error_slot *error;
     variable_table *variables;
     uint64_t seed;
-    int rank, rank_count;
+    rank_mesh mesh; /* zeros for a single rank */
 } tape_setup;
 
 reel_tape *tape_new(const tape_setup *setup); /* NULL, with the error set, if memory is out */

@@ -1,4 +1,4 @@
-/* The tape's side of an optimizer step: cycles of micro-steps, gated writes and collectives. */
+/* The tape's side of an optimizer step: cycles of micro-steps, and gated writes. */
 #include "autograd/record.h"
 
 #include <string.h>
@@ -109,41 +109,4 @@ void tape_end_update(reel_tape *tape)
 {
     if (tape)
         tape->update_gate = NULL;
-}
-
-reel_tensor *tape_sum_over_ranks(reel_tensor *grad)
-{
-    call op = CALL("all_reduce", grad);
-    if (tape_rank_count(op.tape) == 1)
-        return grad;
-    node *sum = node_all_reduce(tensor_read(grad), OP_SUM);
-    if (sum)
-        sum->is.purpose = FOR_GRADIENT;
-    return call_result(&op, sum);
-}
-
-reel_tensor *reel_all_reduce(reel_tensor *x, reel_combine combine)
-{
-    static const op_kind kinds[] = {
-        [REEL_SUM] = OP_SUM, [REEL_MEAN] = OP_SUM, [REEL_MAX] = OP_MAX, [REEL_MIN] = OP_MIN};
-    call op = CALL("all_reduce", x);
-    if (!call_require(&op, (unsigned)combine < COUNT_OF(kinds), "%d is not a reel_combine",
-                      (int)combine) ||
-        (combine == REEL_MEAN && !call_real(&op, x)))
-        return NULL;
-    int ranks = tape_rank_count(op.tape);
-    if (ranks == 1)
-        return reel_clone(x);
-    reel_tensor *combined = call_result(&op, node_all_reduce(tensor_read(x), kinds[combine]));
-    return combine == REEL_MEAN ? reel_div_scalar(combined, ranks) : combined;
-}
-
-reel_tensor *reel_broadcast(reel_tensor *x, int from_rank)
-{
-    call op = CALL("broadcast", x);
-    int ranks = tape_rank_count(op.tape);
-    if (!call_require(&op, from_rank >= 0 && from_rank < ranks, "there is no rank %d among %d",
-                      from_rank, ranks))
-        return NULL;
-    return ranks == 1 ? reel_clone(x) : call_result(&op, node_broadcast(tensor_read(x), from_rank));
 }

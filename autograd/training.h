@@ -11,6 +11,8 @@ typedef LIST(reel_tensor *) tensor_list;
 arena *tape_memory(reel_tape *tape);
 variable_table *tape_variables(reel_tape *tape);
 void tape_warn(reel_tape *tape, const char *format, ...) PRINTF_LIKE(2, 3);
+/* Among the data-parallel ranks. */
+int tape_rank(const reel_tape *tape);
 int tape_rank_count(const reel_tape *tape);
 
 /* Whether recording can go on. If not, the tape is marked so that it never compiles. */

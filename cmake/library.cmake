@@ -61,6 +61,6 @@ target_include_directories(reel_internal PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_
 # that code a second time, with the little of core/ that it needs.
 file(GLOB formats CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/formats/*.c)
 add_library(reel_formats STATIC EXCLUDE_FROM_ALL
-    ${formats} core/arena.c core/dtype.c core/error.c core/map.c core/text.c)
+    ${formats} core/arena.c core/comb.c core/dtype.c core/error.c core/map.c core/text.c)
 target_link_libraries(reel_formats PUBLIC PkgConfig::JANSSON m)
 target_include_directories(reel_formats PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)

@@ -51,6 +51,7 @@ void attributes_dump(const node *op, text *out)
     case ATTRIBUTES_COLLECTIVE:
         if (op->op == OP_BROADCAST)
             text_printf(out, " from %d", op->is.sender);
+        text_printf(out, " ranks=%d stride=%d", op->is.group.count, op->is.group.stride);
         break;
     case ATTRIBUTES_CONSTANT:
         dump_scalar(op->is.constant.value, op->dtype, out);

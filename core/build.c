@@ -311,6 +311,20 @@ node *node_all_gather(node *x, int ranks)
     return across_ranks(OP_ALL_GATHER, x, OP_SUM, ranks);
 }
 
+node *node_all_to_all(node *x)
+{
+    return apply(OP_ALL_TO_ALL, &x, 1, NULL, (attributes){.combine = OP_SUM});
+}
+
+node *node_among(node *collective, rank_group group, collective_purpose purpose)
+{
+    if (collective) {
+        collective->is.group = group;
+        collective->is.purpose = purpose;
+    }
+    return collective;
+}
+
 node *node_broadcast(node *x, int sender)
 {
     return apply(OP_BROADCAST, &x, 1, NULL, (attributes){.sender = sender});

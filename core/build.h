@@ -84,7 +84,10 @@ node *node_result_of(node *op, int number);
 node *node_all_reduce(node *x, op_kind combine);
 node *node_reduce_scatter(node *x, op_kind combine, int ranks); /* divides axis 0 by `ranks` */
 node *node_all_gather(node *x, int ranks);                      /* multiplies it */
+node *node_all_to_all(node *x); /* rank r gets part r of axis 0 from each rank */
 node *node_broadcast(node *x, int sender);
+/* Says who takes part in a collective that was just made, and why. Without it, all ranks do. */
+node *node_among(node *collective, rank_group group, collective_purpose purpose);
 
 /* Gradients share one backward if they have the same y, and the same or equal constant upstreams.
  */

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "core/dtype.h"
+#include "core/mesh.h"
 #include "core/size.h"
 #include "core/variable.h"
 
@@ -166,8 +167,13 @@ typedef enum {
     CAST_MAY_NARROW, /* and this one to 16 bits */
 } cast_origin;
 
-/* dist/ may join, move and shard all but a user's collectives. */
-typedef enum { FOR_USER, FOR_GRADIENT, FOR_UPDATE } collective_purpose;
+typedef enum {
+    FOR_USER,
+    FOR_GRADIENT, /* dist/ joins these two into buckets, and moves them */
+    FOR_UPDATE,
+    FOR_WEIGHT, /* gathers a sharded weight, which can be done early, and again */
+    FOR_SPLIT,  /* between the ranks that split a model's weights */
+} collective_purpose;
 
 typedef union {
     const char *name;   /* INPUT */
@@ -212,8 +218,9 @@ typedef union {
     const kernel_attributes *kernel;
     struct {
         op_kind combine; /* ALL_REDUCE, REDUCE_SCATTER: OP_SUM, OP_MAX or OP_MIN */
-        int sender;      /* BROADCAST */
+        int sender;      /* BROADCAST: its place in the group */
         collective_purpose purpose;
+        rank_group group;
     };
     /* MICRO_STEP: a bool scalar that the host knows before each run, so aot/ folds it. It says
      * whether this run is the first (or the last) of one of the graph's cycles. */
@@ -331,6 +338,11 @@ static inline bool is_opaque(const node *op)
 static inline bool has_addend(const node *op)
 {
     return (op->op == OP_MATMUL || op->op == OP_SCALED_MATMUL) && op->in_count % 2 == 1;
+}
+
+static inline bool gathers_weight(const node *op)
+{
+    return op->op == OP_ALL_GATHER && op->is.purpose == FOR_WEIGHT;
 }
 
 static inline attribute_kind node_attributes(const node *op)

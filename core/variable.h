@@ -12,7 +12,7 @@ typedef enum {
     VARIABLE_STATE,
     VARIABLE_TRANSIENT, /* state that checkpoints leave out */
     VARIABLE_COPY,      /* a narrow form of `original`, or its scale; never listed or saved */
-    VARIABLE_SHARD,     /* this rank's elements of `original`, from `first` on; likewise */
+    VARIABLE_SHARD,     /* this rank's elements of `original`, by its `placement`; likewise */
     VARIABLE_PACK,      /* a vector whose elements are scalar variables; likewise */
 } variable_kind;
 
@@ -23,6 +23,14 @@ typedef enum {
 typedef struct first_values {
     bool (*read)(const struct first_values *source, void *dense, error_slot *error);
 } first_values;
+
+/* Which elements of its original a shard holds: its part of an axis, or else a flat stretch from
+ * `first` on. The original of a stretch may itself be such a part. */
+typedef struct {
+    int64_t run; /* runs of so many positions go to each of the parts in turn; 0 for a stretch */
+    int axis, part, part_count;
+    bool is_spare; /* a rank of a lower number holds the same elements */
+} placement;
 
 typedef struct variable {
     const char *name;
@@ -42,6 +50,7 @@ typedef struct variable {
     struct variable *original;
     struct variable *pack; /* whose element number `first` it is */
     int64_t first;
+    placement placement;
     LIST(struct variable *) elements; /* of a pack */
     /* A scalar that some parameters have for themselves is split from that of the whole optimizer.
      * A file that has the `witness` shows that they took part in what the whole one counted. */
@@ -49,6 +58,14 @@ typedef struct variable {
     LIST(struct variable *) parts;    /* that are split from this one */
     struct variable_storage *storage; /* runtime/'s; NULL until first needed */
 } variable;
+
+/* The variable that a shard is part of in the end; any other is its own. */
+static inline variable *variable_whole(const variable *which)
+{
+    while (which->kind == VARIABLE_SHARD)
+        which = which->original;
+    return (variable *)which;
+}
 
 /* One more name of a variable. It finds the variable, and checkpoints have both. */
 typedef struct {

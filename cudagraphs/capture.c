@@ -1,5 +1,5 @@
-/* Records launches into a graph. Each lane is a stream, and an edge between two lanes is an event,
- * unless the edges so far already imply it. */
+/* Records launches into a graph, or queues them as they are. Each lane is a stream, and an edge
+ * between two lanes is an event, unless the edges so far already imply it. */
 #include "cudagraphs/state.h"
 
 /* For each lane, how many of the program's launches are known to be over as far as it goes: one
@@ -18,6 +18,7 @@ typedef struct {
     device_event *start;
     device_event **done; /* by launch, for those that another lane may wait for */
     progress *known_after;
+    device_graph *captured;
 } recording;
 
 static bool add_event(recording *self, device_event **event)
@@ -98,12 +99,11 @@ static bool record_launch(recording *self, const instance *bound, const launch *
     return !self->done[next->id] || self->on->does->record(self->on, self->done[next->id], stream);
 }
 
-static device_graph *record_all(recording *self, const instance *bound)
+/* All lanes branch from the first, and join it again. */
+static bool record_all(recording *self, const instance *bound)
 {
     device *on = self->on;
     device_stream *origin = self->streams[0];
-    if (!on->does->capture_begin(on, origin))
-        return NULL;
     self->joined[0] = true;
     bool ok = on->does->record(on, self->start, origin);
     FOR_EACH (each, self->owner->code->launches)
@@ -113,27 +113,56 @@ static device_graph *record_all(recording *self, const instance *bound)
             ok = on->does->record(on, self->start, self->streams[lane]) &&
                  on->does->follow(on, self->start, origin) && ok;
     }
-    device_graph *captured = on->does->capture_end(on, origin);
-    if (ok)
-        return captured;
-    on->does->graph_free(on, captured);
-    return NULL;
+    return ok;
+}
+
+static bool capture_all(recording *self, const instance *bound)
+{
+    device *on = self->on;
+    if (!on->does->capture_begin(on, self->streams[0]))
+        return false;
+    bool ok = record_all(self, bound);
+    self->captured = on->does->capture_end(on, self->streams[0]);
+    return ok;
+}
+
+static bool queue_all(recording *self, const instance *bound)
+{
+    device *on = self->on;
+    return on->does->record(on, self->start, on->stream) &&
+           on->does->follow(on, self->start, self->streams[0]) && record_all(self, bound) &&
+           on->does->record(on, self->start, self->streams[0]) &&
+           on->does->follow(on, self->start, on->stream);
+}
+
+/* Streams and events may be freed while their work is under way. */
+static bool with_lanes(recording *self, const instance *bound,
+                       bool (*work)(recording *self, const instance *bound))
+{
+    arena memory = {.error = self->on->error};
+    int count = self->owner->code->launches.count;
+    self->done = NEW_ARRAY(&memory, device_event *, count);
+    self->known_after = NEW_ARRAY(&memory, progress, count);
+    bool ok = self->done && self->known_after;
+    if (ok) {
+        ok = set_up(self) && work(self, bound);
+        tear_down(self);
+    }
+    arena_release(&memory);
+    return ok;
 }
 
 device_graph *capture_phases(executor *owner, const instance *bound, unsigned phases)
 {
-    arena memory = {.error = owner->on->error};
-    int count = owner->code->launches.count;
-    recording self = {.owner = owner,
-                      .on = owner->on,
-                      .phases = phases,
-                      .done = NEW_ARRAY(&memory, device_event *, count),
-                      .known_after = NEW_ARRAY(&memory, progress, count)};
-    device_graph *captured = NULL;
-    if (self.done && self.known_after) {
-        captured = set_up(&self) ? record_all(&self, bound) : NULL;
-        tear_down(&self);
-    }
-    arena_release(&memory);
-    return captured;
+    recording self = {.owner = owner, .on = owner->on, .phases = phases};
+    if (with_lanes(&self, bound, capture_all))
+        return self.captured;
+    owner->on->does->graph_free(owner->on, self.captured);
+    return NULL;
+}
+
+bool queue_on_lanes(executor *owner, const instance *bound, unsigned phases)
+{
+    return with_lanes(&(recording){.owner = owner, .on = owner->on, .phases = phases}, bound,
+                      queue_all);
 }

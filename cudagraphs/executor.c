@@ -74,6 +74,8 @@ static bool set_up(executor *self, const int64_t *dims)
         self->options.replay = false;
 
     self->dim_count = size_dim_count(self->code->sizes);
+    FOR_EACH (each, self->code->launches)
+        self->has_collectives |= launch_is_collective(*each);
     self->addresses = NEW_ARRAY(&self->memory, void *, self->code->buffers.count);
     self->lanes = lanes_assign(self->code, self->options.replay ? COMPUTE_LANES : 1, &self->memory);
     if (!self->addresses || !self->lanes || !device_share(self->on) || !place_own_buffers(self))
@@ -184,7 +186,8 @@ bool executor_run(executor *self, unsigned phases, const int64_t *dims)
     if (!at)
         return false;
     if (self->options.replay)
-        return replay(self, at, phases & ALL_PHASES);
+        return may_capture(self) ? replay(self, at, phases & ALL_PHASES)
+                                 : queue_on_lanes(self, at, phases);
     FOR_EACH (each, self->code->launches) {
         if (in_phases(*each, phases) && !run_alone(self, at, *each))
             return false;

@@ -205,6 +205,9 @@ static void drop_from(executor *owner, instance **link)
         instance *self = *link;
         *link = self->next;
         instance_drop_graphs(owner, self);
+        if (self->owns_workspace)
+            device_release(owner->on, MEMORY_DEVICE, self->workspace,
+                           self->workspace_offsets[MOST_LANES]);
         for (int i = 0; i < self->plan_count; i++)
             vendor_release(self->plans[i]);
         arena_release(&self->memory);
@@ -257,6 +260,23 @@ static instance *take_known(executor *owner, const int64_t *dims)
     return NULL;
 }
 
+/* The shared workspace moves when any program needs more, which may happen on one rank alone. */
+static bool provide_workspace(executor *owner, instance *self)
+{
+    size_t bytes = self->workspace_offsets[MOST_LANES];
+    if (bytes > 0 && owner->has_collectives && owner->options.replay && may_capture(owner)) {
+        if (!self->workspace)
+            self->workspace = device_allocate(owner->on, MEMORY_DEVICE, bytes);
+        return self->owns_workspace = self->workspace != NULL;
+    }
+    if (!device_reserve_workspace(owner->on, bytes))
+        return false;
+    if (self->workspace != owner->on->shared->workspace && bytes > 0)
+        instance_drop_graphs(owner, self);
+    self->workspace = owner->on->shared->workspace;
+    return true;
+}
+
 instance *instance_get(executor *owner, const int64_t *dims)
 {
     instance *self = take_known(owner, dims);
@@ -264,13 +284,7 @@ instance *instance_get(executor *owner, const int64_t *dims)
         return NULL;
     self->next = owner->instances;
     owner->instances = self;
-    if (!device_reserve_workspace(owner->on, self->workspace_offsets[MOST_LANES]))
-        return NULL;
-    if (self->captured_workspace != owner->on->shared->workspace &&
-        self->workspace_offsets[MOST_LANES] > 0)
-        instance_drop_graphs(owner, self);
-    self->captured_workspace = owner->on->shared->workspace;
-    return self;
+    return provide_workspace(owner, self) ? self : NULL;
 }
 
 bool instance_queue(executor *owner, const instance *self, const launch *which, bool dependent,
@@ -278,7 +292,7 @@ bool instance_queue(executor *owner, const instance *self, const launch *which, 
 {
     const ready_launch *ready = &self->launches[which->id];
     if (ready->call) {
-        char *workspace = owner->on->shared->workspace;
+        char *workspace = self->workspace;
         if (workspace)
             workspace += self->workspace_offsets[owner->lanes[which->id]];
         return vendor_run(owner->on, ready->plan, ready->call, workspace, on);

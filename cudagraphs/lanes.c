@@ -34,8 +34,8 @@ int *lanes_assign(const program *code, int compute_lanes, arena *memory)
         double ready_at = 0;
         FOR_EACH (before, next->after)
             ready_at = fmax(ready_at, done_at[(*before)->id]);
-        bool is_collective = next->call && node_class(next->call) == CLASS_COLLECTIVE;
-        int lane = is_collective ? COLLECTIVE_LANE : best_lane(free_at, compute_lanes, ready_at);
+        int lane = launch_is_collective(next) ? COLLECTIVE_LANE
+                                              : best_lane(free_at, compute_lanes, ready_at);
         lanes[next->id] = lane;
         free_at[lane] = done_at[next->id] = fmax(free_at[lane], ready_at) + estimated_seconds(next);
     }

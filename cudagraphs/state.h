@@ -31,7 +31,8 @@ typedef struct instance {
     int plan_count;
     size_t workspace_offsets[MOST_LANES + 1]; /* of each lane's part, and then the end */
     device_graph *graphs[ALL_PHASES + 1];     /* by their phases */
-    void *captured_workspace;
+    void *workspace;                          /* that its graphs were captured with */
+    bool owns_workspace;
 } instance;
 
 struct executor {
@@ -40,6 +41,7 @@ struct executor {
     executor_options options;
     arena memory;
     int dim_count;
+    bool has_collectives;
     void **addresses; /* by buffer */
     kernel_set *kernels;
     device_function **functions; /* by kernel */
@@ -64,6 +66,16 @@ bool instance_queue(executor *owner, const instance *self, const launch *which, 
 
 /* The launches of some phases as one graph, with each lane as a branch. */
 device_graph *capture_phases(executor *owner, const instance *bound, unsigned phases);
+
+/* The same branches without a graph, queued after all that is on the device's stream. */
+bool queue_on_lanes(executor *owner, const instance *bound, unsigned phases);
+
+/* NCCL lets ranks replay only graphs that they have captured together, but each rank sets its own
+ * dims. So a program with collectives is captured only if it has none, and then only once. */
+static inline bool may_capture(const executor *owner)
+{
+    return !owner->has_collectives || owner->dim_count == 0;
+}
 
 static inline bool in_phases(const launch *which, unsigned phases)
 {

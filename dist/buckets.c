@@ -8,8 +8,6 @@
 
 #include <stdlib.h>
 
-enum { DEFAULT_BUCKET_BYTES = 25 << 20, ALIGNED_ELEMENTS = 8 };
-
 typedef struct {
     const node *op;
     int depth, ready;
@@ -66,13 +64,13 @@ static void add_to_bucket(bucketing *pass, const member *next)
 {
     arena *memory = pass->old->memory;
     const node *op = next->op;
-    const int kind[] = {next->depth,         (int)op->op,   (int)op->dtype,
-                        (int)op->is.combine, op->is.sender, (int)op->is.purpose};
-    size_t limit = pass->plan->bucket_bytes ? pass->plan->bucket_bytes : DEFAULT_BUCKET_BYTES;
+    const int kind[] = {next->depth,         (int)op->op,       (int)op->dtype,
+                        (int)op->is.combine, op->is.sender,     (int)op->is.purpose,
+                        op->is.group.stride, op->is.group.count};
     size_t bytes =
         (size_t)node_elements(op->op == OP_ALL_GATHER ? op : op->in[0]) * dtype_bytes(op->dtype);
     bucket *fits = map_find(&pass->open, kind, sizeof kind);
-    if (!fits || fits->bytes + bytes > limit) {
+    if (!fits || fits->bytes + bytes > bucket_limit(pass->plan)) {
         fits = NEW(memory, bucket);
         map_set(&pass->open, kind, sizeof kind, fits);
         LIST_PUSH(memory, pass->buckets, fits);
@@ -83,9 +81,9 @@ static void add_to_bucket(bucketing *pass, const member *next)
 }
 
 /* A side of a collective as rows: one for each rank where it is divided among them. */
-static shape as_rows(const bucketing *pass, const node *side, bool divided)
+static shape as_rows(const node *like, const node *side, bool divided)
 {
-    int rows = divided ? pass->plan->rank_count : 1;
+    int rows = divided ? like->is.group.count : 1;
     return (shape){2, {size_of(rows), size_of(node_elements(side) / rows)}};
 }
 
@@ -101,15 +99,15 @@ static const node **in_storage_order(const bucketing *pass, const bucket *filled
     return sorted;
 }
 
-static node *exchange_joined(const bucketing *pass, const node *like, node *joined)
+static node *exchange_joined(const node *like, node *joined)
 {
-    int ranks = pass->plan->rank_count;
+    int ranks = like->is.group.count;
     node *result = like->op == OP_ALL_REDUCE  ? node_all_reduce(joined, like->is.combine)
                    : like->op == OP_BROADCAST ? node_broadcast(joined, like->is.sender)
                    : like->op == OP_ALL_GATHER
                        ? node_all_gather(joined, ranks)
                        : node_reduce_scatter(joined, like->is.combine, ranks);
-    return marked_as(result, like->is.purpose);
+    return node_among(result, like->is.group, like->is.purpose);
 }
 
 /* The first gradients to travel belong to backward, with what little leads to them. */
@@ -132,15 +130,15 @@ static void build_bucket(bucketing *pass, bucket *filled)
     phase now = pass->into->phase = phase_of(pass, filled);
     for (int i = 0; i < filled->members.count; i++) {
         node *part = pass->renamed[members[i]->in[0]->id];
-        shape rows = as_rows(pass, part, like->op == OP_REDUCE_SCATTER);
+        shape rows = as_rows(like, part, like->op == OP_REDUCE_SCATTER);
         pass->into->scope = members[i]->scope;
         parts[i] = node_reshape(narrows ? node_cast(part, REEL_BF16) : part, &rows);
     }
     node *joined = filled->members.count > 1 ? node_cat(parts, filled->members.count, 1) : parts[0];
-    filled->collective = exchange_joined(pass, like, joined);
+    filled->collective = exchange_joined(like, joined);
     size first = size_of(0);
     for (int i = 0; i < filled->members.count; i++) {
-        size count = as_rows(pass, members[i], like->op == OP_ALL_GATHER).sizes[1];
+        size count = as_rows(like, members[i], like->op == OP_ALL_GATHER).sizes[1];
         pass->into->scope = members[i]->scope;
         pass->into->phase = members[i]->phase > now ? members[i]->phase : now;
         node *own =

@@ -78,12 +78,35 @@ static bool is_healthy(void *state, double seconds_waited)
     return true;
 }
 
-static bool start(communicator *self, const exchange *what, device_stream *on)
+static rank_group spelt_out(const communicator *self, rank_group group)
+{
+    return group.count ? group : (rank_group){1, self->started.rank_count};
+}
+
+/* Its number, or the count of groups if it has not been formed. */
+static int find_group(const transport *through, rank_group group)
+{
+    int number = 0;
+    while (number < through->group_count && !group_equal(through->groups[number], group))
+        number++;
+    return number;
+}
+
+static bool start(communicator *self, exchange what, device_stream *on)
 {
     bool guarded = watchdog_disarm(self->guard);
-    deadline wait = deadline_begin(&self->started, &self->failure, what->purpose);
-    if (!error_ok(&self->failure) ||
-        (what->count > 0 && !self->transport->start(self->transport, what, on, &wait)))
+    if (!error_ok(&self->failure))
+        return report_failure(self);
+    deadline wait = deadline_begin(&self->started, &self->failure, what.purpose);
+    what.group = spelt_out(self, what.group);
+    int group = find_group(self->transport, what.group);
+    if (group == self->transport->group_count)
+        return error_set(self->on->error, REEL_INTERNAL, "%s has no group", what.purpose);
+    if (!exchange_reduces(&what)) { /* so the libraries need not know the dtype */
+        what.count *= (int64_t)dtype_bytes(what.dtype);
+        what.dtype = REEL_BOOL;
+    }
+    if (what.count > 0 && !self->transport->start(self->transport, &what, group, on, &wait))
         return report_failure(self);
     if (guarded)
         watchdog_arm(self->guard);
@@ -95,12 +118,14 @@ static bool run_collective(void *state, const vendor_call *call, device_stream *
     const node *op = call->op;
     const operand *from = &call->operands[0], *to = &call->operands[1];
     int64_t count = operand_elements(op->op == OP_ALL_GATHER ? from : to);
+    if (op->op == OP_ALL_TO_ALL)
+        count /= spelt_out(state, op->is.group).count;
     char purpose[256];
     (void)snprintf(purpose, sizeof purpose, "the step's %s of %s[%lld]%s%s", op_table[op->op].name,
                    dtype_name(op->dtype), (long long)count, op->scope[0] ? " in " : "", op->scope);
-    exchange what = {op->op, op->is.combine, op->is.sender, op->dtype,
-                     count,  from->data,     to->data,      purpose};
-    return start(state, &what, on);
+    exchange what = {op->op,     op->is.combine, op->is.sender, op->dtype,   count,
+                     from->data, to->data,       purpose,       op->is.group};
+    return start(state, what, on);
 }
 
 static const char *const AWAITING_RUN = "the collectives of a step";
@@ -108,9 +133,9 @@ static const char *const AWAITING_RUN = "the collectives of a step";
 bool communicator_exchange(communicator *self, exchange what)
 {
     device *on = self->on;
-    what.from = what.to;
+    what.from = what.from ? what.from : what.to;
     self->awaited = what.purpose;
-    bool done = start(self, &what, on->stream) && on->does->finish(on, on->stream);
+    bool done = start(self, what, on->stream) && on->does->finish(on, on->stream);
     self->awaited = AWAITING_RUN;
     return done;
 }
@@ -125,7 +150,7 @@ bool communicator_exchange_host(communicator *self, exchange what)
         size_t length = bytes - done < HOST_PIECE_BYTES ? bytes - done : HOST_PIECE_BYTES;
         char *host = (char *)what.to + done;
         exchange piece = what;
-        piece.to = self->piece;
+        piece.from = piece.to = self->piece;
         piece.count = (int64_t)(length / element);
         if (!on->does->copy(on, self->piece, host, length, on->stream) ||
             !communicator_exchange(self, piece) ||
@@ -134,6 +159,52 @@ bool communicator_exchange_host(communicator *self, exchange what)
             return false;
     }
     return true;
+}
+
+/* Each leader writes its invitation into a table of zeros, and all ranks take the maximum. */
+static bool pass_invitations(communicator *self, rank_group group, invitation *own,
+                             const deadline *wait)
+{
+    int rank = self->started.rank, leader = group_leader(group, rank);
+    invitation *all = calloc((size_t)self->started.rank_count, sizeof *all);
+    if (!all)
+        return error_out_of_memory(&self->failure);
+    exchange shared = {OP_ALL_REDUCE,      OP_MAX,
+                       .dtype = REEL_BOOL, .count = self->started.rank_count * (int64_t)sizeof *all,
+                       .to = all,          .purpose = wait->purpose};
+    bool passed = (rank != leader || self->transport->invite(self->transport, &all[rank], wait)) &&
+                  communicator_exchange_host(self, shared);
+    *own = all[leader];
+    free(all);
+    return passed;
+}
+
+static bool join_group(communicator *self, rank_group group, const deadline *wait)
+{
+    invitation own = {{0}};
+    if (self->transport->invite && !pass_invitations(self, group, &own, wait))
+        return false;
+    transport *through = self->transport;
+    through->groups[through->group_count] = group;
+    return through->join(through, through->group_count++, &own, wait);
+}
+
+bool communicator_form(communicator *self, rank_group group, bool for_all_to_all)
+{
+    deadline wait = deadline_begin(&self->started, &self->failure, "a group of ranks to form");
+    if (!error_ok(&self->failure))
+        return report_failure(self);
+    if (group.count == 1)
+        return true;
+    if (find_group(self->transport, group) == self->transport->group_count &&
+        !join_group(self, group, &wait))
+        return !error_ok(&self->failure) && give_up(self);
+    /* NCCL connects each pair of ranks, and takes the memory for that, at their first exchange. */
+    exchange first = {OP_ALL_TO_ALL,     .dtype = REEL_BOOL,
+                      .count = 1,        .from = (char *)self->piece + (HOST_PIECE_BYTES / 2),
+                      .to = self->piece, .purpose = wait.purpose,
+                      .group = group};
+    return !for_all_to_all || communicator_exchange(self, first);
 }
 
 void communicator_begin_run(communicator *self)

@@ -19,7 +19,11 @@ typedef struct {
 communicator *communicator_open(device *on, const launcher *started, graph_holder graphs);
 void communicator_close(communicator *self); /* takes NULL */
 
-/* Dense elements. `count` is that of the smaller of the two sides, which may be the same memory. */
+/* Readies a group for exchanges, which takes the memory that they need. All ranks call it. */
+bool communicator_form(communicator *self, rank_group group, bool for_all_to_all);
+
+/* Dense elements. `count` is that of one rank's part, where either side has one for each rank. The
+ * two sides may be the same memory. */
 typedef struct {
     op_kind op, combine;
     int sender;
@@ -28,7 +32,13 @@ typedef struct {
     const void *from;
     void *to;
     const char *purpose; /* for the message if it fails */
+    rank_group group;
 } exchange;
+
+static inline bool exchange_reduces(const exchange *what)
+{
+    return what->op == OP_ALL_REDUCE || what->op == OP_REDUCE_SCATTER;
+}
 
 /* An all-reduce or a broadcast in place, on `what.to` in device or in host memory. Both wait. */
 bool communicator_exchange(communicator *self, exchange what);

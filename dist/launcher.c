@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { MOST_RANKS = 1 << 20, DEFAULT_PORT = 29500, DEFAULT_TIMEOUT_SECONDS = 600 };
+enum { DEFAULT_PORT = 29500, DEFAULT_TIMEOUT_SECONDS = 600 };
 
 typedef struct {
     const char *name, *rank, *rank_count, *local_rank;
@@ -73,31 +73,32 @@ static int port_of_slurm_step(void)
     return 20000 + (int)(mixed % 9000);
 }
 
-static bool read_address(launcher *out, error_slot *error)
-{
-    char host[256] = "";
-    int port = DEFAULT_PORT;
-    const char *given = setting("NCCL_COMM_ID"), *master = setting("MASTER_ADDR");
-    const char *nodes = setting("SLURM_STEP_NODELIST");
-    if (master) {
-        (void)snprintf(host, sizeof host, strchr(master, ':') ? "[%s]" : "%s", master);
-    } else if (nodes && strcmp(out->name, "srun") == 0) {
-        first_host(nodes, host, sizeof host);
-        port = port_of_slurm_step();
-    }
-    if (!read_number("MASTER_PORT", 1, 65534, &port, error))
-        return false;
-    /* torchrun's own agent listens on MASTER_PORT. */
-    if (given)
-        (void)snprintf(out->address, sizeof out->address, "%s", given);
-    else if (host[0])
-        (void)snprintf(out->address, sizeof out->address, "%s:%d", host, port + 1);
-    return true;
-}
-
 static bool is_set_to(const char *name, const char *value)
 {
     return value && setting(name) && strcmp(setting(name), value) == 0;
+}
+
+static const char *text_of(const char *name)
+{
+    return setting(name) ? setting(name) : "";
+}
+
+static bool read_address(launcher *out, error_slot *error)
+{
+    const char *master = setting("MASTER_ADDR"), *nodes = setting("SLURM_STEP_NODELIST");
+    bool by_srun = strcmp(out->name, "srun") == 0;
+    out->port = DEFAULT_PORT;
+    if (master) {
+        (void)snprintf(out->host, sizeof out->host, "%s", master);
+    } else if (nodes && by_srun) {
+        first_host(nodes, out->host, sizeof out->host);
+        out->port = port_of_slurm_step();
+    }
+    out->has_store = is_set_to("TORCHELASTIC_USE_AGENT_STORE", "True");
+    (void)snprintf(out->job, sizeof out->job, "%.60s.%.20s",
+                   text_of(by_srun ? "SLURM_JOB_ID" : "TORCHELASTIC_RUN_ID"),
+                   text_of(by_srun ? "SLURM_STEP_ID" : "TORCHELASTIC_RESTART_COUNT"));
+    return read_number("MASTER_PORT", 1, UINT16_MAX, &out->port, error);
 }
 
 /* `srun --pty bash` gives task 0 a terminal, and the other tasks' shells end at once. A further

@@ -17,6 +17,9 @@ enum { THREAD_SERIALIZED = 2, PIECE_BYTES = 4 << 20 };
 typedef int reduction(const void *from, void *to, int count, void *type, void *combine, void *ranks,
                       void **request);
 
+typedef int movement(const void *from, int count, void *type, void *to, int to_count, void *to_type,
+                     void *ranks, void **request);
+
 typedef struct {
     int (*MPI_Initialized)(int *yes);
     int (*MPI_Init_thread)(int *count, char ***arguments, int wanted, int *provided);
@@ -24,14 +27,14 @@ typedef struct {
     int (*MPI_Finalize)(void);
     int (*MPI_Comm_size)(void *ranks, int *count);
     int (*MPI_Comm_idup)(void *ranks, void **copy, void **request);
+    int (*MPI_Comm_split)(void *ranks, int colour, int place, void **part);
     int (*MPI_Comm_free)(void **ranks);
     int (*MPI_Comm_set_errhandler)(void *ranks, void *handler);
     int (*MPI_Error_string)(int status, char *message, int *length);
     int (*MPI_Test)(void **request, int *done, void *status);
     reduction *MPI_Iallreduce, *MPI_Ireduce_scatter_block;
     int (*MPI_Ibcast)(void *data, int count, void *type, int sender, void *ranks, void **request);
-    int (*MPI_Iallgather)(const void *from, int count, void *type, void *to, int to_count,
-                          void *to_type, void *ranks, void **request);
+    movement *MPI_Iallgather, *MPI_Ialltoall;
     void *ompi_mpi_comm_world, *ompi_mpi_errors_return;
     void *ompi_mpi_float, *ompi_mpi_double, *ompi_mpi_int32_t, *ompi_mpi_int64_t, *ompi_mpi_uint8_t,
         *ompi_mpi_int8_t;
@@ -41,7 +44,7 @@ typedef struct {
 typedef struct {
     transport base;
     mpi_symbols call;
-    void *ranks, *request;
+    void *ranks[MOST_GROUPS], *request;
     atomic_bool initialised;
     bool abandoned; /* MPI still holds parts of this struct, so it is never freed */
     double piece[PIECE_BYTES / sizeof(double)];
@@ -58,10 +61,11 @@ static bool load(mpi_symbols *call, error_slot *error)
     /* clang-format off */
     static const library_symbol symbols[] = {
         SYMBOL(MPI_Initialized) SYMBOL(MPI_Init_thread) SYMBOL(MPI_Finalized) SYMBOL(MPI_Finalize)
-        SYMBOL(MPI_Comm_size) SYMBOL(MPI_Comm_idup) SYMBOL(MPI_Comm_free)
+        SYMBOL(MPI_Comm_size) SYMBOL(MPI_Comm_idup) SYMBOL(MPI_Comm_split) SYMBOL(MPI_Comm_free)
         SYMBOL(MPI_Comm_set_errhandler) SYMBOL(MPI_Error_string) SYMBOL(MPI_Test)
         SYMBOL(MPI_Iallreduce) SYMBOL(MPI_Ireduce_scatter_block) SYMBOL(MPI_Ibcast)
-        SYMBOL(MPI_Iallgather) SYMBOL(ompi_mpi_comm_world) SYMBOL(ompi_mpi_errors_return)
+        SYMBOL(MPI_Iallgather) SYMBOL(MPI_Ialltoall)
+        SYMBOL(ompi_mpi_comm_world) SYMBOL(ompi_mpi_errors_return)
         SYMBOL(ompi_mpi_float) SYMBOL(ompi_mpi_double) SYMBOL(ompi_mpi_int32_t)
         SYMBOL(ompi_mpi_int64_t) SYMBOL(ompi_mpi_uint8_t) SYMBOL(ompi_mpi_op_sum)
         SYMBOL(ompi_mpi_int8_t) SYMBOL(ompi_mpi_op_max) SYMBOL(ompi_mpi_op_min) {NULL, 0}};
@@ -98,22 +102,21 @@ static void *type_of(const mpi_symbols *call, reel_dtype dtype)
 }
 
 /* On the piece, which holds `count` elements, or that many for each rank. */
-static int post(mpi_transport *self, const exchange *what, reel_dtype dtype, int count)
+static int post(mpi_transport *self, const exchange *what, void *ranks, reel_dtype dtype, int count)
 {
     const mpi_symbols *call = &self->call;
     void *type = type_of(call, dtype);
     if (what->op == OP_BROADCAST)
-        return call->MPI_Ibcast(self->piece, count, type, what->sender, self->ranks,
-                                &self->request);
-    if (what->op == OP_ALL_GATHER)
-        return call->MPI_Iallgather(IN_PLACE, 0, type, self->piece, count, type, self->ranks,
-                                    &self->request);
+        return call->MPI_Ibcast(self->piece, count, type, what->sender, ranks, &self->request);
+    movement *move = what->op == OP_ALL_GATHER ? call->MPI_Iallgather : call->MPI_Ialltoall;
+    if (!exchange_reduces(what))
+        return move(IN_PLACE, 0, type, self->piece, count, type, ranks, &self->request);
     void *combine = what->combine == OP_MIN                         ? call->ompi_mpi_op_min
                     : what->combine == OP_MAX || dtype == REEL_BOOL ? call->ompi_mpi_op_max
                                                                     : call->ompi_mpi_op_sum;
     reduction *function =
         what->op == OP_ALL_REDUCE ? call->MPI_Iallreduce : call->MPI_Ireduce_scatter_block;
-    return function(IN_PLACE, self->piece, count, type, combine, self->ranks, &self->request);
+    return function(IN_PLACE, self->piece, count, type, combine, ranks, &self->request);
 }
 
 static void convert(void *to, reel_dtype to_dtype, int64_t to_first, const void *from,
@@ -130,23 +133,25 @@ static void convert(void *to, reel_dtype to_dtype, int64_t to_first, const void 
 }
 
 /* MPI has no 16-bit reals, so they travel as f32. */
-static bool mpi_start(transport *base, const exchange *what, device_stream *on,
+static bool mpi_start(transport *base, const exchange *what, int group, device_stream *on,
                       const deadline *wait)
 {
     (void)on;
     mpi_transport *self = (mpi_transport *)base;
     reel_dtype wire = dtype_is_narrow(what->dtype) ? REEL_F32 : what->dtype;
-    int sent = what->op == OP_REDUCE_SCATTER ? wait->started->rank_count : 1;
-    int received = what->op == OP_ALL_GATHER ? wait->started->rank_count : 1;
-    int own_place = what->op == OP_ALL_GATHER ? wait->started->rank : 0;
-    int64_t most = PIECE_BYTES / (int64_t)dtype_bytes(wire) / sent / received;
+    int ranks = base->groups[group].count;
+    int sent = what->op == OP_REDUCE_SCATTER || what->op == OP_ALL_TO_ALL ? ranks : 1;
+    int received = what->op == OP_ALL_GATHER || what->op == OP_ALL_TO_ALL ? ranks : 1;
+    int own_place =
+        what->op == OP_ALL_GATHER ? group_place(base->groups[group], wait->started->rank) : 0;
+    int64_t most = PIECE_BYTES / (int64_t)dtype_bytes(wire) / (sent > received ? sent : received);
     for (int64_t first = 0; first < what->count; first += most) {
         int64_t count = what->count - first < most ? what->count - first : most;
         for (int i = 0; i < sent; i++)
             convert(self->piece, wire, (own_place + i) * count, what->from, what->dtype,
                     i * what->count + first, count);
         deadline fresh = deadline_begin(wait->started, wait->error, wait->purpose);
-        if (!await_request(self, post(self, what, wire, (int)count), &fresh))
+        if (!await_request(self, post(self, what, self->ranks[group], wire, (int)count), &fresh))
             return false;
         for (int i = 0; i < received; i++)
             convert(what->to, what->dtype, i * what->count + first, self->piece, wire, i * count,
@@ -155,12 +160,23 @@ static bool mpi_start(transport *base, const exchange *what, device_stream *on,
     return true;
 }
 
+/* MPI can split only by blocking, but the ranks have just met. */
+static bool mpi_join(transport *base, int group, const invitation *given, const deadline *wait)
+{
+    (void)given;
+    mpi_transport *self = (mpi_transport *)base;
+    int rank = wait->started->rank;
+    int status = self->call.MPI_Comm_split(self->ranks[0], group_leader(base->groups[group], rank),
+                                           rank, &self->ranks[group]);
+    return status == 0 || await_request(self, status, wait);
+}
+
 static void mpi_close(transport *base, bool broken, const deadline *wait)
 {
     (void)wait;
     mpi_transport *self = (mpi_transport *)base;
-    if (self->ranks && !broken)
-        self->call.MPI_Comm_free(&self->ranks);
+    for (int group = 0; group < base->group_count && !broken; group++)
+        self->call.MPI_Comm_free(&self->ranks[group]);
     if (!self->abandoned)
         free(self);
 }
@@ -217,15 +233,16 @@ static bool join(mpi_transport *self, const deadline *wait)
             return false;
         call->MPI_Comm_size(call->ompi_mpi_comm_world, &count);
     }
-    if (count != started->rank_count)
+    if (count == 0 || count != started->rank_count)
         return error_set(wait->error, REEL_UNSUPPORTED,
                          "%s started %d ranks that cannot meet through Open MPI; ranks without a "
                          "GPU need its mpirun",
                          started->name, started->rank_count);
     return await_request(
-               self, call->MPI_Comm_idup(call->ompi_mpi_comm_world, &self->ranks, &self->request),
+               self,
+               call->MPI_Comm_idup(call->ompi_mpi_comm_world, &self->ranks[0], &self->request),
                wait) &&
-           call->MPI_Comm_set_errhandler(self->ranks, call->ompi_mpi_errors_return) == 0;
+           call->MPI_Comm_set_errhandler(self->ranks[0], call->ompi_mpi_errors_return) == 0;
 }
 
 transport *mpi_open(const deadline *wait)
@@ -235,7 +252,11 @@ transport *mpi_open(const deadline *wait)
         error_out_of_memory(wait->error);
         return NULL;
     }
-    self->base = (transport){.start = mpi_start, .close = mpi_close};
+    self->base = (transport){.groups = {{1, wait->started->rank_count}},
+                             .group_count = 1,
+                             .start = mpi_start,
+                             .join = mpi_join,
+                             .close = mpi_close};
     if (join(self, wait))
         return &self->base;
     mpi_close(&self->base, true, wait);

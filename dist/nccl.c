@@ -3,13 +3,12 @@
  * The few declarations that are needed stand here, as NCCL's stable interface has them, so that a
  * build needs no header of it. */
 #include "device/libraries.h"
-#include "dist/transport.h"
+#include "dist/rendezvous.h"
 
 #include <stdlib.h>
+#include <string.h>
 
-typedef struct {
-    char bytes[128];
-} nccl_id;
+typedef invitation nccl_id;
 
 /* As of version 2.14; later ones give the missing fields their defaults. */
 typedef struct {
@@ -18,7 +17,7 @@ typedef struct {
     int blocking;
 } nccl_config;
 
-enum { SUCCESS = 0, IN_PROGRESS = 7, OLDEST_VERSION = 21400 };
+enum { SUCCESS = 0, CUDA_FAILED = 1, IN_PROGRESS = 7, OLDEST_VERSION = 21400 };
 enum { SUM = 0, MAX = 2, MIN = 3 };
 
 typedef int reduction(const void *from, void *to, size_t count, int type, int combine, void *ranks,
@@ -37,13 +36,29 @@ typedef struct {
     reduction *ncclBroadcast; /* with the sender for `combine` */
     int (*ncclAllGather)(const void *from, void *to, size_t count, int type, void *ranks,
                          device_stream *on);
+    int (*ncclSend)(const void *from, size_t count, int type, int peer, void *ranks,
+                    device_stream *on);
+    int (*ncclRecv)(void *to, size_t count, int type, int peer, void *ranks, device_stream *on);
+    int (*ncclGroupStart)(void), (*ncclGroupEnd)(void);
 } nccl_functions;
 
 typedef struct {
     transport base;
     nccl_functions call;
-    void *ranks;
+    void *ranks[MOST_GROUPS];
 } nccl_transport;
+
+/* NCCL takes these only from the environment, where the user's own choice stands.
+ *
+ * A capture would register the whole block of temporaries with the network and the switch. That
+ * hangs some all-gathers in versions 2.28 to 2.30, and makes a capture wait for other ranks.
+ * Connecting at first use would take hundreds of MiB after a step's memory has been planned. */
+static bool choose_settings(error_slot *error)
+{
+    return (setenv("NCCL_GRAPH_REGISTER", "0", 0) == 0 &&
+            setenv("NCCL_RUNTIME_CONNECT", "0", 0) == 0) ||
+           error_out_of_memory(error);
+}
 
 static bool load(nccl_functions *call, error_slot *error)
 {
@@ -53,7 +68,8 @@ static bool load(nccl_functions *call, error_slot *error)
         SYMBOL(ncclGetUniqueId) SYMBOL(ncclCommInitRankConfig) SYMBOL(ncclCommGetAsyncError)
         SYMBOL(ncclCommFinalize) SYMBOL(ncclCommDestroy) SYMBOL(ncclCommAbort)
         SYMBOL(ncclGetErrorString) SYMBOL(ncclGetLastError) SYMBOL(ncclAllReduce)
-        SYMBOL(ncclReduceScatter) SYMBOL(ncclBroadcast) SYMBOL(ncclAllGather) {NULL, 0}};
+        SYMBOL(ncclReduceScatter) SYMBOL(ncclBroadcast) SYMBOL(ncclAllGather) SYMBOL(ncclSend)
+        SYMBOL(ncclRecv) SYMBOL(ncclGroupStart) SYMBOL(ncclGroupEnd) {NULL, 0}};
     /* clang-format on */
     library opened;
     return library_open(&opened, &nccl_description, symbols, call, error);
@@ -63,31 +79,53 @@ static bool check(const nccl_transport *self, int status, const deadline *wait)
 {
     if (status == SUCCESS || status == IN_PROGRESS)
         return true;
-    const char *detail = self->call.ncclGetLastError(self->ranks);
-    return deadline_fail(wait, "NCCL: %s%s%s", self->call.ncclGetErrorString(status),
-                         detail[0] ? ": " : "", detail);
+    const char *detail = self->call.ncclGetLastError(NULL);
+    bool hidden = status == CUDA_FAILED && strstr(detail, "invalid device ordinal");
+    return deadline_fail(wait, "NCCL: %s%s%s%s", self->call.ncclGetErrorString(status),
+                         detail[0] ? ": " : "", detail,
+                         hidden ? "; each rank must see all the job's GPUs on its machine, so give "
+                                  "srun --gpus-per-node, or add --gpu-bind=none to --gpus-per-task"
+                                : "");
 }
 
-static int current_status(const nccl_transport *self)
+static int current_status(const nccl_transport *self, int group)
 {
-    int status = SUCCESS, asked = self->call.ncclCommGetAsyncError(self->ranks, &status);
+    int status = SUCCESS, asked = self->call.ncclCommGetAsyncError(self->ranks[group], &status);
     return asked == SUCCESS ? status : asked;
 }
 
-static bool settle(const nccl_transport *self, int status, const deadline *wait)
+static bool settle(const nccl_transport *self, int group, int status, const deadline *wait)
 {
     while (status == IN_PROGRESS && deadline_pause(wait))
-        status = current_status(self);
+        status = current_status(self, group);
     return status != IN_PROGRESS && check(self, status, wait);
 }
 
 static bool nccl_healthy(transport *base, const deadline *wait)
 {
     const nccl_transport *self = (nccl_transport *)base;
-    return check(self, current_status(self), wait);
+    for (int group = 0; group < base->group_count; group++)
+        if (!check(self, current_status(self, group), wait))
+            return false;
+    return true;
 }
 
-static bool nccl_start(transport *base, const exchange *what, device_stream *on,
+/* Of bytes. A call that fails inside a group makes its end fail. */
+static int send_to_each(const nccl_transport *self, const exchange *what, int type, int group,
+                        device_stream *on)
+{
+    size_t bytes = (size_t)what->count;
+    self->call.ncclGroupStart();
+    for (int peer = 0; peer < self->base.groups[group].count; peer++) {
+        self->call.ncclSend((const char *)what->from + (peer * bytes), bytes, type, peer,
+                            self->ranks[group], on);
+        self->call.ncclRecv((char *)what->to + (peer * bytes), bytes, type, peer,
+                            self->ranks[group], on);
+    }
+    return self->call.ncclGroupEnd();
+}
+
+static bool nccl_start(transport *base, const exchange *what, int group, device_stream *on,
                        const deadline *wait)
 {
     static const int types[] = {
@@ -100,13 +138,12 @@ static bool nccl_start(transport *base, const exchange *what, device_stream *on,
     const nccl_transport *self = (nccl_transport *)base;
     size_t count = (size_t)what->count;
     int type = types[what->dtype];
-    /* Only a reduction looks at the elements, and NCCL takes 8-bit reals from sm_90 on. */
-    if (dtype_is_fp8(what->dtype) && (what->op == OP_ALL_GATHER || what->op == OP_BROADCAST))
-        type = types[REEL_U8];
+    void *ranks = self->ranks[group];
+    if (what->op == OP_ALL_TO_ALL)
+        return settle(self, group, send_to_each(self, what, type, group, on), wait);
     if (what->op == OP_ALL_GATHER)
-        return settle(self,
-                      self->call.ncclAllGather(what->from, what->to, count, type, self->ranks, on),
-                      wait);
+        return settle(self, group,
+                      self->call.ncclAllGather(what->from, what->to, count, type, ranks, on), wait);
     reduction *function = self->call.ncclBroadcast;
     int choice = what->sender;
     if (what->op != OP_BROADCAST) {
@@ -115,50 +152,58 @@ static bool nccl_start(transport *base, const exchange *what, device_stream *on,
         bool takes_most = what->combine == OP_MAX || what->dtype == REEL_BOOL;
         choice = what->combine == OP_MIN ? MIN : takes_most ? MAX : SUM;
     }
-    return settle(self, function(what->from, what->to, count, type, choice, self->ranks, on), wait);
+    return settle(self, group, function(what->from, what->to, count, type, choice, ranks, on),
+                  wait);
 }
 
+/* An abort waits for the graphs, and a graph may wait for another group's kernel. So all are told
+ * to stop before any is waited for. */
 static void nccl_abort(transport *base)
 {
     nccl_transport *self = (nccl_transport *)base;
-    if (self->ranks)
-        self->call.ncclCommAbort(self->ranks);
-    self->ranks = NULL;
+    bool several = base->group_count > 1;
+    if (several)
+        self->call.ncclGroupStart();
+    for (int group = 0; group < base->group_count; group++) {
+        if (self->ranks[group])
+            self->call.ncclCommAbort(self->ranks[group]);
+        self->ranks[group] = NULL;
+    }
+    if (several)
+        self->call.ncclGroupEnd();
 }
 
 static void nccl_close(transport *base, bool broken, const deadline *wait)
 {
     nccl_transport *self = (nccl_transport *)base;
-    if (!broken && settle(self, self->call.ncclCommFinalize(self->ranks), wait))
-        self->call.ncclCommDestroy(self->ranks);
-    else
-        nccl_abort(base);
+    for (; !broken && base->group_count > 0; base->group_count--) {
+        int last = base->group_count - 1;
+        if (!settle(self, last, self->call.ncclCommFinalize(self->ranks[last]), wait))
+            break;
+        self->call.ncclCommDestroy(self->ranks[last]);
+    }
+    nccl_abort(base);
     free(self);
 }
 
-static bool join(nccl_transport *self, nccl_id id, const deadline *wait)
+static bool nccl_invite(transport *base, invitation *made, const deadline *wait)
 {
-    nccl_config how = {sizeof how, 0xcafebeef, OLDEST_VERSION, .blocking = false};
-    int status = self->call.ncclCommInitRankConfig(&self->ranks, wait->started->rank_count, id,
-                                                   wait->started->rank, &how);
-    return check(self, status, wait) && settle(self, IN_PROGRESS, wait);
+    const nccl_transport *self = (nccl_transport *)base;
+    return check(self, self->call.ncclGetUniqueId(made), wait);
 }
 
-/* With an address in its environment, NCCL makes the same id on every rank. */
-static bool join_at_address(nccl_transport *self, const deadline *wait)
+static bool nccl_join(transport *base, int group, const invitation *given, const deadline *wait)
 {
-    bool ours = !getenv("NCCL_COMM_ID");
-    if (ours && setenv("NCCL_COMM_ID", wait->started->address, 1) != 0)
-        return error_out_of_memory(wait->error);
-    nccl_id id;
-    bool joined = check(self, self->call.ncclGetUniqueId(&id), wait) && join(self, id, wait);
-    if (ours && joined) /* after a failure NCCL's thread may still be reading the environment */
-        unsetenv("NCCL_COMM_ID");
-    return joined;
+    nccl_transport *self = (nccl_transport *)base;
+    rank_group members = base->groups[group];
+    nccl_config how = {sizeof how, 0xcafebeef, OLDEST_VERSION, .blocking = false};
+    int status = self->call.ncclCommInitRankConfig(&self->ranks[group], members.count, *given,
+                                                   group_place(members, wait->started->rank), &how);
+    return check(self, status, wait) && settle(self, group, IN_PROGRESS, wait);
 }
 
 /* mpirun names no host, but its ranks can pass the id among themselves. */
-static bool join_through_mpi(nccl_transport *self, const deadline *wait)
+static bool share_through_mpi(nccl_id *id, const deadline *wait)
 {
     error_slot reason = {0};
     deadline quiet = *wait;
@@ -169,13 +214,30 @@ static bool join_through_mpi(nccl_transport *self, const deadline *wait)
                          "%s; to meet without MPI, set MASTER_ADDR to "
                          "rank 0's host",
                          reason.message);
-    nccl_id id = {{0}};
-    exchange shared = {OP_BROADCAST, .dtype = REEL_BOOL, .count = sizeof id, .from = &id,
-                       .to = &id};
-    bool known = (wait->started->rank != 0 || check(self, self->call.ncclGetUniqueId(&id), wait)) &&
-                 mpi->start(mpi, &shared, NULL, wait);
+    exchange shared = {OP_BROADCAST, .dtype = REEL_BOOL, .count = sizeof *id, .from = id, .to = id};
+    bool known = mpi->start(mpi, &shared, 0, NULL, wait);
     mpi->close(mpi, !known, wait);
-    return known && join(self, id, wait);
+    return known;
+}
+
+/* With an address in NCCL_COMM_ID, NCCL makes the same id on every rank. */
+static bool agree_on_id(transport *base, nccl_id *id, const deadline *wait)
+{
+    if (getenv("NCCL_COMM_ID"))
+        return nccl_invite(base, id, wait);
+    if (wait->started->rank == 0 && !nccl_invite(base, id, wait))
+        return false;
+    return wait->started->host[0] ? rendezvous_share(id, sizeof *id, wait)
+                                  : share_through_mpi(id, wait);
+}
+
+/* That variable would give every group the same id too. */
+static bool invite_group(transport *base, invitation *made, const deadline *wait)
+{
+    return getenv("NCCL_COMM_ID")
+               ? deadline_fail(wait, "NCCL_COMM_ID allows only one group of ranks; set MASTER_ADDR "
+                                     "and MASTER_PORT instead")
+               : nccl_invite(base, made, wait);
 }
 
 transport *nccl_open(const deadline *wait)
@@ -185,9 +247,17 @@ transport *nccl_open(const deadline *wait)
         error_out_of_memory(wait->error);
         return NULL;
     }
-    self->base = (transport){nccl_start, nccl_close, nccl_healthy, nccl_abort};
-    if (load(&self->call, wait->error) &&
-        (wait->started->address[0] ? join_at_address(self, wait) : join_through_mpi(self, wait)))
+    self->base = (transport){.groups = {{1, wait->started->rank_count}},
+                             .group_count = 1,
+                             .start = nccl_start,
+                             .invite = invite_group,
+                             .join = nccl_join,
+                             .close = nccl_close,
+                             .healthy = nccl_healthy,
+                             .abort = nccl_abort};
+    nccl_id id = {{0}};
+    if (choose_settings(wait->error) && load(&self->call, wait->error) &&
+        agree_on_id(&self->base, &id, wait) && nccl_join(&self->base, 0, &id, wait))
         return &self->base;
     nccl_close(&self->base, true, wait);
     return NULL;

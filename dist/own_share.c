@@ -6,7 +6,7 @@
 
 static bool is_received(const node *op, const dist_plan *plan)
 {
-    return op->op == OP_BROADCAST && is_implied(op) && op->is.sender != plan->rank;
+    return op->op == OP_BROADCAST && is_implied(op) && op->is.sender != sharer_place(plan);
 }
 
 static bool is_others_state(const graph_output *output)
@@ -37,7 +37,7 @@ static node *tie_to(node *knot, node *collective)
 
 const graph *dist_keep_own_share(const graph *joint, const dist_plan *plan)
 {
-    if (!plan->shard_optimizer || plan->rank_count == 1)
+    if (plan->sharers.count == 1 || plan->shard_weights)
         return joint;
     const bool *used = find_used(joint, plan);
     graph *into = graph_like(joint);

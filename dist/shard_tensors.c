@@ -35,7 +35,7 @@ static void find_updates(dealing *pass)
     for (int i = 0; i < old->outputs.count; i++) {
         const graph_output *output = &old->outputs.items[i];
         int id = output->value->id;
-        if (output->variable && output->variable->kind == VARIABLE_PARAMETER && follows[id])
+        if (is_parameter(output->variable) && follows[id])
             pass->updates[id] = joined(pass->updates[id], i + 1);
     }
 }
@@ -99,10 +99,10 @@ static int *choose_owners(const dealing *pass)
             worth_it[pass->serves[(*each)->id]] = true;
 
     int *owners = NEW_ARRAY(old->memory, int, old->outputs.count + 1);
-    int64_t *loads = NEW_ARRAY(old->memory, int64_t, pass->plan->rank_count);
+    int64_t *loads = NEW_ARRAY(old->memory, int64_t, pass->plan->sharers.count);
     for (int parameter = 1; parameter <= old->outputs.count; parameter++) {
         int lightest = 0;
-        for (int rank = 1; worth_it[parameter] && rank < pass->plan->rank_count; rank++)
+        for (int rank = 1; worth_it[parameter] && rank < pass->plan->sharers.count; rank++)
             lightest = loads[rank] < loads[lightest] ? rank : lightest;
         owners[parameter] = worth_it[parameter] ? lightest : -1;
         if (worth_it[parameter])
@@ -121,8 +121,9 @@ static variable **declare_shards(const dealing *pass, const int *owners)
         if (pass->keeps[i] <= 0)
             continue;
         const node *read = map_find(&pass->reads, (const void *)&state, sizeof state);
-        int64_t length = owners[pass->keeps[i]] == pass->plan->rank ? node_elements(read) : 0;
-        shards[read->id] = declare_shard(pass->plan, old, state, 0, length);
+        int64_t length =
+            owners[pass->keeps[i]] == sharer_place(pass->plan) ? node_elements(read) : 0;
+        shards[read->id] = declare_stretch(pass->plan, state, 0, length);
     }
     return shards;
 }
@@ -146,7 +147,8 @@ static const graph *rewrite(const dealing *pass, const int *owners)
         renamed[id] = shards[id] ? read_shard(into, *each, shards[id])
                                  : graph_copy_renamed(into, *each, renamed);
         if (parameter > 0 && owners[parameter] >= 0)
-            renamed[id] = marked_as(node_broadcast(renamed[id], owners[parameter]), FOR_UPDATE);
+            renamed[id] = node_among(node_broadcast(renamed[id], owners[parameter]),
+                                     pass->plan->sharers, FOR_UPDATE);
     }
     graph_copy_outputs(into, old, renamed);
     for (int i = 0; i < old->outputs.count; i++) {
@@ -165,7 +167,7 @@ static const graph *rewrite(const dealing *pass, const int *owners)
 
 const graph *dist_shard_tensors(const graph *joint, dist_plan *plan)
 {
-    if (!plan->shard_optimizer || plan->rank_count == 1)
+    if (plan->sharers.count == 1 || plan->shard_weights)
         return joint;
     dealing pass = {.old = joint,
                     .plan = plan,

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -60,13 +61,32 @@ static bool ends_early(file_range range, uint64_t offset, error_slot *error)
                      range.path, range.start + offset);
 }
 
+static bool read_stretch(const range_stretch *from, uint64_t offset, char *data, size_t bytes,
+                         error_slot *error)
+{
+    uint64_t begin = comb_held_before(from->part, offset);
+    size_t count = comb_held_before(from->part, offset + bytes) - begin;
+    if (count == 0)
+        return true;
+    void *packed = malloc(count);
+    bool read =
+        packed ? range_read(from->held, begin, packed, count, error) : error_out_of_memory(error);
+    if (read)
+        comb_unpack(from->part, offset, bytes, packed, data);
+    free(packed);
+    return read;
+}
+
 bool range_read(file_range range, uint64_t offset, void *data, size_t bytes, error_slot *error)
 {
     if (!range_holds(range, offset, bytes))
         return ends_early(range, range.bytes, error);
+    for (int i = 0; i < range.stretch_count; i++)
+        if (!read_stretch(&range.stretches[i], range.start + offset, data, bytes, error))
+            return false;
     if (range.copy)
         memcpy(data, range.copy + range.start + offset, bytes);
-    for (size_t done = 0; !range.copy && done < bytes;) {
+    for (size_t done = 0; !range.copy && !range.stretches && done < bytes;) {
         ssize_t count = pread(range.descriptor, (char *)data + done, bytes - done,
                               (off_t)(range.start + offset + done));
         if (count == 0)
@@ -81,7 +101,10 @@ bool range_read(file_range range, uint64_t offset, void *data, size_t bytes, err
 bool range_check_unchanged(file_range range, error_slot *error)
 {
     struct stat status;
-    if (range.copy)
+    for (int i = 0; i < range.stretch_count; i++)
+        if (!range_check_unchanged(range.stretches[i].held, error))
+            return false;
+    if (range.copy || range.stretches)
         return true;
     if (fstat(range.descriptor, &status) != 0)
         return unreadable(range.path, errno, error);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/arena.h"
+#include "core/comb.h"
 
 typedef struct {
     const char *path; /* for messages */
@@ -10,7 +11,15 @@ typedef struct {
     uint64_t start, bytes;
     int64_t modified; /* when the file was, as it was opened, in nanoseconds */
     const char *copy; /* if set, `start` counts from here, and the file is not needed */
+    /* Or it counts in bytes that these stretches of other files make up together. */
+    const struct range_stretch *stretches;
+    int stretch_count;
 } file_range;
+
+typedef struct range_stretch {
+    comb part;
+    file_range held;
+} range_stretch;
 
 /* The whole of a plain file. `path` must outlast it. Closing is harmless after a failure. */
 bool range_open(file_range *file, const char *path, error_slot *error);

@@ -69,6 +69,15 @@ static bool is_dense(const stored_tensor *tensor)
     return true;
 }
 
+bool stored_tensor_stretch(stored_tensor *tensor, int64_t first, int64_t count)
+{
+    if (!is_dense(tensor))
+        return false;
+    tensor->info.shape = REEL_SHAPE(count);
+    stored_tensor_place(tensor, NULL, tensor->values, first * stored_element_bytes(tensor));
+    return true;
+}
+
 /* The place of a row's first element. Rows run along the last axis. */
 static int64_t row_start(const stored_tensor *tensor, int64_t row)
 {

@@ -25,6 +25,9 @@ stored_tensor stored_tensor_transposed(stored_tensor matrix);
 /* The first `count` entries along the first axis, which must have that many. */
 stored_tensor stored_tensor_first(stored_tensor tensor, int64_t count);
 
+/* Makes a dense tensor a vector of some of its elements. False, with no change, for any other. */
+bool stored_tensor_stretch(stored_tensor *tensor, int64_t first, int64_t count);
+
 /* Reads a supported tensor into dense memory, converted to `dtype`. */
 bool stored_tensor_read(const stored_tensor *tensor, reel_dtype dtype, void *dense,
                         error_slot *error);

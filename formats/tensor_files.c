@@ -1,6 +1,7 @@
 /* Tells the formats apart, and lists the tensors of one file or of many. */
 #include "formats/tensor_files.h"
 
+#include "formats/sharded_file.h"
 #include "formats/torch_file.h"
 
 #include <dirent.h>
@@ -19,6 +20,7 @@ enum {
 typedef struct tensor_file {
     file_range whole;
     safetensors plain; /* zero for another format */
+    sharded_file shards;
     torch_file saved;
     LIST(stored_tensor *) tensors;
     map by_name;
@@ -96,6 +98,11 @@ static bool list_safetensors(tensor_file *file, arena *memory)
     range_close(&file->whole);
     FOR_EACH (tensor, file->plain.tensors)
         if (!add_tensor(file, tensor, memory))
+            return false;
+    if (!sharded_open(&file->shards, &file->plain, memory))
+        return false;
+    FOR_EACH (tensor, file->shards.tensors)
+        if (!add_tensor(file, *tensor, memory))
             return false;
     return true;
 }
@@ -273,6 +280,7 @@ void tensor_files_close(tensor_files *opened)
     FOR_EACH (file, opened->files) {
         range_close(&(*file)->whole);
         safetensors_close(&(*file)->plain);
+        sharded_close(&(*file)->shards);
     }
 }
 

@@ -111,6 +111,11 @@ static inline const char *launch_name(const launch *each)
     return each->kernel ? each->kernel->name : op_table[each->call->op].name;
 }
 
+static inline bool launch_is_collective(const launch *each)
+{
+    return each->call && node_class(each->call) == CLASS_COLLECTIVE;
+}
+
 /* An index that a kernel found out of range. */
 typedef struct {
     int64_t failed, index;

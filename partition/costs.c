@@ -32,6 +32,17 @@ static bool is_free(const node *op)
     return node_class(op) == CLASS_VIEW || op_table[op->op].cost == COST_FREE;
 }
 
+/* A sharded weight counts as a variable here: dist/ decides later whether it is kept. */
+static bool is_source(const node *op)
+{
+    return node_class(op) == CLASS_SOURCE || gathers_weight(op);
+}
+
+static bool ends_stage(const node *op)
+{
+    return is_opaque(op) && !gathers_weight(op);
+}
+
 static usage *find_stages(const graph *whole)
 {
     usage *uses = NEW_ARRAY(whole->memory, usage, whole->nodes.count);
@@ -40,7 +51,7 @@ static usage *find_stages(const graph *whole)
         int before = 0;
         for (int i = 0; i < op->in_count; i++)
             before = larger(before, uses[op->in[i]->id].stage);
-        uses[op->id].stage = before + (is_opaque(op) && op->phase == PHASE_FORWARD);
+        uses[op->id].stage = before + (ends_stage(op) && op->phase == PHASE_FORWARD);
     }
     return uses;
 }
@@ -127,7 +138,7 @@ static double save_cost(const node *op, const usage *use, double price)
     if (is_free(op) || node_is_tuple(op))
         return INFINITY;
     double passes = !use->stored + !use->read_whole;
-    return node_bytes(op) * (passes + (node_class(op) == CLASS_SOURCE ? 0 : price));
+    return node_bytes(op) * (passes + (is_source(op) ? 0 : price));
 }
 
 /* A recomputed chain is in memory all at once, which a cut cannot see. So chains are broken: at the
@@ -139,7 +150,7 @@ static bool breaks_chain(const node *op, usage *uses, const cut_policy *policy, 
         use->run = larger(use->run, uses[op->in[i]->id].run);
         use->skipped = larger(use->skipped, uses[op->in[i]->id].skipped);
     }
-    use->run += is_opaque(op);
+    use->run += ends_stage(op);
     use->skipped += use->outlives_stage && !is_free(op);
     if (use->skipped <= policy->skips && use->run < longest)
         return false;

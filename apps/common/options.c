@@ -63,6 +63,19 @@ const char *precision_name(reel_dtype precision)
     return name_of(precisions, (int)precision);
 }
 
+bool parse_sharding(const char *text, reel_sharding *sharding)
+{
+    static const char *const names[] = {
+        [REEL_SHARD_NONE] = "none", [REEL_SHARD_ALL] = "all", [REEL_SHARD_IN_MACHINE] = "machine"};
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
+        if (strcmp(text, names[i]) == 0) {
+            *sharding = (reel_sharding)i;
+            return true;
+        }
+    }
+    return false;
+}
+
 bool parse_bytes(const char *text, size_t *bytes)
 {
     static const struct {

@@ -11,5 +11,8 @@ const char *mode_name(reel_mode mode);
 bool parse_precision(const char *text, reel_dtype *precision);
 const char *precision_name(reel_dtype precision);
 
+#define SHARDING_NAMES "none, all or machine"
+bool parse_sharding(const char *text, reel_sharding *sharding);
+
 /* "1048576", "512MiB", "2.5GiB", "3GB": a number, with an optional binary or decimal unit. */
 bool parse_bytes(const char *text, size_t *bytes);

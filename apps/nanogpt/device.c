@@ -18,6 +18,9 @@ static bool read_options(const settings *given, reel_compile_options *options, e
         return refuse(error, "mode is '%s', but must be " MODE_NAMES, given->mode);
     if (!given->compile && settings_given(given, "compile") && !settings_given(given, "mode"))
         options->mode = REEL_NO_GRAPH;
+    if (given->command == TRAIN && !parse_sharding(given->shard_weights, &options->shard_weights))
+        return refuse(error, "shard_weights is '%s', but must be " SHARDING_NAMES,
+                      given->shard_weights);
     const char *budget = given->memory_budget;
     if (budget && budget[0] && !parse_bytes(budget, &options->memory_budget))
         return refuse(error, "memory_budget is '%s', but must be a size such as 512MiB or 3GiB",
@@ -38,7 +41,8 @@ reel_context *device_open(pool *memory, const settings *given, uint64_t seed,
     reel_context *ctx =
         pool_context(memory, (reel_options){.device = names_device ? given->device : NULL,
                                             .seed = seed,
-                                            .alone = given->command != TRAIN});
+                                            .alone = given->command != TRAIN,
+                                            .tensor_ranks = (int)given->tensor_ranks});
     reel_device_info device;
     reel_describe_device(ctx, &device);
     if (!context_is_well(ctx, memory->error) || !read_options(given, options, memory->error))

@@ -60,6 +60,8 @@ static trainer_options options_for(const settings *given, const training_plan *p
                              .micro_steps = given->gradient_accumulation_steps / ranks,
                              .seed = plan->seed,
                              .update = update_for(given, plan),
+                             .divides_weights = strcmp(given->shard_weights, "none") != 0 ||
+                                                given->tensor_ranks > 1,
                              .only_evaluates = given->eval_only,
                              .is_interrupted = is_interrupted};
 }
@@ -88,18 +90,19 @@ static bool train_as_rank(pool *memory, const settings *given, const training_pl
     reel_context *ctx = device_open(memory, given, plan->seed, &options);
     if (!ctx || (must_claim && !claim_as_rank(memory, given, ctx)))
         return false;
-    int ranks = reel_rank_count(ctx);
+    int ranks = reel_data_rank_count(ctx);
     bool speaks = reel_rank(ctx) == 0;
-    if (speaks && given->gpus > ranks)
+    if (speaks && given->gpus > reel_rank_count(ctx))
         notice(memory, "gpus is %" PRId64 ", but a launcher started %d ranks, and only those run",
-               given->gpus, ranks);
+               given->gpus, reel_rank_count(ctx));
     if (!given->eval_only)
         catch_closed_pipe();
     if (given->gradient_accumulation_steps % ranks)
         return speaks && refuse(memory->error,
                                 "gradient_accumulation_steps is %" PRId64
-                                ", but must be a multiple of the %d ranks",
-                                given->gradient_accumulation_steps, ranks);
+                                ", but must be a multiple of the %d ranks%s",
+                                given->gradient_accumulation_steps, ranks,
+                                given->tensor_ranks > 1 ? " that take different batches" : "");
     double tokens =
         (double)given->gradient_accumulation_steps * (double)(given->batch_size * plan->length);
     if (speaks)
@@ -107,6 +110,9 @@ static bool train_as_rank(pool *memory, const settings *given, const training_pl
                pool_grouped(memory, (int64_t)fmin(tokens, 1e18)), plan->remarks);
     trainer run = {ctx, &plan->facts.config, &plan->data,
                    .options = options_for(given, plan, ranks)};
+    if (given->tensor_ranks > 1)
+        options.split_weights = given->split_weights[0] ? given->split_weights
+                                                        : run.model->family->design->split_weights;
     double started = clock_seconds();
     if (!trainer_start(memory, &run, &options) || !load_origin(plan, &run))
         return false;

@@ -16,7 +16,8 @@ int explain_main(int argc, char **argv)
     if (asked.dump && reel_dump(step, asked.dump) == REEL_OK && !asked.json)
         printf("Open %s/index.html in a browser.\n", asked.dump);
     if (asked.json || !asked.dump) {
-        const char *explanation = reel_explain(step, asked.json ? REEL_AS_JSON : REEL_AS_TEXT);
+        reel_format plain = asked.mesh.planned_ranks ? REEL_AS_RANKS : REEL_AS_TEXT;
+        const char *explanation = reel_explain(step, asked.json ? REEL_AS_JSON : plain);
         fputs(explanation ? explanation : "", stdout);
     }
     bool explained = !reel_error(ctx) || complain("%s", reel_error(ctx));

@@ -15,6 +15,13 @@ typedef enum {
     MEMORY_BUDGET,
     DETERMINISTIC,
     TF32,
+    RANKS,
+    TENSOR_RANKS,
+    MACHINE_RANKS,
+    SHARD_WEIGHTS,
+    SPLIT_WEIGHTS,
+    SHARD_OPTIMIZER,
+    REDUCE_IN_BF16,
     STEPS,
     PROFILE,
     IN_ORDER,
@@ -27,7 +34,8 @@ typedef enum {
     OPTION_COUNT
 } option_id;
 
-enum { FOR_ALL = FOR_BENCH | FOR_EXPLAIN | FOR_SAVE, MOST_STEPS = 1000000 };
+enum { FOR_ALL = FOR_BENCH | FOR_EXPLAIN | FOR_SAVE, FOR_RANKS = FOR_BENCH | FOR_EXPLAIN };
+enum { MOST_COUNT = 1000000 };
 
 static const struct {
     const char *name, *value; /* NULL for a switch */
@@ -43,6 +51,16 @@ static const struct {
     [MEMORY_BUDGET] = {"memory_budget", "SIZE", FOR_ALL, "for the temporaries, such as 3GiB"},
     [DETERMINISTIC] = {"deterministic", NULL, FOR_ALL, "the same bits on every run"},
     [TF32] = {"tf32", NULL, FOR_ALL, "let f32 matmuls round to TF32"},
+    [RANKS] = {"ranks", "COUNT", FOR_EXPLAIN,
+               "plan for so many, by default of sm_90, and list what travels"},
+    [TENSOR_RANKS] = {"tensor_ranks", "COUNT", FOR_RANKS,
+                      "that split the weights and take one batch"},
+    [MACHINE_RANKS] = {"machine_ranks", "COUNT", FOR_RANKS, "on each machine"},
+    [SHARD_WEIGHTS] = {"shard_weights", "WHERE", FOR_RANKS, SHARDING_NAMES},
+    [SPLIT_WEIGHTS] = {"split_weights", "RULES", FOR_RANKS,
+                       "as GLOB:AXIS,...; the GPTs and Llamas have their own"},
+    [SHARD_OPTIMIZER] = {"shard_optimizer", NULL, FOR_RANKS, "shard only the optimizer's state"},
+    [REDUCE_IN_BF16] = {"reduce_in_bf16", NULL, FOR_RANKS, "gradients travel in bf16"},
     [STEPS] = {"steps", "COUNT", FOR_BENCH, "in each of the 7 timed rounds; default 20"},
     [PROFILE] = {"profile", NULL, FOR_BENCH, "list the kernels, the slowest first"},
     [IN_ORDER] = {"profile-launches", NULL, FOR_BENCH, "list every launch, in order"},
@@ -69,6 +87,8 @@ static void print_help(command_kind command, const char *name)
 {
     printf("usage: reel %s WORKLOAD%s [OPTION...]\n\n", name, command == FOR_BENCH ? "..." : "");
     for (const workload *const *each = workloads; *each; each++)
+        printf("  %-22s %s\n", (*each)->name, (*each)->summary);
+    for (const workload *const *each = large_workloads; *each && command != FOR_SAVE; each++)
         printf("  %-22s %s\n", (*each)->name, (*each)->summary);
     printf("  %-22s %s\n", "MODEL.pt2", "a PyTorch model, from torch.export.save");
     if (command == FOR_BENCH)
@@ -99,12 +119,14 @@ static option_id find_option(command_kind command, const char *argument)
     return OPTION_COUNT;
 }
 
-static bool parse_steps(const char *text, int *steps)
+static bool read_count(option_id option, const char *text, int *out)
 {
     char *end = NULL;
     long count = strtol(text, &end, 10);
-    *steps = (int)count;
-    return !*end && count >= 1 && count <= MOST_STEPS;
+    *out = (int)count;
+    return (!*end && count >= 1 && count <= MOST_COUNT) ||
+           complain("--%s is \"%s\"; it must be from 1 to %d", options[option].name, text,
+                    MOST_COUNT);
 }
 
 static bool set_value(request *out, option_id option, const char *value)
@@ -121,8 +143,20 @@ static bool set_value(request *out, option_id option, const char *value)
         return parse_bytes(value, &out->compile.memory_budget) ||
                complain("--memory_budget is \"%s\"; write a size such as 3GiB or 512MiB", value);
     case STEPS:
-        return parse_steps(value, &out->steps) ||
-               complain("--steps is \"%s\"; it must be from 1 to %d", value, MOST_STEPS);
+        return read_count(option, value, &out->steps);
+    case RANKS:
+        out->compile.target = out->compile.target ? out->compile.target : "sm_90";
+        return read_count(option, value, &out->mesh.planned_ranks);
+    case TENSOR_RANKS:
+        return read_count(option, value, &out->mesh.tensor_ranks);
+    case MACHINE_RANKS:
+        return read_count(option, value, &out->mesh.machine_ranks);
+    case SHARD_WEIGHTS:
+        return parse_sharding(value, &out->compile.shard_weights) ||
+               complain("--shard_weights is \"%s\"; it must be " SHARDING_NAMES, value);
+    case SPLIT_WEIGHTS:
+        out->compile.split_weights = value;
+        return true;
     case DEVICE:
         out->device = value;
         return true;
@@ -148,6 +182,8 @@ static void set_switch(request *out, option_id option)
 {
     out->compile.deterministic |= option == DETERMINISTIC;
     out->compile.tf32 |= option == TF32;
+    out->compile.shard_optimizer |= option == SHARD_OPTIMIZER;
+    out->compile.reduce_in_bf16 |= option == REDUCE_IN_BF16;
     out->profile |= option == PROFILE || option == IN_ORDER;
     out->in_order |= option == IN_ORDER;
     out->json |= option == JSON;
@@ -205,8 +241,10 @@ static void log_line(reel_log_level level, const char *message, void *user)
 
 reel_context *open_for(const request *asked)
 {
-    const char *device = asked->compile.target && !asked->device ? "cpu" : asked->device;
-    return reel_open(&(reel_options){.device = device, .log = log_line});
+    reel_options how = asked->mesh;
+    how.device = asked->compile.target && !asked->device ? "cpu" : asked->device;
+    how.log = log_line;
+    return reel_open(&how);
 }
 
 static reel_dtype usual_precision(reel_context *ctx, const char *target)
@@ -229,5 +267,10 @@ reel_step *compile_for(reel_context *ctx, request *asked, const workload *chosen
     *out = (recording){.context = ctx, .tape = reel_tape_new(ctx)};
     if (out->tape)
         chosen->record(out, chosen->settings);
-    return reel_compile(out->tape, &asked->compile);
+    reel_compile_options how = asked->compile;
+    if (!how.split_weights && asked->mesh.tensor_ranks > 1)
+        how.split_weights = out->split_weights;
+    if (!how.split_weights && asked->mesh.tensor_ranks > 1 && !reel_error(ctx))
+        complain("warning: without --split_weights, the tensor ranks all do the same work");
+    return reel_compile(out->tape, &how);
 }

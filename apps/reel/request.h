@@ -13,6 +13,7 @@ typedef struct {
     char **names; /* of workloads that exist, and of .pt2 files */
     int name_count;
     const char *device;
+    reel_options mesh; /* the counts of ranks alone */
     reel_compile_options compile;
     bool precision_given;
     int steps; /* in a round */

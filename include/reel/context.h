@@ -36,7 +36,13 @@ typedef struct {
     /* For a program that only loads saved steps: it needs no C compiler and no NVRTC, and
      * reel_compile is refused. */
     bool without_compiler;
-    uint64_t reserved[7];
+    /* So many neighbouring ranks take the same batch, and divide the weights that a step's
+     * `split_weights` names; default 1. */
+    int tensor_ranks;
+    int machine_ranks; /* for REEL_SHARD_IN_MACHINE; default: as the launcher placed them */
+    /* Meet no other process, but record and plan as rank 0 of so many. Steps need a `target`. */
+    int planned_ranks;
+    uint64_t reserved[6];
 } reel_options;
 
 /* Opens a context, which you close. NULL only when memory is out, and reel_error(NULL) says so; any

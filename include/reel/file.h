@@ -20,12 +20,14 @@ typedef struct {
     /* Names in the file that begin with the first, such as "module.", stand for the variables whose
      * names begin with the second instead. All other names, on both sides, are left alone. */
     const char *file_prefix, *variable_prefix;
-    uint64_t reserved[6];
+    /* Saving: each rank writes its own parts of sharded variables, into the folder PATH.parts. */
+    bool sharded;
+    uint64_t reserved[5];
 } reel_file_options;
 
 /* Waits, then writes the variables, optimizer and random state included. The file appears whole or
  * not at all, and an earlier one at `path` survives any failure. With several ranks all call it,
- * and rank 0 writes. */
+ * and rank 0 writes, unless `sharded` is set. */
 reel_status reel_save(reel_context *ctx, const char *path, const reel_file_options *options);
 
 /* Sets variables from a file, before or after recording; compiled steps stay valid. `path` is a

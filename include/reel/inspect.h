@@ -57,9 +57,10 @@ const reel_kernel_time *reel_profile_with(reel_step *step, int repeats, int *cou
                                           const reel_timing_options *options);
 
 typedef enum {
-    REEL_AS_TEXT, /* the graph after each pass, the memory plan, and each kernel's source */
-    REEL_AS_JSON, /* sizes, launches and buffers, for programs */
-    REEL_AS_HTML, /* one self-contained page */
+    REEL_AS_TEXT,  /* the graph after each pass, the memory plan, and each kernel's source */
+    REEL_AS_JSON,  /* sizes, launches and buffers, for programs */
+    REEL_AS_HTML,  /* one self-contained page */
+    REEL_AS_RANKS, /* a short text: each rank's memory, and what travels between ranks */
 } reel_format;
 
 /* What the compiler did. The step owns the text until it is explained again. NULL on failure. */

@@ -272,10 +272,18 @@ reel_tensor *reel_div_(reel_tensor *x, reel_tensor *other);
 reel_tensor *reel_lerp_(reel_tensor *x, reel_tensor *other, reel_tensor *weight);
 reel_tensor *reel_masked_fill_(reel_tensor *x, reel_tensor *mask, double value);
 
-/* Across ranks, which must all record the same calls. With one rank each gives a copy of x. */
+/* Across the data-parallel ranks, which must all record the same calls with the same sizes. With
+ * one rank each gives a copy of x. The derivatives are those of the sum of all ranks' losses;
+ * maxima, minima and broadcasts have none. */
 typedef enum { REEL_SUM, REEL_MEAN, REEL_MAX, REEL_MIN } reel_combine;
 reel_tensor *reel_all_reduce(reel_tensor *x, reel_combine combine);
 reel_tensor *reel_broadcast(reel_tensor *x, int from_rank);
+/* All ranks' x, joined along the axis in the order of the ranks. */
+reel_tensor *reel_all_gather(reel_tensor *x, int axis);
+/* As reel_all_reduce, but the axis is cut into equal parts, and rank r gets only part r. */
+reel_tensor *reel_reduce_scatter(reel_tensor *x, int axis, reel_combine combine);
+/* Cuts one axis into equal parts. Rank r gets every rank's part r, joined along the other. */
+reel_tensor *reel_all_to_all(reel_tensor *x, int split_axis, int join_axis);
 
 REEL_END_API
 

@@ -25,6 +25,9 @@ enum {
     REEL_CHECK_COMPARE = 4, /* every kernel against the plain interpreter */
 };
 
+/* Among which ranks the weights, their gradients and the optimizer's state are divided. */
+typedef enum { REEL_SHARD_NONE, REEL_SHARD_ALL, REEL_SHARD_IN_MACHINE } reel_sharding;
+
 typedef struct {
     reel_mode mode;
     /* REEL_BF16 or REEL_F16: mixed precision, as torch.autocast. REEL_FP8: bf16, but with the large
@@ -46,7 +49,11 @@ typedef struct {
      * harmonic mean of m, n and k for which a product leaves bf16 (default: 1200). */
     const char *fp8_except;
     int64_t fp8_least_size;
-    uint64_t reserved[6];
+    /* Which parameters the context's `tensor_ranks` divide, as "GLOB:AXIS, GLOB:AXIS, ...". With
+     * "GLOB:AXIS/3" the axis packs three equal blocks, and each of them is divided. */
+    const char *split_weights;
+    reel_sharding shard_weights;
+    uint64_t reserved[4];
 } reel_compile_options;
 
 /* Compiles the tape as it is now and allocates all that running needs. The context owns the step,
@@ -111,7 +118,7 @@ const void *reel_output_pointer(reel_step *step, const char *output);
 /* Makes the step read an input from, or write an output to, your device memory, with no copy. The
  * memory stays yours, must start on a 256-byte boundary and hold the tensor at its dims' bounds,
  * rounded up to 16 bytes. It waits and captures the step anew, so bind once, not before each run.
- */
+ * Once a step with collectives has run, all ranks must bind together. */
 reel_status reel_bind_input(reel_step *step, const char *input, const void *memory, size_t bytes);
 reel_status reel_bind_output(reel_step *step, const char *output, void *memory, size_t bytes);
 

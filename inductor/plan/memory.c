@@ -10,6 +10,9 @@
  * could run side by side. */
 enum { RESTING_BYTES = 8 << 20 };
 
+/* With sharded weights, backward runs at most so many buckets of gradients ahead of the wire. */
+enum { MOST_TRAVELLING = 2 };
+
 typedef struct {
     launch *writer;
     LIST(launch *) readers; /* since that write */
@@ -160,11 +163,17 @@ static void retire_after(planner *work, const buffer *done, const launch *last,
                          const inductor_options *options)
 {
     bool cuda = options->target.cuda;
-    if (cuda && last->call && node_class(last->call) == CLASS_COLLECTIVE &&
-        last->phase < PHASE_UPDATE)
-        LIST_PUSH(work->memory, work->travelling, done);
-    else
+    if (!cuda || !launch_is_collective(last) || last->call->is.purpose != FOR_GRADIENT ||
+        last->phase == PHASE_UPDATE) {
         retire(work, done, cuda && !options->frugal ? RESTING_BYTES : 0);
+        return;
+    }
+    LIST_PUSH(work->memory, work->travelling, done);
+    if (options->sharded && work->travelling.count > MOST_TRAVELLING) {
+        const buffer **oldest = work->travelling.items;
+        release(work, *oldest);
+        memmove((void *)oldest, (void *)(oldest + 1), --work->travelling.count * sizeof(buffer *));
+    }
 }
 
 /* Fusion leaves many temporaries that nothing touches. */

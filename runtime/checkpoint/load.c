@@ -1,6 +1,7 @@
 /* Loading checkpoints. Everything is checked, and all memory is taken, before any variable changes.
  * The values then pass a piece at a time. */
 #include "core/glob.h"
+#include "formats/sharded_file.h"
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/variables/print.h"
 #include "runtime/variables/split.h"
@@ -36,11 +37,14 @@ typedef struct {
 static bool check_version(const loading *job)
 {
     const char *version = tensor_files_metadata(&job->files->contents, VERSION_KEY);
-    if (!version || strcmp(version, CHECKPOINT_VERSION) == 0)
+    if (!version || strcmp(version, CHECKPOINT_VERSION) == 0 ||
+        (strcmp(version, SHARDED_VERSION) == 0 &&
+         tensor_files_metadata(&job->files->contents, SHARDS_KEY)))
         return true;
     return error_set(job->memory.error, REEL_FILE_ERROR,
                      "%s is a checkpoint of version %.20s, and reel " REEL_VERSION
-                     " reads only version " CHECKPOINT_VERSION "; use a newer reel",
+                     " reads only version " CHECKPOINT_VERSION ", and " SHARDED_VERSION
+                     " if it is sharded; use a newer reel",
                      job->path, version);
 }
 
@@ -282,7 +286,8 @@ static bool commit(loading *job)
             leave_waiting(each);
             continue;
         }
-        each->into->storage->version++;
+        const variable *shard = variable_shard(each->into);
+        (shard ? shard : each->into)->storage->version++;
         if (!window_fill(storage_window(ctx, each->into), each->tensor, job->room))
             return false;
     }
@@ -292,7 +297,7 @@ static bool commit(loading *job)
 }
 
 /* Gives memory to the declared variables whose values are still in the file, so that the file is
- * not needed for them later. State that ranks may shard must wait, and so does what does not fit.
+ * not needed for them later. What ranks may shard must wait, and so does what does not fit.
  */
 static void settle_declared(loading *job)
 {
@@ -300,8 +305,7 @@ static void settle_declared(loading *job)
     LIST(variable *) due = {0};
     FOR_EACH (each, job->arrivals) {
         const waiting_values *waiting = each->into->storage->loaded;
-        if (waiting && waiting->source && !each->into->provisional &&
-            (each->into->kind == VARIABLE_PARAMETER || ctx->rank_count == 1))
+        if (waiting && waiting->source && !each->into->provisional && ctx->rank_count == 1)
             LIST_PUSH(&job->memory, due, each->into);
     }
     if (context_ok(ctx))
@@ -352,13 +356,14 @@ bool keep_load_promises(reel_step *step)
     reel_context *ctx = step->context;
     bool has_parameters = false;
     FOR_EACH (each, step->compiled.variables) {
-        if ((*each)->kind != VARIABLE_PARAMETER)
+        const variable *whole = variable_whole(*each);
+        if (whole->kind != VARIABLE_PARAMETER)
             continue;
         has_parameters = true;
         FOR_EACH (promise, ctx->promises)
-            if (!variable_has_values(*each) && has_prefix((*each)->name, promise->prefix) &&
-                glob_matches(&promise->only, (*each)->name))
-                return promise_lacks(step, promise, *each);
+            if (!variable_has_values(whole) && has_prefix(whole->name, promise->prefix) &&
+                glob_matches(&promise->only, whole->name))
+                return promise_lacks(step, promise, whole);
     }
     if (has_parameters)
         ctx->promises.count = 0;

@@ -4,9 +4,9 @@
 #include "autograd/tape.h"
 #include "core/clock.h"
 #include "runtime/checkpoint/checkpoint.h"
+#include "runtime/compile/mesh.h"
 #include "runtime/compile/passes.h"
 #include "runtime/compile/survey.h"
-#include "runtime/context/ranks.h"
 #include "runtime/inspect/check.h"
 #include "runtime/inspect/explain.h"
 
@@ -18,6 +18,7 @@ enum { RUNS_FORESEEN = 64 };
 typedef struct {
     reel_step *step;
     reel_tape *tape;
+    const char *split_weights;
     const cycle_place *places;
     arena scratch;
 } compiling;
@@ -34,10 +35,10 @@ static bool read_options(reel_step *step, const reel_compile_options *options)
 {
     error_slot *error = &step->context->error;
     step->compiled.options = *options;
-    step->compiled.options.target = NULL;
     if (options->fp8_except)
         step->compiled.options.fp8_except =
             arena_string(&step->compiled.memory, options->fp8_except);
+    step->compiled.options.target = step->compiled.options.split_weights = NULL;
     step->compiled.target = step->context->device->target;
     step->planned_only = options->target != NULL;
     if (!CHECK_RESERVED(error, "reel_compile", options) ||
@@ -47,6 +48,13 @@ static bool read_options(reel_step *step, const reel_compile_options *options)
         return error_set(error, REEL_INVALID,
                          "reel_compile: the context was opened with without_compiler, so it only "
                          "runs saved steps");
+    if (step->context->options.planned_ranks > 1 && !step->planned_only)
+        return error_set(error, REEL_INVALID,
+                         "reel_compile: the context was opened with planned_ranks, so it can only "
+                         "plan for a target");
+    if ((unsigned)options->shard_weights > REEL_SHARD_IN_MACHINE)
+        return error_set(error, REEL_INVALID, "reel_compile: %d is not a reel_sharding",
+                         options->shard_weights);
     if ((unsigned)options->mode > REEL_MAX_AUTOTUNE)
         return error_set(error, REEL_INVALID, "reel_compile: there is no mode %d", options->mode);
     if (options->precision != REEL_F32 && options->precision != REEL_BF16 &&
@@ -104,26 +112,6 @@ static void add_run(compiling *job, int run)
     add_variant(job, step->places);
 }
 
-static void plan_ranks(reel_step *step, const graph *recorded)
-{
-    reel_context *ctx = step->context;
-    const reel_compile_options *options = &step->compiled.options;
-    recipe *kept = step->recipe;
-    kept->dist = (dist_plan){.rank = ctx->rank,
-                             .rank_count = ctx->rank_count,
-                             .bucket_bytes = options->bucket_bytes,
-                             .reduce_in_bf16 = options->reduce_in_bf16,
-                             .shard_optimizer = options->shard_optimizer,
-                             .keep_phases = options->separate_phases,
-                             .variables = &ctx->variables,
-                             .memory = &step->compiled.memory};
-    kept->has_collectives = dist_has_collectives(recorded);
-    step->with_ranks = ctx->ranks && !step->planned_only && kept->has_collectives;
-    if (step->with_ranks &&
-        !ranks_agree_on(ctx, "reel_compile", dist_fingerprint(recorded, &kept->dist), NULL))
-        error_escape(&ctx->error, REEL_RANK_ERROR, "the ranks could not compare their models");
-}
-
 static void read_tape(compiling *job)
 {
     reel_step *step = job->step;
@@ -137,7 +125,7 @@ static void read_tape(compiling *job)
     compiled->sizes = size_table_retain(recorded->sizes);
     compiled->dim_count = size_dim_count(compiled->sizes);
     step->recipe = NEW(memory, recipe);
-    plan_ranks(step, recorded);
+    plan_ranks(step, recorded, job->split_weights);
     step->recipe->recorded = packed_graph_keep(graph_pack(recorded, memory), memory);
     FOR_EACH (cycle, recorded->cycles)
         LIST_PUSH(memory, compiled->cycles,
@@ -180,39 +168,14 @@ static bool build_step(reel_step *step, reel_tape *tape, const reel_compile_opti
 {
     double began = clock_seconds();
     if (!read_options(step, options) ||
-        !run_guarded(compile_foreseen, (compiling){step, .tape = tape}))
+        !run_guarded(compile_foreseen,
+                     (compiling){step, .tape = tape, .split_weights = options->split_weights}))
         return false;
     dump_if_asked(step);
     if (!step->planned_only && (!keep_load_promises(step) || !step_start(step)))
         return false;
     step->compile_seconds = clock_seconds() - began;
     return step_ok(step);
-}
-
-/* Sharding leaves ranks with different programs, and one exchange out of order would mix up data.
- */
-static uint64_t order_of_collectives(const reel_step *step)
-{
-    uint64_t hash = 0;
-    FOR_EACH (each, step->compiled.variants) {
-        const program *code = (*each)->program;
-        for (int i = 0; i < (code ? code->launches.count : (*each)->graph->nodes.count); i++) {
-            const node *op = code ? code->launches.items[i]->call : (*each)->graph->nodes.items[i];
-            if (op && node_class(op) == CLASS_COLLECTIVE)
-                hash = dist_mix_node(hash, op);
-        }
-    }
-    return hash;
-}
-
-/* Ranks succeed or fail together, and then start from the same parameters. */
-static bool settle_with_ranks(reel_step *step)
-{
-    reel_context *ctx = step->context;
-    if (!step->with_ranks || !ranks_agree_on(ctx, "reel_compile", order_of_collectives(step), NULL))
-        return context_ok(ctx);
-    return ranks_share_parameters(ctx, step->compiled.variables.items,
-                                  step->compiled.variables.count);
 }
 
 reel_step *reel_compile(reel_tape *tape, const reel_compile_options *options)

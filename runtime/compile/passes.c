@@ -15,7 +15,13 @@
 #include "runtime/compile/survey.h"
 #include "runtime/tune/autotune.h"
 
+#include <math.h>
+
 enum { DEFAULT_TUNE_SECONDS = 120 };
+
+/* Weights are gathered about a large layer ahead of their use, if that is a small part of memory.
+ */
+enum { MOST_AHEAD_BYTES = 1 << 30, AHEADS_IN_WEIGHTS = 8, AHEADS_IN_BUDGET = 16 };
 
 static bool has_user_kernel(const graph *whole)
 {
@@ -45,6 +51,7 @@ static inductor_options code_options(const reel_step *step, bool frugal)
         .inspected = step->compiled.options.checks != 0,
         .check_bounds = step->compiled.options.checks & REEL_CHECK_BOUNDS,
         .frugal = frugal,
+        .sharded = step->recipe->dist.shard_weights,
     };
 }
 
@@ -55,6 +62,9 @@ static void generate(passage *self, const graph *shaped, bool frugal)
     const bool fp8 = self->step->compiled.options.precision == REEL_FP8;
     if (fp8)
         shaped = after(self, "widen-products", widen_scaled_products(shaped, &options.target));
+    if (options.sharded)
+        shaped =
+            after(self, "gather-weights", dist_schedule_gathers(shaped, &self->step->recipe->dist));
     shaped = after(self, "expand-convolutions", expand_convolutions(shaped, &options.target));
     if (!options.target.cuda && !frugal)
         shaped = after(self, "split-deep-products", split_deep_products(shaped));
@@ -80,6 +90,30 @@ static memory_use measure(const graph *candidate, void *step)
     return program_memory_use(trial->program);
 }
 
+static gather_allowance with_room_to_spare(const graph *cut)
+{
+    double gathered = 0;
+    FOR_EACH (each, cut->nodes)
+        gathered += gathers_weight(*each) ? node_bytes(*each) : 0;
+    return (gather_allowance){(size_t)fmin(gathered / AHEADS_IN_WEIGHTS, MOST_AHEAD_BYTES),
+                              SIZE_MAX};
+}
+
+/* Spends what the cut has left of the budget on keeping gathered weights for backward. The holes
+ * in a plan can swallow some of it. */
+static void keep_gathered_weights(passage *self, int cut_stages, size_t budget_bytes)
+{
+    size_t *kept = &self->step->recipe->dist.gathers.kept_bytes;
+    size_t spare = budget_bytes - self->program->temporary_bytes;
+    const size_t tries[] = {spare, spare / 4 * 3, spare / 3, 0};
+    for (int i = 0; i < COUNT_OF(tries); i++) {
+        *kept = tries[i];
+        generate(self, passage_rewind(self, cut_stages), true);
+        if (self->program->temporary_bytes <= budget_bytes)
+            return;
+    }
+}
+
 /* Cuts again, with more recomputed, if the temporaries do not fit. Returns whether it had to. */
 static bool fit(passage *self, int joint_stages, size_t budget_bytes)
 {
@@ -87,7 +121,15 @@ static bool fit(passage *self, int joint_stages, size_t budget_bytes)
     if (self->program->temporary_bytes <= budget.bytes)
         return false;
     const graph *joint = passage_rewind(self, joint_stages);
-    generate(self, after(self, "partition", partition_within(joint, &budget)), true);
+    dist_plan *ranks = &self->step->recipe->dist;
+    ranks->gathers =
+        (gather_allowance){.ahead_bytes = (size_t)fmin((double)ranks->gathers.ahead_bytes,
+                                                       (double)budget_bytes / AHEADS_IN_BUDGET)};
+    const graph *cut = after(self, "partition", partition_within(joint, &budget));
+    int cut_stages = self->stages.count;
+    generate(self, cut, true);
+    if (ranks->shard_weights)
+        keep_gathered_weights(self, cut_stages, budget_bytes);
     return true;
 }
 
@@ -216,6 +258,8 @@ static compiled_variant *compile_run(reel_step *step, const cycle_place *places,
     if (optimise)
         joint = after(self, "route", aot_route(joint));
     if (step->recipe->has_collectives) {
+        joint = after(self, "split", dist_split(joint, &step->recipe->dist));
+        joint = after(self, "reduce-early", dist_reduce_early(joint, &step->recipe->dist));
         joint = after(self, "shard-elements", dist_shard_elements(joint, &step->recipe->dist));
         joint = after(self, "shard-tensors", dist_shard_tensors(joint, &step->recipe->dist));
         joint = after(self, "bucket", dist_bucket(joint, &step->recipe->dist));
@@ -233,6 +277,7 @@ static compiled_variant *compile_run(reel_step *step, const cycle_place *places,
     const graph *cut = optimise ? after(self, "partition", partition_graph(joint)) : joint;
     int cut_stages = self->stages.count;
     survey_effects(step, cut, made);
+    step->recipe->dist.gathers = with_room_to_spare(cut);
     if (!is_interpreted(step, cut))
         generate(self, cut, false);
     if (optimise) {

@@ -87,7 +87,8 @@ void survey_effects(reel_step *step, const graph *partitioned, compiled_variant 
         map_set(&self.known, (const void *)each, sizeof *each, *each);
     /* Also those that are empty here: their originals have left this rank all the same. */
     FOR_EACH (shard, step->recipe->dist.shards)
-        note_variable(&self, *shard);
+        if (!(*shard)->placement.run)
+            note_variable(&self, *shard);
     FOR_EACH (each, partitioned->nodes)
         for (int i = 0; i < (*each)->in_count; i++)
             note_read(&self, (*each)->in[i], (*each)->phase);

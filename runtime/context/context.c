@@ -97,7 +97,7 @@ reel_context *context_open_with(device_opener *open, const reel_options *options
     ctx->rank_count = 1;
     variable_table_init(&ctx->variables, &ctx->error);
     launcher started = {.rank_count = 1};
-    if (!(options->alone || launcher_read(&started, &ctx->error)) ||
+    if (!(options->alone || options->planned_ranks || launcher_read(&started, &ctx->error)) ||
         !open_device(ctx, open, options, &started) || !ranks_join(ctx, &started))
         close_device(ctx);
     return ctx;
@@ -259,8 +259,7 @@ reel_tape *reel_tape_new(reel_context *ctx)
                                              .error = &ctx->error,
                                              .variables = &ctx->variables,
                                              .seed = ctx->options.seed,
-                                             .rank = ctx->rank,
-                                             .rank_count = ctx->rank_count});
+                                             .mesh = context_mesh(ctx)});
     if (tape && !context_adopt(ctx, OWNED_TAPE, tape)) {
         tape_free(tape);
         return NULL;

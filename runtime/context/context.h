@@ -2,11 +2,12 @@
 #pragma once
 
 #include "core/glob.h"
+#include "core/mesh.h"
 #include "core/variable.h"
 #include "core/visit.h"
 #include "device/device.h"
 
-#include <reel/context.h>
+#include <reel/step.h>
 
 /* Something that the context frees when it closes, unless the user has done so. */
 typedef struct owned {
@@ -41,6 +42,8 @@ struct reel_context {
     device_stream *own_stream;
     struct communicator *ranks; /* NULL for a single rank */
     int rank, rank_count;
+    int machine_ranks; /* 0 if the machines have unequal shares, or ranks that are no neighbours */
+    reel_sharding shard_weights; /* of the step that did so, for later ones that read them */
     variable_table variables;
     variable_cursor listing;
     LIST(device_block) blocks; /* that hold the variables */
@@ -57,6 +60,13 @@ reel_context *context_open_with(device_opener *open, const reel_options *options
 static inline bool context_ok(const reel_context *ctx)
 {
     return ctx && error_ok(&ctx->error);
+}
+
+static inline rank_mesh context_mesh(const reel_context *ctx)
+{
+    int tensor_ranks = ctx->options.tensor_ranks;
+    return (rank_mesh){ctx->rank, ctx->rank_count,
+                       tensor_ranks > 0 && ctx->rank_count % tensor_ranks == 0 ? tensor_ranks : 1};
 }
 
 static inline error_slot *context_error(reel_context *ctx)

@@ -8,7 +8,7 @@
 #include <reel/ranks.h>
 #include <string.h>
 
-/* srun may show each rank only its own GPU, hence the remainder. */
+/* A rank may be shown only its own GPU, hence the remainder. */
 const char *ranks_choose_device(const launcher *started, const char *named, device_name *room)
 {
     if (started->rank_count == 1 || (named && named[0] && strcmp(named, "cuda") != 0))
@@ -23,13 +23,9 @@ const char *ranks_choose_device(const launcher *started, const char *named, devi
 static void drop_graphs(void *context)
 {
     const reel_context *ctx = context;
-    for (const owned *entry = ctx->owns; entry; entry = entry->next) {
-        if (entry->kind != OWNED_STEP)
-            continue;
-        FOR_EACH (each, ((const reel_step *)entry->object)->variants)
-            if ((*each)->executor)
-                executor_drop_graphs((*each)->executor);
-    }
+    for (const owned *entry = ctx->owns; entry; entry = entry->next)
+        if (entry->kind == OWNED_STEP)
+            step_drop_graphs(entry->object);
 }
 
 static exchange broadcast_of(void *data, size_t bytes, int sender, const char *purpose)
@@ -42,20 +38,56 @@ static exchange broadcast_of(void *data, size_t bytes, int sender, const char *p
                       .purpose = purpose};
 }
 
+static bool check_mesh(reel_context *ctx)
+{
+    const reel_options *options = &ctx->options;
+    const int counts[] = {options->tensor_ranks, options->machine_ranks};
+    const char *const names[] = {"tensor_ranks", "machine_ranks"};
+    if (options->planned_ranks < 0 || options->planned_ranks > MOST_RANKS)
+        return error_set(&ctx->error, REEL_INVALID,
+                         "reel_open: planned_ranks is %d, but must be from 0 to %d",
+                         options->planned_ranks, MOST_RANKS);
+    for (int i = 0; i < COUNT_OF(counts); i++)
+        if (counts[i] < 0 || (counts[i] > 0 && ctx->rank_count % counts[i] != 0))
+            return error_set(&ctx->error, REEL_INVALID,
+                             "reel_open: %s is %d, which does not divide the %d rank%s", names[i],
+                             counts[i], ctx->rank_count, ctx->rank_count == 1 ? "" : "s");
+    return true;
+}
+
+/* 0 on failure. */
+static int64_t most_of_all(reel_context *ctx, int64_t own)
+{
+    exchange most = {OP_ALL_REDUCE, OP_MAX,     .dtype = REEL_I64,
+                     .count = 1,    .to = &own, .purpose = "the machines' counts of ranks"};
+    return communicator_exchange_host(ctx->ranks, most) ? own : 0;
+}
+
+static bool count_machine_ranks(reel_context *ctx, int local_rank)
+{
+    int64_t each = most_of_all(ctx, local_rank + 1);
+    bool uneven = each <= 0 ||
+                  most_of_all(ctx, ctx->rank % each != local_rank || ctx->rank_count % each != 0);
+    if (!ctx->options.machine_ranks)
+        ctx->machine_ranks = uneven ? 0 : (int)each;
+    return context_ok(ctx);
+}
+
 bool ranks_join(reel_context *ctx, const launcher *started)
 {
-    if (started->rank_count == 1)
-        return true;
+    const reel_options *options = &ctx->options;
+    ctx->rank = started->rank;
+    ctx->rank_count = options->planned_ranks > 0 ? options->planned_ranks : started->rank_count;
+    ctx->machine_ranks = options->machine_ranks ? options->machine_ranks : ctx->rank_count;
+    if (!check_mesh(ctx) || started->rank_count == 1)
+        return context_ok(ctx);
     launcher own = *started;
-    if (ctx->options.rank_timeout_seconds > 0)
-        own.timeout_seconds = ctx->options.rank_timeout_seconds;
+    if (options->rank_timeout_seconds > 0)
+        own.timeout_seconds = options->rank_timeout_seconds;
     ctx->ranks = communicator_open(ctx->device, &own, (graph_holder){drop_graphs, ctx});
-    if (!ctx->ranks)
-        return false;
-    ctx->rank = own.rank;
-    ctx->rank_count = own.rank_count;
-    return communicator_exchange_host(
-        ctx->ranks, broadcast_of(&ctx->options.seed, sizeof ctx->options.seed, 0, "rank 0's seed"));
+    exchange seed = broadcast_of(&ctx->options.seed, sizeof options->seed, 0, "rank 0's seed");
+    return ctx->ranks && communicator_exchange_host(ctx->ranks, seed) &&
+           count_machine_ranks(ctx, own.local_rank);
 }
 
 void ranks_leave(reel_context *ctx)
@@ -139,6 +171,16 @@ int reel_rank(const reel_context *ctx)
 int reel_rank_count(const reel_context *ctx)
 {
     return ctx ? ctx->rank_count : 1;
+}
+
+int reel_data_rank(const reel_context *ctx)
+{
+    return ctx ? group_place(mesh_data_group(context_mesh(ctx)), ctx->rank) : 0;
+}
+
+int reel_data_rank_count(const reel_context *ctx)
+{
+    return ctx ? mesh_data_group(context_mesh(ctx)).count : 1;
 }
 
 /* The ranks first check that they all mean the same exchange. */

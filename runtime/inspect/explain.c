@@ -141,6 +141,8 @@ static void answer(void *data)
         explain_as_json(asked->step, &out);
     else if (asked->format == REEL_AS_HTML)
         explain_as_html(asked->step, &out);
+    else if (asked->format == REEL_AS_RANKS)
+        explain_ranks(asked->step, &out);
     else
         error_set(out.memory->error, REEL_INVALID, "reel_explain: there is no format %d",
                   asked->format);

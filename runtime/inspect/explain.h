@@ -9,6 +9,7 @@ void explain_stage(const stage *kept, text *out);
 void explain_cut(const reel_step *step, text *out); /* what is saved and recomputed */
 /* By kernel id: a comment that says where each comes from, to go above its source. */
 const text *explain_kernels(const program *code, arena *memory);
+void explain_ranks(const reel_step *step, text *out);
 void explain_as_text(const reel_step *step, text *out);
 void explain_as_json(const reel_step *step, text *out);
 void explain_as_html(const reel_step *step, text *out);

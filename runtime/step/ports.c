@@ -1,6 +1,7 @@
 /* A step's inputs and outputs, and the public calls on them. */
 #include "runtime/step/ports.h"
 
+#include "runtime/context/ranks.h"
 #include "runtime/step/staging.h"
 #include "runtime/variables/print.h"
 
@@ -214,6 +215,17 @@ const void *reel_output_pointer(reel_step *step, const char *output)
     return found ? found->memory : NULL;
 }
 
+/* NCCL lets ranks replay only graphs that they have captured together. */
+static bool capture_anew_together(reel_step *step)
+{
+    if (!step->with_ranks || !step->has_run)
+        return true;
+    if (!ranks_agree(step->context, "reel_bind_input or reel_bind_output"))
+        return false;
+    step_drop_graphs(step);
+    return true;
+}
+
 static bool bind_port(reel_step *step, port *bound, void *memory, size_t bytes, const char *call)
 {
     if (!bound)
@@ -228,6 +240,8 @@ static bool bind_port(reel_step *step, port *bound, void *memory, size_t bytes, 
     if (bytes < needed)
         return error_set(on->error, REEL_INVALID, "%s: \"%s\" needs %zu bytes, not %zu", call,
                          bound->name, needed, bytes);
+    if (!capture_anew_together(step))
+        return false;
     if (memory != bound->memory) {
         release_memory(on, bound);
         bound->memory = memory;

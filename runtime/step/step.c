@@ -93,6 +93,9 @@ variant *step_next_variant(reel_step *step)
     if (number >= 0 && step->runnable)
         return step->variants.items[number];
     step->runnable = false;
+    /* The temporaries may move on some ranks only, and all must capture together. */
+    if (step->with_ranks && context_wait(step->context))
+        step_drop_graphs(step);
     if (!compile_for_places(step, step->places) || !step_start(step))
         return NULL;
     return step->variants.items[compiled_find_variant(&step->compiled, step->places)];
@@ -106,6 +109,13 @@ void step_note_moved_memory(reel_step *step)
         step->refresh->bound = false;
     if (step->calibration)
         step->calibration->bound = false;
+}
+
+void step_drop_graphs(reel_step *step)
+{
+    FOR_EACH (each, step->variants)
+        if ((*each)->executor)
+            executor_drop_graphs((*each)->executor);
 }
 
 void reel_step_free(reel_step *step)

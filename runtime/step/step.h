@@ -111,6 +111,7 @@ const int64_t *step_dims(reel_step *step);
 variant *step_next_variant(reel_step *step);
 
 void step_note_moved_memory(reel_step *step);
+void step_drop_graphs(reel_step *step);
 
 /* Fails if an input that these phases read is unfed, and readies copies and scales. */
 bool step_prepare(reel_step *step, const variant *about_to_run, unsigned phases, const char *call);

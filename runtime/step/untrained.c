@@ -5,14 +5,16 @@
 
 static bool is_weight(const variable *which)
 {
-    return which->kind == VARIABLE_PARAMETER && !which->bookkeeping;
+    const variable *whole = variable_whole(which);
+    return whole->kind == VARIABLE_PARAMETER && !whole->bookkeeping;
 }
 
 /* Getting its starting values gives a variable its first version. */
 static bool was_set(const variable *which)
 {
-    const variable_storage *storage = which->storage;
-    return which->first_values || (storage && (storage->version > 1 || storage->last_load));
+    const variable *whole = variable_whole(which);
+    return whole->first_values || (which->storage && which->storage->version > 1) ||
+           (whole->storage && whole->storage->last_load);
 }
 
 static bool trains(const reel_step *step)
@@ -52,7 +54,7 @@ static int count_untrained(const reel_step *step, const map *vouched, const vari
     FOR_EACH (each, step->compiled.variables)
         if (is_weight(*each) && !was_set(*each) &&
             !map_find(vouched, (const void *)each, sizeof(variable *)) && count++ == 0)
-            *first = *each;
+            *first = variable_whole(*each);
     return count;
 }
 

@@ -115,7 +115,7 @@ static uint64_t seed_for(uint64_t seed, const char *name)
 }
 
 /* Each element depends on all the draws, so the whole matrix is made at once. */
-static bool write_orthogonal(device *on, uint64_t seed, const variable *which, void *memory)
+static bool write_orthogonal(tensor_window to, uint64_t seed, const variable *which)
 {
     const size_t bytes = variable_bytes(which);
     const int64_t total = (int64_t)(bytes / dtype_bytes(which->dtype));
@@ -132,65 +132,75 @@ static bool write_orthogonal(device *on, uint64_t seed, const variable *which, v
     for (int64_t first = 0; draws && first < total; first += RUN)
         draw_normal(seed, first, draws + first);
     bool written = draws && wanted.elements && make_orthogonal(&wanted, draws)
-                       ? on->does->copy(on, memory, wanted.elements, bytes, on->stream)
-                       : error_out_of_memory(on->error);
+                       ? window_take(&to, 0, wanted.elements, bytes)
+                       : error_out_of_memory(to.on->error);
     free(draws);
     free(wanted.elements);
     return written;
 }
 
-static bool write_elements(device *on, uint64_t seed, const variable *which, void *memory)
+static bool write_elements(tensor_window to, uint64_t seed, const variable *which)
 {
-    size_t bytes = variable_bytes(which);
+    device *on = to.on;
     if (which->init.kind == INIT_ORTHOGONAL)
-        return write_orthogonal(on, seed_for(seed, which->name), which, memory);
+        return write_orthogonal(to, seed_for(seed, which->name), which);
     if (which->init.kind == INIT_DEFAULT ||
         (which->init.kind == INIT_CONSTANT && which->init.a == 0))
-        return on->does->fill(on, memory, 0, bytes, on->stream);
+        return on->does->fill(on, to.memory, 0, to.part.bytes, on->stream);
 
     size_t element_bytes = dtype_bytes(which->dtype);
-    int64_t total = (int64_t)(bytes / element_bytes);
+    int64_t end = (int64_t)(comb_end(to.part) / element_bytes);
     chunk part = {.which = which,
                   .seed = seed_for(seed, which->name),
-                  .elements = malloc((total < CHUNK ? total : CHUNK) * element_bytes)};
+                  .first = (int64_t)(comb_place(to.part, 0) / element_bytes) / RUN * RUN,
+                  .elements = malloc((end < CHUNK ? end : CHUNK) * element_bytes)};
     if (!part.elements)
         return error_out_of_memory(on->error);
     bool copied = true;
-    for (; copied && part.first < total; part.first += CHUNK) {
-        part.count = total - part.first < CHUNK ? total - part.first : CHUNK;
+    for (; copied && part.first < end; part.first += CHUNK) {
+        part.count = end - part.first < CHUNK ? end - part.first : CHUNK;
         parallel_for((int)((part.count + SHARE - 1) / SHARE), processor_count(), make_share, &part);
-        copied = on->does->copy(on, (char *)memory + part.first * element_bytes, part.elements,
-                                part.count * element_bytes, on->stream);
+        copied =
+            window_take(&to, part.first * element_bytes, part.elements, part.count * element_bytes);
     }
     free(part.elements);
     return copied;
 }
 
-static bool write_from_file(device *on, const variable *which, void *memory)
+static bool write_from_file(tensor_window to, const variable *which)
 {
     const first_values *source = which->first_values;
-    if (!on->target.cuda)
-        return source->read(source, memory, on->error);
-    void *values = malloc(variable_bytes(which));
-    bool written = values
-                       ? source->read(source, values, on->error) &&
-                             on->does->copy(on, memory, values, variable_bytes(which), on->stream)
-                       : error_out_of_memory(on->error);
+    size_t bytes = variable_bytes(which);
+    if (!to.on->target.cuda && to.part.bytes == bytes)
+        return source->read(source, to.memory, to.on->error);
+    void *values = malloc(bytes);
+    bool written =
+        values ? source->read(source, values, to.on->error) && window_take(&to, 0, values, bytes)
+               : error_out_of_memory(to.on->error);
     free(values);
     return written;
 }
 
-bool write_initial_values(device *on, uint64_t seed, const variable *which, void *memory)
+bool write_initial_part(tensor_window to, uint64_t seed, const variable *which)
 {
-    if (variable_bytes(which) == 0)
+    if (to.part.bytes == 0)
         return true;
     if (which->first_values)
-        return write_from_file(on, which, memory);
-    if (!write_elements(on, seed, which, memory))
+        return write_from_file(to, which);
+    if (!write_elements(to, seed, which))
         return false;
     if (!which->has_zero_row)
         return true;
     const size_t row_bytes = variable_bytes(which) / (size_t)which->shape.sizes[0];
-    return on->does->fill(on, (char *)memory + ((size_t)which->zero_row * row_bytes), 0, row_bytes,
-                          on->stream);
+    const size_t row = (size_t)which->zero_row * row_bytes;
+    const size_t begin = comb_held_before(to.part, row);
+    const size_t end = comb_held_before(to.part, row + row_bytes);
+    return begin == end ||
+           to.on->does->fill(to.on, (char *)to.memory + begin, 0, end - begin, to.on->stream);
+}
+
+bool write_initial_values(device *on, uint64_t seed, const variable *which, void *memory)
+{
+    tensor_window whole = {on, which->dtype, memory, {.bytes = variable_bytes(which)}};
+    return write_initial_part(whole, seed, which);
 }

@@ -49,7 +49,7 @@ static char *new_block(reel_context *ctx, size_t bytes)
 
 static tensor_window whole_window(reel_context *ctx, const variable *which, void *memory)
 {
-    return (tensor_window){ctx->device, which->dtype, memory, 0, variable_bytes(which)};
+    return (tensor_window){ctx->device, which->dtype, memory, {.bytes = variable_bytes(which)}};
 }
 
 tensor_window storage_window(reel_context *ctx, const variable *which)
@@ -138,7 +138,7 @@ static bool copy_and_finish(device *on, void *to, const void *from, size_t bytes
 bool storage_read(reel_context *ctx, variable *from, void *data)
 {
     if (variable_shard(from))
-        return shard_gather(ctx, variable_shard(from), data);
+        return shard_read(ctx, variable_shard(from), data);
     device *on = ctx->device;
     if (from->storage && from->storage->loaded)
         return window_fill(whole_window(ctx, from, data), &from->storage->loaded->tensor, NULL) &&

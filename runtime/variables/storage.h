@@ -7,8 +7,7 @@
 typedef struct variable_storage {
     void *memory;                  /* NULL until first needed */
     struct waiting_values *loaded; /* a file's values, until then */
-    void *gathered;  /* from malloc: all ranks' shards, while a checkpoint is written */
-    variable *shard; /* that holds the values instead */
+    variable *shard;               /* that holds the values instead */
     /* Counts writes. A 16-bit copy holds instead the count of its original when it was made, so
      * it is fresh while the two are equal. */
     uint64_t version;

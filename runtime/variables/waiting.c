@@ -68,17 +68,47 @@ bool sink_fill(piece_sink to, reel_dtype dtype, const stored_tensor *from, void 
     return filled;
 }
 
-static bool take_into_window(void *user, size_t offset, const void *piece, size_t bytes)
+bool window_take(void *window, size_t offset, const void *piece, size_t bytes)
 {
-    const tensor_window *to = user;
-    size_t begin = offset > to->first ? offset : to->first;
-    size_t end = offset + bytes < to->first + to->bytes ? offset + bytes : to->first + to->bytes;
-    return begin >= end ||
-           to->on->does->copy(to->on, (char *)to->memory + (begin - to->first),
-                              (const char *)piece + (begin - offset), end - begin, to->on->stream);
+    const tensor_window *to = window;
+    device *on = to->on;
+    size_t begin = comb_held_before(to->part, offset);
+    size_t count = comb_held_before(to->part, offset + bytes) - begin;
+    if (count == 0)
+        return true;
+    char *place = (char *)to->memory + begin;
+    if (!to->part.tooth)
+        return on->does->copy(on, place,
+                              (const char *)piece + (comb_place(to->part, begin) - offset), count,
+                              on->stream);
+    void *packed = malloc(count);
+    if (!packed)
+        return error_out_of_memory(on->error);
+    comb_pack(to->part, offset, bytes, piece, packed);
+    bool taken = on->does->copy(on, place, packed, count, on->stream);
+    free(packed);
+    return taken;
+}
+
+/* A window that is given only what lies from the tensor's byte `skipped` on. */
+typedef struct {
+    tensor_window window;
+    size_t skipped;
+} late_window;
+
+static bool take_late(void *user, size_t offset, const void *piece, size_t bytes)
+{
+    late_window *to = user;
+    return window_take(&to->window, to->skipped + offset, piece, bytes);
 }
 
 bool window_fill(tensor_window to, const stored_tensor *from, void *room)
 {
-    return sink_fill((piece_sink){take_into_window, &to}, to.dtype, from, room, to.on->error);
+    size_t element = dtype_bytes(to.dtype), first = comb_place(to.part, 0);
+    late_window late = {to, first};
+    stored_tensor wanted = *from;
+    if (!stored_tensor_stretch(&wanted, (int64_t)(first / element),
+                               (int64_t)((comb_end(to.part) - first) / element)))
+        late.skipped = 0;
+    return sink_fill((piece_sink){take_late, &late}, to.dtype, &wanted, room, to.on->error);
 }

@@ -2,6 +2,7 @@
  * until it gets some, or as a copy in host memory if they are few. */
 #pragma once
 
+#include "core/comb.h"
 #include "device/device.h"
 #include "formats/tensor_files.h"
 
@@ -25,13 +26,17 @@ typedef struct waiting_values {
 waiting_values *waiting_new(const stored_tensor *tensor, loaded_files *source, error_slot *error);
 void waiting_drop(waiting_values **values); /* takes NULL, and leaves it */
 
-/* Memory of the device or the host, for the `bytes` of a dense tensor that begin at `first`. */
+/* Memory of the device or the host, for a dense tensor or a rank's part of one. */
 typedef struct {
     device *on;
     reel_dtype dtype;
     void *memory;
-    size_t first, bytes;
+    comb part;
 } tensor_window;
+
+/* A piece_sink's function, for a tensor_window: takes what belongs there of a piece of the whole.
+ */
+bool window_take(void *window, size_t offset, const void *piece, size_t bytes);
 
 /* These convert on the way, and fail if the file was overwritten. `room` is as for
  * stored_tensor_stream, or NULL to have it allocated. */

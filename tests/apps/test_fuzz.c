@@ -155,7 +155,7 @@ static void our_checkpoints(void **state)
     reel_param(reel_tape_new(ctx), TABLE, REEL_F32, REEL_SHAPE(3, 2), reel_init_constant(1));
     assert_done(checkpoint_write(ctx, "good",
                                  &(model_facts){.config = {4, 3, 1, 1, 2, .family = &gpt2_family}},
-                                 &test_error));
+                                 false, &test_error));
     fuzz(read_bytes(*state, "good"), read_ours, 2);
 }
 

@@ -17,6 +17,7 @@ enum { NOT_FOUND = 127 };
     "export OMP_NUM_THREADS=1 ASAN_OPTIONS=detect_leaks=0 NCCL_SOCKET_IFNAME=lo "                  \
     "NCCL_IB_DISABLE=1 OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 "                 \
     "OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_oob_tcp_if_include=lo "                     \
+    "OMPI_MCA_mpi_yield_when_idle=1 REEL_THREADS=1 "                                               \
     "OMPI_MCA_btl_vader_single_copy_mechanism=none OMPI_MCA_odls_base_sigkill_timeout=0; "
 
 static int next_port(void)
@@ -78,4 +79,11 @@ int job_enter(void)
     (void)snprintf(host, sizeof host, "rank%d", started.rank);
     setenv("NCCL_HOSTID", host, 1);
     return started.rank;
+}
+
+int job_rank_count(void)
+{
+    launcher started;
+    launcher_read(&started, &(error_slot){0});
+    return started.rank_count;
 }

@@ -21,3 +21,4 @@ void job_run_bare(int ranks, int started, const char *argument, job_result *resu
 
 /* In a rank, before it opens a context. Returns its number. */
 int job_enter(void);
+int job_rank_count(void);

@@ -32,27 +32,30 @@ static void check(const char *settings, int rank, int rank_count, int local_rank
     assert_int_equal(started.rank, rank);
     assert_int_equal(started.rank_count, rank_count);
     assert_int_equal(started.local_rank, local_rank);
-    assert_string_equal(started.address, address);
+    char found[300] = "";
+    if (started.host[0])
+        (void)snprintf(found, sizeof found, "%s:%d", started.host, started.port);
+    assert_string_equal(found, address);
 }
 
 static void each_launcher_gives_ranks_and_an_address(void **state)
 {
     (void)state;
     check("RANK=5 WORLD_SIZE=8 LOCAL_RANK=1 MASTER_ADDR=localhost MASTER_PORT=1234", 5, 8, 1,
-          "localhost:1235");
-    check("RANK=1 WORLD_SIZE=2 MASTER_ADDR=::1", 1, 2, 0, "[::1]:29501");
+          "localhost:1234");
+    check("RANK=1 WORLD_SIZE=2 MASTER_ADDR=::1", 1, 2, 0, "::1:29500");
     check("OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4 OMPI_COMM_WORLD_LOCAL_RANK=1", 3, 4, 1,
           "");
     check("SLURM_PROCID=9 SLURM_STEP_NUM_TASKS=16 SLURM_LOCALID=1 SLURM_JOB_ID=1 SLURM_STEP_ID=2 "
           "SLURM_STEP_NODELIST=rack[2-3]n[07,09].invalid,other",
-          9, 16, 1, "rack2n07.invalid:20040");
+          9, 16, 1, "rack2n07.invalid:20039");
 }
 
 static void the_innermost_launcher_counts(void **state)
 {
     (void)state;
     check("SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2 RANK=11 WORLD_SIZE=16 LOCAL_RANK=3 "
-          "NCCL_COMM_ID=localhost:7",
+          "MASTER_ADDR=localhost MASTER_PORT=7",
           11, 16, 3, "localhost:7");
     check("SLURM_PROCID=0 SLURM_NTASKS=8", 0, 1, 0, ""); /* a batch script, before any srun */
 }
@@ -63,13 +66,13 @@ static void mpich_inside_slurm_counts_its_own_ranks(void **state)
     /* It has srun start one helper on each machine. */
     check("SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1 SLURM_LOCALID=0 PMI_RANK=3 PMI_SIZE=4 "
           "MPI_LOCALRANKID=3 MASTER_ADDR=localhost",
-          3, 4, 3, "localhost:29501");
+          3, 4, 3, "localhost:29500");
     check("SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2 PMI_RANK=6 PMI_SIZE=8 MPI_LOCALRANKID=2", 6, 8, 2,
           "");
     /* srun --mpi=pmi2 sets PMI's variables itself. */
     check("SLURM_PROCID=5 SLURM_STEP_NUM_TASKS=8 SLURM_LOCALID=1 PMI_RANK=5 PMI_SIZE=8 "
           "SLURM_STEP_NODELIST=n[1-2].invalid",
-          5, 8, 1, "n1.invalid:20001");
+          5, 8, 1, "n1.invalid:20000");
     check("PMI_RANK=1 PMI_SIZE=2", 1, 2, 0, "");
 }
 

@@ -16,6 +16,7 @@ typedef struct {
     const char *token_table;
     const char *projections;    /* the linear layers of a block, as lora_config lists them */
     const char *block_matrices; /* a glob over their weights */
+    const char *split_weights;  /* among tensor ranks */
 } model_design;
 
 struct model_family {

@@ -6,3 +6,10 @@
 
 /* [batch, length, vocab_size]. With a cache, the last token's only. */
 reel_tensor *llama_logits(const model_config *config, const model_input *input);
+
+/* For tensor parallelism, as reel_compile_options has it. Biases and adapters follow by themselves.
+ */
+#define LLAMA_SPLIT_WEIGHTS                                                                        \
+    "*.[qkv]_proj.weight|*.gate_proj.weight|*.up_proj.weight:0, "                                  \
+    "*.o_proj.weight|*.down_proj.weight:1, "                                                       \
+    "*.embed_tokens.weight|lm_head.weight:0"

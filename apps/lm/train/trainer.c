@@ -115,9 +115,9 @@ static double mean_targets(const trainer *run, int64_t first, int64_t count)
 
 bool trainer_step(trainer *run, int64_t iter, int64_t micro_step)
 {
-    int64_t ranks = reel_rank_count(run->ctx);
+    int64_t ranks = reel_data_rank_count(run->ctx);
     int64_t batches = run->options.micro_steps * ranks;
-    int64_t index = iter * batches + micro_step * ranks + reel_rank(run->ctx);
+    int64_t index = iter * batches + micro_step * ranks + reel_data_rank(run->ctx);
     if (has_examples(run)) {
         bool is_first = micro_step == 0;
         if (is_first)
@@ -160,17 +160,22 @@ static bool sum_losses(const trainer *run, const split *data, uint64_t stream, i
     double weights[BATCHES_AHEAD];
     int64_t started = 0;
     int64_t read = 0;
-    for (int64_t batch = reel_rank(run->ctx); batch < batches || read < started;) {
-        if (interruptible && run->options.is_interrupted())
-            batch = batches;
-        if (batch < batches && started - read < BATCHES_AHEAD) {
+    /* Ranks that divide the weights run together, so some may run a batch that does not count. */
+    bool together = run->options.divides_weights;
+    int64_t ranks = together ? reel_data_rank_count(run->ctx) : 1;
+    int64_t end = (batches + ranks - 1) / ranks * ranks;
+    for (int64_t batch = reel_data_rank(run->ctx); batch < end || read < started;) {
+        if (interruptible && !together && run->options.is_interrupted())
+            batch = end;
+        if (batch < end && started - read < BATCHES_AHEAD) {
             if (!draw_batch(run, data, (batch_key){run->options.seed, stream, (uint64_t)batch}))
                 return false;
-            weights[started++ % BATCHES_AHEAD] = settle_targets(run, data, batch);
+            weights[started++ % BATCHES_AHEAD] =
+                batch < batches ? settle_targets(run, data, batch) : 0;
             if (!run_batch(run, run->eval))
                 return false;
             reel_fetch_start(run->eval, "loss");
-            batch += reel_rank_count(run->ctx);
+            batch += reel_data_rank_count(run->ctx);
         } else if (read < started) {
             float loss = 0;
             double weight = weights[read++ % BATCHES_AHEAD];

@@ -9,6 +9,7 @@ typedef struct {
     int64_t micro_steps;        /* of this rank in an iteration */
     uint64_t seed;              /* of the order of the data */
     update_options update;
+    bool divides_weights; /* among the ranks */
     bool only_evaluates;
     bool (*is_interrupted)(void);
 } trainer_options;

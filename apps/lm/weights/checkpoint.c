@@ -91,7 +91,7 @@ static const char *all_but_frozen(pool *memory, reel_context *ctx)
     return names.data;
 }
 
-bool checkpoint_write(reel_context *ctx, const char *path, const model_facts *facts,
+bool checkpoint_write(reel_context *ctx, const char *path, const model_facts *facts, bool sharded,
                       error_slot *error)
 {
     pool memory = pool_new(error, NULL);
@@ -111,7 +111,8 @@ bool checkpoint_write(reel_context *ctx, const char *path, const model_facts *fa
     reel_save(ctx, path,
               &(reel_file_options){.only = leaves_base ? all_but_frozen(&memory, ctx) : NULL,
                                    .metadata = &entry,
-                                   .metadata_count = 1});
+                                   .metadata_count = 1,
+                                   .sharded = sharded});
     pool_free(&memory);
     return context_is_well(ctx, error);
 }

@@ -6,7 +6,7 @@
 
 saved_model *checkpoint_open(pool *memory, const char *path); /* NULL on failure */
 /* With several ranks all call it. */
-bool checkpoint_write(reel_context *ctx, const char *path, const model_facts *facts,
+bool checkpoint_write(reel_context *ctx, const char *path, const model_facts *facts, bool sharded,
                       error_slot *error);
 
 /* Reads facts that have the keys of nanoGPT's checkpoints, as ours do. */

@@ -24,9 +24,11 @@ static bool has_own_defaults(const settings *given, const training_plan *plan)
 
 static bool inherit_settings(pool *memory, settings *given, const saved_model *saved)
 {
-    static const char *const of_this_start[] = {
-        "init_from", "out_dir", "eval_only", "device",        "dtype",          "gpus",
-        "mode",      "compile", "tokenizer", "memory_budget", "shard_optimizer"};
+    static const char *const of_this_start[] = {"init_from",     "out_dir",         "eval_only",
+                                                "device",        "dtype",           "gpus",
+                                                "mode",          "compile",         "tokenizer",
+                                                "memory_budget", "shard_optimizer", "shard_weights",
+                                                "tensor_ranks",  "split_weights"};
     json_t *kept = pool_own_json(memory, json_copy(saved->facts.settings));
     for (int i = 0; i < COUNT_OF(of_this_start); i++)
         json_object_del(kept, of_this_start[i]);

@@ -10,6 +10,7 @@
 #include "apps/nanogpt/train/processes.h"
 #include "apps/nanogpt/train/resume.h"
 #include "core/clock.h"
+#include "formats/sharded_file.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -130,9 +131,13 @@ static bool save(loop *state, const char *name)
     pool memory = pool_beside(state->memory);
     const char *path = path_join(&memory, folder, name);
     report_line(state->log, "saving checkpoint to %s", is_main ? folder : path);
-    bool saved = checkpoint_write(state->run.ctx, path, &state->facts, memory.error);
-    if (saved && is_main && reel_rank(state->run.ctx) == 0)
-        unlink(path_join(&memory, folder, LATEST_NAME));
+    bool saved = checkpoint_write(state->run.ctx, path, &state->facts,
+                                  state->run.options.divides_weights, memory.error);
+    if (saved && is_main && reel_rank(state->run.ctx) == 0) {
+        const char *outdated = path_join(&memory, folder, LATEST_NAME);
+        unlink(outdated);
+        sharded_remove(outdated, 0, true);
+    }
     pool_free(&memory);
     state->saved_iter = state->facts.iter_num;
     state->has_checkpoint |= is_main;

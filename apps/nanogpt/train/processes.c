@@ -133,7 +133,7 @@ bool launch_ranks(pool *memory, char *const *command_line, int count)
     setenv("WORLD_SIZE", pool_format(memory, "%d", count), 1);
     setenv("LOCAL_WORLD_SIZE", pool_format(memory, "%d", count), 1);
     setenv("MASTER_ADDR", "127.0.0.1", 1);
-    setenv("NCCL_COMM_ID", pool_format(memory, "127.0.0.1:%d", port), 0);
+    setenv("MASTER_PORT", pool_format(memory, "%d", port), 1);
     pid_t *children = POOL_NEW(memory, pid_t, (size_t)count);
     bool failed = false;
     for (int rank = 0; rank < count && !failed; rank++) {

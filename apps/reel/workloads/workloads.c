@@ -25,12 +25,17 @@ const workload *const workloads[] = {
     NULL, /* the end */
 };
 
-const workload *workload_named(const char *name)
+static const workload *find_in(const workload *const *each, const char *name)
 {
-    const workload *const *each = workloads;
     while (*each && strcmp((*each)->name, name) != 0)
         each++;
     return *each;
+}
+
+const workload *workload_named(const char *name)
+{
+    const workload *found = find_in(workloads, name);
+    return found ? found : find_in(large_workloads, name);
 }
 
 static void add_input(recording *into, const char *name, fill_kind fill, int64_t limit)

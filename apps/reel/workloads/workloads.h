@@ -14,6 +14,7 @@ typedef struct {
     reel_module *module; /* whose samples are the data, if it is a file's */
     bool small; /* take a size at which a CPU can compare the losses with the peer's, if there is
                    one */
+    const char *split_weights; /* how tensor ranks divide the model, if that is known */
     int input_count;
     struct {
         const char *name;
@@ -30,6 +31,8 @@ typedef struct {
 } workload;
 
 extern const workload *const workloads[]; /* ends with NULL */
+extern const workload
+    *const large_workloads[]; /* likewise; they need several ranks, and have no peers */
 const workload *workload_named(const char *name);
 
 /* Feeds every input with seeded random data. False if memory ran out or reel failed. */

@@ -17,6 +17,7 @@ static void set_up(pool *memory)
     setenv("OMPI_MCA_pml", "ob1", 1);            /* and is slow to try the network's transports */
     setenv("OMPI_MCA_btl", "self,vader", 1);
     setenv("OMPI_MCA_odls_base_sigkill_timeout", "0", 1);
+    setenv("OMPI_MCA_mpi_yield_when_idle", "1", 1);
     write_small_run();
 }
 
@@ -56,6 +57,20 @@ static void the_mean_loss_of_examples_is_over_all_ranks(void **state)
     assert_same_losses(*state, "val_loss");
 }
 
+/* Three batches of evaluation do not go evenly into two ranks, which must still run together. */
+static void divided_weights_follow_the_same_losses(void **state)
+{
+    set_up(*state);
+    succeeds(*state, TRAIN "--out_dir=alone");
+    succeeds(*state, MPIRUN TRAIN "--max_iters=3 --shard_weights=all --mode=eager");
+    succeeds(*state, "ls out/*.parts/*-1.safetensors");
+    succeeds(*state, MPIRUN TRAIN "--init_from=resume --max_iters=5 --tensor_ranks=2 --mode=eager");
+    succeeds(*state, TRAIN "--init_from=resume");
+    assert_same_losses(*state, "loss");
+    assert_same_losses(*state, "val_loss");
+    succeeds(*state, "! ls out/*.parts");
+}
+
 static void one_interrupted_rank_stops_them_all(void **state)
 {
     set_up(*state);
@@ -81,6 +96,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         IN_FOLDER(any_number_of_ranks_follows_the_same_losses),
         IN_FOLDER(the_mean_loss_of_examples_is_over_all_ranks),
+        IN_FOLDER(divided_weights_follow_the_same_losses),
         IN_FOLDER(one_interrupted_rank_stops_them_all),
         IN_FOLDER(micro_steps_must_divide_between_ranks),
     };

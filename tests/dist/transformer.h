@@ -1,0 +1,39 @@
+/* A tiny transformer that ranks divide in tests, against one context that stays alone. */
+#pragma once
+
+#include "tests/support/support.h"
+
+typedef struct {
+    const char *name;
+    reel_options mesh;
+    reel_compile_options compile;
+    int micro_batches; /* of an update, over all ranks; default 4 */
+    bool muon, frozen;
+    double tolerance; /* default 2e-5 */
+} training;
+
+#define ALL_SPLITS                                                                                 \
+    "*.qkv.weight:0/3, *.gate.weight|*.up.weight : 0, *.out.weight|*.down.weight:-1, embed:0"
+
+typedef struct {
+    reel_context *ctx;
+    reel_step *step;
+    int micro_batches;
+} trainer;
+
+/* A context and no step yet. The ranks have different seeds, of which rank 0's must win. */
+trainer trainer_open(const training *how, bool alone);
+void trainer_compile(trainer *run, const training *how);
+trainer trainer_start(const training *how, bool alone); /* both */
+
+reel_tape *record_evaluation(reel_context *ctx);
+
+/* Both give the mean loss of all ranks' batches. */
+double trainer_update(const trainer *run, int update);
+double trainer_evaluate(const trainer *run, reel_step *evaluation);
+
+/* Every f32 variable but the sums of gradients. All ranks call it. */
+void assert_same_variables(reel_context *ranks, reel_context *alone, double tolerance);
+
+/* Runs this program as so many ranks, and fails unless their tests pass. */
+void assert_ranks_pass(int count, const char *argument);
