@@ -206,13 +206,14 @@ bool trainer_evaluate(trainer *run, int64_t iter, int64_t batches, double losses
                       bool *abandoned)
 {
     double sums[5] = {0}; /* two of each split, and of the ranks that were interrupted */
+    bool is_one_split = has_examples(run) && run->data->val.packed == run->data->train.packed;
     if (!evaluate_split(run, 0, iter, batches, abandoned != NULL, &sums[0]) ||
-        !evaluate_split(run, 1, iter, batches, abandoned != NULL, &sums[2]))
+        (!is_one_split && !evaluate_split(run, 1, iter, batches, abandoned != NULL, &sums[2])))
         return false;
     sums[4] = run->options.is_interrupted();
     reel_all_reduce_host(run->ctx, sums, COUNT_OF(sums), REEL_SUM);
     losses[0] = sums[0] / sums[1];
-    losses[1] = sums[2] / sums[3];
+    losses[1] = is_one_split ? losses[0] : sums[2] / sums[3];
     if (abandoned)
         *abandoned = sums[4] > 0;
     return context_is_well(run->ctx, run->error);

@@ -9,9 +9,8 @@
 enum {
     EPOCHS = 3,
     MICRO_STEPS = 8,
-    WANTED_ITERS = 100, /* for which a small data set gets fewer micro-steps */
-    LEAST_ITERS = 30,   /* for which it gets more epochs */
-    WANTED_ROWS = 32,   /* for which it gets shorter rows */
+    LEAST_ITERS = 100, /* for which a small data set gets fewer micro-steps, and then more epochs */
+    WANTED_ROWS = 32,  /* for which it gets shorter rows */
     LONGEST_ROW = 2048,
     ROW_STEP = 64,
 };
@@ -40,21 +39,28 @@ static bool adopt(pool *memory, settings *given, json_t *defaults)
     return settings_adopt(given, pool_own_json(memory, defaults));
 }
 
+/* 2e-4 is usual for models of 7B parameters. Narrower ones need more, to learn as fast. */
+static double adapter_rate(int64_t width)
+{
+    return round(20 * sqrt(4096 / fmax((double)width, 256))) / 1e5;
+}
+
 bool defaults_for_model(pool *memory, settings *given, const training_plan *plan)
 {
     if (!has_own_defaults(given, plan))
         return true;
     if (plan->resumes)
         return inherit_settings(memory, given, plan->origin);
-    bool adapts = given->lora_rank || plan->origin->facts.config.lora.rank;
+    const model_config *model = &plan->origin->facts.config;
+    bool adapts = given->lora_rank || model->lora.rank;
     json_int_t micro_steps = (MICRO_STEPS + given->gpus - 1) / given->gpus * given->gpus;
     return adopt(memory, given,
-                 json_pack("{sf sf sf si sI si}",                         //
-                           "learning_rate", adapts ? 2e-4 : 2e-5,         //
-                           "weight_decay", 0.0,                           //
-                           "dropout", plan->origin->facts.config.dropout, //
-                           "batch_size", 1,                               //
-                           "gradient_accumulation_steps", micro_steps,    //
+                 json_pack("{sf sf sf si sI si}",                                        //
+                           "learning_rate", adapts ? adapter_rate(model->n_embd) : 2e-5, //
+                           "weight_decay", 0.0,                                          //
+                           "dropout", model->dropout,                                    //
+                           "batch_size", 1,                                              //
+                           "gradient_accumulation_steps", micro_steps,                   //
                            "epochs", settings_given(given, "max_iters") ? 0 : EPOCHS)) &&
            adopt(memory, given, json_pack("{sf}", "min_lr", given->learning_rate / 10));
 }
@@ -101,7 +107,7 @@ bool defaults_for_data(pool *memory, settings *given, training_plan *plan)
     /* Ranks that a launcher started do not know their number yet, and it must divide this one. */
     if (fine_tunes && counts_epochs && given->gpus == 1 && !is_one_of_several_ranks())
         choose(memory, given, plan, "gradient_accumulation_steps",
-               clamped(batches / WANTED_ITERS, 1, MICRO_STEPS));
+               clamped(batches / LEAST_ITERS, 1, MICRO_STEPS));
     double micro_steps = (double)given->gradient_accumulation_steps;
     if (counts_epochs)
         choose(
@@ -113,7 +119,7 @@ bool defaults_for_data(pool *memory, settings *given, training_plan *plan)
     if (fine_tunes) {
         choose(memory, given, plan, "warmup_iters", iters / 20);
         choose(memory, given, plan, "eval_interval", clamped(iters / 4, 10, 500));
-        choose(memory, given, plan, "eval_iters", clamped(iters * micro_steps / 50, 1, 50));
+        choose(memory, given, plan, "eval_iters", clamped(iters * micro_steps / 50, 8, 50));
     }
     return error_ok(memory->error);
 }
