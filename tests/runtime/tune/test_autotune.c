@@ -61,7 +61,8 @@ static void hold_contest(const char *const *statements, int count, double second
     program code = {.target = on->target, .sizes = size_table_new(&out->error)};
     site at = {.memory = &memory,
                .options = &(inductor_options){.target = on->target, .tuner = &contests},
-               .assembly = &(assembly){&code, {.memory = &memory}, {.memory = &memory}, NULL},
+               .assembly =
+                   &(assembly){&code, {.memory = &memory}, {.memory = &memory}, .faults = NULL},
                .origin = "twice",
                .op = &(node){.op = OP_MUL}};
     const shape floats = {1, {size_of(256)}};
