@@ -157,6 +157,20 @@ static void emit_early_methods(emitter *self, size m)
     text_line(&to->out, "}");
 }
 
+/* They come last, since each ends in a branch, across which the compiler overlaps nothing. */
+static void emit_peaks(printer *to)
+{
+    const loop *body = to->body;
+    for (int i = 0; i < body->stores.count; i++) {
+        const loop_store *store = &body->stores.items[i];
+        if (store->kind != STORE_PEAK)
+            continue;
+        text_line(&to->out, "f32 peak%d = 0; EACH_LANE widen_peak(peak%d, %s);", i, i,
+                  to->names[store->value->id]);
+        text_line(&to->out, "raise_peak(p%d, early.seen%d, peak%d);", store->parameter, i, i);
+    }
+}
+
 static void emit_apply(emitter *self, size m)
 {
     printer *to = &self->to;
@@ -167,12 +181,8 @@ static void emit_apply(emitter *self, size m)
             define(self, *value);
     for (int i = 0; i < body->stores.count; i++) {
         const loop_store *store = &body->stores.items[i];
-        if (store->kind == STORE_PEAK) {
-            text_line(&to->out, "f32 peak%d = 0; EACH_LANE widen_peak(peak%d, %s);", i, i,
-                      to->names[store->value->id]);
-            text_line(&to->out, "raise_peak(p%d, early.seen%d, peak%d);", store->parameter, i, i);
+        if (store->kind == STORE_PEAK)
             continue;
-        }
         if (!is_wide_access(body, store->parameter, store->at, NULL)) {
             text_line(&to->out, "EACH_LANE %s", print_store(to, store));
             continue;
@@ -182,6 +192,7 @@ static void emit_apply(emitter *self, size m)
         text_line(&to->out, "store_wide(p%d + (%s), lanes%d);", store->parameter,
                   print_index(to, store->at), i);
     }
+    emit_peaks(to);
     text_line(&to->out, "}");
 }
 

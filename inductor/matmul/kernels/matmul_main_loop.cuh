@@ -257,7 +257,12 @@ struct wgmma_loop : Config {
             accumulators part;
 #pragma unroll 1
             for (; steps > 0; steps -= steps_between_promotions) {
-                multiply(part, slot, min(steps, steps_between_promotions), team, member, terms<>{});
+                int last = 0;
+                multiply_term<term<box, false, false>, true>(
+                    part, slot, min(steps, steps_between_promotions), member, last);
+                ptx::wgmma_wait<0>();
+                ptx::pin_registers(part[0]);
+                release(last);
 #pragma unroll
                 for (int i = 0; i < columns; i++)
                     sums[0][i] = fmaf(part[0][i], scale, sums[0][i]);
