@@ -24,9 +24,10 @@ Result = dict[str, Any]
 class Peer:
     """One run of torch_peer.py, which compiles at once and then waits for its turn."""
 
-    def __init__(self, workload: str, mode: str, device: str) -> None:
+    def __init__(self, workload: str, mode: str, device: str, fp8: bool) -> None:
         self.workload, self.mode = workload, mode
         command = [str(HERE / "torch_peer.py"), workload, mode, "--device", device, "--wait"]
+        command += ["--fp8"] if fp8 else []
         self.process = subprocess.Popen(
             [sys.executable, *command], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
@@ -47,6 +48,7 @@ class Peer:
 
 def time_reel(workload: str, args: argparse.Namespace) -> Result:
     command = [args.reel, "bench", workload, "--device", args.device, "--mode", args.mode, "--json"]
+    command += ["--precision", "fp8"] if args.fp8 else []
     run = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
     if run.returncode != 0:
         raise SystemExit(f"reel failed on {workload}")
@@ -71,6 +73,7 @@ def read_arguments() -> argparse.Namespace:
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--mode", default="default", help="reel's mode")
     parser.add_argument("--peer-mode", action="append", help="PyTorch's; the fastest given counts")
+    parser.add_argument("--fp8", action="store_true", help="on both sides; needs torchao")
     parser.add_argument("--reel", default=str(HERE.parent / "build" / "reel"), help="the program")
     parser.add_argument("--json", action="store_true", help="print both sides' JSON lines instead")
     args = parser.parse_args()
@@ -86,7 +89,11 @@ def read_arguments() -> argparse.Namespace:
 
 def main() -> None:
     args = read_arguments()
-    peers = [Peer(name, mode, args.device) for name in args.workloads for mode in args.peer_mode]
+    peers = [
+        Peer(name, mode, args.device, args.fp8)
+        for name in args.workloads
+        for mode in args.peer_mode
+    ]
     pairs = []
     try:
         for peer in peers:

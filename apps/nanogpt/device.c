@@ -21,6 +21,8 @@ static bool read_options(const settings *given, reel_compile_options *options, e
     if (given->command == TRAIN && !parse_sharding(given->shard_weights, &options->shard_weights))
         return refuse(error, "shard_weights is '%s', but must be " SHARDING_NAMES,
                       given->shard_weights);
+    if (given->fp8_except && given->fp8_except[0])
+        options->fp8_except = given->fp8_except;
     const char *budget = given->memory_budget;
     if (budget && budget[0] && !parse_bytes(budget, &options->memory_budget))
         return refuse(error, "memory_budget is '%s', but must be a size such as 512MiB or 3GiB",
@@ -51,6 +53,8 @@ reel_context *device_open(pool *memory, const settings *given, uint64_t seed,
         options->precision = REEL_F32;
     else if (!device.has_bf16 && !settings_given(given, "dtype"))
         options->precision = REEL_F16;
+    else if (options->precision == REEL_FP8 && given->command == SAMPLE)
+        options->precision = REEL_BF16; /* a token's products are too thin to gain */
     if (options->precision == REEL_BF16 && !device.has_bf16) {
         refuse(memory->error, "dtype is '%s', which the %s (sm_%d) lacks; use float16",
                given->dtype, device.name, device.sm);

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from peers.layers import tied_head
 from peers.step import Workload, no_update, token_inputs
 
 
@@ -59,6 +60,7 @@ class Gpt(nn.Module):
             for body in (attention, mlp):
                 self.branches.append(nn.Sequential(nn.LayerNorm(s.width, bias=False), *body))
         self.norm = nn.LayerNorm(s.width, bias=False)
+        self.head = tied_head(self.tokens)
         for p in self.parameters():
             if p.dim() > 1:
                 nn.init.normal_(p, std=0.02)
@@ -67,7 +69,7 @@ class Gpt(nn.Module):
         x = self.dropout(self.tokens(ids) + self.positions)
         for branch in self.branches:
             x = x + self.dropout(branch(x))
-        logits = F.linear(self.norm(x), self.tokens.weight)
+        logits = self.head(self.norm(x))
         return F.cross_entropy(logits.flatten(0, 1), targets.flatten())
 
 

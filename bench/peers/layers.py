@@ -33,3 +33,10 @@ def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
 
 def token_loss(logits: Tensor, targets: Tensor) -> Tensor:
     return F.cross_entropy(logits.flatten(0, 1).float(), targets.flatten())
+
+
+def tied_head(table: nn.Embedding) -> nn.Linear:
+    """As a module, where torchao can find it."""
+    head = nn.Linear(table.embedding_dim, table.num_embeddings, bias=False, device="meta")
+    head.weight = table.weight
+    return head

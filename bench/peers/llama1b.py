@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from peers.layers import Rotary, attend, token_loss
+from peers.layers import Rotary, attend, tied_head, token_loss
 from peers.step import Workload, token_inputs
 
 
@@ -43,6 +43,7 @@ class Llama(nn.Module):
         self.layers = nn.ModuleList(Layer(s) for _ in range(s.layers))
         self.norm = nn.RMSNorm(s.width, 1e-5)
         self.rotate = Rotary(s.length, s.width // s.heads, 5e5)
+        self.head = tied_head(self.embed)
         for p in self.parameters():
             if p.dim() > 1:
                 nn.init.normal_(p, std=0.02)
@@ -51,7 +52,7 @@ class Llama(nn.Module):
         x = self.embed(ids)
         for layer in self.layers:
             x = layer(x, self.rotate)
-        return token_loss(F.linear(self.norm(x), self.embed.weight), targets)
+        return token_loss(self.head(self.norm(x)), targets)
 
 
 def llama1b(small: bool) -> Workload:

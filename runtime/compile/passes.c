@@ -23,10 +23,10 @@ enum { DEFAULT_TUNE_SECONDS = 120 };
  */
 enum { MOST_AHEAD_BYTES = 1 << 30, AHEADS_IN_WEIGHTS = 8, AHEADS_IN_BUDGET = 16 };
 
-static bool has_user_kernel(const graph *whole)
+static bool has_op(const graph *whole, op_kind op)
 {
     FOR_EACH (each, whole->nodes)
-        if ((*each)->op == OP_KERNEL)
+        if ((*each)->op == op)
             return true;
     return false;
 }
@@ -37,7 +37,7 @@ static bool is_interpreted(const reel_step *step, const graph *whole)
         return false;
     const device *on = step->context->device;
     return (!on->toolchain[0] && !on->any_toolchain[0]) ||
-           (step->compiled.options.mode == REEL_EAGER && !has_user_kernel(whole));
+           (step->compiled.options.mode == REEL_EAGER && !has_op(whole, OP_KERNEL));
 }
 
 static inductor_options code_options(const reel_step *step, bool frugal)
@@ -223,12 +223,16 @@ static const graph *in_fp8(reel_step *step, const graph *joint, bool optimise, b
 {
     const reel_compile_options *asked = &step->compiled.options;
     /* Calibrating takes backward's inputs, which a caller of phases has yet to feed. */
-    return aot_fp8(joint, &(fp8_options){.variables = &step->context->variables,
-                                         .except = asked->fp8_except,
-                                         .least_size = asked->fp8_least_size,
-                                         .may_delay = !asked->separate_phases,
-                                         .copies_weights = optimise,
-                                         .calibrates = calibrates});
+    joint = aot_fp8(joint, &(fp8_options){.variables = &step->context->variables,
+                                          .except = asked->fp8_except,
+                                          .least_size = asked->fp8_least_size,
+                                          .may_delay = !asked->separate_phases,
+                                          .copies_weights = optimise,
+                                          .calibrates = calibrates});
+    if (step->compiled.variants.count == 0 && !has_op(joint, OP_SCALED_MATMUL))
+        context_log(step->context, REEL_LOG_WARNING,
+                    "no product of this step gains by fp8, so all of it runs in bf16");
+    return joint;
 }
 
 static compiled_variant *compile_run(reel_step *step, const cycle_place *places, bool calibrates,
@@ -282,7 +286,9 @@ static compiled_variant *compile_run(reel_step *step, const cycle_place *places,
         generate(self, cut, false);
     if (optimise) {
         size_t budget_bytes = temporary_budget(step);
-        tune(self, budget_bytes, fit(self, joint_stages, budget_bytes));
+        bool frugal = fit(self, joint_stages, budget_bytes);
+        if (!calibrates)
+            tune(self, budget_bytes, frugal);
     }
     keep_result(self, cut_stages, compiled->options.checks != 0, made);
     if (shown) {

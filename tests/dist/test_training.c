@@ -74,6 +74,32 @@ static void check_training(update_kind kind, reel_compile_options options, doubl
     reel_close(alone.ctx);
 }
 
+/* Each rank has scales of its own, and calibrates them without the others' gradients. */
+static void fp8_trains_with_a_sharded_optimizer(void **state)
+{
+    (void)state;
+    enum { SIDE = 16 };
+    reel_context *ctx = reel_open(&(reel_options){.device = test_device(), .seed = 5});
+    reel_tape *tape = reel_tape_new(ctx);
+    reel_tensor *x = reel_input(tape, "x", REEL_F32, REEL_SHAPE(SIDE, SIDE));
+    reel_tensor *loss = reel_mean_all(reel_square(reel_nn_linear(x, "layer", SIDE, NULL)));
+    reel_output(loss, "loss");
+    reel_minimize(loss, reel_adamw(reel_scalar(tape, 0.02), NULL), NULL);
+    reel_step *step =
+        reel_compile(tape, &(reel_compile_options){rank_mode, REEL_FP8, .shard_optimizer = true,
+                                                   .fp8_least_size = 1});
+    float values[SIDE * SIDE], first = 0;
+    fill_random(values, (size_t)SIDE * SIDE, (uint64_t)reel_rank(ctx));
+    reel_feed(step, "x", values, sizeof values);
+    for (int update = 0; update < 8; update++) {
+        reel_run(step);
+        first = update ? first : fetch_float(step, "loss");
+    }
+    assert_true(fetch_float(step, "loss") < 0.6F * first);
+    assert_true(reel_has_variable(ctx, "fp8.layer.weight.input.scale"));
+    reel_close(ctx);
+}
+
 static void buckets_average_gradients(void **state)
 {
     (void)state;
@@ -200,6 +226,7 @@ int main(int count, char **arguments)
         cmocka_unit_test(any_optimizer_can_be_sharded),
         cmocka_unit_test(loss_scaling_and_separate_phases_shard_too),
         cmocka_unit_test(sharded_checkpoints_resume_under_any_count),
+        cmocka_unit_test(fp8_trains_with_a_sharded_optimizer),
         cmocka_unit_test(clipping_follows_the_mean),
     };
     const struct CMUnitTest jobs[] = {

@@ -204,6 +204,11 @@ void step_reduce(program *p, value *x)
         result(p, reel_sum_all(x->tensor), sum);
         return;
     }
+    if (x->known->exact && is_real(x) && most_elements(x) > 1000 && one_in(p, 3)) {
+        reel_tensor *flat = reel_pad(reel_flatten(x->tensor, 0, -1), 0, 0, 1, 0); /* never empty */
+        result(p, reel_max(reel_abs(flat), 0), sum);
+        return;
+    }
     sum.bound *= (double)most_at(x, axis) + 1;
     if (x->known->exact && is_fixed(x, axis) && one_in(p, 3)) {
         reduce_by_order(p, as_number(p, x), axis);

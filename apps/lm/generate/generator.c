@@ -36,8 +36,7 @@ static reel_step *compile_step(reel_context *ctx, const model_config *config,
     int64_t length = continues ? 1 : reel_dim(tape, "length", config->block_size);
     reel_tensor *tokens =
         continues ? last : reel_input(tape, "tokens", REEL_I32, REEL_SHAPE(1, length));
-    kv_cache cache = {options->precision == REEL_FP8 ? REEL_BF16 : options->precision,
-                      continues ? cached : NULL};
+    kv_cache cache = {options->precision, continues ? cached : NULL};
     reel_copy_(
         last,
         choose(rule, reel_squeeze(

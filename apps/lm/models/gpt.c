@@ -76,7 +76,7 @@ reel_tensor *gpt_logits(const model_config *config, const model_input *input)
     reel_scope_end(tape);
     if (config->own_head)
         words = table(tape, "lm_head.weight", config->vocab_size, config->n_embd);
-    return reel_linear(x, words);
+    return head_logits(x, words);
 }
 
 reel_tensor *gpt_loss(const model_config *config, reel_tensor *tokens, reel_tensor *targets)

@@ -119,3 +119,11 @@ reel_tensor *predicting_tokens(const model_input *input, reel_tensor *x)
     reel_tape *tape = reel_tape_of(x);
     return reel_narrow(x, 1, reel_int(tape, reel_size_sub(tape, reel_size(x, 1), 1)), 1);
 }
+
+reel_tensor *head_logits(reel_tensor *x, reel_tensor *words)
+{
+    reel_scope_begin(reel_tape_of(x), "lm_head");
+    reel_tensor *logits = reel_linear(x, words);
+    reel_scope_end(reel_tape_of(x));
+    return logits;
+}

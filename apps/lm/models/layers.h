@@ -22,3 +22,6 @@ reel_tensor *causal_attention(const model_config *config, const model_input *inp
 
 /* Of [batch, length, width], the tokens that need logits: with a cache, the last one only. */
 reel_tensor *predicting_tokens(const model_input *input, reel_tensor *x);
+
+/* In the scope lm_head, whoever owns the table. */
+reel_tensor *head_logits(reel_tensor *x, reel_tensor *words);

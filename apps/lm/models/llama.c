@@ -171,5 +171,5 @@ reel_tensor *llama_logits(const model_config *config, const model_input *input)
     reel_scope_end(tape);
     if (config->own_head)
         return linear(config, x, "lm_head", config->vocab_size, false);
-    return reel_linear(x, reel_cast_like(reel_variable(tape, "model.embed_tokens.weight"), x));
+    return head_logits(x, reel_cast_like(reel_variable(tape, "model.embed_tokens.weight"), x));
 }

@@ -8,7 +8,7 @@
 enum { ROWS = 32, WIDTH = 48, ELEMENTS = ROWS * WIDTH, WEIGHTS = WIDTH * WIDTH };
 
 static const reel_compile_options in_fp8 = {.precision = REEL_FP8, .fp8_least_size = 1};
-static const reel_compile_options in_bf16 = {.precision = REEL_BF16};
+static const reel_compile_options in_bf16 = {REEL_EAGER, .precision = REEL_BF16};
 
 /* e5m2 has two bits of fraction, which leave a gradient about 8% off. */
 static const double rounding_noise = 0.15;
@@ -55,6 +55,14 @@ static twins open_twins(reel_compile_options options)
     return (twins){ctx, {reel_compile(tape, &options), reel_compile(tape, &in_bf16)}};
 }
 
+/* The interpreter spares a CPU the compiler, where nothing hangs on generated code. */
+static reel_compile_options quickest(void)
+{
+    reel_compile_options options = in_fp8;
+    options.mode = test_on_gpu() ? REEL_DEFAULT : REEL_EAGER;
+    return options;
+}
+
 static double gradient_error(const twins *both, float size)
 {
     float gradients[2][WEIGHTS];
@@ -71,7 +79,7 @@ static void the_first_run_is_right_at_any_magnitude(void **state)
     (void)state;
     const float sizes[] = {1e-7F, 1e7F};
     for (int i = 0; i < 2; i++) {
-        twins both = open_twins(in_fp8);
+        twins both = open_twins(quickest());
         const double error = gradient_error(&both, sizes[i]);
         assert_true(error > 0.01 && error < rounding_noise);
         reel_close(both.ctx);
@@ -81,7 +89,7 @@ static void the_first_run_is_right_at_any_magnitude(void **state)
 static void scales_survive_zeros_and_outliers_and_follow_a_change(void **state)
 {
     (void)state;
-    twins both = open_twins(in_fp8);
+    twins both = open_twins(quickest());
     assert_true(gradient_error(&both, 0) == 0);
     assert_true(gradient_error(&both, 1) < rounding_noise);
     for (int run = 0; run < 40; run++)
@@ -200,7 +208,7 @@ static void small_products_and_excepted_scopes_stay_in_bf16(void **state)
 static void phases_need_no_history(void **state)
 {
     (void)state;
-    reel_compile_options options = in_fp8;
+    reel_compile_options options = quickest();
     options.separate_phases = true;
     twins both = open_twins(options);
     assert_true(gradient_error(&both, 1) < rounding_noise);
