@@ -22,6 +22,9 @@ const graph *aot_scale_thin_operands(const graph *tape);
 /* An attention over repeated heads of keys and values reads each head once. Likewise. */
 const graph *aot_share_heads(const graph *tape);
 
+/* For a step that is short of memory: cuts scans into stretches that backward runs again. */
+const graph *aot_stretch_scans(const graph *tape);
+
 /* Expands each OP_GRAD, removes the other tape ops, and sorts the nodes into phases. From here on
  * no node has an earlier phase than its inputs. */
 graph *aot_differentiate(const graph *tape);
@@ -29,6 +32,9 @@ graph *aot_differentiate(const graph *tape);
 /* Merges equal nodes, folds constants and exact identities, and drops dead nodes and the variable
  * writes that change nothing. */
 graph *aot_simplify(const graph *joint);
+
+/* Takes out of each scan's body the work that can be done for all steps at once. */
+const graph *aot_move_scan_work(const graph *joint);
 
 /* Turns scatters by the order of a sort into gathers, and has grouped products gather their own
  * rows. Gives `joint` itself if it has neither such a sort nor such a product. */

@@ -10,6 +10,7 @@ typedef struct {
     node **renamed;
     const bool *in_optimizer; /* by old id: follows a gradient and feeds no loss */
     const node **stands_for;  /* by old id: the value whose gradient a placeholder is */
+    node *const *operands;    /* of the scan whose body this is, or NULL */
 } replay;
 
 /* Never shared between uses, so that each use's gradient is widened before they are added. */
@@ -96,8 +97,6 @@ static node *infer_again(graph *into, const node *old, node **in)
     case OP_SCATTER:
     case OP_SCATTER_ADD:
         return node_scatter(old->op, in[0], old->is.axis, in[1], in[2]);
-    case OP_RESULT:
-        return node_result_of(in[0], old->is.number);
     case OP_GRAD:
         return node_convert(node_make(into, description), old->dtype);
     case OP_PAD:
@@ -112,6 +111,32 @@ static node *infer_again(graph *into, const node *old, node **in)
     return node_make(into, description);
 }
 
+typedef struct {
+    reel_dtype precision;
+    node *const *operands;
+    int carries;
+} scan_context;
+
+static graph *replay_graph(const graph *tape, const scan_context *within);
+
+static const graph *replay_body(const graph *body, void *within)
+{
+    return replay_graph(body, within);
+}
+
+/* The carries keep the dtypes that were recorded, and all else follows the body. */
+static node *replay_scan(const replay *state, const node *old, node **in)
+{
+    scan_context within = {state->in_optimizer[old->id] ? REEL_F32 : state->precision, in,
+                           old->is.scan->carries};
+    for (int i = 0; i < within.carries; i++)
+        in[i] = node_convert(in[i], old->in[i]->dtype);
+    node scan = *old;
+    scan.in = in;
+    attributes_replace_bodies(&scan, state->into->memory, replay_body, &within);
+    return node_make(state->into, scan);
+}
+
 static node *replay_node(const replay *state, const node *old)
 {
     graph *into = state->into;
@@ -119,6 +144,13 @@ static node *replay_node(const replay *state, const node *old)
     const node *value = state->stands_for[old->id];
     if (value && value->id < old->id)
         return node_argument(into, old->is.number, state->renamed[value->id]->dtype, old->shape);
+    if (old->op == OP_ARGUMENT && old->is.number >= 0 && state->operands)
+        return node_argument(into, old->is.number, state->operands[old->is.number]->dtype,
+                             old->shape);
+    if (old->op == OP_SCAN)
+        return replay_scan(state, old, in);
+    if (old->op == OP_RESULT)
+        return node_result_of(in[0], old->is.number);
     if (old->op == OP_IF_F16)
         return in[state->precision == REEL_F16 ? 0 : 1];
     if (old->op == OP_CAST_LIKE) {
@@ -155,12 +187,14 @@ static const bool *find_optimizer(const graph *tape)
     return follows;
 }
 
-graph *aot_autocast(const graph *tape, reel_dtype precision)
+static graph *replay_graph(const graph *tape, const scan_context *within)
 {
+    const reel_dtype precision = within->precision;
     replay state = {
         .into = graph_like(tape),
         .precision = dtype_is_half(precision) ? precision : REEL_F32,
         .renamed = NEW_ARRAY(tape->memory, node *, tape->nodes.count),
+        .operands = within->operands,
         .in_optimizer = find_optimizer(tape),
         .stands_for = NEW_ARRAY(tape->memory, const node *, tape->nodes.count),
     };
@@ -172,10 +206,15 @@ graph *aot_autocast(const graph *tape, reel_dtype precision)
         state.renamed[(*item)->id] = replay_node(&state, *item);
     }
     graph_copy_outputs(state.into, tape, state.renamed);
-    for (int i = 0; i < tape->outputs.count; i++) {
+    for (int i = 0; i < (within->operands ? within->carries : tape->outputs.count); i++) {
         node **value = &state.into->outputs.items[i].value;
         state.into->scope = (*value)->scope;
         *value = node_convert(*value, tape->outputs.items[i].value->dtype);
     }
     return state.into;
+}
+
+graph *aot_autocast(const graph *tape, reel_dtype precision)
+{
+    return replay_graph(tape, &(scan_context){.precision = precision});
 }

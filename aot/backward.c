@@ -6,7 +6,7 @@
 typedef struct {
     bool target, varies; /* it is, or depends on, a target */
     gradient_sum gradient;
-    node **result_gradients; /* of an OP_ATTENTION_BACKWARD, whose results are served together */
+    node **result_gradients; /* of an op whose results are served together */
 } sweep_entry;
 
 /* It knows only the value's ancestors, so that many small losses cost no more than one large one.
@@ -30,9 +30,8 @@ static void include(sweep *state, node *x)
 }
 
 /* Nothing before the first target can depend on one. */
-static void find_ancestors(sweep *state, node *y, int first_target)
+static void find_ancestors(sweep *state, int first_target)
 {
-    include(state, y);
     for (int next = 0; next < state->nodes.count; next++) {
         const node *op = state->nodes.items[next];
         for (int i = 0; i < op->in_count; i++)
@@ -79,11 +78,12 @@ static bool is_autocast(const node *x)
     return x->op == OP_CAST && x->is.cast == CAST_AUTOCAST && x->in[0]->dtype == REEL_F32;
 }
 
+/* In a scan's body, a weight is one of the arguments. */
 static bool is_weight(const node *x)
 {
     while (node_class(x) == CLASS_VIEW)
         x = x->in[0];
-    return x->op == OP_VARIABLE;
+    return x->op == OP_VARIABLE || (x->op == OP_ARGUMENT && x->is.number >= 0);
 }
 
 static bool is_transpose(const node *x)
@@ -185,9 +185,15 @@ static void keep_result_gradient(const sweep *state, const node *result, node *g
 static void propagate_results(const sweep *state, node *op, node *const *gradients)
 {
     node **contributions = NEW_ARRAY(state->graph->memory, node *, op->in_count);
-    attention_backward_derivative(op, gradients, contributions);
+    bool *wanted = NEW_ARRAY(state->graph->memory, bool, op->in_count);
     for (int i = 0; i < op->in_count; i++)
-        if (contributions[i] && is_wanted(state, op, i))
+        wanted[i] = is_wanted(state, op, i);
+    if (op->op == OP_SCAN)
+        scan_derivative(op, gradients, wanted, contributions);
+    else
+        attention_backward_derivative(op, gradients, contributions);
+    for (int i = 0; i < op->in_count; i++)
+        if (contributions[i] && wanted[i])
             contribute(state, op->in[i], contributions[i]);
 }
 
@@ -196,7 +202,7 @@ static void propagate(const sweep *state, node *op, node *gradient)
     if (op->op == OP_RESULT) {
         if (!is_wanted(state, op, 0))
             return;
-        if (op->in[0]->op == OP_ATTENTION_BACKWARD) {
+        if (op->in[0]->op == OP_ATTENTION_BACKWARD || op->in[0]->op == OP_SCAN) {
             keep_result_gradient(state, op, gradient);
             return;
         }
@@ -230,21 +236,28 @@ static void propagate(const sweep *state, node *op, node *gradient)
     }
 }
 
-node **backward_sweep(node *y, node *upstream, node *const *targets, int count)
+node **backward_sweep_from(const gradient_seed *seeds, int seed_count, node *const *targets,
+                           int count)
 {
+    const node *y = seeds->y;
     arena *memory = y->graph->memory;
     sweep state = {.graph = y->graph, .entries.memory = memory};
     int first_target = y->id;
     for (int i = 0; i < count; i++)
         first_target = targets[i]->id < first_target ? targets[i]->id : first_target;
-    find_ancestors(&state, y, first_target);
+    for (int i = 0; i < seed_count; i++)
+        if (!entry_of(&state, seeds[i].y))
+            include(&state, seeds[i].y);
+    find_ancestors(&state, first_target);
     for (int i = 0; i < count; i++)
         if (entry_of(&state, targets[i]))
             *entry_of(&state, targets[i]) = (sweep_entry){.target = true, .varies = true};
     mark_varying(&state);
 
     state.graph->scope = y->scope;
-    entry_of(&state, y)->gradient.dense = node_expand(node_convert(upstream, y->dtype), y->shape);
+    for (const gradient_seed *seed = seeds; seed < seeds + seed_count; seed++)
+        gradient_sum_add(&entry_of(&state, seed->y)->gradient,
+                         node_expand(node_convert(seed->upstream, seed->y->dtype), seed->y->shape));
     for (int i = state.nodes.count - 1; i >= 0; i--) {
         node *op = state.nodes.items[i];
         state.graph->scope = op->scope;
@@ -260,4 +273,9 @@ node **backward_sweep(node *y, node *upstream, node *const *targets, int count)
         gradients[i] =
             entry_of(&state, targets[i]) ? entry_of(&state, targets[i])->gradient.dense : NULL;
     return gradients;
+}
+
+node **backward_sweep(node *y, node *upstream, node *const *targets, int count)
+{
+    return backward_sweep_from(&(gradient_seed){y, upstream}, 1, targets, count);
 }

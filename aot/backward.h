@@ -8,6 +8,13 @@
  * target that y does not depend on. */
 node **backward_sweep(node *y, node *upstream, node *const *targets, int count);
 
+/* The same for the sum of several such products. */
+typedef struct {
+    node *y, *upstream;
+} gradient_seed;
+node **backward_sweep_from(const gradient_seed *seeds, int seed_count, node *const *targets,
+                           int count);
+
 /* The contribution of `op` to the gradient of one of its inputs, or NULL for none. It may still be
  * broadcast, and have another dtype. */
 node *derivative(node *op, int input, node *gradient);
@@ -17,6 +24,9 @@ void attention_derivative(node *op, node *gradient, const bool *wanted, node **c
 
 /* The same for OP_ATTENTION_BACKWARD, given the gradient of each of its results, or NULL. */
 void attention_backward_derivative(node *op, node *const *gradients, node **contributions);
+
+/* The same for OP_SCAN, which gains the outputs that its backward reads. */
+void scan_derivative(node *op, node *const *gradients, const bool *wanted, node **contributions);
 
 /* The factor of the upstream that an attention's backward is given, or NULL for none. */
 node *attention_correction(node *op);

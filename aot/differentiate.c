@@ -73,7 +73,7 @@ static const graph *plain_body(const graph *body, void *unused)
     return graph_prune(own);
 }
 
-/* Makes every use of a detach or custom_grad read its value instead, in attention callbacks too.
+/* Makes every use of a detach or custom_grad read its value instead, in bodies too.
  * This changes the graph, so it must be the pass's own. */
 static void bypass_tape_ops(graph *own)
 {
@@ -87,24 +87,46 @@ static void bypass_tape_ops(graph *own)
         output->value = behind_tape_ops(output->value);
 }
 
-graph *aot_differentiate(const graph *tape)
+typedef LIST(node *) loss_list;
+
+static const graph *expand_in_body(const graph *body, void *unused);
+
+/* The result keeps its tape ops, so that it can be differentiated in turn. */
+static graph *expand_gradients(const graph *tape, loss_list *losses)
 {
     graph *joint = graph_like(tape);
     const bool *live = graph_live_nodes(tape);
     request_list **groups = group_requests(tape, live);
     node **renamed = NEW_ARRAY(tape->memory, node *, tape->nodes.count);
-    LIST(node *) losses = {0};
     FOR_EACH (item, tape->nodes) {
         const node *old = *item;
         if (groups[old->id]) {
             serve(joint, groups[old->id], renamed);
-            LIST_PUSH(tape->memory, losses, behind_tape_ops(renamed[old->in[0]->id]));
+            LIST_PUSH(tape->memory, *losses, behind_tape_ops(renamed[old->in[0]->id]));
         } else if (live[old->id] && old->op != OP_GRAD) {
             renamed[old->id] = graph_copy_renamed(joint, old, renamed);
             renamed[old->id]->phase = PHASE_FORWARD;
+            if (old->op == OP_SCAN)
+                attributes_replace_bodies(renamed[old->id], tape->memory, expand_in_body, NULL);
         }
     }
     graph_copy_outputs(joint, tape, renamed);
+    return joint;
+}
+
+static const graph *expand_in_body(const graph *body, void *unused)
+{
+    (void)unused;
+    graph *expanded = expand_gradients(body, &(loss_list){0});
+    FOR_EACH (each, expanded->nodes)
+        (*each)->phase = PHASE_FORWARD;
+    return expanded;
+}
+
+graph *aot_differentiate(const graph *tape)
+{
+    loss_list losses = {0};
+    graph *joint = expand_gradients(tape, &losses);
     bypass_tape_ops(joint);
     return sort_into_phases(joint, losses.items, losses.count);
 }

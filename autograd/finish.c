@@ -91,7 +91,8 @@ static void finish(void *data)
     FOR_EACH (each, work->result->nodes)
         if ((*each)->op == OP_ARGUMENT && (*each)->is.number != ARGUMENT_UPSTREAM)
             error_escape(tape->setup.error, REEL_INVALID,
-                         "compile: a tensor from inside an attention callback is used outside it");
+                         "compile: a tensor from inside an attention callback or a scan's body is "
+                         "used outside it");
 }
 
 graph *tape_finish(reel_tape *tape, arena *memory)

@@ -105,8 +105,8 @@ static bool passes_gradient(const node *op, int input)
     case OP_CUSTOM_GRAD:
         return input >= 2 && input % 2 == 0;
     default:
-        /* A kernel's dtype is its first result's alone. */
-        return op->in[input]->op == OP_KERNEL || dtype_is_real(op->in[input]->dtype);
+        /* An op with several results has the dtype of the first alone. */
+        return node_is_tuple(op->in[input]) || dtype_is_real(op->in[input]->dtype);
     }
 }
 

@@ -62,9 +62,12 @@ node *tape_random_key(const call *op)
     reel_tensor *counter = claim_counter(tape);
     tape->random_key = tensor_read(reel_add(counter, reel_int(tape, tape_rank(tape))));
     node *gate = tape->update_gate;
+    const open_scan *scan = tape->scan;
     tape->update_gate = NULL;
+    tape->scan = NULL;
     reel_add_(counter, reel_int(tape, tape_rank_count(tape)));
     tape->update_gate = gate;
+    tape->scan = scan;
     return tape->random_key;
 }
 

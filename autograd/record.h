@@ -18,6 +18,12 @@ typedef struct scope {
     struct scope *outer;
 } scope;
 
+/* A scan whose body is being recorded. */
+typedef struct open_scan {
+    const struct open_scan *outer;
+    int depth;
+} open_scan;
+
 struct reel_tape {
     arena memory;
     tape_setup setup;
@@ -37,6 +43,7 @@ struct reel_tape {
     node *update_gate; /* see tape_begin_update */
     map update_owners;
     bool in_callback; /* of an attention */
+    const open_scan *scan;
 };
 
 /* Whether this thread has given reel_output a NULL, which leads to no tape, since it last began a
@@ -77,6 +84,7 @@ struct reel_tensor {
     /* Of a base. */
     node *source; /* of an input or a variable: its value at the start of the run */
     bool read_only, trained;
+    const open_scan *made_in;
     const micro_step_flags *update; /* of a parameter; see tensor_note_update */
 
     /* Of a view. */

@@ -34,7 +34,7 @@ reel_tensor *call_result(const call *op, node *value)
     reel_tensor *x = NEW(&op->tape->memory, reel_tensor);
     if (!tape_ready(op->tape))
         return NULL;
-    *x = (reel_tensor){.tape = op->tape, .base = x};
+    *x = (reel_tensor){.tape = op->tape, .base = x, .made_in = op->tape->scan};
     return set_latest(x, value) ? x : NULL;
 }
 
@@ -157,6 +157,10 @@ reel_tensor *tensor_write(const call *op, reel_tensor *x, node *value)
                       "it would write to a reshape that had to copy, and so not to the tensor that "
                       "was reshaped") ||
         !call_require(op, !op->tape->in_callback, "an attention callback cannot write in place") ||
+        !call_require(op,
+                      !op->tape->scan || (x->base->made_in == op->tape->scan && !x->base->source),
+                      "a scan's body cannot write to a variable or to a tensor from outside it; "
+                      "pass that as a carry") ||
         !value || !tensor_read(x))
         return NULL;
     reel_tensor *base = x->base;

@@ -85,6 +85,12 @@ void attributes_dump(const node *op, text *out)
     case ATTRIBUTES_KERNEL:
         text_printf(out, " \"%s\"", op->is.kernel->name);
         break;
+    case ATTRIBUTES_SCAN:
+        dump_size("length=", op->is.scan->length, out);
+        text_printf(out, " carries=%d slices=%d%s%s", op->is.scan->carries, op->is.scan->slices,
+                    op->is.scan->reverse ? " reverse" : "",
+                    op->is.scan->recomputes ? " recomputes" : "");
+        break;
     case ATTRIBUTES_MICRO_STEP:
         text_printf(out, " %s of %d", op->is.micro_step.last ? "last" : "first",
                     op->is.micro_step.cycle);
@@ -112,6 +118,7 @@ int attributes_identify(const node *op, int64_t words[MOST_ATTRIBUTE_WORDS])
     case ATTRIBUTES_DATA:
     case ATTRIBUTES_ATTENTION:
     case ATTRIBUTES_CONVOLUTION:
+    case ATTRIBUTES_SCAN:
         return IDENTIFIED_BY((intptr_t)is->data); /* each is a pointer */
     case ATTRIBUTES_NUMBER:
         return IDENTIFIED_BY(is->number);
@@ -164,6 +171,7 @@ const void *attributes_pointee(const node *op)
     case ATTRIBUTES_ATTENTION:
     case ATTRIBUTES_CONVOLUTION:
     case ATTRIBUTES_KERNEL:
+    case ATTRIBUTES_SCAN:
         return op->is.data; /* each is a pointer */
     case ATTRIBUTES_CHECK:
         return op->is.check.what;
@@ -198,6 +206,9 @@ void attributes_move(node *op, arena *memory)
     case ATTRIBUTES_KERNEL:
         is->kernel = kernel_attributes_copy(memory, is->kernel);
         break;
+    case ATTRIBUTES_SCAN:
+        is->scan = arena_copy(memory, is->scan, sizeof *is->scan);
+        break;
     default:
         break;
     }
@@ -206,6 +217,14 @@ void attributes_move(node *op, arena *memory)
 void attributes_replace_bodies(node *op, arena *memory,
                                const graph *(*replace)(const graph *body, void *user), void *user)
 {
+    if (op->op == OP_SCAN) {
+        /* A body may be large, so what a pass makes of it goes into the pass's arena. */
+        scan_attributes *scan = arena_copy(memory, op->is.scan, sizeof *scan);
+        graph *borrowed = arena_copy(memory, scan->body, sizeof *borrowed);
+        borrowed->memory = memory;
+        scan->body = replace(borrowed, user);
+        op->is.scan = scan;
+    }
     if (node_attributes(op) != ATTRIBUTES_ATTENTION)
         return;
     attention_attributes *copy = arena_copy(memory, op->is.attention, sizeof *copy);

@@ -42,7 +42,8 @@ const char *phase_name(phase which)
     return names[which];
 }
 
-void graph_dump(const graph *whole, text *out)
+/* A scan's body follows its line, indented. */
+static void dump_indented(const graph *whole, int indent, text *out)
 {
     phase shown = PHASE_FORWARD;
     FOR_EACH (item, whole->nodes) {
@@ -50,7 +51,7 @@ void graph_dump(const graph *whole, text *out)
         if (op->phase != shown)
             text_printf(out, "%s:\n", phase_name(op->phase));
         shown = op->phase;
-        text_printf(out, "%%%d = ", op->id);
+        text_printf(out, "%*s%%%d = ", indent, "", op->id);
         node_dump_type(op, out);
         text_printf(out, " %s", op_table[op->op].name);
         for (int i = 0; i < op->in_count; i++)
@@ -58,8 +59,15 @@ void graph_dump(const graph *whole, text *out)
         attributes_dump(op, out);
         text_printf(out, "%s%s%s\n", op->recomputed ? " recomputed" : "", *op->scope ? "  ; " : "",
                     op->scope);
+        if (op->op == OP_SCAN)
+            dump_indented(op->is.scan->body, indent + 4, out);
     }
     FOR_EACH (output, whole->outputs)
-        text_printf(out, "%s \"%s\" = %%%d\n", output->variable ? "write" : "output",
+        text_printf(out, "%*s%s \"%s\" = %%%d\n", indent, "", output->variable ? "write" : "output",
                     output->variable ? output->variable->name : output->name, output->value->id);
+}
+
+void graph_dump(const graph *whole, text *out)
+{
+    dump_indented(whole, 0, out);
 }

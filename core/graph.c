@@ -1,5 +1,5 @@
 /* The op table, and making, copying and reordering graphs. */
-#include "core/build.h"
+#include "core/scan.h"
 
 /* A code column as a string, or NULL where it says NONE: only that word expands to two arguments.
  */
@@ -247,7 +247,8 @@ int node_compare_ids(const void *left, const void *right)
 
 bool node_is_tuple(const node *op)
 {
-    return node_attributes(op) == ATTRIBUTES_ATTENTION || node_attributes(op) == ATTRIBUTES_KERNEL;
+    return node_attributes(op) == ATTRIBUTES_ATTENTION ||
+           node_attributes(op) == ATTRIBUTES_KERNEL || op->op == OP_SCAN;
 }
 
 int node_result_count(const node *op)
@@ -259,6 +260,8 @@ int node_result_count(const node *op)
         return 3 + op->is.attention->learned_count;
     case OP_KERNEL:
         return op->is.kernel->result_count;
+    case OP_SCAN:
+        return op->is.scan->body->outputs.count;
     default:
         return 1;
     }
@@ -269,6 +272,13 @@ tensor_type node_result_type(const node *op, int number)
     tensor_type type = {op->dtype, *op->shape};
     if (op->op == OP_KERNEL)
         return op->is.kernel->results[number];
+    if (op->op == OP_SCAN) {
+        const scan_attributes *is = op->is.scan;
+        const node *step = is->body->outputs.items[number].value;
+        return (tensor_type){step->dtype, number < is->carries
+                                              ? *step->shape
+                                              : shape_of_steps(is->length, step->shape)};
+    }
     if (op->op == OP_ATTENTION && number > 0) {
         type.dtype = dtype_computed(op->dtype);
         type.shape.sizes[3] = size_of(1);

@@ -51,6 +51,7 @@ typedef enum {
     ATTRIBUTES_CONVOLUTION,
     ATTRIBUTES_GROUPED,
     ATTRIBUTES_KERNEL,
+    ATTRIBUTES_SCAN,
     ATTRIBUTES_COLLECTIVE,
     ATTRIBUTES_MICRO_STEP,
 } attribute_kind;
@@ -159,6 +160,19 @@ typedef struct {
     int result_count;
 } kernel_attributes;
 
+/* OP_SCAN(carries..., slices..., captures...) runs `body` once for each index of the slices' first
+ * axis. Its OP_ARGUMENT i is input i: a carry as the step before left it, one index of a slice, or
+ * a whole capture. Its outputs are the next carries, and then values to stack along a new first
+ * axis. The op's results are the last carries and the stacks. core/scan.h builds one. */
+typedef struct {
+    const graph *body;
+    size length;
+    int carries, slices;
+    bool reverse;
+    bool recomputes; /* backward keeps only the carries, and nothing is made for all steps */
+    int step_dim;    /* for the code generator: the dim that holds the index while it runs */
+} scan_attributes;
+
 typedef enum {
     CAST_ASKED,     /* by the user, so it always rounds */
     CAST_PROMOTION, /* by the builder */
@@ -216,6 +230,7 @@ typedef union {
     const attention_attributes *attention;
     const convolution_attributes *convolution;
     const kernel_attributes *kernel;
+    const scan_attributes *scan;
     struct {
         op_kind combine; /* ALL_REDUCE, REDUCE_SCATTER: OP_SUM, OP_MAX or OP_MIN */
         int sender;      /* BROADCAST: its place in the group */

@@ -2,6 +2,7 @@
  * from its inputs; the builder runs it on each new node, and the verifier runs it again. */
 #include "core/build.h"
 #include "core/convolution.h"
+#include "core/scan.h"
 
 #include <inttypes.h>
 
@@ -457,6 +458,35 @@ static bool rule_convolution(node *op)
     return infer_product_dtype(op);
 }
 
+static bool has_type(const node *op, reel_dtype dtype, const shape *extents)
+{
+    return op->dtype == dtype && shape_equal(op->shape, extents);
+}
+
+static bool fits_argument(const node *scan, const node *argument)
+{
+    const scan_attributes *is = scan->is.scan;
+    const int number = argument->is.number;
+    const bool sliced = number >= is->carries && number < is->carries + is->slices;
+    const shape given = sliced ? shape_of_steps(is->length, argument->shape) : *argument->shape;
+    return number < scan->in_count && has_type(scan->in[number], argument->dtype, &given);
+}
+
+static bool rule_recurrence(node *op)
+{
+    const scan_attributes *is = op->is.scan;
+    FOR_EACH (each, is->body->nodes)
+        if ((*each)->op == OP_ARGUMENT && (*each)->is.number >= 0 && !fits_argument(op, *each))
+            return op_fail(op, "input %d does not fit the body", (*each)->is.number);
+    for (int i = 0; i < is->carries; i++)
+        if (!has_type(is->body->outputs.items[i].value, op->in[i]->dtype, op->in[i]->shape))
+            return op_fail(op, "the body changes the type of carry %d", i);
+    const tensor_type first = node_result_type(op, 0);
+    op->dtype = first.dtype;
+    op->shape = graph_shape(op->graph, first.shape);
+    return true;
+}
+
 static bool rule_grad(node *op)
 {
     shape both;
@@ -539,7 +569,7 @@ static bool verify_node(const graph *whole, const node *op, int id)
             return op_fail(op, "node %d reads several results as one", id);
     }
     node again = *op;
-    if (!infer(&again))
+    if (!infer(&again) || (op->op == OP_SCAN && !graph_verify(op->is.scan->body)))
         return false;
     return (again.dtype == op->dtype && shape_equal(again.shape, op->shape)) ||
            op_fail(op, "node %d has the wrong dtype or shape", id);

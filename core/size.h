@@ -57,6 +57,7 @@ size size_sub(size a, size b);
 size size_mul(size a, size b);
 size size_floor_div(size a, size b); /* a divisor of 0 gives 0 */
 size size_ceil_div(size a, size b);
+size size_modulo(size a, int64_t b); /* b is positive */
 size size_min(size a, size b);
 size size_max(size a, size b);
 

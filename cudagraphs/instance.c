@@ -25,25 +25,59 @@ static operand evaluate_view(const view *viewed, const int64_t *dims, void *cons
     return out;
 }
 
+static int count_calls(const launch *task)
+{
+    int count = task->call != NULL;
+    for (int i = 0; task->loop && i < task->loop->launches.count; i++)
+        count += count_calls(task->loop->launches.items[i]);
+    return count;
+}
+
+/* All steps of a loop share one plan, which can count only on the alignment that they all have. */
+static void align_for_all_steps(const view *viewed, operand *planned)
+{
+    const int element = (int)dtype_bytes(viewed->dtype);
+    while (!size_divides(size_of(planned->alignment / element), viewed->offset, NULL))
+        planned->alignment /= 2;
+}
+
+typedef struct {
+    const executor *owner;
+    const int64_t *dims;
+    void *const *addresses;
+    vendor_call *next;
+} call_list;
+
+static void list_calls(call_list *list, const launch *task, bool in_loop)
+{
+    for (int i = 0; task->loop && i < task->loop->launches.count; i++)
+        list_calls(list, task->loop->launches.items[i], true);
+    if (!task->call)
+        return;
+    vendor_call *call = list->next++;
+    *call = (vendor_call){.op = task->call,
+                          .algorithm = task->algorithm,
+                          .tf32 = list->owner->options.tf32,
+                          .deterministic = list->owner->options.deterministic};
+    FOR_EACH (given, task->operands) {
+        operand *planned = &call->operands[call->count++];
+        *planned = evaluate_view(given, list->dims, list->addresses);
+        if (in_loop)
+            align_for_all_steps(given, planned);
+    }
+}
+
 /* In the order of their launches. */
 static vendor_call *evaluate_calls(const executor *owner, const int64_t *dims,
                                    void *const *addresses, arena *memory, int *count)
 {
     *count = 0;
     FOR_EACH (each, owner->code->launches)
-        *count += (*each)->call != NULL;
-    vendor_call *calls = NEW_ARRAY(memory, vendor_call, *count), *next = calls;
-    FOR_EACH (each, owner->code->launches) {
-        if (!calls || !(*each)->call)
-            continue;
-        *next = (vendor_call){.op = (*each)->call,
-                              .algorithm = (*each)->algorithm,
-                              .tf32 = owner->options.tf32,
-                              .deterministic = owner->options.deterministic};
-        FOR_EACH (given, (*each)->operands)
-            next->operands[next->count++] = evaluate_view(given, dims, addresses);
-        next++;
-    }
+        *count += count_calls(*each);
+    vendor_call *calls = NEW_ARRAY(memory, vendor_call, *count);
+    call_list list = {owner, dims, addresses, calls};
+    for (int i = 0; calls && i < owner->code->launches.count; i++)
+        list_calls(&list, owner->code->launches.items[i], false);
     return calls;
 }
 
@@ -105,9 +139,8 @@ static bool write_arguments(device *on, const instance *self, const launch *task
     return true;
 }
 
-static bool prepare_kernel(executor *owner, instance *self, const launch *task)
+static bool prepare_kernel(executor *owner, instance *self, const launch *task, kernel_call *call)
 {
-    kernel_call *call = &self->launches[task->id].kernel;
     *call = (kernel_call){.function = owner->functions[task->kernel->id],
                           .blocks = size_evaluate(task->blocks, self->dims),
                           .threads = task->kernel->threads,
@@ -124,6 +157,35 @@ static bool prepare_kernel(executor *owner, instance *self, const launch *task)
     return write_arguments(owner->on, self, task, arguments);
 }
 
+static bool prepare_kernels(executor *owner, instance *self, const launch *task,
+                            ready_launch *ready)
+{
+    if (!task->loop)
+        return !task->kernel || prepare_kernel(owner, self, task, &ready->kernel);
+    ready->inner = NEW_ARRAY(&self->memory, ready_launch, task->loop->launches.count);
+    bool ok = ready->inner != NULL;
+    for (int i = 0; ok && i < task->loop->launches.count; i++)
+        ok = prepare_kernels(owner, self, task->loop->launches.items[i], &ready->inner[i]);
+    return ok;
+}
+
+/* Takes the launch's calls and plans from `*next` on, and returns the workspace that it needs. */
+static size_t take_plans(const instance *self, const launch *task, ready_launch *ready,
+                         const vendor_call *calls, int *next)
+{
+    size_t most = 0;
+    for (int i = 0; task->loop && i < task->loop->launches.count; i++) {
+        size_t needed =
+            take_plans(self, task->loop->launches.items[i], &ready->inner[i], calls, next);
+        most = needed > most ? needed : most;
+    }
+    if (!task->call)
+        return most;
+    ready->call = &calls[*next];
+    ready->plan = self->plans[(*next)++];
+    return vendor_workspace_bytes(ready->plan);
+}
+
 static bool prepare_calls(executor *owner, instance *self)
 {
     int count;
@@ -138,14 +200,9 @@ static bool prepare_calls(executor *owner, instance *self)
     size_t needed[MOST_LANES] = {0};
     int next = 0;
     FOR_EACH (each, owner->code->launches) {
-        if (!(*each)->call)
-            continue;
-        ready_launch *ready = &self->launches[(*each)->id];
-        ready->call = &calls[next];
-        ready->plan = self->plans[next++];
+        size_t bytes = take_plans(self, *each, &self->launches[(*each)->id], calls, &next);
         size_t *most = &needed[owner->lanes[(*each)->id]];
-        if (vendor_workspace_bytes(ready->plan) > *most)
-            *most = vendor_workspace_bytes(ready->plan);
+        *most = bytes > *most ? bytes : *most;
     }
     for (int lane = 0; lane < MOST_LANES; lane++)
         self->workspace_offsets[lane + 1] =
@@ -184,7 +241,7 @@ static bool prepare(executor *owner, instance *self, const int64_t *dims)
     for (int i = 0; i < owner->dim_count; i++)
         self->dims[i] = dims[i];
     FOR_EACH (each, owner->code->launches) {
-        if ((*each)->kernel && !prepare_kernel(owner, self, *each))
+        if (!prepare_kernels(owner, self, *each, &self->launches[(*each)->id]))
             return false;
     }
     return prepare_calls(owner, self);
@@ -287,17 +344,64 @@ instance *instance_get(executor *owner, const int64_t *dims)
     return provide_workspace(owner, self) ? self : NULL;
 }
 
+typedef struct {
+    device *on;
+    const instance *bound;
+    device_stream *stream;
+    void *workspace;
+    bool dependent;
+} queueing;
+
+static bool queue(const queueing *to, const launch *task, const ready_launch *ready);
+
+/* The device has taken its copy of a kernel's arguments by the time that the launch returns. */
+static bool queue_at_step(const queueing *to, const launch *task, ready_launch ready)
+{
+    vendor_call moved;
+    if (ready.call) {
+        moved = *ready.call;
+        for (int i = 0; i < moved.count; i++)
+            moved.operands[i].data =
+                evaluate_view(&task->operands.items[i], to->bound->dims, to->bound->addresses).data;
+        ready.call = &moved;
+    }
+    return (ready.kernel.blocks <= 0 ||
+            write_arguments(to->on, to->bound, task, (char *)ready.kernel.arguments)) &&
+           queue(to, task, &ready);
+}
+
+static bool queue_loop(const queueing *to, const launch_loop *loop, const ready_launch *inner)
+{
+    int64_t *index = &to->bound->dims[loop->dim];
+    const int64_t resting = *index, steps = size_evaluate(loop->steps, to->bound->dims);
+    bool ok = true;
+    for (int64_t done = 0; ok && done < steps; done++) {
+        *index = loop->reverse ? steps - 1 - done : done;
+        for (int i = 0; ok && i < loop->launches.count; i++)
+            ok = queue_at_step(to, loop->launches.items[i], inner[i]);
+    }
+    *index = resting;
+    return ok;
+}
+
+static bool queue(const queueing *to, const launch *task, const ready_launch *ready)
+{
+    if (task->loop)
+        return queue_loop(to, task->loop, ready->inner);
+    if (ready->call)
+        return vendor_run(to->on, ready->plan, ready->call, to->workspace, to->stream);
+    kernel_call call = ready->kernel;
+    call.dependent = to->dependent;
+    return call.blocks <= 0 || to->on->does->launch(to->on, &call, to->stream);
+}
+
 bool instance_queue(executor *owner, const instance *self, const launch *which, bool dependent,
                     device_stream *on)
 {
-    const ready_launch *ready = &self->launches[which->id];
-    if (ready->call) {
-        char *workspace = self->workspace;
-        if (workspace)
-            workspace += self->workspace_offsets[owner->lanes[which->id]];
-        return vendor_run(owner->on, ready->plan, ready->call, workspace, on);
-    }
-    kernel_call call = ready->kernel;
-    call.dependent = dependent && owner->code->target.dependent_launch;
-    return call.blocks <= 0 || owner->on->does->launch(owner->on, &call, on);
+    char *workspace = self->workspace;
+    if (workspace)
+        workspace += self->workspace_offsets[owner->lanes[which->id]];
+    const queueing to = {owner->on, self, on, workspace,
+                         dependent && owner->code->target.dependent_launch};
+    return queue(&to, which, &self->launches[which->id]);
 }

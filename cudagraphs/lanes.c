@@ -6,7 +6,7 @@
 /* Only the ratios matter, and those differ little among cards. */
 static double estimated_seconds(const launch *task)
 {
-    return 2e-6 + fmax(task->bytes / 2.5e12, task->flops / 6e14);
+    return (2e-6 * launch_count(task)) + fmax(task->bytes / 2.5e12, task->flops / 6e14);
 }
 
 /* Among equals, the lane that was busy last: it usually ends with this launch's producer, and the

@@ -13,11 +13,12 @@ enum { COMPUTE_LANES = 4, COLLECTIVE_LANE = COMPUTE_LANES, MOST_LANES };
 /* Each launch's lane, by id, using up to `compute_lanes`. NULL if memory ran out. */
 int *lanes_assign(const program *code, int compute_lanes, arena *memory);
 
-/* One launch with every size and address filled in. */
-typedef struct {
+/* One launch with every size and address filled in. Within a loop, each step fills them in anew. */
+typedef struct ready_launch {
     kernel_call kernel;
     const vendor_call *call;
     const vendor_plan *plan;
+    struct ready_launch *inner; /* for each launch of a loop */
 } ready_launch;
 
 /* A program at one set of dims and addresses. */

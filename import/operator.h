@@ -51,7 +51,6 @@ typedef struct aten_operator {
 
 /* Details. That of a region is the position of the graph among its arguments. */
 enum { REGION_OF_GRAD = 1, REGION_OF_AUTOCAST = 4 };
-enum { CELL_TANH, CELL_RELU, CELL_GRU, CELL_LSTM };
 enum { ANTIALIASED = 16 }; /* added to a reel_interpolation */
 
 #define OPERATOR(target, function, ...) reel_tensor *aten_##function(aten_call *op);

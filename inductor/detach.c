@@ -84,6 +84,13 @@ static launch *detach_launch(const detaching *work, const launch *planned)
     LIST_MOVE(memory, copy->operands);
     FOR_EACH (given, copy->operands)
         rename_buffer(work, &given->buffer);
+    if (!copy->loop)
+        return copy;
+    launch_loop *loop = arena_copy(memory, copy->loop, sizeof *loop);
+    LIST_MOVE(memory, loop->launches);
+    FOR_EACH (each, loop->launches)
+        *each = detach_launch(work, *each);
+    copy->loop = loop;
     return copy;
 }
 

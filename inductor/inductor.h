@@ -9,12 +9,15 @@ typedef struct {
     bool separate_phases; /* nothing fuses across phases, and launches are sorted by phase */
     bool deterministic;
     bool tf32;              /* f32 matmuls and convolutions may round their operands to TF32 */
+    bool fp8; /* some products may have scaled operands */
     bool check_bounds;      /* generated kernels test every access */
     bool inspected;         /* each launch lists the values that it completes */
     bool frugal;            /* memory is short, so none is spent on running launches side by side */
     bool sharded;           /* the gradients of all weights would not fit */
     struct tuner *tuner;    /* times candidates on the device; NULL to choose by rules */
     const program *untuned; /* with a tuner: what the rules made of the same graph */
+    /* For a scan's body: how its arguments and outputs lie in buffers that are not its own. */
+    const view *arguments, *outputs;
 } inductor_options;
 
 /* Takes what the passes of rewrite/rewrite.h made, and runs under error_guard. The program lives in

@@ -21,13 +21,29 @@ static void dump_uses(const launch *each, bool writes, text *out)
             text_printf(out, " b%d", use->buffer->id);
 }
 
-static void dump_launch(const launch *each, text *out)
+double launch_count(const launch *each)
 {
-    text_printf(out, "%d %s %s", each->id, phase_name(each->phase), launch_name(each));
+    if (!each->loop)
+        return 1;
+    double in_step = 0;
+    FOR_EACH (inner, each->loop->launches)
+        in_step += launch_count(*inner);
+    return in_step * (double)size_most(each->loop->steps);
+}
+
+static void dump_launch(const launch *each, int indent, text *out)
+{
+    text_printf(out, "%*s%d %s %s", indent, "", each->id, phase_name(each->phase),
+                launch_name(each));
     if (each->kernel) {
         text_printf(out, " <");
         size_dump(each->blocks, out);
         text_printf(out, " x %d>", each->kernel->threads);
+    }
+    if (each->loop) {
+        text_printf(out, " <");
+        size_dump(each->loop->steps, out);
+        text_printf(out, " steps%s>", each->loop->reverse ? " back" : "");
     }
     dump_uses(each, false, out);
     text_printf(out, " ->");
@@ -35,6 +51,8 @@ static void dump_launch(const launch *each, text *out)
     for (int i = 0; i < each->after.count; i++)
         text_printf(out, "%s %d", i ? "" : ", after", each->after.items[i]->id);
     text_printf(out, "  # %s\n", each->origin);
+    for (int i = 0; each->loop && i < each->loop->launches.count; i++)
+        dump_launch(each->loop->launches.items[i], indent + 4, out);
 }
 
 void program_dump(const program *code, text *out)
@@ -44,5 +62,5 @@ void program_dump(const program *code, text *out)
     FOR_EACH (each, code->buffers)
         dump_buffer(*each, out);
     FOR_EACH (each, code->launches)
-        dump_launch(*each, out);
+        dump_launch(*each, 0, out);
 }

@@ -26,6 +26,7 @@ typedef struct {
     const char *name; /* of the input or output; for a temporary, the op and scope that make it */
     variable *variable;
     const void *data;
+    int number; /* in a scan's body: of the argument or output that it stands for */
     /* Inputs, outputs, variables and data are dense in this shape, at the dims' current values. */
     reel_dtype dtype;
     shape shape;
@@ -84,6 +85,15 @@ typedef struct {
     view at;
 } stored_value;
 
+/* Launches that run in their order once for each value of a dim below `steps`. That dim moves only
+ * where they read and write. */
+typedef struct {
+    LIST(struct launch *) launches;
+    size steps;
+    int dim;
+    bool reverse;
+} launch_loop;
+
 typedef struct launch {
     int id; /* its place in program->launches, which is a valid order */
     phase phase;
@@ -99,22 +109,27 @@ typedef struct launch {
     size blocks;
     LIST(argument) arguments;
 
-    /* or a call into a vendor library, with the op's inputs and then its results as operands. */
+    /* or a call into a vendor library, with the op's inputs and then its results as operands, */
     const node *call;
     LIST(view) operands;
     int algorithm; /* which of the library's ranked choices; 0 is its own */
+
+    /* or a loop, which uses all that its launches do. */
+    const launch_loop *loop;
 } launch;
 
 /* Its kernel's name, or that of the op which a library runs. */
 static inline const char *launch_name(const launch *each)
 {
-    return each->kernel ? each->kernel->name : op_table[each->call->op].name;
+    return each->kernel ? each->kernel->name : each->call ? op_table[each->call->op].name : "loop";
 }
 
 static inline bool launch_is_collective(const launch *each)
 {
     return each->call && node_class(each->call) == CLASS_COLLECTIVE;
 }
+
+double launch_count(const launch *each); /* 1, or all that a loop makes at the bounds */
 
 /* An index that a kernel found out of range. */
 typedef struct {

@@ -16,6 +16,7 @@ typedef struct {
 struct interpreter {
     const graph *graph;
     interpreter_options options;
+    const interpreter *outer; /* if the graph is a scan's body */
     error_slot *error;
     arena memory, scratch;
     value *values;
@@ -94,6 +95,25 @@ interpreter *interpreter_new(const graph *model, const interpreter_options *opti
     return NULL;
 }
 
+interpreter *interpreter_of_body(const interpreter *outer, const graph *body,
+                                 interpreter_options io)
+{
+    io.wide = outer->options.wide;
+    io.stop_at_nan = outer->options.stop_at_nan;
+    interpreter *machine = interpreter_new(body, &io);
+    if (machine) {
+        machine->outer = outer;
+        machine->dim_count = outer->dim_count;
+    }
+    return machine;
+}
+
+/* The dtype in which a value enters or leaves the graph. */
+static reel_dtype passed_dtype(const interpreter *machine, const node *op)
+{
+    return held_dtype(op->dtype, machine->outer && machine->options.wide);
+}
+
 void interpreter_free(interpreter *machine)
 {
     if (!machine)
@@ -139,7 +159,7 @@ static void run_source(interpreter *machine, const operation *at)
         at->op->op == OP_DATA ? at->op->is.data : options->source(options->user, at->op);
     if (!from)
         error_escape(machine->error, REEL_INVALID, "%s has no value", describe(machine, at->op));
-    convert(at->out->elements, at->out->dtype, from, at->op->dtype, at->out->count);
+    convert(at->out->elements, at->out->dtype, from, passed_dtype(machine, at->op), at->out->count);
 }
 
 /* The caller's code sees every tensor in its own dtype. */
@@ -155,7 +175,10 @@ static void run_foreign(interpreter *machine, const operation *at)
         operands[i] = arena_array(at->scratch, (size_t)held->count, dtype_bytes(own));
         convert(operands[i], own, held->elements, held->dtype, held->count);
     }
-    const interpreter_options *options = &machine->options;
+    const interpreter *outermost = machine;
+    while (outermost->outer)
+        outermost = outermost->outer;
+    const interpreter_options *options = &outermost->options;
     if (!options->foreign || !options->foreign(options->user, op, operands))
         error_escape(machine->error, REEL_UNSUPPORTED, "%s: the interpreter cannot run it",
                      describe(machine, op));
@@ -194,6 +217,9 @@ static void run_opaque(interpreter *machine, const operation *at)
     case OP_CTC_PATHS:
         run_ctc_paths(at);
         break;
+    case OP_SCAN:
+        run_scan(at, machine);
+        break;
     case OP_KERNEL:
         run_foreign(machine, at);
         break;
@@ -206,7 +232,7 @@ static void dispatch(interpreter *machine, const operation *at)
 {
     const node *op = at->op;
     op_class class = node_class(op);
-    if (class == CLASS_TAPE || op->op == OP_ARGUMENT)
+    if (class == CLASS_TAPE || (op->op == OP_ARGUMENT && !machine->outer))
         error_escape(machine->error, REEL_INTERNAL, "%s was left in a graph that is to run",
                      describe(machine, op));
     if (class == CLASS_SOURCE)
@@ -241,7 +267,7 @@ static void watch_for_nan(interpreter *machine, const node *op)
             element = at;
         }
     }
-    bool inherited = op->op == OP_CONSTANT;
+    bool inherited = op->op == OP_CONSTANT || op->op == OP_ARGUMENT || op->op == OP_SCAN;
     for (int i = 0; i < op->in_count; i++)
         inherited |= machine->values[op->in[i]->id].has_nan;
     if (made->has_nan && !inherited)
@@ -307,7 +333,8 @@ static void write_outputs(interpreter *machine)
         const node *op = model->outputs.items[i].value;
         const tensor *result = machine->values[op->id].results;
         if (places[i])
-            convert(places[i], op->dtype, result->elements, result->dtype, result->count);
+            convert(places[i], passed_dtype(machine, op), result->elements, result->dtype,
+                    result->count);
     }
 }
 

@@ -3,6 +3,7 @@
 
 #include "core/build.h"
 #include "core/evaluate.h"
+#include "interpreter/interpreter.h"
 
 typedef struct {
     reel_dtype dtype; /* as held: f64 for every real in a wide run */
@@ -55,3 +56,9 @@ void run_grouped(const operation *at);
 void run_scaled_matmul(const operation *at);
 void run_convolution(const operation *at);
 void run_attention(const operation *at);
+void run_scan(const operation *at, const interpreter *outer);
+
+/* Runs `body` as `outer` would. `io` gives its arguments and takes its outputs, as they are held.
+ */
+interpreter *interpreter_of_body(const interpreter *outer, const graph *body,
+                                 interpreter_options io);

@@ -155,6 +155,47 @@ typedef struct {
 reel_tensor *reel_interpolate(reel_tensor *x, reel_shape sizes,
                               const reel_interpolate_options *options);
 
+/* Recurrent layers over [time, batch, features], as torch.nn.LSTM and GRU. For a cell of your own,
+ * use reel_scan. */
+typedef struct {
+    int64_t layers; /* default 1 */
+    bool bidirectional, batch_first;
+    double dropout; /* between layers, in training */
+    /* The first states, [layers * directions, batch, size]; default: zeros. */
+    reel_tensor *hidden, *cell;
+    /* [batch] integers, or NULL. As with a packed sequence, the outputs past each one's length are
+     * zeros, and its last states are those of its own last step. */
+    reel_tensor *lengths;
+    /* The rest is for the layers alone. */
+    int64_t projection; /* the size that an LSTM's hidden state is projected to; default: none */
+    bool no_bias;
+    reel_dtype dtype;
+    reel_init weight_init; /* of the biases too; default: uniform within 1 / sqrt(features) */
+    uint64_t reserved[8];
+} reel_recurrent_options;
+typedef struct {
+    reel_tensor *output;        /* the last layer's hidden states, the directions side by side */
+    reel_tensor *hidden, *cell; /* the last states; only an LSTM has the second */
+} reel_recurrent;
+reel_recurrent reel_nn_lstm(reel_tensor *x, const char *name, int64_t features,
+                            const reel_recurrent_options *options);
+reel_recurrent reel_nn_gru(reel_tensor *x, const char *name, int64_t features,
+                           const reel_recurrent_options *options);
+
+/* The same with tensors of your own, shaped as PyTorch's. */
+typedef enum { REEL_LSTM, REEL_GRU, REEL_RNN_TANH, REEL_RNN_RELU } reel_cell_kind;
+typedef struct {
+    reel_cell_kind kind;
+    reel_tensor *weight_ih, *weight_hh;
+    reel_tensor *bias_ih, *bias_hh, *weight_hr; /* or NULL */
+} reel_cell;
+/* `cells` has one for each layer, or two if it is bidirectional. */
+reel_recurrent reel_cell_layers(reel_tensor *x, const reel_cell *cells,
+                                const reel_recurrent_options *options);
+/* One step on [batch, features]. `memory` is an LSTM's cell state, and the others ignore it. */
+reel_recurrent reel_cell_step(reel_tensor *x, const reel_cell *cell, reel_tensor *hidden,
+                              reel_tensor *memory);
+
 /* Views from [batch, length, heads * head size] to [batch, heads, length, head size], and back. */
 reel_tensor *reel_split_heads(reel_tensor *x, int64_t heads);
 reel_tensor *reel_merge_heads(reel_tensor *x);

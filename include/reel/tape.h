@@ -104,6 +104,29 @@ typedef reel_tensor *reel_derivative(reel_tensor *upstream, int input, void *use
 reel_tensor *reel_custom_grad(reel_tensor *y, reel_tensor *const *inputs, int count,
                               reel_derivative *derivative, void *user);
 
+/* A loop whose body is recorded once; docs/scan.md has examples. Each list ends at its first NULL.
+ *
+ * Give reel_scan the first carries, and inputs that have the steps along one axis. The body gets
+ * one step's carries and inputs, and its index as an i64 scalar. It replaces the carries, which
+ * keep their dtypes and shapes, and sets any outputs. Afterwards `values` has the last carries and
+ * each output stacked along that axis, or NULL for them all if the call failed.
+ *
+ * The body may read any tensor and declare variables, and all of them get their gradients. It
+ * draws new random numbers at each step. It can write in place only to its own tensors. */
+#define REEL_MAX_SCANNED 16
+typedef struct {
+    reel_tensor *carries[REEL_MAX_SCANNED], *inputs[REEL_MAX_SCANNED], *outputs[REEL_MAX_SCANNED];
+} reel_scan_values;
+typedef void reel_scan_body(reel_scan_values *step, reel_tensor *index, void *user);
+typedef struct {
+    int axis;       /* of the inputs and the outputs */
+    bool reverse;   /* from the last index to the first; each output stays at its step's index */
+    int64_t length; /* a token is fine; default: that of the inputs */
+    uint64_t reserved[8];
+} reel_scan_options;
+reel_status reel_scan(reel_scan_values *values, reel_scan_body *body, void *user,
+                      const reel_scan_options *options);
+
 /* A kernel of your own as an op; docs/extending.md gives the signatures of its sources. Operands
  * and results are dense. It has no derivative until reel_custom_grad gives it one. */
 typedef struct {

@@ -63,29 +63,38 @@ static launch *new_launch(site *at)
     return made;
 }
 
+const kernel *site_adopt_kernel(site *at, const kernel *named)
+{
+    kernel *known = map_find(&at->assembly->kernels, named->name, strlen(named->name));
+    if (known)
+        return known;
+    known = arena_copy(at->memory, named, sizeof *named);
+    known->id = at->assembly->program->kernels.count;
+    LIST_PUSH(at->memory, at->assembly->program->kernels, known);
+    map_set(&at->assembly->kernels, named->name, strlen(named->name), known);
+    return known;
+}
+
 /* The name comes from the content alone, so that other programs find the kernel in the cache. */
 static const kernel *intern_kernel(site *at, const kernel *code)
 {
     const char *key = arena_printf(at->memory, "%d %zu %d %s", code->threads, code->shared_bytes,
                                    code->cluster, code->source);
-    kernel *known = map_find(&at->assembly->kernels, key, strlen(key));
+    kernel named = *code;
+    named.name = arena_printf(at->memory, "%s_%010" PRIx64, code->name,
+                              hash_bytes(0, key, strlen(key)) >> 24);
+    const kernel *known = map_find(&at->assembly->kernels, named.name, strlen(named.name));
     if (known)
         return known;
-    known = arena_copy(at->memory, code, sizeof *code);
-    known->id = at->assembly->program->kernels.count;
-    known->name = arena_printf(at->memory, "%s_%010" PRIx64, code->name,
-                               hash_bytes(0, key, strlen(key)) >> 24);
     text source = {.memory = at->memory};
     const char *rest = code->source;
     for (const char *mark; (mark = strchr(rest, '$')); rest = mark + 1) {
         text_append(&source, rest, (size_t)(mark - rest));
-        text_printf(&source, "%s", known->name);
+        text_printf(&source, "%s", named.name);
     }
     text_append(&source, rest, strlen(rest));
-    known->source = text_string(&source);
-    LIST_PUSH(at->memory, at->assembly->program->kernels, known);
-    map_set(&at->assembly->kernels, key, strlen(key), known);
-    return known;
+    named.source = text_string(&source);
+    return site_adopt_kernel(at, &named);
 }
 
 launch *site_kernel(site *at, const kernel *code, size blocks)
@@ -100,7 +109,7 @@ launch *site_kernel(site *at, const kernel *code, size blocks)
     return made;
 }
 
-static void record_use(site *at, launch *by, buffer *used, bool writes)
+void site_record_use(site *at, launch *by, buffer *used, bool writes)
 {
     if (!used || used->kind == BUFFER_FAULTS) /* a report orders nothing */
         return;
@@ -120,7 +129,7 @@ void site_pass_view(site *at, launch *to, const view *tensor, bool writes)
                         .buffer = tensor->buffer,
                         .value = bytes};
     LIST_PUSH(at->memory, to->arguments, pointer);
-    record_use(at, to, tensor->buffer, writes);
+    site_record_use(at, to, tensor->buffer, writes);
 }
 
 void site_pass_size(site *at, launch *to, size value)
@@ -147,7 +156,7 @@ void site_pass_tensor_map(site *at, launch *to, const tensor_map *map, bool writ
                           .buffer = map->tensor.buffer,
                           .map = arena_copy(at->memory, map, sizeof *map)};
     LIST_PUSH(at->memory, to->arguments, described);
-    record_use(at, to, map->tensor.buffer, writes);
+    site_record_use(at, to, map->tensor.buffer, writes);
 }
 
 launch *site_call(site *at, const view *operands, int count, int written)
@@ -156,7 +165,7 @@ launch *site_call(site *at, const view *operands, int count, int written)
     made->call = at->op;
     for (int i = 0; i < count; i++) {
         LIST_PUSH(at->memory, made->operands, operands[i]);
-        record_use(at, made, operands[i].buffer, i >= count - written);
+        site_record_use(at, made, operands[i].buffer, i >= count - written);
         if (operands[i].buffer)
             made->bytes += view_bytes(&operands[i]);
     }

@@ -5,11 +5,15 @@
 
 typedef struct assembly {
     program *program;
-    map kernels; /* by source */
+    map kernels; /* by name */
     map checks;  /* node to its record's view */
     buffer *faults;
     map shared; /* scratch that several sites read, by what it holds */
 } assembly;
+
+/* The program's own copy of a kernel that has its final name. */
+const kernel *site_adopt_kernel(site *at, const kernel *named);
+void site_record_use(site *at, launch *by, buffer *used, bool writes);
 
 void make_launches(plan *self);
 

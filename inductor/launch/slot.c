@@ -39,6 +39,19 @@ static const char *code_for_node(arena *memory, const node *op, const char *cons
     }
 }
 
+const char *slot_define(const node *op, const char *const *names, const char *fault, text *out)
+{
+    arena *memory = out->memory;
+    if (op->op == OP_CONSTANT)
+        return code_for_constant(memory, op->dtype, constant_operand(op));
+    if (node_class(op) == CLASS_VIEW)
+        return names[op->in[0]->id];
+    const char *name = arena_printf(memory, "t%d", op->id);
+    text_line(out, "const %s %s = %s;", computed_type(op->dtype), name,
+              code_for_node(memory, op, names, fault));
+    return name;
+}
+
 const char **slot_emit(const graph *body, const char *const scalars[ARGUMENT_FIRST_CAPTURE],
                        const char *const *captures, const char *fault, text *out)
 {
@@ -50,14 +63,8 @@ const char **slot_emit(const graph *body, const char *const scalars[ARGUMENT_FIR
             int capture = each->is.number - ARGUMENT_FIRST_CAPTURE;
             const char *name = capture < 0 ? scalars[each->is.number] : captures[capture];
             names[each->id] = arena_printf(memory, "(%s)", name);
-        } else if (each->op == OP_CONSTANT) {
-            names[each->id] = code_for_constant(memory, each->dtype, constant_operand(each));
-        } else if (node_class(each) == CLASS_VIEW) {
-            names[each->id] = names[each->in[0]->id];
         } else {
-            names[each->id] = arena_printf(memory, "t%d", each->id);
-            text_line(out, "const %s %s = %s;", computed_type(each->dtype), names[each->id],
-                      code_for_node(memory, each, names, fault));
+            names[each->id] = slot_define(each, names, fault, out);
         }
     }
     const char **results = NEW_ARRAY(memory, const char *, body->outputs.count);

@@ -10,4 +10,6 @@
 const char **slot_emit(const graph *body, const char *const scalars[ARGUMENT_FIRST_CAPTURE],
                        const char *const *captures, const char *fault, text *out);
 
+/* The same for one node, given the expressions for the earlier ones by id. */
+const char *slot_define(const node *op, const char *const *names, const char *fault, text *out);
 void slot_close(text *out, const char *result); /* returns it from the function */

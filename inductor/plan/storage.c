@@ -272,11 +272,22 @@ static void check_operands(placing *work, const node *op)
     }
 }
 
+/* In a scan's body, a new buffer stands in for the one that the view names. */
+static view stand_in(plan *self, buffer_kind kind, const view *given, int number)
+{
+    view place = view_in_new_buffer(given[number], kind, "", self->code, self->memory);
+    place.buffer->number = number;
+    return place;
+}
+
 static void place_source(placing *work, const node *source)
 {
     value_plan *its = facts(work, source);
     if (source->op == OP_INPUT) {
         *its->storage = dense_in_new_buffer(work->plan, BUFFER_INPUT, source, source->is.name);
+    } else if (source->op == OP_ARGUMENT) {
+        *its->storage =
+            stand_in(work->plan, BUFFER_INPUT, work->plan->options->arguments, source->is.number);
     } else if (source->op == OP_DATA) {
         *its->storage = dense_in_new_buffer(work->plan, BUFFER_DATA, source, "data");
         its->storage->buffer->data = source->is.data;
@@ -290,6 +301,9 @@ static void place_source(placing *work, const node *source)
 
 static view destination_of(placing *work, const graph_output *output)
 {
+    if (work->plan->options->outputs)
+        return stand_in(work->plan, BUFFER_OUTPUT, work->plan->options->outputs,
+                        (int)(output - work->plan->graph->outputs.items));
     if (!output->variable)
         return dense_in_new_buffer(work->plan, BUFFER_OUTPUT, output->value, output->name);
     const node *old = map_find(&work->variables, &output->variable, sizeof(variable *));

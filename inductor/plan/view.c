@@ -137,6 +137,17 @@ void view_expand(view *tensor, const shape *to)
     }
 }
 
+view view_of_first_step(const view *steps)
+{
+    view step = *steps;
+    step.shape.rank--;
+    for (int axis = 0; axis < step.shape.rank; axis++) {
+        step.shape.sizes[axis] = steps->shape.sizes[axis + 1];
+        step.strides[axis] = steps->strides[axis + 1];
+    }
+    return step;
+}
+
 bool view_apply(view *tensor, const node *op)
 {
     if (op->op == OP_RESHAPE)

@@ -11,6 +11,8 @@ bool view_reshape(view *tensor, const shape *to);
 void view_permute(view *tensor, const int8_t *order);
 void view_expand(view *tensor, const shape *to);
 
+view view_of_first_step(const view *steps); /* index 0 of the first axis, without that axis */
+
 /* Takes the view of `op`'s input to the view of its result. */
 bool view_apply(view *tensor, const node *op);
 

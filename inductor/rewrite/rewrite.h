@@ -42,6 +42,10 @@ graph *fold_addends(const graph *old);
  * matter. */
 graph *shape_reductions(const graph *old, const target *on);
 
+/* Takes each scan's body through `passes`, which are those above, and gives its steps a dim. */
+const graph *shape_scan_bodies(const graph *old,
+                               const graph *(*passes)(const graph *body, void *user), void *user);
+
 static inline bool is_partial_reduction(const node *op)
 {
     return node_attributes(op) == ATTRIBUTES_AXES && op->is.partial;

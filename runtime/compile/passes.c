@@ -4,6 +4,7 @@
 #include "aot/fp8.h"
 #include "core/build.h"
 #include "core/clock.h"
+#include "core/scan.h"
 #include "device/cpu/compiler.h"
 #include "device/kernels.h"
 #include "device/shared.h"
@@ -23,21 +24,13 @@ enum { DEFAULT_TUNE_SECONDS = 120 };
  */
 enum { MOST_AHEAD_BYTES = 1 << 30, AHEADS_IN_WEIGHTS = 8, AHEADS_IN_BUDGET = 16 };
 
-static bool has_op(const graph *whole, op_kind op)
-{
-    FOR_EACH (each, whole->nodes)
-        if ((*each)->op == op)
-            return true;
-    return false;
-}
-
 static bool is_interpreted(const reel_step *step, const graph *whole)
 {
     if (step->compiled.target.cuda || step->planned_only)
         return false;
     const device *on = step->context->device;
     return (!on->toolchain[0] && !on->any_toolchain[0]) ||
-           (step->compiled.options.mode == REEL_EAGER && !has_op(whole, OP_KERNEL));
+           (step->compiled.options.mode == REEL_EAGER && !graph_has_op(whole, OP_KERNEL));
 }
 
 static inductor_options code_options(const reel_step *step, bool frugal)
@@ -48,6 +41,7 @@ static inductor_options code_options(const reel_step *step, bool frugal)
         .separate_phases = step->compiled.options.separate_phases,
         .deterministic = step->compiled.options.deterministic,
         .tf32 = step->compiled.options.tf32,
+        .fp8 = step->compiled.options.precision == REEL_FP8,
         .inspected = step->compiled.options.checks != 0,
         .check_bounds = step->compiled.options.checks & REEL_CHECK_BOUNDS,
         .frugal = frugal,
@@ -55,31 +49,45 @@ static inductor_options code_options(const reel_step *step, bool frugal)
     };
 }
 
-/* The passes from a partitioned graph to self->program. */
-static void generate(passage *self, const graph *shaped, bool frugal)
+/* The code generator's own passes. `self` is NULL for a scan's body. */
+static const graph *prepare(passage *self, const graph *shaped, const inductor_options options)
 {
-    const inductor_options options = code_options(self->step, frugal);
-    const bool fp8 = self->step->compiled.options.precision == REEL_FP8;
-    if (fp8)
+    if (options.fp8)
         shaped = after(self, "widen-products", widen_scaled_products(shaped, &options.target));
-    if (options.sharded)
+    if (self && options.sharded)
         shaped =
             after(self, "gather-weights", dist_schedule_gathers(shaped, &self->step->recipe->dist));
     shaped = after(self, "expand-convolutions", expand_convolutions(shaped, &options.target));
-    if (!options.target.cuda && !frugal)
+    if (!options.target.cuda && !options.frugal)
         shaped = after(self, "split-deep-products", split_deep_products(shaped));
     shaped = after(self, "expand-outer-products", expand_outer_products(shaped));
     if (!options.eager)
         shaped = after(self, "split-gated-products", split_gated_products(shaped, &options.target));
-    if (!options.eager && !frugal)
+    if (!options.eager && !options.frugal)
         shaped = after(self, "join-summed-products", join_summed_products(shaped, &options.target));
     shaped = after(self, "choose-layouts", choose_layouts(shaped, &options));
-    if (fp8)
+    if (options.fp8)
         shaped =
             after(self, "transpose-operands", transpose_scaled_operands(shaped, &options.target));
     if (!options.eager)
         shaped = after(self, "fold-addends", fold_addends(shaped));
     shaped = after(self, "shape-reductions", shape_reductions(shaped, &options.target));
+    return shaped;
+}
+
+static const graph *prepare_body(const graph *body, void *options)
+{
+    return prepare(NULL, body, *(const inductor_options *)options);
+}
+
+/* The passes from a partitioned graph to self->program. */
+static void generate(passage *self, const graph *cut, bool frugal)
+{
+    inductor_options options = code_options(self->step, frugal);
+    const graph *shaped = prepare(self, cut, options);
+    if (graph_has_op(shaped, OP_SCAN))
+        shaped =
+            after(self, "shape-scan-bodies", shape_scan_bodies(shaped, prepare_body, &options));
     self->program = inductor_compile(shaped, &options);
 }
 
@@ -229,14 +237,15 @@ static const graph *in_fp8(reel_step *step, const graph *joint, bool optimise, b
                                           .may_delay = !asked->separate_phases,
                                           .copies_weights = optimise,
                                           .calibrates = calibrates});
-    if (step->compiled.variants.count == 0 && !has_op(joint, OP_SCALED_MATMUL))
+    if (step->compiled.variants.count == 0 && !graph_has_op(joint, OP_SCALED_MATMUL))
         context_log(step->context, REEL_LOG_WARNING,
                     "no product of this step gains by fp8, so all of it runs in bf16");
     return joint;
 }
 
+/* A step with scans that does not fit starts again with them `stretched`. */
 static compiled_variant *compile_run(reel_step *step, const cycle_place *places, bool calibrates,
-                                     arena *scratch)
+                                     bool stretched, arena *scratch)
 {
     compiled_step *compiled = &step->compiled;
     compiled_variant *made = NEW(&compiled->memory, compiled_variant);
@@ -257,8 +266,14 @@ static compiled_variant *compile_run(reel_step *step, const cycle_place *places,
         joint = after(self, "scale-thin-operands", aot_scale_thin_operands(joint));
         joint = after(self, "share-heads", aot_share_heads(joint));
     }
+
+    const bool scans = graph_has_op(joint, OP_SCAN);
+    if (stretched)
+        joint = after(self, "stretch-scans", aot_stretch_scans(joint));
     joint = after(self, "differentiate", aot_differentiate(joint));
     joint = after(self, "simplify", aot_simplify(joint));
+    if (optimise && scans)
+        joint = after(self, "move-scan-work", aot_move_scan_work(joint));
     if (optimise)
         joint = after(self, "route", aot_route(joint));
     if (step->recipe->has_collectives) {
@@ -286,6 +301,8 @@ static compiled_variant *compile_run(reel_step *step, const cycle_place *places,
         generate(self, cut, false);
     if (optimise) {
         size_t budget_bytes = temporary_budget(step);
+        if (scans && !stretched && self->program->temporary_bytes > budget_bytes)
+            return compile_run(step, places, calibrates, true, scratch);
         bool frugal = fit(self, joint_stages, budget_bytes);
         if (!calibrates)
             tune(self, budget_bytes, frugal);
@@ -300,12 +317,12 @@ static compiled_variant *compile_run(reel_step *step, const cycle_place *places,
 
 compiled_variant *compile_variant(reel_step *step, const cycle_place *places, arena *scratch)
 {
-    return compile_run(step, places, false, scratch);
+    return compile_run(step, places, false, false, scratch);
 }
 
 compiled_variant *compile_calibration(reel_step *step, arena *scratch)
 {
-    return compile_run(step, step->compiled.variants.items[0]->places, true, scratch);
+    return compile_run(step, step->compiled.variants.items[0]->places, true, false, scratch);
 }
 
 compiled_variant *compile_refresh(reel_step *step, arena *scratch)

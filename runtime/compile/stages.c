@@ -33,6 +33,8 @@ const graph *after_packed(passage *self, const char *pass, packed_graph made)
 /* Many passes find nothing to do, and then share the bytes of the stage before. */
 const graph *after(passage *self, const char *pass, const graph *made)
 {
+    if (!self)
+        return made;
     error_slot *error = self->work->error;
     if (!made || !error_ok(error) || !graph_verify(made))
         error_escape(error, REEL_INTERNAL, "the pass \"%s\" failed", pass);

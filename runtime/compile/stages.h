@@ -18,7 +18,7 @@ typedef struct {
 passage *passage_start(reel_step *step, bool shows, arena *scratch);
 
 /* Makes a pass's result the next stage, once it is known to be sound, and returns the copy. Every
- * earlier graph is gone then. */
+ * earlier graph is gone then. Without a passage, as for a scan's body, it returns `made`. */
 const graph *after(passage *self, const char *pass, const graph *made);
 const graph *after_packed(passage *self, const char *pass, packed_graph made);
 

@@ -18,7 +18,6 @@ reel_step_info step_facts(const reel_step *step)
     const compiled_variant *shown = step->compiled.variants.items[0];
     footprint taken = step_footprint(step);
     reel_step_info info = {
-        .kernels = shown->program ? shown->program->launches.count : count_ops(shown->graph),
         .distinct_kernels = shown->program ? shown->program->kernels.count : 0,
         .micro_steps = 1,
         .temporary_bytes = taken.temporaries + taken.gradients,
@@ -29,10 +28,13 @@ reel_step_info step_facts(const reel_step *step)
     };
     FOR_EACH (cycle, step->compiled.cycles)
         info.micro_steps = cycle->length > info.micro_steps ? cycle->length : info.micro_steps;
-    for (int i = 0; shown->program && i < info.kernels; i++) {
+    double launches = shown->program ? 0 : count_ops(shown->graph);
+    for (int i = 0; shown->program && i < shown->program->launches.count; i++) {
+        launches += launch_count(shown->program->launches.items[i]);
         info.flops += shown->program->launches.items[i]->flops;
         info.bytes += shown->program->launches.items[i]->bytes;
     }
+    info.kernels = launches < INT32_MAX ? (int)launches : INT32_MAX;
     return info;
 }
 
@@ -73,6 +75,14 @@ static void append_as_comment(const char *string, text *out)
     text_printf(out, "\n");
 }
 
+static void note_origin(const launch *each, text *comments)
+{
+    if (each->kernel)
+        append_as_comment(each->origin, &comments[each->kernel->id]);
+    for (int i = 0; each->loop && i < each->loop->launches.count; i++)
+        note_origin(each->loop->launches.items[i], comments);
+}
+
 const text *explain_kernels(const program *code, arena *memory)
 {
     text *comments = NEW_ARRAY(memory, text, code->kernels.count);
@@ -81,8 +91,7 @@ const text *explain_kernels(const program *code, arena *memory)
         text_printf(&comments[(*each)->id], "// %s comes from\n", (*each)->name);
     }
     FOR_EACH (each, code->launches)
-        if ((*each)->kernel)
-            append_as_comment((*each)->origin, &comments[(*each)->kernel->id]);
+        note_origin(*each, comments);
     return comments;
 }
 

@@ -4,6 +4,7 @@
 
 #include "core/build.h"
 #include "core/evaluate.h"
+#include "core/scan.h"
 #include "inductor/rewrite/rewrite.h"
 
 #include <stdlib.h>
@@ -69,7 +70,9 @@ static node *copy_member(cutter *self, const launch *by, probe *into, const node
     op_class class = node_class(member);
     into->sums |= member->op == OP_SUM || class == CLASS_OPAQUE;
     into->interpretable &=
-        class != CLASS_COLLECTIVE && member->op != OP_KERNEL && !has_vendor_dropout(by, member);
+        class != CLASS_COLLECTIVE && member->op != OP_KERNEL &&
+        !(member->op == OP_SCAN && graph_has_op(member->is.scan->body, OP_KERNEL)) &&
+        !has_vendor_dropout(by, member);
     into->piece->scope = member->scope;
     into->piece->phase = member->phase;
     node *copy = is_partial_reduction(member)

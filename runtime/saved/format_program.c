@@ -3,7 +3,8 @@
 
 #include <string.h>
 
-enum { MOST_THREADS = 1 << 20 };
+enum { MOST_THREADS = 1 << 20, MOST_NESTED_LOOPS = 16 };
+enum { NO_KERNEL_BUT_CALL = -1, NO_KERNEL_BUT_LOOP = -2 };
 
 static const int all_dtypes[] = {
 #define DTYPE(id, ...) REEL_##id,
@@ -144,7 +145,20 @@ static void code_vendor_call(codec *bytes, const program *within, launch *task)
         code_view(bytes, within, each);
 }
 
-static void code_launch(codec *bytes, const program *within, launch *task)
+static void code_launch(codec *bytes, const program *within, launch *task, int depth);
+
+static void code_loop(codec *bytes, const program *within, launch_loop *loop, int depth)
+{
+    codec_require(bytes, depth < MOST_NESTED_LOOPS, "loops that nest too deeply");
+    CODE_SIZE(bytes, loop->steps);
+    CODE_INTEGER(bytes, loop->dim, 0, size_dim_count(bytes->sizes) - 1);
+    CODE_FLAG(bytes, loop->reverse);
+    CODE_LIST(bytes, loop->launches);
+    FOR_EACH (each, loop->launches)
+        code_launch(bytes, within, CODE_NEW(bytes, *each), depth + 1);
+}
+
+static void code_launch(codec *bytes, const program *within, launch *task, int depth)
 {
     CODE_CHOICE(bytes, task->phase, PHASE_FORWARD, PHASE_BACKWARD, PHASE_UPDATE);
     CODE_STRING(bytes, task->origin);
@@ -160,9 +174,15 @@ static void code_launch(codec *bytes, const program *within, launch *task)
     FOR_EACH (each, task->after)
         *each =
             within->launches.items[code_integer(bytes, *each ? (*each)->id : 0, 0, task->id - 1)];
-    int64_t id =
-        code_integer(bytes, task->kernel ? task->kernel->id : -1, -1, within->kernels.count - 1);
-    if (id < 0) {
+    int64_t id = task->kernel ? task->kernel->id
+                 : task->loop ? NO_KERNEL_BUT_LOOP
+                              : NO_KERNEL_BUT_CALL;
+    CODE_INTEGER(bytes, id, NO_KERNEL_BUT_LOOP, within->kernels.count - 1);
+    if (bytes->reads ? id == NO_KERNEL_BUT_LOOP : task->loop != NULL) {
+        code_loop(bytes, within, (launch_loop *)CODE_NEW(bytes, task->loop), depth);
+        return;
+    }
+    if (id == NO_KERNEL_BUT_CALL) {
         code_vendor_call(bytes, within, task);
         return;
     }
@@ -201,7 +221,7 @@ const program *code_program(step_file *file, const program *given)
     CODE_LIST(bytes, code->launches);
     FOR_EACH (each, code->launches) {
         CODE_NEW(bytes, *each)->id = (int)(each - code->launches.items);
-        code_launch(bytes, code, *each);
+        code_launch(bytes, code, *each, 0);
     }
     CODE_LIST(bytes, code->checks);
     FOR_EACH (each, code->checks)

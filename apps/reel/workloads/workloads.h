@@ -59,3 +59,4 @@ extern const workload flex_causal_workload, flex_window_workload, flex_documents
 extern const workload flex_alibi_workload, flex_softcap_workload, matmuls_workload;
 extern const workload moe_workload;
 extern const workload speedrun_workload, lora_workload, llama1b_workload;
+extern const workload lstm_workload, lstm_long_workload, lstm_norm_workload, mamba_workload;

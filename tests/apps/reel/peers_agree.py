@@ -22,6 +22,9 @@ STEPS = 4
 TOLERANCES = {
     "llama1b": 1e-5,
     "lora": 1e-5,
+    "lstm": 1e-5,
+    "lstm-norm": 1e-5,
+    "mamba": 1e-5,
     "moe": 1e-5,
     "speedrun": 1e-3,
 }
