@@ -245,7 +245,8 @@ node **backward_sweep_from(const gradient_seed *seeds, int seed_count, node *con
     int first_target = y->id;
     for (int i = 0; i < count; i++)
         first_target = targets[i]->id < first_target ? targets[i]->id : first_target;
-    for (int i = 0; i < seed_count; i++)
+    include(&state, seeds->y);
+    for (int i = 1; i < seed_count; i++)
         if (!entry_of(&state, seeds[i].y))
             include(&state, seeds[i].y);
     find_ancestors(&state, first_target);

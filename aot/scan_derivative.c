@@ -118,7 +118,7 @@ static int *collect_gradients(differentiation *self, node *const *by_input)
     int *places = NEW_ARRAY(self->memory, int, self->op->in_count);
     for (int i = 0, carry = 0; i < self->op->in_count; i++) {
         if (i < is->carries && self->active[i]) {
-            scan_operand *own = &backward->carries.items[places[i] = carry++];
+            scan_operand *own = scan_operand_at(backward, places[i] = carry++);
             own->next = by_input[i] ? by_input[i] : node_zeros_like(own->inside);
         } else if (by_input[i] && i < is->carries + is->slices) {
             LIST_PUSH(self->memory, backward->outputs, by_input[i]);
@@ -128,7 +128,7 @@ static int *collect_gradients(differentiation *self, node *const *by_input)
             node *zeros = node_full(self->op->graph, wide, by_input[i]->shape, 0);
             node *sum = add_operand(self, &backward->carries, zeros, zeros->shape);
             places[i] = backward->carries.count - 1;
-            backward->carries.items[places[i]].next =
+            scan_operand_at(backward, places[i])->next =
                 node_binary(OP_ADD, sum, node_convert(by_input[i], wide));
         }
     }

@@ -66,7 +66,7 @@ static node **in_stretches(graph *into, const node *op, node *const *inputs, siz
     node *inner = shortened(outer.within, op, arguments, steps);
     for (int i = 0; i < node_result_count(op); i++) {
         if (i < is->carries)
-            outer.carries.items[i].next = node_result_of(inner, i);
+            scan_operand_at(&outer, i)->next = node_result_of(inner, i);
         else
             LIST_PUSH(memory, outer.outputs, node_result_of(inner, i));
     }

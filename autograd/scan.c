@@ -156,7 +156,7 @@ static bool read_results(recording *self, const reel_scan_values *step)
 /* Numbers go into the body itself, where they still promote as numbers do. */
 static bool is_captured(const recording *self, const node *op)
 {
-    if (op->op == OP_CONSTANT || op->op == OP_SIZE)
+    if ((op->op == OP_CONSTANT && op->is.constant.weak) || op->op == OP_SIZE)
         return false;
     return op->id < self->first || (node_class(op) == CLASS_SOURCE && op->op != OP_ARGUMENT);
 }
@@ -240,7 +240,7 @@ reel_status reel_scan(reel_scan_values *values, reel_scan_body *body, void *user
     recording self = {call_on(tape, "scan"), .options = OPTIONS(reel_scan_options, options)};
     self.parts = (scan_parts){.within = tape ? tape->graph : NULL, .reverse = self.options.reverse};
     reel_scan_values step = {0};
-    if (self.op.tape && call_require(&self.op, body != NULL, "the body is NULL") &&
+    if (tape && call_require(&self.op, body != NULL, "the body is NULL") &&
         call_require(&self.op, !tape->in_callback, "it cannot go into an attention kernel") &&
         read_operands(&self, values)) {
         run_body(&self, body, user, &step);

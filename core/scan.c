@@ -74,7 +74,7 @@ scan_parts scan_open(const node *op, node *const *inputs)
     }
     for (int i = 0; i < is->body->outputs.count; i++) {
         node *value = copies[is->body->outputs.items[i].value->id];
-        if (i < is->carries)
+        if (i < parts.carries.count)
             parts.carries.items[i].next = value;
         else
             LIST_PUSH(memory, parts.outputs, value);

@@ -370,15 +370,19 @@ static bool queue_at_step(const queueing *to, const launch *task, ready_launch r
            queue(to, task, &ready);
 }
 
+/* No kernel of the first step starts early. So all that came before the loop is over before any of
+ * its kernels begins, and they may read what is settled without waiting. */
 static bool queue_loop(const queueing *to, const launch_loop *loop, const ready_launch *inner)
 {
     int64_t *index = &to->bound->dims[loop->dim];
     const int64_t resting = *index, steps = size_evaluate(loop->steps, to->bound->dims);
+    queueing first = *to;
+    first.dependent = false;
     bool ok = true;
     for (int64_t done = 0; ok && done < steps; done++) {
         *index = loop->reverse ? steps - 1 - done : done;
         for (int i = 0; ok && i < loop->launches.count; i++)
-            ok = queue_at_step(to, loop->launches.items[i], inner[i]);
+            ok = queue_at_step(done ? to : &first, loop->launches.items[i], inner[i]);
     }
     *index = resting;
     return ok;

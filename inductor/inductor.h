@@ -9,7 +9,7 @@ typedef struct {
     bool separate_phases; /* nothing fuses across phases, and launches are sorted by phase */
     bool deterministic;
     bool tf32;              /* f32 matmuls and convolutions may round their operands to TF32 */
-    bool fp8; /* some products may have scaled operands */
+    bool fp8;               /* some products may have scaled operands */
     bool check_bounds;      /* generated kernels test every access */
     bool inspected;         /* each launch lists the values that it completes */
     bool frugal;            /* memory is short, so none is spent on running launches side by side */
@@ -18,6 +18,7 @@ typedef struct {
     const program *untuned; /* with a tuner: what the rules made of the same graph */
     /* For a scan's body: how its arguments and outputs lie in buffers that are not its own. */
     const view *arguments, *outputs;
+    int first_settled; /* the arguments from this one on are the same at every step of a loop */
 } inductor_options;
 
 /* Takes what the passes of rewrite/rewrite.h made, and runs under error_guard. The program lives in

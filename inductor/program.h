@@ -26,7 +26,8 @@ typedef struct {
     const char *name; /* of the input or output; for a temporary, the op and scope that make it */
     variable *variable;
     const void *data;
-    int number; /* in a scan's body: of the argument or output that it stands for */
+    int number;   /* in a scan's body: of the argument or output that it stands for */
+    bool settled; /* there too: a kernel may read it before it waits for its producers */
     /* Inputs, outputs, variables and data are dense in this shape, at the dims' current values. */
     reel_dtype dtype;
     shape shape;

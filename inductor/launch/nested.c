@@ -136,6 +136,7 @@ static launch *loop_over(site *at, const program *body, const launch_loop *repea
     FOR_EACH (each, body->launches) {
         LIST_PUSH(at->memory, loop->launches, *each);
         whole->bytes += steps * (*each)->bytes;
+        whole->scattered_bytes += steps * (*each)->scattered_bytes;
         whole->flops += steps * (*each)->flops;
         FOR_EACH (use, (*each)->uses)
             site_record_use(at, whole, use->buffer, use->writes);
@@ -150,6 +151,9 @@ void site_nest(site *at, const graph *body, const binding *arguments, int argume
     options.separate_phases = options.inspected = false;
     options.arguments = as_body_sees(at->memory, arguments, argument_count);
     options.outputs = as_body_sees(at->memory, outputs, body->outputs.count);
+    options.first_settled = argument_count;
+    while (options.first_settled > 0 && arguments[options.first_settled - 1].settled)
+        options.first_settled--;
     graph *borrowed = arena_copy(at->memory, body, sizeof *body);
     borrowed->memory = at->memory;
     /* A copy has checks of its own, should two scans share the body. */

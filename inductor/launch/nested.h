@@ -8,6 +8,7 @@
 typedef struct {
     view at;
     size shift;
+    bool settled; /* nothing writes it during the loop; such arguments come last */
 } binding;
 
 /* Appends the launches of `body`, which must have been through the passes of rewrite/. With

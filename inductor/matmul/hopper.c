@@ -4,6 +4,7 @@
 #include <math.h>
 
 enum { BOX = 64, STRIP = 16, SWIZZLE = 128, WARPGROUP = 128, MOST_STAGES = 6, BARRIER_BYTES = 512 };
+enum { MOST_EARLY_STAGES = 8 }; /* with a head start, a longer ring holds more of b in advance */
 enum { LARGEST_LONE_TILE = 128 * 192 }; /* whose sums fit in one warpgroup's registers */
 enum { MOST_TABLE_BYTES = 8 * 1025 };   /* since the time to fill it grows with its square */
 /* In ops of an epilogue: what a team can take, what is light, and what one step along k hides. */
@@ -92,6 +93,14 @@ static const struct {
 } tiles[] = {{128, 192, 1},   {128, 256, 1}, {192, 192, 0.985}, {128, 128, 1.06},
              {64, 128, 1.35}, {64, 64, 1.7}, {256, 64, 1.25}};
 
+/* Whether it runs on matmul_head_start.cuh. */
+static bool has_head_start(const matmul_problem *problem, const matmul_way *way, const target *on)
+{
+    const buffer *b = problem->b.whole->buffer;
+    return b && b->settled && problem->count == 1 && way->cluster == 1 && !problem->groups.ends &&
+           !matmul_has_patches(problem) && size_most(tile_count(problem, way)) <= on->processors;
+}
+
 /* The way arrives with its row of `tiles` as the setting. */
 static void estimate(matmul_offers *offers, matmul_way way)
 {
@@ -101,7 +110,8 @@ static void estimate(matmul_offers *offers, matmul_way way)
     const double slowdown = tiles[way.setting].slowdown, area = way.tile_m * way.tile_n;
     const double waves = waves_of(offers, &way), steps = steps_of(offers, &way);
     way.setting = choose_crew(offers, &way);
-    way.stages = (int)fmax(2, fmin(steps * waves, MOST_STAGES));
+    const bool starts_early = has_head_start(offers->problem, &way, offers->on);
+    way.stages = (int)fmax(2, fmin(steps * waves, starts_early ? MOST_EARLY_STAGES : MOST_STAGES));
     way.microseconds = costs->launch_time + combining_time(offers, &way);
     double each = steps * area * 2 * BOX / costs->processor_flop_rate *
                   (waves > 1 ? slowdown : (1 + slowdown) / 2);
@@ -303,8 +313,11 @@ static void launch_hopper(site *at, const matmul_problem *problem, const matmul_
     const bool staged = is_staged(problem, way), ragged = problem->groups.ends != NULL;
     const bool by_tma = staged && tma_may_store(problem) && epilogue_keeps_product(at->epilogue);
     const product_form form = {.rounded = staged, .written = by_tma};
-    product_writer self = begin_product(
-        at, problem, way, ragged ? "matmul_ragged.cuh" : "matmul_hopper.cuh", form, staged ? 8 : 2);
+    const bool early = has_head_start(problem, way, &at->options->target);
+    const char *header = ragged  ? "matmul_ragged.cuh"
+                         : early ? "matmul_head_start.cuh"
+                                 : "matmul_hopper.cuh";
+    product_writer self = begin_product(at, problem, way, header, form, staged ? 8 : 2);
     configure(&self, by_tma);
     const char *later = problem->later_count
                             ? arena_printf(at->memory, ", later[%d][2]", problem->later_count)
@@ -317,7 +330,9 @@ static void launch_hopper(site *at, const matmul_problem *problem, const matmul_
     text_line(&self.code.body, "extern __shared__ __align__(1024) u8 swizzled[];");
     text_line(&self.code.body,
               "matmul::%shopper<$_config, $_problem>{a->problems, size, swizzled}.run();",
-              ragged ? "ragged_" : "");
+              ragged  ? "ragged_"
+              : early ? "head_start_"
+                      : "");
     pass_product(&self, problem, by_tma);
     pass_other_products(&self, &form);
 

@@ -277,6 +277,7 @@ static view stand_in(plan *self, buffer_kind kind, const view *given, int number
 {
     view place = view_in_new_buffer(given[number], kind, "", self->code, self->memory);
     place.buffer->number = number;
+    place.buffer->settled = kind == BUFFER_INPUT && number >= self->options->first_settled;
     return place;
 }
 

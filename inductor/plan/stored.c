@@ -17,6 +17,7 @@ typedef struct {
     int readers;
     phase last_phase;
     bool broadcast, needs_memory;
+    bool whole;  /* by some reader, and not only through slices */
     bool merged; /* into a reduction or a cat, which waits for other values too */
 } usage;
 
@@ -80,6 +81,7 @@ static usage use_by(const plan *self, const node *user, const node *op, const us
 {
     bool view = node_class(user) == CLASS_VIEW;
     usage use = view ? all[user->id] : (usage){.readers = 1, .last_phase = user->phase};
+    use.whole = view ? use.whole && user->op != OP_SLICE : true;
     use.broadcast |= node_elements(user) > node_elements(op) && node_class(user) != CLASS_MOVE;
     use.merged |= node_class(user) == CLASS_REDUCTION || user->op == OP_CAT;
     /* As a stored value, what is measured draws its peak into the kernel that makes it. */
@@ -100,6 +102,7 @@ static usage *find_usage(plan *self, arena *scratch)
             sum->readers += use.readers;
             sum->last_phase = use.last_phase > sum->last_phase ? use.last_phase : sum->last_phase;
             sum->broadcast |= use.broadcast;
+            sum->whole |= use.whole;
             sum->merged |= use.merged;
             sum->needs_memory |= use.needs_memory;
         }
@@ -156,7 +159,8 @@ static double bytes_read(const expression *by, const node *op)
     return bytes;
 }
 
-static bool is_worth_storing(const node *op, const usage *use, const expression *work)
+static bool is_worth_storing(const plan *self, const node *op, const usage *use,
+                             const expression *work)
 {
     if (work->too_wide || work->ops > MOST_OPS)
         return true;
@@ -168,6 +172,10 @@ static bool is_worth_storing(const node *op, const usage *use, const expression 
      */
     if (use->merged && work->gathers)
         return true;
+    /* Readers of slices could not share its kernel, and in a scan's body a launch costs the most.
+     */
+    if (self->options->arguments && !use->whole)
+        return false;
     /* Storing costs a write and a read; computing it again costs the reads of its operands. */
     return use->readers > 1 &&
            (work->ops > MOST_SHARED_OPS || bytes_read(work, op) > 1.75 * node_bytes(op));
@@ -191,7 +199,7 @@ void choose_stored_values(plan *self)
         its->ops = work[op->id].ops;
         its->stored = uses[op->id].needs_memory || node_class(op) == CLASS_REDUCTION ||
                       is_copy(op) || (self->options->eager && cost_of(op) > 0) ||
-                      is_worth_storing(op, &uses[op->id], &work[op->id]);
+                      is_worth_storing(self, op, &uses[op->id], &work[op->id]);
     }
     arena_release(scratch);
     for (int id = 0; id < self->graph->nodes.count; id++)

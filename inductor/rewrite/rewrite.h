@@ -10,6 +10,9 @@ const graph *expand_convolutions(const graph *old, const target *on);
 /* For a CPU, a deep matmul becomes the sum of a few shallower ones. */
 const graph *split_deep_products(const graph *old);
 
+/* On a GPU, so does a small one in a scan's body, where a kernel that follows can add them up. */
+const graph *split_step_products(const graph *old, const target *on);
+
 /* [M, 1] @ [1, N] becomes a broadcast multiplication. */
 const graph *expand_outer_products(const graph *old);
 

@@ -24,12 +24,12 @@ static slots slots_for(site *at, const view *carry)
 /* The slot that an index's parity picks. */
 static binding slot_at(const slots *carry, size index)
 {
-    return (binding){carry->first, size_mul(size_modulo(index, 2), carry->apart)};
+    return (binding){carry->first, .shift = size_mul(size_modulo(index, 2), carry->apart)};
 }
 
 static binding at_step(const view *steps, size index)
 {
-    return (binding){view_of_first_step(steps), size_mul(index, steps->strides[0])};
+    return (binding){view_of_first_step(steps), .shift = size_mul(index, steps->strides[0])};
 }
 
 /* Copies between the slots of one index and those of `tensors` that have memory. */
@@ -70,8 +70,9 @@ static void lower_scan(site *at)
         outputs[i] = slot_at(&carries[i], size_add(index, size_of(1)));
     }
     for (int i = is->carries; i < at->op->in_count; i++)
-        arguments[i] = i < is->carries + is->slices ? at_step(&at->inputs[i], index)
-                                                    : (binding){.at = at->inputs[i]};
+        arguments[i] = i < is->carries + is->slices
+                           ? at_step(&at->inputs[i], index)
+                           : (binding){.at = at->inputs[i], .settled = true};
     for (int i = is->carries; i < is->body->outputs.count; i++)
         outputs[i] = at_step((view[]){site_result(at, i)}, index);
 

@@ -60,6 +60,8 @@ static const graph *prepare(passage *self, const graph *shaped, const inductor_o
     shaped = after(self, "expand-convolutions", expand_convolutions(shaped, &options.target));
     if (!options.target.cuda && !options.frugal)
         shaped = after(self, "split-deep-products", split_deep_products(shaped));
+    if (!options.eager && graph_has_op(shaped, OP_SCAN))
+        shaped = after(self, "split-step-products", split_step_products(shaped, &options.target));
     shaped = after(self, "expand-outer-products", expand_outer_products(shaped));
     if (!options.eager)
         shaped = after(self, "split-gated-products", split_gated_products(shaped, &options.target));

@@ -57,20 +57,27 @@ static json_t *describe_passes(const subject *topic)
     return passes;
 }
 
-static json_t *describe_launches(const program *code)
+static json_t *describe_launches(launch *const *all, int count);
+
+static json_t *describe_launch(const launch *each)
+{
+    const launch_loop *loop = each->loop;
+    return json_pack(
+        "{s:s, s:s, s:o, s:I, s:I, s:I, s:I, s:o, s:o}", "name", launch_name(each), "phase",
+        phase_names[each->phase], "origin", any_string(each->origin), "bytes",
+        (json_int_t)each->bytes, "uncoalesced_bytes", (json_int_t)each->scattered_bytes, "flops",
+        (json_int_t)each->flops, "blocks", (json_int_t)size_most(each->blocks), "source",
+        each->kernel ? json_integer(each->kernel->id) : json_null(), "loop",
+        loop ? json_pack("{s:I, s:o}", "steps", (json_int_t)size_most(loop->steps), "launches",
+                         describe_launches(loop->launches.items, loop->launches.count))
+             : json_null());
+}
+
+static json_t *describe_launches(launch *const *all, int count)
 {
     json_t *launches = json_array();
-    for (int i = 0; code && i < code->launches.count; i++) {
-        const launch *each = code->launches.items[i];
-        launches =
-            append(launches,
-                   json_pack("{s:s, s:s, s:o, s:I, s:I, s:I, s:I, s:o}", "name", launch_name(each),
-                             "phase", phase_names[each->phase], "origin", any_string(each->origin),
-                             "bytes", (json_int_t)each->bytes, "uncoalesced_bytes",
-                             (json_int_t)each->scattered_bytes, "flops", (json_int_t)each->flops,
-                             "blocks", (json_int_t)size_most(each->blocks), "source",
-                             each->kernel ? json_integer(each->kernel->id) : json_null()));
-    }
+    for (int i = 0; i < count; i++)
+        launches = append(launches, describe_launch(all[i]));
     return launches;
 }
 
@@ -107,6 +114,8 @@ static json_t *describe(const subject *topic)
     reel_step_info info = step_facts(topic->step);
     const program *code = topic->shown->program;
     const reel_dtype precision = topic->step->compiled.options.precision;
+    launch *const *outer = code ? code->launches.items : NULL;
+    const int count = code ? code->launches.count : 0;
     char target_name[16] = "cpu";
     if (topic->step->compiled.target.cuda)
         snprintf(target_name, sizeof target_name, "sm_%d", topic->step->compiled.target.sm);
@@ -121,7 +130,7 @@ static json_t *describe(const subject *topic)
                      "bytes", info.bytes,                                                 //
                      "passes", describe_passes(topic),                                    //
                      "partition", any_string(topic->cut),                                 //
-                     "launches", describe_launches(code),                                 //
+                     "launches", describe_launches(outer, count),                         //
                      "temporaries", describe_temporaries(code),                           //
                      "sources", describe_sources(code));
 }

@@ -289,7 +289,8 @@ void batch_add_program(batch *into, uint64_t seed)
         step_reduce,     step_reduce,     step_normalise,  step_matmul,        step_convolve,
         step_resample,   step_loss,       step_attention,  step_view,          step_view,
         step_view,       step_view,       step_arrange,    step_arrange,       step_index,
-        step_write,      step_write,      step_write,      step_bytes,         step_route};
+        step_write,      step_write,      step_write,      step_scan,          step_bytes,
+        step_route};
     program p = {.batch = into, .tape = into->tape, .seed = seed};
     p.most_elements = one_in(&p, 12) && !into->small ? 100000 : 2000;
     reel_scope_begin(p.tape, "p%" PRIu64, seed);

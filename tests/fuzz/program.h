@@ -53,5 +53,5 @@ void output(program *p, reel_tensor *tensor, precision known);
 typedef void step(program *p, value *x);
 step step_arithmetic, step_discontinuous, step_smooth, step_edge, step_cast, step_generate;
 step step_bytes, step_reduce, step_normalise, step_loss, step_matmul, step_route, step_attention;
-step step_convolve, step_resample;
+step step_scan, step_convolve, step_resample;
 step step_view, step_arrange, step_index, step_write;

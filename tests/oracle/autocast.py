@@ -23,6 +23,8 @@ WITHOUT_REAL_OPERANDS = ["bitwise_and", "bitwise_or", "bitwise_xor", "one_hot", 
 WITHOUT_REAL_OPERANDS += ["rand", "randn", "randint"]
 # PyTorch refuses the first two under autocast, and the last gives random integers.
 WITHOUT_A_TWIN = ["binary_cross_entropy", "ctc_loss", "multinomial"]
+# They hand their state on in the dtype that it was recorded in.
+WITHOUT_A_TWIN += ["nn_lstm", "nn_gru", "cell_layers", "cell_step"]
 # The cases of edge_cases.py for the ops that have no ordinary one.
 ONLY_AT_EDGES = ("dropout", "split_heads", "merge_heads")
 

@@ -36,10 +36,12 @@ class Reel:
     def __init__(self, library, headers):
         self.library = c.CDLL(str(library))
         self.structs, self.signatures, self.header_of, self.called = {}, {}, {}, set()
+        self.numbers = {}
         for header in sorted(Path(headers).glob("*.h"), key=lambda path: path.name != "types.h"):
             self._read(header)
 
     def _read(self, header):
+        self.numbers |= dict(re.findall(r"^#define (\w+) (\d+)", header.read_text(), re.M))
         source = re.sub(
             r"/\*.*?\*/|^#[^\n]*|REEL_BEGIN_API", "", header.read_text(), flags=re.S | re.M
         )
@@ -69,9 +71,7 @@ class Reel:
         fields = []
         for star, name, length in re.findall(r"(\*?)(\w+)(?:\[(\w+)\])?", names):
             kind = self._type(base + star)
-            fields.append(
-                (name, kind * (int(length) if length.isdigit() else 8) if length else kind)
-            )
+            fields.append((name, kind * int(self.numbers.get(length, length)) if length else kind))
         return fields
 
     def _convert(self, value, kind):

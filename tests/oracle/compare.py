@@ -20,6 +20,7 @@ class Case:
     order: int = 2  # of the derivatives that are compared
     wide: bool = False  # its result is f32 even for 16-bit inputs
     narrow: bool = True  # it is compared in 16 bits too
+    autocast: bool = True  # under mixed precision it has the dtype that PyTorch's has
     run_time_axes: tuple = ()  # of the first input, whose sizes are dims
 
 

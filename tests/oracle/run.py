@@ -42,7 +42,8 @@ def sweep(part, reel, cases, arguments):
         swept, exempt = own + list(rounded(ordinary)), edges.WITHOUT_DERIVATIVES.split()
         failures = edges.check_edges(reel, swept, arguments.device, arguments.mode)
     else:
-        swept = ordinary + [case for case in own if case.name.startswith(autocast.ONLY_AT_EDGES)]
+        swept = [case for case in ordinary if case.autocast]
+        swept += [case for case in own if case.name.startswith(autocast.ONLY_AT_EDGES)]
         exempt = autocast.WITHOUT_REAL_OPERANDS + autocast.WITHOUT_A_TWIN
         failures = autocast.check_autocast(reel, swept)
     if takes_all(arguments):
@@ -70,12 +71,13 @@ def check(arguments):
     from gpt import check_gpt
     from nn_cases import nn_cases
     from op_cases import op_cases
+    from scan_cases import scan_cases
     from spatial_cases import spatial_cases
     from training import check_training
 
     torch.set_num_threads(1)
     reel = Reel(arguments.library, arguments.headers)
-    groups = [op_cases, nn_cases, spatial_cases, expert_cases]
+    groups = [op_cases, nn_cases, spatial_cases, expert_cases, scan_cases]
     cases = chosen([case for group in groups for case in group(reel)], arguments)
     if not cases:
         return ["no case was chosen"]

@@ -7,6 +7,7 @@ import torch
 from binding import ZERO, Session
 from compare import TOLERANCES, difference, weights_like
 from op_cases import integers, normal
+from scan_cases import check_recurrent_layers
 from spatial_cases import PAD_MODES
 from torch import nn
 
@@ -223,7 +224,7 @@ def check_schedules(r, device, mode):
 
 def check_training(r, device, mode):
     torch.manual_seed(0)
-    failures = check_schedules(r, device, mode)
+    failures = check_schedules(r, device, mode) + check_recurrent_layers(r, device, mode)
     for optimizer in optimizers(r):
         failures += check_optimizer(r, device, mode, *optimizer)
     for layer in layers(r):

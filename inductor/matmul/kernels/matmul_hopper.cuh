@@ -128,8 +128,11 @@ struct hopper {
             ptx::registers_decrease<count>();
     }
 
-    __device__ void set_up(int warp) const
+    // Returns the thread's warp.
+    __device__ int set_up() const
     {
+        // The shuffle tells the compiler that the value is the same across the warp.
+        const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
         if (threadIdx.x == 0) {
             ptx::tma_prefetch_map(&problems->a);
             ptx::tma_prefetch_map(&problems->b);
@@ -145,13 +148,11 @@ struct hopper {
             ptx::cluster_sync();
         else
             __syncthreads();
+        return warp;
     }
 
-    __device__ void run() const
+    __device__ void work(int warp) const
     {
-        // The shuffle tells the compiler that the value is the same across the warp.
-        const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
-        set_up(warp);
         wait_for_producers();
         tiles.prepare();
         if (warp < 4) {
@@ -165,6 +166,11 @@ struct hopper {
             set_registers<helper_registers>();
             help(warp - 4 - 4 * consumers);
         }
+    }
+
+    __device__ void run() const
+    {
+        work(set_up());
     }
 };
 

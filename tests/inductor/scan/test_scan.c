@@ -191,23 +191,22 @@ static void hoisted_draws_are_the_same_draws(void **state)
     check_agreement(record_dropout, (agreement){.tolerance = 1e-5, AT_SIZES(20, 3)});
 }
 
-static void record_lstm(recording *on)
+/* Wide enough that a GPU splits the products, and in backward carries their parts. */
+static void record_layers(recording *on)
 {
-    const int64_t batch = test_on_gpu() ? 64 : 8, width = test_on_gpu() ? 512 : 16;
+    const int64_t batch = test_on_gpu() ? 64 : 3, width = test_on_gpu() ? 512 : 128;
     reel_tensor *x = parameter(on, REEL_SHAPE(3, batch, 16));
-    reel_tensor *lengths = some_indices(on, 4, REEL_SHAPE(batch));
-    reel_recurrent made =
-        reel_nn_lstm(x, "lstm", width, &(reel_recurrent_options){.lengths = lengths});
-    expect_same(on, made.output);
-    expect_same(on, made.cell);
+    const reel_recurrent_options options = {.lengths = some_indices(on, 4, REEL_SHAPE(batch))};
+    expect_same(on, reel_nn_lstm(x, "lstm", width, NULL).output);
+    expect_same(on, reel_nn_gru(x, "gru", test_on_gpu() ? 512 : 256, &options).hidden);
     for (int i = 1; i < reel_param_count(on->tape); i++)
         expect_result(on, reel_grad(on->loss, reel_param_at(on->tape, i)));
 }
 
-static void an_lstm_runs_in_mixed_precision(void **state)
+static void layers_run_in_mixed_precision(void **state)
 {
     (void)state;
-    check_agreement(record_lstm, (agreement){.tolerance = 2e-2, .options.precision = REEL_BF16});
+    check_agreement(record_layers, (agreement){.tolerance = 2e-2, .options.precision = REEL_BF16});
 }
 
 /* Each step keeps far more than its carry. */
@@ -246,7 +245,7 @@ int main(void)
         cmocka_unit_test(the_length_is_set_at_run_time),
         cmocka_unit_test(scans_nest_and_have_second_derivatives),
         cmocka_unit_test(hoisted_draws_are_the_same_draws),
-        cmocka_unit_test(an_lstm_runs_in_mixed_precision),
+        cmocka_unit_test(layers_run_in_mixed_precision),
         cmocka_unit_test(a_budget_recomputes_stretches),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -66,6 +66,35 @@ static void it_resumes_from_a_checkpoint_loaded_before_or_after(void **state)
     close_having_compiled_nothing(ctx);
 }
 
+static float loss_at_length(reel_step *step, int64_t length)
+{
+    float loss = 0;
+    reel_resize(step, "length", length);
+    reel_run(step);
+    reel_fetch(step, "loss", &loss, sizeof loss);
+    return loss;
+}
+
+static void a_scan_keeps_its_loop_and_its_run_time_length(void **state)
+{
+    const files *in = *state;
+    reel_context *ctx = test_open(3);
+    reel_tape *tape = reel_tape_new(ctx);
+    reel_tensor *x = reel_randn(tape, REEL_F32, REEL_SHAPE(reel_dim(tape, "length", 9), 2, 3));
+    reel_output(reel_sum_all(reel_nn_gru(x, "gru", 3, NULL).output), "loss");
+    reel_step *step = reel_compile(tape, NULL);
+    reel_save_step(step, in->step);
+    const float longer = loss_at_length(step, 9), shorter = loss_at_length(step, 4);
+    assert_ok(ctx);
+    reel_close(ctx);
+
+    ctx = open_without_compiler(in, 3);
+    step = reel_load_step(ctx, in->step);
+    assert_true(longer != shorter && loss_at_length(step, 9) == longer);
+    assert_true(loss_at_length(step, 4) == shorter);
+    close_having_compiled_nothing(ctx);
+}
+
 static void save_line(const files *in, const reel_compile_options *options)
 {
     reel_context *ctx = test_open(0);
@@ -236,6 +265,7 @@ static void a_gpus_own_kernels_and_libraries_run_without_nvrtc(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        files_test(a_scan_keeps_its_loop_and_its_run_time_length),
         files_test(it_resumes_from_a_checkpoint_loaded_before_or_after),
         files_test(it_runs_in_phases_and_can_be_inspected),
         files_test(every_level_of_this_processor_runs),

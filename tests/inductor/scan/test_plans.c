@@ -1,0 +1,102 @@
+/* What scans come to on an H100: the launches of a step, and what has left the loop. */
+#include "runtime/step/step.h"
+#include "tests/support/programs.h"
+
+#include <string.h>
+
+typedef struct {
+    int loops, in_steps, outside, kernels, head_starts;
+    double flops_in_a_step;
+} tally;
+
+static tally plan(reel_tensor *(*model)(reel_tensor *x), int64_t length)
+{
+    reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
+    reel_tape *tape = reel_tape_new(ctx);
+    reel_tensor *x = reel_input(tape, "x", REEL_F32, REEL_SHAPE(length, 64, 1024));
+    reel_minimize(reel_mean_all(reel_square(model(x))), reel_sgd(reel_scalar(tape, 1), NULL), NULL);
+    reel_step *step =
+        reel_compile(tape, &(reel_compile_options){.precision = REEL_BF16, .target = "sm_90"});
+    assert_ok(ctx);
+    assert_compiled_without_races(step);
+    const program *code = step->compiled.variants.items[0]->program;
+    tally found = {.kernels = code->kernels.count};
+    FOR_EACH (each, code->launches) {
+        const launch_loop *loop = (*each)->loop;
+        found.loops += loop != NULL;
+        found.outside += loop == NULL;
+        for (int i = 0; loop && i < loop->launches.count; i++) {
+            const launch *inner = loop->launches.items[i];
+            found.in_steps++;
+            found.flops_in_a_step += inner->flops;
+            found.head_starts += strstr(inner->kernel->source, "head_start") != NULL;
+        }
+    }
+    reel_close(ctx);
+    return found;
+}
+
+static reel_tensor *lstm(reel_tensor *x)
+{
+    return reel_nn_lstm(x, "lstm", 1024, NULL).output;
+}
+
+static reel_tensor *gru(reel_tensor *x)
+{
+    return reel_nn_gru(x, "gru", 1024, NULL).output;
+}
+
+/* In each direction: the product with the state, and one kernel for all the rest. */
+static void a_recurrent_step_has_two_launches_each_way(void **state)
+{
+    (void)state;
+    const tally found[] = {plan(gru, 128), plan(lstm, 128)};
+    for (int i = 0; i < COUNT_OF(found); i++) {
+        assert_int_equal(found[i].loops, 2);
+        assert_int_equal(found[i].in_steps, 4);
+        assert_int_equal(found[i].head_starts, 2);
+        assert_true(found[i].flops_in_a_step == 2 * (2.0 * 64 * 1024 * 1024 * (3 + i)));
+    }
+}
+
+static void the_program_does_not_grow_with_the_length(void **state)
+{
+    (void)state;
+    const tally shorter = plan(lstm, 128), longer = plan(lstm, 4096);
+    assert_int_equal(longer.in_steps, shorter.in_steps);
+    assert_in_range(longer.outside, 1, shorter.outside + 2);
+    assert_in_range(longer.kernels, 1, shorter.kernels + 2);
+}
+
+/* Both products are work for all steps at once, which leaves a pointwise recurrence. */
+static void gated_average(reel_scan_values *step, reel_tensor *index, void *user)
+{
+    (void)index, (void)user;
+    reel_tensor *parts[2];
+    reel_chunk(reel_nn_linear(step->inputs[0], "in", 2048, NULL), -1, 2, parts);
+    step->carries[0] = reel_lerp(step->carries[0], parts[0], reel_sigmoid(parts[1]));
+    step->outputs[0] = reel_nn_linear(step->carries[0], "out", 8, NULL);
+}
+
+static reel_tensor *linear_recurrence(reel_tensor *x)
+{
+    reel_scan_values values = {.carries = {reel_select(x, 0, 0)}, .inputs = {x}};
+    reel_scan(&values, gated_average, NULL, NULL);
+    return values.outputs[0];
+}
+
+static void a_pointwise_recurrence_needs_no_loop(void **state)
+{
+    (void)state;
+    assert_int_equal(plan(linear_recurrence, 128).loops, 0);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_recurrent_step_has_two_launches_each_way),
+        cmocka_unit_test(the_program_does_not_grow_with_the_length),
+        cmocka_unit_test(a_pointwise_recurrence_needs_no_loop),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
