@@ -40,9 +40,22 @@ const graph *aot_move_scan_work(const graph *joint);
  * rows. Gives `joint` itself if it has neither such a sort nor such a product. */
 const graph *aot_route(const graph *joint);
 
+typedef struct {
+    variable_table *variables;
+    map trained;   /* the parameters that the tape writes in any of its runs */
+    uint64_t seed; /* the context's */
+} weight_facts;
+
+/* Whether the tape trains other parameters, and leaves this one alone. */
+bool weight_is_frozen(const weight_facts *weights, const variable *which);
+
+/* Reads and writes the stored form of each variable that has an encoding, and gives each reader of
+ * such a variable, or of a frozen weight's cast, its own expansion. May give `joint` itself. */
+const graph *aot_store_narrow(const graph *joint, const weight_facts *weights);
+
 /* Adds each gradient to the variable that accumulates it as soon as it is made, in backward. */
 graph *aot_accumulate_early(const graph *joint);
 
-/* Reads a VARIABLE_COPY, declared in `variables`, in place of autocast's cast of a weight, and
- * writes the copy wherever the graph writes the weight. */
-graph *aot_copy_weights(const graph *joint, variable_table *variables);
+/* Reads a VARIABLE_COPY, which it declares, in place of autocast's cast of a weight, and writes the
+ * copy wherever the graph writes the weight. A frozen weight gets no copy that it does not have. */
+graph *aot_copy_weights(const graph *joint, const weight_facts *weights);

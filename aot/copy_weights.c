@@ -7,7 +7,7 @@
  * code generator is free to pad their rows. */
 enum { ROW_MULTIPLE = 8 };
 
-static variable *copy_for(const node *cast, variable_table *variables)
+static variable *copy_for(const node *cast, const weight_facts *weights)
 {
     if (cast->op != OP_CAST || cast->is.cast != CAST_AUTOCAST || !dtype_is_half(cast->dtype) ||
         cast->in[0]->op != OP_VARIABLE)
@@ -25,9 +25,9 @@ static variable *copy_for(const node *cast, variable_table *variables)
         .shape = weight->shape,
         .original = weight,
     };
-    variable *copy = variable_find(variables, wanted.name);
-    if (!copy)
-        copy = variable_declare(variables, &wanted);
+    variable *copy = variable_find(weights->variables, wanted.name);
+    if (!copy && !weight_is_frozen(weights, weight))
+        copy = variable_declare(weights->variables, &wanted);
     return copy && copy->original == weight ? copy : NULL;
 }
 
@@ -37,7 +37,7 @@ typedef struct refresh {
     struct refresh *next;
 } refresh;
 
-graph *aot_copy_weights(const graph *joint, variable_table *variables)
+graph *aot_copy_weights(const graph *joint, const weight_facts *weights)
 {
     arena *memory = joint->memory;
     graph *into = graph_like(joint);
@@ -48,7 +48,7 @@ graph *aot_copy_weights(const graph *joint, variable_table *variables)
     FOR_EACH (output, joint->outputs)
         map_set(&written, (void *)&output->variable, sizeof(variable *), output->value);
     FOR_EACH (item, joint->nodes) {
-        variable *copy = copies[(*item)->id] = copy_for(*item, variables);
+        variable *copy = copies[(*item)->id] = copy_for(*item, weights);
         node *value = copy ? map_find(&written, (void *)&copy->original, sizeof(variable *)) : NULL;
         if (value)
             refreshes[value->id] =

@@ -96,9 +96,11 @@ static const node *beneath_views(const node *x)
     return x;
 }
 
+/* A weight that backward expands for itself is no gradient. */
 static reel_dtype dtype_for(const node *operand)
 {
-    return beneath_views(operand)->phase == PHASE_FORWARD ? REEL_E4M3 : REEL_E5M2;
+    const node *value = beneath_views(operand);
+    return value->phase == PHASE_FORWARD || value->recomputed ? REEL_E4M3 : REEL_E5M2;
 }
 
 static bool is_chosen(const rounding *work, const node *op)

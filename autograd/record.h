@@ -40,7 +40,9 @@ struct reel_tape {
     node *random_key;
     uint64_t random_streams;
 
-    node *update_gate; /* see tape_begin_update */
+    node *update_gate;          /* see tape_begin_update */
+    reel_storage state_storage; /* see tape_store_state */
+    bool updates_early;
     map update_owners;
     bool in_callback; /* of an attention */
     const open_scan *scan;

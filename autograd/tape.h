@@ -16,6 +16,7 @@ typedef struct {
 reel_tape *tape_new(const tape_setup *setup); /* NULL, with the error set, if memory is out */
 void tape_free(reel_tape *tape);
 reel_context *tape_context(const reel_tape *tape);
+bool tape_updates_early(const reel_tape *tape); /* whether any reel_minimize asked for that */
 
 /* All that was recorded, unused inputs too, with the named outputs, the variable writes and the
  * cycles. The graph lives wholly in `memory`, but for the variables and the tape's size table,

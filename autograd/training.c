@@ -110,3 +110,18 @@ void tape_end_update(reel_tape *tape)
     if (tape)
         tape->update_gate = NULL;
 }
+
+void tape_store_state(reel_tape *tape, reel_storage storage)
+{
+    tape->state_storage = storage;
+}
+
+void tape_update_early(reel_tape *tape)
+{
+    tape->updates_early = true;
+}
+
+bool tape_updates_early(const reel_tape *tape)
+{
+    return tape->updates_early;
+}

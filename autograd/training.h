@@ -79,6 +79,8 @@ void *tape_claim_update(reel_tape *tape, const char *name, void *owner);
  * later gradients do not look into it: they treat the new value as the variable itself. */
 void tape_begin_update(reel_tensor *gate);
 void tape_end_update(reel_tape *tape);
+void tape_store_state(reel_tape *tape, reel_storage storage); /* that is declared from here on */
+void tape_update_early(reel_tape *tape);
 
 /* One element of a vector, as a scalar of its own. A view would take ten times the memory. */
 reel_tensor *tensor_element(reel_tensor *vector, int64_t index);

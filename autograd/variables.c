@@ -1,5 +1,6 @@
 /* What a tape reads and gives by name: inputs, outputs and variables. */
 #include "autograd/record.h"
+#include "core/encoding.h"
 #include "core/visit.h"
 
 #include <math.h>
@@ -72,7 +73,10 @@ static reel_tensor *variable_tensor(const call *op, variable *stored)
         return reel_select(variable_tensor(op, stored->pack), 0, stored->first);
     reel_tensor *x = map_find(&tape->tensor_by_variable, (const void *)&stored, sizeof(variable *));
     if (!x) {
-        x = source_tensor(op, node_variable(tape->graph, stored));
+        node *source = node_variable(tape->graph, stored);
+        if (source)
+            source->dtype = declared_dtype(stored);
+        x = source_tensor(op, source);
         if (!x)
             return NULL;
         map_set(&tape->tensor_by_variable, (const void *)&stored, sizeof(variable *), x);
@@ -150,7 +154,11 @@ static variable *declare_variable(const call *op, variable wanted)
         return NULL;
     /* The state that an update rule declares is its optimizer's. */
     wanted.bookkeeping |= op->tape->update_gate && wanted.kind != VARIABLE_PARAMETER;
-    return variable_declare(op->tape->setup.variables, &wanted);
+    variable_table *table = op->tape->setup.variables;
+    reel_storage storage = wanted.kind == VARIABLE_PARAMETER ? storage_asked_for(table, wanted.name)
+                           : wanted.kind == VARIABLE_STATE   ? op->tape->state_storage
+                                                             : REEL_AS_DECLARED;
+    return variable_declare_stored(table, &wanted, storage);
 }
 
 static reel_tensor *declare(call op, variable wanted)
@@ -194,7 +202,7 @@ reel_tensor *reel_variable(reel_tape *tape, const char *name)
     if (!full)
         return NULL;
     variable *found = variable_find(tape->setup.variables, full);
-    if (!found || found->original || found->kind == VARIABLE_PACK)
+    if (!found || found->original || found->whole || found->kind == VARIABLE_PACK)
         return call_fail(&op, "no variable is named \"%s\"", full);
     return variable_tensor(&op, found);
 }

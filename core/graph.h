@@ -179,6 +179,7 @@ typedef enum {
     CAST_AUTOCAST,
     CAST_MAY_WIDEN,  /* under mixed precision it is to f32 instead */
     CAST_MAY_NARROW, /* and this one to 16 bits */
+    CAST_STORES,     /* changes nothing, but stays as a value with storage of its own */
 } cast_origin;
 
 typedef enum {
@@ -358,6 +359,11 @@ static inline bool has_addend(const node *op)
 static inline bool gathers_weight(const node *op)
 {
     return op->op == OP_ALL_GATHER && op->is.purpose == FOR_WEIGHT;
+}
+
+static inline bool is_transfer(const node *op)
+{
+    return op->op == OP_TO_HOST || op->op == OP_TO_DEVICE;
 }
 
 static inline attribute_kind node_attributes(const node *op)

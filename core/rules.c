@@ -2,6 +2,7 @@
  * from its inputs; the builder runs it on each new node, and the verifier runs it again. */
 #include "core/build.h"
 #include "core/convolution.h"
+#include "core/encoding.h"
 #include "core/scan.h"
 
 #include <inttypes.h>
@@ -585,8 +586,9 @@ bool graph_verify(const graph *whole)
         const variable *written = output->variable;
         if (value->graph != whole)
             return op_fail(value, "an output belongs to another graph");
-        if (written && (written->dtype != value->dtype ||
-                        !shape_equal((shape[]){shape_of_constants(&written->shape)}, value->shape)))
+        if (written &&
+            ((written->dtype != value->dtype && declared_dtype(written) != value->dtype) ||
+             !shape_equal((shape[]){shape_of_constants(&written->shape)}, value->shape)))
             return op_fail(value, "it does not fit the variable \"%s\"", written->name);
     }
     return true;

@@ -1,6 +1,7 @@
 /* The declarations of a context's variables. runtime/ gives them storage. */
 #pragma once
 
+#include "core/glob.h"
 #include "core/map.h"
 
 /* reel_init's `kind`. Its a and b are (value), (mean, deviation), (low, high) and (gain). The
@@ -15,6 +16,16 @@ typedef enum {
     VARIABLE_SHARD,     /* this rank's elements of `original`, by its `placement`; likewise */
     VARIABLE_PACK,      /* a vector whose elements are scalar variables; likewise */
 } variable_kind;
+
+/* See core/encoding.h. */
+typedef enum {
+    ENCODING_NONE,
+    ENCODING_BF16,
+    ENCODING_INT8,
+    ENCODING_NF4,
+    ENCODING_QUARTIC,
+    ENCODING_COUNT
+} encoding;
 
 /* How the name of one parameter's count of updates ends. */
 #define UPDATE_COUNT_SUFFIX ".update_count"
@@ -55,7 +66,11 @@ typedef struct variable {
     /* A scalar that some parameters have for themselves is split from that of the whole optimizer.
      * A file that has the `witness` shows that they took part in what the whole one counted. */
     struct variable *split_from, *witness;
-    LIST(struct variable *) parts;    /* that are split from this one */
+    LIST(struct variable *) parts; /* that are split from this one */
+    encoding encoding;
+    reel_dtype declared_as;           /* if it has one */
+    struct variable *codes, *scales;  /* that hold its values, if it is stored in blocks */
+    struct variable *whole;           /* of those two, which are saved but never listed */
     struct variable_storage *storage; /* runtime/'s; NULL until first needed */
 } variable;
 
@@ -73,11 +88,18 @@ typedef struct {
     variable *original;
 } tied_name;
 
+/* One call of reel_store_params. */
+typedef struct {
+    name_glob names;
+    reel_storage storage;
+} storage_rule;
+
 typedef struct {
     arena memory;
     map by_name;
     LIST(variable *) all; /* in order of declaration */
     LIST(tied_name) tied;
+    LIST(storage_rule) storage_rules;
     uint64_t revision; /* counts declarations, ties and loads */
     map optimizers;    /* what optim/ knows of each name that reel_minimize was given */
 } variable_table;

@@ -129,12 +129,22 @@ void executor_bind(executor *self, const buffer *which, void *address)
     self->addresses[which->id] = address;
 }
 
-void executor_bind_temporaries(executor *self, void *block)
+static void bind_block(executor *self, buffer_kind kind, void *block)
 {
     FOR_EACH (each, self->code->buffers) {
-        if ((*each)->kind == BUFFER_TEMPORARY)
+        if ((*each)->kind == kind)
             self->addresses[(*each)->id] = block ? (char *)block + (*each)->offset : NULL;
     }
+}
+
+void executor_bind_temporaries(executor *self, void *block)
+{
+    bind_block(self, BUFFER_TEMPORARY, block);
+}
+
+void executor_bind_host(executor *self, void *block)
+{
+    bind_block(self, BUFFER_HOST, block);
 }
 
 void *executor_address(const executor *self, const buffer *which)

@@ -26,6 +26,7 @@ void executor_free(executor *self); /* waits for its work; takes NULL */
  * combinations of addresses, dims and phases, so going back to one costs nothing. */
 void executor_bind(executor *self, const buffer *which, void *address);
 void executor_bind_temporaries(executor *self, void *block);
+void executor_bind_host(executor *self, void *block); /* pinned, of program->host_bytes */
 void *executor_address(const executor *self, const buffer *which);
 
 /* Queues the launches of some phases, given as a sum of 1 << phase. `dims` has one value for each

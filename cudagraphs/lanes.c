@@ -22,6 +22,15 @@ static int best_lane(const double *free_at, int count, double ready_at)
     return best;
 }
 
+/* -1 for work that any compute lane may take. */
+static int own_lane(const launch *task)
+{
+    const node *call = task->call;
+    if (call && is_transfer(call))
+        return call->op == OP_TO_HOST ? TO_HOST_LANE : TO_DEVICE_LANE;
+    return launch_is_collective(task) ? COLLECTIVE_LANE : -1;
+}
+
 int *lanes_assign(const program *code, int compute_lanes, arena *memory)
 {
     int *lanes = NEW_ARRAY(memory, int, code->launches.count);
@@ -34,8 +43,8 @@ int *lanes_assign(const program *code, int compute_lanes, arena *memory)
         double ready_at = 0;
         FOR_EACH (before, next->after)
             ready_at = fmax(ready_at, done_at[(*before)->id]);
-        int lane = launch_is_collective(next) ? COLLECTIVE_LANE
-                                              : best_lane(free_at, compute_lanes, ready_at);
+        int lane = own_lane(next);
+        lane = lane < 0 ? best_lane(free_at, compute_lanes, ready_at) : lane;
         lanes[next->id] = lane;
         free_at[lane] = done_at[next->id] = fmax(free_at[lane], ready_at) + estimated_seconds(next);
     }

@@ -124,7 +124,7 @@ bool vendor_plan_calls(device *on, const vendor_call *calls, int count, vendor_p
         if (!plans[i])
             error_out_of_memory(&own);
         else if (is_new && node_class(calls[i].op) != CLASS_COLLECTIVE &&
-                 !has_empty_operand(&calls[i]))
+                 !is_transfer(calls[i].op) && !has_empty_operand(&calls[i]))
             LIST_PUSH(&memory, jobs, (planning){on, &calls[i], plans[i], NEW(&memory, error_slot)});
     }
     if (error_ok(&own))
@@ -219,6 +219,8 @@ bool vendor_run(device *on, const vendor_plan *plan, const vendor_call *call, vo
 {
     if (plan->made)
         return on->does->call(on, plan->made, call, workspace, stream);
+    if (is_transfer(call->op))
+        return overwrite(on, call->operands[1], call->operands[0].data, stream);
     if (node_class(call->op) != CLASS_COLLECTIVE)
         return run_empty(on, call, stream);
     if (!on->peers.collective)

@@ -11,6 +11,7 @@
  *   16 bits, no callbacks. Rows are contiguous and aligned to 16 bytes, and the
  *   log-sum-exp is dense. `seed` is read only with dropout: i64[4], a seed and then zeros.
  * CONVOLUTION, _TO_INPUT, _TO_WEIGHT: the op's two inputs, then its result.
+ * TO_HOST, TO_DEVICE: (source, result), both dense. They are plain copies.
  * Collectives go to device->peers.
  *
  * A call with an empty result does nothing, and one that sums over nothing writes zeros. */

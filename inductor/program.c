@@ -3,8 +3,8 @@
 
 static void dump_buffer(const buffer *storage, text *out)
 {
-    static const char *const kinds[] = {"temporary", "input", "output",
-                                        "variable",  "data",  "faults"};
+    static const char *const kinds[] = {"temporary", "input",  "output", "variable",
+                                        "data",      "faults", "host"};
     text_printf(out, "b%d %s %s", storage->id, kinds[storage->kind], dtype_name(storage->dtype));
     shape_dump(&storage->shape, out);
     text_printf(out, ", %zu bytes", storage->bytes);

@@ -16,6 +16,7 @@ typedef enum {
     BUFFER_VARIABLE,
     BUFFER_DATA,
     BUFFER_FAULTS, /* a fault_record for each of program->checks, zero before the first run */
+    BUFFER_HOST,   /* at `offset` in one pinned block of program->host_bytes */
 } buffer_kind;
 
 typedef struct {
@@ -144,7 +145,7 @@ typedef struct {
     LIST(kernel *) kernels; /* no two alike */
     LIST(launch *) launches;
     LIST(const node *) checks; /* the OP_CHECK of each fault_record */
-    size_t temporary_bytes;
+    size_t temporary_bytes, host_bytes;
     unsigned bundling; /* the kinds of bundle that its plan has; see plan.h */
 } program;
 

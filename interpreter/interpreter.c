@@ -220,6 +220,10 @@ static void run_opaque(interpreter *machine, const operation *at)
     case OP_SCAN:
         run_scan(at, machine);
         break;
+    case OP_TO_HOST:
+    case OP_TO_DEVICE:
+        run_copy(at, at->in[0]);
+        break;
     case OP_KERNEL:
         run_foreign(machine, at);
         break;

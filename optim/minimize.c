@@ -53,7 +53,9 @@ static bool choose_trainees(step *work, reel_tensor *y, const reel_optimizer *op
         const parameter_group *group = optimizer->groups;
         while (group < end && !group_takes(group, param))
             group++;
-        if (used[i] && group < end && !(frozen.pattern && group_takes(&frozen, param)))
+        bool quantised = param && tensor_variable(param)->codes;
+        if (used[i] && group < end && !quantised &&
+            !(frozen.pattern && group_takes(&frozen, param)))
             LIST_PUSH(tape_memory(tape), work->trainees, (trainee){.param = param, .group = group});
     }
     return tape_require(tape, work->trainees.count > 0, "minimize",
@@ -125,9 +127,11 @@ static void apply_rule(reel_tape *tape, const trainee *one, reel_tensor *factor)
     int known = tape_variable_count(tape);
     one->group->rule(&call.update, one->group->user);
     /* A checkpoint that has the rule's state for this parameter had been training it. */
-    for (int i = known; own_count && !own_count->witness && i < tape_variable_count(tape); i++)
-        if (tape_variable_at(tape, i)->kind == VARIABLE_STATE)
-            own_count->witness = tape_variable_at(tape, i);
+    for (int i = known; own_count && !own_count->witness && i < tape_variable_count(tape); i++) {
+        variable *state = tape_variable_at(tape, i);
+        if (state->kind == VARIABLE_STATE)
+            own_count->witness = state->codes ? state->codes : state;
+    }
 }
 
 static void apply_rules(step *work, reel_tensor *factor, reel_tensor *gate)
@@ -138,6 +142,7 @@ static void apply_rules(step *work, reel_tensor *factor, reel_tensor *gate)
     const micro_step_flags *kept = arena_copy(tape_memory(tape), &when, sizeof when);
     tape_begin_update(gate);
     advance_counts(tape, work->trainees.items, work->trainees.count, tensor_variable(count));
+    tape_store_state(tape, work->options.moments);
     FOR_EACH (one, work->trainees) {
         if (reel_scope_begin(tape, "%s", reel_name_of(one->param)) != REEL_OK)
             break;
@@ -145,6 +150,7 @@ static void apply_rules(step *work, reel_tensor *factor, reel_tensor *gate)
         tensor_note_update(one->param, kept);
         reel_scope_end(tape);
     }
+    tape_store_state(tape, REEL_AS_DECLARED);
     reel_add_(count, reel_int(tape, 1));
     tape_end_update(tape);
 }
@@ -153,6 +159,8 @@ static reel_tensor *record_step(step *work, reel_tensor *y, reel_tensor *upstrea
                                 reel_optimizer *optimizer)
 {
     reel_tape *tape = work->tape;
+    if (work->options.update_early)
+        tape_update_early(tape);
     begin_cycle(work);
     loss_scaler scaler = loss_scaler_declare(tape, work->prefix);
     work->unscale = reel_reciprocal(scaler.scale);
@@ -185,7 +193,15 @@ static bool options_are_valid(const step *work, reel_optimizer *optimizer)
         !tape_require(tape, options->accumulate >= 0, "minimize",
                       "accumulate is %d, and must not be negative", options->accumulate) ||
         !tape_require(tape, options->clip_norm >= 0, "minimize",
-                      "clip_norm is %g, and must not be negative", options->clip_norm))
+                      "clip_norm is %g, and must not be negative", options->clip_norm) ||
+        !tape_require(tape, (unsigned)options->moments <= REEL_IN_8_BITS, "minimize",
+                      "moments must be REEL_AS_DECLARED, REEL_IN_BF16 or REEL_IN_8_BITS") ||
+        !tape_require(tape,
+                      !options->update_early ||
+                          (options->accumulate <= 1 && option_or(options->clip_norm, 0) == 0),
+                      "minimize",
+                      "update_early cannot go with clip_norm or accumulate, which need all "
+                      "gradients at once"))
         return false;
     const void *before = tape_claim_update(tape, options->name, optimizer);
     return tape_require(

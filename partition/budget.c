@@ -9,7 +9,7 @@
 #include <math.h>
 
 #define MOST_PRICE 4096.0
-enum { PRICE_STEP = 4, HALVINGS = 7, CHUNKS_IN_BUDGET = 12 };
+enum { PRICE_STEP = 4, HALVINGS = 7, CHUNKS_IN_BUDGET = 12, MOST_HASTE = 4096 };
 
 typedef struct {
     const graph *joint;
@@ -24,6 +24,7 @@ typedef struct {
     candidate smallest; /* for the error */
     map measured;       /* a memory_use by the hash of a cut graph */
     arena *scratch;
+    double haste; /* of offloading */
 } search;
 
 static uint64_t hash_structure(const graph *cut, uint64_t hash)
@@ -42,10 +43,10 @@ static candidate try_price(search *state, candidate trial, double price)
     graph borrowed = *trial.joint;
     borrowed.memory = state->scratch;
     const graph *cut = partition_by(&borrowed, &trial.policy, &trial.extra);
-    uint64_t hash = hash_structure(cut, (uintptr_t)trial.joint);
+    uint64_t hash = hash_structure(cut, (uintptr_t)trial.joint + ((uint64_t)state->haste << 48));
     trial.use = map_find(&state->measured, &hash, sizeof hash);
     if (!trial.use) {
-        memory_use use = state->budget->measure(cut, state->budget->user);
+        memory_use use = state->budget->measure(cut, state->haste, state->budget->user);
         trial.use = arena_copy(state->measured.memory, &use, sizeof use);
         map_set(&state->measured, &hash, sizeof hash, (void *)trial.use);
     }
@@ -93,24 +94,37 @@ static bool is_hopeless(search *state, candidate start)
     return true;
 }
 
-static _Noreturn void refuse(const search *state)
+/* The last resort: recompute all that can be, and offload more than forward can hide. */
+static void search_hastes(search *state, candidate *starts, int count)
 {
-    const memory_use *least = state->smallest.use;
-    bool for_gradients = least->gradients > state->budget->bytes;
-    error_escape(state->scratch->error, REEL_OUT_OF_MEMORY,
-                 "out of memory: the step needs %s for temporaries and gradients even with "
-                 "recomputation, but %s are free for them; %s. The largest tensors are %s",
-                 bytes_text(least->bytes).text, bytes_text(state->budget->bytes).text,
-                 for_gradients
-                     ? "the gradients alone need more than that, so train fewer parameters"
-                     : "use a smaller batch, or accumulate gradients",
-                 least->names);
+    while (state->haste > 0 && state->haste < MOST_HASTE && !state->fastest.joint) {
+        state->haste *= 2;
+        for (int i = 0; i < count; i++) {
+            starts[i].policy.skips = 1;
+            if (starts[i].joint)
+                fits(state, try_price(state, starts[i], MOST_PRICE));
+        }
+    }
 }
 
-graph *partition_within(const graph *joint, const memory_budget *budget)
+_Noreturn void partition_refuse(const memory_use *least, size_t budget, error_slot *error)
 {
-    search state = {budget, .measured.memory = joint->memory,
-                    .scratch = arena_child(joint->memory)};
+    bool for_gradients = least->gradients > budget;
+    error_escape(
+        error, REEL_OUT_OF_MEMORY,
+        "out of memory: the step needs %s for temporaries and gradients even with "
+        "recomputation, but %s are free for them; %s. The largest tensors are %s",
+        bytes_text(least->bytes).text, bytes_text(budget).text,
+        for_gradients
+            ? "the gradients alone need more than that, so train fewer parameters, or update early"
+            : "use a smaller batch, or accumulate gradients",
+        least->names);
+}
+
+fitted_cut partition_within(const graph *joint, const memory_budget *budget)
+{
+    search state = {budget, .measured.memory = joint->memory, .scratch = arena_child(joint->memory),
+                    .haste = budget->may_offload};
     chunked_graph chunked = chunk_widest_layer(joint, (double)budget->bytes / CHUNKS_IN_BUDGET);
     candidate starts[] = {{chunked.graph,
                            {.heavy = true, .skips = 1, .pinned = chunked.pinned},
@@ -128,7 +142,8 @@ graph *partition_within(const graph *joint, const memory_budget *budget)
                 search_prices(&state, starts[i]);
         }
     }
-    if (!state.fastest.joint)
-        refuse(&state);
-    return partition_by(state.fastest.joint, &state.fastest.policy, &state.fastest.extra);
+    search_hastes(&state, starts, COUNT_OF(starts));
+    candidate *best = &state.fastest;
+    return (fitted_cut){best->joint ? partition_by(best->joint, &best->policy, &best->extra) : NULL,
+                        state.haste, *state.smallest.use};
 }

@@ -107,11 +107,17 @@ static double flops_of(const node *op)
     return 2 * products * results * (double)size_most(second->sizes[second->rank - 2]);
 }
 
-static double heavy_cost(const node *op)
+static double traffic_of(const node *op)
 {
     double traffic = node_bytes(op);
     for (int i = 0; i < op->in_count; i++)
         traffic += node_bytes(op->in[i]);
+    return traffic;
+}
+
+static double heavy_cost(const node *op)
+{
+    double traffic = traffic_of(op);
     if (node_class(op) == CLASS_REDUCTION)
         return traffic;
     if (op_table[op->op].cost != COST_PRODUCT)
@@ -119,6 +125,13 @@ static double heavy_cost(const node *op)
     const reel_dtype dtype = op->in[0]->dtype;
     const double slowdown = dtype_is_fp8(dtype) ? 0.5 : dtype_is_half(dtype) ? 1 : 8;
     return fmax(traffic, flops_of(op) / tensor_flops_per_byte * slowdown);
+}
+
+double least_time(const node *op)
+{
+    if (!is_opaque(op))
+        return 0;
+    return op_table[op->op].cost == COST_PRODUCT ? heavy_cost(op) : traffic_of(op);
 }
 
 static double recompute_cost(const node *op, const usage *use, const cut_policy *policy)

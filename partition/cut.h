@@ -22,6 +22,8 @@ typedef struct {
 
 choice_costs *price_choices(const graph *joint, const cut_policy *policy); /* by id */
 
+double least_time(const node *op); /* of an opaque op; 0 for others, which may be fused away */
+
 int graph_depth(const graph *whole); /* the most opaque ops along one path of forward */
 
 /* The cheapest cut under `policy`. Adds the cost of what it recomputes to `*extra`. */

@@ -22,6 +22,15 @@ static const choice precisions[] = {
     {"fp8", REEL_FP8},     {"float32", REEL_F32}, {"bfloat16", REEL_BF16},
     {"float16", REEL_F16}, {"float8", REEL_FP8},  {NULL, 0},
 };
+static const choice storages[] = {
+    {"declared", REEL_AS_DECLARED},
+    {"bf16", REEL_IN_BF16},
+    {"8bit", REEL_IN_8_BITS},
+    {"4bit", REEL_IN_4_BITS},
+    {"bfloat16", REEL_IN_BF16},
+    {"nf4", REEL_IN_4_BITS},
+    {NULL, 0},
+};
 
 static const choice *find_name(const choice *choices, const char *name)
 {
@@ -74,6 +83,19 @@ bool parse_sharding(const char *text, reel_sharding *sharding)
         }
     }
     return false;
+}
+
+bool parse_storage(const char *text, reel_storage *storage)
+{
+    const choice *found = find_name(storages, text);
+    if (found)
+        *storage = (reel_storage)found->value;
+    return found != NULL;
+}
+
+const char *storage_name(reel_storage storage)
+{
+    return name_of(storages, (int)storage);
 }
 
 bool parse_bytes(const char *text, size_t *bytes)

@@ -13,6 +13,12 @@ typedef enum {
     TARGET,
     PRECISION,
     MEMORY_BUDGET,
+    PEAK_BUDGET,
+    HOST_BUDGET,
+    WEIGHTS,
+    MOMENTS,
+    NO_CLIP,
+    UPDATE_EARLY,
     DETERMINISTIC,
     TF32,
     RANKS,
@@ -49,6 +55,13 @@ static const struct {
     [PRECISION] = {"precision", "TYPE", FOR_ALL,
                    "f32, bf16, f16 or fp8; default: 16 bits on a GPU, f32 on the CPU"},
     [MEMORY_BUDGET] = {"memory_budget", "SIZE", FOR_ALL, "for the temporaries, such as 3GiB"},
+    [PEAK_BUDGET] = {"peak_budget", "SIZE", FOR_ALL, "for the variables and temporaries together"},
+    [HOST_BUDGET] = {"host_budget", "SIZE", FOR_BENCH | FOR_EXPLAIN,
+                     "of host memory to offload to"},
+    [WEIGHTS] = {"weights", "STORAGE", FOR_ALL, "keep them in bf16, or frozen in 8bit or 4bit"},
+    [MOMENTS] = {"moments", "STORAGE", FOR_ALL, "keep the optimizer's state in bf16 or 8bit"},
+    [NO_CLIP] = {"no_clip", NULL, FOR_ALL, "do not clip the gradients"},
+    [UPDATE_EARLY] = {"update_early", NULL, FOR_ALL, "nor wait for all of them before updating"},
     [DETERMINISTIC] = {"deterministic", NULL, FOR_ALL, "the same bits on every run"},
     [TF32] = {"tf32", NULL, FOR_ALL, "let f32 matmuls round to TF32"},
     [RANKS] = {"ranks", "COUNT", FOR_EXPLAIN,
@@ -129,6 +142,13 @@ static bool read_count(option_id option, const char *text, int *out)
                     MOST_COUNT);
 }
 
+static bool set_budget(option_id option, const char *value, size_t *bytes)
+{
+    return parse_bytes(value, bytes) ||
+           complain("--%s is \"%s\"; write a size such as 3GiB or 512MiB", options[option].name,
+                    value);
+}
+
 static bool set_value(request *out, option_id option, const char *value)
 {
     switch (option) {
@@ -140,8 +160,17 @@ static bool set_value(request *out, option_id option, const char *value)
         return parse_precision(value, &out->compile.precision) ||
                complain("--precision is \"%s\"; it must be " PRECISION_NAMES, value);
     case MEMORY_BUDGET:
-        return parse_bytes(value, &out->compile.memory_budget) ||
-               complain("--memory_budget is \"%s\"; write a size such as 3GiB or 512MiB", value);
+        return set_budget(option, value, &out->compile.memory_budget);
+    case PEAK_BUDGET:
+        return set_budget(option, value, &out->compile.peak_budget);
+    case HOST_BUDGET:
+        return set_budget(option, value, &out->compile.host_budget);
+    case WEIGHTS:
+        return parse_storage(value, &out->weights) ||
+               complain("--weights is \"%s\"; it must be " STORAGE_NAMES, value);
+    case MOMENTS:
+        return (parse_storage(value, &out->lean.moments) && out->lean.moments != REEL_IN_4_BITS) ||
+               complain("--moments is \"%s\"; it must be declared, bf16 or 8bit", value);
     case STEPS:
         return read_count(option, value, &out->steps);
     case RANKS:
@@ -186,6 +215,8 @@ static void set_switch(request *out, option_id option)
     out->compile.reduce_in_bf16 |= option == REDUCE_IN_BF16;
     out->profile |= option == PROFILE || option == IN_ORDER;
     out->in_order |= option == IN_ORDER;
+    out->lean.no_clip |= option == NO_CLIP;
+    out->lean.update_early |= option == UPDATE_EARLY;
     out->json |= option == JSON;
     out->help |= option == HELP;
 }
@@ -264,7 +295,8 @@ reel_step *compile_for(reel_context *ctx, request *asked, const workload *chosen
 {
     if (!asked->precision_given)
         asked->compile.precision = usual_precision(ctx, asked->compile.target);
-    *out = (recording){.context = ctx, .tape = reel_tape_new(ctx)};
+    reel_store_params(ctx, NULL, asked->weights);
+    *out = (recording){.context = ctx, .tape = reel_tape_new(ctx), .lean = asked->lean};
     if (out->tape)
         chosen->record(out, chosen->settings);
     reel_compile_options how = asked->compile;

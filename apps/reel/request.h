@@ -16,6 +16,8 @@ typedef struct {
     reel_options mesh; /* the counts of ranks alone */
     reel_compile_options compile;
     bool precision_given;
+    reel_storage weights;
+    lean_update lean;
     int steps; /* in a round */
     bool json, profile, in_order;
     const char *dump, *svg, *to, *checkpoint;

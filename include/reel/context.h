@@ -95,6 +95,15 @@ int reel_variable_count(const reel_context *ctx);
 const char *reel_variable_name(const reel_context *ctx, int index);
 bool reel_has_variable(const reel_context *ctx, const char *name);
 
+/* Stores the parameters that match the glob (NULL for all) in fewer bits. Call it before they are
+ * recorded; the last call that matches a name decides. It takes only those with two axes or more.
+ *
+ * REEL_IN_BF16: the variable is bf16, and what a step writes to it is rounded stochastically.
+ * REEL_IN_8_BITS, REEL_IN_4_BITS (NF4): it is frozen, and quantised in blocks of 64 elements, of
+ * which it must have a whole number. reel_read, reel_write and reel_load convert from and to the
+ * declared dtype, and reel_save writes the blocks. */
+reel_status reel_store_params(reel_context *ctx, const char *params, reel_storage storage);
+
 /* The rest fail with REEL_INVALID if no variable has this name. */
 reel_status reel_describe_variable(reel_context *ctx, const char *name, reel_tensor_info *info);
 

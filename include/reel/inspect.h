@@ -16,7 +16,8 @@ typedef struct {
     size_t peak_bytes;      /* those two, inputs, outputs, constants and workspaces */
     double flops, bytes;    /* the least that a run computes and moves, at the dims' bounds */
     double compile_seconds;
-    uint64_t reserved[8];
+    size_t host_bytes; /* what `host_budget` limits; it is in none of the above */
+    uint64_t reserved[7];
 } reel_step_info;
 
 /* Fills `info`, or zeroes it and fails if the context holds an error. */

@@ -75,7 +75,13 @@ typedef struct {
     int accumulate;
     double clip_norm;   /* the most that the norm of all gradients together may be */
     const char *frozen; /* a glob over parameters to leave alone */
-    uint64_t reserved[8];
+    /* REEL_IN_BF16 or REEL_IN_8_BITS: how the rules' state with two axes or more is kept. It is
+     * rounded stochastically. */
+    reel_storage moments;
+    /* Updates each parameter as soon as its gradient exists, which saves the gradients' memory and
+     * changes no number. Not with clip_norm, accumulate, f16 or separate_phases. */
+    bool update_early;
+    uint64_t reserved[7];
 } reel_minimize_options;
 reel_tensor *reel_minimize(reel_tensor *loss, reel_optimizer *optimizer,
                            const reel_minimize_options *options);

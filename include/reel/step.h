@@ -53,7 +53,11 @@ typedef struct {
      * "GLOB:AXIS/3" the axis packs three equal blocks, and each of them is divided. */
     const char *split_weights;
     reel_sharding shard_weights;
-    uint64_t reserved[4];
+    size_t peak_budget; /* bytes for variables, inputs, outputs and temporaries together */
+    /* Bytes of pinned host memory that may hold saved values and the optimizer's state, if the
+     * step does not fit as it is; default: none. */
+    size_t host_budget;
+    uint64_t reserved[2];
 } reel_compile_options;
 
 /* Compiles the tape as it is now and allocates all that running needs. The context owns the step,

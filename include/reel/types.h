@@ -48,6 +48,9 @@ typedef enum {
     REEL_FP8 = REEL_E4M3, /* as a step's precision */
 } reel_dtype;
 
+/* How a variable is kept between runs. On a tape it has its declared dtype all the same. */
+typedef enum { REEL_AS_DECLARED, REEL_IN_BF16, REEL_IN_8_BITS, REEL_IN_4_BITS } reel_storage;
+
 #define REEL_MAX_RANK 8
 #define REEL_MAX_SPATIAL_AXES 3 /* that a convolution, a pool or an interpolation works along */
 typedef struct {

@@ -3,7 +3,7 @@
 
 extern const provider provider_argsort, provider_attention, provider_collective,
     provider_convolution, provider_ctc_paths, provider_cumsum, provider_grouped, provider_kernel,
-    provider_matmul, provider_scan, provider_scatter;
+    provider_matmul, provider_scan, provider_scatter, provider_transfer;
 
 const provider *provider_of(const node *op)
 {
@@ -19,6 +19,8 @@ const provider *provider_of(const node *op)
         [OP_SCALED_MATMUL] = &provider_matmul,
         [OP_KERNEL] = &provider_kernel,
         [OP_SCAN] = &provider_scan,
+        [OP_TO_HOST] = &provider_transfer,
+        [OP_TO_DEVICE] = &provider_transfer,
         [OP_ATTENTION] = &provider_attention,
         [OP_ATTENTION_BACKWARD] = &provider_attention,
         [OP_CONVOLUTION] = &provider_convolution,

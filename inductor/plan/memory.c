@@ -219,4 +219,10 @@ void plan_memory(program *code, arena *memory, const inductor_options *options)
         }
     }
     code->temporary_bytes = work.end;
+    FOR_EACH (each, code->buffers) {
+        if ((*each)->kind != BUFFER_HOST)
+            continue;
+        (*each)->offset = code->host_bytes;
+        code->host_bytes += padded_bytes(*each);
+    }
 }

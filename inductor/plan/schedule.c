@@ -84,7 +84,8 @@ static double bytes_made(const plan *self, const group *fused)
 }
 
 /* Forward work on variables alone, such as casting weights, can all be done at the start. So can
- * the zeros that peaks start from. */
+ * the zeros that peaks start from. An expansion for one reader waits: it is there to save memory.
+ */
 static bool starts_early(const plan *self, const group *fused)
 {
     bool reads = false;
@@ -92,6 +93,8 @@ static bool starts_early(const plan *self, const group *fused)
         const node *overwriter = self->values[(*member)->id].overwriter;
         if (overwriter && overwriter->op == OP_PEAK)
             return true;
+        if ((*member)->recomputed)
+            return false;
         FOR_EACH (read, self->values[(*member)->id].reads) {
             if (read->from->op != OP_VARIABLE && self->values[read->from->id].group != fused)
                 return false;

@@ -144,7 +144,8 @@ static void give_temporary(placing *work, const node *value)
         layout = view_dense(NULL, value->dtype, value->shape);
     const char *name = arena_printf(self->memory, "%s%s%s", value->scope, *value->scope ? ": " : "",
                                     op_table[maker_of(value)->op].name);
-    layout = view_in_new_buffer(layout, BUFFER_TEMPORARY, name, self->code, self->memory);
+    buffer_kind kind = value->op == OP_TO_HOST ? BUFFER_HOST : BUFFER_TEMPORARY;
+    layout = view_in_new_buffer(layout, kind, name, self->code, self->memory);
     if (padded)
         layout.buffer->pitch = layout.strides[layout.shape.rank - 2];
     *facts(work, value)->storage = layout;

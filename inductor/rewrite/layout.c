@@ -410,7 +410,7 @@ static arranged arrange_node(layout_pass *pass, const node *old)
     case OP_CONVOLUTION_TO_WEIGHT:
         return convolve_channels_last(pass, old);
     default:
-        if (is_copy(old))
+        if (is_copy(old) && old->is.cast != CAST_STORES)
             return pass->now[old->in[0]->id];
         if (node_class(old) == CLASS_POINTWISE || node_class(old) == CLASS_REDUCTION)
             return follow(pass, old);

@@ -1,8 +1,9 @@
 /* Loading checkpoints. Everything is checked, and all memory is taken, before any variable changes.
  * The values then pass a piece at a time. */
-#include "core/glob.h"
+#include "core/encoding.h"
 #include "formats/sharded_file.h"
 #include "runtime/checkpoint/checkpoint.h"
+#include "runtime/variables/coded.h"
 #include "runtime/variables/print.h"
 #include "runtime/variables/split.h"
 #include "runtime/variables/storage.h"
@@ -15,6 +16,7 @@ enum { MOST_COPIED_BYTES = 8 << 20 };
 typedef struct {
     const stored_tensor *tensor;
     const char *name;        /* of its variable */
+    const char *whole_name;  /* the same, unless it holds the codes or scales of another */
     variable_kind kind;      /* by the file's word */
     variable *into;          /* NULL until it is declared */
     waiting_values *waiting; /* if that has no memory */
@@ -74,7 +76,7 @@ static bool list_arrivals(loading *job)
 static bool is_wanted(const loading *job, const arrival *each)
 {
     variable_kind kind = each->into && !each->into->provisional ? each->into->kind : each->kind;
-    return glob_matches(&job->only, each->name) &&
+    return (glob_matches(&job->only, each->name) || glob_matches(&job->only, each->whole_name)) &&
            (kind == VARIABLE_PARAMETER ||
             (kind == VARIABLE_STATE && !job->options->parameters_only));
 }
@@ -95,6 +97,14 @@ static bool check_fit(const loading *job, const arrival *each)
                      job->path);
 }
 
+/* Fails if it is a part of a variable that this context stores otherwise. */
+static bool check_encoding(const loading *job, const arrival *each, encoding saved)
+{
+    const variable *whole = variable_find(&job->context->variables, each->whole_name);
+    return saved == ENCODING_NONE || !whole || whole->provisional || whole->encoding == saved ||
+           encoding_mismatch(&job->context->error, whole->name, saved);
+}
+
 /* Keeps the arrivals that are to be loaded. */
 static bool choose_arrivals(loading *job)
 {
@@ -109,10 +119,16 @@ static bool choose_arrivals(loading *job)
             name_moved(&job->memory, stored_name, options->file_prefix, options->variable_prefix);
         if (!each->name)
             return false;
+        size_t length = 0;
+        encoding saved = encoding_of_part(each->name, &length);
+        each->whole_name =
+            saved ? arena_printf(&job->memory, "%.*s", (int)length, each->name) : each->name;
+        if (!each->whole_name)
+            return false;
         each->into = variable_find(&job->context->variables, each->name);
         if (!is_wanted(job, each))
             continue;
-        if (each->into && !check_fit(job, each))
+        if ((each->into && !check_fit(job, each)) || !check_encoding(job, each, saved))
             return false;
         if (each->tensor->supported)
             job->arrivals.items[kept++] = *each;
@@ -172,6 +188,11 @@ static bool file_lacks(const loading *job, const variable *missing)
     return lacks(job->context, "reel_load", job->path, missing->name, similar);
 }
 
+static bool is_reached(const map *reached, const variable *which)
+{
+    return which && map_find(reached, (const void *)&which, sizeof(variable *));
+}
+
 /* A tied parameter needs only one of its names. */
 static bool check_complete(loading *job)
 {
@@ -181,12 +202,17 @@ static bool check_complete(loading *job)
             return false;
     job->before_recording = true;
     FOR_EACH (each, job->context->variables.all) {
-        if ((*each)->kind != VARIABLE_PARAMETER || (*each)->provisional ||
+        bool has_blocks = is_reached(&reached, (*each)->codes);
+        if (has_blocks != is_reached(&reached, (*each)->scales))
+            return error_set(job->memory.error, REEL_FILE_ERROR,
+                             "reel_load: %s has only one of \"%s\" and \"%s\"", job->path,
+                             (*each)->codes->name, (*each)->scales->name);
+        if ((*each)->kind != VARIABLE_PARAMETER || (*each)->provisional || (*each)->whole ||
             !has_prefix((*each)->name, job->options->variable_prefix) ||
             !glob_matches(&job->only, (*each)->name))
             continue;
         job->before_recording = false;
-        if (!job->options->allow_missing && !map_find(&reached, (void *)each, sizeof *each))
+        if (!job->options->allow_missing && !has_blocks && !is_reached(&reached, *each))
             return file_lacks(job, *each);
     }
     return true;
@@ -264,9 +290,19 @@ static bool make_record(loading *job)
     return true;
 }
 
+/* A variable that is stored in blocks may be loaded as itself or as its parts; the last wins. */
+static void forget_other_form(const variable *into)
+{
+    variable *const others[] = {into->whole, into->codes, into->scales};
+    for (int i = 0; i < COUNT_OF(others); i++)
+        if (others[i] && others[i]->storage)
+            waiting_drop(&others[i]->storage->loaded);
+}
+
 static void leave_waiting(arrival *each)
 {
     variable *into = each->into;
+    forget_other_form(into);
     waiting_drop(&into->storage->loaded);
     into->storage->loaded = each->waiting;
     each->waiting = NULL;
@@ -288,7 +324,9 @@ static bool commit(loading *job)
         }
         const variable *shard = variable_shard(each->into);
         (shard ? shard : each->into)->storage->version++;
-        if (!window_fill(storage_window(ctx, each->into), each->tensor, job->room))
+        if (!(each->into->codes
+                  ? coded_load(ctx, each->into, each->tensor)
+                  : window_fill(storage_window(ctx, each->into), each->tensor, job->room)))
             return false;
     }
     FOR_EACH (each, job->arrivals)
@@ -356,12 +394,13 @@ bool keep_load_promises(reel_step *step)
     reel_context *ctx = step->context;
     bool has_parameters = false;
     FOR_EACH (each, step->compiled.variables) {
-        const variable *whole = variable_whole(*each);
+        const variable *held = variable_whole(*each), *whole = whole_of(held);
         if (whole->kind != VARIABLE_PARAMETER)
             continue;
         has_parameters = true;
         FOR_EACH (promise, ctx->promises)
-            if (!variable_has_values(whole) && has_prefix(whole->name, promise->prefix) &&
+            if (!variable_has_values(held) && !variable_has_values(whole) &&
+                has_prefix(whole->name, promise->prefix) &&
                 glob_matches(&promise->only, whole->name))
                 return promise_lacks(step, promise, whole);
     }

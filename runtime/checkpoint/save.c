@@ -1,5 +1,5 @@
 /* Writing checkpoints. */
-#include "core/glob.h"
+#include "core/encoding.h"
 #include "formats/sharded_file.h"
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/context/ranks.h"
@@ -49,7 +49,7 @@ static void sort_chosen(saving *job, int (*compare)(const void *, const void *))
 
 static bool is_saved(const variable *each, const reel_file_options *options)
 {
-    if (each->provisional && !variable_has_values(each))
+    if (each->codes || (each->provisional && !variable_has_values(each)))
         return false;
     return each->kind == VARIABLE_PARAMETER ||
            (each->kind == VARIABLE_STATE && !options->parameters_only);
@@ -81,7 +81,7 @@ static bool choose_variables(saving *job)
         return false;
     bool sums_are_spent = is_between_updates(job->context);
     FOR_EACH (each, job->context->variables.all)
-        if (is_saved(*each, job->options) && is_chosen_name(job, (*each)->name) &&
+        if (is_saved(*each, job->options) && is_chosen_name(job, whole_of(*each)->name) &&
             !(sums_are_spent && (*each)->position) && !LIST_PUSH(&job->memory, job->chosen, *each))
             return false;
     const char *prefix = job->options->variable_prefix;

@@ -2,14 +2,21 @@
 #include "runtime/compile/budget.h"
 
 #include "device/shared.h"
+#include "runtime/compile/compile.h"
 #include "runtime/context/ranks.h"
 #include "runtime/step/ports.h"
 #include "runtime/variables/print.h"
 #include "runtime/variables/storage.h"
 
+#include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { LARGEST_LISTED = 5 };
+
+/* Copies of hosted state that are on the device at once: two moments, old and new, of two updates.
+ */
+enum { STAGED_COPIES = 8 };
 
 /* Left free on a GPU for vendor workspaces, kernels' code and captured graphs. */
 static const size_t gpu_headroom = (size_t)512 << 20;
@@ -27,10 +34,20 @@ static size_t table_bytes(const port_table *ports)
     return bytes;
 }
 
+bool is_hosted(const reel_step *step, const variable *which)
+{
+    return step->recipe &&
+           map_find(&step->recipe->hosted, (const void *)&which, sizeof(variable *)) != NULL;
+}
+
 footprint step_footprint(const reel_step *step)
 {
     footprint total = {.ports = add_bytes(table_bytes(&step->inputs), table_bytes(&step->outputs))};
     FOR_EACH (each, step->compiled.variables) {
+        if (is_hosted(step, *each)) {
+            total.host_variables = add_bytes(total.host_variables, variable_bytes(*each));
+            continue;
+        }
         total.variables = add_bytes(total.variables, variable_bytes(*each));
         if ((*each)->position)
             total.gradients = add_bytes(total.gradients, variable_bytes(*each));
@@ -52,6 +69,8 @@ footprint step_footprint(const reel_step *step)
             continue;
         if (code->temporary_bytes > total.temporaries)
             total.temporaries = code->temporary_bytes;
+        if (code->host_bytes > total.host_temporaries)
+            total.host_temporaries = code->host_bytes;
         FOR_EACH (held, code->buffers)
             total.constants += (*held)->kind == BUFFER_DATA ? (*held)->bytes : 0;
     }
@@ -92,10 +111,22 @@ static size_t budget_less_gradients(reel_step *step, const footprint *needed)
     return budget - needed->gradients;
 }
 
+static size_t asked_for_temporaries(reel_step *step, const footprint *needed)
+{
+    size_t asked = budget_less_gradients(step, needed);
+    size_t peak = step->compiled.options.peak_budget;
+    size_t fixed = add_bytes(needed->variables, needed->ports);
+    if (peak && fixed > peak)
+        error_escape(step->memory.error, REEL_OUT_OF_MEMORY,
+                     "the peak budget is %s, but the variables, inputs and outputs alone need %s",
+                     bytes_text(peak).text, bytes_text(fixed).text);
+    return peak && peak - fixed < asked ? peak - fixed : asked;
+}
+
 size_t temporary_budget(reel_step *step)
 {
     footprint needed = step_footprint(step);
-    size_t asked = budget_less_gradients(step, &needed);
+    size_t asked = asked_for_temporaries(step, &needed);
     if (step->planned_only)
         return asked;
     device *on = step->context->device;
@@ -110,6 +141,65 @@ size_t temporary_budget(reel_step *step)
     if (step->with_ranks && !ranks_agree_on(step->context, "reel_compile", 0, &left))
         error_escape(step->memory.error, REEL_RANK_ERROR, "the ranks could not compare memory");
     return asked < left ? asked : left;
+}
+
+size_t host_room(const reel_step *step)
+{
+    size_t budget = step->compiled.options.host_budget;
+    size_t taken = budget ? step_footprint(step).host_variables : 0;
+    return budget > taken ? budget - taken : 0;
+}
+
+/* What the device and the peak budget leave for the first variant's temporaries; may be negative.
+ */
+static double device_room(const reel_step *step)
+{
+    footprint needed = step_footprint(step);
+    size_t peak = step->compiled.options.peak_budget;
+    double room = peak ? (double)peak - (double)needed.variables : INFINITY;
+    device *on = step->context->device;
+    if (!step->planned_only)
+        room = fmin(room, (double)on->does->free_bytes(on) - (double)needed.new_variables -
+                              (on->target.cuda ? (double)gpu_headroom : 0));
+    return room - (double)needed.ports;
+}
+
+static int compare_sizes(const void *left, const void *right)
+{
+    const variable *a = *(variable *const *)left, *b = *(variable *const *)right;
+    if (variable_bytes(a) == variable_bytes(b))
+        return strcmp(a->name, b->name);
+    return variable_bytes(a) < variable_bytes(b) ? -1 : 1;
+}
+
+/* The smallest go first, since they take least room while they are on the device. Ranks would have
+ * to agree on the choice, and can shard their state instead. */
+bool move_state_to_host(reel_step *step, const compiled_variant *made, size_t temporaries)
+{
+    const reel_compile_options *options = &step->compiled.options;
+    if (!options->host_budget || step->compiled.variants.count > 0 || step->with_ranks ||
+        (options->memory_budget && temporaries > options->memory_budget))
+        return false;
+    variable_list movable = {0};
+    FOR_EACH (each, made->effects[PHASE_UPDATE].writes)
+        if ((*each)->kind == VARIABLE_STATE && (*each)->bookkeeping && !(*each)->position &&
+            variable_bytes(*each) >= LEAST_OFFLOADED && !variable_has_memory(*each) &&
+            !is_hosted(step, *each))
+            LIST_PUSH(&step->compiled.memory, movable, *each);
+    if (movable.count > 1)
+        qsort((void *)movable.items, movable.count, sizeof(variable *), compare_sizes);
+    double lacking = (double)temporaries - device_room(step);
+    size_t room = host_room(step), staged = 0;
+    FOR_EACH (each, movable) {
+        size_t bytes = variable_bytes(*each);
+        if (lacking + (double)staged <= 0 || bytes > room)
+            break;
+        map_set(&step->recipe->hosted, (const void *)each, sizeof(variable *), *each);
+        lacking -= (double)bytes;
+        room -= bytes;
+        staged = STAGED_COPIES * bytes;
+    }
+    return staged > 0;
 }
 
 /* By size, and then by place. */

@@ -112,6 +112,43 @@ static void add_run(compiling *job, int run)
     add_variant(job, step->places);
 }
 
+/* A part's first values come from its whole, which no rank would have. */
+static void refuse_sharded_blocks(reel_step *step, const graph *recorded)
+{
+    const reel_compile_options *options = &step->compiled.options;
+    const reel_context *ctx = step->context;
+    bool divides_weights = options->shard_weights || ctx->options.tensor_ranks > 1;
+    FOR_EACH (each, recorded->nodes) {
+        const variable *read = (*each)->op == OP_VARIABLE ? (*each)->is.variable : NULL;
+        if (ctx->rank_count > 1 && read && read->codes &&
+            (divides_weights || (options->shard_optimizer && read->kind == VARIABLE_STATE)))
+            error_escape(step->memory.error, REEL_UNSUPPORTED,
+                         "reel_compile: \"%s\" is stored in blocks of 8 or 4 bits, which ranks "
+                         "cannot divide; store it in bf16",
+                         read->name);
+    }
+}
+
+static void survey_weights(reel_step *step, const graph *recorded)
+{
+    reel_context *ctx = step->context;
+    recipe *kept = step->recipe;
+    kept->hosted.memory = &step->compiled.memory;
+    kept->weights =
+        (weight_facts){&ctx->variables, {.memory = &step->compiled.memory}, ctx->options.seed};
+    FOR_EACH (output, recorded->outputs) {
+        variable *written = output->variable;
+        if (written && written->kind == VARIABLE_PARAMETER)
+            map_set(&kept->weights.trained, (const void *)&written, sizeof written, written);
+    }
+    const reel_compile_options *options = &step->compiled.options;
+    if (kept->updates_early && (options->precision == REEL_F16 || options->separate_phases))
+        error_escape(&ctx->error, REEL_INVALID, "reel_compile: update_early cannot go with %s",
+                     options->separate_phases
+                         ? "separate_phases"
+                         : "f16, which must see all gradients before it applies any");
+}
+
 static void read_tape(compiling *job)
 {
     reel_step *step = job->step;
@@ -126,6 +163,9 @@ static void read_tape(compiling *job)
     compiled->dim_count = size_dim_count(compiled->sizes);
     step->recipe = NEW(memory, recipe);
     plan_ranks(step, recorded, job->split_weights);
+    step->recipe->updates_early = tape_updates_early(job->tape);
+    refuse_sharded_blocks(step, recorded);
+    survey_weights(step, recorded);
     step->recipe->recorded = packed_graph_keep(graph_pack(recorded, memory), memory);
     FOR_EACH (cycle, recorded->cycles)
         LIST_PUSH(memory, compiled->cycles,

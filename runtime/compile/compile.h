@@ -9,6 +9,9 @@ typedef struct recipe {
     packed_graph recorded;
     bool has_collectives;
     dist_plan dist;
+    weight_facts weights;
+    bool updates_early;
+    map hosted;     /* the variables that live in host memory, or will */
     tuner contests; /* of all variants */
     double tuning_seconds;
 } recipe;

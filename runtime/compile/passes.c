@@ -83,20 +83,26 @@ static const graph *prepare_body(const graph *body, void *options)
 }
 
 /* The passes from a partitioned graph to self->program. */
-static void generate(passage *self, const graph *cut, bool frugal)
+static void generate(passage *self, const graph *cut, bool frugal, double haste)
 {
     inductor_options options = code_options(self->step, frugal);
+    const recipe *kept = self->step->recipe;
+    if (kept->updates_early)
+        cut = after(self, "update-early", hoist_updates(cut));
     const graph *shaped = prepare(self, cut, options);
     if (graph_has_op(shaped, OP_SCAN))
         shaped =
             after(self, "shape-scan-bodies", shape_scan_bodies(shaped, prepare_body, &options));
+    offloading to_host = {&kept->hosted, host_room(self->step), haste};
+    if (haste > 0 || kept->hosted.count > 0)
+        shaped = after(self, "offload", offload(shaped, &to_host));
     self->program = inductor_compile(shaped, &options);
 }
 
-static memory_use measure(const graph *candidate, void *step)
+static memory_use measure(const graph *candidate, double haste, void *step)
 {
     passage *trial = passage_start(step, false, candidate->memory);
-    generate(trial, candidate, true);
+    generate(trial, candidate, true, haste);
     return program_memory_use(trial->program);
 }
 
@@ -111,35 +117,44 @@ static gather_allowance with_room_to_spare(const graph *cut)
 
 /* Spends what the cut has left of the budget on keeping gathered weights for backward. The holes
  * in a plan can swallow some of it. */
-static void keep_gathered_weights(passage *self, int cut_stages, size_t budget_bytes)
+static void keep_gathered_weights(passage *self, int cut_stages, double haste, size_t budget_bytes)
 {
     size_t *kept = &self->step->recipe->dist.gathers.kept_bytes;
     size_t spare = budget_bytes - self->program->temporary_bytes;
     const size_t tries[] = {spare, spare / 4 * 3, spare / 3, 0};
     for (int i = 0; i < COUNT_OF(tries); i++) {
         *kept = tries[i];
-        generate(self, passage_rewind(self, cut_stages), true);
+        generate(self, passage_rewind(self, cut_stages), true, haste);
         if (self->program->temporary_bytes <= budget_bytes)
             return;
     }
 }
 
-/* Cuts again, with more recomputed, if the temporaries do not fit. Returns whether it had to. */
-static bool fit(passage *self, int joint_stages, size_t budget_bytes)
+/* Cuts again, with more recomputed or offloaded, if the temporaries do not fit. Returns whether it
+ * had to. The optimizer's state leaves the device only as far as nothing else will do. */
+static bool fit(passage *self, int joint_stages, const compiled_variant *made, size_t *budget_bytes)
 {
-    memory_budget budget = {budget_bytes, measure, self->step};
-    if (self->program->temporary_bytes <= budget.bytes)
+    reel_step *step = self->step;
+    if (self->program->temporary_bytes <= *budget_bytes)
         return false;
-    const graph *joint = passage_rewind(self, joint_stages);
-    dist_plan *ranks = &self->step->recipe->dist;
+    dist_plan *ranks = &step->recipe->dist;
     ranks->gathers =
         (gather_allowance){.ahead_bytes = (size_t)fmin((double)ranks->gathers.ahead_bytes,
-                                                       (double)budget_bytes / AHEADS_IN_BUDGET)};
-    const graph *cut = after(self, "partition", partition_within(joint, &budget));
+                                                       (double)*budget_bytes / AHEADS_IN_BUDGET)};
+    fitted_cut found;
+    for (;; *budget_bytes = temporary_budget(step)) {
+        memory_budget budget = {*budget_bytes, measure, step, .may_offload = host_room(step) > 0};
+        found = partition_within(passage_rewind(self, joint_stages), &budget);
+        if (found.graph)
+            break;
+        if (!move_state_to_host(step, made, found.least.bytes))
+            partition_refuse(&found.least, budget.bytes, step->memory.error);
+    }
+    const graph *cut = after(self, "partition", found.graph);
     int cut_stages = self->stages.count;
-    generate(self, cut, true);
+    generate(self, cut, true, found.haste);
     if (ranks->shard_weights)
-        keep_gathered_weights(self, cut_stages, budget_bytes);
+        keep_gathered_weights(self, cut_stages, found.haste, *budget_bytes);
     return true;
 }
 
@@ -278,6 +293,7 @@ static compiled_variant *compile_run(reel_step *step, const cycle_place *places,
         joint = after(self, "move-scan-work", aot_move_scan_work(joint));
     if (optimise)
         joint = after(self, "route", aot_route(joint));
+    joint = after(self, "store-narrow", aot_store_narrow(joint, &step->recipe->weights));
     if (step->recipe->has_collectives) {
         joint = after(self, "split", dist_split(joint, &step->recipe->dist));
         joint = after(self, "reduce-early", dist_reduce_early(joint, &step->recipe->dist));
@@ -293,19 +309,21 @@ static compiled_variant *compile_run(reel_step *step, const cycle_place *places,
     if (calibrates && joint->outputs.count == 0)
         return NULL;
     if (optimise)
-        joint = after(self, "copy-weights", aot_copy_weights(joint, &step->context->variables));
+        joint = after(self, "copy-weights", aot_copy_weights(joint, &step->recipe->weights));
     int joint_stages = self->stages.count;
     const graph *cut = optimise ? after(self, "partition", partition_graph(joint)) : joint;
     int cut_stages = self->stages.count;
     survey_effects(step, cut, made);
     step->recipe->dist.gathers = with_room_to_spare(cut);
     if (!is_interpreted(step, cut))
-        generate(self, cut, false);
+        generate(self, cut, false, 0);
     if (optimise) {
+        if (move_state_to_host(step, made, 0))
+            generate(self, passage_rewind(self, cut_stages), false, 0);
         size_t budget_bytes = temporary_budget(step);
         if (scans && !stretched && self->program->temporary_bytes > budget_bytes)
             return compile_run(step, places, calibrates, true, scratch);
-        bool frugal = fit(self, joint_stages, budget_bytes);
+        bool frugal = fit(self, joint_stages, made, &budget_bytes);
         if (!calibrates)
             tune(self, budget_bytes, frugal);
     }
@@ -340,7 +358,7 @@ compiled_variant *compile_refresh(reel_step *step, arena *scratch)
     compiled_variant *made = NEW(&step->compiled.memory, compiled_variant);
     const graph *cut = after(self, "refresh", aot_simplify(casts));
     survey_effects(step, cut, made);
-    generate(self, cut, false);
+    generate(self, cut, false, 0);
     keep_result(self, 1, false, made);
     return made;
 }

@@ -3,6 +3,7 @@
 
 #include "runtime/compile/compile.h"
 #include "runtime/step/ports.h"
+#include "runtime/variables/storage.h"
 
 #include <string.h>
 
@@ -43,6 +44,8 @@ static void note_variable(survey *self, variable *used)
         note_variable(self, used->original);
     LIST_PUSH(&compiled->memory, compiled->variables, used);
     used->holders++;
+    if (used->storage && used->storage->on_host)
+        map_set(&self->step->recipe->hosted, (const void *)&used, sizeof used, used);
     if (used->kind == VARIABLE_COPY)
         LIST_PUSH(&compiled->memory, compiled->copies, used);
     map_set(&self->known, (const void *)&used, sizeof used, used);

@@ -25,6 +25,7 @@ reel_step_info step_facts(const reel_step *step)
         .peak_bytes =
             taken.temporaries + taken.variables + taken.ports + taken.constants + taken.workspace,
         .compile_seconds = step->compile_seconds,
+        .host_bytes = taken.host_variables + taken.host_temporaries,
     };
     FOR_EACH (cycle, step->compiled.cycles)
         info.micro_steps = cycle->length > info.micro_steps ? cycle->length : info.micro_steps;
@@ -57,6 +58,8 @@ void explain_summary(const reel_step *step, text *out)
     text_printf(out, "%s at the peak: %s of variables and %s of temporaries\n",
                 bytes_text(info.peak_bytes).text, bytes_text(info.variable_bytes).text,
                 bytes_text(info.temporary_bytes).text);
+    if (info.host_bytes)
+        text_printf(out, "%s are offloaded to host memory\n", bytes_text(info.host_bytes).text);
     const program *code = step->compiled.variants.items[0]->program;
     for (int i = 0; code && i < code->launches.count; i++) {
         const launch *each = code->launches.items[i];

@@ -119,19 +119,20 @@ static json_t *describe(const subject *topic)
     char target_name[16] = "cpu";
     if (topic->step->compiled.target.cuda)
         snprintf(target_name, sizeof target_name, "sm_%d", topic->step->compiled.target.sm);
-    return json_pack("{s:s, s:s, s:i, s:f, s:f, s:f, s:f, s:f, s:o, s:o, s:o, s:o, s:o}", //
-                     "target", target_name,                                               //
-                     "precision", precision == REEL_FP8 ? "fp8" : dtype_name(precision),  //
-                     "kernels", info.kernels,                                             //
-                     "peak_mib", mebibytes(info.peak_bytes),                              //
-                     "temporaries_mib", mebibytes(info.temporary_bytes),                  //
-                     "variables_mib", mebibytes(info.variable_bytes),                     //
-                     "flops", info.flops,                                                 //
-                     "bytes", info.bytes,                                                 //
-                     "passes", describe_passes(topic),                                    //
-                     "partition", any_string(topic->cut),                                 //
-                     "launches", describe_launches(outer, count),                         //
-                     "temporaries", describe_temporaries(code),                           //
+    return json_pack("{s:s, s:s, s:i, s:f, s:f, s:f, s:f, s:f, s:f, s:o, s:o, s:o, s:o, s:o}", //
+                     "target", target_name,                                                    //
+                     "precision", precision == REEL_FP8 ? "fp8" : dtype_name(precision),       //
+                     "kernels", info.kernels,                                                  //
+                     "peak_mib", mebibytes(info.peak_bytes),                                   //
+                     "temporaries_mib", mebibytes(info.temporary_bytes),                       //
+                     "variables_mib", mebibytes(info.variable_bytes),                          //
+                     "host_mib", mebibytes(info.host_bytes),                                   //
+                     "flops", info.flops,                                                      //
+                     "bytes", info.bytes,                                                      //
+                     "passes", describe_passes(topic),                                         //
+                     "partition", any_string(topic->cut),                                      //
+                     "launches", describe_launches(outer, count),                              //
+                     "temporaries", describe_temporaries(code),                                //
                      "sources", describe_sources(code));
 }
 

@@ -1,6 +1,7 @@
 /* The variables of a saved step: what a tape would have declared, without their values. */
 #include "runtime/saved/format.h"
 
+#include "runtime/variables/coded.h"
 #include "runtime/variables/storage.h"
 
 #include <reel/tape.h>
@@ -90,7 +91,8 @@ static entry describe(const step_file *file, const variable *each)
             error_unwind(file->scratch->error);
         made.start = STARTS_FROM_HERE;
         made.values = values;
-    } else if (each->first_values || (each->storage && each->storage->starts_from_checkpoint)) {
+    } else if (each->first_values || (each->storage && each->storage->starts_from_checkpoint) ||
+               (each->whole && !starts_as_zeros(each->whole))) {
         made.start = STARTS_FROM_CHECKPOINT;
     }
     return made;

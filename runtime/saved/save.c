@@ -25,6 +25,10 @@ static bool can_be_saved(const reel_step *step, const char *path)
             error, REEL_UNSUPPORTED,
             "reel_save_step: a step of several ranks cannot be saved; open the context "
             "with `alone`");
+    if (step->recipe && (step->compiled.options.host_budget || step->recipe->hosted.count))
+        return error_set(error, REEL_UNSUPPORTED,
+                         "reel_save_step: a step that may offload to host memory cannot be saved; "
+                         "compile it without a host_budget");
     if (!step->compiled.variants.items[0]->program)
         return error_set(
             error, REEL_UNSUPPORTED,

@@ -65,24 +65,38 @@ static bool start_variants(reel_step *step)
     return step->refresh != NULL;
 }
 
-static bool provide_temporaries(reel_step *step)
+static bool provide_block(reel_step *step, device_block *block, memory_kind kind, size_t bytes)
 {
     device *on = step->context->device;
-    size_t bytes = step_footprint(step).temporaries;
-    if (step->temporaries.memory && bytes <= step->temporaries.bytes)
+    if (block->memory && bytes <= block->bytes)
         return true;
-    device_release(on, MEMORY_DEVICE, step->temporaries.memory, step->temporaries.bytes);
+    device_release(on, kind, block->memory, block->bytes);
     step_note_moved_memory(step);
-    void *memory = device_allocate(on, MEMORY_DEVICE, bytes);
-    step->temporaries = (device_block){memory, memory ? bytes : 0};
+    void *memory = device_allocate(on, kind, bytes);
+    *block = (device_block){memory, memory ? bytes : 0};
     return memory != NULL;
+}
+
+static bool provide_temporaries(reel_step *step)
+{
+    footprint needed = step_footprint(step);
+    return provide_block(step, &step->temporaries, MEMORY_DEVICE, needed.temporaries) &&
+           (!needed.host_temporaries ||
+            provide_block(step, &step->host_temporaries, MEMORY_PINNED, needed.host_temporaries));
+}
+
+static bool provide_variables(reel_step *step)
+{
+    const variable_list *variables = &step->compiled.variables;
+    FOR_EACH (each, *variables)
+        if (is_hosted(step, *each) && !storage_provide_on_host(step->context, *each))
+            return false;
+    return storage_provide(step->context, variables->items, variables->count);
 }
 
 bool step_start(reel_step *step)
 {
-    const variable_list *variables = &step->compiled.variables;
-    step->runnable = load_modules(step) && start_variants(step) &&
-                     storage_provide(step->context, variables->items, variables->count) &&
+    step->runnable = load_modules(step) && start_variants(step) && provide_variables(step) &&
                      ports_allocate(step) && provide_temporaries(step);
     return step->runnable;
 }
@@ -137,6 +151,8 @@ void reel_step_free(reel_step *step)
     ports_release(step);
     device_release(step->context->device, MEMORY_DEVICE, step->temporaries.memory,
                    step->temporaries.bytes);
+    device_release(step->context->device, MEMORY_PINNED, step->host_temporaries.memory,
+                   step->host_temporaries.bytes);
     compiled_release(&step->compiled);
     free(step->profile);
     arena_release(&step->explanation);

@@ -56,7 +56,7 @@ struct reel_step {
     variant *calibration;
     bool calibrated;
     LIST(device_module *) modules; /* of compiled.code, which all variants share */
-    device_block temporaries;
+    device_block temporaries, host_temporaries;
     bool runnable; /* every variant has started, and has its memory */
 
     LIST(int64_t) dims;

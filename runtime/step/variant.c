@@ -118,6 +118,7 @@ static void bind_memory(variant *self)
 {
     const reel_step *step = self->step;
     executor_bind_temporaries(self->executor, step->temporaries.memory);
+    executor_bind_host(self->executor, step->host_temporaries.memory);
     FOR_EACH (each, self->compiled->program->buffers) {
         const buffer *bound = *each;
         if (bound->kind == BUFFER_INPUT)

@@ -2,6 +2,7 @@
 #include "runtime/variables/storage.h"
 
 #include "inductor/program.h"
+#include "runtime/variables/coded.h"
 #include "runtime/variables/initial.h"
 #include "runtime/variables/shards.h"
 #include "runtime/variables/split.h"
@@ -66,6 +67,11 @@ static bool move_in(reel_context *ctx, variable *which, void *memory)
     /* A variable has memory already if it was used before it became an element of a pack. */
     const void *values = storage->memory ? storage->memory : split_inheritance(which);
     which->takes_any_float = false;
+    if (which->whole && which == which->whole->codes && !storage->loaded) {
+        if (!storage_of(ctx, which->whole))
+            return false;
+        which->whole->storage->awaits_values = true;
+    }
     if (storage->loaded) {
         if (!window_fill(whole_window(ctx, which, memory), &storage->loaded->tensor, NULL))
             return false;
@@ -99,6 +105,9 @@ static bool provide_together(reel_context *ctx, variable *const *variables, int 
             return false;
         if (variable_shard(variables[i]))
             return shard_refuse(ctx, variables[i]);
+        if (variables[i]->codes &&
+            !provide_together(ctx, (variable *[]){variables[i]->codes, variables[i]->scales}, 2))
+            return false;
         if (variables[i]->pack && !provide_together(ctx, &variables[i]->pack, 1))
             return false;
         if (!variable_has_memory(variables[i])) {
@@ -121,12 +130,25 @@ static bool provide_together(reel_context *ctx, variable *const *variables, int 
 
 bool storage_provide(reel_context *ctx, variable *const *variables, int count)
 {
-    if (ctx->device->target.cuda)
-        return provide_together(ctx, variables, count);
-    for (int i = 0; i < count; i++)
-        if (!provide_together(ctx, &variables[i], 1))
+    if (ctx->device->target.cuda && !provide_together(ctx, variables, count))
+        return false;
+    for (int i = 0; i < count; i++) {
+        variable *whole = variables[i]->whole ? variables[i]->whole : variables[i];
+        if (!provide_together(ctx, &whole, 1) || (whole->codes && !coded_start(ctx, whole)))
             return false;
+    }
     return true;
+}
+
+bool storage_provide_on_host(reel_context *ctx, variable *which)
+{
+    if (!storage_of(ctx, which) || variable_has_memory(which))
+        return context_ok(ctx);
+    void *memory = device_allocate(ctx->device, MEMORY_PINNED, variable_bytes(which));
+    which->storage->on_host = memory && move_in(ctx, which, memory);
+    if (!which->storage->on_host)
+        device_release(ctx->device, MEMORY_PINNED, memory, variable_bytes(which));
+    return which->storage->on_host;
 }
 
 static bool copy_and_finish(device *on, void *to, const void *from, size_t bytes)
@@ -139,6 +161,8 @@ bool storage_read(reel_context *ctx, variable *from, void *data)
 {
     if (variable_shard(from))
         return shard_read(ctx, variable_shard(from), data);
+    if (from->codes)
+        return storage_provide(ctx, &from, 1) && coded_read(ctx, from, data);
     device *on = ctx->device;
     if (from->storage && from->storage->loaded)
         return window_fill(whole_window(ctx, from, data), &from->storage->loaded->tensor, NULL) &&
@@ -151,6 +175,14 @@ bool storage_write(reel_context *ctx, variable *to, const void *data)
 {
     if (variable_shard(to))
         return shard_write(ctx, variable_shard(to), data);
+    if (to->codes) {
+        /* First values would only be written over. */
+        if (!provide_together(ctx, &to, 1))
+            return false;
+        waiting_drop(&to->storage->loaded);
+        to->storage->awaits_values = false;
+        return coded_write(ctx, to, data);
+    }
     if (!storage_provide(ctx, &to, 1))
         return false;
     to->storage->version++;
@@ -161,7 +193,11 @@ void storage_release_all(reel_context *ctx)
 {
     FOR_EACH (block, ctx->blocks)
         device_release(ctx->device, MEMORY_DEVICE, block->memory, block->bytes);
-    FOR_EACH (each, ctx->variables.all)
-        if ((*each)->storage)
-            waiting_drop(&(*each)->storage->loaded);
+    FOR_EACH (each, ctx->variables.all) {
+        variable_storage *storage = (*each)->storage;
+        if (storage && storage->on_host)
+            device_release(ctx->device, MEMORY_PINNED, storage->memory, variable_bytes(*each));
+        if (storage)
+            waiting_drop(&storage->loaded);
+    }
 }

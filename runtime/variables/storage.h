@@ -7,6 +7,8 @@
 typedef struct variable_storage {
     void *memory;                  /* NULL until first needed */
     struct waiting_values *loaded; /* a file's values, until then */
+    bool on_host;                  /* `memory` is pinned host memory, and its own */
+    bool awaits_values;            /* it is stored in blocks, whose memory holds nothing yet */
     variable *shard;               /* that holds the values instead */
     /* Counts writes. A 16-bit copy holds instead the count of its original when it was made, so
      * it is fresh while the two are equal. */
@@ -27,6 +29,7 @@ reel_tensor_info variable_info(const variable *which);
 
 static inline bool variable_has_memory(const variable *which)
 {
+    which = which->codes ? which->codes : which;
     return which->storage && which->storage->memory;
 }
 
@@ -47,6 +50,7 @@ variable_storage *storage_of(reel_context *ctx, variable *which);
 
 /* Gives memory and first values to those of `variables` that have none. */
 bool storage_provide(reel_context *ctx, variable *const *variables, int count);
+bool storage_provide_on_host(reel_context *ctx, variable *which); /* likewise */
 
 /* Whole variables, to and from host or device memory, after all earlier work. */
 bool storage_read(reel_context *ctx, variable *from, void *data);

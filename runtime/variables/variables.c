@@ -1,11 +1,14 @@
 /* The public calls on a context's variables. */
+#include "core/encoding.h"
 #include "runtime/variables/print.h"
 #include "runtime/variables/split.h"
 #include "runtime/variables/storage.h"
 
+#include <stdlib.h>
+
 static bool is_listed(const variable *which)
 {
-    return !which->original && which->kind != VARIABLE_PACK &&
+    return !which->original && !which->whole && which->kind != VARIABLE_PACK &&
            (!which->provisional || variable_has_values(which));
 }
 
@@ -43,6 +46,31 @@ bool reel_has_variable(const reel_context *ctx, const char *name)
 {
     const variable *found = ctx && name ? variable_find(&ctx->variables, name) : NULL;
     return found && is_listed(found);
+}
+
+reel_status reel_store_params(reel_context *ctx, const char *params, reel_storage storage)
+{
+    ENTER_OR_RETURN(ctx, REEL_INVALID);
+    if (context_ok(ctx) && (unsigned)storage > REEL_IN_4_BITS)
+        error_set(&ctx->error, REEL_INVALID, "reel_store_params: %d is not a reel_storage",
+                  (int)storage);
+    storage_rule rule = {.storage = storage};
+    if (!context_ok(ctx) || !glob_parse(&ctx->variables.memory, params, &rule.names))
+        return reel_error_status(ctx);
+    FOR_EACH (item, ctx->variables.all) {
+        const variable *each = *item;
+        if (each->kind == VARIABLE_PARAMETER && !each->provisional && !each->whole &&
+            glob_matches(&rule.names, each->name) &&
+            encoding_for(each, storage) != each->encoding) {
+            error_set(&ctx->error, REEL_INVALID,
+                      "reel_store_params: \"%s\" is already stored otherwise; call this before "
+                      "recording the model",
+                      each->name);
+            return REEL_INVALID;
+        }
+    }
+    LIST_PUSH(&ctx->variables.memory, ctx->variables.storage_rules, rule);
+    return reel_error_status(ctx);
 }
 
 static variable *find(reel_context *ctx, const char *call, const char *name)
@@ -97,7 +125,11 @@ void *reel_variable_pointer(reel_context *ctx, const char *name)
 {
     ENTER_OR_RETURN(ctx, NULL);
     variable *found = find(ctx, "reel_variable_pointer", name);
-    if (!found || !storage_provide(ctx, &found, 1))
+    if (found && found->codes)
+        error_set(&ctx->error, REEL_INVALID,
+                  "reel_variable_pointer: \"%s\" is stored in blocks; use reel_read and reel_write",
+                  name);
+    if (!found || found->codes || !storage_provide(ctx, &found, 1))
         return NULL;
     found->storage->version++;
     return found->storage->memory;
@@ -107,9 +139,14 @@ reel_status reel_print_variable(reel_context *ctx, const char *name, FILE *to)
 {
     ENTER_OR_RETURN(ctx, REEL_INVALID);
     variable *found = find(ctx, "reel_print_variable", name);
-    if (found && storage_provide(ctx, &found, 1)) {
-        reel_tensor_info info = variable_info(found);
+    if (!found || !storage_provide(ctx, &found, 1))
+        return reel_error_status(ctx);
+    reel_tensor_info info = variable_info(found);
+    void *decoded = found->codes ? malloc(info.bytes) : NULL;
+    if (!found->codes)
         print_tensor(ctx, &info, found->storage->memory, to);
-    }
+    else if (decoded ? storage_read(ctx, found, decoded) : error_out_of_memory(&ctx->error))
+        print_tensor(ctx, &info, decoded, to);
+    free(decoded);
     return reel_error_status(ctx);
 }

@@ -56,7 +56,7 @@ static void run_passes(void *data)
     if (job->until >= SIMPLIFIED)
         made = verified(aot_simplify(made));
     if (job->until >= WEIGHTS_COPIED)
-        made = verified(aot_copy_weights(made, job->line->variables));
+        made = verified(aot_copy_weights(made, &(weight_facts){.variables = job->line->variables}));
     job->made = job->until >= PARTITIONED ? verified(partition_graph(made)) : made;
 }
 

@@ -37,7 +37,7 @@ static void record_cnn(recording *into, const void *settings)
     }
     reel_tensor *pooled = reel_flatten(reel_mean_over(x, REEL_AXES(2, 3)), 1, 3);
     train_with_adamw(
-        reel_cross_entropy(reel_nn_linear(pooled, "head", CLASSES, NULL), labels, -100));
+        into, reel_cross_entropy(reel_nn_linear(pooled, "head", CLASSES, NULL), labels, -100));
 }
 
 const workload cnn_workload = {"cnn", "ResNet-18, 128 images of 32 x 32", record_cnn, NULL};

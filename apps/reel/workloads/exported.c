@@ -26,7 +26,8 @@ static void record_exported(recording *into, const void *path)
     reel_nn_module(into->tape, into->module, "", inputs, count, &first, 1);
     free(inputs);
     bool wide = reel_dtype_of(first) == REEL_F64;
-    train_with_adamw(reel_cast(reel_mean_all(wide ? first : reel_cast(first, REEL_F32)), REEL_F32));
+    train_with_adamw(into,
+                     reel_cast(reel_mean_all(wide ? first : reel_cast(first, REEL_F32)), REEL_F32));
 }
 
 workload workload_or_file(const char *name)

@@ -19,8 +19,8 @@ static void record_gpt(recording *into, const void *settings)
     reel_tensor *ids = index_input(into, "ids", tokens, gpt->model.vocab_size);
     reel_tensor *targets = index_input(into, "targets", tokens, gpt->model.vocab_size);
     into->split_weights = GPT_SPLIT_WEIGHTS;
-    train_with_adamw(
-        reel_cross_entropy(gpt_logits(&gpt->model, &(model_input){.ids = ids}), targets, -100));
+    train_with_adamw(into, reel_cross_entropy(gpt_logits(&gpt->model, &(model_input){.ids = ids}),
+                                              targets, -100));
 }
 
 static void record_mha(recording *into, const void *settings)
@@ -40,7 +40,7 @@ static void record_llama(recording *into, const void *settings)
     reel_tensor *targets = index_input(into, "targets", tokens, model->vocab_size);
     into->split_weights = LLAMA_SPLIT_WEIGHTS;
     train_with_adamw(
-        reel_cross_entropy(llama_logits(model, &(model_input){.ids = ids}), targets, -100));
+        into, reel_cross_entropy(llama_logits(model, &(model_input){.ids = ids}), targets, -100));
 }
 
 const workload gpt2_workload = {"gpt2", "GPT-2 124M, 12 x 1024 tokens", record_gpt,

@@ -10,7 +10,7 @@ static void record(recording *into, const void *settings)
     reel_tensor *targets = index_input(into, "targets", tokens, model->vocab_size);
     into->split_weights = LLAMA_SPLIT_WEIGHTS;
     train_with_adamw(
-        reel_cross_entropy(llama_logits(model, &(model_input){.ids = ids}), targets, -100));
+        into, reel_cross_entropy(llama_logits(model, &(model_input){.ids = ids}), targets, -100));
 }
 
 #define LLAMA_3(layers, heads, width, hidden)                                                      \

@@ -50,7 +50,7 @@ static void record(recording *into, const void *settings)
         reel_scope_end(into->tape);
     }
     reel_tensor *logits = reel_linear(reel_nn_rms_norm(x, "norm", NULL), table);
-    train_with_adamw(reel_cross_entropy(logits, targets, -100));
+    train_with_adamw(into, reel_cross_entropy(logits, targets, -100));
 }
 
 const workload llama1b_workload = {"llama1b", "a Llama of 1.2B parameters, 2 x 4096 tokens", record,

@@ -1,9 +1,10 @@
-/* LoRA on eight layers of Qwen3-0.6B's shape. The base is frozen and stored in bf16. */
+/* LoRA on the shapes of Qwen3. The base is frozen and stored in bf16. */
 #include "apps/reel/workloads/workloads.h"
 
 typedef struct {
     int64_t width, layers, hidden, heads, key_heads, head_size, rank, vocabulary, batch, length;
     reel_dtype stored;
+    bool own_head;
 } sizes;
 
 static reel_tensor *norm(const sizes *model, reel_tensor *x, const char *name)
@@ -54,8 +55,11 @@ static reel_tensor *swiglu(const sizes *model, reel_tensor *x)
 
 static void record(recording *into, const void *settings)
 {
-    static const sizes small = {32, 1, 96, 4, 2, 16, 4, 101, 4, 12, REEL_F32};
+    static const sizes small = {32, 1, 96, 4, 2, 16, 4, 101, 4, 12, REEL_F32, false};
     const sizes *model = into->small ? &small : settings;
+    /* A quantised head would have to be expanded whole, which takes more than it saves. */
+    reel_store_params(into->context, model->own_head ? "*.lora_*|head" : "*.lora_*|embed",
+                      REEL_AS_DECLARED);
     reel_shape tokens = REEL_SHAPE(model->batch, model->length);
     reel_tensor *ids = index_input(into, "ids", tokens, model->vocabulary);
     reel_tensor *targets = index_input(into, "targets", tokens, model->vocabulary);
@@ -69,10 +73,17 @@ static void record(recording *into, const void *settings)
         x = reel_add(x, swiglu(model, norm(model, x, "norm2")));
         reel_scope_end(into->tape);
     }
+    if (model->own_head)
+        table = reel_param(into->tape, "head", model->stored, reel_shape_of(table),
+                           reel_init_normal(0, 0.02));
     reel_tensor *logits = reel_linear(norm(model, x, "norm"), table);
-    train_with(reel_cross_entropy(logits, targets, -100), usual_adamw(into->tape, "*.lora_*"));
+    train_with(into, reel_cross_entropy(logits, targets, -100),
+               usual_adamw(into->tape, "*.lora_*"));
 }
 
 const workload lora_workload = {
     "lora", "LoRA of rank 16 on eight layers of Qwen3-0.6B, 4 x 2048 tokens", record,
-    &(const sizes){1024, 8, 3072, 16, 8, 128, 16, 151936, 4, 2048, REEL_BF16}};
+    &(const sizes){1024, 8, 3072, 16, 8, 128, 16, 151936, 4, 2048, REEL_BF16, false}};
+const workload lora8b_workload = {
+    "lora8b", "LoRA of rank 16 on Qwen3-8B, 2 x 2048 tokens", record,
+    &(const sizes){4096, 36, 12288, 32, 8, 128, 16, 151936, 2, 2048, REEL_BF16, true}};

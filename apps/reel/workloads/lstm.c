@@ -56,7 +56,7 @@ static void record(recording *into, const void *settings)
             ? normed_layers(x)
             : reel_nn_lstm(x, "lstm", width, &(reel_recurrent_options){.layers = LAYERS}).output;
     train_with_adamw(
-        reel_cross_entropy(reel_nn_linear(x, "head", vocabulary, NULL), targets, -100));
+        into, reel_cross_entropy(reel_nn_linear(x, "head", vocabulary, NULL), targets, -100));
 }
 
 const workload lstm_workload = {"lstm", "two LSTM layers of width 1024, 128 steps of 64 sequences",

@@ -100,7 +100,7 @@ static void record(recording *into, const void *settings)
         reel_scope_end(into->tape);
     }
     x = reel_nn_linear(reel_nn_rms_norm(x, "norm", NULL), "head", vocabulary, &no_bias);
-    train_with_adamw(reel_cross_entropy(x, targets, -100));
+    train_with_adamw(into, reel_cross_entropy(x, targets, -100));
 }
 
 const workload mamba_workload = {"mamba", "four layers like Mamba-2's, 8 x 1024 tokens", record,

@@ -9,7 +9,7 @@ static void record_mlp(recording *into, const void *settings)
     x = reel_relu(reel_nn_batch_norm(reel_nn_linear(x, "fc1", 512, NULL), "norm1", NULL));
     x = reel_relu(reel_nn_batch_norm(reel_nn_linear(x, "fc2", 512, NULL), "norm2", NULL));
     x = reel_sigmoid(reel_nn_linear(x, "fc3", 1, NULL));
-    train_with_adamw(reel_mse(reel_cast(reel_reshape(x, REEL_SHAPE(-1)), REEL_F32), y));
+    train_with_adamw(into, reel_mse(reel_cast(reel_reshape(x, REEL_SHAPE(-1)), REEL_F32), y));
 }
 
 const workload mlp_workload = {"mlp", "1000 x 151 through batch norm, ReLU and a sigmoid",

@@ -53,7 +53,7 @@ static void record(recording *into, const void *settings)
     }
     reel_tensor *logits = linear(reel_nn_rms_norm(x, "norm", NULL), "head", model->vocabulary);
     train_with_adamw(
-        reel_add(reel_cross_entropy(logits, targets, -100), reel_mul_scalar(balance, 0.01)));
+        into, reel_add(reel_cross_entropy(logits, targets, -100), reel_mul_scalar(balance, 0.01)));
 }
 
 const workload moe_workload = {"moe", "a GPT with the top 2 of 16 experts, 8 x 1024 tokens", record,

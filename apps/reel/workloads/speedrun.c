@@ -61,7 +61,7 @@ static void record(recording *into, const void *settings)
     logits = reel_mul_scalar(reel_tanh(reel_div_scalar(logits, 30)), 30);
     reel_optimizer *muon =
         reel_muon(reel_scalar(tape, 0.02), &(reel_muon_options){.params = "blocks.*"});
-    train_with(reel_cross_entropy(logits, targets, -100),
+    train_with(into, reel_cross_entropy(logits, targets, -100),
                reel_optimizer_join(muon, usual_adamw(tape, NULL)));
 }
 

@@ -4,29 +4,12 @@
 #include <string.h>
 
 const workload *const workloads[] = {
-    &gpt2_workload,
-    &gpt2_xl_workload,
-    &char_workload,
-    &tiny_workload,
-    &llama_workload,
-    &llama1b_workload,
-    &lora_workload,
-    &speedrun_workload,
-    &moe_workload,
-    &lstm_workload,
-    &lstm_long_workload,
-    &lstm_norm_workload,
-    &mamba_workload,
-    &cnn_workload,
-    &mlp_workload,
-    &mha_workload,
-    &flex_causal_workload,
-    &flex_window_workload,
-    &flex_documents_workload,
-    &flex_alibi_workload,
-    &flex_softcap_workload,
-    &matmuls_workload,
-    NULL, /* the end */
+    &gpt2_workload,       &gpt2_xl_workload,      &char_workload,        &tiny_workload,
+    &llama_workload,      &llama1b_workload,      &lora_workload,        &lora8b_workload,
+    &speedrun_workload,   &moe_workload,          &lstm_workload,        &lstm_long_workload,
+    &lstm_norm_workload,  &mamba_workload,        &cnn_workload,         &mlp_workload,
+    &mha_workload,        &flex_causal_workload,  &flex_window_workload, &flex_documents_workload,
+    &flex_alibi_workload, &flex_softcap_workload, &matmuls_workload,     NULL, /* the end */
 };
 
 static const workload *find_in(const workload *const *each, const char *name)
@@ -76,15 +59,19 @@ reel_optimizer *usual_adamw(reel_tape *tape, const char *params)
                       &(reel_adamw_options){.params = params, .beta2 = 0.95, .weight_decay = 0.1});
 }
 
-void train_with(reel_tensor *loss, reel_optimizer *optimizer)
+void train_with(const recording *into, reel_tensor *loss, reel_optimizer *optimizer)
 {
     reel_output(loss, "loss");
-    reel_minimize(loss, optimizer, &(reel_minimize_options){.clip_norm = 1});
+    const lean_update *lean = &into->lean;
+    reel_minimize(loss, optimizer,
+                  &(reel_minimize_options){.clip_norm = lean->no_clip || lean->update_early ? 0 : 1,
+                                           .moments = lean->moments,
+                                           .update_early = lean->update_early});
 }
 
-void train_with_adamw(reel_tensor *loss)
+void train_with_adamw(const recording *into, reel_tensor *loss)
 {
-    train_with(loss, usual_adamw(reel_tape_of(loss), NULL));
+    train_with(into, loss, usual_adamw(reel_tape_of(loss), NULL));
 }
 
 static void output_gradient(reel_tensor *loss, reel_tensor *x)

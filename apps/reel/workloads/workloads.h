@@ -7,6 +7,12 @@ enum { MAX_WORKLOAD_INPUTS = 8 };
 
 typedef enum { FILL_NORMAL, FILL_UNIFORM, FILL_INDICES } fill_kind;
 
+/* What a workload's update may give up for memory. */
+typedef struct {
+    reel_storage moments;
+    bool no_clip, update_early; /* the second implies the first */
+} lean_update;
+
 /* A tape, and how to make up data for its inputs. */
 typedef struct {
     reel_context *context;
@@ -15,6 +21,7 @@ typedef struct {
     bool small; /* take a size at which a CPU can compare the losses with the peer's, if there is
                    one */
     const char *split_weights; /* how tensor ranks divide the model, if that is known */
+    lean_update lean;
     int input_count;
     struct {
         const char *name;
@@ -48,8 +55,9 @@ reel_tensor *normal_input(recording *into, const char *name, reel_dtype dtype, r
 reel_tensor *uniform_input(recording *into, const char *name, reel_shape shape); /* in [0, 1) */
 reel_tensor *index_input(recording *into, const char *name, reel_shape shape, int64_t limit);
 reel_optimizer *usual_adamw(reel_tape *tape, const char *params); /* a glob, or NULL for all */
-void train_with(reel_tensor *loss, reel_optimizer *optimizer);    /* and with clipping at 1 */
-void train_with_adamw(reel_tensor *loss);
+/* These clip at 1, unless `into` says otherwise. */
+void train_with(const recording *into, reel_tensor *loss, reel_optimizer *optimizer);
+void train_with_adamw(const recording *into, reel_tensor *loss);
 /* For a step with no update: outputs the gradient by each of `inputs` and by every parameter. */
 void output_gradients(reel_tensor *loss, reel_tensor *const *inputs, int count);
 
@@ -58,5 +66,5 @@ extern const workload mha_workload, mlp_workload, llama_workload, cnn_workload;
 extern const workload flex_causal_workload, flex_window_workload, flex_documents_workload;
 extern const workload flex_alibi_workload, flex_softcap_workload, matmuls_workload;
 extern const workload moe_workload;
-extern const workload speedrun_workload, lora_workload, llama1b_workload;
+extern const workload speedrun_workload, lora_workload, lora8b_workload, llama1b_workload;
 extern const workload lstm_workload, lstm_long_workload, lstm_norm_workload, mamba_workload;

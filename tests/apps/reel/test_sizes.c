@@ -26,9 +26,9 @@ static void record_nanogpt(recording *into, const void *settings)
                            .n_layer = LAYERS,
                            .n_head = HEADS,
                            .n_embd = WIDTH};
-    train_with_adamw(gpt_loss(&config,
-                              index_input(into, "ids", REEL_SHAPE(BATCH, LENGTH), VOCABULARY),
-                              index_input(into, "targets", REEL_SHAPE(BATCH, LENGTH), VOCABULARY)));
+    train_with_adamw(
+        into, gpt_loss(&config, index_input(into, "ids", REEL_SHAPE(BATCH, LENGTH), VOCABULARY),
+                       index_input(into, "targets", REEL_SHAPE(BATCH, LENGTH), VOCABULARY)));
 }
 
 static reel_tensor *own_norm(reel_tensor *x, const char *name)
@@ -80,7 +80,7 @@ static void record_own_gpt(recording *into, const void *settings)
         x = own_block(x);
         reel_scope_end(tape);
     }
-    train_with_adamw(own_loss(reel_linear(own_norm(x, "gain"), table), targets));
+    train_with_adamw(into, own_loss(reel_linear(own_norm(x, "gain"), table), targets));
 }
 
 static void a_users_own_norm_and_loss_fuse_as_well_as_the_librarys(void **state)

@@ -16,7 +16,7 @@ static const char *const targets[] = {"sm_75", "sm_80", "sm_89", "sm_90", "sm_10
 static reel_step *plan(const workload *model, const char *target_name, size_t budget)
 {
     reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
-    recording recorded = {.tape = reel_tape_new(ctx)};
+    recording recorded = {.context = ctx, .tape = reel_tape_new(ctx)};
     model->record(&recorded, model->settings);
     reel_dtype precision = strcmp(target_name, "sm_75") == 0 ? REEL_F16 : REEL_BF16;
     reel_compile_options options = {
