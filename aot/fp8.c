@@ -138,7 +138,7 @@ static variable *variable_behind(const node *x)
 {
     while (node_class(x) == CLASS_VIEW || x->op == OP_CAST)
         x = x->in[0];
-    return x->op == OP_VARIABLE ? x->is.variable : NULL;
+    return x->op == OP_VARIABLE ? variable_whole(x->is.variable) : NULL;
 }
 
 /* After the product's weight if it has one, since two models of a context may share a scope. */
@@ -164,7 +164,7 @@ static variable *scalar_state(const rounding *work, const char *name, const char
     return declared(work, &(variable){.name = arena_printf(work->into->memory, "%s.%s", name, part),
                                       .kind = VARIABLE_STATE,
                                       .dtype = REEL_F32,
-                                      .init = {INIT_CONSTANT, start},
+                                      .init = {INIT_CONSTANT, start, 0},
                                       .bookkeeping = true});
 }
 
@@ -232,7 +232,8 @@ static node *read_copy(rounding *work, variable *original, copy_form form)
 static bool is_cast_weight(const node *x)
 {
     return x->op == OP_CAST && x->is.cast == CAST_AUTOCAST && x->in[0]->op == OP_VARIABLE &&
-           x->in[0]->dtype == REEL_F32 && x->in[0]->is.variable->kind == VARIABLE_PARAMETER;
+           x->in[0]->dtype == REEL_F32 &&
+           variable_whole(x->in[0]->is.variable)->kind == VARIABLE_PARAMETER;
 }
 
 static scaled round_operand(rounding *work, const node *product, int number)

@@ -73,6 +73,15 @@ static local_way for_matmul(const node *op, division result, int ranks)
                               : only(op, result, result.axis - rows, result);
 }
 
+/* Each expert is divided. Their rows are not, since only the device knows how many each one has. */
+static local_way for_grouped(const node *op, division result)
+{
+    if (result.axis == 0)
+        return NO_WAY;
+    return op->op == OP_GROUPED_MATMUL ? only(op, result, 1, along(2, result.run))
+                                       : only(op, result, result.axis - 1, along(1, result.run));
+}
+
 static int64_t queries_per_key(const node *attention)
 {
     int64_t keys = size_most(attention->in[1]->shape->sizes[HEAD_AXIS]);
@@ -122,6 +131,9 @@ local_way way_to_make(const node *op, division result, int ranks)
         return op->is.axis == result.axis ? NO_WAY : alike(op, result, ranks);
     case OP_MATMUL:
         return for_matmul(op, result, ranks);
+    case OP_GROUPED_MATMUL:
+    case OP_GROUPED_OUTER:
+        return for_grouped(op, result);
     case OP_ATTENTION:
     case OP_ATTENTION_BACKWARD:
         return for_attention(op, result, ranks);
@@ -145,11 +157,10 @@ static local_way way_to_contract(const node *op, int input, division given)
         return only(op, op->op == OP_SUM ? partial : (division){.kind = WHOLE}, 0, given);
     if (op->op == OP_GATHER && input == 0 && op->is.axis == given.axis && dtype_is_real(op->dtype))
         return only(op, partial, 0, given);
-    int last = op->shape->rank - 1;
-    if (op->op != OP_MATMUL || op->in_count != 2 || given.axis != last - input)
+    if (input > 1 || (op->op != OP_GROUPED_MATMUL && (op->op != OP_MATMUL || op->in_count != 2)))
         return NO_WAY;
-    local_way way = only(op, partial, 0, along(last, given.run));
-    way.operands[1] = along(last - 1, given.run);
+    local_way way = only(op, partial, 0, along(op->in[0]->shape->rank - 1, given.run));
+    way.operands[1] = along(op->in[1]->shape->rank - 2, given.run);
     return way;
 }
 
@@ -161,6 +172,8 @@ static division carried(const node *op, int input, division given, int ranks)
     for (int axis = 0; op->op == OP_PERMUTE && axis < from->rank; axis++)
         if (op->is.order[axis] == given.axis)
             return along(axis, given.run);
+    if (op->op == OP_GROUPED_OUTER)
+        return along(1 + input, given.run);
     if (node_attributes(op) == ATTRIBUTES_ATTENTION && (input == 1 || input == 2))
         return along(given.axis, given.run * queries_per_key(op));
     return along(given.axis + op->shape->rank - from->rank, given.run);
@@ -169,7 +182,7 @@ static division carried(const node *op, int input, division given, int ranks)
 local_way way_to_take(const node *op, int input, division given, int ranks)
 {
     local_way way = way_to_contract(op, input, given);
-    if (!way.operands)
+    if (!way.operands || !division_equal(way.operands[input], given))
         way = way_to_make(op, carried(op, input, given, ranks), ranks);
     return way.operands && division_equal(way.operands[input], given) ? way : NO_WAY;
 }

@@ -28,6 +28,8 @@ static node *held_as(const splitting *pass, const node *value, division how)
         return pass->whole[value->id];
     if (division_equal(how, pass->ways[value->id].result))
         return pass->own[value->id];
+    if (how.kind == PARTIAL) /* zeros are their own terms */
+        return pass->whole[value->id];
     if (value->op != OP_CONSTANT)
         return node_take_part(pass->whole[value->id], parts_of(pass, how), pass->place);
     node constant = *value; /* a view of it would no longer be weak */
@@ -161,16 +163,17 @@ static node *build_own(const splitting *pass, const node *op, local_way way)
     return way.result.kind == WHOLE ? reduce_across(pass, op, own, first.axis) : own;
 }
 
-static node *build_whole(const splitting *pass, const node *op, division held)
+static node *build_whole(const splitting *pass, const node *op, local_way way)
 {
+    division held = way.result;
     node *own = pass->own[op->id];
     if (held.kind == WHOLE || node_is_tuple(op))
         return own;
     if (held.kind == DIVIDED)
         return node_gather_parts(own, op->shape, parts_of(pass, held), pass->group,
                                  purpose_for(op));
-    /* The terms travel in the dtype that they were made in. */
-    return carries_term(op)
+    /* The terms travel where they are smallest. */
+    return is_carried_term(op, way) && node_bytes(op->in[0]) <= node_bytes(op)
                ? graph_copy_renamed(pass->into, op, pass->whole)
                : node_among(node_all_reduce(own, OP_SUM), pass->group, purpose_for(op));
 }
@@ -194,7 +197,7 @@ const graph *dist_split(const graph *joint, dist_plan *plan)
         pass.own[op->id] = way.operands || way.result.kind != WHOLE
                                ? build_own(&pass, op, way)
                                : graph_copy_renamed(pass.into, op, pass.whole);
-        pass.whole[op->id] = build_whole(&pass, op, way.result);
+        pass.whole[op->id] = build_whole(&pass, op, way);
     }
     FOR_EACH (output, joint->outputs) {
         variable *written = output->variable;

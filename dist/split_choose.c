@@ -5,6 +5,8 @@
  * optimizer's state and the gradient of an embedding. A last sweep forward carries those on. */
 #include "dist/split.h"
 
+#include "core/evaluate.h"
+
 #include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -106,28 +108,43 @@ typedef struct {
     int ranks;
     local_way *ways, *wished_ways; /* by id */
     wish *wishes;
-    int *readers;
+    bool *needed_whole; /* by a reader that neither adds it to something, nor passes it to one that
+                           does */
 } choosing;
 
-/* A term that something else reads is summed anyway, as a residual stream is. */
-static bool has_one_reader(const choosing *pass, const node *term)
+static void find_needed_whole(const choosing *pass)
 {
-    while (pass->readers[term->id] == 1 && carries_term(term))
-        term = term->in[0];
-    return pass->readers[term->id] == 1;
+    FOR_EACH (output, pass->joint->outputs)
+        pass->needed_whole[output->value->id] = true;
+    for (int id = pass->joint->nodes.count - 1; id >= 0; id--) {
+        const node *op = pass->joint->nodes.items[id];
+        for (int i = 0; i < op->in_count; i++)
+            pass->needed_whole[op->in[i]->id] |=
+                i == 0 && carries_term(op) ? pass->needed_whole[id] : op->op != OP_ADD;
+    }
+}
+
+/* A term that is summed over the ranks anyway, as a residual stream is, is better added whole. */
+static bool may_add_terms_of(const choosing *pass, const node *value)
+{
+    if (pass->ways[value->id].result.kind != PARTIAL)
+        return node_is_constant(value, 0);
+    while (is_carried_term(value, pass->ways[value->id]))
+        value = value->in[0];
+    return !pass->needed_whole[value->id];
 }
 
 static local_way way_with_terms(const choosing *pass, const node *op)
 {
-    bool adds_terms = op->op == OP_ADD || carries_term(op);
-    for (int i = 0; adds_terms && i < op->in_count; i++)
-        adds_terms = pass->ways[op->in[i]->id].result.kind == PARTIAL &&
-                     (op->op != OP_ADD || has_one_reader(pass, op->in[i]));
-    if (!adds_terms)
+    const division partial = {.kind = PARTIAL};
+    bool carries = carries_term(op) && pass->ways[op->in[0]->id].result.kind == PARTIAL;
+    bool adds =
+        op->op == OP_ADD && may_add_terms_of(pass, op->in[0]) && may_add_terms_of(pass, op->in[1]);
+    if (!carries && !adds)
         return (local_way){0};
-    local_way way = {{.kind = PARTIAL}, NEW_ARRAY(pass->joint->memory, division, op->in_count)};
-    for (int i = 0; i < op->in_count; i++)
-        way.operands[i] = way.result;
+    local_way way = {partial, NEW_ARRAY(pass->joint->memory, division, op->in_count)};
+    for (int i = 0; i < (adds ? 2 : 1); i++)
+        way.operands[i] = partial;
     return way;
 }
 
@@ -215,13 +232,11 @@ const local_way *choose_ways(const graph *joint, dist_plan *plan)
                      NEW_ARRAY(joint->memory, local_way, count),
                      NEW_ARRAY(joint->memory, local_way, count),
                      NEW_ARRAY(joint->memory, wish, count),
-                     NEW_ARRAY(joint->memory, int, count)};
-    FOR_EACH (each, joint->nodes) {
-        for (int i = 0; i < (*each)->in_count; i++)
-            pass.readers[(*each)->in[i]->id]++;
+                     NEW_ARRAY(joint->memory, bool, count)};
+    FOR_EACH (each, joint->nodes)
         if ((*each)->op == OP_VARIABLE)
             apply_rules(plan, (*each)->is.variable);
-    }
+    find_needed_whole(&pass);
     /* The second round finds the state of the parameters that the first one reached. */
     for (int round = 0; round < 2; round++) {
         sweep_forward(&pass);

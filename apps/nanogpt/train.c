@@ -75,6 +75,17 @@ static bool load_origin(const training_plan *plan, const trainer *run)
                                        : saved_load_weights(origin, run->ctx);
 }
 
+static const char *weights_to_split(pool *memory, const settings *given, const model_config *model)
+{
+    const model_design *design = model->family->design;
+    if (given->tensor_ranks == 1)
+        return NULL;
+    if (given->split_weights[0])
+        return given->split_weights;
+    return pool_format(memory, "%s%s", design->split_weights,
+                       model->vocab_size % given->tensor_ranks ? "" : design->split_vocabulary);
+}
+
 /* Rank 0 holds the folder for all. */
 static bool claim_as_rank(pool *memory, const settings *given, reel_context *ctx)
 {
@@ -110,9 +121,7 @@ static bool train_as_rank(pool *memory, const settings *given, const training_pl
                pool_grouped(memory, (int64_t)fmin(tokens, 1e18)), plan->remarks);
     trainer run = {ctx, &plan->facts.config, &plan->data,
                    .options = options_for(given, plan, ranks)};
-    if (given->tensor_ranks > 1)
-        options.split_weights = given->split_weights[0] ? given->split_weights
-                                                        : run.model->family->design->split_weights;
+    options.split_weights = weights_to_split(memory, given, run.model);
     double started = clock_seconds();
     if (!trainer_start(memory, &run, &options) || !load_origin(plan, &run))
         return false;

@@ -126,8 +126,8 @@ static void estimate(matmul_offers *offers, matmul_way way)
     paired.microseconds =
         costs->hopper.pair_slowdown * way.microseconds + costs->hopper.pair_start_time;
     if (offers->on->has_clusters && waves > 1 && way.tile_m > BOX &&
-        !offers->problem->groups.ends && !matmul_has_patches(offers->problem) &&
-        waves_of(offers, &paired) == waves)
+        !offers->problem->shares_processors && !offers->problem->groups.ends &&
+        !matmul_has_patches(offers->problem) && waves_of(offers, &paired) == waves)
         matmul_offer(offers, paired);
     matmul_offer(offers, way);
 }
@@ -154,7 +154,7 @@ int matmul_hopper_room(const matmul_problem *problem, int words)
 {
     enum { ARGUMENT_BYTES = 4096, MAP_BYTES = 128 };
     int maps = 2 + 2 * problem->later_count + problem->rounds;
-    words += problem->scales ? 2 : 0;
+    words += (problem->scales ? 2 : 0) + problem->shares_processors;
     return ARGUMENT_BYTES / (maps * MAP_BYTES + (words + 7) / 8 * 64);
 }
 
@@ -279,7 +279,8 @@ static void pass_gathered(product_writer *self)
     site_pass_size(self->code.at, &self->code.passed, source->stride);
 }
 
-static void pass_product(product_writer *self, const matmul_problem *problem, bool by_tma)
+static void pass_product(product_writer *self, const matmul_problem *problem, bool by_tma,
+                         const view *tickets)
 {
     pass_operand_map(self, &problem->a, problem->a.patches ? self->way->tile_m : BOX);
     pass_operand_map(self, &problem->b, BOX);
@@ -293,19 +294,28 @@ static void pass_product(product_writer *self, const matmul_problem *problem, bo
         pass_gathered(self);
     for (int i = 0; problem->scales && i < 2; i++)
         site_pass_view(self->code.at, &self->code.passed, &problem->scales[i], false);
+    if (tickets)
+        site_pass_view(self->code.at, &self->code.passed, tickets, true);
     pass_epilogue(self);
 }
 
 /* Their epilogues print alike, so only their arguments are new. */
-static void pass_other_products(product_writer *self, const product_form *form)
+static void pass_other_products(product_writer *self, const product_form *form, const view *tickets)
 {
     for (int i = 1; i < self->problem->count; i++) {
         const site other = site_of_member(self->code.at, i);
         const matmul_problem its = matmul_describe(&other);
         self->epilogue =
             emit_epilogue(&other, form, self->epilogue->lanes, &(text){.memory = other.memory});
-        pass_product(self, &its, form->written);
+        pass_product(self, &its, form->written, tickets);
     }
+}
+
+static bool draws_tickets(const site *at, const matmul_problem *problem, const matmul_way *way)
+{
+    return problem->shares_processors && !problem->groups.ends && way->cluster == 1 &&
+           size_least(problem->k) > 0 &&
+           size_most(tile_count(problem, way)) > at->options->target.processors;
 }
 
 static void launch_hopper(site *at, const matmul_problem *problem, const matmul_way *way)
@@ -313,28 +323,30 @@ static void launch_hopper(site *at, const matmul_problem *problem, const matmul_
     const bool staged = is_staged(problem, way), ragged = problem->groups.ends != NULL;
     const bool by_tma = staged && tma_may_store(problem) && epilogue_keeps_product(at->epilogue);
     const product_form form = {.rounded = staged, .written = by_tma};
-    const bool early = has_head_start(problem, way, &at->options->target);
-    const char *header = ragged  ? "matmul_ragged.cuh"
-                         : early ? "matmul_head_start.cuh"
-                                 : "matmul_hopper.cuh";
+    const bool draws = draws_tickets(at, problem, way);
+    const char *variety = ragged                                               ? "ragged"
+                          : draws                                              ? "ticket"
+                          : has_head_start(problem, way, &at->options->target) ? "head_start"
+                                                                               : NULL;
+    const char *header = arena_printf(at->memory, "matmul_%s.cuh", variety ? variety : "hopper");
     product_writer self = begin_product(at, problem, way, header, form, staged ? 8 : 2);
     configure(&self, by_tma);
     const char *later = problem->later_count
                             ? arena_printf(at->memory, ", later[%d][2]", problem->later_count)
                             : "";
-    declare_problem(&self, arena_printf(at->memory, "matmul::tensor_map a, b%s%s;%s",
+    declare_problem(&self, arena_printf(at->memory, "matmul::tensor_map a, b%s%s;%s%s",
                                         by_tma ? ", product" : "", later,
                                         matmul_gathers(problem) ? " matmul::gathered_matrix source;"
                                         : problem->scales       ? " const f32 *scales[2];"
-                                                                : ""));
+                                                                : "",
+                                        draws ? " unsigned *tickets;" : ""));
     text_line(&self.code.body, "extern __shared__ __align__(1024) u8 swizzled[];");
     text_line(&self.code.body,
-              "matmul::%shopper<$_config, $_problem>{a->problems, size, swizzled}.run();",
-              ragged  ? "ragged_"
-              : early ? "head_start_"
-                      : "");
-    pass_product(&self, problem, by_tma);
-    pass_other_products(&self, &form);
+              "matmul::%s%shopper<$_config, $_problem>{a->problems, size, swizzled}.run();",
+              variety ? variety : "", variety ? "_" : "");
+    const view tickets = draws ? site_counters(at, REEL_I32, &no_axes) : (view){0};
+    pass_product(&self, problem, by_tma, draws ? &tickets : NULL);
+    pass_other_products(&self, &form, draws ? &tickets : NULL);
 
     const roles crew_roles = roles_of(way);
     kernel code = {.threads = WARPGROUP *

@@ -75,6 +75,7 @@ matmul_problem matmul_describe_views(const site *at, const view *a, const view *
         .b = describe_matrix(b, rows),
         .result = describe_matrix(product, columns),
         .rounds = dtype_is_half(at->op->dtype) && !has_addend(at->op),
+        .shares_processors = at->options->shares_processors,
         .fused = epilogue_is_fused(at->epilogue),
     };
     if (made.fused)

@@ -40,9 +40,10 @@ typedef struct {
     const matmul_term *later;
     int later_count;
     matmul_groups groups;
-    const view *scales; /* the two of a product of 8-bit reals, or NULL */
-    bool rounds;        /* the result has 16 bits, and no addend */
-    bool fused;         /* there is an epilogue */
+    const view *scales;     /* the two of a product of 8-bit reals, or NULL */
+    bool rounds;            /* the result has 16 bits, and no addend */
+    bool fused;             /* there is an epilogue */
+    bool shares_processors; /* with collectives */
     int epilogue_ops;
     int epilogue_reads, epilogue_writes; /* of tensors as large as the product */
 } matmul_problem;

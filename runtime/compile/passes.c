@@ -45,6 +45,7 @@ static inductor_options code_options(const reel_step *step, bool frugal)
         .inspected = step->compiled.options.checks != 0,
         .check_bounds = step->compiled.options.checks & REEL_CHECK_BOUNDS,
         .frugal = frugal,
+        .shares_processors = step->recipe->has_collectives,
         .sharded = step->recipe->dist.shard_weights,
     };
 }
@@ -244,7 +245,7 @@ static void keep_result(passage *self, int cut_stages, bool lasts, compiled_vari
     made->graph = passage_copy(self, &compiled->memory);
 }
 
-static const graph *in_fp8(reel_step *step, const graph *joint, bool optimise, bool calibrates)
+static const graph *in_fp8(reel_step *step, const graph *joint, bool copies, bool calibrates)
 {
     const reel_compile_options *asked = &step->compiled.options;
     /* Calibrating takes backward's inputs, which a caller of phases has yet to feed. */
@@ -252,7 +253,7 @@ static const graph *in_fp8(reel_step *step, const graph *joint, bool optimise, b
                                           .except = asked->fp8_except,
                                           .least_size = asked->fp8_least_size,
                                           .may_delay = !asked->separate_phases,
-                                          .copies_weights = optimise,
+                                          .copies_weights = copies,
                                           .calibrates = calibrates});
     if (step->compiled.variants.count == 0 && !graph_has_op(joint, OP_SCALED_MATMUL))
         context_log(step->context, REEL_LOG_WARNING,
@@ -294,8 +295,14 @@ static compiled_variant *compile_run(reel_step *step, const cycle_place *places,
     if (optimise)
         joint = after(self, "route", aot_route(joint));
     joint = after(self, "store-narrow", aot_store_narrow(joint, &step->recipe->weights));
+    /* Sharded weights are rounded in each run, before they are gathered, and so travel in 8 bits.
+     */
+    const bool rounds_shards =
+        fp8 && step->recipe->has_collectives && step->recipe->dist.shard_weights;
     if (step->recipe->has_collectives) {
         joint = after(self, "split", dist_split(joint, &step->recipe->dist));
+        if (rounds_shards)
+            joint = after(self, "fp8", in_fp8(step, joint, false, calibrates));
         joint = after(self, "reduce-early", dist_reduce_early(joint, &step->recipe->dist));
         joint = after(self, "shard-elements", dist_shard_elements(joint, &step->recipe->dist));
         joint = after(self, "shard-tensors", dist_shard_tensors(joint, &step->recipe->dist));
@@ -304,7 +311,7 @@ static compiled_variant *compile_run(reel_step *step, const cycle_place *places,
     }
     if (optimise && !compiled->options.separate_phases)
         joint = after(self, "accumulate", aot_accumulate_early(joint));
-    if (fp8)
+    if (fp8 && !rounds_shards)
         joint = after(self, "fp8", in_fp8(step, joint, optimise, calibrates));
     if (calibrates && joint->outputs.count == 0)
         return NULL;

@@ -130,6 +130,8 @@ void step_drop_graphs(reel_step *step)
     FOR_EACH (each, step->variants)
         if ((*each)->executor)
             executor_drop_graphs((*each)->executor);
+    if (step->calibration && step->calibration->executor)
+        executor_drop_graphs(step->calibration->executor);
 }
 
 void reel_step_free(reel_step *step)

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { RANKS = 8, LAYERS = 12, WIDTH = 1024, HIDDEN = 4 * WIDTH, TOKENS = 256, VOCABULARY = 512 };
+enum { RANKS = 8, LAYERS = 12, WIDTH = 1024, HIDDEN = 6 * WIDTH, TOKENS = 256, VOCABULARY = 512 };
 enum { MATRIX_BYTES = WIDTH * HIDDEN * 2 }; /* in bf16 */
 
 static reel_step *plan(reel_options mesh, reel_compile_options options)
@@ -23,7 +23,7 @@ static reel_step *plan(reel_options mesh, reel_compile_options options)
     }
     reel_minimize(reel_cross_entropy(reel_nn_linear(x, "head", VOCABULARY, NULL), ids, -1),
                   reel_adamw(reel_scalar(tape, 1), NULL), &(reel_minimize_options){.clip_norm = 1});
-    options.precision = REEL_BF16;
+    options.precision = options.precision ? options.precision : REEL_BF16;
     options.target = "sm_90";
     options.bucket_bytes = MATRIX_BYTES;
     reel_step *step = reel_compile(tape, &options);
@@ -108,6 +108,41 @@ static void a_split_layer_sums_once_each_way(void **state)
     reel_close(alone->context);
 }
 
+static const kernel *first_to_draw_tickets(const reel_step *step)
+{
+    FOR_EACH (each, step->compiled.variants.items[0]->program->kernels)
+        if (strstr((*each)->source, "ticket_hopper"))
+            return *each;
+    return NULL;
+}
+
+static void only_products_beside_collectives_draw_tickets(void **state)
+{
+    (void)state;
+    skip_without_nvrtc();
+    reel_step *alone = plan((reel_options){0}, (reel_compile_options){0});
+    reel_step *paired = plan((reel_options){.planned_ranks = 2}, (reel_compile_options){0});
+    assert_null(first_to_draw_tickets(alone));
+    const kernel *drawing = first_to_draw_tickets(paired);
+    assert_non_null(drawing);
+    assert_nvrtc_compiles(&paired->compiled.target, &(kernel_list){&drawing, .count = 1});
+    reel_close(alone->context);
+    reel_close(paired->context);
+}
+
+static void weights_travel_in_8_bits_under_fp8(void **state)
+{
+    (void)state;
+    reel_step *step =
+        plan((reel_options){.planned_ranks = RANKS},
+             (reel_compile_options){
+                 .precision = REEL_FP8, .fp8_least_size = 400, .shard_weights = REEL_SHARD_ALL});
+    assert_int_equal(count_calls(step, PHASE_FORWARD, OP_ALL_GATHER, REEL_E4M3, MATRIX_BYTES),
+                     LAYERS);
+    assert_int_equal(count_calls(step, PHASE_FORWARD, OP_ALL_GATHER, REEL_BF16, MATRIX_BYTES), 0);
+    reel_close(step->context);
+}
+
 static void a_mesh_must_fit_its_ranks(void **state)
 {
     (void)state;
@@ -132,6 +167,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(weights_are_kept_or_gathered_again_as_memory_allows),
         cmocka_unit_test(a_split_layer_sums_once_each_way),
+        cmocka_unit_test(only_products_beside_collectives_draw_tickets),
+        cmocka_unit_test(weights_travel_in_8_bits_under_fp8),
         cmocka_unit_test(a_mesh_must_fit_its_ranks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

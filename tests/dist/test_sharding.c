@@ -39,7 +39,8 @@ static void compiled_steps_train_as_one_rank(void **state)
 {
     (void)state;
     if (rank_count == 2) {
-        check_training((training){"sharded", .compile = {SHARDED, .bucket_bytes = 2000}, 2});
+        check_training((training){"sharded", .compile = {SHARDED, .bucket_bytes = 2000}, 2,
+                                  .short_of_memory = !test_on_gpu()});
         check_training((training){"split", PAIRS, {SPLIT}, .micro_batches = 1});
     } else if (test_on_gpu() || compiles_all) {
         check_training((training){"both", PAIRS, {SHARDED, SPLIT}, .micro_batches = 2});
@@ -75,6 +76,12 @@ static void every_combination_trains_as_one_rank(void **state)
          {plain, SPLIT, .shard_optimizer = true},
          .muon = true,
          .tolerance = 4e-4},
+        {"experts, split and sharded",
+         PAIRS,
+         {plain, SHARDED, .split_weights = "*.down_proj:2"},
+         .experts = true},
+        {"sharded, fp8", .compile = {plain, REEL_FP8, .fp8_least_size = 1, SHARDED},
+         .tolerance = 4e-3},
         {"split and sharded", PAIRS, {plain, SHARDED, SPLIT}, .micro_batches = 6},
         {"split and sharded, Muon",
          PAIRS,

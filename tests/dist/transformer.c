@@ -30,7 +30,7 @@ static reel_tensor *attend(reel_tensor *x)
                           WIDTH, NULL);
 }
 
-static reel_tensor *record_loss(reel_tape *tape)
+static reel_tensor *record_loss(reel_tape *tape, bool experts)
 {
     reel_tensor *tokens = reel_input(tape, "tokens", REEL_I64, REEL_SHAPE(2, 1, LENGTH));
     reel_tensor *table = reel_param(tape, "embed", REEL_F32, REEL_SHAPE(VOCABULARY, WIDTH),
@@ -44,6 +44,8 @@ static reel_tensor *record_loss(reel_tape *tape)
     reel_tensor *inner = reel_mul(reel_silu(reel_nn_linear(x, "gate", HIDDEN, NULL)),
                                   reel_nn_linear(x, "up", HIDDEN, NULL));
     x = reel_add(x, reel_nn_linear(reel_dropout(inner, 0.2), "down", WIDTH, NULL));
+    if (experts)
+        x = reel_add(x, reel_nn_experts(x, "mixture", 3, 2, 8, NULL).output);
     reel_scope_end(tape);
     x = reel_mul(x, reel_param(tape, "gain", REEL_F32, REEL_SCALAR, reel_init_constant(0.5)));
     reel_tensor *loss = reel_cross_entropy(reel_linear(x, table), reel_select(tokens, 0, 1), -1);
@@ -55,7 +57,7 @@ reel_tape *record_evaluation(reel_context *ctx)
 {
     reel_tape *tape = reel_tape_new(ctx);
     reel_tape_set_training(tape, false);
-    record_loss(tape);
+    record_loss(tape, false);
     return tape;
 }
 
@@ -69,10 +71,20 @@ trainer trainer_open(const training *how, bool alone)
     return made;
 }
 
+static size_t planned_temporaries(reel_tape *tape, reel_compile_options options)
+{
+    options.target = "cpu";
+    reel_step *planned = reel_compile(tape, &options);
+    reel_step_info info;
+    reel_describe_step(planned, &info);
+    reel_step_free(planned);
+    return info.temporary_bytes;
+}
+
 void trainer_compile(trainer *run, const training *how)
 {
     reel_tape *tape = reel_tape_new(run->ctx);
-    reel_tensor *loss = record_loss(tape), *rate = reel_scalar(tape, 0.02);
+    reel_tensor *loss = record_loss(tape, how->experts), *rate = reel_scalar(tape, 0.02);
     reel_optimizer *optimizer =
         reel_adamw(rate, &(reel_adamw_options){.eps = 1e-2, .weight_decay = 0.1});
     if (how->muon)
@@ -83,11 +95,16 @@ void trainer_compile(trainer *run, const training *how)
         &(reel_minimize_options){.accumulate = run->micro_batches / reel_data_rank_count(run->ctx),
                                  .clip_norm = 0.5,
                                  .frozen = how->frozen ? "embed|*.up.*" : NULL});
-    reel_compile_options plain = {REEL_EAGER, .precision = how->compile.precision};
-    const reel_compile_options *options = reel_rank_count(run->ctx) > 1 ? &how->compile : &plain;
-    run->step = reel_compile(tape, options);
+    reel_compile_options plain = {REEL_EAGER, .precision = how->compile.precision,
+                                  .fp8_least_size = how->compile.fp8_least_size};
+    reel_compile_options options = reel_rank_count(run->ctx) > 1 ? how->compile : plain;
+    if (how->short_of_memory && options.shard_weights)
+        options.memory_budget = planned_temporaries(tape, options) - 1;
+    run->step = reel_compile(tape, &options);
     assert_ok(run->ctx);
-    if (options->mode != REEL_EAGER)
+    if (options.memory_budget)
+        assert_contains(reel_explain(run->step, REEL_AS_RANKS), "backward  weights");
+    if (options.mode != REEL_EAGER)
         assert_compiled_without_races(run->step);
 }
 
@@ -131,7 +148,7 @@ void assert_same_variables(reel_context *ranks, reel_context *alone, double tole
     for (int i = 0; i < reel_variable_count(alone); i++) {
         reel_tensor_info info;
         reel_describe_variable(alone, reel_variable_name(alone, i), &info);
-        if (info.dtype != REEL_F32 || strstr(info.name, "grad_sum"))
+        if (info.dtype != REEL_F32 || strstr(info.name, "grad_sum") || strstr(info.name, "fp8."))
             continue;
         float own[MOST_ELEMENTS], expected[MOST_ELEMENTS];
         assert_true(info.bytes <= sizeof own);

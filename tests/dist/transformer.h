@@ -8,8 +8,9 @@ typedef struct {
     reel_options mesh;
     reel_compile_options compile;
     int micro_batches; /* of an update, over all ranks; default 4 */
-    bool muon, frozen;
-    double tolerance; /* default 2e-5 */
+    bool muon, frozen, experts;
+    bool short_of_memory; /* by one byte, so that some weights are gathered again */
+    double tolerance;     /* default 2e-5 */
 } training;
 
 #define ALL_SPLITS                                                                                 \
@@ -32,7 +33,7 @@ reel_tape *record_evaluation(reel_context *ctx);
 double trainer_update(const trainer *run, int update);
 double trainer_evaluate(const trainer *run, reel_step *evaluation);
 
-/* Every f32 variable but the sums of gradients. All ranks call it. */
+/* Every f32 variable but each rank's own sums of gradients and fp8 scales. All ranks call it. */
 void assert_same_variables(reel_context *ranks, reel_context *alone, double tolerance);
 
 /* Runs this program as so many ranks, and fails unless their tests pass. */

@@ -15,7 +15,8 @@ static const model_design gpt = {.logits = gpt_logits,
                                  .token_table = "transformer.wte.weight",
                                  .projections = "c_attn,c_proj,c_fc",
                                  .block_matrices = "*.c_*.weight",
-                                 .split_weights = GPT_SPLIT_WEIGHTS};
+                                 .split_weights = GPT_SPLIT_WEIGHTS,
+                                 .split_vocabulary = GPT_SPLIT_VOCABULARY};
 
 static const model_design llama = {.logits = llama_logits,
                                    .read = llama_read_hugging_face,
@@ -24,7 +25,8 @@ static const model_design llama = {.logits = llama_logits,
                                    .projections =
                                        "q_proj,k_proj,v_proj,o_proj,gate_proj,up_proj,down_proj",
                                    .block_matrices = "*_proj.weight",
-                                   .split_weights = LLAMA_SPLIT_WEIGHTS};
+                                   .split_weights = LLAMA_SPLIT_WEIGHTS,
+                                   .split_vocabulary = LLAMA_SPLIT_VOCABULARY};
 
 /* The experts' matrices are stacked, so they take neither adapters nor Muon. */
 static const model_design llama_with_experts = {.logits = llama_logits,

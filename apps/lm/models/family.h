@@ -16,7 +16,8 @@ typedef struct {
     const char *token_table;
     const char *projections;    /* the linear layers of a block, as lora_config lists them */
     const char *block_matrices; /* a glob over their weights */
-    const char *split_weights;  /* among tensor ranks */
+    const char *split_weights,
+        *split_vocabulary; /* among tensor ranks; the second follows the first */
 } model_design;
 
 struct model_family {

@@ -10,6 +10,6 @@ reel_tensor *gpt_attention(const model_config *config, reel_tensor *x, const mod
 /* The mean cross-entropy over the targets that are not -1. */
 reel_tensor *gpt_loss(const model_config *config, reel_tensor *tokens, reel_tensor *targets);
 
-/* For tensor parallelism, as reel_compile_options has it. A GPT's vocabulary is often odd, so the
- * table stays whole. */
+/* The blocks' weights, for reel_compile_options.split_weights. */
 #define GPT_SPLIT_WEIGHTS "*.c_attn.weight:0/3, *.c_fc.weight:0, *.c_proj.weight:1"
+#define GPT_SPLIT_VOCABULARY ", *.wte.weight|*lm_head.weight:0"

@@ -18,7 +18,8 @@ static void record_gpt(recording *into, const void *settings)
     reel_shape tokens = REEL_SHAPE(gpt->batch, gpt->model.block_size);
     reel_tensor *ids = index_input(into, "ids", tokens, gpt->model.vocab_size);
     reel_tensor *targets = index_input(into, "targets", tokens, gpt->model.vocab_size);
-    into->split_weights = GPT_SPLIT_WEIGHTS;
+    into->split_weights =
+        gpt->model.vocab_size % 2 ? GPT_SPLIT_WEIGHTS : GPT_SPLIT_WEIGHTS GPT_SPLIT_VOCABULARY;
     train_with_adamw(into, reel_cross_entropy(gpt_logits(&gpt->model, &(model_input){.ids = ids}),
                                               targets, -100));
 }
@@ -38,7 +39,7 @@ static void record_llama(recording *into, const void *settings)
     reel_shape tokens = REEL_SHAPE(12, 1024);
     reel_tensor *ids = index_input(into, "ids", tokens, model->vocab_size);
     reel_tensor *targets = index_input(into, "targets", tokens, model->vocab_size);
-    into->split_weights = LLAMA_SPLIT_WEIGHTS;
+    into->split_weights = LLAMA_SPLIT_WEIGHTS LLAMA_SPLIT_VOCABULARY;
     train_with_adamw(
         into, reel_cross_entropy(llama_logits(model, &(model_input){.ids = ids}), targets, -100));
 }

@@ -8,7 +8,7 @@ static void record(recording *into, const void *settings)
     reel_shape tokens = REEL_SHAPE(1, model->block_size);
     reel_tensor *ids = index_input(into, "ids", tokens, model->vocab_size);
     reel_tensor *targets = index_input(into, "targets", tokens, model->vocab_size);
-    into->split_weights = LLAMA_SPLIT_WEIGHTS;
+    into->split_weights = LLAMA_SPLIT_WEIGHTS LLAMA_SPLIT_VOCABULARY;
     train_with_adamw(
         into, reel_cross_entropy(llama_logits(model, &(model_input){.ids = ids}), targets, -100));
 }

@@ -179,7 +179,7 @@ struct staged_epilogue : Config {
     {
         place next;
         const bool paced = teams > 1 && !Config::fused && tiles.find(turn + 1, next);
-        const bool has_next = tiles.find(turn + teams, next);
+        const bool has_next = teams <= Scheduler::foresight && tiles.find(turn + teams, next);
         piece pieces[4], ahead[4];
         load_subtile(ahead, tile, first, 0);
 #pragma unroll 1

@@ -47,7 +47,7 @@ struct hopper {
     // Shared memory holds the ring, the staging area, and then the barriers of each.
     static constexpr int barriers = MainLoop::bytes + Finisher::bytes;
     static_assert(barriers + 8 * (MainLoop::barrier_count + Finisher::barrier_count) <=
-                  Config::shared_bytes);
+                  Config::shared_bytes - Scheduler::bytes);
 
     static constexpr int warpgroups = 1 + teams * consumers + helpers;
     static constexpr int starting_registers = 512 / warpgroups / 8 * 8;
@@ -69,7 +69,7 @@ struct hopper {
     {
         ring_slot<Config::stages> slot;
         place tile;
-        for (unsigned turn = 0; tiles.find(turn, tile); turn++) {
+        for (unsigned turn = 0; tiles.claim(turn, tile); turn++) {
             tiles.feed(ring, slot, tile);
             ring.fill_later(slot, tile, Later{});
         }

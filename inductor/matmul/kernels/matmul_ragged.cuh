@@ -62,6 +62,7 @@ struct ragged_scheduler : Config {
     static constexpr int a_boxes = tile_m / box, b_boxes = tile_n / box;
     static constexpr bool gathers = a_gathered || b_gathered;
     static constexpr int feeders = gathers ? 128 : 1, arrivals = gathers ? 1 + feeders : 1;
+    static constexpr int bytes = Config::table_bytes, foresight = 2;
     static_assert(Config::problems == 1 && Config::splits == 1 && Config::cluster == 1);
 
     const shape size;
@@ -143,6 +144,11 @@ struct ragged_scheduler : Config {
         tile.row = (ragged_k ? 0 : tile.start) + (top + index % height) * tile_m;
         tile.column = index / height * tile_n;
         return true;
+    }
+
+    __device__ bool claim(unsigned turn, place &tile) const
+    {
+        return find(turn, tile);
     }
 
     __device__ int steps_of(const place &tile) const

@@ -14,6 +14,8 @@ struct dense_scheduler : Config {
     using Config::cluster, Config::splits, Config::tile_k, Config::tile_m, Config::tile_n;
 
     static constexpr int feeders = 1, arrivals = 1; // threads that fill a stage, and their signals
+    static constexpr int bytes = 0;                 // of shared memory, after the barriers
+    static constexpr int foresight = 2; // turns ahead that a tile can be found without waiting long
 
     const shape size;
     const unsigned rank = blockIdx.x % cluster;
@@ -30,13 +32,29 @@ struct dense_scheduler : Config {
     {
     }
 
-    // Tiles go column by column through groups of rows, so that blocks share operands in L2.
     __device__ bool find(unsigned turn, place &tile) const
+    {
+        return locate(blockIdx.x / cluster + turn * (gridDim.x / cluster), tile);
+    }
+
+    // The producer's way to find a tile, which comes before any other warp's.
+    __device__ bool claim(unsigned turn, place &tile) const
+    {
+        return find(turn, tile);
+    }
+
+    __device__ unsigned tile_count() const
+    {
+        return divide_up(size.m, tile_m * cluster) * divide_up(size.n, tile_n) * size.batches *
+               splits * Config::problems;
+    }
+
+    // Tiles go column by column through groups of rows, so that blocks share operands in L2.
+    __device__ bool locate(unsigned index, place &tile) const
     {
         constexpr unsigned group = Config::group;
         const unsigned rows = divide_up(size.m, tile_m * cluster),
                        columns = divide_up(size.n, tile_n);
-        unsigned index = blockIdx.x / cluster + turn * (gridDim.x / cluster);
         const unsigned each = rows * columns * size.batches * splits;
         if (index >= each * Config::problems)
             return false;

@@ -2,6 +2,7 @@
  * layouts. On a GPU every case also runs under REEL_MAX_AUTOTUNE, where no candidate may fail. */
 #include "tests/inductor/agreement.h"
 
+#include "autograd/record.h"
 #include "runtime/step/step.h"
 
 #include <string.h>
@@ -149,6 +150,22 @@ static void record_gated(recording *on)
     record_gated_over(on, test_on_gpu() ? 5000 : 200, test_on_gpu() ? 712 : 136);
 }
 
+/* A tape with a collective has its products draw tickets, even if that is folded away. The shapes
+ * give blocks more turns than their board has notices, with teams, with helpers and in a bundle. */
+static void record_tickets(recording *on)
+{
+    reel_tensor *zero = reel_zeros(on->tape, REEL_F32, REEL_SHAPE(1));
+    on->tape->setup.mesh = (rank_mesh){.rank_count = 2, .tensor_ranks = 1};
+    reel_tensor *never = reel_all_reduce(zero, REEL_SUM);
+    on->tape->setup.mesh = (rank_mesh){0};
+    reel_output(reel_where(reel_full(on->tape, REEL_BOOL, REEL_SCALAR, 0), never, zero), "zero");
+    const int64_t m = test_on_gpu() ? 12000 : 2000, n = test_on_gpu() ? 4128 : 992;
+    expect_same(on, product(on, m, n, 8));
+    reel_tensor *gate = some_reals(on, REEL_BF16, REEL_SHAPE(m, 384));
+    expect_result(on, reel_mul(product(on, m, 384, 64), gate));
+    record_siblings_over(on, m / 2, n / 4);
+}
+
 /* Sums in another order round a few 16-bit results the other way. */
 static void check_in(reel_dtype dtype, void (*record)(recording *on), agreement how)
 {
@@ -173,6 +190,7 @@ IN_BF16(epilogues)
 IN_BF16(neighbours)
 IN_BF16(batches)
 IN_BF16(siblings)
+IN_BF16(tickets)
 IN_BF16(gated)
 
 static void test_f16(void **state)
@@ -381,6 +399,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_neighbours),
         cmocka_unit_test(test_batches),
         cmocka_unit_test(test_siblings),
+        cmocka_unit_test(test_tickets),
         cmocka_unit_test(test_gated),
         cmocka_unit_test(test_sums),
         cmocka_unit_test(test_f16),
