@@ -3,7 +3,22 @@
 
 #include "apps/common/options.h"
 
+#include <inttypes.h>
 #include <string.h>
+
+reel_storage storage_of_bits(int64_t bits)
+{
+    return bits == 16  ? REEL_IN_BF16
+           : bits == 8 ? REEL_IN_8_BITS
+           : bits == 4 ? REEL_IN_4_BITS
+                       : REEL_AS_DECLARED;
+}
+
+static bool read_budget(const char *key, const char *size, size_t *bytes, error_slot *error)
+{
+    return !size || !size[0] || parse_bytes(size, bytes) ||
+           refuse(error, "%s is '%s', but must be a size such as 512MiB or 3GiB", key, size);
+}
 
 static bool read_options(const settings *given, reel_compile_options *options, error_slot *error)
 {
@@ -23,11 +38,11 @@ static bool read_options(const settings *given, reel_compile_options *options, e
                       given->shard_weights);
     if (given->fp8_except && given->fp8_except[0])
         options->fp8_except = given->fp8_except;
-    const char *budget = given->memory_budget;
-    if (budget && budget[0] && !parse_bytes(budget, &options->memory_budget))
-        return refuse(error, "memory_budget is '%s', but must be a size such as 512MiB or 3GiB",
-                      budget);
-    return true;
+    if (given->weight_bits && !storage_of_bits(given->weight_bits))
+        return refuse(error, "weight_bits is %" PRId64 ", but must be 16, 8, 4 or 0",
+                      given->weight_bits);
+    return read_budget("memory_budget", given->memory_budget, &options->memory_budget, error) &&
+           read_budget("host_budget", given->host_budget, &options->host_budget, error);
 }
 
 bool device_check_settings(const settings *given, error_slot *error)
@@ -36,8 +51,8 @@ bool device_check_settings(const settings *given, error_slot *error)
     return read_options(given, &options, error);
 }
 
-reel_context *device_open(pool *memory, const settings *given, uint64_t seed,
-                          reel_compile_options *options)
+reel_context *device_open(pool *memory, const settings *given, const model_config *model,
+                          uint64_t seed, reel_compile_options *options)
 {
     bool names_device = settings_given(given, "device") || given->gpus > 1;
     reel_context *ctx =
@@ -61,5 +76,6 @@ reel_context *device_open(pool *memory, const settings *given, uint64_t seed,
         return NULL;
     }
     options->tf32 = device.cuda; /* as nanoGPT allows */
+    model_store_weights(ctx, model, storage_of_bits(given->weight_bits));
     return ctx;
 }

@@ -69,7 +69,7 @@ static const double *score(pool *memory, const settings *given, const saved_mode
                            example_list examples, int64_t length)
 {
     reel_compile_options options;
-    reel_context *ctx = device_open(memory, given, 0, &options);
+    reel_context *ctx = device_open(memory, given, &saved->facts.config, 0, &options);
     if (!ctx)
         return NULL;
     const packing *packed = packing_new(memory, examples.items, examples.count, length);

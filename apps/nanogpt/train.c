@@ -50,7 +50,9 @@ static update_options update_for(const settings *given, const training_plan *pla
                             .beta1 = plan->beta1,
                             .beta2 = plan->beta2,
                             .weight_decay = plan->weight_decay,
-                            .clip_norm = given->grad_clip};
+                            .clip_norm = given->grad_clip,
+                            .moments = storage_of_bits(given->moment_bits),
+                            .early = given->update_early};
 }
 
 static trainer_options options_for(const settings *given, const training_plan *plan, int ranks)
@@ -98,7 +100,7 @@ static bool train_as_rank(pool *memory, const settings *given, const training_pl
                           bool must_claim)
 {
     reel_compile_options options;
-    reel_context *ctx = device_open(memory, given, plan->seed, &options);
+    reel_context *ctx = device_open(memory, given, &plan->facts.config, plan->seed, &options);
     if (!ctx || (must_claim && !claim_as_rank(memory, given, ctx)))
         return false;
     int ranks = reel_data_rank_count(ctx);
@@ -114,6 +116,11 @@ static bool train_as_rank(pool *memory, const settings *given, const training_pl
                                 ", but must be a multiple of the %d ranks%s",
                                 given->gradient_accumulation_steps, ranks,
                                 given->tensor_ranks > 1 ? " that take different batches" : "");
+    if (given->update_early && given->gradient_accumulation_steps > ranks)
+        return speaks &&
+               refuse(memory->error,
+                      "update_early needs one micro-step a rank: gradient_accumulation_steps=%d",
+                      ranks);
     double tokens =
         (double)given->gradient_accumulation_steps * (double)(given->batch_size * plan->length);
     if (speaks)

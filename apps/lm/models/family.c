@@ -34,7 +34,8 @@ static const model_design llama_with_experts = {.logits = llama_logits,
                                                 .describe = llama_hugging_face,
                                                 .token_table = "model.embed_tokens.weight",
                                                 .projections = "q_proj,k_proj,v_proj,o_proj",
-                                                .block_matrices = "*_proj.weight"};
+                                                .block_matrices = "*_proj.weight",
+                                                .split_weights = LLAMA_SPLIT_WEIGHTS};
 
 const model_family gpt2_family = {"gpt2", "GPT2LMHeadModel", .design = &gpt};
 
@@ -119,6 +120,16 @@ bool model_read(pool *memory, const json_t *from, model_config *config)
            config_require(memory, from,
                           json_pack("{sb sb sb sb}", "is_causal", 1, "quantization_config", 0,
                                     "transformers_weights", 0, "auto_map", 0));
+}
+
+void model_store_weights(reel_context *ctx, const model_config *config, reel_storage storage)
+{
+    if (storage == REEL_AS_DECLARED)
+        return;
+    reel_store_params(ctx, storage == REEL_IN_BF16 ? NULL : config->family->design->block_matrices,
+                      storage);
+    reel_store_params(ctx, "*.experts.*", storage);
+    reel_store_params(ctx, LORA_PARAMETERS, REEL_AS_DECLARED);
 }
 
 bool lora_is_parameter(const char *name)

@@ -50,6 +50,10 @@ static inline reel_tensor *model_logits(const model_config *config, const model_
 /* Reads a config.json. The result lasts as long as the pool. */
 bool model_read(pool *memory, const json_t *from, model_config *config);
 
+/* Comes before the model is recorded. Of its own weights, bf16 takes all matrices, and fewer bits
+ * take those inside the blocks. Adapters stay as they are. */
+void model_store_weights(reel_context *ctx, const model_config *config, reel_storage storage);
+
 /* Gives the model adapters. `targets` is "all", or names between commas or spaces. */
 bool model_add_lora(pool *memory, model_config *config, lora_config lora);
 bool lora_is_parameter(const char *name);

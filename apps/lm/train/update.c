@@ -61,7 +61,9 @@ void record_update(const update_options *options, const model_config *model, ree
 {
     reel_tensor *rate = learning_rate(options, reel_tape_of(loss));
     reel_output(reel_cast(rate, REEL_F32), "lr");
-    reel_minimize(
-        loss, optimizer(options, model, rate),
-        &(reel_minimize_options){.accumulate = (int)micro_steps, .clip_norm = options->clip_norm});
+    reel_minimize(loss, optimizer(options, model, rate),
+                  &(reel_minimize_options){.accumulate = (int)micro_steps,
+                                           .clip_norm = options->clip_norm,
+                                           .moments = options->moments,
+                                           .update_early = options->early});
 }

@@ -17,6 +17,8 @@ typedef struct {
     double muon_ratio; /* of Muon's rate to AdamW's; 0 for AdamW alone */
     double beta1, beta2, weight_decay;
     double clip_norm; /* 0 for no clipping */
+    reel_storage moments;
+    bool early; /* as reel_minimize's update_early */
 } update_options;
 
 /* Trains the model's adapters, or all of it if it has none, and outputs the rate as "lr". */

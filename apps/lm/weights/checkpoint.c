@@ -1,6 +1,7 @@
 /* Writes and opens checkpoints. */
 #include "apps/lm/weights/checkpoint.h"
 
+#include "apps/lm/models/llama_files.h"
 #include "apps/lm/weights/hugging_face.h"
 #include "core/dtype.h"
 
@@ -151,9 +152,10 @@ static bool read_checkpoint(pool *memory, saved_model *saved)
             return refuse_within(memory->error, "%s", saved->path);
         config->dtype = saved->frozen->facts.config.dtype;
     }
-    const stored_tensor *table = store_find(&saved->tensors, config->family->design->token_table);
-    if (!model_is_gpt(config) && table && dtype_is_half(table->info.dtype))
-        config->dtype = table->info.dtype;
+    /* Matrices may be kept in bf16 while they train, so a vector tells the model's own dtype. */
+    const stored_tensor *gains = store_find(&saved->tensors, LLAMA_LAST_NORM);
+    if (gains && dtype_is_half(gains->info.dtype))
+        config->dtype = gains->info.dtype;
     return true;
 }
 

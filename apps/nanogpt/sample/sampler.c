@@ -46,7 +46,8 @@ bool sampler_start(sampler *writer, int64_t tokens)
 {
     const settings *given = writer->given;
     reel_compile_options options;
-    writer->ctx = device_open(writer->memory, given, (uint64_t)given->seed, &options);
+    writer->ctx = device_open(writer->memory, given, &writer->saved->facts.config,
+                              (uint64_t)given->seed, &options);
     if (!writer->ctx)
         return false;
     sampling_rule rule = {vocabulary(writer), given->temperature, given->top_p, given->top_k};

@@ -27,7 +27,8 @@ static bool inherit_settings(pool *memory, settings *given, const saved_model *s
                                                 "device",        "dtype",           "gpus",
                                                 "mode",          "compile",         "tokenizer",
                                                 "memory_budget", "shard_optimizer", "shard_weights",
-                                                "tensor_ranks",  "split_weights",   "fp8_except"};
+                                                "tensor_ranks",  "split_weights",   "fp8_except",
+                                                "host_budget"};
     json_t *kept = pool_own_json(memory, json_copy(saved->facts.settings));
     for (int i = 0; i < COUNT_OF(of_this_start); i++)
         json_object_del(kept, of_this_start[i]);

@@ -40,6 +40,9 @@ bool plan_check_settings(const settings *given, error_slot *error)
         return refuse(error, "lr_schedule is '%s', but must be cosine or wsd", given->lr_schedule);
     if (given->muon_lr > 0 && given->learning_rate == 0)
         return refuse(error, "learning_rate is 0, but muon_lr follows its schedule");
+    if (given->moment_bits != 32 && !storage_of_bits(given->moment_bits))
+        return refuse(error, "moment_bits is %" PRId64 ", but must be 32, 16 or 8",
+                      given->moment_bits);
     return device_check_settings(given, error);
 }
 
@@ -231,6 +234,27 @@ static bool choose_adapters(pool *memory, const settings *given, training_plan *
     return true;
 }
 
+/* Quantised weights cannot be trained, and an export needs the originals. */
+static bool check_lean_options(const settings *given, const training_plan *plan, error_slot *error)
+{
+    bool quantises = given->weight_bits == 4 || given->weight_bits == 8;
+    if (given->eval_only)
+        return true;
+    if (quantises && !plan->facts.config.lora.rank)
+        return refuse(error,
+                      "weight_bits is %" PRId64
+                      ", which freezes the weights, and so needs a lora_rank",
+                      given->weight_bits);
+    if (quantises && !plan->facts.base.folder)
+        return refuse(error,
+                      "weight_bits is %" PRId64
+                      ", which needs a model of transformers; `nanogpt export` makes one of %s",
+                      given->weight_bits, plan->origin->path);
+    return !given->update_early || given->grad_clip == 0 ||
+           refuse(error,
+                  "update_early needs grad_clip=0, as no norm is known before all gradients are");
+}
+
 static void warn_of_earlier_run(pool *memory, const settings *given, training_plan *plan)
 {
     const char *path = path_join(memory, given->out_dir, CHECKPOINT_NAME);
@@ -256,7 +280,7 @@ bool plan_training(pool *memory, settings *given, training_plan *plan)
     if (!plan->resumes && !given->eval_only)
         warn_of_earlier_run(memory, given, plan);
     if (!(plan->origin ? adopt_saved_model : choose_new_model)(memory, given, plan) ||
-        !choose_adapters(memory, given, plan))
+        !choose_adapters(memory, given, plan) || !check_lean_options(given, plan, memory->error))
         return false;
     model_config *config = &plan->facts.config;
     config->dropout = given->dropout;

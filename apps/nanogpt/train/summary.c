@@ -41,8 +41,7 @@ void summary_print_parameters(pool *memory, const trainer *run)
     parameter_counts counts = count_parameters(run);
     printf("number of parameters: %.2fM\n", (double)counts.without_positions / 1e6);
     if (counts.frozen)
-        printf("frozen in %s: %s parameters\n", dtype_name(run->model->dtype),
-               pool_grouped(memory, counts.frozen));
+        printf("frozen: %s parameters\n", pool_grouped(memory, counts.frozen));
     for (int decayed = 1; decayed >= 0; decayed--)
         printf("num %sdecayed parameter tensors: %" PRId64 ", with %s parameters\n",
                decayed ? "" : "non-", counts.tensors[decayed],

@@ -80,11 +80,41 @@ static void adapters_resume_and_need_their_base(void **state)
     assert_contains(fails(*state, "rm -r base && $NANOGPT export"), "need the model that was in");
 }
 
+static double last_loss(pool *memory, const char *folder)
+{
+    const json_t *losses = logged(memory, path_join(memory, folder, "log.jsonl"), "val_loss");
+    return json_real_value(json_array_get(losses, json_array_size(losses) - 1));
+}
+
+static void lean_runs_learn_and_export_from_the_whole_weights(void **state)
+{
+    write_run(*state);
+    succeeds(*state, TRAIN "--family=qwen3_moe --weight_bits=16 --moment_bits=16 --update_early "
+                           "--grad_clip=0 --out_dir=first && $NANOGPT export base --out_dir=first");
+    assert_contains(read_text(*state, "first/ckpt.safetensors") + sizeof(uint64_t), "BF16");
+    succeeds(*state, ADAPT "--weight_bits=4 --moment_bits=8 --out_dir=whole");
+    succeeds(*state, ADAPT "--weight_bits=4 --moment_bits=8 --max_iters=2");
+    succeeds(*state, TRAIN "--init_from=resume --learning_rate=1e-2");
+    assert_same_losses(*state, "whole", "out");
+
+    /* Adapters that have not moved merge into just what was there. */
+    succeeds(*state,
+             ADAPT "--weight_bits=4 --learning_rate=0 --max_iters=1 && $NANOGPT export merged");
+    assert_true(same_files(*state, "base/model.safetensors", "merged/model.safetensors"));
+    assert_true(last_loss(*state, "out") != last_loss(*state, "first"));
+
+    assert_contains(fails(*state, TRAIN "--family=llama --weight_bits=4"), "needs a lora_rank");
+    assert_contains(fails(*state, ADAPT "--weight_bits=8 --init_from=first"), "nanogpt export");
+    assert_contains(fails(*state, TRAIN "--weight_bits=5"), "weight_bits is 5");
+    assert_contains(fails(*state, TRAIN "--family=llama --update_early"), "grad_clip=0");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         IN_FOLDER(micro_steps_change_no_loss),
         IN_FOLDER(adapters_resume_and_need_their_base),
+        IN_FOLDER(lean_runs_learn_and_export_from_the_whole_weights),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
