@@ -136,7 +136,7 @@ static variable *declared(const rounding *work, const variable *wanted)
 
 static variable *variable_behind(const node *x)
 {
-    while (node_class(x) == CLASS_VIEW || x->op == OP_CAST)
+    while (node_class(x) == CLASS_VIEW || x->op == OP_CAST || x->op == OP_ALL_GATHER)
         x = x->in[0];
     return x->op == OP_VARIABLE ? variable_whole(x->is.variable) : NULL;
 }
@@ -174,16 +174,17 @@ static scaled round_value(rounding *work, const node *product, const node *old)
     node *x = work->renamed[old->id];
     const reel_dtype dtype = dtype_for(old);
     into->phase = old->phase;
-    node *maximum = fp8_maximum(x), *scale = NULL;
+    node *maximum = fp8_maximum(x), *scale;
     if (work->delays) {
         const char *name = name_for(work, product, old);
         const delayed_scale kept = {scalar_state(work, name, "scale", fp8_first_scale(dtype)),
                                     scalar_state(work, name, "maximum", 0), maximum, dtype,
                                     product->scope};
         LIST_PUSH(into->memory, work->delayed, kept);
-        scale = work->options->calibrates ? NULL : node_variable(into, kept.scale);
+        scale = node_variable(into, kept.scale);
+    } else {
+        scale = fp8_exact_scale(maximum, dtype);
     }
-    scale = scale ? scale : fp8_exact_scale(maximum, dtype);
     return (scaled){fp8_rounded(x, scale, dtype), scale};
 }
 
@@ -255,7 +256,14 @@ static scaled round_operand(rounding *work, const node *product, int number)
             *known = is_cast_weight(matrix) ? round_weight(work->renamed[x->in[0]->id])
                                             : round_value(work, product, x);
         work->into->phase = product->phase;
-        made = (scaled){node_reshape(known->values, matrix->shape), known->scale};
+        made = *known;
+        /* Kept for backward, the rounded weights of a whole model would all exist at once. */
+        if (product->phase > x->phase && variable_behind(x) && !is_cast_weight(matrix)) {
+            work->into->recomputed = true;
+            made.values = fp8_rounded(work->renamed[x->id], made.scale, made.values->dtype);
+            work->into->recomputed = product->recomputed;
+        }
+        made.values = node_reshape(made.values, matrix->shape);
     }
     made.values = transposed ? node_transpose(made.values, 0, 1) : made.values;
     return made;
@@ -265,6 +273,8 @@ static node *scaled_product(rounding *work, const node *old)
 {
     graph_stamp_like(work->into, old);
     const scaled a = round_operand(work, old, 0), b = round_operand(work, old, 1);
+    if (work->options->calibrates)
+        return graph_copy_renamed(work->into, old, work->renamed);
     work->into->phase = old->phase;
     return node_make(work->into, (node){.op = OP_SCALED_MATMUL,
                                         .dtype = old->dtype,

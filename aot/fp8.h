@@ -15,8 +15,7 @@ typedef struct {
     int64_t least_size; /* of products, by the harmonic mean of m, n and k; 0 for the default */
     bool may_delay;
     bool copies_weights; /* their 8-bit forms are kept between runs, as VARIABLE_COPY */
-    /* The graph then does nothing but give their first values to the delayed scales that have none.
-     */
+    /* The products then stay in bf16, and the graph only starts the delayed scales that are new. */
     bool calibrates;
 } fp8_options;
 

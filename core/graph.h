@@ -350,6 +350,13 @@ static inline bool is_opaque(const node *op)
     return node_class(op) == CLASS_OPAQUE || node_class(op) == CLASS_COLLECTIVE;
 }
 
+/* Whether it is the product of one pair of matrices, and adds to nothing. */
+static inline bool is_lone_product(const node *op)
+{
+    return (op->op == OP_MATMUL && op->in_count == 2) ||
+           (op->op == OP_SCALED_MATMUL && op->in_count == 4);
+}
+
 /* Whether it is a product that adds to its third input. */
 static inline bool has_addend(const node *op)
 {

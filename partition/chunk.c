@@ -81,13 +81,13 @@ static node *own_chunk(const chunker *state, const node *old, int chunk)
 static node *chunk_of_rows(const chunker *state, const node *old, int chunk)
 {
     int leading = row_axes(&state->region, old->shape);
-    node *in[3];
+    node *in[4];
     node part = *old;
     part.in = in;
     part.shape = graph_shape(
         old->graph, with_rows(chunk_rows(state, chunk), old->shape, old->shape->rank - leading));
     for (int i = 0; i < old->in_count; i++) {
-        if (old->op == OP_MATMUL && i == 1)
+        if (is_lone_product(old) && i > 0)
             in[i] = state->whole[old->in[i]->id];
         else
             in[i] = operand(state, old->in[i],
@@ -107,17 +107,20 @@ static node *share_of_total(const chunker *state, const node *old, int chunk)
 {
     reel_dtype dtype = dtype_computed(old->dtype);
     const node *first = old->in[0];
-    if (old->op == OP_SUM) {
+    if (node_class(old) == CLASS_REDUCTION) {
         unsigned axes = old->is.axes >> (row_axes(&state->region, first->shape) - 1) | 1;
         node *x = node_convert(own_chunk(state, first, chunk), dtype);
-        return reshaped(node_reduce(OP_SUM, x, axes), old->shape);
+        return reshaped(node_reduce(old->op, x, axes), old->shape);
     }
     node *left = state->region.roles[first->id] == ROLE_TRANSPOSED
                      ? chunks_of(state, first)[chunk]
                      : node_slice(state->whole[first->id], 1, chunk_start(state, chunk),
                                   chunk_rows(state, chunk), 1);
-    node *in[] = {left, own_chunk(state, old->in[1], chunk)};
-    return node_make(state->into, (node){.op = OP_MATMUL, .dtype = dtype, .in = in, .in_count = 2});
+    node *in[4] = {left, own_chunk(state, old->in[1], chunk)};
+    for (int i = 2; i < old->in_count; i++)
+        in[i] = state->whole[old->in[i]->id];
+    return node_make(state->into,
+                     (node){.op = old->op, .dtype = dtype, .in = in, .in_count = old->in_count});
 }
 
 static node *make_chunk(const chunker *state, const node *old, int chunk)
@@ -127,7 +130,8 @@ static node *make_chunk(const chunker *state, const node *old, int chunk)
         return node_transpose(own_chunk(state, old->in[0], chunk), 0, 1);
     case ROLE_TOTAL: {
         node *share = share_of_total(state, old, chunk);
-        return chunk ? node_binary(OP_ADD, chunks_of(state, old)[chunk - 1], share) : share;
+        const op_kind combine = old->op == OP_MAX ? OP_MAXIMUM : OP_ADD;
+        return chunk ? node_binary(combine, chunks_of(state, old)[chunk - 1], share) : share;
     }
     default:
         return chunk_of_rows(state, old, chunk);

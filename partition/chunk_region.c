@@ -61,7 +61,7 @@ static bool keeps_rows(const chunk_region *region, const node *op)
 
 static chunk_role matmul_role(const chunk_region *region, const node *op)
 {
-    if (op->shape->rank != 2 || op->in_count != 2)
+    if (op->shape->rank != 2)
         return ROLE_OUTSIDE;
     if (has_role(region, op->in[0], ROLE_TRANSPOSED) ||
         (has_role(region, op->in[1], ROLE_ROWS) && row_axes(region, op->in[1]->shape) == 1))
@@ -78,7 +78,7 @@ static chunk_role role_of(const chunk_region *region, const node *op)
         follows |= has_role(region, op->in[i], ROLE_ROWS);
     if (op->phase == PHASE_UPDATE)
         return ROLE_OUTSIDE;
-    if (op->op == OP_MATMUL)
+    if (is_lone_product(op))
         return matmul_role(region, op);
     if (!follows)
         return ROLE_OUTSIDE;
@@ -89,10 +89,10 @@ static chunk_role role_of(const chunk_region *region, const node *op)
         return ROLE_OUTSIDE;
     if (op->op == OP_PERMUTE && op->shape->rank == 2 && row_axes(region, x->shape) == 1)
         return ROLE_TRANSPOSED;
-    bool sums_rows = op->op == OP_SUM;
+    bool reduces_rows = op->op == OP_SUM || op->op == OP_MAX;
     for (int axis = 0; axis < row_axes(region, x->shape); axis++)
-        sums_rows &= size_is(op->shape->sizes[axis], 1);
-    return sums_rows ? ROLE_TOTAL : ROLE_OUTSIDE;
+        reduces_rows &= size_is(op->shape->sizes[axis], 1);
+    return reduces_rows ? ROLE_TOTAL : ROLE_OUTSIDE;
 }
 
 static const node *widest_layer(const graph *joint)
@@ -100,8 +100,8 @@ static const node *widest_layer(const graph *joint)
     const node *widest = NULL;
     FOR_EACH (item, joint->nodes) {
         const node *op = *item;
-        if (op->op == OP_MATMUL && op->phase == PHASE_FORWARD && op->in_count == 2 &&
-            op->shape->rank == 2 && size_most(op->shape->sizes[0]) > 1 &&
+        if (is_lone_product(op) && op->phase == PHASE_FORWARD && op->shape->rank == 2 &&
+            size_most(op->shape->sizes[0]) > 1 &&
             size_most(op->shape->sizes[1]) > WIDENING * size_most(op->in[0]->shape->sizes[1]) &&
             (!widest || node_bytes(op) >= node_bytes(widest)))
             widest = op;

@@ -9,7 +9,7 @@ typedef enum {
     ROLE_ROWS,       /* each of its rows comes from the same row of its inputs */
     ROLE_LAST,       /* likewise, but it leaves the region: a matmul back to few columns */
     ROLE_TRANSPOSED, /* a member with its rows as the last of two axes */
-    ROLE_TOTAL,      /* a sum or matmul over the rows, so that the chunks' results add up */
+    ROLE_TOTAL,      /* a sum, maximum or matmul over the rows, to which each chunk adds */
 } chunk_role;
 
 typedef struct {

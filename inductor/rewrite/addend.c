@@ -9,12 +9,6 @@ typedef struct {
     const node *addend;
 } node_facts;
 
-static bool is_lone_product(const node *op)
-{
-    return (op->op == OP_MATMUL && op->in_count == 2) ||
-           (op->op == OP_SCALED_MATMUL && !has_addend(op));
-}
-
 /* Worth it only if the addend is in memory anyway and is not needed afterwards. In 16 bits the
  * product would no longer be rounded before the addition. */
 static bool can_fold(const node_facts *facts, const node *sum, const node *product,

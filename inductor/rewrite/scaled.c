@@ -3,15 +3,13 @@
 #include "inductor/plan/view.h"
 #include "inductor/rewrite/rewrite.h"
 
-static bool multiplies_fp8(const target *on)
+/* A chunk of a product may have a depth that the whole did not. */
+static bool lacks_matrix_units(const node *op, const void *user)
 {
-    return on->has_fp8 && (on->has_wgmma || on->has_blas);
-}
-
-static bool is_scaled(const node *op, const void *user)
-{
-    (void)user;
-    return op->op == OP_SCALED_MATMUL;
+    const target *on = user;
+    return op->op == OP_SCALED_MATMUL &&
+           !(on->has_fp8 && (on->has_wgmma || on->has_blas) &&
+             size_divides(size_of(ROW_ALIGNMENT), op->in[0]->shape->sizes[1], NULL));
 }
 
 /* bf16 holds every 8-bit real, so the operands are the same numbers. */
@@ -26,7 +24,7 @@ static node *widened(const node *op, node *const *in, const void *user)
 
 const graph *widen_scaled_products(const graph *old, const target *on)
 {
-    return multiplies_fp8(on) ? old : graph_expand(old, is_scaled, widened, NULL);
+    return graph_expand(old, lacks_matrix_units, widened, on);
 }
 
 static bool is_aligned_along(const node *matrix, int axis)

@@ -315,7 +315,7 @@ static compiled_variant *compile_run(reel_step *step, const cycle_place *places,
         joint = after(self, "fp8", in_fp8(step, joint, optimise, calibrates));
     if (calibrates && joint->outputs.count == 0)
         return NULL;
-    if (optimise)
+    if (optimise && !calibrates)
         joint = after(self, "copy-weights", aot_copy_weights(joint, &step->recipe->weights));
     int joint_stages = self->stages.count;
     const graph *cut = optimise ? after(self, "partition", partition_graph(joint)) : joint;

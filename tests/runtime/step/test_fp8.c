@@ -205,6 +205,42 @@ static void small_products_and_excepted_scopes_stay_in_bf16(void **state)
     reel_close(ctx);
 }
 
+enum { HEAD_WIDTH = 16, WORDS = 4096 };
+
+/* As many tokens as words. With a budget, the logits alone would take all of it. */
+static reel_step *compile_wide_head(reel_context *ctx, bool tight, const char *target)
+{
+    reel_tape *tape = reel_tape_new(ctx);
+    reel_tensor *x =
+        reel_state(tape, "x", REEL_F32, REEL_SHAPE(WORDS, HEAD_WIDTH), reel_init_normal(0, 1));
+    reel_tensor *logits = reel_nn_linear(reel_sin(x), "head", WORDS, NULL);
+    reel_tensor *loss = reel_cross_entropy(logits, reel_arange(tape, WORDS), -1);
+    reel_output(reel_grad(loss, reel_variable(tape, "head.weight")), "gradient");
+    reel_compile_options options = in_fp8;
+    options.memory_budget = tight ? (size_t)2 * WORDS * WORDS : 0;
+    options.target = target;
+    return reel_compile(tape, &options);
+}
+
+static void a_budget_takes_the_loss_in_chunks(void **state)
+{
+    (void)state;
+    static float gradients[2][WORDS * HEAD_WIDTH];
+    for (int side = 0; side < 2; side++) {
+        reel_context *ctx = test_open(1);
+        reel_step *step = compile_wide_head(ctx, side, NULL);
+        reel_run(step);
+        reel_fetch(step, "gradient", gradients[side], sizeof gradients[side]);
+        assert_ok(ctx);
+        reel_close(ctx);
+    }
+    assert_true(relative_error(gradients[1], gradients[0], (size_t)WORDS * HEAD_WIDTH) < 1e-2);
+    reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
+    compile_wide_head(ctx, true, "sm_90");
+    assert_ok(ctx);
+    reel_close(ctx);
+}
+
 static void phases_need_no_history(void **state)
 {
     (void)state;
@@ -225,6 +261,7 @@ int main(void)
         cmocka_unit_test(written_weights_are_rounded_anew),
         cmocka_unit_test(training_learns_and_resumes_bit_for_bit),
         cmocka_unit_test(small_products_and_excepted_scopes_stay_in_bf16),
+        cmocka_unit_test(a_budget_takes_the_loss_in_chunks),
         cmocka_unit_test(phases_need_no_history),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
