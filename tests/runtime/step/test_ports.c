@@ -85,7 +85,7 @@ static void wrong_options_are_refused(void **state)
 
     ctx = test_open(1);
     reel_tape *tape = record_line(ctx, 1);
-    reel_compile(tape, &(reel_compile_options){.reserved[3] = 1});
+    reel_compile(tape, &(reel_compile_options){.reserved[0] = 1});
     assert_fails_with(ctx, "newer reel");
     reel_compile(tape, &(reel_compile_options){.precision = REEL_I32});
     assert_fails_with(ctx, "the precision must be");
