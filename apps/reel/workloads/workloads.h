@@ -39,7 +39,7 @@ typedef struct {
 
 extern const workload *const workloads[]; /* ends with NULL */
 extern const workload
-    *const large_workloads[]; /* likewise; they need several ranks, and have no peers */
+    *const large_workloads[]; /* likewise; they need much memory, and have no peers */
 const workload *workload_named(const char *name);
 
 /* Feeds every input with seeded random data. False if memory ran out or reel failed. */
