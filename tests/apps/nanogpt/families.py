@@ -1,6 +1,7 @@
 """Each family of Llama against transformers, and adapters against peft.
 
-The models have the same sizes, so that they share most of their kernels.
+The models have the same sizes, so that they share most of their kernels. Runs that would bring few
+new ones are interpreted, which is much quicker than compiling.
 """
 
 import json
@@ -21,6 +22,7 @@ LENGTH = len(IDS)
 RATE = 2e-3
 RUN = ["--device=cpu", "--dataset=letters", f"--block_size={LENGTH}", "--batch_size=1"]
 RUN += ["--gradient_accumulation_steps=1", "--eval_iters=1", f"--learning_rate={RATE}"]
+EAGER = "--mode=eager"
 SIZES = {
     "vocab_size": len(LETTERS),
     "max_position_embeddings": 32,
@@ -107,33 +109,33 @@ class Families(InFolder):
         losses = train(model, optimizer, self.tokens, [RATE] * 4, rows=1, length=LENGTH)
         self.assert_near("losses", logged_losses("out")[:4], losses, 1e-5)
 
-    def check(self, family):
+    def check(self, family, *flags):
         model = save_model(family)
         self.assert_near("logits", our_logits("model", IDS), logits_of(model), 1e-5)
         write_config(family)
-        nanogpt("train", *RUN, "--init_from=model", "--decay_lr=False", "--max_iters=4")
+        nanogpt("train", *RUN, *flags, "--init_from=model", "--decay_lr=False", "--max_iters=4")
         self.assert_trained_as(model)
         nanogpt("export", "exported")
         self.assert_near("exported logits", logits_of(load("exported")), logits_of(model), 1e-4)
         return model
 
     def test_llama(self):
-        self.check("llama")
+        self.check("llama", EAGER)
 
     def test_mistral(self):
-        self.check("mistral")
+        self.check("mistral", EAGER)
 
     def test_qwen2(self):
-        self.check("qwen2")
+        self.check("qwen2", EAGER)
 
     def test_qwen3(self):
-        self.check("qwen3")
+        self.check("qwen3", EAGER)
 
     def test_qwen3_moe_and_its_cache(self):
         self.assert_samples_as(self.check("qwen3_moe"))
 
     def test_gemma3_and_its_cache(self):
-        self.assert_samples_as(self.check("gemma3_text"))
+        self.assert_samples_as(self.check("gemma3_text", EAGER))
 
     def assert_samples_as(self, model):
         ids = IDS[:7]
@@ -141,11 +143,11 @@ class Families(InFolder):
         for _ in range(20):
             ids.append(int(logits_of(model, ids)[-1].argmax()))
         self.assertGreater(len(set(ids[7:])), 2)
-        flags = ["--device=cpu", "--temperature=0", "--num_samples=1", "--max_new_tokens=20"]
+        flags = [EAGER, "--device=cpu", "--temperature=0", "--num_samples=1", "--max_new_tokens=20"]
         sample = nanogpt("sample", *flags, f"--start={start}")
         self.assertEqual(sample.split()[0], "".join(LETTERS[i] for i in ids))
 
-    def check_packed(self, model):
+    def check_packed(self, model, *flags):
         """Each update is one epoch of three rows, and here each example is read by itself."""
         sizes, ignored = [13, 9, 5, 8, 4], [11, 1, 2, 3, 1]
         examples = [
@@ -154,7 +156,7 @@ class Families(InFolder):
             for ids in [self.tokens[start : start + size].tolist()]
         ]
         Path("ids.jsonl").write_text("".join(json.dumps(each) + "\n" for each in examples))
-        flags = ["--dataset=ids.jsonl", "--gradient_accumulation_steps=3", "--weight_decay=0"]
+        flags += ("--dataset=ids.jsonl", "--gradient_accumulation_steps=3", "--weight_decay=0")
         nanogpt("train", *RUN, *flags, "--init_from=model", "--decay_lr=False", "--epochs=3")
         optimizer = adamw(list(model.parameters()), decay=0)
         optimizer.param_groups[0]["lr"] = optimizer.param_groups[1]["lr"] = RATE
@@ -173,7 +175,7 @@ class Families(InFolder):
         self.check_packed(save_model("gemma3_text"))
 
     def test_packed_examples_with_a_table_of_positions(self):
-        self.check_packed(save_model("gpt2").eval())
+        self.check_packed(save_model("gpt2").eval(), EAGER)
 
     def test_lora_over_bf16_resumes_and_exports(self):
         save_model("qwen3", torch.bfloat16)
@@ -201,7 +203,7 @@ class Families(InFolder):
     def test_from_scratch_with_muon_for_epochs(self):
         shape = ["--family=llama", "--n_layer=1", "--n_head=2", "--n_embd=16", "--n_inner=16"]
         schedule = ["--lr_schedule=wsd", "--warmup_iters=1", "--cooldown=0.4", "--min_lr=0"]
-        nanogpt("train", *RUN, *shape, *schedule, "--optimizer=muon", "--epochs=2")
+        nanogpt("train", *RUN, EAGER, *shape, *schedule, "--optimizer=muon", "--epochs=2")
         records = [json.loads(line) for line in Path("out/log.jsonl").read_text().splitlines()]
         rates = [record["lr"] / RATE for record in records if "lr" in record]
         self.assert_near("rates", rates, [0.5, 1, 1, 1, 1, 1, 1, 0.75, 0.5, 0.25, 0], 1e-5)
