@@ -14,6 +14,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
+#include <strings.h>
 
 static report *open_report(pool *memory, const settings *given, const training_plan *plan,
                            const trainer *run, reel_dtype precision, double compile_seconds)
@@ -38,7 +39,7 @@ static report *open_report(pool *memory, const settings *given, const training_p
 static update_options update_for(const settings *given, const training_plan *plan)
 {
     schedule_kind decay =
-        strcmp(given->lr_schedule, "wsd") == 0 ? SCHEDULE_STEADY : SCHEDULE_COSINE;
+        strcasecmp(given->lr_schedule, "wsd") == 0 ? SCHEDULE_STEADY : SCHEDULE_COSINE;
     double muon_ratio = given->muon_lr > 0 ? given->muon_lr / given->learning_rate : 10;
     return (update_options){.learning_rate = given->learning_rate,
                             .least_learning_rate = given->min_lr,
@@ -46,7 +47,8 @@ static update_options update_for(const settings *given, const training_plan *pla
                             .warmup_iters = given->warmup_iters,
                             .decay_iters = given->lr_decay_iters,
                             .cooldown = given->cooldown,
-                            .muon_ratio = strcmp(given->optimizer, "muon") == 0 ? muon_ratio : 0,
+                            .muon_ratio =
+                                strcasecmp(given->optimizer, "muon") == 0 ? muon_ratio : 0,
                             .beta1 = plan->beta1,
                             .beta2 = plan->beta2,
                             .weight_decay = plan->weight_decay,

@@ -12,6 +12,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
+#include <strings.h>
 
 enum { LLAMA_VOCABULARY = 128256 };
 
@@ -34,9 +35,9 @@ bool plan_check_settings(const settings *given, error_slot *error)
                       given->gradient_accumulation_steps, given->gpus);
     if (!check_token_bits(given->token_bits, error))
         return false;
-    if (strcmp(given->optimizer, "adamw") != 0 && strcmp(given->optimizer, "muon") != 0)
+    if (strcasecmp(given->optimizer, "adamw") != 0 && strcasecmp(given->optimizer, "muon") != 0)
         return refuse(error, "optimizer is '%s', but must be adamw or muon", given->optimizer);
-    if (strcmp(given->lr_schedule, "cosine") != 0 && strcmp(given->lr_schedule, "wsd") != 0)
+    if (strcasecmp(given->lr_schedule, "cosine") != 0 && strcasecmp(given->lr_schedule, "wsd") != 0)
         return refuse(error, "lr_schedule is '%s', but must be cosine or wsd", given->lr_schedule);
     if (given->muon_lr > 0 && given->learning_rate == 0)
         return refuse(error, "learning_rate is 0, but muon_lr follows its schedule");

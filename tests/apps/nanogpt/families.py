@@ -62,6 +62,7 @@ VARIANTS = {
         "sliding_window": 5,
         "sliding_window_pattern": 2,
         "query_pre_attn_scalar": 5,
+        "eos_token_id": None,
         "rope_local_base_freq": 50.0,
         "rope_scaling": {"rope_type": "linear", "factor": 4.0},
     },
@@ -203,7 +204,7 @@ class Families(InFolder):
     def test_from_scratch_with_muon_for_epochs(self):
         shape = ["--family=llama", "--n_layer=1", "--n_head=2", "--n_embd=16", "--n_inner=16"]
         schedule = ["--lr_schedule=wsd", "--warmup_iters=1", "--cooldown=0.4", "--min_lr=0"]
-        nanogpt("train", *RUN, EAGER, *shape, *schedule, "--optimizer=muon", "--epochs=2")
+        nanogpt("train", *RUN, EAGER, *shape, *schedule, "--optimizer=Muon", "--epochs=2")
         records = [json.loads(line) for line in Path("out/log.jsonl").read_text().splitlines()]
         rates = [record["lr"] / RATE for record in records if "lr" in record]
         self.assert_near("rates", rates, [0.5, 1, 1, 1, 1, 1, 1, 0.75, 0.5, 0.25, 0], 1e-5)

@@ -102,7 +102,7 @@ class Folders(InFolder):
             name: value for name, value in model.state_dict().items() if "lm_head" not in name
         }
         changes = {
-            "model_type": "qwen3_moe",
+            "model_type": "mamba",
             "activation_function": "relu",
             "layer_norm_epsilon": 1e-6,
             "n_inner": 64,
