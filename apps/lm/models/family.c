@@ -18,24 +18,18 @@ static const model_design gpt = {.logits = gpt_logits,
                                  .split_weights = GPT_SPLIT_WEIGHTS,
                                  .split_vocabulary = GPT_SPLIT_VOCABULARY};
 
-static const model_design llama = {.logits = llama_logits,
-                                   .read = llama_read_hugging_face,
-                                   .describe = llama_hugging_face,
-                                   .token_table = "model.embed_tokens.weight",
-                                   .projections =
-                                       "q_proj,k_proj,v_proj,o_proj,gate_proj,up_proj,down_proj",
-                                   .block_matrices = "*_proj.weight",
-                                   .split_weights = LLAMA_SPLIT_WEIGHTS,
-                                   .split_vocabulary = LLAMA_SPLIT_VOCABULARY};
+#define LLAMA_DESIGN(adaptable)                                                                    \
+    {                                                                                              \
+        .logits = llama_logits, .read = llama_read_hugging_face, .describe = llama_hugging_face,   \
+        .token_table = "model.embed_tokens.weight", .projections = (adaptable),                    \
+        .block_matrices = "*_proj.weight", .split_weights = LLAMA_SPLIT_WEIGHTS,                   \
+        .split_vocabulary = LLAMA_SPLIT_VOCABULARY                                                 \
+    }
 
+static const model_design llama =
+    LLAMA_DESIGN("q_proj,k_proj,v_proj,o_proj,gate_proj,up_proj,down_proj");
 /* The experts' matrices are stacked, so they take neither adapters nor Muon. */
-static const model_design llama_with_experts = {.logits = llama_logits,
-                                                .read = llama_read_hugging_face,
-                                                .describe = llama_hugging_face,
-                                                .token_table = "model.embed_tokens.weight",
-                                                .projections = "q_proj,k_proj,v_proj,o_proj",
-                                                .block_matrices = "*_proj.weight",
-                                                .split_weights = LLAMA_SPLIT_WEIGHTS};
+static const model_design llama_with_experts = LLAMA_DESIGN("q_proj,k_proj,v_proj,o_proj");
 
 const model_family gpt2_family = {"gpt2", "GPT2LMHeadModel", .design = &gpt};
 

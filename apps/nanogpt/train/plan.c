@@ -79,6 +79,10 @@ static bool choose_family(pool *memory, const settings *given, model_config *con
     config->family = family_named(memory, "family", given->family);
     if (!config->family || !gpt_config_check(config, memory->error))
         return false;
+    bool has_experts = strcmp(given->family, "qwen3_moe") == 0;
+    if (!has_experts &&
+        (settings_given(given, "n_expert") || settings_given(given, "n_active_expert")))
+        return refuse(memory->error, "n_expert and n_active_expert need the family qwen3_moe");
     if (model_is_gpt(config))
         return (!given->n_kv_head && !given->n_inner) ||
                refuse(memory->error, "n_kv_head and n_inner need another family than gpt2");
@@ -150,15 +154,23 @@ static void warn_of_changes(pool *memory, const settings *given, training_plan *
 
 static void warn_of_other_shape(pool *memory, const settings *given, training_plan *plan)
 {
-    static const char *const keys[] = {"n_layer", "n_head",    "n_embd", "bias",
-                                       "family",  "n_kv_head", "n_inner"};
+    static const char *const keys[] = {"n_layer", "n_head",   "n_embd",
+                                       "bias",    "family",   "n_kv_head",
+                                       "n_inner", "n_expert", "n_active_expert"};
     const model_config *config = &plan->facts.config;
     bool is_gpt = model_is_gpt(config);
     json_t *shape = pool_own_json(memory, gpt_arguments(config));
+    const experts_config *experts = &config->llama.experts;
+    int64_t inner = is_gpt           ? 4 * config->n_embd
+                    : experts->count ? experts->hidden_width
+                                     : config->llama.hidden_width;
     json_object_update_new(
-        shape, json_pack("{ss sI sI}", "family", config->family->name, "n_kv_head",
-                         (json_int_t)(is_gpt ? config->n_head : config->llama.key_heads), "n_inner",
-                         (json_int_t)(is_gpt ? 4 * config->n_embd : config->llama.hidden_width)));
+        shape,
+        json_pack("{ss sI sI sI sI}", "family", config->family->name,                           //
+                  "n_kv_head", (json_int_t)(is_gpt ? config->n_head : config->llama.key_heads), //
+                  "n_inner", (json_int_t)inner,                                                 //
+                  "n_expert", (json_int_t)experts->count,                                       //
+                  "n_active_expert", (json_int_t)experts->chosen));
     for (int i = 0; i < COUNT_OF(keys); i++) {
         const json_t *asked = json_object_get(plan->facts.settings, keys[i]);
         const json_t *saved = json_object_get(shape, keys[i]);

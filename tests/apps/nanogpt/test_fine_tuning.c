@@ -59,6 +59,7 @@ static void micro_steps_change_no_loss(void **state)
         *state, TRAIN
         "--family=qwen3_moe --n_active_expert=8 --batch_size=1 --gradient_accumulation_steps=4");
     assert_same_losses(*state, "whole", "out");
+    assert_contains(fails(*state, TRAIN "--family=qwen3 --n_expert=4"), "qwen3_moe");
 }
 
 static void adapters_resume_and_need_their_base(void **state)
