@@ -100,8 +100,9 @@ static bool open_corpus(pool *memory, const settings *given, training_plan *plan
     if (form != RECORD_UNKNOWN && !path_holds_records(first))
         WARN(memory, plan, "%s is learnt as plain text; name it .jsonl to have its records read",
              first);
-    /* A new model's documents may be more than memory holds. */
-    bool has_examples = path_holds_records(first) && (plan->origin || form != RECORD_TEXT);
+    bool has_examples = false;
+    FOR_EACH (path, train->paths)
+        has_examples |= path_holds_records(*path);
     return settle_tokenizer(memory, given, plan, !has_examples || form != RECORD_IDS) &&
            (has_examples ? read_examples : prepare_on_the_way)(memory, given, plan, train, val);
 }
