@@ -127,6 +127,15 @@ bool json_is_truthy(const json_t *json)
            json_array_size(json) || json_object_size(json);
 }
 
+bool json_read_integer(const json_t *json, int64_t *integer)
+{
+    double real = json_real_value(json);
+    bool is_whole =
+        json_is_real(json) && real > -0x1p53 && real < 0x1p53 && real == (double)(int64_t)real;
+    *integer = is_whole ? (int64_t)real : json_integer_value(json);
+    return is_whole || json_is_integer(json);
+}
+
 const char *json_string_at(const json_t *object, const char *key, const char *otherwise)
 {
     const char *string = json_string_value(json_object_get(object, key));

@@ -25,4 +25,6 @@ const char *json_key(pool *memory, span bytes);
 
 /* As Python sees it: false for NULL, null, false, 0 and anything empty. */
 bool json_is_truthy(const json_t *json);
+/* Also takes a whole real, which is how tables write the integers of a column with gaps. */
+bool json_read_integer(const json_t *json, int64_t *integer);
 const char *json_string_at(const json_t *object, const char *key, const char *otherwise);

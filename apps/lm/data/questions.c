@@ -47,7 +47,9 @@ static bool read_answer(pool *scratch, const json_t *record, const json_t *texts
 {
     const json_t *answer = FIRST_OF(record, "answer", "answerKey", "label", "gold");
     const json_t *labels = json_object_get(choices_of(record), "label");
-    json_int_t index = json_is_integer(answer) ? json_integer_value(answer) : -1;
+    int64_t index;
+    if (!json_read_integer(answer, &index))
+        index = -1;
     if (json_is_string(answer)) {
         int quoted = index_in(texts, answer);
         index = labels ? index_in(labels, answer) : spelt_index(json_string_value(answer));

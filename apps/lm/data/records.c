@@ -56,9 +56,8 @@ static bool add_example(record_reader *reader, const token_list *tokens, int32_t
 static bool check_tokenizer(const record_reader *reader)
 {
     return reader->rules.tokenizer ||
-           refuse(
-               reader->encoder.memory->error,
-               "text needs a tokenizer, and the model has none; name one with the key tokenizer");
+           refuse(reader->encoder.memory->error, "text in records needs a tokenizer, and the model "
+                                                 "has none; name one, as in --tokenizer=gpt2");
 }
 
 bool record_reader_add_text(record_reader *reader, span source, bool starts, bool ends)
@@ -166,9 +165,10 @@ static bool read_numbers(const json_t *record, const char *key, int64_t limit, t
                       key);
     for (size_t i = 0; i < json_array_size(list); i++) {
         const json_t *item = json_array_get(list, i);
-        json_int_t number = json_integer_value(item);
+        int64_t number;
+        bool is_integer = json_read_integer(item, &number);
         bool is_ignored = number == IGNORED_LABEL && strcmp(key, "labels") == 0;
-        if (!json_is_integer(item) || ((number < 0 || number >= limit) && !is_ignored))
+        if (!is_integer || ((number < 0 || number >= limit) && !is_ignored))
             return refuse(
                 out->memory->error,
                 "number %zu of \"%s\" is %.30s, but must be an integer from 0 to %" PRId64, i + 1,

@@ -169,9 +169,10 @@ static value *to_json(const template_call *call)
     if (escapes && value_is_true(escapes))
         template_fail(call->run, "tojson with ensure_ascii=True is not supported");
     value *indent = value_find(call->run, call->keywords, "indent");
-    bool indents = indent && indent->kind != VALUE_NONE;
-    return value_as_json(call->run, argument(call, 0),
-                         indents ? value_expect(call->run, indent, VALUE_INTEGER)->integer : -1);
+    if (!indent || indent->kind == VALUE_NONE)
+        return value_as_json(call->run, argument(call, 0), -1);
+    int64_t spaces = value_expect(call->run, indent, VALUE_INTEGER)->integer;
+    return value_as_json(call->run, argument(call, 0), spaces > 0 ? spaces : 0);
 }
 
 static value *to_list(const template_call *call)
