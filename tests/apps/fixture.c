@@ -119,6 +119,18 @@ void write_small_tokenizer(pool *memory)
     write_text("bpe/merges.txt", "#version: 0.2\r\nt h \r\n \r\nth e\r\nĠ the\r\na a\r\naa aa");
 }
 
+void write_chat_tokenizer(pool *memory)
+{
+    write_small_tokenizer(memory);
+    write_text("bpe/tokenizer_config.json",
+               "{\"additional_special_tokens\": [\"<|start|>\", \"<|end|>\"]}");
+    write_text("bpe/chat_template.jinja",
+               "{% for message in messages %}\n"
+               "<|start|>{{ message.role[0] }}:{{ message.content }}<|end|>\n"
+               "{% endfor %}\n"
+               "{{ '<|start|>a:' if add_generation_prompt }}\n");
+}
+
 void write_small_run(void)
 {
     FILE *text = fopen("text.txt", "w");

@@ -41,6 +41,9 @@ void check_done(bool outcome, const char *file, int line);
  * "th", "the", " the", "aa", "aaaa" and "<|endoftext|>". */
 void write_small_tokenizer(pool *memory);
 
+/* The same, with the special tokens "<|start|>" and "<|end|>" after those, and a chat template. */
+void write_chat_tokenizer(pool *memory);
+
 /* Writes text.txt, a rhyme many times over, and small.py, a config that trains on it in moments on
  * the device under test. */
 void write_small_run(void);

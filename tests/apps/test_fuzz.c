@@ -2,8 +2,10 @@
  * sanitizers catch the rest. REEL_FUZZ_ROUNDS asks for a longer run. */
 #include "tests/apps/fixture.h"
 
+#include "apps/common/unicode.h"
 #include "apps/lm/data/dataset.h"
 #include "apps/lm/data/prepare.h"
+#include "apps/lm/template/template.h"
 #include "apps/lm/tokenizer/files.h"
 #include "apps/lm/weights/checkpoint.h"
 #include "apps/nanogpt/python/config.h"
@@ -129,6 +131,60 @@ static void tokenizer_descriptions(void **state)
          read_description, 2);
 }
 
+static bool read_template(pool *memory, span file)
+{
+    const char *source = pool_string(memory, (const char *)file.bytes, file.size);
+    if (!utf8_is_valid(source, strlen(source))) /* it always comes out of JSON */
+        return refuse(memory->error, "not UTF-8");
+    const template_node *tree = template_parse(memory, source);
+    json_t *variables = pool_own_json(
+        memory, json_pack("{s[{ss sf} {ss}]}", "messages", "a", "é b", "c", 0.5, "a", ""));
+    return tree && template_render(memory, tree, variables, (byte_range[2]){0});
+}
+
+static void templates(void **state)
+{
+    (void)state;
+    fuzz(BYTES("{# c -#} {% macro f(x, y=[1]) %}{{ x|tojson(indent=2) ~ y }}{% endmacro %}\n"
+               "{%- set n = namespace(v='\\u00e9') %}{% for m in messages[::-1] if m %}"
+               "{% if m.a is not string or 'b' in m['a'].split(' ')[1:] %}{{ f(m) }}{% break %}"
+               "{% elif 7 // 2 % 3 %}{% set n.v = n.v + m.a|trim %}{% endif %}{% else %}-"
+               "{% endfor %}{% set t %}{{ {'k': (n.v, 2)}|dictsort }}{% endset %}{{ t[-3] -}}"),
+         read_template, 40);
+}
+
+static bool read_records(pool *memory, const char *path, span file)
+{
+    write_bytes(path, file.bytes, file.size);
+    const tokenizer *tokens = tokenizer_from_model(memory, "bpe");
+    corpus files;
+    example_set read;
+    if (!corpus_open(memory, &path, 1, &files, NULL) ||
+        !examples_read(memory, &files, (example_rules){tokens, tokens->count, true}, &read))
+        return false;
+    example_list fitted = examples_fit(memory, read.examples, 9, &(fit_counts){0});
+    return !fitted.count || packing_new(memory, fitted.items, fitted.count, 9);
+}
+
+static bool read_json_records(pool *memory, span file)
+{
+    return read_records(memory, "data.jsonl", file);
+}
+
+static void records(void **state)
+{
+    write_chat_tokenizer(*state);
+    fuzz(BYTES("{\"messages\":[{\"role\":\"user\",\"content\":\"<|end|>é\\u0000\"},"
+               "{\"from\":\"gpt\",\"value\":[{\"text\":\"b\"}]}]}\r\n"
+               "{\"input_ids\":[1,20,3],\"labels\":[-100,20,3]}\n{\"text\":\"the aaaa the end\"}"),
+         read_json_records, 2);
+    fuzz(BYTES("[{\"instruction\":\"a\\\"]\",\"output\":\"b\",\"history\":[[\"c\",\"d\"]]},\n"
+               " {\"prompt\":\"th\",\"completion\":\"e\"}]"),
+         read_json_records, 1);
+    fuzz(BYTES("{\n\"question\":\"a? \",\"choices\":[\"yes\",\"no\"],\"answer\":\"B\"}"),
+         read_json_records, 1);
+}
+
 static bool read_table(const saved_model *saved, float values[6])
 {
     reel_tensor_info table = {
@@ -200,6 +256,8 @@ int main(void)
         IN_FOLDER(configs),
         IN_FOLDER(token_files),
         IN_FOLDER(tokenizers),
+        IN_FOLDER(templates),
+        IN_FOLDER(records),
         IN_FOLDER(our_checkpoints),
         IN_FOLDER(nanogpts_checkpoints),
         IN_FOLDER(tokenizer_descriptions),

@@ -1,6 +1,7 @@
 /* Tokenizers, `prepare`, and drawing batches from token files. */
 #include "tests/apps/fixture.h"
 
+#include "apps/common/unicode.h"
 #include "apps/lm/data/dataset.h"
 #include "apps/lm/data/prepare.h"
 #include "apps/lm/tokenizer/files.h"
@@ -280,6 +281,55 @@ static void a_data_set_keeps_its_tokenizer(void **state)
     assert_int_equal(encoded(*state, data.meta.tokenizer, "x y").ids[0], 263);
 }
 
+static void documents_end_in_the_end_of_text(void **state)
+{
+    const tokenizer *pairs = small_tokenizer(*state);
+    assert_done(folder_make(*state, "texts/deep") && folder_make(*state, "texts/.git"));
+    write_text("texts/b.TXT", "the\r\naa");
+    write_text("texts/a.jsonl",
+               "{\"text\": \"x\"}\n{\"text\": \"\"}\n{\"text\": \"y<|endoftext|>\"}\n");
+    write_text("texts/deep/c.md", "z");
+    succeeds(*state,
+             "gzip texts/deep/c.md && cd texts && echo no | tee README.md .git/a.txt a.png");
+    prepared result;
+    assert_done(prepare_text(*state, "texts", pairs, ".", &result));
+    assert_int_equal(result.documents, 4);
+    assert_file_holds(*state, "train.bin", (int32_t[]){'x', END, 'y', END, THE, '\n', AA, END, 'z'},
+                      9);
+    assert_file_holds(*state, "val.bin", (int32_t[]){END}, 1);
+
+    write_text("texts/valid.jsonl", "{\"text\": \"v\"}");
+    write_text("texts/test-0.jsonl", "{\"text\": \"t\"}");
+    assert_done(prepare_text(*state, "texts", pairs, ".", &result));
+    assert_int_equal(result.train_tokens, 10);
+    assert_file_holds(*state, "val.bin", (int32_t[]){'v', END}, 2);
+
+    dataset data;
+    assert_done(prepare_text(*state, "texts", NULL, ".", &result) &&
+                dataset_open(*state, ".", 0, &data));
+    assert_int_equal(data.meta.tokenizer->end_of_text, data.meta.vocab_size - 1);
+    write_text("texts/d.jsonl", "\n{\"messages\": []}");
+    assert_refused(prepare_text(*state, "texts", pairs, ".", &result),
+                   "d.jsonl:2: the record has no string");
+}
+
+static void a_wide_vocabulary_gets_wide_ids(void **state)
+{
+    enum { COUNT = 70000 };
+    text wide = {.memory = arena_of(*state)};
+    for (uint32_t i = 0; i < COUNT; i++)
+        utf8_append(&wide, 0x10000 + i);
+    write_text("text", wide.data);
+    dataset data;
+    assert_done(prepare_text(*state, "text", NULL, ".", &(prepared){0}) &&
+                dataset_open(*state, ".", 0, &data) &&
+                split_check(&data.val, COUNT / 10 - 1, COUNT, &test_error));
+    int32_t ids[2][COUNT / 10];
+    assert_done(split_batch(&data.val, (batch_key){0}, 1, ids[0], ids[1], &test_error));
+    for (int i = 0; i < COUNT / 10 - 1; i++)
+        assert_int_equal(ids[0][i], COUNT - COUNT / 10 + i);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -294,6 +344,8 @@ int main(void)
         IN_FOLDER(damaged_token_files_are_named),
         IN_FOLDER(wide_ids_are_refused_until_their_size_is_given),
         IN_FOLDER(a_data_set_keeps_its_tokenizer),
+        IN_FOLDER(documents_end_in_the_end_of_text),
+        IN_FOLDER(a_wide_vocabulary_gets_wide_ids),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,6 +1,6 @@
 """Compares nanogpt with PyTorch and transformers.
 
-usage: against_pytorch.py [Checkpoints] [Folders] [Families] [Tokenizers] [Gpt2]
+usage: against_pytorch.py [Checkpoints] [Folders] [Families] [Tokenizers] [Chats] [Gpt2]
 
 Gpt2 needs openai-community/gpt2 in the Hugging Face cache, or REEL_TEST_DOWNLOAD=1 to fetch it.
 It fine-tunes on REEL_TEST_TEXT, or else on the licence. Exit status 77 means skipped.
@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
+from chat_data import Chats  # noqa: F401
 from families import Families  # noqa: F401
 from harness import InFolder, complaints, mixed_text, nanogpt, our_logits
 from model_folders import Folders  # noqa: F401

@@ -1,4 +1,4 @@
-/* `nanogpt sample` and `nanogpt export` as their users run them. */
+/* `nanogpt sample`, `nanogpt eval` and `nanogpt export` as their users run them. */
 #include "tests/apps/fixture.h"
 
 #define SAMPLE "$NANOGPT sample small.py --num_samples=1 --max_new_tokens=42 "
@@ -24,14 +24,58 @@ static void a_trained_model_recites_its_text(void **state)
         succeeds(*state, SAMPLE_EXPORTED "--temperature=9 --seed=1 2> /dev/null"), wild);
     assert_contains(fails(*state, SAMPLE_EXPORTED "--start=thé"),
                     "start: the character 'é' (U+00E9)");
+    assert_contains(fails(*state, SAMPLE_EXPORTED "--chat"), "has no chat template");
     assert_contains(fails(*state, SAMPLE_EXPORTED "--start="), "start is empty");
     assert_contains(fails(*state, SAMPLE_EXPORTED "--start=FILE:none"), "cannot open none");
+}
+
+#define TURN(question, answer)                                                                     \
+    "{\"role\": \"user\", \"content\": \"" question "\"}, "                                        \
+    "{\"role\": \"assistant\", \"content\": \"" answer "\"}"
+#define CHAT "$NANOGPT sample small.py quick.py --chat --temperature=0 2> /dev/null "
+
+/* The same question has another answer after an earlier turn. */
+static void a_model_learns_to_chat(void **state)
+{
+    write_small_run();
+    write_text("quick.py", test_on_gpu() ? "" : "mode = 'eager'");
+    write_chat_tokenizer(*state);
+    write_text(
+        "chats.jsonl",
+        "{\"messages\": [" TURN("A", "yes") ", " TURN(
+            "B",
+            "so") "]}\n"
+                  "{\"messages\": [" TURN(
+                      "B",
+                      "no é") "]}\n"
+                              "{\"system\": \"S\", \"instruction\": \"B\", \"output\": \"ok\"}\n");
+    assert_contains(
+        succeeds(*state,
+                 "$NANOGPT train small.py --dataset=chats.jsonl --tokenizer=bpe --batch_size=3 "
+                 "--block_size=40 --max_iters=200 --eval_interval=200 && rm -r bpe"),
+        "train has 3 examples: 56 tokens, 16 of them learnt");
+    assert_string_equal(succeeds(*state, CHAT "--start=B --num_samples=2"),
+                        "no é\n---------------\nno é\n---------------\n");
+    assert_string_equal(succeeds(*state, CHAT "--start=B --system=S"), "ok\n");
+    assert_string_equal(succeeds(*state, "printf 'A\\r\\n\\nB' | " CHAT "--max_new_tokens=9"),
+                        "yes\nso\n");
+    /* Longer answers leave no room for the first turn. */
+    assert_string_equal(succeeds(*state, "printf 'A\\nB\\n' | " CHAT), "yes\nno é\n");
+    const char *evaluated =
+        succeeds(*state, "$NANOGPT eval small.py quick.py --dataset=chats.jsonl --block_size=40");
+    assert_contains(evaluated, "loss 0.0");
+    assert_contains(evaluated, "over 16 tokens");
+    assert_contains(
+        fails(*state,
+              "$NANOGPT train small.py --init_from=resume --block_size=8 --dataset=chats.jsonl"),
+        "no example of train has a token to learn");
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         IN_FOLDER(a_trained_model_recites_its_text),
+        IN_FOLDER(a_model_learns_to_chat),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

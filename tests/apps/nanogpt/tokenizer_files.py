@@ -116,6 +116,12 @@ class Tokenizers(InFolder):
             for text, our_ids, their_ids in zip(texts, ours, theirs, strict=True):
                 self.assertEqual(our_ids, their_ids, (folder, text))
 
+    def assert_prepares(self, pairs, text):
+        Path("text").write_text(text)
+        nanogpt("prepare", "text", "--tokenizer=model")
+        expected = pairs.encode(text[: int(len(text) * 0.9)]).ids
+        np.testing.assert_array_equal(np.fromfile("train.bin", np.uint16), expected)
+
     def test_stages(self):
         framed = processors.TemplateProcessing(
             single="<s> $A <|endoftext|>", special_tokens=[("<s>", 0), ("<|endoftext|>", 1)]
@@ -172,6 +178,9 @@ class Tokenizers(InFolder):
             with self.subTest(str((normalizer, cutter))):
                 self.save(model, normalizer=normalizer, pre_tokenizer=cutter, decoder=decoder)
                 self.assert_agrees()
+        # The last pieces of a long text must not get the first one's prefix.
+        pairs = self.save(model, normalizer=forms[0][0], pre_tokenizer=None, decoder=decoder)
+        self.assert_prepares(pairs, "the import\n2024. cats " * 28_000)
 
     def test_the_files_of_older_versions(self):
         count = len(json.loads(self.trained)["model"]["vocab"])
@@ -205,16 +214,10 @@ class Tokenizers(InFolder):
     def test_a_long_text_is_encoded_in_pieces_as_if_whole(self):
         """Nearly every place where a piece might end is inside or beside an added token."""
         text = "Two Words[pad] <|user|>:two words" * 34_000
-        Path("text").write_text(text)
         lower = normalizers.Sequence([normalizers.NFKC(), normalizers.Lowercase()])
-        text_start = text[: int(len(text) * 0.9)]
         cutters = (pre_tokenizers.ByteLevel(), before_bytes(isolating(LLAMA_3)))
         for form in ({"normalizer": lower}, *({"pre_tokenizer": each} for each in cutters)):
-            pairs = self.save(**form)
-            nanogpt("prepare", "text", "--tokenizer=model")
-            np.testing.assert_array_equal(
-                np.fromfile("train.bin", np.uint16), pairs.encode(text_start).ids
-            )
+            self.assert_prepares(self.save(**form), text)
 
     def test_refusals_name_the_stage(self):
         forms = {
