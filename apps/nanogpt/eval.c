@@ -33,9 +33,12 @@ static bool read_data(pool *memory, const settings *given, const saved_model *sa
     corpus val;
     if (!corpus_open(memory, &path, 1, &train, &val))
         return false;
-    const corpus *files = val.paths.count ? &val : &train;
+    corpus *files = val.paths.count ? &val : &train;
     if (!corpus_check(files, memory->error))
         return false;
+    const char *warning = corpus_settle_form(memory, files, false);
+    if (warning)
+        notice(memory, "%s", warning);
     example_rules rules = {saved->facts.tokenizer, saved->facts.config.vocab_size,
                            .takes_questions = true};
     if (!rules.tokenizer && record_form_of(corpus_first_record(memory, files)) != RECORD_IDS)

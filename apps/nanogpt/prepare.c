@@ -2,6 +2,7 @@
 #include "apps/nanogpt/commands.h"
 
 #include "apps/lm/data/prepare.h"
+#include "apps/lm/data/records.h"
 #include "apps/nanogpt/sources.h"
 
 #include <libgen.h>
@@ -41,8 +42,12 @@ bool command_prepare(pool *memory, const settings *given)
     corpus val;
     prepared result;
     if (!choose_tokenizer(memory, given->tokenizer, &chosen) ||
-        !corpus_open(memory, given->operands.items, given->operands.count, &train, &val) ||
-        !prepare_corpus(memory, &train, &val, chosen, given->out_dir[0] ? given->out_dir : beside,
+        !corpus_open(memory, given->operands.items, given->operands.count, &train, &val))
+        return false;
+    const char *warning = corpus_settle_form(memory, &train, true);
+    if (warning)
+        notice(memory, "%s", warning);
+    if (!prepare_corpus(memory, &train, &val, chosen, given->out_dir[0] ? given->out_dir : beside,
                         &result))
         return false;
     if (!corpus_is_one_text(&train))

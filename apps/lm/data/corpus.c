@@ -17,9 +17,17 @@ static bool matches(const char *name, const char *pattern)
     return fnmatch(pattern, name, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
 }
 
-bool path_holds_records(const char *path)
+bool corpus_file_has_records(const corpus *files, int index)
 {
-    return matches(path, RECORDS);
+    return !files->is_plain && matches(files->paths.items[index], RECORDS);
+}
+
+bool corpus_has_records(const corpus *files)
+{
+    for (int i = 0; i < files->paths.count; i++)
+        if (corpus_file_has_records(files, i))
+            return true;
+    return false;
 }
 
 static int compare_names(const FTSENT **a, const FTSENT **b)

@@ -6,7 +6,8 @@
 typedef struct {
     const char *name; /* as it was given */
     LIST(const char *) paths;
-    span first; /* stays mapped, since it may be a pipe and is read more than once */
+    span first;    /* stays mapped, since it may be a pipe and is read more than once */
+    bool is_plain; /* its one file is a text, though named as records */
 } corpus;
 
 /* Each name is a file, or a folder, which stands for the texts and records anywhere below it. Given
@@ -17,9 +18,10 @@ bool corpus_open(pool *memory, const char *const *names, int count, corpus *trai
 /* Refuses one without files. */
 bool corpus_check(const corpus *files, error_slot *error);
 
-/* By its name alone, so that any text can still be learnt as a text. */
-bool path_holds_records(const char *path);
+/* Files hold records by their names, so that any text can still be learnt as a text. */
+bool corpus_file_has_records(const corpus *files, int index);
+bool corpus_has_records(const corpus *files);
 static inline bool corpus_is_one_text(const corpus *files)
 {
-    return files->paths.count == 1 && !path_holds_records(files->paths.items[0]);
+    return files->paths.count == 1 && !corpus_has_records(files);
 }

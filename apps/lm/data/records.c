@@ -3,6 +3,7 @@
 
 #include "apps/lm/data/conversations.h"
 #include "apps/lm/data/documents.h"
+#include "apps/lm/data/passages.h"
 #include "apps/lm/data/questions.h"
 
 #include <ctype.h>
@@ -28,6 +29,19 @@ record_form record_form_of(const json_t *record)
     if (has(record, "text"))
         return RECORD_TEXT;
     return record_is_question(record) ? RECORD_QUESTION : RECORD_UNKNOWN;
+}
+
+const char *corpus_settle_form(pool *memory, corpus *files, bool takes_any_json)
+{
+    if (files->paths.count != 1)
+        return NULL;
+    bool is_known = record_form_of(corpus_first_record(memory, files)) != RECORD_UNKNOWN;
+    if (is_known == corpus_has_records(files) || (!is_known && !takes_any_json))
+        return NULL;
+    files->is_plain = true;
+    return pool_format(memory, "%s is read as plain text%s", files->paths.items[0],
+                       is_known ? "; name it .jsonl to have its records read"
+                                : ", since it starts with no record of a known form");
 }
 
 record_reader *record_reader_new(pool *memory, example_rules rules)

@@ -16,6 +16,10 @@ typedef enum {
 /* Of a record that has the keys of several, the first of the above. It takes NULL. */
 record_form record_form_of(const json_t *record);
 
+/* With `takes_any_json`, a lone file that starts with no known record becomes a text, whatever its
+ * name. Returns a warning if such a file's name and contents disagree, or else NULL. */
+const char *corpus_settle_form(pool *memory, corpus *files, bool takes_any_json);
+
 /* For one thread at a time. */
 typedef struct {
     example_rules rules;

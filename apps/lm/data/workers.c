@@ -117,7 +117,8 @@ static bool open_next_file(feeder *feed)
     if (feed->opened == feed->files->paths.count)
         return false;
     const char *path = feed->files->paths.items[feed->opened];
-    feed->reader = (passage_reader){path, feed->files->first, path_holds_records(path),
+    feed->reader = (passage_reader){path, feed->files->first,
+                                    corpus_file_has_records(feed->files, feed->opened),
                                     feed->job->tokenizer, .forced_cut = feed->job->forced_cut};
     feed->released = 0;
     return feed->opened++ == 0 || textfile_map(&feed->mapping, path, &feed->reader.file);

@@ -8,6 +8,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 #include <sys/stat.h>
 
 enum { LEAST_TO_SHARE = 100 }; /* of fewer examples, none is held out unless that is asked for */
@@ -87,23 +88,22 @@ static bool read_examples(pool *memory, const settings *given, training_plan *pl
     return true;
 }
 
-static bool open_corpus(pool *memory, const settings *given, training_plan *plan,
-                        const corpus *train, corpus *val)
+static bool open_corpus(pool *memory, const settings *given, training_plan *plan, corpus *train,
+                        corpus *val)
 {
     const char *val_path =
         given->val_dataset[0] ? dataset_path(memory, "val_dataset", given->val_dataset) : NULL;
     if (!error_ok(memory->error) || (val_path && !(corpus_open(memory, &val_path, 1, val, NULL) &&
                                                    corpus_check(val, memory->error))))
         return false;
-    const char *first = train->paths.items[0];
-    record_form form = record_form_of(corpus_first_record(memory, train));
-    if (form != RECORD_UNKNOWN && !path_holds_records(first))
-        WARN(memory, plan, "%s is learnt as plain text; name it .jsonl to have its records read",
-             first);
-    bool has_examples = false;
-    FOR_EACH (path, train->paths)
-        has_examples |= path_holds_records(*path);
-    return settle_tokenizer(memory, given, plan, !has_examples || form != RECORD_IDS) &&
+    bool is_gpt = plan->origin ? model_is_gpt(&plan->origin->facts.config)
+                               : strcmp(given->family, gpt2_family.name) == 0;
+    const char *warning = corpus_settle_form(memory, train, is_gpt && !given->lora_rank);
+    if (warning)
+        WARN(memory, plan, "%s", warning);
+    bool has_examples = corpus_has_records(train);
+    bool has_ids = has_examples && record_form_of(corpus_first_record(memory, train)) == RECORD_IDS;
+    return settle_tokenizer(memory, given, plan, !has_ids) &&
            (has_examples ? read_examples : prepare_on_the_way)(memory, given, plan, train, val);
 }
 

@@ -71,11 +71,23 @@ static void a_model_learns_to_chat(void **state)
         "no example of train has a token to learn");
 }
 
+static void json_is_never_plain_text_without_a_word(void **state)
+{
+    write_text("other.json", "{\"a\": 1}");
+    write_text("records.txt", "{\"text\": \"a\"}");
+    assert_contains(succeeds(*state, "$NANOGPT prepare other.json"), "no record of a known form");
+    assert_int_equal(read_bytes(*state, "train.bin").size, 2 * 7);
+    assert_contains(succeeds(*state, "$NANOGPT prepare records.txt"), "name it .jsonl");
+    assert_contains(fails(*state, "$NANOGPT train --dataset=other.json --family=llama"),
+                    "other.json:1: the record has \"a\", but needs");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         IN_FOLDER(a_trained_model_recites_its_text),
         IN_FOLDER(a_model_learns_to_chat),
+        IN_FOLDER(json_is_never_plain_text_without_a_word),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
