@@ -13,6 +13,12 @@ void utf8_append(text *out, uint32_t character)
     text_append(out, (const char *)bytes, (size_t)utf8proc_encode_char((int32_t)character, bytes));
 }
 
+bool utf8_may_end_space(unsigned char byte)
+{
+    return (byte >= 0x80 && byte <= 0x8a) ||
+           (byte && strchr(" \t\n\v\f\r\x9f\xa0\xa8\xa9\xaf", byte));
+}
+
 bool utf8_is_valid(const char *bytes, size_t size)
 {
     uint32_t character;

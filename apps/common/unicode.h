@@ -14,6 +14,8 @@ static inline size_t utf8_decode(const unsigned char *bytes, size_t size, uint32
     return length > 0 ? (size_t)length : 0;
 }
 void utf8_append(text *out, uint32_t character);
+/* Whether any of Unicode's white space ends in this byte. */
+bool utf8_may_end_space(unsigned char byte);
 bool utf8_is_valid(const char *bytes, size_t size);
 
 /* Maps a text file without its byte-order mark. UTF-16 and UTF-32 come back as UTF-8, and a

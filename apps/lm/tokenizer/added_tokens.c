@@ -4,6 +4,7 @@
 #include "apps/common/unicode.h"
 
 #include <ctype.h>
+#include <string.h>
 
 static const added_token only_a_beginning = {.id = -1};
 
@@ -41,6 +42,10 @@ void added_tokens_add(added_tokens *set, const json_t *entry, span content)
         if (token->single_word || token->takes_right_space)
             forbid_cut(set, tolower(content.bytes[content.size - 1]), neighbour);
     }
+    for (int before = 0; before < 256 && (token->takes_left_space || token->takes_right_space);
+         before++)
+        if (utf8_may_end_space((unsigned char)before))
+            memset(set->unsafe_cuts[before], 0xff, sizeof set->unsafe_cuts[before]);
 }
 
 static bool is_space(uint32_t character)

@@ -2,6 +2,7 @@
  * read differently is rewritten or refused. */
 #include "apps/lm/tokenizer/splitter.h"
 
+#include "apps/common/unicode.h"
 #include "apps/lm/tokenizer/normalizer.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
@@ -138,9 +139,7 @@ bool splitter_is_boundary(const splitter *words, unsigned char before, unsigned 
         return before < 0x80 && isalnum(before) && isspace(after);
     if (before < 0x80)
         return (isgraph(before) && isspace(after)) || (isalnum(before) && ispunct(after));
-    /* A byte that ends no space character of Unicode. */
-    bool ends_no_space = before > 0x8a && before < 0xc0 && !strchr("\x9f\xa0\xa8\xa9\xaf", before);
-    return ends_no_space && isspace(after);
+    return before < 0xc0 && !utf8_may_end_space(before) && isspace(after);
 }
 
 static bool split_from(const splitter *words, int first_rule, word_finder *finder, span source)

@@ -304,10 +304,8 @@ static void documents_end_in_the_end_of_text(void **state)
     assert_int_equal(result.train_tokens, 10);
     assert_file_holds(*state, "val.bin", (int32_t[]){'v', END}, 2);
 
-    dataset data;
-    assert_done(prepare_text(*state, "texts", NULL, ".", &result) &&
-                dataset_open(*state, ".", 0, &data));
-    assert_int_equal(data.meta.tokenizer->end_of_text, data.meta.vocab_size - 1);
+    assert_done(prepare_text(*state, "texts", NULL, ".", &result));
+    assert_int_equal(result.tokenizer->end_of_text, result.tokenizer->count - 1);
     write_text("texts/d.jsonl", "\n{\"messages\": []}");
     assert_refused(prepare_text(*state, "texts", pairs, ".", &result),
                    "d.jsonl:2: the record has no string");

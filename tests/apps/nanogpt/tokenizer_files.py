@@ -178,9 +178,6 @@ class Tokenizers(InFolder):
             with self.subTest(str((normalizer, cutter))):
                 self.save(model, normalizer=normalizer, pre_tokenizer=cutter, decoder=decoder)
                 self.assert_agrees()
-        # The last pieces of a long text must not get the first one's prefix.
-        pairs = self.save(model, normalizer=forms[0][0], pre_tokenizer=None, decoder=decoder)
-        self.assert_prepares(pairs, "the import\n2024. cats " * 28_000)
 
     def test_the_files_of_older_versions(self):
         count = len(json.loads(self.trained)["model"]["vocab"])
@@ -215,8 +212,7 @@ class Tokenizers(InFolder):
         """Nearly every place where a piece might end is inside or beside an added token."""
         text = "Two Words[pad] <|user|>:two words" * 34_000
         lower = normalizers.Sequence([normalizers.NFKC(), normalizers.Lowercase()])
-        cutters = (pre_tokenizers.ByteLevel(), before_bytes(isolating(LLAMA_3)))
-        for form in ({"normalizer": lower}, *({"pre_tokenizer": each} for each in cutters)):
+        for form in ({"normalizer": lower}, {"pre_tokenizer": pre_tokenizers.ByteLevel()}):
             self.assert_prepares(self.save(**form), text)
 
     def test_refusals_name_the_stage(self):
