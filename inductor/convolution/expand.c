@@ -5,6 +5,7 @@
 #include "core/build.h"
 #include "core/convolution.h"
 #include "inductor/convolution/problem.h"
+#include "inductor/convolution/taps.h"
 #include "inductor/rewrite/rewrite.h"
 #include "inductor/tune/costs.h"
 
@@ -299,11 +300,16 @@ static bool needs_expanding(const node *op, const void *user)
 {
     const target *on = user;
     return node_attributes(op) == ATTRIBUTES_CONVOLUTION &&
-           (is_better_as_matmul(op, on) || !on->cuda ||
+           (is_sum_of_taps(op) || is_better_as_matmul(op, on) || !on->cuda ||
             !(runs_in_cudnn(op, on) || convolution_is_implicit(op, on)));
+}
+
+static node *expanded(const node *op, node *const *in, const void *on)
+{
+    return is_sum_of_taps(op) ? as_sum_of_taps(op, in) : as_matmul(op, in, on);
 }
 
 const graph *expand_convolutions(const graph *old, const target *on)
 {
-    return graph_expand(old, needs_expanding, as_matmul, on);
+    return graph_expand(old, needs_expanding, expanded, on);
 }

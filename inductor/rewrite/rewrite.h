@@ -4,7 +4,8 @@
 
 #include "inductor/inductor.h"
 
-/* Convolutions that neither the template nor cuDNN runs well become ordinary matmuls. */
+/* Convolutions that neither the template nor cuDNN runs well become ordinary matmuls, or
+ * pointwise work. */
 const graph *expand_convolutions(const graph *old, const target *on);
 
 /* For a CPU, a deep matmul becomes the sum of a few shallower ones. */

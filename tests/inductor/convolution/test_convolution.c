@@ -43,6 +43,31 @@ static void single_taps_and_few_channels_convolve(void **state)
     check_agreement(record_shallow, (agreement){.dtype = REEL_F16, .tolerance = 1e-3});
 }
 
+/* The last has more padding than its kernel reaches. */
+static void record_taps(recording *on)
+{
+    const int64_t length = dim_n(on, 12);
+    const reel_conv_options options[] = {{.padding = {3}, .groups = 6},
+                                         {.dilation = {2}, .groups = 6},
+                                         {.padding = {5}, .groups = 6}};
+    for (int i = 0; i < 3; i++) {
+        reel_tensor *operands[] = {some_reals(on, on->dtype, REEL_SHAPE(2, length, 6)),
+                                   some_reals(on, on->dtype, REEL_SHAPE(6, 1, 4 - i))};
+        reel_tensor *y = reel_conv(reel_transpose(operands[0], 1, 2), operands[1], &options[i]);
+        expect_result(on, y);
+        for (int operand = 0; operand < 2; operand++)
+            expect_result(on, reel_grad_with(y, reel_detach(reel_cos(y)), operands[operand]));
+    }
+}
+
+static void short_depthwise_kernels_convolve_along_a_sequence(void **state)
+{
+    (void)state;
+    check_agreement(
+        record_taps,
+        (agreement){.tolerance = 1e-5, AT_SIZES(12, 5, 1, 0), .options.checks = REEL_CHECK_BOUNDS});
+}
+
 static void convolve_deep(recording *on, reel_shape image, reel_shape weight,
                           const reel_conv2d_options *options)
 {
@@ -248,6 +273,7 @@ int main(void)
         cmocka_unit_test(on_sm_90_a_layer_with_its_channels_last_is_one_launch),
         cmocka_unit_test(images_may_begin_anywhere_in_their_tensor),
         cmocka_unit_test(lines_convolve_both_ways),
+        cmocka_unit_test(short_depthwise_kernels_convolve_along_a_sequence),
         cmocka_unit_test(volumes_convolve),
         cmocka_unit_test(long_kernels_and_separate_windows_convolve),
         cmocka_unit_test(parts_of_a_batch_are_not_copied),
