@@ -497,16 +497,11 @@ size size_max(size a, size b)
     return extreme(FACTOR_MAX, a, b);
 }
 
-/* The bounds of a - b * (a / b) are those of its two terms, so a minimum has to state the true
- * ones. */
-size size_modulo(size a, int64_t b)
+/* A minimum that changes no value, but states the bounds. */
+size size_within(size a, int64_t most)
 {
-    const size rest = size_sub(a, size_mul(size_floor_div(a, size_of(b)), size_of(b)));
-    if (size_is_constant(rest))
-        return rest;
-    return size_of_factor(
-        rest.terms->table,
-        (factor){.kind = FACTOR_MIN, .a = rest, .b = size_of(b - 1), .range = {0, b - 1}});
+    const factor bounded = {.kind = FACTOR_MIN, .a = a, .b = size_of(most), .range = {0, most}};
+    return a.terms ? size_of_factor(a.terms->table, bounded) : a;
 }
 
 static int64_t evaluate_factor(const factor *part, const int64_t *dims)

@@ -57,9 +57,16 @@ size size_sub(size a, size b);
 size size_mul(size a, size b);
 size size_floor_div(size a, size b); /* a divisor of 0 gives 0 */
 size size_ceil_div(size a, size b);
-size size_modulo(size a, int64_t b); /* b is positive */
 size size_min(size a, size b);
 size size_max(size a, size b);
+
+size size_within(size a, int64_t most); /* a, which the caller knows to be from 0 to `most` */
+
+static inline size size_modulo(size a, int64_t positive)
+{
+    const size whole = size_mul(size_floor_div(a, size_of(positive)), size_of(positive));
+    return size_within(size_sub(a, whole), positive - 1);
+}
 
 /* Whether a = b * quotient can be shown for all values of the dims. `quotient` may be NULL. */
 bool size_divides(size b, size a, size *quotient);

@@ -53,13 +53,14 @@ node *as_sum_of_taps(const node *op, node *const *in)
     const int64_t dilation = op->is.convolution->dilation[axis - FIRST_SPATIAL_AXIS];
     const int64_t padding = op->is.convolution->padding[axis - FIRST_SPATIAL_AXIS];
     const reel_dtype wide = dtype_computed(op->dtype);
+    const unsigned all_but_channels = ((1U << op->shape->rank) - 1) ^ (1U << CHANNEL_AXIS);
     node *terms[MOST_TAPS], *sum = NULL;
     for (int tap = 0; tap < taps; tap++) {
         const int64_t offset = (tap * dilation) - padding;
         if (op->op == OP_CONVOLUTION_TO_WEIGHT) {
             node *read = shifted(in[1], axis, offset, in[0]->shape->sizes[axis]);
             node *products = node_binary(OP_MUL, node_convert(in[0], wide), read);
-            node *total = node_reduce(OP_SUM, products, 1U << BATCH_AXIS | 1U << axis);
+            node *total = node_reduce(OP_SUM, products, all_but_channels);
             terms[tap] = node_transpose(total, BATCH_AXIS, CHANNEL_AXIS);
             continue;
         }

@@ -9,7 +9,7 @@ typedef struct {
     double flops_in_a_step;
 } tally;
 
-static tally plan(reel_tensor *(*model)(reel_tensor *x), int64_t length)
+static reel_step *compile(reel_tensor *(*model)(reel_tensor *x), int64_t length)
 {
     reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
     reel_tape *tape = reel_tape_new(ctx);
@@ -19,6 +19,25 @@ static tally plan(reel_tensor *(*model)(reel_tensor *x), int64_t length)
         reel_compile(tape, &(reel_compile_options){.precision = REEL_BF16, .target = "sm_90"});
     assert_ok(ctx);
     assert_compiled_without_races(step);
+    return step;
+}
+
+static void plan_and_compile(reel_tensor *(*model)(reel_tensor *x), const char *template)
+{
+    reel_step *step = compile(model, 128);
+    const program *code = step->compiled.variants.items[0]->program;
+    kernel_list chosen = {0};
+    FOR_EACH (each, code->kernels)
+        if (strstr((*each)->source, template))
+            LIST_PUSH(&step->memory, chosen, *each);
+    assert_int_equal(chosen.count, 2);
+    assert_nvrtc_compiles(&code->target, &chosen);
+    reel_close(step->context);
+}
+
+static tally plan(reel_tensor *(*model)(reel_tensor *x), int64_t length)
+{
+    reel_step *step = compile(model, length);
     const program *code = step->compiled.variants.items[0]->program;
     tally found = {.kernels = code->kernels.count};
     FOR_EACH (each, code->launches) {
@@ -32,7 +51,7 @@ static tally plan(reel_tensor *(*model)(reel_tensor *x), int64_t length)
             found.head_starts += strstr(inner->kernel->source, "head_start") != NULL;
         }
     }
-    reel_close(ctx);
+    reel_close(step->context);
     return found;
 }
 
@@ -91,12 +110,21 @@ static void a_pointwise_recurrence_needs_no_loop(void **state)
     assert_int_equal(plan(linear_recurrence, 128).loops, 0);
 }
 
+static void the_kernels_of_scans_compile(void **state)
+{
+    (void)state;
+    skip_without_nvrtc();
+    plan_and_compile(lstm, "head_start");
+    plan_and_compile(linear_recurrence, "scan_pointwise");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_recurrent_step_has_two_launches_each_way),
         cmocka_unit_test(the_program_does_not_grow_with_the_length),
         cmocka_unit_test(a_pointwise_recurrence_needs_no_loop),
+        cmocka_unit_test(the_kernels_of_scans_compile),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

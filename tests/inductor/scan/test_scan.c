@@ -4,6 +4,7 @@
 #include "tests/inductor/agreement.h"
 
 #include <math.h>
+#include <string.h>
 
 /* check_agreement gives only the context under test a log. */
 static bool is_the_oracle(const recording *on)
@@ -134,6 +135,10 @@ static void record_any_length(recording *on)
 static void the_length_is_set_at_run_time(void **state)
 {
     (void)state;
+    /* On a GPU, eager mode moves nothing out of the loop, and yet no interpreter runs it. */
+    if (strcmp(test_device(), "cpu") != 0)
+        check_agreement(record_any_length,
+                        (agreement){.tolerance = 2e-5, AT_SIZES(9, 0), .options.mode = REEL_EAGER});
     check_agreement(record_any_length, (agreement){.tolerance = 2e-5, AT_SIZES(9, 4, 1, 0, 9)});
 }
 
@@ -169,6 +174,31 @@ static void scans_nest_and_have_second_derivatives(void **state)
     check_agreement(record_nested, (agreement){.dtype = REEL_F64, .tolerance = 1e-6});
 }
 
+static void attend(reel_scan_values *step, reel_tensor *index, void *user)
+{
+    (void)index;
+    const closure *with = user;
+    reel_tensor *query = reel_add(step->carries[0], step->inputs[0]);
+    step->carries[0] = step->outputs[0] =
+        reel_attention(query, with->weights[0], with->weights[1], NULL);
+}
+
+static void record_decoder(recording *on)
+{
+    closure with = {on, {parameter(on, REEL_SHAPE(1, 2, 5, 8))}};
+    with.weights[1] = parameter(on, REEL_SHAPE(1, 2, 5, 8));
+    reel_scan_values values = {.carries = {parameter(on, REEL_SHAPE(1, 2, 1, 8))}};
+    values.inputs[0] = parameter(on, REEL_SHAPE(3, 1, 2, 1, 8));
+    expect_scan(&with, values, attend, (reel_scan_options){0});
+}
+
+static void a_body_may_attend_to_what_it_captures(void **state)
+{
+    (void)state;
+    check_agreement(record_decoder,
+                    (agreement){.tolerance = 2e-5, .options.checks = REEL_CHECK_COMPARE});
+}
+
 static void with_dropout(reel_scan_values *step, reel_tensor *index, void *user)
 {
     (void)index;
@@ -198,7 +228,7 @@ static void record_layers(recording *on)
     reel_tensor *x = parameter(on, REEL_SHAPE(3, batch, 16));
     const reel_recurrent_options options = {.lengths = some_indices(on, 4, REEL_SHAPE(batch))};
     expect_same(on, reel_nn_lstm(x, "lstm", width, NULL).output);
-    expect_same(on, reel_nn_gru(x, "gru", test_on_gpu() ? 512 : 256, &options).hidden);
+    expect_same(on, reel_nn_gru(x, "gru", 512, &options).hidden);
     for (int i = 1; i < reel_param_count(on->tape); i++)
         expect_result(on, reel_grad(on->loss, reel_param_at(on->tape, i)));
 }
@@ -207,6 +237,11 @@ static void layers_run_in_mixed_precision(void **state)
 {
     (void)state;
     check_agreement(record_layers, (agreement){.tolerance = 2e-2, .options.precision = REEL_BF16});
+    const reel_compile_options tuned = {REEL_MAX_AUTOTUNE, .precision = REEL_BF16,
+                                        .tune_seconds = 3};
+    if (test_on_gpu())
+        check_agreement(record_layers,
+                        (agreement){.tolerance = 2e-2, .options = tuned, .least_contests = 1});
 }
 
 /* Each step keeps far more than its carry. */
@@ -244,6 +279,7 @@ int main(void)
         cmocka_unit_test(a_body_with_products_matches_its_unrolling),
         cmocka_unit_test(the_length_is_set_at_run_time),
         cmocka_unit_test(scans_nest_and_have_second_derivatives),
+        cmocka_unit_test(a_body_may_attend_to_what_it_captures),
         cmocka_unit_test(hoisted_draws_are_the_same_draws),
         cmocka_unit_test(layers_run_in_mixed_precision),
         cmocka_unit_test(a_budget_recomputes_stretches),
