@@ -26,7 +26,7 @@ class NormedLayer(nn.Module):
         return o.sigmoid() * self.cell_norm(c).tanh(), c
 
     # The cell is compiled once, and the loop around it is not unrolled.
-    @torch.compiler.disable(recursive=False)
+    @torch.compiler.disable(recursive=False)  # type: ignore[untyped-decorator]
     def loop(self, inputs: Tensor, weight: Tensor) -> Tensor:
         h = c = inputs.new_zeros(inputs.shape[1], weight.shape[1], dtype=torch.float32)
         outputs = []
