@@ -41,18 +41,35 @@ static int *find_earliest_writes(const graph *cut)
     return earliest;
 }
 
+/* For each collective, the next one; otherwise 0. Backward goes on while gradients travel, so
+ * their update waits until the next ones set off. */
+static int *find_next_collectives(const graph *cut)
+{
+    int *next = NEW_ARRAY(cut->memory, int, cut->nodes.count);
+    for (int id = cut->nodes.count - 1, later = 0; id >= 0; id--) {
+        const node *op = cut->nodes.items[id];
+        if (node_class(op) == CLASS_COLLECTIVE && op->is.purpose == FOR_GRADIENT) {
+            next[id] = later;
+            later = id;
+        }
+    }
+    return next;
+}
+
 /* For each node of the update, the node that it can follow. ANY_TIME if it needs no gradient, and
  * its own id if it has to stay: all ranks must meet their collectives in one order. */
 static int *find_places(const graph *cut)
 {
-    const int *earliest = find_earliest_writes(cut);
+    const int *earliest = find_earliest_writes(cut), *next = find_next_collectives(cut);
     int *after = NEW_ARRAY(cut->memory, int, cut->nodes.count);
     FOR_EACH (item, cut->nodes) {
         const node *op = *item;
         int *place = &after[op->id];
         *place =
             op->phase == PHASE_BACKWARD || node_class(op) == CLASS_COLLECTIVE ? op->id : ANY_TIME;
-        for (int i = 0; op->phase == PHASE_UPDATE && i < op->in_count; i++)
+        if (op->phase == PHASE_BACKWARD)
+            *place = larger(*place, next[op->id]);
+        for (int i = 0; op->phase != PHASE_FORWARD && i < op->in_count; i++)
             *place = larger(*place, after[op->in[i]->id]);
         if (op->phase == PHASE_UPDATE && *place != ANY_TIME)
             *place = larger(*place, earliest[op->id]);

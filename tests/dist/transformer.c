@@ -83,6 +83,8 @@ static size_t planned_temporaries(reel_tape *tape, reel_compile_options options)
 
 void trainer_compile(trainer *run, const training *how)
 {
+    if (how->lean)
+        reel_store_params(run->ctx, NULL, REEL_IN_BF16);
     reel_tape *tape = reel_tape_new(run->ctx);
     reel_tensor *loss = record_loss(tape, how->experts), *rate = reel_scalar(tape, 0.02);
     reel_optimizer *optimizer =
@@ -93,7 +95,9 @@ void trainer_compile(trainer *run, const training *how)
     reel_minimize(
         loss, optimizer,
         &(reel_minimize_options){.accumulate = run->micro_batches / reel_data_rank_count(run->ctx),
-                                 .clip_norm = 0.5,
+                                 .clip_norm = how->lean ? 0 : 0.5,
+.moments = how->lean ? REEL_IN_BF16 : REEL_AS_DECLARED,
+.update_early = how->lean && run->micro_batches == reel_data_rank_count(run->ctx),
                                  .frozen = how->frozen ? "embed|*.up.*" : NULL});
     reel_compile_options plain = {REEL_EAGER, .precision = how->compile.precision,
                                   .fp8_least_size = how->compile.fp8_least_size};
