@@ -9,6 +9,8 @@
 #include <math.h>
 
 #define MOST_PRICE 4096.0
+/* The dearest price need not take the least memory, but if it is so far off, no other will fit. */
+#define MOST_EXCESS 1.25
 enum { PRICE_STEP = 4, HALVINGS = 7, CHUNKS_IN_BUDGET = 12, MOST_HASTE = 4096 };
 
 typedef struct {
@@ -68,6 +70,9 @@ static bool fits(search *state, candidate trial)
 
 static void search_prices(search *state, candidate start)
 {
+    if ((double)try_price(state, start, MOST_PRICE).use->bytes >
+        MOST_EXCESS * (double)state->budget->bytes)
+        return;
     double high = LEAST_PRICE;
     for (candidate trial; !fits(state, trial = try_price(state, start, high));) {
         high *= PRICE_STEP;

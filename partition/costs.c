@@ -104,7 +104,10 @@ static double flops_of(const node *op)
     int products = node_attributes(op) != ATTRIBUTES_ATTENTION ? 1
                    : op->is.attention->causal                  ? 2
                                                                : 4;
-    return 2 * products * results * (double)size_most(second->sizes[second->rank - 2]);
+    double depth = (double)size_most(second->sizes[second->rank - 2]);
+    for (int term = 3; op->op == OP_MATMUL && term < op->in_count; term += 2)
+        depth += (double)size_most(op->in[term]->shape->sizes[0]);
+    return 2 * products * results * depth;
 }
 
 static double traffic_of(const node *op)

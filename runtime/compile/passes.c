@@ -131,6 +131,18 @@ static void keep_gathered_weights(passage *self, int cut_stages, double haste, s
     }
 }
 
+/* Products are joined before such a cut, so that a recomputed sum has the bits of the first. A
+ * joined layer cannot run in chunks, so if nothing fits they are left apart. */
+static fitted_cut cut_within(const graph *joint, const target *on, const memory_budget *budget)
+{
+    const graph *joined = join_summed_products(joint, on);
+    fitted_cut found = partition_within(joined, budget);
+    if (found.graph || joined == joint)
+        return found;
+    fitted_cut apart = partition_within(joint, budget);
+    return apart.graph || apart.least.bytes < found.least.bytes ? apart : found;
+}
+
 /* Cuts again, with more recomputed or offloaded, if the temporaries do not fit. Returns whether it
  * had to. The optimizer's state leaves the device only as far as nothing else will do. */
 static bool fit(passage *self, int joint_stages, const compiled_variant *made, size_t *budget_bytes)
@@ -145,7 +157,7 @@ static bool fit(passage *self, int joint_stages, const compiled_variant *made, s
     fitted_cut found;
     for (;; *budget_bytes = temporary_budget(step)) {
         memory_budget budget = {*budget_bytes, measure, step, .may_offload = host_room(step) > 0};
-        found = partition_within(passage_rewind(self, joint_stages), &budget);
+        found = cut_within(passage_rewind(self, joint_stages), &step->compiled.target, &budget);
         if (found.graph)
             break;
         if (!move_state_to_host(step, made, found.least.bytes))
