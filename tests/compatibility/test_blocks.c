@@ -60,9 +60,9 @@ static int write_checkpoint(const char *path)
         reel_write(ctx, "four", values, sizeof values);
         reel_write(ctx, "eight", values, sizeof values);
         run_thrice(step);
-        reel_save(ctx, path,
-                  &(reel_file_options){.metadata = &(reel_metadata){"loss", loss},
-                                       .metadata_count = 1});
+        reel_save(
+            ctx, path,
+            &(reel_file_options){.metadata = &(reel_metadata){"loss", loss}, .metadata_count = 1});
         snprintf(loss, sizeof loss, "%.9g", run_thrice(step));
         assert_ok(ctx);
         reel_close(ctx);

@@ -58,7 +58,7 @@ static void every_combination_trains_as_one_rank(void **state)
         {"sharded, bf16", .compile = {plain, REEL_BF16, SHARDED}, .tolerance = 4e-3},
         {"sharded, f16, in phases", .compile = {plain, REEL_F16, .separate_phases = true, SHARDED},
          8, .tolerance = 2e-3},
-        {"lean", .compile = {plain}, rank_count, .lean = true},
+        {"lean", .compile = {.mode = plain}, rank_count, .lean = true},
         {"sharded, lean", .compile = {plain, SHARDED}, rank_count, .lean = true},
         {"split, lean", PAIRS, {plain, SPLIT, .shard_optimizer = true}, 4, .lean = true},
         {"sharded in machines",

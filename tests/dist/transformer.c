@@ -96,8 +96,9 @@ void trainer_compile(trainer *run, const training *how)
         loss, optimizer,
         &(reel_minimize_options){.accumulate = run->micro_batches / reel_data_rank_count(run->ctx),
                                  .clip_norm = how->lean ? 0 : 0.5,
-.moments = how->lean ? REEL_IN_BF16 : REEL_AS_DECLARED,
-.update_early = how->lean && run->micro_batches == reel_data_rank_count(run->ctx),
+                                 .moments = how->lean ? REEL_IN_BF16 : REEL_AS_DECLARED,
+                                 .update_early = how->lean && run->micro_batches ==
+                                                                  reel_data_rank_count(run->ctx),
                                  .frozen = how->frozen ? "embed|*.up.*" : NULL});
     reel_compile_options plain = {REEL_EAGER, .precision = how->compile.precision,
                                   .fp8_least_size = how->compile.fp8_least_size};

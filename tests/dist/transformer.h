@@ -11,7 +11,7 @@ typedef struct {
     bool muon, frozen, experts;
     bool short_of_memory; /* by one byte, so that some weights are gathered again */
     double tolerance;     /* default 2e-5 */
-    bool lean; /* bf16 weights and moments, updated early if nothing accumulates */
+    bool lean;            /* bf16 weights and moments, updated early if nothing accumulates */
 } training;
 
 #define ALL_SPLITS                                                                                 \

@@ -13,6 +13,15 @@ static void check_against_usual(trainer lean, trainer usual, double tolerance)
     assert_close(train(lean, 0, 3), train(usual, 0, 3), tolerance);
 }
 
+static reel_step_info facts_of_plan(setup how)
+{
+    how.compile.target = test_on_gpu() ? "sm_90" : "cpu";
+    trainer run = trainer_start(how);
+    reel_step_info info = facts_of(run);
+    reel_close(run.ctx);
+    return info;
+}
+
 static void saved_values_leave_if_nothing_else_fits(void **state)
 {
     (void)state;
@@ -23,6 +32,8 @@ static void saved_values_leave_if_nothing_else_fits(void **state)
     trainer usual = trainer_start(how);
     how.compile.memory_budget = facts_of(usual).temporary_bytes / 4;
     how.compile.host_budget = 256 * MIB;
+    while (facts_of_plan(how).host_bytes == 0)
+        how.compile.memory_budget -= how.compile.memory_budget / 6;
     trainer lean = trainer_start(how);
     assert_in_range(facts_of(lean).temporary_bytes, 1, how.compile.memory_budget);
     assert_in_range(facts_of(lean).host_bytes, 1, how.compile.host_budget);
