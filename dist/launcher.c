@@ -95,9 +95,9 @@ static bool read_address(launcher *out, error_slot *error)
         out->port = port_of_slurm_step();
     }
     out->has_store = is_set_to("TORCHELASTIC_USE_AGENT_STORE", "True");
-    (void)snprintf(out->job, sizeof out->job, "%.60s.%.20s",
+    (void)snprintf(out->job, sizeof out->job, "%.100s.%.20s",
                    text_of(by_srun ? "SLURM_JOB_ID" : "TORCHELASTIC_RUN_ID"),
-                   text_of(by_srun ? "SLURM_STEP_ID" : "TORCHELASTIC_RESTART_COUNT"));
+                   by_srun ? text_of("SLURM_STEP_ID") : "");
     return read_number("MASTER_PORT", 1, UINT16_MAX, &out->port, error);
 }
 

@@ -222,26 +222,72 @@ static bool ask(const store *to, uint8_t what, const char *key)
            put_counted(to, key, strlen(key));
 }
 
-/* The store outlives a context and a restart of the job, so each meeting has a key of its own. */
+typedef struct {
+    char text[96];
+} store_key;
+
+static store_key key_for(const store *agent, const char *kind, int rank, int64_t request)
+{
+    store_key key;
+    (void)snprintf(key.text, sizeof key.text, "/reel/%" PRIx64 "/%s/%d/%" PRId64,
+                   job_mark(agent->wait->started), kind, rank, request);
+    return key;
+}
+
+/* Returns the sum, or -1. */
+static int64_t add_to(const store *agent, store_key key, int64_t amount)
+{
+    bool added = ask(agent, STORE_ADD, key.text) && put(agent, &amount, sizeof amount) &&
+                 receive_all(agent->line, &amount, sizeof amount, agent->wait);
+    return added ? amount : -1;
+}
+
+/* The store outlives a context, and ranks that died. So a rank numbers its requests, and gives a
+ * receipt for each answer. */
+static bool request_from_store(const store *agent, void *data, size_t bytes)
+{
+    int rank = agent->wait->started->rank;
+    int64_t request = add_to(agent, key_for(agent, "requests", rank, 0), 1);
+    store_key answer = key_for(agent, "answer", rank, request);
+    uint64_t length = 0;
+    return request > 0 && ask(agent, STORE_WAIT, answer.text) &&
+           receive_all(agent->line, &(uint8_t){0}, 1, agent->wait) &&
+           ask(agent, STORE_GET, answer.text) &&
+           receive_all(agent->line, &length, sizeof length, agent->wait) && length == bytes &&
+           receive_all(agent->line, data, bytes, agent->wait) &&
+           add_to(agent, key_for(agent, "receipt", rank, request), 1) > 0;
+}
+
+static bool answer_through_store(const store *agent, int rank, const void *data, size_t bytes)
+{
+    for (int64_t answered = 0; deadline_pause(agent->wait); poll(NULL, 0, 1)) {
+        int64_t request = add_to(agent, key_for(agent, "requests", rank, 0), 0);
+        int64_t receipts = add_to(agent, key_for(agent, "receipt", rank, request), 0);
+        if (request < 0 || receipts < 0)
+            return false;
+        /* A rank that has its answer may already be asking for the next. */
+        if (answered && add_to(agent, key_for(agent, "receipt", rank, answered), 0) > 0)
+            return true;
+        if (receipts > 0 || request == answered)
+            continue;
+        answered = request;
+        if (!ask(agent, STORE_SET, key_for(agent, "answer", rank, request).text) ||
+            !put_counted(agent, data, bytes))
+            return false;
+    }
+    return false;
+}
+
 static bool pass_through(const store *agent, void *data, size_t bytes)
 {
     const launcher *started = agent->wait->started;
-    char key[96];
-    int64_t meeting = 1;
-    (void)snprintf(key, sizeof key, "/reel/%" PRIx64 "/rank/%d", job_mark(started), started->rank);
-    if (!put(agent, &(uint8_t){STORE_VALIDATE}, 1) ||
-        !put(agent, &(uint32_t){STORE_MAGIC}, sizeof(uint32_t)) || !ask(agent, STORE_ADD, key) ||
-        !put(agent, &meeting, sizeof meeting) ||
-        !receive_all(agent->line, &meeting, sizeof meeting, agent->wait))
-        return false;
-    (void)snprintf(key, sizeof key, "/reel/%" PRIx64 "/%" PRId64, job_mark(started), meeting);
-    uint8_t ready = 0;
-    uint64_t length = 0;
-    return (started->rank > 0 || (ask(agent, STORE_SET, key) && put_counted(agent, data, bytes))) &&
-           ask(agent, STORE_WAIT, key) && receive_all(agent->line, &ready, 1, agent->wait) &&
-           ask(agent, STORE_GET, key) &&
-           receive_all(agent->line, &length, sizeof length, agent->wait) && length == bytes &&
-           receive_all(agent->line, data, bytes, agent->wait);
+    bool passed = put(agent, &(uint8_t){STORE_VALIDATE}, 1) &&
+                  put(agent, &(uint32_t){STORE_MAGIC}, sizeof(uint32_t));
+    if (started->rank > 0)
+        return passed && request_from_store(agent, data, bytes);
+    for (int rank = 1; passed && rank < started->rank_count; rank++)
+        passed = answer_through_store(agent, rank, data, bytes);
+    return passed;
 }
 
 bool rendezvous_share(void *data, size_t bytes, const deadline *wait)

@@ -13,8 +13,9 @@ typedef struct {
     const dist_plan *plan;
     rank_group group;
     int place;
-    const local_way *ways; /* by id, as are the next two */
+    const local_way *ways; /* by id, as are the rest */
     node **own, **whole;
+    reel_dtype *made_in; /* of a partial value: the dtype that its terms were rounded to */
 } splitting;
 
 static axis_parts parts_of(const splitting *pass, division how)
@@ -163,6 +164,32 @@ static node *build_own(const splitting *pass, const node *op, local_way way)
     return way.result.kind == WHOLE ? reduce_across(pass, op, own, first.axis) : own;
 }
 
+static reel_dtype dtype_of_terms(const splitting *pass, const node *op, local_way way)
+{
+    const node *seen = NULL;
+    for (int i = 0; way.operands && i < op->in_count; i++) {
+        const node *term = op->in[i];
+        if (way.operands[i].kind != PARTIAL || term->op == OP_CONSTANT)
+            continue;
+        if (seen && pass->made_in[seen->id] != pass->made_in[term->id])
+            return op->dtype;
+        seen = term;
+    }
+    return seen && dtype_bytes(pass->made_in[seen->id]) < dtype_bytes(op->dtype)
+               ? pass->made_in[seen->id]
+               : op->dtype;
+}
+
+/* Terms travel where they are fewest, and with no more digits than they were made with. */
+static node *sum_terms(const splitting *pass, const node *op, local_way way)
+{
+    reel_dtype wire = pass->made_in[op->id] = dtype_of_terms(pass, op, way);
+    if (is_carried_term(op, way) && node_bytes(op->in[0]) <= node_bytes(op))
+        return graph_copy_renamed(pass->into, op, pass->whole);
+    node *sum = node_all_reduce(node_convert(pass->own[op->id], wire), OP_SUM);
+    return node_convert(node_among(sum, pass->group, purpose_for(op)), op->dtype);
+}
+
 static node *build_whole(const splitting *pass, const node *op, local_way way)
 {
     division held = way.result;
@@ -172,10 +199,7 @@ static node *build_whole(const splitting *pass, const node *op, local_way way)
     if (held.kind == DIVIDED)
         return node_gather_parts(own, op->shape, parts_of(pass, held), pass->group,
                                  purpose_for(op));
-    /* The terms travel where they are smallest. */
-    return is_carried_term(op, way) && node_bytes(op->in[0]) <= node_bytes(op)
-               ? graph_copy_renamed(pass->into, op, pass->whole)
-               : node_among(node_all_reduce(own, OP_SUM), pass->group, purpose_for(op));
+    return sum_terms(pass, op, way);
 }
 
 const graph *dist_split(const graph *joint, dist_plan *plan)
@@ -189,7 +213,8 @@ const graph *dist_split(const graph *joint, dist_plan *plan)
                       group_place(group, plan->mesh.rank),
                       choose_ways(joint, plan),
                       NEW_ARRAY(joint->memory, node *, joint->nodes.count),
-                      NEW_ARRAY(joint->memory, node *, joint->nodes.count)};
+                      NEW_ARRAY(joint->memory, node *, joint->nodes.count),
+                      NEW_ARRAY(joint->memory, reel_dtype, joint->nodes.count)};
     FOR_EACH (each, joint->nodes) {
         const node *op = *each;
         local_way way = pass.ways[op->id];

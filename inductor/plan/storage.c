@@ -338,6 +338,16 @@ static node *copy_beside(node *x, const node *neighbour)
     return copy_of(x);
 }
 
+/* A tensor that arrived in parts is put together in its own order. Most ops read it transposed as
+ * well, and any other asks for a second copy. */
+static node *copy_operand(node *x, const node *reader)
+{
+    if (x->op != OP_PERMUTE || !gathers_weight(view_base(x)))
+        return copy_beside(x, reader);
+    node *whole = copy_beside(x->in[0], reader);
+    return node_permute(whole, x->is.order);
+}
+
 /* An output's copy follows its value at once, before any variable that it reads is written. */
 static void copy_outputs(const placing *work, const int *next, int first, node *value, graph *into)
 {
@@ -364,7 +374,7 @@ static graph *with_copies(const placing *work)
         node **inputs = graph_renamed_inputs(into, *at, now);
         const bool *copied = work->copied_inputs[(*at)->id];
         for (int i = 0; copied && i < (*at)->in_count; i++)
-            inputs[i] = copied[i] ? copy_beside(inputs[i], *at) : inputs[i];
+            inputs[i] = copied[i] ? copy_operand(inputs[i], *at) : inputs[i];
         now[(*at)->id] = graph_copy(into, *at, inputs);
         if (work->copied_sources[(*at)->id])
             now[(*at)->id] = copy_beside(now[(*at)->id], *at);

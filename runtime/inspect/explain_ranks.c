@@ -1,8 +1,5 @@
 /* What a step asks of each rank: its memory, and what it exchanges with the others. */
-#include "runtime/compile/budget.h"
 #include "runtime/inspect/explain.h"
-
-#include <string.h>
 
 typedef struct {
     const node *like;
@@ -93,8 +90,10 @@ void explain_ranks(const reel_step *step, text *out)
     rank_mesh mesh = context_mesh(step->context);
     text_printf(out, "%d rank%s: %d data parallel x %d tensor parallel\n", mesh.rank_count,
                 mesh.rank_count == 1 ? "" : "s", mesh_data_group(mesh).count, mesh.tensor_ranks);
-    text_printf(out, "On each, ");
-    explain_summary(step, out);
+    reel_step_info info = step_facts(step);
+    text_printf(out, "Each holds %s at the peak: %s of variables and %s of temporaries\n",
+                bytes_text(info.peak_bytes).text, bytes_text(info.variable_bytes).text,
+                bytes_text(info.temporary_bytes).text);
     FOR_EACH (each, compiled->variants) {
         bool updates = each == compiled->variants.items;
         if (!(*each)->program || each > compiled->variants.items + 1)

@@ -70,6 +70,7 @@ static void every_combination_trains_as_one_rank(void **state)
          PAIRS,
          {plain, .split_weights = "*.out.weight:1,*.up.weight:0"},
          .frozen = true},
+        {"split, bf16", PAIRS, {plain, REEL_BF16, SPLIT}, .tolerance = 4e-3},
         {"split badly",
          PAIRS,
          {plain, .split_weights = "*.qkv.weight:0, *.down.weight:0, embed:1"},

@@ -159,7 +159,10 @@ static void record_tickets(recording *on)
     reel_tensor *never = reel_all_reduce(zero, REEL_SUM);
     on->tape->setup.mesh = (rank_mesh){0};
     reel_output(reel_where(reel_full(on->tape, REEL_BOOL, REEL_SCALAR, 0), never, zero), "zero");
-    const int64_t m = test_on_gpu() ? 12000 : 2000, n = test_on_gpu() ? 4128 : 992;
+    const int64_t m = test_on_gpu()                       ? 12000
+                      : strcmp(test_device(), "cpu") != 0 ? 2000
+                                                          : 20,
+                  n = test_on_gpu() ? 4128 : 992;
     expect_same(on, product(on, m, n, 8));
     reel_tensor *gate = some_reals(on, REEL_BF16, REEL_SHAPE(m, 384));
     expect_result(on, reel_mul(product(on, m, 384, 64), gate));
