@@ -93,11 +93,6 @@ bool parse_storage(const char *text, reel_storage *storage)
     return found != NULL;
 }
 
-const char *storage_name(reel_storage storage)
-{
-    return name_of(storages, (int)storage);
-}
-
 bool parse_bytes(const char *text, size_t *bytes)
 {
     static const struct {

@@ -16,7 +16,6 @@ bool parse_sharding(const char *text, reel_sharding *sharding);
 
 #define STORAGE_NAMES "declared, bf16, 8bit or 4bit"
 bool parse_storage(const char *text, reel_storage *storage);
-const char *storage_name(reel_storage storage);
 
 /* "1048576", "512MiB", "2.5GiB", "3GB": a number, with an optional binary or decimal unit. */
 bool parse_bytes(const char *text, size_t *bytes);

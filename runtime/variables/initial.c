@@ -4,6 +4,7 @@
  * logarithm and sine neither vectorise nor give the same bits everywhere. */
 #include "runtime/variables/initial.h"
 
+#include "core/encoding.h"
 #include "core/random.h"
 #include "device/parallel.h"
 #include "runtime/variables/orthogonal.h"
@@ -167,16 +168,28 @@ static bool write_elements(tensor_window to, uint64_t seed, const variable *whic
     return copied;
 }
 
+/* In place: a file has the declared dtype, which is at least as wide. */
+static void narrow_as_stored(const variable *which, void *values, int64_t count)
+{
+    const reel_dtype declared = declared_dtype(which);
+    for (int64_t i = 0; declared != which->dtype && i < count; i++)
+        scalar_store(values, which->dtype, i,
+                     scalar_cast(scalar_load(values, declared, i), declared, which->dtype));
+}
+
 static bool write_from_file(tensor_window to, const variable *which)
 {
     const first_values *source = which->first_values;
     size_t bytes = variable_bytes(which);
-    if (!to.on->target.cuda && to.part.bytes == bytes)
+    if (!to.on->target.cuda && to.part.bytes == bytes && declared_dtype(which) == which->dtype)
         return source->read(source, to.memory, to.on->error);
-    void *values = malloc(bytes);
+    size_t count = bytes / dtype_bytes(which->dtype);
+    void *values = malloc(count * dtype_bytes(declared_dtype(which)));
     bool written =
-        values ? source->read(source, values, to.on->error) && window_take(&to, 0, values, bytes)
-               : error_out_of_memory(to.on->error);
+        values ? source->read(source, values, to.on->error) : error_out_of_memory(to.on->error);
+    if (written)
+        narrow_as_stored(which, values, (int64_t)count);
+    written = written && window_take(&to, 0, values, bytes);
     free(values);
     return written;
 }

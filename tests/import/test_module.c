@@ -186,6 +186,22 @@ static void wrong_inputs_are_named(void **state)
     assert_fails_with(at->ctx, "out of range for 2 inputs");
 }
 
+static void imported_weights_may_be_stored_narrow(void **state)
+{
+    scene *at = *state;
+    reel_step *step = compiled(at, "wide", false);
+    reel_run(step);
+    const float exact = fetch_float(step, "loss");
+    reel_store_params(at->ctx, "half.*", REEL_IN_BF16);
+    reel_store_params(at->ctx, "byte.*", REEL_IN_8_BITS);
+    for (int i = 0; i < 2; i++) {
+        step = compiled(at, i ? "byte" : "half", false);
+        reel_run(step);
+        assert_true(fetch_float(step, "loss") != exact);
+        assert_close(fetch_float(step, "loss"), exact, 0.01);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -195,6 +211,7 @@ int main(void)
         cmocka_unit_test_setup_teardown(a_checkpoint_overrides_the_file_in_either_order, begin,
                                         end),
         cmocka_unit_test_setup_teardown(its_mask_takes_no_square_of_memory, begin, end),
+        cmocka_unit_test_setup_teardown(imported_weights_may_be_stored_narrow, begin, end),
         cmocka_unit_test_setup_teardown(wrong_inputs_are_named, begin, end),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

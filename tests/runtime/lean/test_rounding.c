@@ -128,6 +128,25 @@ static void moments_keep_their_range_and_their_oddities(void **state)
     }
 }
 
+static void a_saved_step_rounds_alike(void **state)
+{
+    (void)state;
+    char *folder = test_folder_new(), path[1024];
+    snprintf(path, sizeof path, "%s/mean.step", folder);
+    reel_context *ctx = reel_open(&(reel_options){.device = "cpu", .seed = 4});
+    reel_context *fresh = reel_open(&(reel_options){.device = "cpu", .seed = 4});
+    reel_step *step = compile_slow_mean(ctx, REEL_IN_8_BITS, REEL_DEFAULT);
+    reel_save_step(step, path);
+    float goal[COUNT], expected[COUNT], seen[COUNT];
+    fill_random(goal, COUNT, 1);
+    move_towards(step, goal, 0.1F, 3, expected);
+    move_towards(reel_load_step(fresh, path), goal, 0.1F, 3, seen);
+    assert_memory_equal(seen, expected, sizeof seen);
+    reel_close(fresh);
+    reel_close(ctx);
+    test_folder_remove(folder);
+}
+
 static setup leanest(void)
 {
     setup how = usual_setup();
@@ -289,6 +308,7 @@ int main(void)
         cmocka_unit_test(small_updates_add_up_in_bf16),
         cmocka_unit_test(slow_means_move_in_8_bits),
         cmocka_unit_test(moments_keep_their_range_and_their_oddities),
+        cmocka_unit_test(a_saved_step_rounds_alike),
         cmocka_unit_test(lean_training_follows_the_usual),
         cmocka_unit_test(checkpoints_resume_exactly),
         cmocka_unit_test(early_updates_change_no_number),
