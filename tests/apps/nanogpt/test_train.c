@@ -208,7 +208,7 @@ static void help_lists_keys_with_defaults(void **state)
 
 static void a_run_that_never_improves_keeps_its_last_weights(void **state)
 {
-#define WORSE TRAIN "--always_save_checkpoint=False --learning_rate=30 --decay_lr=False "
+#define WORSE TRAIN "--always_save_checkpoint=False --learning_rate=0.5 --decay_lr=False "
     write_small_run();
     succeeds(*state, TRAIN "--max_iters=5");
     const char *output = succeeds(*state, WORSE);
@@ -220,9 +220,9 @@ static void a_run_that_never_improves_keeps_its_last_weights(void **state)
         *state,
         arena_printf(
             arena_of(*state),
-            "%s --max_iters=7 --always_save_checkpoint=False --learning_rate=30 --decay_lr=False",
+            "%s --max_iters=7 --always_save_checkpoint=False --learning_rate=0.5 --decay_lr=False",
             command));
-    assert_contains(output, "learning_rate 0.01 -> 30");
+    assert_contains(output, "learning_rate 0.01 -> 0.5");
     assert_contains(output,
                     "the last weights are in out/earlier-1/latest.safetensors, and the best in");
     assert_int_equal(open_chosen(*state, "out/earlier-1", "")->facts.iter_num, 5);
