@@ -108,7 +108,7 @@ static void walk_columns(printer *to, int pass, const char *from, const char *un
                          const char *sums)
 {
     const loop *body = to->body;
-    const bool *needed = values_for_pass(to, pass);
+    const bool *needed = values_for_pass(to, pass, NULL);
     text_line(&to->out, "for (ix column = %s; column < %s; column += %s) {", from, until,
               body->lanes_on_rows ? "1" : "LANES");
     FOR_EACH (value, body->values)

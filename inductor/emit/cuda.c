@@ -2,15 +2,14 @@
  *
  * A row that fits stays in registers through all its passes. A longer one is walked once a pass,
  * from a copy in shared memory if there is room for it, and otherwise from the caches. */
-#include "inductor/emit/geometry.h"
-#include "inductor/emit/printer.h"
+#include "inductor/emit/stash.h"
 
 typedef struct {
     printer to;
     geometry grid;
     int threads, processors;
     size_t shared_bytes;
-    size_t *stash; /* by value id: where a load's copy starts in shared memory, or 0 */
+    stash kept;
     bool *defined; /* by value id */
 } emitter;
 
@@ -52,23 +51,47 @@ static const char *guard_of(const loop *body, const loop_value *value, bool per_
     return value->by_column ? element_guard(body, per_lane) : value->by_row ? "live" : NULL;
 }
 
-static void define_wide_load(emitter *self, const loop_value *load, bool from_stash)
+static const char *stash_address(emitter *self, const loop_value *value)
+{
+    const stashed_value *place = &self->kept.values[value->id];
+    return FORMAT(&self->to, "(%s *)(scratch + %zu) + column[k]", stored_type(place->dtype),
+                  place->start);
+}
+
+static void put_in_stash(emitter *self, const loop_value *value)
+{
+    printer *to = &self->to;
+    if (self->kept.values[value->id].start)
+        text_line(&to->out, "EACH_CHUNK if (inside[k]%s) store_wide(%s, v%d[k]);",
+                  self->kept.columns ? FORMAT(to, " && start < %d", (int)self->kept.columns) : "",
+                  stash_address(self, value), value->id);
+}
+
+static void define_from_stash(emitter *self, const loop_value *value)
+{
+    printer *to = &self->to;
+    const char *from = stash_address(self, value);
+    if (self->kept.columns)
+        from = FORMAT(to, "start < %d ? %s : p%d + (%s)", (int)self->kept.columns, from,
+                      value->parameter, print_index(to, value->at));
+    text_line(&to->out, "packed<%s, LANES> v%d[CHUNKS];",
+              stored_type(self->kept.values[value->id].dtype), value->id);
+    text_line(&to->out, "EACH_CHUNK v%d[k] = load_wide<LANES>(%s, %s);", value->id, from,
+              print_condition(to, "inside[k]", value->kind == VALUE_LOAD ? value->in[0] : NULL));
+}
+
+static void define_wide_load(emitter *self, const loop_value *load)
 {
     printer *to = &self->to;
     const loop_parameter *memory = &to->body->parameters.items[load->parameter];
-    const char *type = stored_type(memory->dtype);
     const char *each = load->by_column ? "EACH_CHUNK " : "", *chunk = load->by_column ? "[k]" : "";
-    const char *stash =
-        FORMAT(to, "(%s *)(scratch + %zu) + column[k]", type, self->stash[load->id]);
-    const char *from =
-        from_stash ? stash : FORMAT(to, "p%d + (%s)", load->parameter, print_index(to, load->at));
     const char *guard = print_condition(to, guard_of(to->body, load, false), load->in[0]);
-    text_line(&to->out, "packed<%s, LANES> v%d%s;", type, load->id,
+    text_line(&to->out, "packed<%s, LANES> v%d%s;", stored_type(memory->dtype), load->id,
               load->by_column ? "[CHUNKS]" : "");
-    text_line(&to->out, "%sv%d%s = load_%s<LANES>(%s, %s);", each, load->id, chunk,
-              memory->passing && !self->grid.streams ? "passing" : "wide", from, guard);
-    if (self->stash[load->id] && !from_stash)
-        text_line(&to->out, "EACH_CHUNK if (inside[k]) store_wide(%s, v%d[k]);", stash, load->id);
+    text_line(&to->out, "%sv%d%s = load_%s<LANES>(p%d + (%s), %s);", each, load->id, chunk,
+              memory->passing && !self->grid.streams ? "passing" : "wide", load->parameter,
+              print_index(to, load->at), guard);
+    put_in_stash(self, load);
 }
 
 static void define(emitter *self, const loop_value *value)
@@ -79,8 +102,12 @@ static void define(emitter *self, const loop_value *value)
     if (value->kind == VALUE_ROW || value->kind == VALUE_COLUMN || value->kind == VALUE_CONSTANT ||
         value->kind == VALUE_REDUCE)
         return;
+    if (again && self->kept.values[value->id].start) {
+        define_from_stash(self, value);
+        return;
+    }
     if (is_wide_load(to->body, value)) {
-        define_wide_load(self, value, again && self->stash[value->id]);
+        define_wide_load(self, value);
         return;
     }
     const char *code = print_value(to, value, guard_of(to->body, value, varies));
@@ -92,6 +119,7 @@ static void define(emitter *self, const loop_value *value)
               value->by_column ? "[CHUNKS]" : "", varies ? "[LANES]" : "",
               value->by_column ? "EACH_CHUNK " : "", varies ? "EACH_LANE " : "", value->id,
               value->by_column ? "[k]" : "", varies ? "[l]" : "", code);
+    put_in_stash(self, value);
 }
 
 static void define_row_values(emitter *self, int pass)
@@ -187,12 +215,13 @@ static bool ends_pass(const loop_value *value, int pass)
 static void define_element_values(emitter *self, int pass)
 {
     const loop *body = self->to.body;
-    bool *needed = values_for_pass(&self->to, pass);
+    bool *needed = values_beyond_stash(&self->to, &self->kept, pass);
     FOR_EACH (value, body->values)
         if (!self->grid.streams && (*value)->kind == VALUE_LOAD && (*value)->by_row &&
             (*value)->pass == pass)
             needed[(*value)->id] |= self->to.live[(*value)->id];
-    loop_mark_operands(body, needed);
+    if (!self->grid.streams)
+        loop_mark_operands(body, needed, NULL);
     FOR_EACH (value, body->values)
         if (needed[(*value)->id] && (*value)->by_column &&
             (self->grid.streams || !self->defined[(*value)->id]))
@@ -283,19 +312,21 @@ static void emit_pass(emitter *self, int pass)
 }
 
 /* While a block works from its copy of a row, it loads nothing. So it asks for the row of the block
- * that starts about half its lifetime later. */
+ * that starts about half its lifetime later; or, of a row too long for L2, for its start. */
 static void prefetch_later_row(emitter *self)
 {
     printer *to = &self->to;
     const loop *body = to->body;
-    FOR_EACH (each, body->values) {
-        const loop_index *at = (*each)->at;
-        if (!self->stash[(*each)->id] || (*each)->in[0] || at->count != 2 ||
-            at->terms[0].atom != body->row || at->terms[1].atom != body->column)
+    const char *count =
+        self->kept.alone ? FORMAT(to, "%d", tile_columns(&self->grid, body)) : "columns";
+    for (int id = 0; id < body->values.count; id++) {
+        const loop_value *load = self->kept.values[id].load;
+        if (!load || load->in[0] || load->at->count != 2 || load->at->terms[0].atom != body->row ||
+            load->at->terms[1].atom != body->column)
             continue;
-        text_line(&to->out, "if (row >= %d) prefetch_row(p%d + %s + (row - %d) * %s, columns);",
-                  self->processors, (*each)->parameter, print_size(to, at->constant),
-                  self->processors, print_size(to, at->terms[0].factor));
+        text_line(&to->out, "if (row >= %d) prefetch_row(p%d + %s + (row - %d) * %s, %s);",
+                  self->processors, load->parameter, print_size(to, load->at->constant),
+                  self->processors, print_size(to, load->at->terms[0].factor), count);
     }
 }
 
@@ -380,34 +411,6 @@ static void emit_block_results(emitter *self)
     }
 }
 
-/* Keeps the loads that several passes need, while two blocks still fit on a multiprocessor. */
-static void plan_stash(emitter *self, const target *on)
-{
-    const loop *body = self->to.body;
-    if (!self->grid.streams || self->grid.down > 1)
-        return;
-    int *passes = NEW_ARRAY(body->memory, int, body->values.count);
-    for (int pass = 0; pass < body->passes; pass++) {
-        const bool *needed = values_for_pass(&self->to, pass);
-        for (int id = 0; id < body->values.count; id++)
-            passes[id] += needed[id];
-    }
-    size_t end = (size_t)self->threads * sizeof(int64_t), room = on->shared_bytes / 2 - 1024;
-    FOR_EACH (each, body->values) {
-        const loop_value *load = *each;
-        if (passes[load->id] < 2 || !load->by_column || !is_wide_load(body, load))
-            continue;
-        size_t bytes = ((size_t)size_most(body->columns) *
-                            dtype_bytes(body->parameters.items[load->parameter].dtype) +
-                        63) /
-                       64 * 64;
-        if (end + bytes > room)
-            continue;
-        self->stash[load->id] = end;
-        self->shared_bytes = end += bytes;
-    }
-}
-
 static void emit_positions(emitter *self)
 {
     printer *to = &self->to;
@@ -435,15 +438,15 @@ kernel_part emit_cuda_part(loop *body, const target *on, thread_load load)
     geometry grid = choose_geometry(body, on, load);
     mark_scattered_accesses(body);
     emitter self = {.to = start_printer(body, "u32"),
-                    .grid = grid,
-                    .threads = grid.across * grid.down,
                     .processors = on->processors,
-                    .stash = NEW_ARRAY(body->memory, size_t, body->values.count),
                     .defined = NEW_ARRAY(body->memory, bool, body->values.count)};
     printer *to = &self.to;
     name_values(to);
-    plan_stash(&self, on);
-    bool stashes = self.shared_bytes > 0;
+    self.kept = plan_stash(to, &grid, on);
+    self.grid = grid;
+    self.threads = grid.across * grid.down;
+    self.shared_bytes = self.kept.end;
+    const bool stashes = self.kept.end > 0;
     emit_positions(&self);
     FOR_EACH (value, body->values)
         if (to->live[(*value)->id] && !(*value)->by_row && !(*value)->by_column)

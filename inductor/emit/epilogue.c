@@ -113,7 +113,7 @@ static void define_addresses(emitter *self)
 {
     const loop *body = self->to.body;
     bool *needed = arena_copy(body->memory, self->early, (size_t)body->values.count * sizeof(bool));
-    loop_mark_operands(body, needed);
+    loop_mark_operands(body, needed, NULL);
     FOR_EACH (value, body->values)
         if (needed[(*value)->id] && !self->early[(*value)->id])
             define(self, *value);

@@ -10,6 +10,7 @@ enum {
     THREADS = 256, /* unless a row needs more; kernels share a launch only if they agree in this */
     MOST_THREADS = 1024,
     HELD_ELEMENTS = 32, /* of a row, in one thread's registers */
+    HELD_BYTES = 768,   /* likewise, of all its loads */
     STREAMED_CHUNKS = 4,
 };
 
@@ -55,6 +56,16 @@ static void cover_tiles(geometry *made, const loop *body, const target *on)
         made->chunks *= 2;
 }
 
+/* All of a held row's loads are in registers at once, so many of them need more threads. */
+static int64_t elements_to_hold(const loop *body)
+{
+    int64_t bytes = 0;
+    FOR_EACH (value, body->values)
+        if ((*value)->kind == VALUE_LOAD && (*value)->by_row && (*value)->by_column)
+            bytes += (int64_t)dtype_bytes(body->parameters.items[(*value)->parameter].dtype);
+    return bytes * HELD_ELEMENTS <= HELD_BYTES ? HELD_ELEMENTS : HELD_ELEMENTS / 2;
+}
+
 static void cover_rows(geometry *made, const loop *body, const target *on)
 {
     int64_t runs = divide_up(size_most(body->columns), body->lanes), rows = size_most(body->rows);
@@ -64,7 +75,7 @@ static void cover_rows(geometry *made, const loop *body, const target *on)
                                               : 512;
     if (body->passes == 1 && runs <= THREADS * 8)
         most = THREADS;
-    made->across = power_of_two_for(divide_up(runs * body->lanes, HELD_ELEMENTS),
+    made->across = power_of_two_for(divide_up(runs * body->lanes, elements_to_hold(body)),
                                     power_of_two_for(runs, 1, 32), most);
     while (made->across < runs && made->across < THREADS &&
            rows * made->across < on->processors * THREADS)

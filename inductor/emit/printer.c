@@ -20,11 +20,11 @@ static bool *find_live_values(const loop *body)
         if ((*value)->kind == VALUE_REDUCE)
             live[(*value)->in[0]->id] = true;
     }
-    loop_mark_operands(body, live);
+    loop_mark_operands(body, live, NULL);
     return live;
 }
 
-bool *values_for_pass(const printer *to, int pass)
+bool *values_for_pass(const printer *to, int pass, const bool *given)
 {
     const loop *body = to->body;
     bool *needed = NEW_ARRAY(to->memory, bool, body->values.count);
@@ -36,7 +36,7 @@ bool *values_for_pass(const printer *to, int pass)
             needed[(*value)->in[0]->id] = true;
         needed[(*value)->id] |= (*value)->kind == VALUE_CHECK && (*value)->pass == pass;
     }
-    loop_mark_operands(body, needed);
+    loop_mark_operands(body, needed, given);
     return needed;
 }
 

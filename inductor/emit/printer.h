@@ -56,4 +56,4 @@ const char *print_combined(const printer *to, op_kind op, reel_dtype dtype, cons
 const char *print_identity(const printer *to, op_kind op, reel_dtype dtype);
 
 /* By value id: all that the stores and reductions of one pass over the columns depend on. */
-bool *values_for_pass(const printer *to, int pass);
+bool *values_for_pass(const printer *to, int pass, const bool *given); /* see loop_mark_operands */

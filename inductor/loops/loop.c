@@ -52,11 +52,11 @@ int loop_store_pass(const loop *body, const loop_store *store)
     return loop_is_aliased(body, store->parameter) ? body->passes - 1 : store->value->pass;
 }
 
-void loop_mark_operands(const loop *body, bool *needed)
+void loop_mark_operands(const loop *body, bool *needed, const bool *given)
 {
     for (int id = body->values.count - 1; id >= 0; id--) {
         const loop_value *value = body->values.items[id];
-        if (!needed[id] || value->kind == VALUE_REDUCE)
+        if (!needed[id] || value->kind == VALUE_REDUCE || (given && given[id]))
             continue;
         for (int i = 0; i < COUNT_OF(value->in); i++)
             if (value->in[i])

@@ -153,8 +153,9 @@ const loop_value *loop_add(loop *to, const loop_value *wanted);
 int loop_store_pass(const loop *body, const loop_store *store);
 bool loop_is_aliased(const loop *body, int parameter);
 
-/* Sets `needed[id]` for everything that the values already marked depend on. */
-void loop_mark_operands(const loop *body, bool *needed);
+/* Sets `needed[id]` for everything that the values already marked depend on. Values that are
+ * `given`, which may be NULL, depend on nothing. */
+void loop_mark_operands(const loop *body, bool *needed, const bool *given);
 
 /* Whether 32 bits hold every index, with room to spare for those past the last element. */
 bool loop_is_small(const loop *body);

@@ -3,6 +3,8 @@
 
 #include "core/evaluate.h"
 
+#include <math.h>
+
 lowering start_lowering(const plan *self, arena *memory, size rows, size columns)
 {
     loop *body = NEW(memory, loop);
@@ -218,6 +220,24 @@ static bool is_logistic(const node *op)
            (is_one(terms[0]) && terms[1]->op == OP_EXP);
 }
 
+/* Whether every 16-bit number rounds alike when it is multiplied by the inverse instead, which
+ * takes a tenth of the instructions. The exponent has no say, short of the ends of the range. */
+static bool inverse_serves(const node *division)
+{
+    if (division->op != OP_DIV || !dtype_is_half(division->dtype) ||
+        division->in[1]->op != OP_CONSTANT)
+        return false;
+    const float divisor = (float)constant_operand(division->in[1]).real, inverse = 1 / divisor;
+    const int fractions = division->dtype == REEL_BF16 ? 1 << 7 : 1 << 10;
+    bool alike = isnormal(divisor) && isnormal(inverse);
+    for (int i = fractions; alike && i < 2 * fractions; i++) {
+        const float x = (float)i / (float)fractions;
+        alike = scalar_cast((scalar){.real = x / divisor}, REEL_F64, division->dtype).real ==
+                scalar_cast((scalar){.real = x * inverse}, REEL_F64, division->dtype).real;
+    }
+    return alike;
+}
+
 static const loop_value *lower_pointwise(lowering *self, const node *op, const loop_index *at,
                                          const loop_value *mask)
 {
@@ -233,6 +253,10 @@ static const loop_value *lower_pointwise(lowering *self, const node *op, const l
     }
     if (op->dtype == REEL_F32 && self->plan->options->target.cuda && is_logistic(op))
         return typed(in, (loop_value){.kind = VALUE_INVERSE, .in = {operands[1]}}, REEL_F32);
+    if (self->plan->options->target.cuda && inverse_serves(op)) {
+        const scalar inverse = {.real = 1 / (float)constant_operand(op->in[1]).real};
+        return apply(in, OP_MUL, op->dtype, operands[0], constant(in, op->dtype, inverse), NULL);
+    }
     if (op->dtype == REEL_F32 && op->op == OP_ERF && is_only_added_to_one(self->plan, op))
         return typed(in, (loop_value){.kind = VALUE_ERF, .in = {operands[0]}}, REEL_F32);
     return apply(in, op->op, op->dtype, operands[0], operands[1], operands[2]);

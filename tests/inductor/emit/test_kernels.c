@@ -40,6 +40,18 @@ static void record_long_rows(recording *on)
     expect_same(on, reel_sum_all(reel_square(parameter(on, REEL_SHAPE(300, 128)))));
 }
 
+/* Shared memory holds capped logits, a whole row for one block, and a part of one. */
+static void record_stashed_rows(recording *on)
+{
+    EACH(width, 40008, 70000, 150000)
+    {
+        reel_tensor *logits = parameter(on, REEL_SHAPE(1, *width));
+        if (*width < 100000)
+            logits = reel_mul_scalar(reel_tanh(reel_div_scalar(logits, 3)), 3);
+        expect_same(on, reel_log_softmax(logits, -1));
+    }
+}
+
 /* Past its first few steps, offsets and constants reach the kernels as arguments. */
 static void record_unrolled_loop(recording *on)
 {
@@ -159,14 +171,26 @@ static void test_bounds_checks_change_nothing(void **state)
     check_agreement(record_views, how);
 }
 
+static void test_stashed_rows(void **state)
+{
+    (void)state;
+    check_agreement(record_stashed_rows, in_bf16);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_pointwise),      cmocka_unit_test(test_rows),
-        cmocka_unit_test(test_long_rows),      cmocka_unit_test(test_columns),
-        cmocka_unit_test(test_unrolled_loop),  cmocka_unit_test(test_views),
-        cmocka_unit_test(test_merged_axes),    cmocka_unit_test(test_loss),
-        cmocka_unit_test(test_run_time_sizes), cmocka_unit_test(test_bounds_checks_change_nothing),
+        cmocka_unit_test(test_pointwise),
+        cmocka_unit_test(test_rows),
+        cmocka_unit_test(test_long_rows),
+        cmocka_unit_test(test_stashed_rows),
+        cmocka_unit_test(test_columns),
+        cmocka_unit_test(test_unrolled_loop),
+        cmocka_unit_test(test_views),
+        cmocka_unit_test(test_merged_axes),
+        cmocka_unit_test(test_loss),
+        cmocka_unit_test(test_run_time_sizes),
+        cmocka_unit_test(test_bounds_checks_change_nothing),
     };
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
