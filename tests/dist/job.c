@@ -59,6 +59,16 @@ void job_run(int ranks, const char *argument, job_result *result)
         skip_for_lack_of("a launcher");
 }
 
+void assert_ranks_pass(int ranks, const char *argument)
+{
+    static job_result result;
+    job_run(ranks, argument, &result);
+    if (result.status != 0)
+        (void)fputs(result.output, stderr);
+    assert_int_equal(result.status, 0);
+    assert_contains(result.output, "PASSED");
+}
+
 void job_run_bare(int ranks, int started, const char *argument, job_result *result)
 {
     skip_without_gpu();

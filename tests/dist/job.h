@@ -15,7 +15,10 @@ typedef struct {
 /* Runs this program with one argument as `ranks` ranks. Skips the test if there is no launcher. */
 void job_run(int ranks, const char *argument, job_result *result);
 
-/* The same without a launcher, which would end the other ranks itself when one fails. Only
+/* The same, and fails the test unless the ranks' own tests pass. */
+void assert_ranks_pass(int ranks, const char *argument);
+
+/* As job_run, without a launcher, which would end the other ranks itself when one fails. Only
  * `started` of the ranks are started. The status is rank 0's. GPUs only. */
 void job_run_bare(int ranks, int started, const char *argument, job_result *result);
 

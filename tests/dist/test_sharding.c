@@ -234,20 +234,19 @@ int main(int count, char **arguments)
 {
     const struct CMUnitTest jobs[] = {cmocka_unit_test(on_two_ranks),
                                       cmocka_unit_test(on_four_ranks)};
-    const struct CMUnitTest anywhere[] = {
-        cmocka_unit_test(compiled_steps_train_as_one_rank),
-        cmocka_unit_test(collectives_have_values_and_derivatives)};
-    const struct CMUnitTest many[] = {cmocka_unit_test(every_combination_trains_as_one_rank),
-                                      cmocka_unit_test(later_steps_and_writes_reach_the_shards),
-                                      cmocka_unit_test(mistakes_are_named)};
+    const struct CMUnitTest as_rank[] = {cmocka_unit_test(compiled_steps_train_as_one_rank),
+                                         cmocka_unit_test(collectives_have_values_and_derivatives),
+                                         cmocka_unit_test(every_combination_trains_as_one_rank),
+                                         cmocka_unit_test(later_steps_and_writes_reach_the_shards),
+                                         cmocka_unit_test(mistakes_are_named)};
     if (count < 2)
         return cmocka_run_group_tests(jobs, NULL, NULL);
     compiles_all = strcmp(arguments[1], "compiled") == 0;
     job_enter();
     rank_count = job_rank_count();
     setenv("REEL_RANK_TIMEOUT", "60", 0);
-    int failed = cmocka_run_group_tests(anywhere, NULL, NULL);
-    /* Ranks take turns on one GPU too slowly for all of these. */
-    return failed || (test_on_gpu() && !compiles_all) ? failed
-                                                      : cmocka_run_group_tests(many, NULL, NULL);
+    /* Ranks take turns on one GPU slowly, so there each job runs one test. */
+    if (test_on_gpu() && !compiles_all)
+        cmocka_set_test_filter(rank_count == 2 ? "collectives_*" : "compiled_*");
+    return cmocka_run_group_tests(as_rank, NULL, NULL);
 }

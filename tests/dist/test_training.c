@@ -194,20 +194,10 @@ static void clipping_follows_the_mean(void **state)
     reel_close(ctx);
 }
 
-static void check_ranks(int count, const char *mode)
-{
-    static job_result result;
-    job_run(count, mode, &result);
-    if (result.status != 0)
-        (void)fputs(result.output, stderr);
-    assert_int_equal(result.status, 0);
-    assert_contains(result.output, "PASSED");
-}
-
 static void two_ranks_train_as_one(void **state)
 {
     (void)state;
-    check_ranks(2, "compiled");
+    assert_ranks_pass(2, "compiled");
 }
 
 static void four_ranks_train_as_one(void **state)
@@ -215,7 +205,7 @@ static void four_ranks_train_as_one(void **state)
     (void)state;
     if (test_on_gpu()) /* they would take turns on it too slowly */
         skip_for_lack_of("the CPU");
-    check_ranks(4, "interpreted");
+    assert_ranks_pass(4, "interpreted");
 }
 
 int main(int count, char **arguments)

@@ -6,7 +6,6 @@
 #include "tests/dist/job.h"
 #include "tests/support/programs.h"
 
-#include <stdio.h>
 #include <string.h>
 
 enum { LENGTH = 5, VOCABULARY = 12, WIDTH = 16, HEADS = 4, HIDDEN = 20, MOST_ELEMENTS = 1024 };
@@ -162,14 +161,4 @@ void assert_same_variables(reel_context *ranks, reel_context *alone, double tole
         assert_ok(ranks);
         assert_floats_close(own, expected, info.bytes / sizeof(float), tolerance);
     }
-}
-
-void assert_ranks_pass(int count, const char *argument)
-{
-    static job_result result;
-    job_run(count, argument, &result);
-    if (result.status != 0)
-        (void)fputs(result.output, stderr);
-    assert_int_equal(result.status, 0);
-    assert_contains(result.output, "PASSED");
 }

@@ -36,6 +36,3 @@ double trainer_evaluate(const trainer *run, reel_step *evaluation);
 
 /* Every f32 variable but each rank's own sums of gradients and fp8 scales. All ranks call it. */
 void assert_same_variables(reel_context *ranks, reel_context *alone, double tolerance);
-
-/* Runs this program as so many ranks, and fails unless their tests pass. */
-void assert_ranks_pass(int count, const char *argument);

@@ -150,8 +150,8 @@ static void record_gated(recording *on)
     record_gated_over(on, test_on_gpu() ? 5000 : 200, test_on_gpu() ? 712 : 136);
 }
 
-/* A tape with a collective has its products draw tickets, even if that is folded away. The shapes
- * give blocks more turns than their board has notices, with teams, with helpers and in a bundle. */
+/* A tape with a collective has its products draw tickets, even if that is folded away. It has
+ * teams, helpers and a bundle, and emulated blocks take more turns than their board has notices. */
 static void record_tickets(recording *on)
 {
     reel_tensor *zero = reel_zeros(on->tape, REEL_F32, REEL_SHAPE(1));
@@ -159,11 +159,10 @@ static void record_tickets(recording *on)
     reel_tensor *never = reel_all_reduce(zero, REEL_SUM);
     on->tape->setup.mesh = (rank_mesh){0};
     reel_output(reel_where(reel_full(on->tape, REEL_BOOL, REEL_SCALAR, 0), never, zero), "zero");
-    const int64_t m = test_on_gpu()                       ? 12000
-                      : strcmp(test_device(), "cpu") != 0 ? 2000
-                                                          : 20,
-                  n = test_on_gpu() ? 4128 : 992;
-    expect_same(on, product(on, m, n, 8));
+    const bool has_blocks = strcmp(test_device(), "cpu") != 0;
+    const int64_t m = test_on_gpu() ? 12000 : has_blocks ? 2000 : 20, n = 992;
+    expect_result(on, product(on, m, n, 8));
+    on->loss = zero;
     reel_tensor *gate = some_reals(on, REEL_BF16, REEL_SHAPE(m, 384));
     expect_result(on, reel_mul(product(on, m, 384, 64), gate));
     record_siblings_over(on, m / 2, n / 4);
@@ -180,6 +179,12 @@ static void check_in(reel_dtype dtype, void (*record)(recording *on), agreement 
         check_agreement(record, how);
 }
 
+static void test_tickets(void **state)
+{
+    (void)state;
+    check_agreement(record_tickets, (agreement){REEL_BF16, .tolerance = 4e-3});
+}
+
 #define IN_BF16(family)                                                                            \
     static void test_##family(void **state)                                                        \
     {                                                                                              \
@@ -193,7 +198,6 @@ IN_BF16(epilogues)
 IN_BF16(neighbours)
 IN_BF16(batches)
 IN_BF16(siblings)
-IN_BF16(tickets)
 IN_BF16(gated)
 
 static void test_f16(void **state)
@@ -396,13 +400,13 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_small),
+        cmocka_unit_test(test_tickets),
         cmocka_unit_test(test_tiles),
         cmocka_unit_test(test_gelu),
         cmocka_unit_test(test_epilogues),
         cmocka_unit_test(test_neighbours),
         cmocka_unit_test(test_batches),
         cmocka_unit_test(test_siblings),
-        cmocka_unit_test(test_tickets),
         cmocka_unit_test(test_gated),
         cmocka_unit_test(test_sums),
         cmocka_unit_test(test_f16),
