@@ -106,6 +106,9 @@ static void estimate(matmul_offers *offers, matmul_way way)
 {
     if (promotes(offers->problem) && way.tile_m * way.tile_n > LARGEST_LONE_TILE)
         return;
+    /* A producer has too few registers to gather for a taller tile. */
+    if (matmul_gathers(offers->problem) && way.tile_m > 2 * BOX)
+        return;
     const card_costs *costs = &offers->costs;
     const double slowdown = tiles[way.setting].slowdown, area = way.tile_m * way.tile_n;
     const double waves = waves_of(offers, &way), steps = steps_of(offers, &way);
@@ -115,6 +118,8 @@ static void estimate(matmul_offers *offers, matmul_way way)
     way.microseconds = costs->launch_time + combining_time(offers, &way);
     double each = steps * area * 2 * BOX / costs->processor_flop_rate *
                   (waves > 1 ? slowdown : (1 + slowdown) / 2);
+    if (matmul_gathers(offers->problem))
+        each = fmax(each, steps * costs->hopper.shortest_gathering_step);
     way.microseconds += each + (waves - 1) * fmax(each, costs->hopper.shortest_tile_time);
     double finish = area * (costs->hopper.element_time +
                             costs->hopper.element_op_time * offers->problem->epilogue_ops);
@@ -164,12 +169,12 @@ static void offer(matmul_offers *offers)
     if (!matmul_hopper_runs(offers->on, problem->a.whole->dtype) || !suits_matrix_units(offers) ||
         !problem->a.mappable || !problem->b.mappable || table_bytes(problem) > MOST_TABLE_BYTES)
         return;
-    /* It keeps a gathered row's number in 32 bits. */
+    /* It keeps a gathered row's number, and the bytes between rows, in 32 bits. */
     const matmul_matrix *source = problem->a.picks ? &problem->a : &problem->b;
-    if (source->picks && size_most(source->stacked.shape.sizes[1]) > INT32_MAX)
+    if (source->picks && (size_most(source->stacked.shape.sizes[1]) > INT32_MAX ||
+                          size_most(source->stride) > INT32_MAX))
         return;
-    /* The last tile's crews leave a producer too few registers to gather with. */
-    for (int i = 0; i < COUNT_OF(tiles) - (offers->n > BOX || matmul_gathers(problem)); i++)
+    for (int i = 0; i < COUNT_OF(tiles) - (offers->n > BOX); i++)
         offer_splits(offers,
                      (matmul_way){&matmul_hopper, tiles[i].m, tiles[i].n,
                                   box_depth(problem->a.whole), .setting = i},
@@ -276,7 +281,7 @@ static void pass_gathered(product_writer *self)
 {
     const matmul_matrix *source = self->problem->a.picks ? &self->problem->a : &self->problem->b;
     site_pass_view(self->code.at, &self->code.passed, source->whole, false);
-    site_pass_size(self->code.at, &self->code.passed, source->stride);
+    site_pass_size(self->code.at, &self->code.passed, size_mul(source->stride, size_of(2)));
 }
 
 static void pass_product(product_writer *self, const matmul_problem *problem, bool by_tma,

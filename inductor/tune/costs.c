@@ -12,6 +12,7 @@ static const card_costs h100 = {
     .least_cached_share = 0.1,
     .most_cached_share = 0.4,
     .hopper = {.shortest_tile_time = 0.35,
+               .shortest_gathering_step = 0.45,
                .element_time = 8e-5,
                .element_op_time = 4e-6,
                .pair_slowdown = 0.99,

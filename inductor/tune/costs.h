@@ -17,6 +17,7 @@ typedef struct {
     double least_cached_share, most_cached_share;
     struct {
         double shortest_tile_time;
+        double shortest_gathering_step; /* estimated from the producer's instructions */
         double element_time,
             element_op_time; /* to finish a result, and for each op fused onto it */
         double pair_slowdown, pair_start_time; /* of two blocks that share their loads */

@@ -27,6 +27,7 @@
 //     keeps_product               and asks L2 to hold on to it
 //     fused                       the epilogue does more than store the product
 //     whole_tiles                 no tile reaches past the edge of the result
+//     ragged_k                    tiles differ in depth; see matmul_ragged.cuh
 #ifndef REEL_MATMUL_HOPPER_CUH
 #define REEL_MATMUL_HOPPER_CUH
 
@@ -91,7 +92,7 @@ struct hopper {
         for (unsigned turn = team; tiles.find(turn, tile); turn += teams) {
             if (!helpers && Config::rounds && turn < teams)
                 finisher.template prefetch<bands, 4>(tile, first_strip);
-            if constexpr (teams > 1)
+            if constexpr (MainLoop::starts_from_zeros)
                 ring.forget(sums);
             if (teams > 1 && turn > 0) {
                 slot.skip(tiles.steps_at(turn - 1) + Later::steps);

@@ -64,6 +64,8 @@ struct wgmma_loop : Config {
     static constexpr int bands = a_boxes / consumers; // of 64 rows, for each consumer
     static constexpr int stage_bytes = (a_boxes + b_boxes) * box_bytes;
     static constexpr int bytes = stages * stage_bytes, barrier_count = 2 * stages;
+    // Where a tile may have no steps, zeroing its sums afterwards would spill them.
+    static constexpr bool starts_from_zeros = teams > 1 || Config::ragged_k;
     using accumulators = float[bands][Config::tile_n / 2];
 
     static_assert(Config::tile_k * sizeof(a_element) == 128 &&
@@ -242,7 +244,7 @@ struct wgmma_loop : Config {
             ptx::pin_registers(sums[band]);
         if (steps > 0)
             release(previous);
-        else if (teams == 1) // a team's are zeros already
+        else if (!starts_from_zeros)
             memset(sums, 0, sizeof sums);
     }
 

@@ -20,38 +20,35 @@ namespace matmul
 
 struct gathered_matrix {
     const unsigned short *data;
-    i64 stride;
+    unsigned row_bytes; // the lower word of an argument
 };
 
 // TMA cannot gather, so all four warps of the producer copy rows into the boxes, swizzled as TMA
-// would. A warp has 16 rows of each box, and a lane 16 bytes in every fourth of those.
+// would. A thread has the same 16 bytes of every 16th row. Nothing hides a producer's latencies, so
+// each instruction of a step counts: the offsets of its copies are constants.
 struct row_copier {
-    const unsigned lane = threadIdx.x % 32, first_row = threadIdx.x / 32 * 16;
+    static constexpr int rows_apart = 16, rows_in_box = box / rows_apart;
 
-    // The lower word, which is all there is; or -1 for a row of zeros.
-    __device__ static int load_pick(const i64 *picks, int row, bool exists)
+    const gathered_matrix source;
+    const int first_row = threadIdx.x / 8, column = threadIdx.x % 8 * 8;
+    const unsigned target = first_row * 128 + (threadIdx.x ^ first_row) % 8 * 16;
+
+    // The lower word, which is all there is.
+    __device__ static int load_pick(const i64 *picks, int row)
     {
-        return exists ? reinterpret_cast<const int *>(picks)[2 * i64(row)] : -1;
+        return reinterpret_cast<const int *>(picks + row)[0];
     }
 
-    // Fills Boxes boxes, side by side from `column` on. The 16 lanes from `first_lane` hold the
-    // warp's picks.
-    template <int Boxes>
-    __device__ void copy(unsigned target, const gathered_matrix &source, int held,
-                         unsigned first_lane, int column, int width) const
+    __device__ const char *row_at(unsigned pick, int first_column) const
     {
-        column += lane % 8 * 8;
-#pragma unroll
-        for (int i = 0; i < 4; i++) {
-            const unsigned row = 4 * i + lane / 8;
-            const int pick = __shfl_sync(~0U, held, first_lane + row);
-            const unsigned short *from = source.data + max(pick, 0) * source.stride + column;
-            const unsigned to = target + (first_row + row) * 128 + (lane ^ row) % 8 * 16;
-#pragma unroll
-            for (int j = 0; j < Boxes; j++)
-                ptx::cp_async(to + j * box_bytes, from + j * box,
-                              pick < 0 ? 0 : 2 * max(min(width - column - j * box, 8), 0));
-        }
+        return reinterpret_cast<const char *>(source.data + first_column + column) +
+               u64(pick) * source.row_bytes;
+    }
+
+    // To the thread's row of this number, counted on through the boxes from `boxes`.
+    __device__ void copy(unsigned boxes, int number, const char *from, int bytes) const
+    {
+        ptx::cp_async(boxes + target + number * rows_apart * 128, from, bytes);
     }
 };
 
@@ -192,10 +189,11 @@ struct ragged_scheduler : Config {
     __device__ void feed_steps(const Ring &ring, Slot &slot, const place &tile, Gather gather) const
     {
         const int steps = steps_of(tile), first_k = ragged_k ? tile.end - steps * box : 0;
+        const bool asks_tma = gathers && __shfl_sync(~0U, threadIdx.x / 32, 0) == 0;
 #pragma unroll 1
         for (int step = 0; step < steps; step++, slot.advance()) {
             ptx::mbarrier_wait(ring.consumed(slot.stage), slot.parity ^ 1);
-            if (!gathers || threadIdx.x == 0)
+            if (!gathers || (asks_tma && ptx::elect_one()))
                 load_boxes(ring, slot.stage, tile, first_k + step * box);
             gather(ring.base + slot.stage * Ring::stage_bytes, step, first_k + step * box);
             if constexpr (gathers)
@@ -203,43 +201,62 @@ struct ragged_scheduler : Config {
         }
     }
 
-    // The tile keeps its picks for all its steps. Each half of a warp holds those of a box.
+    // The tile keeps its picks for all its steps. Rows past the group's end repeat its last.
     template <typename Ring, typename Slot>
     __device__ void feed_gathered_m(const Ring &ring, Slot &slot, const place &tile) const
     {
-        const row_copier rows;
-        int held[(a_boxes + 1) / 2];
+        constexpr int count = a_boxes * row_copier::rows_in_box;
+        const row_copier rows = {given->source};
+        unsigned picks[count];
 #pragma unroll
-        for (int i = 0; i < a_boxes; i += 2) {
-            const int row = tile.row + (i + rows.lane / 16) * box + rows.first_row + rows.lane % 16;
-            held[i / 2] = rows.load_pick(given->groups.picks, row, row < tile.end);
+        for (int i = 0; i < count; i++) {
+            const int row = min(tile.row + rows.first_row + i * rows.rows_apart, tile.end - 1);
+            picks[i] = rows.load_pick(given->groups.picks, row);
         }
         feed_steps(ring, slot, tile, [&](unsigned stage, int, int k) {
+            const int left = size.k - k - rows.column;
+            const int bytes = size.k % box == 0 ? 16 : 2 * max(min(left, 8), 0);
+            // Whole addresses, kept from step to step, would leave one register for all the copies.
+            ptx::pin_registers(picks);
 #pragma unroll
-            for (int i = 0; i < a_boxes; i++)
-                rows.copy<1>(stage + i * box_bytes, given->source, held[i / 2], i % 2 * 16, k,
-                             size.k);
+            for (int i = 0; i < count; i++)
+                rows.copy(stage, i, rows.row_at(picks[i], k), bytes);
         });
     }
 
-    // Each half of a warp holds the picks of a step, and those of the next two are on their way.
+    // Each half of a warp holds the picks of the warp's 16 rows for a step, or -1 for zeros. Those
+    // of the next two steps are on their way.
     template <typename Ring, typename Slot>
     __device__ void feed_gathered_k(const Ring &ring, Slot &slot, const place &tile) const
     {
-        const row_copier rows;
+        constexpr int count = row_copier::rows_in_box, boxes = a_gathered ? a_boxes : b_boxes;
+        const row_copier rows = {given->source};
+        const unsigned lane = threadIdx.x % 32;
+        const int own_row = lane / 4 * rows.rows_apart + threadIdx.x / 32 * 4 + lane % 4;
         const auto load_picks = [&](int k) {
-            const int row = k + rows.lane / 16 * box + rows.first_row + rows.lane % 16;
-            return rows.load_pick(given->groups.picks, row, row >= tile.start && row < tile.end);
+            const bool exists =
+                unsigned(k + own_row - tile.start) < unsigned(tile.end - tile.start);
+            return exists ? rows.load_pick(given->groups.picks, k + own_row) : -1;
         };
+        const int first = a_gathered ? tile.row : tile.column;
+        const int left = (a_gathered ? size.m : size.n) - first - rows.column;
         int held = -1, coming = load_picks(tile.end - steps_of(tile) * box);
         feed_steps(ring, slot, tile, [&](unsigned stage, int step, int k) {
             if (step % 2 == 0) {
                 held = coming;
                 coming = load_picks(k + 2 * box);
             }
-            rows.copy<a_gathered ? a_boxes : b_boxes>(
-                a_gathered ? stage : stage + a_boxes * box_bytes, given->source, held,
-                step % 2 * 16, a_gathered ? tile.row : tile.column, a_gathered ? size.m : size.n);
+            int picks[count];
+#pragma unroll
+            for (int i = 0; i < count; i++)
+                picks[i] = __shfl_sync(~0U, held, step % 2 * 16 + 4 * i + lane / 8);
+#pragma unroll
+            for (int i = 0; i < count * boxes; i++) {
+                const int pick = picks[i % count], across = i / count * box;
+                rows.copy(a_gathered ? stage : stage + a_boxes * box_bytes, i,
+                          rows.row_at(max(pick, 0), first) + 2 * across,
+                          pick >= 0 && (Config::whole_tiles || across < left) ? 16 : 0);
+            }
         });
     }
 

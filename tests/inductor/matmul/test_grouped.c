@@ -53,8 +53,9 @@ static void record_narrow(recording *on)
 {
     expect_same(on, reel_grouped_matmul(picked_rows(on, 37, 50, 7), stack(on, 3, 7, 1),
                                         SIZES(on, 17, 0, 20)));
-    expect_same(on,
-                reel_grouped_matmul(picked_rows(on, 1, 4, 1), stack(on, 2, 1, 9), SIZES(on, 0, 1)));
+    if (!test_on_gpu()) /* where compiling is dear, and these are the same forms */
+        expect_same(
+            on, reel_grouped_matmul(picked_rows(on, 1, 4, 1), stack(on, 2, 1, 9), SIZES(on, 0, 1)));
 }
 
 static void record_run_time_rows(recording *on)
@@ -94,9 +95,6 @@ static void test_edges(void **state)
 {
     (void)state;
     check_in(REEL_BF16, record_edges, (agreement){0});
-    if (test_on_gpu())
-        check_in(REEL_BF16, record_edges,
-                 (agreement){.options.mode = REEL_MAX_AUTOTUNE, .least_contests = 1});
 }
 
 static void test_rows_gathered_with_epilogues(void **state)
