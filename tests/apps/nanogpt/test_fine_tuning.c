@@ -7,10 +7,10 @@
 #define TRAIN "$NANOGPT train run.py "
 #define ADAPT TRAIN "--init_from=base --lora_rank=16 --learning_rate=1e-2 "
 
-/* A GPU gets sizes that reach its fast kernels. */
-static void write_run(pool *memory)
+/* A GPU gets sizes that reach its fast kernels, and the CPU interprets tiny ones. */
+static void write_run(pool *memory, bool on_gpu)
 {
-    int length = test_on_gpu() ? 256 : 8;
+    int length = on_gpu ? 256 : 8;
     FILE *lines = fopen("examples.jsonl", "w");
     for (int line = 0; line < 24; line++) {
         int count = 3 + line * 37 % (length - 2);
@@ -23,13 +23,14 @@ static void write_run(pool *memory)
         fputs("]}\n", lines);
     }
     assert_int_equal(fclose(lines), 0);
-    write_text("run.py", pool_format(memory,
-                                     "device = '%s'\nmode = '%s'\ndataset = 'examples.jsonl'\n"
-                                     "block_size = %d\nn_embd = block_size\nn_inner = n_embd\n"
-                                     "n_layer = 1\nn_head = 2\nn_kv_head = 1\n"
-                                     "batch_size = 4\ngradient_accumulation_steps = 1\n"
-                                     "learning_rate = 2e-3\ndecay_lr = False\nmax_iters = 4\n",
-                                     test_device(), test_on_gpu() ? "default" : "eager", length));
+    write_text("run.py",
+               pool_format(memory,
+                           "device = '%s'\nmode = '%s'\ndataset = 'examples.jsonl'\n"
+                           "block_size = %d\nn_embd = block_size\nn_inner = n_embd\n"
+                           "n_layer = 1\nn_head = 2\nn_kv_head = 1\n"
+                           "batch_size = 4\ngradient_accumulation_steps = 1\n"
+                           "learning_rate = 2e-3\ndecay_lr = False\nmax_iters = 4\n",
+                           on_gpu ? test_device() : "cpu", on_gpu ? "default" : "eager", length));
 }
 
 static void assert_same_losses(pool *memory, const char *folder, const char *other)
@@ -52,9 +53,8 @@ static void assert_same_losses(pool *memory, const char *folder, const char *oth
 /* With every expert chosen the balancing loss, which is each micro-step's own, is a constant. */
 static void micro_steps_change_no_loss(void **state)
 {
-    write_run(*state);
-    succeeds(*state,
-             TRAIN "--family=qwen3_moe --n_active_expert=8 --dtype=float32 --out_dir=whole");
+    write_run(*state, test_on_gpu());
+    succeeds(*state, TRAIN "--family=qwen3_moe --n_active_expert=8 --out_dir=whole");
     succeeds(
         *state, TRAIN
         "--family=qwen3_moe --n_active_expert=8 --batch_size=1 --gradient_accumulation_steps=4");
@@ -64,7 +64,7 @@ static void micro_steps_change_no_loss(void **state)
 
 static void adapters_resume_and_need_their_base(void **state)
 {
-    write_run(*state);
+    write_run(*state, false);
     succeeds(*state,
              TRAIN "--family=qwen3 --out_dir=first && $NANOGPT export base --out_dir=first");
     succeeds(*state, ADAPT "--out_dir=whole");
@@ -89,7 +89,7 @@ static double last_loss(pool *memory, const char *folder)
 
 static void lean_runs_learn_and_export_from_the_whole_weights(void **state)
 {
-    write_run(*state);
+    write_run(*state, test_on_gpu());
     succeeds(*state, TRAIN "--family=qwen3_moe --weight_bits=16 --moment_bits=16 --update_early "
                            "--grad_clip=0 --out_dir=first && $NANOGPT export base --out_dir=first");
     assert_contains(read_text(*state, "first/ckpt.safetensors") + sizeof(uint64_t), "BF16");
