@@ -211,6 +211,18 @@ static loop *build_with_width(const plan *planned, arena *memory, const group *m
     return in;
 }
 
+/* In a scan's body nothing else runs beside a kernel, so a small one should reach all of a GPU. */
+static loop *spread_out(const plan *self, loop *body)
+{
+    enum { THREADS = 256 };
+    const target *on = &self->options->target;
+    const int64_t elements = size_most(size_mul(body->rows, body->columns));
+    while (self->options->arguments && on->cuda && body->lanes > 1 &&
+           2 * elements <= (int64_t)on->processors * THREADS * body->lanes)
+        set_lanes(body, body->lanes / 2);
+    return body;
+}
+
 loop *build_loop(const plan *self, const group *members, arena *memory)
 {
     const domain *space = &members->space;
@@ -238,10 +250,10 @@ loop *build_loop(const plan *self, const group *members, arena *memory)
     const node *final = members->members.items[members->members.count - 1];
     const shape *last = final->op == OP_PEAK ? final->in[0]->shape : final->shape;
     if (flat_cost == 0 || last->rank < 2 || size_most(last->sizes[last->rank - 1]) < 8)
-        return flat;
+        return spread_out(self, flat);
     loop *by_rows = build_with_width(self, memory, members, shape_product(last, 0, last->rank - 1),
                                      last->sizes[last->rank - 1], size_of(1), NULL);
-    return choose_lanes(by_rows, on) < flat_cost ? by_rows : flat;
+    return spread_out(self, choose_lanes(by_rows, on) < flat_cost ? by_rows : flat);
 }
 
 loop *build_epilogue(const plan *self, const group *members, const product_form *form)

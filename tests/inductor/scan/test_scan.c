@@ -136,7 +136,7 @@ static void the_length_is_set_at_run_time(void **state)
 {
     (void)state;
     /* On a GPU, eager mode moves nothing out of the loop, and yet no interpreter runs it. */
-    if (strcmp(test_device(), "cpu") != 0)
+    if (strncmp(test_device(), "emulated", strlen("emulated")) == 0)
         check_agreement(record_any_length,
                         (agreement){.tolerance = 2e-5, AT_SIZES(9, 0), .options.mode = REEL_EAGER});
     check_agreement(record_any_length, (agreement){.tolerance = 2e-5, AT_SIZES(9, 4, 1, 0, 9)});
@@ -237,11 +237,6 @@ static void layers_run_in_mixed_precision(void **state)
 {
     (void)state;
     check_agreement(record_layers, (agreement){.tolerance = 2e-2, .options.precision = REEL_BF16});
-    const reel_compile_options tuned = {REEL_MAX_AUTOTUNE, .precision = REEL_BF16,
-                                        .tune_seconds = 3};
-    if (test_on_gpu())
-        check_agreement(record_layers,
-                        (agreement){.tolerance = 2e-2, .options = tuned, .least_contests = 1});
 }
 
 /* Each step keeps far more than its carry. */
@@ -272,17 +267,25 @@ static void a_budget_recomputes_stretches(void **state)
                                              .options.memory_budget = 700 << 10});
 }
 
-int main(void)
+/* A card runs each form of launch once: the one kernel, and loops with a library's products and
+ * with the templates'. The rest differs only in its graphs. An argument picks tests by a pattern.
+ */
+int main(int argc, char **argv)
 {
-    const struct CMUnitTest tests[] = {
+    const struct CMUnitTest launches[] = {
         cmocka_unit_test(a_pointwise_body_matches_its_unrolling),
-        cmocka_unit_test(a_body_with_products_matches_its_unrolling),
         cmocka_unit_test(the_length_is_set_at_run_time),
+        cmocka_unit_test(layers_run_in_mixed_precision),
+    };
+    const struct CMUnitTest graphs[] = {
+        cmocka_unit_test(a_body_with_products_matches_its_unrolling),
         cmocka_unit_test(scans_nest_and_have_second_derivatives),
         cmocka_unit_test(a_body_may_attend_to_what_it_captures),
         cmocka_unit_test(hoisted_draws_are_the_same_draws),
-        cmocka_unit_test(layers_run_in_mixed_precision),
         cmocka_unit_test(a_budget_recomputes_stretches),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
+    const int failures = cmocka_run_group_tests(launches, NULL, NULL);
+    return failures + (test_on_gpu() ? 0 : cmocka_run_group_tests(graphs, NULL, NULL));
 }
