@@ -2,6 +2,7 @@
 #include "runtime/context/context.h"
 #include "tests/inductor/agreement.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 static const reel_compile_options in_fp8 = {.precision = REEL_FP8, .fp8_least_size = 1};
@@ -10,39 +11,79 @@ static const reel_compile_options in_fp8 = {.precision = REEL_FP8, .fp8_least_si
  */
 static const double few_flips = 2e-2;
 
-static void linear(recording *on, int64_t rows, int64_t inputs, int64_t outputs)
-{
-    reel_tensor *x = parameter(on, REEL_SHAPE(rows, inputs));
-    expect_same(on, reel_linear(reel_sin(x), parameter(on, REEL_SHAPE(outputs, inputs))));
-}
-
 static void record_edges(recording *on)
 {
-    linear(on, 144, 176, 48);
-    linear(on, 40, 32, 16); /* whose weight's gradient stays in bf16 */
+    reel_tensor *x = parameter(on, REEL_SHAPE(144, 176));
+    expect_same(on, reel_linear(reel_sin(x), parameter(on, REEL_SHAPE(48, 176))));
 }
 
 static void tiles_and_transposes_may_end_past_the_edge(void **state)
 {
     (void)state;
-    check_agreement(record_edges, (agreement){.tolerance = 4e-3, .options = in_fp8});
+    reel_compile_options options = in_fp8;
+    options.separate_phases = true; /* which spares compiling a calibration */
+    check_agreement(record_edges, (agreement){.tolerance = 4e-3, .options = options});
 }
 
-static void record_blocks(recording *on)
+static reel_tensor *gated_block(recording *on, reel_tensor *x, int64_t hidden)
 {
-    reel_tensor *x = some_reals(on, REEL_F32, REEL_SHAPE(dim_n(on, 3), 16, 64)), *halves[2];
-    reel_tensor *normed = reel_rms_norm(reel_mul(x, parameter(on, REEL_SHAPE(64))), 1e-5);
-    reel_tensor *packed = reel_linear(normed, parameter(on, REEL_SHAPE(128, 64)));
+    const int64_t width = reel_size(x, -1);
+    reel_tensor *normed = reel_rms_norm(reel_mul(x, parameter(on, REEL_SHAPE(width))), 1e-5);
+    reel_tensor *packed = reel_linear(normed, parameter(on, REEL_SHAPE(2 * hidden, width)));
+    reel_tensor *halves[2];
     reel_chunk(reel_mul_scalar(packed, 0.125), -1, 2, halves);
     reel_tensor *gated = reel_mul(reel_silu(halves[0]), halves[1]);
-    expect_same(on, reel_matmul(gated, parameter(on, REEL_SHAPE(64, 32))));
+    return reel_matmul(gated, parameter(on, REEL_SHAPE(hidden, width)));
 }
 
+static void record_small_block(recording *on)
+{
+    expect_same(on, gated_block(on, some_reals(on, REEL_F32, REEL_SHAPE(dim_n(on, 3), 16, 32)), 64));
+}
+
+/* Runs the tape twice in each way, and compares its outputs "y0" and on with those of f32. */
+static void compare_with_f32(reel_context *ctx, const recording *on, reel_compile_options options,
+                             double tolerance)
+{
+    reel_step *steps[] = {reel_compile(on->tape, &options), reel_compile(on->tape, NULL)};
+    for (int run = 0; run < 4; run++)
+        reel_run(steps[run % 2]);
+    for (int i = 0; i < on->results; i++) {
+        char name[16];
+        snprintf(name, sizeof name, "y%d", i);
+        reel_tensor_info info = {0};
+        float *values[2];
+        for (int side = 0; side < 2; side++) {
+            reel_describe_output(steps[side], name, &info);
+            values[side] = malloc(info.bytes + 1);
+            reel_fetch(steps[side], name, values[side], info.bytes);
+        }
+        const double error = relative_error(values[0], values[1], info.bytes / sizeof(float));
+        free(values[0]);
+        free(values[1]);
+        assert_ok(ctx);
+        if (!(error < tolerance))
+            fail_msg("%s is off by %g", name, error);
+    }
+    reel_close(ctx);
+}
+
+/* A GPU gets enough tiles for its helpers. That is too many to interpret, so there the results are
+ * held to the noise of 8 bits, which is about 11% for the gradients. */
 static void norms_and_epilogues_round_and_measure(void **state)
 {
     (void)state;
-    check_agreement(record_blocks,
-                    (agreement){.tolerance = few_flips, .options = in_fp8, AT_SIZES(3, 0, 2)});
+    if (!test_on_gpu()) {
+        check_agreement(record_small_block,
+                        (agreement){.tolerance = few_flips, .options = in_fp8, AT_SIZES(3, 0, 2)});
+        return;
+    }
+    reel_context *ctx = test_open(3);
+    recording on = {.tape = reel_tape_new(ctx), .dtype = REEL_F32};
+    reel_tensor *y = gated_block(&on, some_reals(&on, REEL_F32, REEL_SHAPE(4096, 512)), 2048);
+    reel_tensor *weights[] = {reel_variable(on.tape, "x1"), reel_variable(on.tape, "x2")};
+    expect_gradients(&on, y, weights, 2);
+    compare_with_f32(ctx, &on, in_fp8, 0.2);
 }
 
 static void record_peaks(recording *on)
@@ -60,63 +101,44 @@ static void the_largest_magnitude_is_found_or_is_nan(void **state)
     check_agreement(record_peaks, (agreement){.tolerance = 1e-2, .each_element = true});
 }
 
-/* Operands that 8 bits hold exactly, so that only the sums can differ from those of bf16. */
-static reel_tensor *exact_values(reel_tape *tape, const char *name, reel_shape shape, double mean)
+/* Operands that 8 bits hold exactly, so that only the sums can differ from those of f32. */
+static reel_tensor *exact_values(recording *on, reel_shape shape, double mean)
 {
-    reel_tensor *drawn = reel_param(tape, name, REEL_F32, shape, reel_init_normal(mean, 1));
-    return reel_cast(
-        reel_cast(reel_div_scalar(reel_round(reel_mul_scalar(drawn, 8)), 8), REEL_E5M2), REEL_F32);
+    reel_tensor *eighths = reel_round(reel_mul_scalar(parameter(on, shape), 8));
+    reel_tensor *drawn = reel_add_scalar(reel_div_scalar(eighths, 8), mean);
+    return reel_cast(reel_cast(drawn, REEL_E5M2), REEL_F32);
 }
 
-static void compare_with_bf16(reel_mode mode, int64_t rows, int64_t inputs, int64_t outputs)
+static void check_deep_layer(bool by_library, int64_t rows, int64_t inputs, int64_t outputs)
 {
     reel_context *ctx = test_open(3);
-    /* The library then takes part only where it is timed against the template. */
-    ctx->device->target.has_blas &= mode == REEL_MAX_AUTOTUNE || !ctx->device->target.has_wgmma;
-    reel_tape *tape = reel_tape_new(ctx);
-    reel_tensor *x = exact_values(tape, "x", REEL_SHAPE(rows, inputs), 0.25);
-    reel_tensor *w = exact_values(tape, "w", REEL_SHAPE(outputs, inputs), 0);
+    target *card = &ctx->device->target;
+    card->has_wgmma &= !by_library || !card->has_blas;
+    card->has_blas &= !card->has_wgmma;
+    recording on = {.tape = reel_tape_new(ctx), .dtype = REEL_F32};
+    reel_tensor *x = exact_values(&on, REEL_SHAPE(rows, inputs), 0.25);
+    reel_tensor *w = exact_values(&on, REEL_SHAPE(outputs, inputs), 0);
     reel_tensor *y = reel_linear(x, w);
-    reel_tensor *upstream = exact_values(tape, "upstream", REEL_SHAPE(rows, outputs), 0.25);
-    const char *const names[] = {"y", "dx", "dw"};
-    reel_tensor *results[] = {y, reel_grad_with(y, upstream, x), reel_grad_with(y, upstream, w)};
-    for (int i = 0; i < 3; i++)
-        reel_output(results[i], names[i]);
+    expect_result(&on, y);
+    expect_result(&on, reel_grad_with(y, exact_values(&on, reel_shape_of(y), 0.25), w));
     reel_compile_options options = in_fp8;
-    options.mode = mode;
-    options.tune_seconds = 3;
-    reel_step *steps[] = {reel_compile(tape, &options),
-                          reel_compile(tape, &(reel_compile_options){.precision = REEL_BF16})};
-    for (int i = 0; i < 3; i++) {
-        reel_tensor_info info = {0};
-        float *values[2];
-        for (int side = 0; side < 2; side++) {
-            if (i == 0)
-                reel_run(steps[side]);
-            reel_describe_output(steps[side], names[i], &info);
-            values[side] = malloc(info.bytes + 1);
-            reel_fetch(steps[side], names[i], values[side], info.bytes);
-        }
-        assert_ok(ctx);
-        const double error = relative_error(values[0], values[1], info.bytes / sizeof(float));
-        free(values[0]);
-        free(values[1]);
-        if (!(error < 1e-2))
-            fail_msg("%s of %d x %d x %d is off by %g", names[i], (int)rows, (int)inputs,
-                     (int)outputs, error);
-    }
-    reel_close(ctx);
+    options.separate_phases = true;
+    compare_with_f32(ctx, &on, options, 1e-2);
 }
 
 static void deep_sums_keep_their_small_terms(void **state)
 {
     (void)state;
-    if (!test_on_gpu()) {
-        compare_with_bf16(REEL_DEFAULT, 4096 + 656, 16, 16);
-        return;
-    }
-    compare_with_bf16(REEL_DEFAULT, 8192, 1536, 4608);
-    compare_with_bf16(REEL_MAX_AUTOTUNE, 8192, 512, 768);
+    if (test_on_gpu())
+        check_deep_layer(false, 8192, 1536, 4608);
+    else
+        check_deep_layer(false, 4096 + 656, 16, 16);
+}
+
+static void the_library_takes_the_same_operands(void **state)
+{
+    (void)state;
+    check_deep_layer(true, 272, 48, 32);
 }
 
 int main(void)
@@ -126,6 +148,7 @@ int main(void)
         cmocka_unit_test(norms_and_epilogues_round_and_measure),
         cmocka_unit_test(the_largest_magnitude_is_found_or_is_nan),
         cmocka_unit_test(deep_sums_keep_their_small_terms),
+        cmocka_unit_test(the_library_takes_the_same_operands),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

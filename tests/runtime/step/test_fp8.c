@@ -8,10 +8,17 @@
 enum { ROWS = 32, WIDTH = 48, ELEMENTS = ROWS * WIDTH, WEIGHTS = WIDTH * WIDTH };
 
 static const reel_compile_options in_fp8 = {.precision = REEL_FP8, .fp8_least_size = 1};
+static const reel_compile_options interpreted = {REEL_EAGER, REEL_FP8, .fp8_least_size = 1};
 static const reel_compile_options in_bf16 = {REEL_EAGER, .precision = REEL_BF16};
 
 /* e5m2 has two bits of fraction, which leave a gradient about 8% off. */
 static const double rounding_noise = 0.15;
+
+/* The recipe is the same on every device, so only one case trains on the device under test. */
+static reel_context *open_cpu(void)
+{
+    return reel_open(&(reel_options){.device = "cpu", .seed = 1});
+}
 
 static reel_tape *record(reel_context *ctx, int accumulate)
 {
@@ -50,17 +57,9 @@ typedef struct {
 
 static twins open_twins(reel_compile_options options)
 {
-    reel_context *ctx = test_open(1);
+    reel_context *ctx = open_cpu();
     reel_tape *tape = record(ctx, 0);
     return (twins){ctx, {reel_compile(tape, &options), reel_compile(tape, &in_bf16)}};
-}
-
-/* The interpreter spares a CPU the compiler, where nothing hangs on generated code. */
-static reel_compile_options quickest(void)
-{
-    reel_compile_options options = in_fp8;
-    options.mode = test_on_gpu() ? REEL_DEFAULT : REEL_EAGER;
-    return options;
 }
 
 static double gradient_error(const twins *both, float size)
@@ -79,7 +78,7 @@ static void the_first_run_is_right_at_any_magnitude(void **state)
     (void)state;
     const float sizes[] = {1e-7F, 1e7F};
     for (int i = 0; i < 2; i++) {
-        twins both = open_twins(quickest());
+        twins both = open_twins(interpreted);
         const double error = gradient_error(&both, sizes[i]);
         assert_true(error > 0.01 && error < rounding_noise);
         reel_close(both.ctx);
@@ -89,7 +88,7 @@ static void the_first_run_is_right_at_any_magnitude(void **state)
 static void scales_survive_zeros_and_outliers_and_follow_a_change(void **state)
 {
     (void)state;
-    twins both = open_twins(quickest());
+    twins both = open_twins(interpreted);
     assert_true(gradient_error(&both, 0) == 0);
     assert_true(gradient_error(&both, 1) < rounding_noise);
     for (int run = 0; run < 40; run++)
@@ -138,7 +137,7 @@ static void training_learns_and_resumes_bit_for_bit(void **state)
     char *folder = test_folder_new(), checkpoint[4096], saved[4096];
     snprintf(checkpoint, sizeof checkpoint, "%s/state.safetensors", folder);
     snprintf(saved, sizeof saved, "%s/train.step", folder);
-    reel_context *ctx = test_open(1), *resumed = test_open(2), *plain = test_open(1);
+    reel_context *ctx = test_open(1), *resumed = test_open(2), *plain = open_cpu();
     reel_step *step = reel_compile(record(ctx, 2), &in_fp8);
     train(step, 0, STOP);
     reel_save(ctx, checkpoint, NULL);
@@ -180,7 +179,7 @@ static int fp8_launches(reel_tape *tape, reel_compile_options options)
 static void small_products_and_excepted_scopes_stay_in_bf16(void **state)
 {
     (void)state;
-    reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
+    reel_context *ctx = open_cpu();
     reel_tape *tape = record(ctx, 1);
     reel_compile_options options = in_fp8;
     assert_int_equal(fp8_launches(tape, (reel_compile_options){.precision = REEL_FP8}), 0);
@@ -227,7 +226,7 @@ static void a_budget_takes_the_loss_in_chunks(void **state)
     (void)state;
     static float gradients[2][WORDS * HEAD_WIDTH];
     for (int side = 0; side < 2; side++) {
-        reel_context *ctx = test_open(1);
+        reel_context *ctx = open_cpu();
         reel_step *step = compile_wide_head(ctx, side, NULL);
         reel_run(step);
         reel_fetch(step, "gradient", gradients[side], sizeof gradients[side]);
@@ -235,7 +234,7 @@ static void a_budget_takes_the_loss_in_chunks(void **state)
         reel_close(ctx);
     }
     assert_true(relative_error(gradients[1], gradients[0], (size_t)WORDS * HEAD_WIDTH) < 1e-2);
-    reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
+    reel_context *ctx = open_cpu();
     compile_wide_head(ctx, true, "sm_90");
     assert_ok(ctx);
     reel_close(ctx);
@@ -244,7 +243,7 @@ static void a_budget_takes_the_loss_in_chunks(void **state)
 static void phases_need_no_history(void **state)
 {
     (void)state;
-    reel_compile_options options = quickest();
+    reel_compile_options options = interpreted;
     options.separate_phases = true;
     twins both = open_twins(options);
     assert_true(gradient_error(&both, 1) < rounding_noise);
