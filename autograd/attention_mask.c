@@ -177,10 +177,11 @@ static node *element(inlining *work, node *x, const place *at)
         return element(work, x->in[0], &inner);
     }
     node *inputs[3] = {0};
-    for (int i = 0; i < followed_inputs(x); i++) {
+    int i = 0;
+    do { /* all ops that are left have an input */
         place inner = broadcast_from(x->in[i], at, x->shape->rank);
         inputs[i] = element(work, x->in[i], &inner);
-    }
+    } while (++i < followed_inputs(x));
     if (x->op == OP_DETACH)
         return inputs[0]->op == OP_CONSTANT ? inputs[0] : node_detach(inputs[0]);
     bool casts = x->op == OP_CAST || x->op == OP_CAST_LIKE;

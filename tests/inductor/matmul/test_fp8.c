@@ -38,7 +38,8 @@ static reel_tensor *gated_block(recording *on, reel_tensor *x, int64_t hidden)
 
 static void record_small_block(recording *on)
 {
-    expect_same(on, gated_block(on, some_reals(on, REEL_F32, REEL_SHAPE(dim_n(on, 3), 16, 32)), 64));
+    expect_same(on,
+                gated_block(on, some_reals(on, REEL_F32, REEL_SHAPE(dim_n(on, 3), 16, 32)), 64));
 }
 
 /* Runs the tape twice in each way, and compares its outputs "y0" and on with those of f32. */
@@ -69,7 +70,7 @@ static void compare_with_f32(reel_context *ctx, const recording *on, reel_compil
 }
 
 /* A GPU gets enough tiles for its helpers. That is too many to interpret, so there the results are
- * held to the noise of 8 bits, which is about 11% for the gradients. */
+ * held to the noise of 8 bits, which is about 10% for the gradients. */
 static void norms_and_epilogues_round_and_measure(void **state)
 {
     (void)state;
@@ -83,7 +84,7 @@ static void norms_and_epilogues_round_and_measure(void **state)
     reel_tensor *y = gated_block(&on, some_reals(&on, REEL_F32, REEL_SHAPE(4096, 512)), 2048);
     reel_tensor *weights[] = {reel_variable(on.tape, "x1"), reel_variable(on.tape, "x2")};
     expect_gradients(&on, y, weights, 2);
-    compare_with_f32(ctx, &on, in_fp8, 0.2);
+    compare_with_f32(ctx, &on, in_fp8, 0.15);
 }
 
 static void record_peaks(recording *on)
