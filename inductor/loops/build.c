@@ -192,8 +192,9 @@ static void add_member(lowering *self, const node *member, const loop_index *fla
     LIST_PUSH(in->memory, in->stores, store);
 }
 
-static loop *build_with_width(const plan *planned, arena *memory, const group *members, size rows,
-                              size width, size step, const product_form *product)
+/* With an `order`, the loop's element i is the group's element that lies at i in that view. */
+static loop *build_in_order(const plan *planned, arena *memory, const group *members, size rows,
+                            size width, size step, const product_form *product, const view *order)
 {
     building work = {members, product, {.memory = memory}};
     lowering self = start_lowering(planned, memory, rows, width);
@@ -203,6 +204,8 @@ static loop *build_with_width(const plan *planned, arena *memory, const group *m
     in->lanes_on_rows = !size_is(step, 1);
     in->row_run = step;
     const loop_index *flat = flat_position(in, step);
+    if (order)
+        flat = index_through(in, flat, order);
     FOR_EACH (member, members->members)
         add_member(&self, *member, flat);
     FOR_EACH (store, in->stores)
@@ -221,6 +224,45 @@ static loop *spread_out(const plan *self, loop *body)
            2 * elements <= (int64_t)on->processors * THREADS * body->lanes)
         set_lanes(body, body->lanes / 2);
     return body;
+}
+
+static loop *build_with_width(const plan *planned, arena *memory, const group *members, size rows,
+                              size width, size step, const product_form *product)
+{
+    return build_in_order(planned, memory, members, rows, width, step, product, NULL);
+}
+
+static size square_side(size length)
+{
+    int64_t side = 16;
+    while (!size_divides(size_of(side), length, NULL))
+        side /= 2;
+    return size_of(side);
+}
+
+/* Pointwise work whose tensors lie in different orders goes square by square, so that a warp's
+ * accesses fill whole sectors in either order. The squares span one axis, and all that follow it.
+ */
+static loop *in_squares_if_better(const plan *self, const group *members, const shape *extents,
+                                  loop *best)
+{
+    double least = mark_scattered_accesses(best);
+    for (int axis = extents->rank - 2; axis >= 0 && least > 0; axis--) {
+        const size width = shape_product(extents, axis + 1, extents->rank);
+        const size down = square_side(extents->sizes[axis]), across = square_side(width);
+        if (down.constant < 4 || across.constant < 4 || !size_is_constant(width))
+            continue;
+        const size bands = size_floor_div(shape_product(extents, 0, axis + 1), down);
+        const view squares = {.shape = {4, {bands, size_floor_div(width, across), down, across}},
+                              .strides = {size_mul(down, width), across, width, size_of(1)}};
+        loop *tried = build_in_order(self, best->memory, members, size_of(1),
+                                     members->space.elements, size_of(1), NULL, &squares);
+        choose_lanes(tried, &self->options->target);
+        const double scattered = mark_scattered_accesses(tried);
+        best = scattered < least ? tried : best;
+        least = scattered < least ? scattered : least;
+    }
+    return best;
 }
 
 loop *build_loop(const plan *self, const group *members, arena *memory)
@@ -249,11 +291,16 @@ loop *build_loop(const plan *self, const group *members, arena *memory)
     double flat_cost = choose_lanes(flat, on);
     const node *final = members->members.items[members->members.count - 1];
     const shape *last = final->op == OP_PEAK ? final->in[0]->shape : final->shape;
-    if (flat_cost == 0 || last->rank < 2 || size_most(last->sizes[last->rank - 1]) < 8)
+    if (flat_cost == 0 || last->rank < 2)
         return spread_out(self, flat);
-    loop *by_rows = build_with_width(self, memory, members, shape_product(last, 0, last->rank - 1),
-                                     last->sizes[last->rank - 1], size_of(1), NULL);
-    return spread_out(self, choose_lanes(by_rows, on) < flat_cost ? by_rows : flat);
+    loop *best = flat;
+    if (size_most(last->sizes[last->rank - 1]) >= 8) {
+        loop *by_rows =
+            build_with_width(self, memory, members, shape_product(last, 0, last->rank - 1),
+                             last->sizes[last->rank - 1], size_of(1), NULL);
+        best = choose_lanes(by_rows, on) < flat_cost ? by_rows : flat;
+    }
+    return spread_out(self, on->cuda ? in_squares_if_better(self, members, last, best) : best);
 }
 
 loop *build_epilogue(const plan *self, const group *members, const product_form *form)

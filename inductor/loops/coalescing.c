@@ -68,9 +68,11 @@ static bool is_scattered(const loop *body, const loop_parameter *memory, const l
            sectors * SECTOR_BYTES > TOLERATED_WASTE * (used + SECTOR_BYTES);
 }
 
-void mark_scattered_accesses(loop *body)
+double mark_scattered_accesses(loop *body)
 {
     loop_parameter *parameters = body->parameters.items;
+    FOR_EACH (each, body->parameters)
+        each->scattered = false;
     FOR_EACH (each, body->values) {
         const loop_value *load = *each;
         if (load->kind == VALUE_LOAD)
@@ -81,4 +83,8 @@ void mark_scattered_accesses(loop *body)
         if (store->kind == STORE_ELEMENT)
             parameters[store->parameter].scattered |=
                 is_scattered(body, &parameters[store->parameter], store->at);
+    double bytes = 0;
+    FOR_EACH (each, body->parameters)
+        bytes += each->scattered ? each->bytes : 0;
+    return bytes;
 }

@@ -144,7 +144,8 @@ void reuse_dying_buffers(plan *self, loop *body, const int *readers_left);
  * unrolled recurrence do, those literals become parameters, so that all the rest share a kernel. */
 void pass_varying_literals(loop *body, map *seen);
 
-void mark_scattered_accesses(loop *body); /* for a GPU, once its lanes are final */
+/* For a GPU, once its lanes are chosen. Returns the bytes of those accesses. */
+double mark_scattered_accesses(loop *body);
 
 /* Finds or adds a value. `wanted` must be zero wherever it says nothing. */
 const loop_value *loop_add(loop *to, const loop_value *wanted);

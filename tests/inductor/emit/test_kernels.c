@@ -171,6 +171,20 @@ static void test_bounds_checks_change_nothing(void **state)
     check_agreement(record_views, how);
 }
 
+static void record_large_transposition(recording *on)
+{
+    reel_tensor *x = some_reals(on, REEL_F32, REEL_SHAPE(2, 1028, 528));
+    expect_result(
+        on, reel_sub(some_reals(on, REEL_F32, REEL_SHAPE(528, 1028)), reel_transpose(x, 1, 2)));
+    expect_result(on, reel_transpose(x, 1, 2));
+}
+
+static void test_large_transposition(void **state)
+{
+    (void)state;
+    check_agreement(record_large_transposition, in_f32);
+}
+
 static void test_stashed_rows(void **state)
 {
     (void)state;
@@ -184,6 +198,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_rows),
         cmocka_unit_test(test_long_rows),
         cmocka_unit_test(test_stashed_rows),
+        cmocka_unit_test(test_large_transposition),
         cmocka_unit_test(test_columns),
         cmocka_unit_test(test_unrolled_loop),
         cmocka_unit_test(test_views),

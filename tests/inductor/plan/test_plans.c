@@ -199,14 +199,15 @@ static void test_a_long_chain_reuses_its_storage(void **state)
     assert_true(info.distinct_kernels <= 2);
 }
 
-static void test_only_a_large_transposition_is_flagged(void **state)
+/* Even sizes go square by square. */
+static void test_only_a_large_and_odd_transposition_is_flagged(void **state)
 {
     (void)state;
     const struct {
         int64_t side;
         int axis; /* that trades places with the first */
         bool flagged;
-    } cases[] = {{256, 2, true}, {256, 1, false}, {32, 2, false}};
+    } cases[] = {{255, 2, true}, {256, 2, false}, {255, 1, false}, {31, 2, false}};
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         fixture on = start();
         const int64_t side = cases[i].side;
@@ -232,7 +233,7 @@ int main(void)
         cmocka_unit_test(test_parts_are_written_straight_into_a_cat),
         cmocka_unit_test(test_a_write_to_a_cache_touches_only_its_slice),
         cmocka_unit_test(test_a_long_chain_reuses_its_storage),
-        cmocka_unit_test(test_only_a_large_transposition_is_flagged),
+        cmocka_unit_test(test_only_a_large_and_odd_transposition_is_flagged),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
