@@ -20,9 +20,10 @@ TRIALS_IN_A_TAPE = 200
 
 # They take no real operand.
 WITHOUT_REAL_OPERANDS = ["bitwise_and", "bitwise_or", "bitwise_xor", "one_hot", "nn_embedding"]
-WITHOUT_REAL_OPERANDS += ["rand", "randn", "randint"]
-# PyTorch refuses the first two under autocast, and the last gives random integers.
-WITHOUT_A_TWIN = ["binary_cross_entropy", "ctc_loss", "multinomial"]
+WITHOUT_REAL_OPERANDS += ["rand", "randn", "randint", "shift_left", "shift_right"]
+# PyTorch refuses the first two under autocast, the third gives random integers, and the last takes
+# operands of one width.
+WITHOUT_A_TWIN = ["binary_cross_entropy", "ctc_loss", "multinomial", "bitcast"]
 # They hand their state on in the dtype that it was recorded in.
 WITHOUT_A_TWIN += ["nn_lstm", "nn_gru", "cell_layers", "cell_step"]
 # The cases of edge_cases.py for the ops that have no ordinary one.

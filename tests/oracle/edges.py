@@ -16,7 +16,7 @@ WITHOUT_DERIVATIVES = """
     eq ne lt le gt ge eq_scalar ne_scalar lt_scalar le_scalar gt_scalar ge_scalar isnan isinf
     isfinite logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor any
     all argmax argmin multinomial one_hot arange constant full zeros full_like rand randn randint
-    floor_divide nn_embedding
+    floor_divide nn_embedding shift_left shift_right bitcast
 """
 
 

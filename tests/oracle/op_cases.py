@@ -101,6 +101,10 @@ def binary_cases(r):
         yield Case(
             f"{name} of i32 and i64", getattr(r, name), twin(name), (whole[0].int(), whole[1])
         )
+    shifted = whole[0], integers(3, 1, 2, 0, 62)
+    yield Case("shift_left", r.shift_left, torch.bitwise_left_shift, shifted)
+    yield Case("shift_right", r.shift_right, torch.bitwise_right_shift, shifted)
+    yield with_arguments(r, "bitcast", torch.Tensor.view, (integers(1 << 62, 0),), torch.float64)
     edges = reals(NAN, 1, INF, -INF, 0, 2, -1), reals(0, NAN, INF, -INF, 0, 2, INF)
     for name in ["mul", "div", "maximum", "minimum", "logaddexp", "floor_divide", *comparisons]:
         yield Case(f"{name} at the edges", getattr(r, name), twin(name), edges, order=0)
@@ -158,6 +162,9 @@ def creation_cases(r):
         (x,),
     )
     yield with_arguments(r, "all_reduce", lambda x, _: x + 0, (x,), 1)
+    yield with_arguments(r, "all_gather", lambda x, _: x + 0, (x,), 0)
+    yield with_arguments(r, "reduce_scatter", lambda x, *_: x + 0, (x,), 0, 0)
+    yield with_arguments(r, "all_to_all", lambda x, *_: x + 0, (x,), 0, -1)
     yield with_arguments(r, "broadcast", lambda x, _: x + 0, (x,), 0)
 
 
