@@ -113,6 +113,9 @@ static int64_t turn_in_phase(const plan *self, phase part_phase, int place)
 static void assign_turns(scheduler *work)
 {
     const plan *self = work->plan;
+    int final_update = self->graph->nodes.count; /* where only the update is left */
+    while (final_update > 0 && self->graph->nodes.items[final_update - 1]->phase == PHASE_UPDATE)
+        final_update--;
     double delayed = 0;
     for (int position = self->groups.count - 1; position >= 0; position--) {
         task *each = &work->tasks[position];
@@ -121,9 +124,8 @@ static void assign_turns(scheduler *work)
         if (!fused->generated || self->options->eager)
             continue;
         double held = bytes_held(self, fused);
-        double growth = fused->phase == PHASE_UPDATE
-                            ? 0
-                            : held - bytes_made(self, fused); /* it is last anyway */
+        bool is_last_anyway = fused->members.items[0]->id >= final_update;
+        double growth = is_last_anyway ? 0 : held - bytes_made(self, fused);
         if (starts_early(self, fused)) {
             each->turn = 0;
         } else if (held <= SMALL_BYTES && delayed + growth <= DELAYED_BYTES) {

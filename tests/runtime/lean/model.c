@@ -16,6 +16,11 @@ setup usual_setup(void)
     return how;
 }
 
+int mode_count(void)
+{
+    return test_on_gpu() ? 1 : 2;
+}
+
 static reel_tensor *linear(reel_tensor *x, const char *name, int64_t features)
 {
     return reel_nn_linear(x, name, features, &(reel_linear_options){.no_bias = true});

@@ -20,7 +20,9 @@ typedef struct {
 /* Large enough for the templates on a real GPU, and as small as can be elsewhere. */
 setup usual_setup(void);
 
-/* With 8 or 4 bits, only the norms' gains are left to train. */
+/* Of REEL_DEFAULT and REEL_EAGER. On a GPU the second would compile a kernel for each op. */
+int mode_count(void);
+
 trainer trainer_open(setup how);
 void trainer_compile(trainer *run); /* leaves any error on the context */
 trainer trainer_start(setup how);   /* both, and it must succeed */

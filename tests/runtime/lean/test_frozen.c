@@ -61,7 +61,7 @@ static void check_error(const float *got, const float *exact, reel_storage stora
 static void values_come_back_within_their_step(void **state)
 {
     (void)state;
-    for (int trial = 0; trial < 4; trial++) {
+    for (int trial = 0; trial < 2 * mode_count(); trial++) {
         reel_storage storage = trial % 2 ? REEL_IN_4_BITS : REEL_IN_8_BITS;
         reel_context *ctx = test_open(1);
         reel_store_params(ctx, "w", storage);
@@ -168,22 +168,49 @@ static void copy_parameters(reel_context *to, reel_context *from)
     }
 }
 
+/* The table stays wide here. Its rows are expanded inside the norms' kernels, whose threads then
+ * take more elements each and so sum in another order. */
 static void training_sees_the_expanded_weights(void **state)
 {
     (void)state;
-    for (reel_storage storage = REEL_IN_8_BITS; storage <= REEL_IN_4_BITS; storage++) {
-        setup how = usual_setup();
-        how.update.frozen = "table|*.qkv.*|*.out.*|*.up.*|*.down.*";
-        trainer wide = trainer_start(how);
-        how.update.frozen = NULL;
-        how.weights = storage;
-        trainer narrow = trainer_start(how);
-        assert_compiled_without_races(narrow.step);
-        copy_parameters(wide.ctx, narrow.ctx);
-        assert_close(train(narrow, 0, 3), train(wide, 0, 3), test_on_gpu() ? 1e-4 : 1e-6);
-        reel_close(wide.ctx);
-        reel_close(narrow.ctx);
-    }
+    setup how = usual_setup();
+    how.update.frozen = "table|*.qkv.*|*.out.*|*.up.*|*.down.*";
+    trainer wide = trainer_start(how);
+    how.update.frozen = "table";
+    trainer narrow = trainer_open(how);
+    reel_store_params(narrow.ctx, "block*", REEL_IN_4_BITS);
+    trainer_compile(&narrow);
+    assert_ok(narrow.ctx);
+    assert_compiled_without_races(narrow.step);
+    copy_parameters(wide.ctx, narrow.ctx);
+    assert_true(train(narrow, 0, 3) == train(wide, 0, 3));
+    assert_same_variables(narrow.ctx, wide.ctx);
+    reel_close(wide.ctx);
+    reel_close(narrow.ctx);
+}
+
+static void an_embedding_expands_only_its_rows(void **state)
+{
+    (void)state;
+    const int32_t ids[] = {5, 0, 3};
+    reel_context *ctx = open_for_4_bits(1);
+    reel_tape *tape = reel_tape_new(ctx);
+    reel_tensor *table =
+        reel_param(tape, "w", REEL_F32, REEL_SHAPE(ROWS, COLUMNS), reel_init_normal(0, 1));
+    reel_output(reel_embedding(reel_input(tape, "ids", REEL_I32, REEL_SHAPE(3)), table), "rows");
+    reel_step *step = reel_compile(tape, NULL);
+    float whole[ROWS][COLUMNS], rows[3][COLUMNS];
+    reel_feed(step, "ids", ids, sizeof ids);
+    reel_run(step);
+    reel_fetch(step, "rows", rows, sizeof rows);
+    reel_read(ctx, "w", whole, sizeof whole);
+    reel_step_info info;
+    reel_describe_step(step, &info);
+    assert_ok(ctx);
+    assert_int_equal(info.temporary_bytes, 0);
+    for (int i = 0; i < 3; i++)
+        assert_memory_equal(rows[i], whole[ids[i]], sizeof rows[i]);
+    reel_close(ctx);
 }
 
 enum { WIDTH = 1024, LAYERS = 24 };
@@ -264,6 +291,7 @@ int main(void)
         cmocka_unit_test(values_come_back_within_their_step),
         cmocka_unit_test(files_are_quantised_on_the_way_in_and_stay_so),
         cmocka_unit_test(training_sees_the_expanded_weights),
+        cmocka_unit_test(an_embedding_expands_only_its_rows),
         cmocka_unit_test(frozen_weights_cost_their_stored_size),
         cmocka_unit_test(misuse_is_refused),
     };
