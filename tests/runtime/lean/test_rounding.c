@@ -164,8 +164,8 @@ static void lean_training_follows_the_usual(void **state)
     assert_true(gain > 0.2 * first);
     setup how = leanest();
     /* Moments in bf16 are rounded as the weights are, so a GPU has no new kernel to show. */
-    for (how.update.moments = test_on_gpu() ? REEL_IN_8_BITS : REEL_IN_BF16; how.update.moments <= REEL_IN_8_BITS;
-         how.update.moments++) {
+    for (how.update.moments = test_on_gpu() ? REEL_IN_8_BITS : REEL_IN_BF16;
+         how.update.moments <= REEL_IN_8_BITS; how.update.moments++) {
         trainer lean = trainer_start(how);
         assert_compiled_without_races(lean.step);
         assert_close((first - train(lean, 0, UPDATES)) / gain, 1, 0.01);
