@@ -12,12 +12,12 @@ from safetensors import safe_open
 from safetensors.numpy import save_file
 
 values = np.random.default_rng(1).normal(size=(2, 3, 5)) * 100
-tensors = {name: values.astype(name) for name in ["f2", "f4", "f8", "i4", "i8"]}
+tensors = {name: values.astype(name) for name in ["f2", "f4", "f8", "i4", "i8", "i1", "u1"]}
 tensors |= {"mask": values > 0, "scalar": np.array(2.5), 'größe "0"': np.zeros((0, 3), "f4")}
 
 with tempfile.TemporaryDirectory() as folder:
     theirs, ours = f"{folder}/theirs.safetensors", f"{folder}/ours.safetensors"
-    save_file(tensors | {"bytes": np.arange(3, dtype="u1")}, theirs, {"note": "größe\n"})
+    save_file(tensors | {"unknown": np.arange(3, dtype="u2")}, theirs, {"note": "größe\n"})
     subprocess.run([sys.argv[1], theirs, ours], check=True)
     with safe_open(ours, "np") as copy:
         assert copy.metadata()["note"] == "größe\n"
