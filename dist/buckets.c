@@ -4,6 +4,7 @@
  * cannot need each other. It is ready after the last node of forward or backward that it needs.
  * Buckets are filled in that order, and each goes right after that node: then the first is under
  * way while backward goes on. */
+#include "core/integers.h"
 #include "dist/rewrite.h"
 
 #include <stdlib.h>
@@ -11,6 +12,7 @@
 typedef struct {
     const node *op;
     int depth, ready;
+    int late_depth; /* without those of forward, such as for a sharded weight's maximum */
 } member;
 
 typedef struct bucket {
@@ -48,13 +50,15 @@ static member *survey(const graph *old)
         const node *op = *each;
         bool stays = op->in_count && (op->phase < PHASE_UPDATE || node_class(op) == CLASS_OPAQUE);
         member *own = &facts[op->id];
-        *own = (member){op, 0, stays && !is_implied(op) ? op->id : 0};
+        *own = (member){op, .ready = stays && !is_implied(op) ? op->id : 0};
         for (int i = 0; i < op->in_count; i++) {
             const member *input = &facts[op->in[i]->id];
-            own->depth = input->depth > own->depth ? input->depth : own->depth;
-            own->ready = input->ready > own->ready ? input->ready : own->ready;
+            own->depth = (int)larger(own->depth, input->depth);
+            own->late_depth = (int)larger(own->late_depth, input->late_depth);
+            own->ready = (int)larger(own->ready, input->ready);
         }
         own->depth += is_implied(op);
+        own->late_depth += is_implied(op) && op->phase > PHASE_FORWARD;
     }
     qsort(facts, (size_t)old->nodes.count, sizeof *facts, compare_members);
     return facts;
@@ -66,7 +70,7 @@ static void add_to_bucket(bucketing *pass, const member *next)
     const node *op = next->op;
     const int kind[] = {next->depth,         (int)op->op,       (int)op->dtype,
                         (int)op->is.combine, op->is.sender,     (int)op->is.purpose,
-                        op->is.group.stride, op->is.group.count};
+                        op->is.group.stride, op->is.group.count, next->late_depth};
     size_t bytes =
         (size_t)node_elements(op->op == OP_ALL_GATHER ? op : op->in[0]) * dtype_bytes(op->dtype);
     bucket *fits = map_find(&pass->open, kind, sizeof kind);
@@ -113,7 +117,7 @@ static node *exchange_joined(const node *like, node *joined)
 /* The first gradients to travel belong to backward, with what little leads to them. */
 static phase phase_of(const bucketing *pass, const bucket *filled)
 {
-    if (averages_gradient(filled->last.op) && filled->last.depth == 1 && !pass->plan->keep_phases &&
+    if (averages_gradient(filled->last.op) && filled->last.late_depth == 1 && !pass->plan->keep_phases &&
         pass->old->nodes.items[filled->last.ready]->phase < PHASE_UPDATE)
         return PHASE_BACKWARD;
     phase latest = PHASE_FORWARD;

@@ -19,6 +19,7 @@ typedef struct {
     bool *common;         /* follows from variables that all ranks have alike, and nothing else */
     bool *divided;        /* exists only in parts */
     bool *needed_divided; /* is whole, but cheaper to compute in parts than to cut up */
+    const node **cast;    /* of a weight: its first cast that travels */
     node **whole, **part;
 } sharding;
 
@@ -243,16 +244,38 @@ static node *reduce_across_ranks(const sharding *pass, const node *op)
     return node_reshape(all, op->shape);
 }
 
+/* The value whose gather serves this form of a weight too: what it reshapes, or an equal cast,
+ * since each reader of a frozen weight has its own. */
+static const node *first_with_elements_of(const sharding *pass, const node *op)
+{
+    if (op->op == OP_RESHAPE)
+        return op->in[0];
+    if (op->op != OP_CAST)
+        return op;
+    const node **first = &pass->cast[op->in[0]->id];
+    *first = *first ? *first : op;
+    return (*first)->dtype == op->dtype ? *first : op;
+}
+
+static void rewrite_divided(const sharding *pass, const node *op)
+{
+    bool is_weight = pass->plan->shard_weights && op->phase < PHASE_UPDATE;
+    const node *first = is_weight ? first_with_elements_of(pass, op) : op;
+    node *elements = pass->whole[first->id];
+    pass->part[op->id] = compute_part(pass, op);
+    if (first == op) {
+        node *padded = gather(pass, pass->part[op->id], is_weight ? FOR_WEIGHT : FOR_UPDATE);
+        elements = node_slice(padded, 0, size_of(0), shape_elements(op->shape), 1);
+    }
+    pass->whole[op->id] = node_reshape(elements, op->shape);
+}
+
 /* Makes both forms of a value; pruning drops the one that nothing reads. */
 static void rewrite(const sharding *pass, const node *op)
 {
     graph_stamp_like(pass->into, op);
     if (pass->divided[op->id]) {
-        bool is_weight = pass->plan->shard_weights && op->phase < PHASE_UPDATE;
-        pass->part[op->id] = compute_part(pass, op);
-        node *padded = gather(pass, pass->part[op->id], is_weight ? FOR_WEIGHT : FOR_UPDATE);
-        pass->whole[op->id] = node_reshape(
-            node_slice(padded, 0, size_of(0), shape_elements(op->shape), 1), op->shape);
+        rewrite_divided(pass, op);
         return;
     }
     pass->whole[op->id] = reduces_all(op) && comes_divided(pass, op->in[0])
@@ -294,6 +317,7 @@ const graph *dist_shard_elements(const graph *joint, dist_plan *plan)
                      .common = NEW_ARRAY(memory, bool, count),
                      .divided = NEW_ARRAY(memory, bool, count),
                      .needed_divided = NEW_ARRAY(memory, bool, count),
+                     .cast = NEW_ARRAY(memory, const node *, count),
                      .whole = NEW_ARRAY(memory, node *, count),
                      .part = NEW_ARRAY(memory, node *, count)};
     analyse(&pass);
