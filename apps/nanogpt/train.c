@@ -110,6 +110,8 @@ static bool train_as_rank(pool *memory, const settings *given, const training_pl
     if (speaks && given->gpus > reel_rank_count(ctx))
         notice(memory, "gpus is %" PRId64 ", but a launcher started %d ranks, and only those run",
                given->gpus, reel_rank_count(ctx));
+    if (speaks && given->split_weights[0] && given->tensor_ranks == 1)
+        notice(memory, "split_weights splits nothing, since tensor_ranks is 1");
     if (!given->eval_only)
         catch_closed_pipe();
     if (given->gradient_accumulation_steps % ranks)

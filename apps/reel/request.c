@@ -304,5 +304,10 @@ reel_step *compile_for(reel_context *ctx, request *asked, const workload *chosen
         how.split_weights = out->split_weights;
     if (!how.split_weights && asked->mesh.tensor_ranks > 1 && !reel_error(ctx))
         complain("warning: without --split_weights, the tensor ranks all do the same work");
+    if (how.split_weights && asked->mesh.tensor_ranks <= 1)
+        complain("warning: without --tensor_ranks, --split_weights splits nothing");
+    if (how.shard_weights == REEL_SHARD_IN_MACHINE && asked->mesh.planned_ranks &&
+        !asked->mesh.machine_ranks)
+        complain("warning: without --machine_ranks, this plans all ranks on one machine");
     return reel_compile(out->tape, &how);
 }

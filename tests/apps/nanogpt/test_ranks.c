@@ -69,6 +69,8 @@ static void divided_weights_follow_the_same_losses(void **state)
     assert_same_losses(*state, "loss");
     assert_same_losses(*state, "val_loss");
     succeeds(*state, "! ls out/*.parts");
+    succeeds(*state, TRAIN "--out_dir=alone --init_from=resume --eval_only=True --mode=eager "
+                           "--split_weights=wte:0 2>&1 | grep 'splits nothing'");
 }
 
 static void one_interrupted_rank_stops_them_all(void **state)

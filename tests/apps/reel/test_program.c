@@ -97,6 +97,18 @@ static void explain_plans_for_a_target_within_a_budget(void **state)
     forget(&done);
 }
 
+static void explain_plans_for_ranks_and_warns_of_idle_options(void **state)
+{
+    (void)state;
+    outcome done =
+        run_reel("explain tiny --ranks 4 --shard_weights machine --split_weights *.c_fc.weight:0");
+    assert_int_equal(done.status, 0);
+    assert_non_null(strstr(done.output, "4 ranks: 4 data parallel x 1 tensor parallel"));
+    assert_non_null(strstr(done.errors, "--split_weights splits nothing"));
+    assert_non_null(strstr(done.errors, "plans all ranks on one machine"));
+    forget(&done);
+}
+
 static void save_writes_a_step_that_loads(void **state)
 {
     (void)state;
@@ -162,6 +174,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bench_prints_a_json_line_and_a_profile),
+        cmocka_unit_test(explain_plans_for_ranks_and_warns_of_idle_options),
         cmocka_unit_test(save_writes_a_step_that_loads),
         cmocka_unit_test(explain_plans_for_a_target_within_a_budget),
         cmocka_unit_test(a_wrong_command_gives_one_line_and_fails),
