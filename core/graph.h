@@ -142,8 +142,8 @@ typedef struct {
 /* Products over groups of rows, where group g has the rows from ends[g - 1] (or 0) to ends[g]:
  *     GROUPED_MATMUL(a [R, K], b [G, K, N], ends [G]) gives [R, N], each row times its group's b;
  *     GROUPED_OUTER(a [R, M], b [R, N], ends [G]) gives [G, M, N], each group's a^T b.
- * The ends are i64, and known to ascend to R. Once gradients have been taken, a fourth input [R]
- * may pick the rows of the operand `gathered` from a matrix of any height. */
+ * The ends are i64 and ascend; rows past the last hold anything. Once gradients have been taken, a
+ * fourth input [R] may pick the rows of the operand `gathered` from a matrix of any height. */
 enum { GROUPED_ENDS = 2, GROUPED_PICKS = 3 };
 
 typedef struct {

@@ -68,8 +68,8 @@ static void add_to_bucket(bucketing *pass, const member *next)
 {
     arena *memory = pass->old->memory;
     const node *op = next->op;
-    const int kind[] = {next->depth,         (int)op->op,       (int)op->dtype,
-                        (int)op->is.combine, op->is.sender,     (int)op->is.purpose,
+    const int kind[] = {next->depth,         (int)op->op,        (int)op->dtype,
+                        (int)op->is.combine, op->is.sender,      (int)op->is.purpose,
                         op->is.group.stride, op->is.group.count, next->late_depth};
     size_t bytes =
         (size_t)node_elements(op->op == OP_ALL_GATHER ? op : op->in[0]) * dtype_bytes(op->dtype);
@@ -117,7 +117,8 @@ static node *exchange_joined(const node *like, node *joined)
 /* The first gradients to travel belong to backward, with what little leads to them. */
 static phase phase_of(const bucketing *pass, const bucket *filled)
 {
-    if (averages_gradient(filled->last.op) && filled->last.late_depth == 1 && !pass->plan->keep_phases &&
+    if (averages_gradient(filled->last.op) && filled->last.late_depth == 1 &&
+        !pass->plan->keep_phases &&
         pass->old->nodes.items[filled->last.ready]->phase < PHASE_UPDATE)
         return PHASE_BACKWARD;
     phase latest = PHASE_FORWARD;

@@ -27,6 +27,7 @@ typedef struct {
     size_t bucket_bytes; /* 0 for the default */
     bool reduce_in_bf16;
     bool keep_phases; /* no work may move from update to backward */
+    bool inspected;   /* checks read every element, so none may be left unwritten */
     LIST(split_rule) splits;
     gather_allowance gathers;
     variable_table *variables;

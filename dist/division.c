@@ -5,11 +5,6 @@ enum { HEAD_AXIS = 1 };
 
 static const local_way NO_WAY;
 
-static division along(int axis, int64_t run)
-{
-    return (division){DIVIDED, axis, run};
-}
-
 static bool is_whole_rounds(size length, division how, int ranks)
 {
     return size_is_constant(length) && length.constant % (how.run * ranks) == 0;
@@ -73,11 +68,31 @@ static local_way for_matmul(const node *op, division result, int ranks)
                               : only(op, result, result.axis - rows, result);
 }
 
-/* Each expert is divided. Their rows are not, since only the device knows how many each one has. */
-static local_way for_grouped(const node *op, division result)
+/* Each rank does a stretch of the groups. */
+static local_way by_groups(const node *op, int ranks)
 {
-    if (result.axis == 0)
+    const node *ends = op->in[GROUPED_ENDS];
+    division stack = along(0, size_most(ends->shape->sizes[0]) / ranks);
+    if (stack.run == 0 || !size_is(ends->shape->sizes[0], stack.run * ranks))
         return NO_WAY;
+    division rows = {ROUTED, .run = stack.run, .ends = ends};
+    bool outer = op->op == OP_GROUPED_OUTER;
+    local_way way = all_whole(op, outer ? stack : rows);
+    way.operands[0] = rows;
+    way.operands[1] = outer ? rows : stack;
+    if (op->in_count > GROUPED_PICKS) {
+        way.operands[op->is.gathered] = (division){.kind = WHOLE};
+        way.operands[GROUPED_PICKS] = rows;
+    }
+    return way;
+}
+
+static local_way for_grouped(const node *op, division result, int ranks)
+{
+    if (result.axis == 0) {
+        local_way way = by_groups(op, ranks);
+        return division_equal(way.result, result) ? way : NO_WAY;
+    }
     return op->op == OP_GROUPED_MATMUL ? only(op, result, 1, along(2, result.run))
                                        : only(op, result, result.axis - 1, along(1, result.run));
 }
@@ -133,7 +148,7 @@ local_way way_to_make(const node *op, division result, int ranks)
         return for_matmul(op, result, ranks);
     case OP_GROUPED_MATMUL:
     case OP_GROUPED_OUTER:
-        return for_grouped(op, result);
+        return for_grouped(op, result, ranks);
     case OP_ATTENTION:
     case OP_ATTENTION_BACKWARD:
         return for_attention(op, result, ranks);
@@ -179,12 +194,44 @@ static division carried(const node *op, int input, division given, int ranks)
     return along(given.axis + op->shape->rank - from->rank, given.run);
 }
 
+static bool has_rows_of(const node *op, const node *operand)
+{
+    return op->shape->rank > 0 && operand->shape->rank > 0 &&
+           size_equal(op->shape->sizes[0], operand->shape->sizes[0]) &&
+           (op->op == OP_RESHAPE || op->shape->rank == operand->shape->rank);
+}
+
+/* The rows that are not the rank's own hold anything, so no integer may be made of them. */
+static local_way row_by_row(const node *op, division rows)
+{
+    bool keeps_rows = node_class(op) == CLASS_POINTWISE || op->op == OP_RESHAPE ||
+                      op->op == OP_EXPAND || (op->op == OP_CAT && op->is.axis != 0) ||
+                      (node_attributes(op) == ATTRIBUTES_WINDOW && op->is.window.axis != 0) ||
+                      (node_class(op) == CLASS_REDUCTION && !(op->is.axes & 1));
+    if (!keeps_rows || !(dtype_is_real(op->dtype) || op->dtype == REEL_BOOL))
+        return NO_WAY;
+    local_way way = all_whole(op, rows);
+    for (int i = 0; i < op->in_count; i++)
+        if (has_rows_of(op, op->in[i]) && op->in[i]->op != OP_CONSTANT)
+            way.operands[i] = rows;
+    return way;
+}
+
+static bool takes(local_way way, int input, division given)
+{
+    return way.operands && division_equal(way.operands[input], given);
+}
+
 local_way way_to_take(const node *op, int input, division given, int ranks)
 {
-    local_way way = way_to_contract(op, input, given);
-    if (!way.operands || !division_equal(way.operands[input], given))
+    local_way way;
+    if (node_attributes(op) == ATTRIBUTES_GROUPED && given.axis == 0)
+        way = by_groups(op, ranks);
+    else if (given.kind == ROUTED)
+        way = row_by_row(op, given);
+    else if (!takes(way = way_to_contract(op, input, given), input, given))
         way = way_to_make(op, carried(op, input, given, ranks), ranks);
-    return way.operands && division_equal(way.operands[input], given) ? way : NO_WAY;
+    return takes(way, input, given) ? way : NO_WAY;
 }
 
 division division_of_result(const node *op, int number, local_way way)

@@ -7,6 +7,7 @@
 
 #include "core/attributes.h"
 #include "core/parts.h"
+#include "dist/own_rows.h"
 
 typedef struct {
     graph *into;
@@ -23,14 +24,25 @@ static axis_parts parts_of(const splitting *pass, division how)
     return (axis_parts){how.axis, pass->group.count, size_of(how.run)};
 }
 
+static own_rows rows_of(const splitting *pass, const node *ends)
+{
+    int64_t groups = ends->shape->sizes[0].constant / pass->group.count;
+    return own_rows_of(pass->whole[ends->id], groups * pass->place, groups);
+}
+
 static node *held_as(const splitting *pass, const node *value, division how)
 {
+    division held = pass->ways[value->id].result;
     if (how.kind == WHOLE)
         return pass->whole[value->id];
-    if (division_equal(how, pass->ways[value->id].result))
+    if (division_equal(how, held))
         return pass->own[value->id];
+    if (how.kind == PARTIAL && held.kind == ROUTED)
+        return own_rows_place(rows_of(pass, held.ends), pass->own[value->id]);
     if (how.kind == PARTIAL) /* zeros are their own terms */
         return pass->whole[value->id];
+    if (how.kind == ROUTED)
+        return own_rows_take(rows_of(pass, how.ends), pass->whole[value->id]);
     if (value->op != OP_CONSTANT)
         return node_take_part(pass->whole[value->id], parts_of(pass, how), pass->place);
     node constant = *value; /* a view of it would no longer be weak */
@@ -124,11 +136,19 @@ static node *reduce_across(const splitting *pass, const node *op, node *own, int
 {
     shape all = *op->shape;
     all.sizes[axis] = size_of(pass->group.count);
-    node *gathered = node_gather_parts(own, &all, parts_of(pass, (division){DIVIDED, axis, 1}),
-                                       pass->group, purpose_for(op));
+    node *gathered =
+        node_gather_parts(own, &all, parts_of(pass, along(axis, 1)), pass->group, purpose_for(op));
     node description = *op;
     description.in = &gathered;
     return graph_add(pass->into, &description);
+}
+
+static node *own_ends(const splitting *pass, const node *product)
+{
+    own_rows own = rows_of(pass, product->in[GROUPED_ENDS]);
+    return pass->plan->inspected && product->op == OP_GROUPED_MATMUL
+               ? own_rows_filling(own, product->shape->sizes[0])
+               : own.ends;
 }
 
 static node *build_own(const splitting *pass, const node *op, local_way way)
@@ -146,7 +166,11 @@ static node *build_own(const splitting *pass, const node *op, local_way way)
         return graph_add(pass->into, &local);
 
     division first = way.operands[0];
-    if (node_attributes(op) == ATTRIBUTES_WINDOW && op->is.window.axis == first.axis)
+    if (node_attributes(op) == ATTRIBUTES_GROUPED && way.result.kind != PARTIAL &&
+        way.result.axis == 0)
+        local.in[GROUPED_ENDS] = own_ends(pass, op);
+    if (node_attributes(op) == ATTRIBUTES_WINDOW && first.kind == DIVIDED &&
+        op->is.window.axis == first.axis)
         local.is.window.start = size_of(op->is.window.start.constant / pass->group.count);
     if (node_attributes(op) == ATTRIBUTES_ATTENTION)
         attributes_replace_bodies(&local, pass->into->memory, with_whole_heads,
@@ -169,7 +193,9 @@ static reel_dtype dtype_of_terms(const splitting *pass, const node *op, local_wa
     const node *seen = NULL;
     for (int i = 0; way.operands && i < op->in_count; i++) {
         const node *term = op->in[i];
-        if (way.operands[i].kind != PARTIAL || term->op == OP_CONSTANT)
+        bool is_term =
+            carries_term(op) ? has_terms(way.operands[i]) : way.operands[i].kind == PARTIAL;
+        if (!is_term || term->op == OP_CONSTANT)
             continue;
         if (seen && pass->made_in[seen->id] != pass->made_in[term->id])
             return op->dtype;
@@ -186,7 +212,8 @@ static node *sum_terms(const splitting *pass, const node *op, local_way way)
     reel_dtype wire = pass->made_in[op->id] = dtype_of_terms(pass, op, way);
     if (is_carried_term(op, way) && node_bytes(op->in[0]) <= node_bytes(op))
         return graph_copy_renamed(pass->into, op, pass->whole);
-    node *sum = node_all_reduce(node_convert(pass->own[op->id], wire), OP_SUM);
+    node *term = held_as(pass, op, (division){.kind = PARTIAL});
+    node *sum = node_all_reduce(node_convert(term, wire), OP_SUM);
     return node_convert(node_among(sum, pass->group, purpose_for(op)), op->dtype);
 }
 

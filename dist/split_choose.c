@@ -93,7 +93,7 @@ division division_of_variable(const dist_plan *plan, const variable *which)
     const variable *shard = shard_of(plan, which);
     if (!shard || !shard->placement.run)
         return (division){.kind = WHOLE};
-    return (division){DIVIDED, shard->placement.axis, shard->placement.run};
+    return along(shard->placement.axis, shard->placement.run);
 }
 
 /* What the readers of a value want. If they differ, that is the whole. */
@@ -127,7 +127,7 @@ static void find_needed_whole(const choosing *pass)
 /* A term that is summed over the ranks anyway, as a residual stream is, is better added whole. */
 static bool may_add_terms_of(const choosing *pass, const node *value)
 {
-    if (pass->ways[value->id].result.kind != PARTIAL)
+    if (!has_terms(pass->ways[value->id].result))
         return node_is_constant(value, 0);
     while (is_carried_term(value, pass->ways[value->id]))
         value = value->in[0];
@@ -137,7 +137,7 @@ static bool may_add_terms_of(const choosing *pass, const node *value)
 static local_way way_with_terms(const choosing *pass, const node *op)
 {
     const division partial = {.kind = PARTIAL};
-    bool carries = carries_term(op) && pass->ways[op->in[0]->id].result.kind == PARTIAL;
+    bool carries = carries_term(op) && has_terms(pass->ways[op->in[0]->id].result);
     bool adds =
         op->op == OP_ADD && may_add_terms_of(pass, op->in[0]) && may_add_terms_of(pass, op->in[1]);
     if (!carries && !adds)
@@ -158,7 +158,9 @@ static local_way way_from_operands(const choosing *pass, const node *op)
     local_way best = way_with_terms(pass, op);
     for (int i = 0; i < op->in_count && best.result.kind != DIVIDED; i++) {
         division given = pass->ways[op->in[i]->id].result;
-        local_way way = given.kind == DIVIDED ? way_to_take(op, i, given, pass->ranks) : best;
+        local_way way = given.kind == DIVIDED || given.kind == ROUTED
+                            ? way_to_take(op, i, given, pass->ranks)
+                            : best;
         best = way.operands ? way : best;
     }
     return best.operands ? best : pass->wished_ways[op->id];

@@ -73,6 +73,7 @@ void plan_ranks(reel_step *step, const graph *recorded, const char *split_weight
                         .bucket_bytes = options->bucket_bytes,
                         .reduce_in_bf16 = options->reduce_in_bf16,
                         .keep_phases = options->separate_phases,
+                        .inspected = options->checks != 0,
                         .variables = &ctx->variables,
                         .memory = &step->compiled.memory,
                         .shard_for.memory = &step->compiled.memory};

@@ -8,21 +8,32 @@
 enum { RANKS = 8, LAYERS = 12, WIDTH = 1024, HIDDEN = 6 * WIDTH, TOKENS = 256, VOCABULARY = 512 };
 enum { MATRIX_BYTES = WIDTH * HIDDEN * 2 }; /* in bf16 */
 
-static reel_step *plan(reel_options mesh, reel_compile_options options)
+static reel_tensor *dense(reel_tensor *x)
+{
+    return reel_nn_linear(reel_gelu(reel_nn_linear(x, "up", HIDDEN, NULL)), "down", WIDTH, NULL);
+}
+
+static reel_tensor *mixture(reel_tensor *x)
+{
+    return reel_nn_experts(x, "mixture", 8, 2, WIDTH, NULL).output;
+}
+
+static reel_step *plan_layers(reel_tensor *(*layer)(reel_tensor *x), int count, const char *frozen,
+                              reel_options mesh, reel_compile_options options)
 {
     mesh.device = "cpu";
     reel_context *ctx = reel_open(&mesh);
     reel_tape *tape = reel_tape_new(ctx);
     reel_tensor *ids = reel_input(tape, "ids", REEL_I64, REEL_SHAPE(TOKENS));
     reel_tensor *x = reel_nn_embedding(ids, "table", VOCABULARY, WIDTH, NULL);
-    for (int i = 0; i < LAYERS; i++) {
+    for (int i = 0; i < count; i++) {
         reel_scope_begin(tape, "%d", i);
-        reel_tensor *inner = reel_nn_linear(reel_nn_rms_norm(x, "norm", NULL), "up", HIDDEN, NULL);
-        x = reel_add(x, reel_nn_linear(reel_gelu(inner), "down", WIDTH, NULL));
+        x = reel_add(x, layer(reel_nn_rms_norm(x, "norm", NULL)));
         reel_scope_end(tape);
     }
     reel_minimize(reel_cross_entropy(reel_nn_linear(x, "head", VOCABULARY, NULL), ids, -1),
-                  reel_adamw(reel_scalar(tape, 1), NULL), &(reel_minimize_options){.clip_norm = 1});
+                  reel_adamw(reel_scalar(tape, 1), NULL),
+                  &(reel_minimize_options){.clip_norm = 1, .frozen = frozen});
     options.precision = options.precision ? options.precision : REEL_BF16;
     options.target = "sm_90";
     options.bucket_bytes = MATRIX_BYTES;
@@ -30,6 +41,11 @@ static reel_step *plan(reel_options mesh, reel_compile_options options)
     assert_ok(ctx);
     assert_compiled_without_races(step);
     return step;
+}
+
+static reel_step *plan(reel_options mesh, reel_compile_options options)
+{
+    return plan_layers(dense, LAYERS, NULL, mesh, options);
 }
 
 static int count_calls(const reel_step *step, phase when, op_kind op, reel_dtype dtype,
@@ -83,6 +99,16 @@ static void weights_are_kept_or_gathered_again_as_memory_allows(void **state)
     reel_close(alone->context);
 }
 
+static void frozen_weights_are_kept_too(void **state)
+{
+    (void)state;
+    reel_step *step = plan_layers(dense, 2, "*.up.*|*.down.*", (reel_options){.planned_ranks = 2},
+                                  (reel_compile_options){.shard_weights = REEL_SHARD_ALL});
+    assert_int_equal(count_calls(step, PHASE_FORWARD, OP_ALL_GATHER, REEL_BF16, MATRIX_BYTES), 4);
+    assert_int_equal(count_calls(step, PHASE_BACKWARD, OP_ALL_GATHER, REEL_BF16, 0), 0);
+    reel_close(step->context);
+}
+
 static void a_split_layer_sums_once_each_way(void **state)
 {
     (void)state;
@@ -106,6 +132,22 @@ static void a_split_layer_sums_once_each_way(void **state)
     assert_true(facts(step).flops < 0.26 * facts(alone).flops);
     reel_close(step->context);
     reel_close(alone->context);
+}
+
+static void experts_stay_on_their_ranks(void **state)
+{
+    (void)state;
+    reel_step *step =
+        plan_layers(mixture, 2, NULL, (reel_options){.planned_ranks = 4, .tensor_ranks = 4},
+                    (reel_compile_options){.split_weights = "*.experts.*:0"});
+    assert_null(strstr(reel_explain(step, REEL_AS_RANKS), "all_gather"));
+    const double activation = TOKENS * WIDTH * 2;
+    for (phase when = PHASE_FORWARD; when <= PHASE_BACKWARD; when++) {
+        assert_int_equal(count_calls(step, when, OP_ALL_REDUCE, REEL_BF16, activation), 2);
+        assert_int_equal(count_calls(step, when, OP_ALL_REDUCE, REEL_BF16, activation + 1), 0);
+        assert_int_equal(count_calls(step, when, OP_ALL_REDUCE, REEL_F32, activation), 0);
+    }
+    reel_close(step->context);
 }
 
 static const kernel *first_to_draw_tickets(const reel_step *step)
@@ -140,6 +182,8 @@ static void weights_travel_in_8_bits_under_fp8(void **state)
     assert_int_equal(count_calls(step, PHASE_FORWARD, OP_ALL_GATHER, REEL_E4M3, MATRIX_BYTES),
                      LAYERS);
     assert_int_equal(count_calls(step, PHASE_FORWARD, OP_ALL_GATHER, REEL_BF16, MATRIX_BYTES), 0);
+    assert_null(strstr(reel_explain(step, REEL_AS_RANKS), "backward  weights"));
+    assert_in_range(percent_hidden(step, "backward  gradients"), 80, 100);
     reel_close(step->context);
 }
 
@@ -166,7 +210,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(weights_are_kept_or_gathered_again_as_memory_allows),
+        cmocka_unit_test(frozen_weights_are_kept_too),
         cmocka_unit_test(a_split_layer_sums_once_each_way),
+        cmocka_unit_test(experts_stay_on_their_ranks),
         cmocka_unit_test(only_products_beside_collectives_draw_tickets),
         cmocka_unit_test(weights_travel_in_8_bits_under_fp8),
         cmocka_unit_test(a_mesh_must_fit_its_ranks),

@@ -13,6 +13,7 @@ enum { UPDATES = 2 };
 
 #define SHARDED .shard_weights = REEL_SHARD_ALL
 #define SPLIT .split_weights = ALL_SPLITS
+#define SPLIT_WITH_EXPERTS .split_weights = ALL_SPLITS ", *.experts.*:0"
 #define PAIRS                                                                                      \
     {                                                                                              \
         .tensor_ranks = 2                                                                          \
@@ -38,13 +39,33 @@ static void check_training(training how)
 static void compiled_steps_train_as_one_rank(void **state)
 {
     (void)state;
-    if (rank_count == 2) {
-        check_training((training){"sharded", .compile = {SHARDED, .bucket_bytes = 2000}, 2,
-                                  .short_of_memory = !test_on_gpu()});
-        check_training((training){"split", PAIRS, {SPLIT}, .micro_batches = 1});
-    } else if (test_on_gpu() || compiles_all) {
-        check_training((training){"both", PAIRS, {SHARDED, SPLIT}, .micro_batches = 2});
-    }
+    check_training((training){"sharded", .compile = {SHARDED, .bucket_bytes = 300}, 2,
+                              .without_attention = true, .memory_share = 0.95});
+    check_training(
+        (training){"split", PAIRS, {SPLIT_WITH_EXPERTS}, .micro_batches = 1, .experts = true});
+}
+
+/* Kernels are dear to compile on a GPU, so two models have all the features between them. Both
+ * clip their gradients and tie their table. */
+static void four_ranks_combine_all_features(void **state)
+{
+    (void)state;
+    const reel_mode mode = test_on_gpu() ? REEL_DEFAULT : REEL_EAGER;
+    check_training((training){"split and sharded, with experts, short of memory",
+                              PAIRS,
+                              {mode, SHARDED, SPLIT_WITH_EXPERTS, .bucket_bytes = 300},
+                              .micro_batches = 2,
+                              .experts = true,
+                              .memory_share = test_on_gpu() ? 0.36 : 0});
+    check_training((training){"in machines: fp8, Muon, frozen, accumulating",
+                              {.machine_ranks = 2},
+                              {mode, REEL_FP8, .fp8_least_size = 1, .bucket_bytes = 300,
+                               .shard_weights = REEL_SHARD_IN_MACHINE},
+                              .micro_batches = 8,
+                              .muon = true,
+                              .frozen = true,
+                              .without_attention = true,
+                              .tolerance = 4e-3});
 }
 
 static void every_combination_trains_as_one_rank(void **state)
@@ -84,6 +105,16 @@ static void every_combination_trains_as_one_rank(void **state)
          PAIRS,
          {plain, SHARDED, .split_weights = "*.down_proj:2"},
          .experts = true},
+        {"whole experts",
+         {.tensor_ranks = rank_count},
+         {plain, SPLIT_WITH_EXPERTS},
+         .experts = true},
+        {"whole experts from one name, sharded, Muon",
+         PAIRS,
+         {plain, SHARDED, .split_weights = "*.gate_up_proj:0"},
+         .muon = true,
+         .experts = true,
+         .tolerance = 4e-4},
         {"sharded, fp8", .compile = {plain, REEL_FP8, .fp8_least_size = 1, SHARDED},
          .tolerance = 4e-3},
         {"split and sharded", PAIRS, {plain, SHARDED, SPLIT}, .micro_batches = 6},
@@ -234,8 +265,9 @@ int main(int count, char **arguments)
 {
     const struct CMUnitTest jobs[] = {cmocka_unit_test(on_two_ranks),
                                       cmocka_unit_test(on_four_ranks)};
-    const struct CMUnitTest as_rank[] = {cmocka_unit_test(compiled_steps_train_as_one_rank),
-                                         cmocka_unit_test(collectives_have_values_and_derivatives),
+    const struct CMUnitTest of_two[] = {cmocka_unit_test(compiled_steps_train_as_one_rank)};
+    const struct CMUnitTest of_four[] = {cmocka_unit_test(four_ranks_combine_all_features)};
+    const struct CMUnitTest of_both[] = {cmocka_unit_test(collectives_have_values_and_derivatives),
                                          cmocka_unit_test(every_combination_trains_as_one_rank),
                                          cmocka_unit_test(later_steps_and_writes_reach_the_shards),
                                          cmocka_unit_test(mistakes_are_named)};
@@ -247,6 +279,8 @@ int main(int count, char **arguments)
     setenv("REEL_RANK_TIMEOUT", "60", 0);
     /* Ranks take turns on one GPU slowly, so there each job runs one test. */
     if (test_on_gpu() && !compiles_all)
-        cmocka_set_test_filter(rank_count == 2 ? "collectives_*" : "compiled_*");
-    return cmocka_run_group_tests(as_rank, NULL, NULL);
+        cmocka_set_test_filter(rank_count == 2 ? "collectives_*" : "four_ranks_*");
+    int failed = rank_count == 2 ? cmocka_run_group_tests(of_two, NULL, NULL)
+                                 : cmocka_run_group_tests(of_four, NULL, NULL);
+    return failed ? failed : cmocka_run_group_tests(of_both, NULL, NULL);
 }

@@ -29,7 +29,7 @@ static reel_tensor *attend(reel_tensor *x)
                           WIDTH, NULL);
 }
 
-static reel_tensor *record_loss(reel_tape *tape, bool experts)
+static reel_tensor *record_loss(reel_tape *tape, const training *how)
 {
     reel_tensor *tokens = reel_input(tape, "tokens", REEL_I64, REEL_SHAPE(2, 1, LENGTH));
     reel_tensor *table = reel_param(tape, "embed", REEL_F32, REEL_SHAPE(VOCABULARY, WIDTH),
@@ -39,12 +39,15 @@ static reel_tensor *record_loss(reel_tape *tape, bool experts)
                                      reel_init_uniform(-0.5, 0.5));
     reel_tensor *x = reel_add(reel_embedding(reel_select(tokens, 0, 0), table), places);
     reel_scope_begin(tape, "block");
-    x = reel_add(x, attend(reel_nn_rms_norm(x, "norm", NULL)));
-    reel_tensor *inner = reel_mul(reel_silu(reel_nn_linear(x, "gate", HIDDEN, NULL)),
-                                  reel_nn_linear(x, "up", HIDDEN, NULL));
+    if (!how->without_attention)
+        x = reel_add(x, attend(reel_nn_rms_norm(x, "norm", NULL)));
+    /* fp8 takes only multiples of 16. */
+    const int64_t hidden = how->compile.precision == REEL_FP8 ? 2 * WIDTH : HIDDEN;
+    reel_tensor *inner = reel_mul(reel_silu(reel_nn_linear(x, "gate", hidden, NULL)),
+                                  reel_nn_linear(x, "up", hidden, NULL));
     x = reel_add(x, reel_nn_linear(reel_dropout(inner, 0.2), "down", WIDTH, NULL));
-    if (experts)
-        x = reel_add(x, reel_nn_experts(x, "mixture", 3, 2, 8, NULL).output);
+    if (how->experts)
+        x = reel_add(x, reel_nn_experts(x, "mixture", 4, 2, 6, NULL).output);
     reel_scope_end(tape);
     x = reel_mul(x, reel_param(tape, "gain", REEL_F32, REEL_SCALAR, reel_init_constant(0.5)));
     reel_tensor *loss = reel_cross_entropy(reel_linear(x, table), reel_select(tokens, 0, 1), -1);
@@ -56,7 +59,7 @@ reel_tape *record_evaluation(reel_context *ctx)
 {
     reel_tape *tape = reel_tape_new(ctx);
     reel_tape_set_training(tape, false);
-    record_loss(tape, false);
+    record_loss(tape, &(training){0});
     return tape;
 }
 
@@ -72,7 +75,7 @@ trainer trainer_open(const training *how, bool alone)
 
 static size_t planned_temporaries(reel_tape *tape, reel_compile_options options)
 {
-    options.target = "cpu";
+    options.target = test_on_gpu() ? "sm_90" : "cpu";
     reel_step *planned = reel_compile(tape, &options);
     reel_step_info info;
     reel_describe_step(planned, &info);
@@ -85,7 +88,7 @@ void trainer_compile(trainer *run, const training *how)
     if (how->lean)
         reel_store_params(run->ctx, NULL, REEL_IN_BF16);
     reel_tape *tape = reel_tape_new(run->ctx);
-    reel_tensor *loss = record_loss(tape, how->experts), *rate = reel_scalar(tape, 0.02);
+    reel_tensor *loss = record_loss(tape, how), *rate = reel_scalar(tape, 0.02);
     reel_optimizer *optimizer =
         reel_adamw(rate, &(reel_adamw_options){.eps = 1e-2, .weight_decay = 0.1});
     if (how->muon)
@@ -102,8 +105,9 @@ void trainer_compile(trainer *run, const training *how)
     reel_compile_options plain = {REEL_EAGER, .precision = how->compile.precision,
                                   .fp8_least_size = how->compile.fp8_least_size};
     reel_compile_options options = reel_rank_count(run->ctx) > 1 ? how->compile : plain;
-    if (how->short_of_memory && options.shard_weights)
-        options.memory_budget = planned_temporaries(tape, options) - 1;
+    if (how->memory_share && options.shard_weights)
+        options.memory_budget =
+            (size_t)(how->memory_share * (double)planned_temporaries(tape, options));
     run->step = reel_compile(tape, &options);
     assert_ok(run->ctx);
     if (options.memory_budget)

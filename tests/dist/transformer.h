@@ -8,10 +8,10 @@ typedef struct {
     reel_options mesh;
     reel_compile_options compile;
     int micro_batches; /* of an update, over all ranks; default 4 */
-    bool muon, frozen, experts;
-    bool short_of_memory; /* by one byte, so that some weights are gathered again */
-    double tolerance;     /* default 2e-5 */
-    bool lean;            /* bf16 weights and moments, updated early if nothing accumulates */
+    bool muon, frozen, experts, without_attention;
+    double memory_share; /* of what it would take, which must have weights gathered again */
+    double tolerance;    /* default 2e-5 */
+    bool lean;           /* bf16 weights and moments, updated early if nothing accumulates */
 } training;
 
 #define ALL_SPLITS                                                                                 \
