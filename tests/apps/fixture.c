@@ -131,6 +131,15 @@ void write_chat_tokenizer(pool *memory)
                "{{ '<|start|>a:' if add_generation_prompt }}\n");
 }
 
+bool prepare_text(pool *memory, const char *path, const tokenizer *with, const char *folder,
+                  prepared *result)
+{
+    corpus train;
+    corpus val;
+    return corpus_open(memory, &path, 1, &train, &val) &&
+           prepare_corpus(memory, &train, &val, with, folder, result);
+}
+
 void write_small_run(void)
 {
     FILE *text = fopen("text.txt", "w");

@@ -3,6 +3,7 @@
 
 #include "apps/common/files.h"
 #include "apps/common/json.h"
+#include "apps/lm/data/prepare.h"
 #include "tests/support/compare.h"
 #include "tests/support/environment.h"
 
@@ -43,6 +44,10 @@ void write_small_tokenizer(pool *memory);
 
 /* The same, with the special tokens "<|start|>" and "<|end|>" after those, and a chat template. */
 void write_chat_tokenizer(pool *memory);
+
+/* prepare_corpus for the file or folder at `path`. */
+bool prepare_text(pool *memory, const char *path, const tokenizer *with, const char *folder,
+                  prepared *result);
 
 /* Writes text.txt, a rhyme many times over, and small.py, a config that trains on it in moments on
  * the device under test. */

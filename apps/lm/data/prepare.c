@@ -243,12 +243,3 @@ bool prepare_corpus(pool *memory, const corpus *train, const corpus *val, const 
     pool_free(&job.memory);
     return done;
 }
-
-bool prepare_text(pool *memory, const char *path, const tokenizer *with, const char *folder,
-                  prepared *result)
-{
-    corpus train;
-    corpus val;
-    return corpus_open(memory, &path, 1, &train, &val) &&
-           prepare_corpus(memory, &train, &val, with, folder, result);
-}

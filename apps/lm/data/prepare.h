@@ -19,6 +19,3 @@ typedef struct {
  * characters, in order. Nothing in `folder` changes unless all is well. */
 bool prepare_corpus(pool *memory, const corpus *train, const corpus *val, const tokenizer *with,
                     const char *folder, prepared *result);
-/* The same for the file or folder at `path`. */
-bool prepare_text(pool *memory, const char *path, const tokenizer *with, const char *folder,
-                  prepared *result);
