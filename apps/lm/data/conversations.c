@@ -27,6 +27,12 @@ bool record_is_conversation(const json_t *record)
            (json_is_array(field(record, "prompt")) && field(record, "completion"));
 }
 
+/* NULL if it has none. */
+static const char *given_role(const json_t *message)
+{
+    return json_string_at(message, "role", json_string_at(message, "from", NULL));
+}
+
 static const char *usual_role(const char *given)
 {
     static const char *const roles[][2] = {
@@ -63,7 +69,7 @@ static bool settle_content(pool *scratch, json_t *message)
 
 static bool settle_message(pool *scratch, json_t *message)
 {
-    const char *given = json_string_at(message, "role", json_string_at(message, "from", NULL));
+    const char *given = given_role(message);
     const char *role = given ? usual_role(given) : NULL;
     if (!given)
         return refuse(scratch->error, "it has no \"role\" or \"from\"");
@@ -92,6 +98,8 @@ static bool add_list(pool *scratch, json_t *messages, const json_t *record, cons
 static bool add_alpaca(pool *scratch, json_t *messages, const json_t *record)
 {
     const json_t *history = field(record, "history");
+    if (json_is_truthy(history) && !json_is_array(history))
+        return refuse(scratch->error, "\"history\" must be a list of pairs of strings");
     for (size_t i = 0; i < json_array_size(history); i++) {
         add_message(messages, "user", json_array_get(json_array_get(history, i), 0));
         add_message(messages, "assistant", json_array_get(json_array_get(history, i), 1));
@@ -128,9 +136,9 @@ static bool read_tools(pool *scratch, const json_t *record, conversation *chat)
 static bool list_messages(pool *scratch, json_t *record, json_t *messages, size_t *first_learnt)
 {
     const char *key = key_of_messages(record);
-    const char *first_role =
-        json_string_at(json_array_get(field(record, key ? key : "prompt"), 0), "role", "");
-    if (json_string_length(field(record, "system")) && strcmp(first_role, "system") != 0)
+    const char *first_role = given_role(json_array_get(field(record, key ? key : "prompt"), 0));
+    if (json_string_length(field(record, "system")) &&
+        (!first_role || strcasecmp(first_role, "system") != 0))
         add_message(messages, "system", field(record, "system"));
     if (key)
         return add_list(scratch, messages, record, key);

@@ -76,6 +76,9 @@ static void every_form_of_record_is_read(void **state)
         {"{`conversations`: [{`from`: `Human`, `value`: `q`}, {`from`: `gpt`, `value`: `r`}], "
          "`system`: `s`, `text`: `unused`}",
          "Ss:sE\n" ASKED ANSWERED "|"},
+        {"{`conversations`: [{`from`: `System`, `value`: `s`}, {`from`: `gpt`, `value`: `r`}], "
+         "`system`: `s`}",
+         "Ss:sE\n" ANSWERED "|"},
         {"{`instruction`: `q`, `input`: ``, `output`: `r`, `messages`: null}", ASKED ANSWERED "|"},
         {"{`instruction`: `i`, `input`: `j`, `output`: `r`, `history`: [[`q`, `r`]]}",
          ASKED ANSWERED "Su:i\n\njE\n" ANSWERED "|"},
@@ -154,6 +157,7 @@ static void a_bad_record_is_named_by_its_line(void **state)
         {"{`messages`: [" ASK ", {`role`: `bot`}]}", "message 2: its role is 'bot'"},
         {"{`messages`: [{`role`: `user`, `content`: 5}]}", "message 1: its content is 5"},
         {"{`messages`: [{`role`: `user`, `content`: [{`image`: `a`}]}]}", "is not text"},
+        {"{`instruction`: `q`, `output`: `r`, `history`: `h`}", "\"history\" must be a list"},
         {"{`input_ids`: [1, 264]}", "number 2 of \"input_ids\" is 264"},
         {"{`input_ids`: [1, 2], `labels`: [1]}",
          "\"labels\" must be a list with a number for each"},
