@@ -94,14 +94,6 @@ static bool start_anew(reel_step *prefill, const window *recent)
     return start(prefill);
 }
 
-static bool is_stop(const generator *steps, int32_t id)
-{
-    for (size_t i = 0; i < steps->stops.count; i++)
-        if (steps->stops.ids[i] == id)
-            return true;
-    return false;
-}
-
 static bool finish(reel_step *step, int32_t *id)
 {
     return reel_fetch_finish(step, "token", id, sizeof *id) == REEL_OK;
@@ -126,7 +118,7 @@ bool generate(const generator *steps, const token_list *prompt, int64_t count, t
         reel_step *next = left > 1 && recent.count < block ? steps->decode : NULL;
         int32_t id = 0;
         well = well && (!next || start(next)) && finish(running, &id);
-        if (well && is_stop(steps, id)) {
+        if (well && token_list_has(&steps->stops, id)) {
             well = !next || finish(next, &id); /* or else the next text would start with it */
             break;
         }

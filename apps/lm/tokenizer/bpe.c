@@ -67,6 +67,14 @@ void token_list_extend(token_list *list, const token_list *more)
         token_list_add(list, more->ids[i]);
 }
 
+bool token_list_has(const token_list *list, int32_t id)
+{
+    for (size_t i = 0; i < list->count; i++)
+        if (list->ids[i] == id)
+            return true;
+    return false;
+}
+
 static uint64_t mix(uint64_t bits)
 {
     return (bits ^ bits >> 29) * 0x9e3779b97f4a7c15U;

@@ -11,6 +11,7 @@ typedef struct {
 } token_list;
 void token_list_add(token_list *list, int32_t id);
 void token_list_extend(token_list *list, const token_list *more);
+bool token_list_has(const token_list *list, int32_t id);
 
 typedef struct bpe bpe;
 /* From the "model" of a tokenizer.json. Unless it `is_byte_level` it merges characters, as

@@ -178,19 +178,47 @@ static bool check_not_base(pool *memory, const saved_model *saved, const char *f
                   saved->path);
 }
 
-bool hugging_face_export(pool *memory, const saved_model *saved, const tokenizer *tokens,
-                         const char *folder)
+/* `transformers` must stop where sampling does, and a base model's files know nothing of the end of
+ * a turn. NULL if `config` says all. */
+static json_t *generation_config(pool *memory, const saved_model *saved, json_t *config,
+                                 int32_t end_of_text, int32_t end_of_turn)
 {
-    const model_facts *facts = &saved->facts;
-    json_t *config = pool_own_json(memory, facts->config.family->design->describe(
-                                               &facts->config, tokens ? tokens->end_of_text : -1));
+    json_t *own = saved->facts.generation;
+    token_list stops = {.memory = memory};
+    saved_list_stops(saved, &stops);
+    if (!own && !stops.count && end_of_text >= 0) /* `config` has this one */
+        token_list_add(&stops, end_of_text);
+    size_t known = stops.count;
+    const int32_t ends[] = {end_of_text, end_of_turn};
+    for (int i = 0; i < COUNT_OF(ends); i++)
+        if (ends[i] >= 0 && !token_list_has(&stops, ends[i]))
+            token_list_add(&stops, ends[i]);
+    if (stops.count == known)
+        return own;
+    json_t *ids = json_array();
+    for (size_t i = 0; i < stops.count; i++)
+        json_array_append_new(ids, json_integer(stops.ids[i]));
+    json_t *result =
+        own ? json_copy(own)
+            : json_pack("{sO*}", "bos_token_id", json_object_get(config, "bos_token_id"));
+    json_object_set_new(result, "eos_token_id", ids);
+    return pool_own_json(memory, result);
+}
+
+bool hugging_face_export(pool *memory, const saved_model *saved, const tokenizer *tokens,
+                         int32_t end_of_turn, const char *folder)
+{
+    const model_config *model = &saved->facts.config;
+    int32_t end_of_text = tokens ? tokens->end_of_text : -1;
+    json_t *config = pool_own_json(memory, model->family->design->describe(model, end_of_text));
+    json_t *generation = generation_config(memory, saved, config, end_of_text, end_of_turn);
     return check_not_base(memory, saved, folder) &&
            check_apart(memory, folder, "adapter_config.json") && folder_make(memory, folder) &&
            export_weights(memory, saved, false, path_join(memory, folder, "model.safetensors")) &&
            file_write_json(memory, path_join(memory, folder, "config.json"), config) &&
-           (!facts->generation ||
+           (!generation ||
             file_write_json(memory, path_join(memory, folder, "generation_config.json"),
-                            facts->generation)) &&
+                            generation)) &&
            (!tokens || tokenizer_export(memory, tokens, folder));
 }
 

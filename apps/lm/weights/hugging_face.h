@@ -9,9 +9,9 @@ saved_model *hugging_face_open(pool *memory, const char *name);
  * or else by its name. NULL on failure, or if they are not the same any more. */
 const saved_model *hugging_face_open_base(pool *memory, const model_facts *facts);
 /* Writes a folder for `transformers`, with any adapters merged into the weights. `tokens` may be
- * NULL. */
+ * NULL. `end_of_turn` is the token after a chat answer, or -1. */
 bool hugging_face_export(pool *memory, const saved_model *saved, const tokenizer *tokens,
-                         const char *folder);
+                         int32_t end_of_turn, const char *folder);
 /* Writes the adapters alone, as a folder for `peft`. The model must have some. */
 bool hugging_face_export_adapter(pool *memory, const saved_model *saved, const tokenizer *tokens,
                                  const char *folder);

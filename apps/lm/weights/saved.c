@@ -44,6 +44,17 @@ const tokenizer *saved_tokenizer(pool *memory, const saved_model *saved)
     return NULL;
 }
 
+void saved_list_stops(const saved_model *saved, token_list *stops)
+{
+    const model_facts *facts = &saved->facts;
+    const json_t *named = json_object_get(
+        facts->generation ? facts->generation : facts->config.description, "eos_token_id");
+    if (json_is_integer(named))
+        token_list_add(stops, (int32_t)json_integer_value(named));
+    for (size_t i = 0; i < json_array_size(named); i++)
+        token_list_add(stops, (int32_t)json_integer_value(json_array_get(named, i)));
+}
+
 static bool find_tensor(const saved_model *saved, const char *name, reel_shape shape,
                         stored_tensor *tensor)
 {

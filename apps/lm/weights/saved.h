@@ -52,6 +52,9 @@ reel_dtype saved_dtype(const saved_model *saved);
 /* The model's own tokenizer, else GPT-2's if that fits. */
 const tokenizer *saved_tokenizer(pool *memory, const saved_model *saved);
 
+/* Adds the tokens at which the model's files say that generating stops. */
+void saved_list_stops(const saved_model *saved, token_list *stops);
+
 /* Reads a parameter, laid out as the model has it and in its dtype. Of the position table it takes
  * the first rows. */
 bool saved_read(const saved_model *saved, const reel_tensor_info *parameter, void *values);

@@ -60,13 +60,8 @@ bool sampler_start(sampler *writer, int64_t tokens)
 
 void sampler_stop_at_ends(sampler *writer)
 {
-    token_list *stops = &writer->steps.stops;
-    const json_t *named = json_object_get(writer->saved->facts.generation, "eos_token_id");
-    token_list_add(stops, writer->tokenizer->end_of_text);
-    if (json_is_integer(named))
-        token_list_add(stops, (int32_t)json_integer_value(named));
-    for (size_t i = 0; i < json_array_size(named); i++)
-        token_list_add(stops, (int32_t)json_integer_value(json_array_get(named, i)));
+    saved_list_stops(writer->saved, &writer->steps.stops);
+    token_list_add(&writer->steps.stops, writer->tokenizer->end_of_text);
 }
 
 typedef struct {
