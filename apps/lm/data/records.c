@@ -70,8 +70,8 @@ static bool add_example(record_reader *reader, const token_list *tokens, int32_t
 static bool check_tokenizer(const record_reader *reader)
 {
     return reader->rules.tokenizer ||
-           refuse(reader->encoder.memory->error, "text in records needs a tokenizer, and the model "
-                                                 "has none; name one, as in --tokenizer=gpt2");
+           refuse(reader->encoder.memory->error,
+                  "this record needs a model's tokenizer; name one, as in --tokenizer=gpt2");
 }
 
 bool record_reader_add_text(record_reader *reader, span source, bool starts, bool ends)

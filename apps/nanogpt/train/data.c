@@ -65,6 +65,26 @@ static int64_t vocabulary_of(example_list examples, int64_t size)
     return size;
 }
 
+/* The checkpoint's, if the run resumes on the same data. Otherwise NULL. */
+static const json_t *earlier_settings(const settings *given, const training_plan *plan)
+{
+    const json_t *before = plan->origin && plan->resumes ? plan->origin->facts.settings : NULL;
+    return strcmp(json_string_at(before, "dataset", ""), given->dataset) == 0 ? before : NULL;
+}
+
+/* The checkpoints keep the part that was chosen, so that a resumed run holds out the same. */
+static void hold_out(pool *memory, const settings *given, training_plan *plan)
+{
+    const json_t *kept = json_object_get(earlier_settings(given, plan), "val_fraction");
+    int count = plan->examples.count;
+    double part = given->val_fraction;
+    if (!settings_given(given, "val_fraction") && (kept || count < LEAST_TO_SHARE))
+        part = fmax(json_number_value(kept), 0);
+    json_object_set_new(plan->facts.settings, "val_fraction", json_real(part));
+    plan->val_examples =
+        examples_hold_out(memory, &plan->examples, (int)fmin(round(count * part), count - 1));
+}
+
 static bool read_examples(pool *memory, const settings *given, training_plan *plan,
                           const corpus *train, const corpus *val)
 {
@@ -78,14 +98,32 @@ static bool read_examples(pool *memory, const settings *given, training_plan *pl
         return false;
     plan->examples = sets[0].examples;
     plan->val_examples = sets[1].examples;
-    int count = plan->examples.count;
-    if (!val->paths.count && (count >= LEAST_TO_SHARE || settings_given(given, "val_fraction")))
-        plan->val_examples = examples_hold_out(
-            memory, &plan->examples, (int)fmin(round(count * given->val_fraction), count - 1));
+    if (!val->paths.count)
+        hold_out(memory, given, plan);
     plan->data.meta.vocab_size =
         plan->origin || with ? rules.vocab_size
                              : vocabulary_of(plan->examples, vocabulary_of(plan->val_examples, 1));
     return true;
+}
+
+/* Release 1.0.0 read any file as a text, and its runs go on doing so. What marks them, in their
+ * later checkpoints too, is that they have no val_dataset. */
+static void keep_early_run_plain(pool *memory, const settings *given, training_plan *plan,
+                                 corpus *train)
+{
+    const json_t *before = earlier_settings(given, plan);
+    if (!before || json_object_get(before, "val_dataset") || train->paths.count > 1 ||
+        !corpus_has_records(train))
+        return;
+    train->is_plain = true;
+    json_object_del(plan->facts.settings, "val_dataset");
+    WARN(memory, plan, "%s is read as plain text, as when this run began", train->name);
+}
+
+/* Preparing makes the table of characters, and so a run that has one goes on preparing. */
+static bool reads_documents_by_character(const tokenizer *with)
+{
+    return !with || (!with->rules && with->end_of_text >= 0);
 }
 
 static bool open_corpus(pool *memory, const settings *given, training_plan *plan, corpus *train,
@@ -101,10 +139,15 @@ static bool open_corpus(pool *memory, const settings *given, training_plan *plan
     const char *warning = corpus_settle_form(memory, train, is_gpt && !given->lora_rank);
     if (warning)
         WARN(memory, plan, "%s", warning);
-    bool has_examples = corpus_has_records(train);
-    bool has_ids = has_examples && record_form_of(corpus_first_record(memory, train)) == RECORD_IDS;
-    return settle_tokenizer(memory, given, plan, !has_ids) &&
-           (has_examples ? read_examples : prepare_on_the_way)(memory, given, plan, train, val);
+    keep_early_run_plain(memory, given, plan, train);
+    record_form form = corpus_file_has_records(train, 0)
+                           ? record_form_of(corpus_first_record(memory, train))
+                           : RECORD_TEXT;
+    if (!settle_tokenizer(memory, given, plan, form != RECORD_IDS))
+        return false;
+    bool prepares = !corpus_has_records(train) ||
+                    (form == RECORD_TEXT && reads_documents_by_character(plan->facts.tokenizer));
+    return (prepares ? prepare_on_the_way : read_examples)(memory, given, plan, train, val);
 }
 
 static bool open_prepared(pool *memory, const settings *given, training_plan *plan,

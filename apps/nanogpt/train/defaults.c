@@ -56,10 +56,11 @@ bool defaults_for_model(pool *memory, settings *given, const training_plan *plan
     bool adapts = given->lora_rank || model->lora.rank;
     json_int_t micro_steps = (MICRO_STEPS + given->gpus - 1) / given->gpus * given->gpus;
     return adopt(memory, given,
-                 json_pack("{sf sf sf si sI si}",                                        //
+                 json_pack("{sf sf sf sb si sI si}",                                     //
                            "learning_rate", adapts ? adapter_rate(model->n_embd) : 2e-5, //
                            "weight_decay", 0.0,                                          //
                            "dropout", model->dropout,                                    //
+                           "crop_positions", 0,                                          //
                            "batch_size", 1,                                              //
                            "gradient_accumulation_steps", micro_steps,                   //
                            "epochs", settings_given(given, "max_iters") ? 0 : EPOCHS)) &&

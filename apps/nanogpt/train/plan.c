@@ -28,11 +28,6 @@ bool plan_check_settings(const settings *given, error_slot *error)
     for (int i = 0; i < COUNT_OF(fractions); i++)
         if (fractions[i].value >= 1)
             return refuse(error, "%s is 1, but must be less than 1", fractions[i].name);
-    if (given->gradient_accumulation_steps % given->gpus)
-        return refuse(error,
-                      "gradient_accumulation_steps is %" PRId64
-                      ", but must be a multiple of gpus, %" PRId64,
-                      given->gradient_accumulation_steps, given->gpus);
     if (!check_token_bits(given->token_bits, error))
         return false;
     if (strcasecmp(given->optimizer, "adamw") != 0 && strcasecmp(given->optimizer, "muon") != 0)
@@ -283,6 +278,11 @@ bool plan_training(pool *memory, settings *given, training_plan *plan)
     *plan = (training_plan){.facts.best_val_loss = INFINITY, .remarks = ""};
     if (!open_origin(memory, given, plan) || !defaults_for_model(memory, given, plan))
         return false;
+    if (given->gradient_accumulation_steps % given->gpus)
+        return refuse(memory->error,
+                      "gradient_accumulation_steps is %" PRId64
+                      ", but must be a multiple of gpus, %" PRId64,
+                      given->gradient_accumulation_steps, given->gpus);
     plan->seed = (uint64_t)given->seed;
     plan->beta1 = given->beta1;
     plan->beta2 = given->beta2;

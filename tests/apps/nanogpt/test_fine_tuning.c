@@ -6,6 +6,7 @@
 
 #define TRAIN "$NANOGPT train run.py "
 #define ADAPT TRAIN "--init_from=base --lora_rank=16 --learning_rate=1e-2 "
+#define BY_DEFAULT "$NANOGPT train --device=cpu --mode=eager --init_from=base --lora_rank=2 "
 
 /* A GPU gets sizes that reach its fast kernels, and the CPU interprets tiny ones. */
 static void write_run(pool *memory, bool on_gpu)
@@ -67,8 +68,8 @@ static void adapters_resume_and_need_their_base(void **state)
     write_run(*state, false);
     succeeds(*state,
              TRAIN "--family=qwen3 --out_dir=first && $NANOGPT export base --out_dir=first");
-    succeeds(*state, ADAPT "--out_dir=whole");
-    succeeds(*state, ADAPT "--max_iters=2");
+    succeeds(*state, ADAPT "--val_fraction=0.25 --out_dir=whole");
+    succeeds(*state, ADAPT "--val_fraction=0.25 --max_iters=2");
     succeeds(*state, TRAIN "--init_from=resume --learning_rate=1e-2");
     assert_same_losses(*state, "whole", "out");
 
@@ -79,6 +80,20 @@ static void adapters_resume_and_need_their_base(void **state)
     succeeds(*state, "$NANOGPT export merged && mv merged/model.safetensors base");
     assert_contains(fails(*state, "$NANOGPT export merged"), "has other weights");
     assert_contains(fails(*state, "rm -r base && $NANOGPT export"), "need the model that was in");
+}
+
+static void defaults_suit_the_model_and_the_ranks(void **state)
+{
+    write_run(*state, false);
+    succeeds(*state, TRAIN "--n_inner=0 --n_kv_head=0 --block_size=128 --batch_size=1 --n_embd=8 "
+                           "--max_iters=1 --out_dir=base");
+    assert_contains(succeeds(*state, BY_DEFAULT "--dataset=examples.jsonl --max_iters=1"),
+                    "tokens per iteration will be: 512"); /* 8 rows of 64 */
+    succeeds(*state, "$NANOGPT export merged");
+    assert_contains(read_text(*state, "merged/config.json"), "\"n_positions\": 128");
+    assert_contains(succeeds(*state, "$NANOGPT export adapter --adapter"), "peft cannot load base");
+    /* Three does not divide nanoGPT's 40 micro-steps, but the run gets as far as its data. */
+    assert_contains(fails(*state, BY_DEFAULT "--gpus=3 --dataset=none"), "dataset is 'none'");
 }
 
 static double last_loss(pool *memory, const char *folder)
@@ -115,6 +130,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         IN_FOLDER(micro_steps_change_no_loss),
         IN_FOLDER(adapters_resume_and_need_their_base),
+        IN_FOLDER(defaults_suit_the_model_and_the_ranks),
         IN_FOLDER(lean_runs_learn_and_export_from_the_whole_weights),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

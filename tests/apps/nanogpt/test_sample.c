@@ -82,12 +82,35 @@ static void json_is_never_plain_text_without_a_word(void **state)
                     "other.json:1: the record has \"a\", but needs");
 }
 
+#define TRAIN_BRIEFLY                                                                              \
+    "$NANOGPT train small.py --device=cpu --mode=eager --dataset=texts.jsonl --block_size=4 "
+
+static void texts_in_records_are_learnt_by_character(void **state)
+{
+    write_small_run();
+    succeeds(*state, "yes '{\"text\": \"abcab\"}' | head -20 > texts.jsonl");
+    assert_contains(succeeds(*state, TRAIN_BRIEFLY "--out_dir=whole"), "vocab_size = 4");
+    succeeds(*state, TRAIN_BRIEFLY "--max_iters=5 && " TRAIN_BRIEFLY "--init_from=resume");
+    assert_true(same_tensors(*state, "whole/ckpt.safetensors", "out/ckpt.safetensors"));
+
+    /* This makes the run's checkpoint one of release 1.0.0, which read the file as a text. */
+    succeeds(*state, "cp texts.jsonl texts.plain && " TRAIN_BRIEFLY "--dataset=texts.plain "
+                     "--out_dir=whole && " TRAIN_BRIEFLY "--dataset=texts.plain --max_iters=5 && "
+                     "sed -i '1s/val_dataset/unknown_key/; 1s/texts.plain/texts.jsonl/' "
+                     "out/ckpt.safetensors");
+    assert_contains(succeeds(*state, TRAIN_BRIEFLY "--init_from=resume --max_iters=7"),
+                    "read as plain text");
+    succeeds(*state, TRAIN_BRIEFLY "--init_from=resume");
+    assert_true(same_tensors(*state, "whole/ckpt.safetensors", "out/ckpt.safetensors"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         IN_FOLDER(a_trained_model_recites_its_text),
         IN_FOLDER(a_model_learns_to_chat),
         IN_FOLDER(json_is_never_plain_text_without_a_word),
+        IN_FOLDER(texts_in_records_are_learnt_by_character),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
