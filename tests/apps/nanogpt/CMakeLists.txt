@@ -8,5 +8,5 @@ foreach(tool write_examples write_ids write_logits write_rendered)
 endforeach()
 
 reel_add_python_test(apps/nanogpt/pytorch_checkpoints against_pytorch.py
-    Checkpoints Folders Families Tokenizers Chats)
-reel_add_python_test(apps/nanogpt/pytorch_gpt2 against_pytorch.py Gpt2)
+    nanogpt_files model_folders families tokenizer_files chat_data)
+reel_add_python_test(apps/nanogpt/pytorch_gpt2 against_pytorch.py real_gpt2)

@@ -8,7 +8,7 @@ from pathlib import Path
 import tokenizers
 import torch
 import transformers
-from harness import BUILD, InFolder, nanogpt
+from harness import BUILD, EAGER, InFolder, nanogpt
 from random_templates import VARIABLES, random_templates
 from tokenizers import pre_tokenizers
 from transformers.utils.chat_template_utils import _compile_jinja_template
@@ -120,6 +120,24 @@ class Chats(InFolder):
             theirs = [part for each in RECORDS for part in their_example(tokenizer, template, each)]
             self.assertEqual(ours, theirs, name)
 
+    def test_an_export_stops_where_a_chat_does(self):
+        """A base model's own files name another end, or none."""
+        tokenizer = save_tokenizer(next(iter(TEMPLATES.values())))
+        tokenizer.eos_token = "<t>"
+        tokenizer.save_pretrained("model")
+        sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
+        config = transformers.LlamaConfig(vocab_size=300, num_hidden_layers=1, **sizes)
+        config.eos_token_id = 7
+        model = transformers.LlamaForCausalLM(config)
+        model.generation_config.repetition_penalty = 1.5
+        model.save_pretrained("model")
+        for penalty in (1.5, None):
+            nanogpt("export", "exported", "--init_from=model")
+            kept = json.loads(Path("exported/generation_config.json").read_text())
+            self.assertEqual(kept["eos_token_id"], [7, *tokenizer.encode("<t></t>")])
+            self.assertEqual(kept.get("repetition_penalty"), penalty)
+            Path("model/generation_config.json").unlink(missing_ok=True)
+
     def test_eval(self):
         template = next(iter(TEMPLATES.values()))
         tokenizer = save_tokenizer(template)
@@ -140,7 +158,7 @@ class Chats(InFolder):
 
         def evaluate(records, length):
             write_records(records)
-            flags = ["--init_from=model", "--dataset=data.jsonl", "--device=cpu", "--mode=eager"]
+            flags = ["--init_from=model", "--dataset=data.jsonl", "--device=cpu", EAGER]
             return nanogpt("eval", *flags, f"--block_size={length}", "--batch_size=2")
 
         examples = [their_example(tokenizer, template, record) for record in RECORDS[:2]] * 3

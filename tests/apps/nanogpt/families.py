@@ -1,7 +1,7 @@
 """Each family of Llama against transformers, and adapters against peft.
 
-The models have the same sizes, so that they share most of their kernels. Runs that would bring few
-new ones are interpreted, which is much quicker than compiling.
+Two runs are compiled: adapters, and packed examples with windows. The rest differ from those only
+in ops whose kernels have tests of their own, and are interpreted.
 """
 
 import json
@@ -12,7 +12,7 @@ import numpy as np
 import peft
 import torch
 import transformers
-from harness import InFolder, complaints, nanogpt, our_logits
+from harness import EAGER, InFolder, complaints, nanogpt, our_logits
 from reference_training import adamw, logged_losses, train
 from safetensors.torch import load_file
 
@@ -22,7 +22,6 @@ LENGTH = len(IDS)
 RATE = 2e-3
 RUN = ["--device=cpu", "--dataset=letters", f"--block_size={LENGTH}", "--batch_size=1"]
 RUN += ["--gradient_accumulation_steps=1", "--eval_iters=1", f"--learning_rate={RATE}"]
-EAGER = "--mode=eager"
 SIZES = {
     "vocab_size": len(LETTERS),
     "max_position_embeddings": 32,
@@ -110,33 +109,33 @@ class Families(InFolder):
         losses = train(model, optimizer, self.tokens, [RATE] * 4, rows=1, length=LENGTH)
         self.assert_near("losses", logged_losses("out")[:4], losses, 1e-5)
 
-    def check(self, family, *flags):
+    def check(self, family):
         model = save_model(family)
         self.assert_near("logits", our_logits("model", IDS), logits_of(model), 1e-5)
         write_config(family)
-        nanogpt("train", *RUN, *flags, "--init_from=model", "--decay_lr=False", "--max_iters=4")
+        nanogpt("train", *RUN, EAGER, "--init_from=model", "--decay_lr=False", "--max_iters=4")
         self.assert_trained_as(model)
         nanogpt("export", "exported")
         self.assert_near("exported logits", logits_of(load("exported")), logits_of(model), 1e-4)
         return model
 
     def test_llama(self):
-        self.check("llama", EAGER)
+        self.check("llama")
 
     def test_mistral(self):
-        self.check("mistral", EAGER)
+        self.check("mistral")
 
     def test_qwen2(self):
-        self.check("qwen2", EAGER)
+        self.check("qwen2")
 
     def test_qwen3(self):
-        self.check("qwen3", EAGER)
+        self.check("qwen3")
 
     def test_qwen3_moe_and_its_cache(self):
         self.assert_samples_as(self.check("qwen3_moe"))
 
     def test_gemma3_and_its_cache(self):
-        self.assert_samples_as(self.check("gemma3_text", EAGER))
+        self.assert_samples_as(self.check("gemma3_text"))
 
     def assert_samples_as(self, model):
         ids = IDS[:7]

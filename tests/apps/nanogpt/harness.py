@@ -8,8 +8,13 @@ import unittest
 from pathlib import Path
 
 import torch
+import transformers
 
 BUILD = Path(os.environ.get("REEL_BUILD_DIR", "build")).resolve()
+EAGER = "--mode=eager"  # for tiny models, interpreting is much quicker than compiling
+
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
 
 
 def complaints(*arguments, status=1):
@@ -23,9 +28,16 @@ def nanogpt(*arguments):
     return subprocess.check_output([BUILD / "nanogpt", *arguments]).decode()
 
 
-def our_logits(model, ids):
-    raw = subprocess.check_output([BUILD / "write_logits", model, *map(str, ids)])
+def our_logits(model, ids, mode="eager"):
+    raw = subprocess.check_output([BUILD / "write_logits", mode, model, *map(str, ids)])
     return torch.frombuffer(bytearray(raw), dtype=torch.float32).view(len(ids), -1)
+
+
+def greedy(model, ids, count):
+    for _ in range(count):
+        window = torch.tensor([ids[-model.config.n_positions :]])
+        ids = [*ids, int(model(window).logits[0, -1].argmax())]
+    return ids
 
 
 class InFolder(unittest.TestCase):

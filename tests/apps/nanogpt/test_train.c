@@ -69,6 +69,19 @@ static void resuming_is_exact(void **state)
                            logged(*state, "whole/log.jsonl", "loss")));
 }
 
+/* nanogpt_files.py holds the interpreted run against PyTorch. */
+static void compiling_changes_no_loss(void **state)
+{
+    write_small_run();
+    succeeds(*state, NOISY "--device=cpu --mode=eager --out_dir=plain && " NOISY "--device=cpu");
+    const json_t *plain = logged(*state, "plain/log.jsonl", "loss");
+    const json_t *compiled = logged(*state, "out/log.jsonl", "loss");
+    assert_int_equal(json_array_size(compiled), 11);
+    for (size_t i = 0; i < json_array_size(compiled); i++)
+        assert_close(json_real_value(json_array_get(compiled, i)),
+                     json_real_value(json_array_get(plain, i)), 1e-5);
+}
+
 static void an_interrupted_run_goes_on_exactly_by_the_command_that_it_prints(void **state)
 {
 #define RARELY "--eval_interval=1000000000 --beta2=0.5 --dataset=\"it's a text\" "
@@ -275,6 +288,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         IN_FOLDER(it_learns_and_logs_as_nanogpt_does),
         IN_FOLDER(resuming_is_exact),
+        IN_FOLDER(compiling_changes_no_loss),
         IN_FOLDER(an_interrupt_keeps_the_best_checkpoint),
         IN_FOLDER(a_closed_pipe_saves_and_spares_an_earlier_run),
         IN_FOLDER(an_interrupt_ends_an_evaluation),

@@ -1,10 +1,12 @@
-/* write_logits MODEL ID...: writes the model's f32 logits for those tokens to standard output, for
- * the comparison with `transformers`. */
+/* write_logits MODE MODEL ID...: writes the model's f32 logits for those tokens to standard output,
+ * for the comparison with `transformers`. */
+#include "apps/common/options.h"
 #include "apps/nanogpt/sources.h"
 
 #include <stdlib.h>
 
-static bool write_logits(pool *memory, const char *model, int count, char **ids)
+static bool write_logits(pool *memory, const reel_compile_options *options, const char *model,
+                         int count, char **ids)
 {
     const saved_model *saved = open_pretrained(memory, model);
     if (!saved)
@@ -19,7 +21,7 @@ static bool write_logits(pool *memory, const char *model, int count, char **ids)
     reel_tape *tape = reel_tape_new(ctx);
     reel_tensor *input = reel_input(tape, "tokens", REEL_I32, REEL_SHAPE(1, count));
     reel_output(model_logits(&saved->facts.config, &(model_input){.ids = input}), "logits");
-    reel_step *step = reel_compile(tape, NULL);
+    reel_step *step = reel_compile(tape, options);
     if (!saved_load_weights(saved, ctx))
         return false;
     reel_feed(step, "tokens", tokens, (size_t)count * sizeof *tokens);
@@ -33,10 +35,12 @@ int main(int argc, char **argv)
 {
     error_slot error = {0};
     pool memory = pool_new(&error, NULL);
-    bool written = argc > 2 && write_logits(&memory, argv[1], argc - 2, argv + 2);
+    reel_compile_options options = {0};
+    bool written = argc > 3 && parse_mode(argv[1], &options.mode) &&
+                   write_logits(&memory, &options, argv[2], argc - 3, argv + 3);
     if (!written)
         fprintf(stderr, "%s\n",
-                !error_ok(&error) ? error.message : "usage: write_logits MODEL ID...");
+                !error_ok(&error) ? error.message : "usage: write_logits MODE MODEL ID...");
     pool_free(&memory);
     return written ? EXIT_SUCCESS : EXIT_FAILURE;
 }
