@@ -46,23 +46,37 @@ static void no_plan_has_a_race(void **state)
     check_races(workload_named("gpt2"), "sm_90", (size_t)3 << 29);
 }
 
-/* Kernels have one form if they take the same resources, and differ only in name and numbers. */
-static bool is_new_form(map *forms, const kernel *code)
+static bool is_new(map *forms, const char *form)
 {
-    text form = {.memory = forms->memory};
-    text_printf(&form, "%d %zu ", code->alone ? code->threads : 0,
-                code->alone ? code->shared_bytes : 0);
-    size_t name_length = strlen(code->name);
+    bool known = map_find(forms, form, strlen(form));
+    map_set(forms, form, strlen(form), forms);
+    return !known;
+}
+
+/* A kernel has a new form if a line of it is new, but for its name and numbers; or if it is a
+ * template that is new to the target, or that takes new resources. */
+static bool is_new_form(map *forms, const kernel *code, const char *target_name)
+{
+    const size_t name_length = strlen(code->name);
+    const char *stem = arena_printf(forms->memory, "%.*s",
+                                    (int)(strrchr(code->name, '_') - code->name), code->name);
+    bool found =
+        is_new(forms, arena_printf(forms->memory, "%s %s", code->alone ? stem : "", target_name));
+    if (code->alone)
+        found |= is_new(forms, arena_printf(forms->memory, "%s %d %zu", stem, code->threads,
+                                            code->shared_bytes));
+    text line = {.memory = forms->memory};
     for (const char *at = code->source; *at; at++) {
-        if (strncmp(at, code->name, name_length) == 0)
+        if (strncmp(at, code->name, name_length) == 0) {
             at += name_length - 1;
-        else if (!isdigit((unsigned char)*at))
-            text_append(&form, at, 1);
+        } else if (*at == '\n') {
+            found |= is_new(forms, text_string(&line));
+            line = (text){.memory = forms->memory};
+        } else if (!isdigit((unsigned char)*at)) {
+            text_append(&line, at, 1);
+        }
     }
-    if (map_find(forms, form.data, form.length))
-        return false;
-    map_set(forms, form.data, form.length, forms);
-    return true;
+    return found;
 }
 
 /* With `forms`, it leaves out the kernels whose form is there. */
@@ -72,7 +86,7 @@ static void compile_for(const workload *model, const char *target_name, map *for
     const program *planned = step->compiled.variants.items[0]->program;
     kernel_list chosen = {0};
     FOR_EACH (each, planned->kernels)
-        if (!forms || is_new_form(forms, *each))
+        if (!forms || is_new_form(forms, *each, target_name))
             LIST_PUSH(&step->memory, chosen, *each);
     print_message("%d of %d kernels\n", chosen.count, planned->kernels.count);
     assert_nvrtc_compiles(&planned->target, &chosen);
