@@ -28,6 +28,7 @@ enum {
 /* Among which ranks the weights, their gradients and the optimizer's state are divided. */
 typedef enum { REEL_SHARD_NONE, REEL_SHARD_ALL, REEL_SHARD_IN_MACHINE } reel_sharding;
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): compiled programs fix the order */
 typedef struct {
     reel_mode mode;
     /* REEL_BF16 or REEL_F16: mixed precision, as torch.autocast. REEL_FP8: bf16, but with the large

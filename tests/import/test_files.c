@@ -214,7 +214,8 @@ static void a_changed_graph_gives_an_error_or_a_model(void **state)
     collect_leaves(program, "", &numbers, &targets, &at->memory);
     unsigned short random[3] = {1, 6, 0};
     int refused = 0;
-    for (int trial = 0; trial < COUNT_OF(names); trial++) {
+    assert_true(targets.count > 0 && numbers.count > 0);
+    for (int trial = 0; targets.count > 0 && trial < COUNT_OF(names); trial++) {
         json_t *target = targets.items[nrand48(random) % targets.count];
         json_t *number = numbers.items[nrand48(random) % numbers.count];
         const char *old_target = arena_string(&at->memory, json_string_value(target));

@@ -61,7 +61,8 @@ void assert_compiled_without_races(reel_step *step)
     FOR_EACH (each, step->compiled.variants) {
         if (!(*each)->program)
             fail_msg("the step is interpreted");
-        program_verify((*each)->program, &step->memory);
+        else
+            program_verify((*each)->program, &step->memory);
     }
     assert_ok(step->context);
 }

@@ -65,7 +65,7 @@ static void other_files_releases_and_levels_are_refused_by_name(void **state)
     bytes[VERSION_AT] -= 2;
     char *level = memmem(bytes, good.bytes, REEL_VERSION, strlen(REEL_VERSION));
     level += strlen(REEL_VERSION) + 3;
-    memcpy(level, "z", 1);
+    *level = 'z';
     reseal(good);
     sample_write(good, in->step);
     assert_refused(in->step, REEL_UNSUPPORTED, "the CPU level \"z");
