@@ -219,23 +219,19 @@ static void help_lists_keys_with_defaults(void **state)
     assert_contains(fails(*state, "$NANOGPT trian"), "did you mean 'train'?");
 }
 
+/* On the CPU, since in 16 bits a rate that is sure to do harm ends in NaN. */
 static void a_run_that_never_improves_keeps_its_last_weights(void **state)
 {
-#define WORSE TRAIN "--always_save_checkpoint=False --learning_rate=0.5 --decay_lr=False "
+#define WORSE "--device=cpu --always_save_checkpoint=False --learning_rate=30 --decay_lr=False"
     write_small_run();
-    succeeds(*state, TRAIN "--max_iters=5");
-    const char *output = succeeds(*state, WORSE);
+    succeeds(*state, TRAIN "--device=cpu --max_iters=5");
+    const char *output = succeeds(*state, TRAIN WORSE);
     assert_contains(output, "the last weights are in out/ckpt.safetensors\n");
     assert_int_equal(saved_iter(*state, false), 10);
 
     const char *command = printed_after(*state, output, "that run goes on with: ");
-    output = succeeds(
-        *state,
-        arena_printf(
-            arena_of(*state),
-            "%s --max_iters=7 --always_save_checkpoint=False --learning_rate=0.5 --decay_lr=False",
-            command));
-    assert_contains(output, "learning_rate 0.01 -> 0.5");
+    output = succeeds(*state, arena_printf(arena_of(*state), "%s --max_iters=7 " WORSE, command));
+    assert_contains(output, "learning_rate 0.01 -> 30");
     assert_contains(output,
                     "the last weights are in out/earlier-1/latest.safetensors, and the best in");
     assert_int_equal(open_chosen(*state, "out/earlier-1", "")->facts.iter_num, 5);
