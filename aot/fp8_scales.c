@@ -20,16 +20,9 @@ static bool has_parts(const node *x)
     return x->op == OP_CAT && x->in_count <= MOST_PARTS;
 }
 
-static node *beneath_reshapes(node *x)
-{
-    while (x->op == OP_RESHAPE)
-        x = x->in[0];
-    return x;
-}
-
 static node *maximum_of_part(node *part)
 {
-    part = node_convert(beneath_reshapes(part), REEL_F32);
+    part = node_convert(without_reshapes(part), REEL_F32);
     const unsigned all_axes = (1U << part->shape->rank) - 1;
     return node_reshape(node_reduce(OP_MAX, node_unary(OP_ABS, part), all_axes), &(shape){0});
 }
@@ -52,7 +45,7 @@ static node *with_bits(op_kind op, int64_t bits, node *x)
 
 static node *rounded_part(node *part, node *inverse, reel_dtype dtype)
 {
-    node *wide = node_convert(beneath_reshapes(part), REEL_F32);
+    node *wide = node_convert(without_reshapes(part), REEL_F32);
     return node_reshape(node_cast(node_binary(OP_MUL, wide, inverse), dtype), part->shape);
 }
 

@@ -35,9 +35,7 @@ static bool scales_thin_product(const node *op, const void *uses)
 static node *scale_operand(const node *op, node *const *inputs, const void *uses)
 {
     const int scaled = scaled_operand(op, uses);
-    const node *product = inputs[scaled];
-    while (product->op == OP_RESHAPE)
-        product = product->in[0];
+    const node *product = without_reshapes(inputs[scaled]);
     node *operands[] = {node_binary(OP_MUL, product->in[0], inputs[1 - scaled]), product->in[1]};
     return node_reshape(graph_copy(product->graph, product, operands), op->shape);
 }

@@ -48,8 +48,7 @@ static void mark_needed(const lifting *work)
 /* The flat argument through which the body reads a tensor on the tape. */
 static node *capture(lifting *work, node *outside)
 {
-    while (outside->op == OP_RESHAPE)
-        outside = outside->in[0];
+    outside = without_reshapes(outside);
     node *argument = map_find(&work->arguments, (const void *)&outside, sizeof(node *));
     if (argument)
         return argument;

@@ -344,6 +344,13 @@ static inline op_class node_class(const node *op)
     return op_table[op->op].class;
 }
 
+static inline node *without_reshapes(node *value)
+{
+    while (value->op == OP_RESHAPE)
+        value = value->in[0];
+    return value;
+}
+
 /* Whether it runs by itself, on operands and results that are in memory. */
 static inline bool is_opaque(const node *op)
 {

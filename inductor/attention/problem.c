@@ -63,11 +63,6 @@ static void prepare_callbacks(attention_problem *problem)
         problem->score_backward = callback_prepare(is->score_backward, problem->at->op);
 }
 
-static const node *without_reshapes(const node *value)
-{
-    return value->op == OP_RESHAPE ? without_reshapes(value->in[0]) : value;
-}
-
 /* Equal for attentions that have one mask, as the layers of a model do: the callback's code, with
  * the tensors that it reads named by their nodes. */
 static const char *describe_mask(const attention_problem *problem)

@@ -13,12 +13,6 @@ typedef struct {
     bool *defined; /* by value id */
 } emitter;
 
-static bool is_wide_load(const loop *body, const loop_value *value)
-{
-    return value->kind == VALUE_LOAD &&
-           is_wide_access(body, value->parameter, value->at, value->in[0]);
-}
-
 static void name_values(printer *to)
 {
     FOR_EACH (each, to->body->values) {

@@ -11,12 +11,6 @@ typedef struct {
     bool *early; /* by value id */
 } emitter;
 
-static bool is_wide_load(const loop *body, const loop_value *value)
-{
-    return value->kind == VALUE_LOAD &&
-           is_wide_access(body, value->parameter, value->at, value->in[0]);
-}
-
 static reel_dtype loaded_dtype(const loop *body, const loop_value *load)
 {
     return body->parameters.items[load->parameter].dtype;

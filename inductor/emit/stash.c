@@ -6,12 +6,6 @@
 enum { RESERVED_BYTES = 1024, MOST_THREADS = 1024 };
 enum { LEAST_SHARE = 4 }; /* a part of a row is worth keeping if it is one in so many */
 
-static bool is_wide_load(const loop *body, const loop_value *value)
-{
-    return value->kind == VALUE_LOAD && value->by_column &&
-           is_wide_access(body, value->parameter, value->at, value->in[0]);
-}
-
 static size_t row_bytes(const loop *body, reel_dtype dtype)
 {
     return (size_t)round_up(size_most(body->columns) * (int64_t)dtype_bytes(dtype), 64);
@@ -89,7 +83,7 @@ stash plan_stash(const printer *to, geometry *grid, const target *on)
     }
     LIST(const loop_value *) loads = {0};
     FOR_EACH (each, body->values)
-        if (passes[(*each)->id] > 1 && is_wide_load(body, *each))
+        if (passes[(*each)->id] > 1 && (*each)->by_column && is_wide_load(body, *each))
             LIST_PUSH(body->memory, loads, *each);
     size_t end = (size_t)grid->across * sizeof(int64_t);
     FOR_EACH (load, loads) {

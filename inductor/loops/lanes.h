@@ -13,3 +13,9 @@ bool has_ragged_end(const loop *body);
 
 /* Whether one aligned access serves all lanes. */
 bool is_wide_access(const loop *body, int parameter, const loop_index *at, const loop_value *mask);
+
+static inline bool is_wide_load(const loop *body, const loop_value *value)
+{
+    return value->kind == VALUE_LOAD &&
+           is_wide_access(body, value->parameter, value->at, value->in[0]);
+}

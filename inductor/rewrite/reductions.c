@@ -215,13 +215,6 @@ static void find_rows(reduction_pass *pass, const graph *old)
     }
 }
 
-static node *without_reshapes(node *x)
-{
-    while (x->op == OP_RESHAPE)
-        x = x->in[0];
-    return x;
-}
-
 /* A total of totals, such as the norm of all gradients, needs no last step for each of them: their
  * pieces go straight into the one cat. NULL for anything else. */
 static node *pieces_of_totals(op_kind op, node *x)

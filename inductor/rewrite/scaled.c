@@ -43,9 +43,7 @@ static node *transposed(node *matrix)
  * has the phase of the values themselves, so that their kernel may write it too. */
 static node *copy_by_columns(node *matrix, map *copies)
 {
-    node *base = matrix;
-    while (base->op == OP_RESHAPE)
-        base = base->in[0];
+    node *base = without_reshapes(matrix);
     const int64_t key[] = {base->id, size_most(matrix->shape->sizes[1])};
     node *copy = map_find(copies, key, sizeof key);
     if (!copy || !shape_equal(copy->shape, matrix->shape)) {
