@@ -136,6 +136,15 @@ static reel_tensor *rough_mean(reel_tensor *x, reel_axes axes)
     return reel_detach(reel_mean_over(x, axes));
 }
 
+/* Rounding to bf16 has already moved the variance by more than that cancellation can. Measured from
+ * zero, its sums need nothing but x, so the kernel that makes x can take them. */
+static reel_tensor *origin_for(reel_tensor *x, reel_axes axes)
+{
+    reel_tensor *just_over_one = reel_full(x->tape, REEL_F32, REEL_SCALAR, 1 + 0x1p-9);
+    reel_tensor *is_coarse = reel_eq_scalar(reel_cast_like(just_over_one, x), 1);
+    return reel_masked_fill(rough_mean(tensor_widen(x), axes), is_coarse, 0);
+}
+
 static batch_statistics measure_batch(reel_tensor *x)
 {
     batch_statistics found = {.count = size_of(1)};
@@ -145,8 +154,8 @@ static batch_statistics measure_batch(reel_tensor *x)
         found.axes.axes[found.axes.count++] = axis;
         found.count = size_mul(found.count, tensor_shape(x)->sizes[axis]);
     }
-    reel_tensor *origin = rough_mean(x, found.axes);
-    reel_tensor *offsets = reel_sub(x, origin);
+    reel_tensor *origin = origin_for(x, found.axes);
+    reel_tensor *offsets = reel_sub(tensor_widen(x), origin);
     reel_tensor *mean_offset = reel_mean_over(offsets, found.axes);
     reel_tensor *mean_square = reel_mean_over(reel_square(offsets), found.axes);
     found.mean = reel_add(origin, mean_offset);
@@ -204,7 +213,7 @@ reel_tensor *reel_batch_norm(reel_tensor *x, const reel_batch_norm_options *opti
     reel_tensor *wide = tensor_widen(x);
     reel_tensor *y;
     if (!mean || (op.tape->training && !chosen.frozen)) {
-        batch_statistics batch = measure_batch(wide);
+        batch_statistics batch = measure_batch(x);
         if (!call_require(&op, size_most(batch.count) != 1,
                           "training needs more than one value in each channel"))
             return NULL;

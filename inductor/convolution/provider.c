@@ -49,6 +49,12 @@ static bool takes_epilogue(const inductor_options *options, const node *op)
     return convolution_is_implicit(op, &options->target);
 }
 
+static bool sums_bands(const target *on, const node *op, size band)
+{
+    (void)band;
+    return convolution_is_implicit(op, on) && op->op != OP_CONVOLUTION_TO_WEIGHT;
+}
+
 static void lower_convolution(site *at)
 {
     const target *on = &at->options->target;
@@ -65,4 +71,5 @@ static void lower_convolution(site *at)
 const provider provider_convolution = {.reads = takes_layout,
                                        .writes = takes_layout,
                                        .lower = lower_convolution,
-                                       .takes_epilogue = takes_epilogue};
+                                       .takes_epilogue = takes_epilogue,
+                                       .sums_bands = sums_bands};

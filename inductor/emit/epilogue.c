@@ -113,6 +113,38 @@ static void define_addresses(emitter *self)
             define(self, *value);
 }
 
+/* One vector that all rows share, such as a bias, is worth two sets of registers. Several are not.
+ */
+static bool waits_for_registers(const emitter *self, const loop_value *load)
+{
+    int before = 0;
+    for (int id = 0; id < load->id; id++)
+        before += self->early[id] && !self->to.body->values.items[id]->by_row &&
+                  self->to.body->values.items[id]->by_column;
+    return before > 0 && !load->by_row && load->by_column;
+}
+
+static void emit_loads(emitter *self, size m, bool cached)
+{
+    printer *to = &self->to;
+    const loop *body = to->body;
+    open_method(to, m, cached ? "void" : "operands", cached ? "load_cached" : "load_ahead",
+                cached ? ", operands &early" : "");
+    define_addresses(self);
+    if (!cached)
+        text_line(&to->out, "operands early = {};");
+    FOR_EACH (value, body->values)
+        if (self->early[(*value)->id] && waits_for_registers(self, *value) == cached)
+            define(self, *value);
+    FOR_EACH (store, body->stores)
+        if (!cached && store->kind == STORE_PEAK)
+            text_line(&to->out, "early.seen%d = *p%d;", (int)(store - body->stores.items),
+                      store->parameter);
+    if (!cached)
+        text_line(&to->out, "return early;");
+    text_line(&to->out, "}");
+}
+
 static void emit_early_methods(emitter *self, size m)
 {
     printer *to = &self->to;
@@ -137,16 +169,11 @@ static void emit_early_methods(emitter *self, size m)
     }
     text_line(&to->out, "}");
 
+    emit_loads(self, m, false);
+    emit_loads(self, m, true);
     open_method(to, m, "operands", "load", "");
-    define_addresses(self);
-    text_line(&to->out, "operands early = {};");
-    FOR_EACH (value, body->values)
-        if (self->early[(*value)->id])
-            define(self, *value);
-    FOR_EACH (store, body->stores)
-        if (store->kind == STORE_PEAK)
-            text_line(&to->out, "early.seen%d = *p%d;", (int)(store - body->stores.items),
-                      store->parameter);
+    text_line(&to->out, "operands early = load_ahead(batch, line, column);");
+    text_line(&to->out, "load_cached(batch, line, column, early);");
     text_line(&to->out, "return early;");
     text_line(&to->out, "}");
 }
@@ -165,17 +192,53 @@ static void emit_peaks(printer *to)
     }
 }
 
+static int count_totals(const loop *body)
+{
+    int count = 0;
+    FOR_EACH (store, body->stores)
+        count += store->kind == STORE_PARTIAL;
+    return count;
+}
+
+/* Any column may come here, and counts as lane 0. */
+static void emit_store_total(emitter *self, size m)
+{
+    printer *to = &self->to;
+    const loop *body = to->body;
+    bool *needed = NEW_ARRAY(to->memory, bool, body->values.count);
+    FOR_EACH (store, body->stores)
+        for (int i = 0; store->kind == STORE_PARTIAL && i < store->at->count; i++)
+            needed[store->at->terms[i].atom->id] = true;
+    loop_mark_operands(body, needed, NULL);
+    open_method(to, m, "void", "store_total", ", int number, f32 total");
+    FOR_EACH (value, body->values)
+        if (needed[(*value)->id])
+            define(self, *value);
+    int number = 0;
+    FOR_EACH (store, body->stores)
+        if (store->kind == STORE_PARTIAL)
+            text_line(&to->out, "if (number == %d) p%d[%s] = total;", number++, store->parameter,
+                      print_index(to, store->at));
+    text_line(&to->out, "}");
+}
+
 static void emit_apply(emitter *self, size m)
 {
     printer *to = &self->to;
     const loop *body = to->body;
-    open_method(to, m, "void", "apply", ", const sum *sums, const operands &early");
+    const int totals = count_totals(body);
+    open_method(to, m, "void", "apply",
+                FORMAT(to, ", const sum *sums, const operands &early%s",
+                       totals ? FORMAT(to, ", f32 (*totals)[%d]", totals) : ""));
     FOR_EACH (value, body->values)
         if (to->live[(*value)->id] && !self->early[(*value)->id])
             define(self, *value);
-    for (int i = 0; i < body->stores.count; i++) {
+    for (int i = 0, total = 0; i < body->stores.count; i++) {
         const loop_store *store = &body->stores.items[i];
-        if (store->kind == STORE_PEAK)
+        if (store->kind == STORE_PARTIAL)
+            text_line(&to->out, "EACH_LANE totals[l][%d] += %s;", total++,
+                      to->names[store->value->id]);
+        if (store->kind == STORE_PEAK || store->kind == STORE_PARTIAL)
             continue;
         if (!is_wide_access(body, store->parameter, store->at, NULL)) {
             text_line(&to->out, "EACH_LANE %s", print_store(to, store));
@@ -212,9 +275,21 @@ const loop *emit_epilogue(const site *at, const product_form *form, int width, t
     size m = at->op->shape->sizes[at->op->shape->rank - 2];
     emit_early_methods(&self, m);
     emit_apply(&self, m);
+    if (count_totals(body))
+        emit_store_total(&self, m);
     text_line(&to->out, "};");
     *out = to->out;
     return body;
+}
+
+site site_without_epilogue(const site *at)
+{
+    group *alone = arena_copy(at->memory, at->epilogue->group, sizeof(group));
+    alone->members.count = 1;
+    site bare = *at;
+    bare.epilogue =
+        arena_copy(at->memory, &(epilogue){at->epilogue->plan, alone}, sizeof(epilogue));
+    return bare;
 }
 
 void launch_epilogue(const site *at)

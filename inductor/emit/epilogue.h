@@ -17,8 +17,7 @@ static inline bool epilogue_is_fused(const epilogue *fused)
 /* Whether anything but the epilogue reads the product. */
 static inline bool epilogue_keeps_product(const epilogue *fused)
 {
-    return !epilogue_is_fused(fused) ||
-           is_needed_outside(fused->plan, fused->group->members.items[0]);
+    return keeps_product(fused->plan, fused->group);
 }
 
 static inline bool epilogue_caches_product(const epilogue *fused)
@@ -28,6 +27,8 @@ static inline bool epilogue_caches_product(const epilogue *fused)
 
 /* Appends `struct $_epilogue`, whose fields are the dims and then the loop's parameters. */
 const loop *emit_epilogue(const site *at, const product_form *form, int width, text *out);
+
+site site_without_epilogue(const site *at); /* which writes the product to its storage */
 
 /* Appends the kernel that reads the product from its storage, if anything was fused. */
 void launch_epilogue(const site *at);

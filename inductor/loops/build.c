@@ -80,6 +80,11 @@ bool is_needed_outside(const plan *self, const node *member)
     return its->shares_storage;
 }
 
+bool keeps_product(const plan *self, const group *members)
+{
+    return members->members.count == 1 || is_needed_outside(self, members->members.items[0]);
+}
+
 static const loop_index *flat_position(loop *in, size step)
 {
     const loop_index *row = index_of(in, in->row);
@@ -100,6 +105,19 @@ static void add_partial(lowering *self, const node *member, const loop_index *fl
                         index_of(in, in->column)};
     LIST_PUSH(in->memory, in->stores, store);
     in->partial_blocks = (int)member->shape->sizes[0].constant;
+}
+
+/* In an epilogue, whose rows are the product's. */
+static void add_band_sum(lowering *self, const node *member, const loop_index *flat)
+{
+    loop *in = self->body;
+    const loop_value *addend = lower_element(self, member->in[0], flat, NULL);
+    const loop_index *band =
+        index_divide(in, index_of(in, in->row), member->in[0]->shape->sizes[1]);
+    const address to = address_of(
+        self, member, index_add(in, index_of(in, in->column), band, in->columns), NULL, true);
+    LIST_PUSH(in->memory, in->stores,
+              (loop_store){STORE_PARTIAL, addend, member, to.parameter, to.at});
 }
 
 static void add_peak(lowering *self, const node *member, const loop_index *flat)
@@ -162,6 +180,10 @@ static void add_member(lowering *self, const node *member, const loop_index *fla
         add_peak(self, member, flat);
         return;
     }
+    if (work->product && node_class(member) == CLASS_REDUCTION) {
+        add_band_sum(self, member, flat);
+        return;
+    }
     bool per_row = !size_equal(shape_elements(member->shape), work->group->space.elements);
     const loop_index *at = per_row ? index_of(in, in->row) : flat;
     const loop_value *value;
@@ -179,7 +201,8 @@ static void add_member(lowering *self, const node *member, const loop_index *fla
         value = lower_definition(self, member, at);
     }
     map_set(&work->members, (const void *)&member, sizeof(node *), (void *)value);
-    if (!is_needed_outside(self->plan, member) || (is_opaque(member) && work->product->written))
+    if (is_opaque(member) ? work->product->written || !keeps_product(self->plan, work->group)
+                          : !is_needed_outside(self->plan, member))
         return;
     address to = address_of(self, member, at, NULL, true);
     /* Storing rounds anyway. */

@@ -93,7 +93,8 @@ typedef struct {
     enum {
         STORE_ELEMENT,
         STORE_ROW,
-        /* `value` combined over the rows of a block, at block * columns + column */
+        /* `value` combined over the rows of a block, at block * columns + column; in an
+         * epilogue, over those of a band */
         STORE_PARTIAL,
         STORE_PEAK,       /* raises the parameter's one element to the magnitude of `value` */
         STORE_BY_COLUMNS, /* a byte, at column * rows + row */
@@ -135,6 +136,7 @@ loop *build_epilogue(const plan *self, const group *members, const product_form 
 
 /* Whether a group's member must reach its storage. */
 bool is_needed_outside(const plan *self, const node *member);
+bool keeps_product(const plan *self, const group *members); /* the same for the first */
 
 /* Lets results overwrite the temporaries that this kernel is the last to read.
  * `readers_left[buffer id]` counts the groups that have yet to finish with each. */

@@ -4,6 +4,7 @@
 #include <math.h>
 
 enum { BOX = 64, STRIP = 16, SWIZZLE = 128, WARPGROUP = 128, MOST_STAGES = 6, BARRIER_BYTES = 512 };
+enum { TOTAL_BYTES = 4 * BOX * 4 }; /* for each total and warpgroup; see matmul_bands.cuh */
 enum { MOST_EARLY_STAGES = 8 }; /* with a head start, a longer ring holds more of b in advance */
 enum { LARGEST_LONE_TILE = 128 * 192 }; /* whose sums fit in one warpgroup's registers */
 enum { MOST_TABLE_BYTES = 8 * 1025 };   /* since the time to fill it grows with its square */
@@ -57,7 +58,10 @@ static size_t shared_bytes(const matmul_problem *problem, const matmul_way *way)
     int staged_rows = crew_roles.helpers ? way->tile_m : BOX * crew_roles.consumers;
     int elements = way->stages * (way->tile_m + way->tile_n) * BOX +
                    (is_staged(problem, way) ? staged_rows * way->tile_n : 0);
-    return 2 * (size_t)elements + BARRIER_BYTES + table_bytes(problem);
+    int finishers =
+        crew_roles.helpers ? crew_roles.helpers : crew_roles.teams * crew_roles.consumers;
+    return 2 * (size_t)elements + (size_t)finishers * (size_t)problem->totals * TOTAL_BYTES +
+           BARRIER_BYTES + table_bytes(problem);
 }
 
 /* Whether one warpgroup would take longer over a tile's epilogue than the tensor cores over k. */
@@ -255,6 +259,8 @@ static void configure(product_writer *self, bool by_tma)
     define_flag(out, "stores_product", by_tma);
     define_flag(out, "keeps_product", epilogue_caches_product(at->epilogue));
     define_flag(out, "fused", problem->fused);
+    define_number(out, "totals", problem->totals);
+    define_number(out, "band", problem->totals ? at->epilogue->group->space.width.constant : 0);
     define_flag(out, "whole_tiles",
                 !matmul_has_ragged_rows(problem) &&
                     size_divides(size_of((int64_t)way->tile_m * way->cluster), problem->m, NULL) &&
@@ -361,6 +367,7 @@ static void launch_hopper(site *at, const matmul_problem *problem, const matmul_
     launch_product(&self, code, size_min(tile_count(problem, way), size_of(resident)));
 }
 
-const matmul_method matmul_hopper = {"wgmma",       offer,           shared_bytes,
-                                     launch_hopper, .bundles = true, .adds_terms = true,
-                                     .scales = true};
+const matmul_method matmul_hopper = {"wgmma",         offer,
+                                     shared_bytes,    launch_hopper,
+                                     .bundles = true, .adds_terms = true,
+                                     .scales = true,  .takes_totals = true};

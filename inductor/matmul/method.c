@@ -1,6 +1,8 @@
 /* Collects the ways to run a matmul, and ranks them by the time that they should take. */
 #include "inductor/matmul/method.h"
 
+#include "inductor/emit/epilogue.h"
+
 #include <math.h>
 
 /* Of equal ways the earlier wins, and of the references only the first that offers any counts. */
@@ -15,8 +17,22 @@ static bool overflows(const matmul_offers *offers, const matmul_way *way)
            way->method->shared_bytes(offers->problem, way) > offers->on->shared_bytes;
 }
 
+/* A template that cannot take the epilogue's totals leaves all of it to a kernel of its own. */
+static bool leaves_epilogue(const matmul_problem *problem, const matmul_way *way)
+{
+    return problem->totals && way->tile_m && (!way->method->takes_totals || way->splits > 1);
+}
+
+double matmul_separate_epilogue_time(const matmul_offers *offers)
+{
+    const double bytes = 4 * offers->batches * offers->m * offers->n;
+    return offers->costs.vendor.epilogue_time + bytes / offers->costs.memory_byte_rate;
+}
+
 void matmul_offer(matmul_offers *offers, matmul_way way)
 {
+    if (leaves_epilogue(offers->problem, &way))
+        way.microseconds += matmul_separate_epilogue_time(offers);
     while (way.stages > 2 && overflows(offers, &way))
         way.stages--;
     if (overflows(offers, &way) || offers->ranked_count == MOST_OFFERS)
@@ -70,15 +86,29 @@ int matmul_ways(const matmul_problem *problem, const target *on, matmul_way *way
     return count;
 }
 
+static void launch_way(site *at, const matmul_problem *problem, const matmul_way *way)
+{
+    if (!leaves_epilogue(problem, way)) {
+        way->method->launch(at, problem, way);
+        return;
+    }
+    site bare = site_without_epilogue(at);
+    matmul_problem alone = *problem;
+    alone.fused = false;
+    alone.totals = 0;
+    way->method->launch(&bare, &alone, way);
+    launch_epilogue(at);
+}
+
 const char *matmul_launch(site *at, const matmul_problem *problem, const matmul_way *way)
 {
     const matmul_method *method = way->method;
     if (method->bundles || problem->count == 1)
-        method->launch(at, problem, way);
+        launch_way(at, problem, way);
     for (int i = 0; !method->bundles && problem->count > 1 && i < problem->count; i++) {
         site one = site_of_member(at, i);
         matmul_problem its = matmul_describe(&one);
-        method->launch(&one, &its, way);
+        launch_way(&one, &its, way);
     }
     if (!way->tile_m)
         return arena_printf(at->memory, "%s %d", method->name, way->setting);

@@ -38,6 +38,7 @@ typedef struct matmul_method {
     bool bundles;    /* one launch serves all the products of a site; otherwise each gets a call */
     bool adds_terms; /* it takes a problem with later terms */
     bool scales;     /* and one with scales */
+    bool takes_totals; /* in its epilogue, unless k is split */
     bool is_reference; /* plain enough that the others are checked against it */
 } matmul_method;
 
@@ -45,6 +46,8 @@ extern const matmul_method matmul_cpu, matmul_hopper, matmul_mma, matmul_plain, 
 
 /* Drops stages until the way fits in shared memory, and drops the way if it never does. */
 void matmul_offer(matmul_offers *offers, matmul_way way);
+
+double matmul_separate_epilogue_time(const matmul_offers *offers); /* as a kernel of its own */
 
 /* Fills in the ways worth timing, with the rules' choice first. Returns their number, and the place
  * of the plainest in `reference`; but a problem with patches or terms has no such way. */

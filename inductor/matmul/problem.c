@@ -53,8 +53,10 @@ static void survey_epilogue(const site *at, matmul_problem *problem)
 {
     const loop *body = build_epilogue(at->epilogue->plan, at->epilogue->group, &(product_form){0});
     problem->epilogue_ops = at->epilogue->group->ops;
-    FOR_EACH (store, body->stores)
-        problem->epilogue_writes += store->kind != STORE_PEAK;
+    FOR_EACH (store, body->stores) {
+        problem->totals += store->kind == STORE_PARTIAL;
+        problem->epilogue_writes += store->kind != STORE_PEAK && store->kind != STORE_PARTIAL;
+    }
     FOR_EACH (value, body->values)
         problem->epilogue_reads +=
             (*value)->kind == VALUE_LOAD && (*value)->by_row && (*value)->by_column;

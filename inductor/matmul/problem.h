@@ -45,6 +45,7 @@ typedef struct {
     bool fused;             /* there is an epilogue */
     bool shares_processors; /* with collectives */
     int epilogue_ops;
+    int totals;                          /* sums over bands of rows, in the epilogue */
     int epilogue_reads, epilogue_writes; /* of tensors as large as the product */
 } matmul_problem;
 

@@ -37,6 +37,12 @@ static bool takes_epilogue(const inductor_options *options, const node *op)
            (costs_of_card(on).fitted || !on->has_blas || options->tuner);
 }
 
+static bool sums_bands(const target *on, const node *op, size band)
+{
+    return matmul_hopper_runs(on, op->in[0]->dtype) && dtype_is_half(op->dtype) &&
+           !has_addend(op) && size_divides(band, op->shape->sizes[op->shape->rank - 2], NULL);
+}
+
 /* It takes several products with few tiles to fill the card evenly. The very small are better left
  * to run beside other work. */
 static int most_in_launch(const inductor_options *options, const node *op)
@@ -171,6 +177,7 @@ const provider provider_matmul = {.reads = reads_layout,
                                   .overwrites = overwritten_addend,
                                   .lower = lower_matmul,
                                   .takes_epilogue = takes_epilogue,
+                                  .sums_bands = sums_bands,
                                   .most_in_launch = most_in_launch,
                                   .can_be_term = matmul_can_be_term,
                                   .takes_matrices = true};

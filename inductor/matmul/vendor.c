@@ -43,9 +43,7 @@ static double expected_time(const matmul_offers *offers)
             : costs->vendor.unaligned_start_time +
                   fmax(arithmetic * costs->vendor.unaligned_flop_slowdown,
                        traffic * costs->vendor.unaligned_byte_slowdown);
-    return problem->count * time +
-           (problem->fused ? costs->vendor.epilogue_time + results * 4 / costs->memory_byte_rate
-                           : 0);
+    return problem->count * time + (problem->fused ? matmul_separate_epilogue_time(offers) : 0);
 }
 
 static void offer(matmul_offers *offers)

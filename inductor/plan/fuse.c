@@ -10,6 +10,7 @@ enum {
     MOST_OPS = 400,
     MOST_EPILOGUE_OPS = 160, /* which templates unroll 32 times */
     MOST_REDUCTIONS = 16,
+    MOST_EPILOGUE_SUMS = 4,
     MOST_LARGE_READS = 12,    /* all of which must be in memory at once */
     WIDEST_SUMMED_ROW = 8192, /* whose column sums fit in a block's registers */
     LARGE_ELEMENTS = 1 << 20,
@@ -258,14 +259,40 @@ static int64_t fuse_tier(fusion *work, int64_t least, int64_t most)
     return next;
 }
 
-static bool takes_as_epilogue(fusion *work, group *product, group *reader)
+/* Whether all that the reader does by rows is to sum bands that the product's epilogue can. */
+static bool only_sums_bands(const fusion *work, const group *product, const group *reader)
 {
-    return reader->generated && !has_rows(&reader->space) && !reader->transposes &&
-           reader->phase == product->phase &&
-           size_equal(reader->space.elements, product->space.elements) &&
-           product->ops + reader->ops <= MOST_EPILOGUE_OPS &&
-           dependencies_allow(work, product, reader, &product->space) &&
-           make_adjacent(&work->order, product, reader) == MADE_ADJACENT;
+    const plan *self = work->plan;
+    const domain *space = &reader->space;
+    if (space->sums_columns || product->reductions + reader->reductions > MOST_EPILOGUE_SUMS ||
+        !can_sum_bands(&self->options->target, product->members.items[0], space->width,
+                       space->step))
+        return false;
+    FOR_EACH (each, reader->members) {
+        const node *member = *each;
+        if (member->op == OP_PEAK || size_equal(shape_elements(member->shape), space->elements))
+            continue;
+        if (member->op != OP_SUM || member->dtype != REEL_F32)
+            return false;
+        FOR_EACH (next, self->values[member->id].readers)
+            if (group_at(work, *next) == reader)
+                return false;
+    }
+    return true;
+}
+
+static void try_epilogue(fusion *work, group *product, group *reader)
+{
+    const domain pointwise = {.elements = product->space.elements};
+    domain space;
+    if (reader->generated && !reader->transposes && reader->phase == product->phase &&
+        size_equal(reader->space.elements, pointwise.elements) &&
+        (!has_rows(&reader->space) || only_sums_bands(work, product, reader)) &&
+        join_domains(&product->space, &reader->space, &space) &&
+        product->ops + reader->ops <= MOST_EPILOGUE_OPS &&
+        dependencies_allow(work, product, reader, &pointwise) &&
+        make_adjacent(&work->order, product, reader) == MADE_ADJACENT)
+        merge_groups(work->plan, product, reader, &space);
 }
 
 /* Last product first, so that work on two products goes to the one that is made later. */
@@ -278,8 +305,7 @@ static void fuse_epilogues(fusion *work)
             continue;
         group *product = group_at(work, op);
         FOR_EACH (reader, self->values[id].readers)
-            if (takes_as_epilogue(work, product, group_at(work, *reader)))
-                merge_groups(work->plan, product, group_at(work, *reader), &product->space);
+            try_epilogue(work, product, group_at(work, *reader));
     }
 }
 

@@ -19,8 +19,9 @@ enum {
 typedef struct {
     const target *on;
     op_kind op;
-    bool feeds_back;  /* the result is broadcast over the input's shape again */
-    bool beside_rows; /* it sums columns whose rows are reduced too, maybe in the same kernel */
+    bool feeds_back;    /* the result is broadcast over the input's shape again */
+    bool beside_rows;   /* it sums columns whose rows are reduced too, maybe in the same kernel */
+    const node *summed; /* whose epilogue might start it */
 } request;
 
 static node *reduced(op_kind op, node *x, shape from, shape to)
@@ -94,6 +95,26 @@ static node *unrolled(op_kind op, node *x, size outer, int64_t length, size inne
     return result;
 }
 
+/* The band with which an epilogue should start a sum, or 0. Columns that one kernel can hold while
+ * it goes on to use their sums are better left to that. */
+static int64_t first_band(const request *how, const node *x, size outer, size length, size inner)
+{
+    const bool held = how->feeds_back && size_is(outer, 1);
+    if (!how->summed || how->beside_rows || node_elements(x) != node_elements(how->summed) ||
+        size_most(length) <= (held ? LONGEST_STRIDED_ROW : SHORT_STRIDED_ROW))
+        return 0;
+    return band_for(how->on, how->summed, length, inner);
+}
+
+static node *reduce_by_bands(const request *how, node *x, size outer, size length, size inner,
+                             size band)
+{
+    const size bands = size_floor_div(length, band);
+    x = reduced_rows(how->op, x, size_mul(outer, bands), band, inner);
+    return size_most(bands) <= LONGEST_STRIDED_ROW ? reduced_rows(how->op, x, outer, bands, inner)
+                                                   : reduce_run(how, x, outer, bands, inner);
+}
+
 /* Reduces the middle axis of x, seen as [outer, length, inner]. */
 static node *reduce_run(const request *how, node *x, size outer, size length, size inner)
 {
@@ -102,6 +123,9 @@ static node *reduce_run(const request *how, node *x, size outer, size length, si
     bool whole;
     if (size_is(length, 1))
         return x;
+    const int64_t band = first_band(how, x, outer, length, inner);
+    if (band)
+        return reduce_by_bands(how, x, outer, length, inner, size_of(band));
     if (size_is_constant(length) && longest <= UNROLLED && !how->feeds_back &&
         !size_is(size_mul(outer, inner), 1))
         return unrolled(how->op, x, outer, longest, inner);
@@ -175,6 +199,7 @@ static int64_t *find_widest_uses(const graph *old)
 typedef struct {
     const target *on;
     node **now;
+    const node **summed;
     map fed_back; /* the kinds of reduction of which one feeds back */
     map rows;     /* the reductions along a last axis, by their elements and its length */
 } reduction_pass;
@@ -273,7 +298,8 @@ static node *shape_reduction(const reduction_pass *pass, const node *old)
     request how = {.on = pass->on,
                    .op = old->op,
                    .feeds_back = pieces || map_find(&pass->fed_back, &kind, sizeof kind),
-                   .beside_rows = map_find(&pass->rows, rows, sizeof rows) != NULL};
+                   .beside_rows = map_find(&pass->rows, rows, sizeof rows) != NULL,
+                   .summed = pass->summed[old->id]};
     x = node_convert(pieces ? pieces : x, dtype_is_narrow(old->dtype) ? REEL_F32 : old->dtype);
     x = reduce_axes(&how, x, pieces ? 1 : old->is.axes);
     return node_convert(node_reshape(x, old->shape), old->dtype);
@@ -284,6 +310,7 @@ graph *shape_reductions(const graph *old, const target *on)
     graph *into = graph_like(old);
     reduction_pass pass = {.on = on,
                            .now = NEW_ARRAY(old->memory, node *, old->nodes.count),
+                           .summed = find_summed_ops(old),
                            .fed_back = {.memory = old->memory},
                            .rows = {.memory = old->memory}};
     find_feedback(&pass, old);

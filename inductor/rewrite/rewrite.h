@@ -46,6 +46,16 @@ graph *fold_addends(const graph *old);
  * matter. */
 graph *shape_reductions(const graph *old, const target *on);
 
+/* For that pass, by the id of a sum: the op whose result leads to its operand by pointwise work
+ * alone, and after which nothing else is missing; or NULL. */
+const node **find_summed_ops(const graph *old);
+
+/* Whether the op's epilogue can run the row reduction [A, band, columns] to [A, 1, columns]; and
+ * the tallest such band that divides `length`, or 0. */
+enum { TALLEST_BAND = 64 };
+bool can_sum_bands(const target *on, const node *op, size band, size columns);
+int64_t band_for(const target *on, const node *op, size length, size columns);
+
 /* Takes each scan's body through `passes`, which are those above, and gives its steps a dim. */
 const graph *shape_scan_bodies(const graph *old,
                                const graph *(*passes)(const graph *body, void *user), void *user);

@@ -278,11 +278,27 @@ void step_loss(program *p, value *x)
     result(p, reel_cross_entropy_with(x->tensor, targets, 1, &options), inexact(*x->known, 32));
 }
 
+/* A 16-bit product with whole bands of rows, whose columns an epilogue can sum. */
+static void sum_product_columns(program *p)
+{
+    const int64_t rows = 16 * (9 + (int64_t)below(p, 12)), depth = 8 + 8 * (int64_t)below(p, 2);
+    const reel_dtype dtype = one_in(p, 2) ? REEL_BF16 : REEL_F16;
+    value *a = new_source(p, dtype, REEL_SHAPE(1 + below(p, 2), rows, depth));
+    value *b = new_source(p, dtype, REEL_SHAPE(any_size(p, 80), depth));
+    value *y = result(p, reel_linear(a->tensor, b->tensor), product_of(a, b, depth));
+    precision sum = *y->known;
+    sum.bound *= 2 * (double)rows;
+    const reel_axes axes = one_in(p, 2) ? REEL_AXES(1) : REEL_AXES(0, 1);
+    result(p, reel_sum_over(reel_cast(y->tensor, REEL_F32), axes), sum);
+}
+
 void step_matmul(program *p, value *x)
 {
     int last = rank_of(x) - 1;
-    if (last < 0)
+    if (last < 0) {
+        sum_product_columns(p);
         return;
+    }
     x = at_most(p, one_in(p, 8) ? as_number(p, x) : as_real(p, x), 4);
     int64_t depth = most_at(x, last) ? most_at(x, last) : 1;
     int64_t rows = most_elements(x) / depth;

@@ -7,7 +7,14 @@
 //     struct operands;             // what it reads from memory, which templates load early
 //     void prefetch(int batch, int row, int column) const;  // the next 64 columns, into L2
 //     operands load(int batch, int row, int column) const;
-//     void apply(int batch, int row, int column, const sum *sums, const operands &) const;
+//     operands load_ahead(int batch, int row, int column) const;           // `load` in two parts,
+//     of void load_cached(int batch, int row, int column, operands &) const;  // which this is
+//     quick void apply(int batch, int row, int column, const sum *sums, const operands &) const;
+//
+// One that takes totals down its columns runs only on matmul_hopper.cuh; see matmul_bands.cuh.
+// Its `apply` has a last parameter `f32 (*totals)[count]`, with a row for each column, to add to:
+//
+//     void store_total(int batch, int row, int column, int number, f32 total) const;
 //
 // When k is dealt out to several splits, each split counts as a batch of its own for the epilogue.
 #ifndef REEL_MATMUL_CUH
@@ -71,6 +78,8 @@ __device__ __forceinline__ void prefetch_run(const T *first, long long left)
             ptx::prefetch_l2(first + i);
 }
 
+enum class loading { all, ahead, cached };
+
 // Count adjacent columns of one row on their way through the epilogue. With Inside, the caller
 // knows that they lie within the result.
 template <typename Epilogue, int Count, bool Inside>
@@ -79,23 +88,33 @@ struct span {
     typename Epilogue::operands operands[Count / width];
 
     // A place past the edge reads the nearest one inside, which spares a branch around the load.
+    template <loading Part = loading::all>
     __device__ void load(const Epilogue &epilogue, const shape &size, int batch, int row,
                          int column)
     {
 #pragma unroll
-        for (int i = 0; i < Count / width; i++)
-            operands[i] = epilogue.load(batch, Inside ? row : min(row, size.m - 1),
-                                        Inside ? column + i * width
-                                               : min(column + i * width, size.n - width));
+        for (int i = 0; i < Count / width; i++) {
+            const int down = Inside ? row : min(row, size.m - 1);
+            const int across =
+                Inside ? column + i * width : min(column + i * width, size.n - width);
+            if constexpr (Part == loading::all)
+                operands[i] = epilogue.load(batch, down, across);
+            else if constexpr (Part == loading::ahead)
+                operands[i] = epilogue.load_ahead(batch, down, across);
+            else
+                epilogue.load_cached(batch, down, across, operands[i]);
+        }
     }
 
+    template <typename... Totals>
     __device__ void apply(const Epilogue &epilogue, const shape &size, int batch, int row,
-                          int column, const typename Epilogue::sum *sums) const
+                          int column, const typename Epilogue::sum *sums, Totals *...totals) const
     {
 #pragma unroll
         for (int i = 0; i < Count / width; i++)
             if (Inside || (row < size.m && column + i * width < size.n))
-                epilogue.apply(batch, row, column + i * width, sums + i * width, operands[i]);
+                epilogue.apply(batch, row, column + i * width, sums + i * width, operands[i],
+                               (totals + i * width)...);
     }
 };
 

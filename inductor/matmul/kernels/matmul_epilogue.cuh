@@ -12,6 +12,7 @@
 #ifndef REEL_MATMUL_EPILOGUE_CUH
 #define REEL_MATMUL_EPILOGUE_CUH
 
+#include "matmul_bands.cuh"
 #include "matmul_main_loop.cuh"
 
 namespace matmul
@@ -31,7 +32,11 @@ struct staged_epilogue : Config {
     static constexpr int bands = MainLoop::bands;
     // Without helpers, a warp drains each of its strips before it stages the next.
     static constexpr int staged_strips = helpers ? strips : 4 * Config::consumers;
-    static constexpr int bytes = Config::rounds ? staged_strips * b_boxes * subtile_bytes : 0;
+    static constexpr int staging_bytes =
+        Config::rounds ? staged_strips * b_boxes * subtile_bytes : 0;
+    // The warpgroups that run the epilogue. Their scratch for totals follows the staging area.
+    static constexpr int finishers = helpers ? helpers : teams * Config::consumers;
+    static constexpr int bytes = staging_bytes + finishers * Config::totals * total_scratch * 4;
     static constexpr int barrier_count = 2 * strips;
     // Whether the warps that fill a strip of the staging area are not always those that drain it.
     static constexpr bool hands_over = helpers > 0 || teams > 1;
@@ -120,17 +125,19 @@ struct staged_epilogue : Config {
     }
 
     // A lane takes 8 columns in each of 4 rows of a subtile, so that a warp touches whole lines.
+    template <loading Part>
     __device__ void load_subtile(piece (&pieces)[4], const place &tile, int strip, int index) const
     {
 #pragma unroll
         for (int i = 0; i < 4; i++)
-            pieces[i].load(problem_of(tile).epilogue, tiles.bounds(tile), tile.batch,
-                           tile.row + strip * 16 + i * 4 + lane / 8,
-                           tile.column + index * box + lane % 8 * 8);
+            pieces[i].template load<Part>(problem_of(tile).epilogue, tiles.bounds(tile), tile.batch,
+                                          tile.row + strip * 16 + i * 4 + lane / 8,
+                                          tile.column + index * box + lane % 8 * 8);
     }
 
-    __device__ void finish_subtile(const piece (&pieces)[4], const place &tile, int strip,
-                                   int index) const
+    template <typename... Totals>
+    __device__ void apply_to_subtile(const piece (&pieces)[4], const place &tile, int strip,
+                                     int index, Totals *...totals) const
     {
         vec<unsigned, 4> words[4];
 #pragma unroll
@@ -151,7 +158,30 @@ struct staged_epilogue : Config {
             }
             pieces[i].apply(problem_of(tile).epilogue, tiles.bounds(tile), tile.batch,
                             tile.row + strip * 16 + i * 4 + lane / 8,
-                            tile.column + index * box + lane % 8 * 8, sums);
+                            tile.column + index * box + lane % 8 * 8, sums, totals...);
+        }
+    }
+
+    // The warps of a warpgroup come here with four neighbouring strips.
+    template <typename Totals>
+    __device__ void store_totals(Totals &totals, const place &tile, int strip, int index,
+                                 int pair) const
+    {
+        const place corner = {tile.batch, tile.row + strip / 4 * 64, tile.column + index * box};
+        float *scratch = reinterpret_cast<float *>(memory + MainLoop::bytes + staging_bytes);
+        totals.store(problem_of(tile).epilogue, tiles.bounds(tile), corner, pair,
+                     scratch + threadIdx.x / 128 % finishers * Config::totals * total_scratch);
+    }
+
+    __device__ void finish_subtile(const piece (&pieces)[4], const place &tile, int strip,
+                                   int index) const
+    {
+        if constexpr (Config::totals > 0) {
+            band_totals<Config, 8> totals;
+            apply_to_subtile(pieces, tile, strip, index, totals.own);
+            store_totals(totals, tile, strip, index, lane % 8 * 8 + lane / 8 * 2);
+        } else {
+            apply_to_subtile(pieces, tile, strip, index);
         }
     }
 
@@ -181,15 +211,17 @@ struct staged_epilogue : Config {
         const bool paced = teams > 1 && !Config::fused && tiles.find(turn + 1, next);
         const bool has_next = teams <= Scheduler::foresight && tiles.find(turn + teams, next);
         piece pieces[4], ahead[4];
-        load_subtile(ahead, tile, first, 0);
+        load_subtile<loading::ahead>(ahead, tile, first, 0);
 #pragma unroll 1
         for (unsigned i = 0; i < Count * b_boxes; i++) {
             const int strip = first + i / b_boxes * Stride, index = i % b_boxes;
 #pragma unroll
             for (int j = 0; j < 4; j++)
                 pieces[j] = ahead[j];
+            load_subtile<loading::cached>(pieces, tile, strip, index);
             if (i + 1 < Count * b_boxes)
-                load_subtile(ahead, tile, first + (i + 1) / b_boxes * Stride, (i + 1) % b_boxes);
+                load_subtile<loading::ahead>(ahead, tile, first + (i + 1) / b_boxes * Stride,
+                                             (i + 1) % b_boxes);
             if (helpers && index == 0)
                 ptx::mbarrier_wait(staged(strip), turn & 1);
             store_subtile(tile, strip, index, paced);

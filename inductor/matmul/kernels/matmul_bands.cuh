@@ -1,0 +1,75 @@
+// The totals that an epilogue of matmul_hopper.cuh takes down its columns, one for each band of
+// rows. A warpgroup has 64 rows of 64 columns at a time, 16 rows in each warp. Each total is added
+// up in a fixed order and written once, so it is the same whatever the tiles are.
+//
+// Of Config it uses totals and band.
+#ifndef REEL_MATMUL_BANDS_CUH
+#define REEL_MATMUL_BANDS_CUH
+
+#include "matmul.cuh"
+
+namespace matmul
+{
+
+constexpr int total_scratch = 4 * 64; // floats of shared memory, for each total and warpgroup
+
+// A lane's share of each total, for Columns of the 64.
+template <typename Config, int Columns>
+struct band_totals {
+    static constexpr int count = Config::totals;
+    static constexpr int first_barrier = 3; // after those of the teams
+
+    float own[Columns][count] = {};
+
+    // Lanes that are `Distance` apart have the same columns. Each takes half of them, so every step
+    // needs half the shuffles of the one before. A lane ends with two.
+    template <int Left, int Distance>
+    __device__ void fold()
+    {
+        const bool upper = threadIdx.x & Distance;
+#pragma unroll
+        for (int i = 0; i < Left / 2; i++) {
+#pragma unroll
+            for (int t = 0; t < count; t++) {
+                const float low = own[i][t], high = own[Left / 2 + i][t];
+                own[i][t] =
+                    (upper ? high : low) + __shfl_xor_sync(~0U, upper ? low : high, Distance);
+            }
+        }
+        if constexpr (Left > 4)
+            fold<Left / 2, Distance / 2>();
+    }
+
+    // For a whole warpgroup, whose rows start at `corner`. `pair` is the first of the two columns
+    // that folding leaves to this lane.
+    template <typename Epilogue>
+    __device__ void store(const Epilogue &epilogue, const shape &size, const place &corner,
+                          int pair, float *scratch)
+    {
+        constexpr int warps = Config::band / 16;
+        const int thread = threadIdx.x % 128, barrier = first_barrier + threadIdx.x / 128;
+        fold<Columns, 16>();
+        ptx::barrier_sync(barrier, 128);
+#pragma unroll
+        for (int t = 0; t < count; t++) {
+            const float both[] = {own[0][t], own[1][t]};
+            store_wide(scratch + (t * 4 + thread / 32) * 64 + pair, both);
+        }
+        ptx::barrier_sync(barrier, 128);
+#pragma unroll
+        for (int i = 0; i < count * 4 / warps; i++) {
+            const int row = corner.row + i * warps % 4 * 16, column = corner.column + thread % 64;
+            if (i % 2 != thread / 64 || row >= size.m || column >= size.n)
+                continue;
+            float total = scratch[i * warps * 64 + thread % 64];
+#pragma unroll
+            for (int warp = 1; warp < warps; warp++)
+                total += scratch[(i * warps + warp) * 64 + thread % 64];
+            epilogue.store_total(corner.batch, row, column, i * warps / 4, total);
+        }
+    }
+};
+
+} // namespace matmul
+
+#endif

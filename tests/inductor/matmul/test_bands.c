@@ -1,0 +1,159 @@
+/* Sums down the columns of a product, which start in its epilogue on sm_90. */
+#include "tests/inductor/agreement.h"
+
+#include "runtime/step/step.h"
+
+#include <string.h>
+
+static reel_tensor *reals(recording *on, reel_shape shape)
+{
+    return some_reals(on, on->dtype, shape);
+}
+
+static reel_tensor *wide_product(recording *on, int64_t m, int64_t n, int64_t k)
+{
+    return reel_cast(reel_linear(reals(on, REEL_SHAPE(m, k)), reals(on, REEL_SHAPE(n, k))),
+                     REEL_F32);
+}
+
+/* A real card needs many more tiles before its blocks take several. */
+static int64_t many(int64_t rows)
+{
+    return test_on_gpu() ? 99 * rows : rows;
+}
+
+/* The three heights of a band, with tiles that reach past both edges, and each crew of warps. */
+static void record_bands(recording *on)
+{
+    reel_tensor *y = wide_product(on, many(11 * 64), 136, 16);
+    expect_result(on, y);
+    expect_result(on, reel_sum(y, 0));
+    expect_result(on, reel_sum(reel_square(y), 0));
+
+    y = wide_product(on, many(21 * 32), 120, 56);
+    y = reel_mul(y, reals(on, REEL_SHAPE(reel_size(y, 0), 120)));
+    y = reel_mul(reel_sub(y, reals(on, REEL_SHAPE(120))), reals(on, REEL_SHAPE(120)));
+    expect_result(on, y);
+    expect_result(on, reel_sum(y, 0));
+
+    expect_result(on, reel_sum(wide_product(on, many(67 * 16), 62, 200), 0));
+}
+
+/* Each image has its own sums; the second product's k is split, so a kernel of its own has them. */
+static void record_images(recording *on)
+{
+    const int64_t images = dim_n(on, 3);
+    reel_tensor *x = reals(on, REEL_SHAPE(images, 192, 24));
+    reel_tensor *y = reel_linear(x, reals(on, REEL_SHAPE(72, 24)));
+    expect_result(on, reel_sum(reel_cast(reel_relu(y), REEL_F32), 1));
+    y = reel_abs(wide_product(on, 144, 8, 4104));
+    expect_result(on, y);
+    expect_result(on, reel_sum(y, 0));
+}
+
+static void record_convolution(recording *on)
+{
+    reel_tensor *x = reals(on, REEL_SHAPE(many(2), 64, 9, 17));
+    reel_tensor *y = reel_conv2d(x, reals(on, REEL_SHAPE(72, 64, 2, 2)), NULL);
+    expect_result(on, reel_sum_over(reel_square(reel_cast(y, REEL_F32)), REEL_AXES(0, 2, 3)));
+}
+
+/* With means of ten times the deviation, which the variance must survive. */
+static void record_normalised(recording *on)
+{
+    reel_tensor *x =
+        reel_linear(reals(on, REEL_SHAPE(65 * 64, 8)), parameter(on, REEL_SHAPE(16, 8)));
+    x = reel_tanh(reel_batch_norm(reel_add_scalar(x, 30), NULL));
+    expect_same(on, reel_linear(x, parameter(on, REEL_SHAPE(8, 16))));
+}
+
+/* Sums in another order round a few 16-bit products the other way. */
+static void test_bands(void **state)
+{
+    (void)state;
+    check_agreement(record_bands, (agreement){REEL_BF16, .tolerance = 1e-3});
+}
+
+static void test_images(void **state)
+{
+    (void)state;
+    agreement how = {REEL_F16, .tolerance = 1e-3, AT_SIZES(3, 0, 1)};
+    check_agreement(record_images, how);
+    how.options.mode = REEL_MAX_AUTOTUNE;
+    if (test_on_gpu())
+        check_agreement(record_images, how);
+}
+
+static void test_convolution(void **state)
+{
+    (void)state;
+    check_agreement(record_convolution, (agreement){REEL_BF16, .tolerance = 1e-3});
+}
+
+static void test_batch_norm(void **state)
+{
+    (void)state;
+    check_agreement(record_normalised, (agreement){REEL_BF16, .tolerance = 4e-3});
+}
+
+static const program *plan_training(reel_tensor *loss)
+{
+    reel_tape *tape = reel_tape_of(loss);
+    reel_minimize(loss, reel_sgd(reel_scalar(tape, 0.1), NULL), NULL);
+    reel_step *step =
+        reel_compile(tape, &(reel_compile_options){.target = "sm_90", .precision = REEL_BF16});
+    assert_non_null(step);
+    return step->compiled.variants.items[0]->program;
+}
+
+static int count_totalling(const program *planned)
+{
+    int count = 0;
+    FOR_EACH (each, planned->launches)
+        count += (*each)->kernel && strstr((*each)->kernel->source, "store_total");
+    return count;
+}
+
+static void test_a_bias_gradient_needs_no_pass_on_sm_90(void **state)
+{
+    (void)state;
+    reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
+    reel_tensor *x = reel_input(reel_tape_new(ctx), "x", REEL_F32, REEL_SHAPE(8192, 512));
+    x = reel_gelu(reel_nn_linear(x, "up", 2048, NULL));
+    x = reel_nn_linear(x, "down", 256, &(reel_linear_options){.no_bias = true});
+    const program *planned = plan_training(reel_sum_all(reel_square(x)));
+    assert_int_equal(count_totalling(planned), 1);
+    FOR_EACH (each, planned->launches)
+        assert_true((*each)->flops > 0 || (*each)->bytes < 8192.0 * 2048 * 2);
+    reel_close(ctx);
+}
+
+/* Both norms in forward, and the inner one in backward; the outer one's gradient is no product. */
+static void test_batch_norm_sums_in_convolutions_on_sm_90(void **state)
+{
+    (void)state;
+    reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
+    reel_tensor *x = reel_input(reel_tape_new(ctx), "x", REEL_F32, REEL_SHAPE(64, 128, 28, 28));
+    const reel_conv2d_options plain = {.no_bias = true},
+                              padded = {.padding = {1, 1}, .no_bias = true};
+    x = reel_relu(reel_nn_batch_norm(reel_nn_conv2d(x, "first", 128, 1, &plain), "inner", NULL));
+    x = reel_nn_batch_norm(reel_nn_conv2d(x, "second", 128, 3, &padded), "outer", NULL);
+    assert_int_equal(count_totalling(plan_training(reel_sum_all(reel_square(reel_cumsum(x, 0))))),
+                     3);
+    reel_close(ctx);
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_bands),
+        cmocka_unit_test(test_images),
+        cmocka_unit_test(test_convolution),
+        cmocka_unit_test(test_batch_norm),
+        cmocka_unit_test(test_batch_norm_sums_in_convolutions_on_sm_90),
+        cmocka_unit_test(test_a_bias_gradient_needs_no_pass_on_sm_90),
+    };
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
