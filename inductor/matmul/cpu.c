@@ -7,6 +7,7 @@
 /* A tile's packed operands and partial sums stay within a core's L2. */
 enum { MICRO_ROWS = 6, SLAB = 128, MOST_TILE_ROWS = 504, MOST_TILE_BYTES = 1024 };
 enum { BAND_ROWS = 16 * MICRO_ROWS }; /* of the left operand that are packed at once */
+enum { DEEPEST_SHALLOW = 8 };         /* microtiles catch up at about 12 */
 enum { NARROW_PANELS = 2, SINGLE_ROW_SLAB = 1024, TILES_WORTH_TRYING = 64 };
 
 /* result[m, n] = left[m, k] x right[k, n], where the result's rows are contiguous. */
@@ -112,6 +113,9 @@ static size_t define_parameters(writer *code, const product *p, const matmul_pro
     reel_dtype dtype = p->left.dtype;
     int vector_bytes = at->options->target.vector_bytes;
     bool is_real = dtype_is_real(dtype), single_row = size_most(p->m) <= 1;
+    bool narrow = single_row || size_most(p->n) <= NARROW_PANELS * p->panel;
+    bool shallow = !narrow && !problem->groups.along_k && size_is_constant(p->k) &&
+                   p->k.constant <= DEEPEST_SHALLOW;
     int slab = single_row ? SINGLE_ROW_SLAB : SLAB;
     int most_rows = single_row ? 1 : MOST_TILE_ROWS, most_columns = MOST_TILE_BYTES / p->real_bytes;
     int band_rows = single_row ? 1 : BAND_ROWS;
@@ -128,7 +132,8 @@ static size_t define_parameters(writer *code, const product *p, const matmul_pro
     define_number(&code->head, "RIGHT_GATHERED", problem->b.picks != NULL);
     define_number(&code->head, "LEFT_BY_ROWS", p->left_by_rows);
     define_number(&code->head, "RIGHT_BY_ROWS", p->right_by_rows);
-    define_number(&code->head, "NARROW", single_row || size_most(p->n) <= NARROW_PANELS * p->panel);
+    define_number(&code->head, "NARROW", narrow);
+    define_number(&code->head, "SHALLOW_DEPTH", shallow ? p->k.constant : 0);
     define_number(&code->head, "BATCH_RANK", p->rows);
     define_number(&code->head, "VECTOR_BYTES", vector_bytes);
     define_number(&code->head, "MICRO_ROWS", single_row ? 1 : MICRO_ROWS);

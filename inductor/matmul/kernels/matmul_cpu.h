@@ -21,6 +21,7 @@
  *                                         a batch of the right operand, or of the result
  *     LEFT_GATHERED, RIGHT_GATHERED       a->picks says where its line for each of those lies
  *     a->tile_rows, a->tile_columns       at most MOST_TILE_ROWS and MOST_TILE_COLUMNS
+ *     SHALLOW_DEPTH                       a->k if that is too little for microtiles, or else 0
  *     SLAB, BAND_ROWS, MICRO_ROWS, NARROW
  *                                         as above; a single row has 1 for both kinds of rows */
 #include "lookahead.h"
@@ -198,6 +199,34 @@ static void multiply_slab(const slab *given, const slab *next)
     }
     for (int column = 0; s->is_last && column < s->columns; column += PANEL)
         store_microtile(given, sums + column, 0, column);
+}
+
+#elif SHALLOW_DEPTH
+
+/* Such sums take less time than storing them, so the result is written in order, row by row. */
+MULTIPLIES void multiply_slab(const slab *given, const slab *next)
+{
+#pragma STDC FP_CONTRACT ON
+    const slab copied = *given, *s = &copied;
+    (void)next;
+    real(*restrict right)[MOST_TILE_COLUMNS] = (void *)s->packed_right;
+    for (int i = 0; i < SHALLOW_DEPTH; i++)
+        for (int column = 0; column < s->columns; column++)
+            right[i][column] =
+                element_load(RIGHT_BY_ROWS ? right_line(s, i)[column] : right_line(s, column)[i]);
+    for (int row = 0; row < s->rows; row++) {
+        result_stored *restrict to = s->result + row * s->result_leading;
+        real left[SHALLOW_DEPTH];
+        EACH_BELOW (i, SHALLOW_DEPTH)
+            left[i] = element_load(LEFT_BY_ROWS ? left_line(s, row)[i] : left_line(s, i)[row]);
+#pragma omp simd
+        for (int column = 0; column < s->columns; column++) {
+            real sum = 0;
+            EACH_BELOW (i, SHALLOW_DEPTH)
+                sum += left[i] * right[i][column];
+            to[column] = result_store(ADDS ? sum + result_load(to[column]) : sum);
+        }
+    }
 }
 
 #else

@@ -6,8 +6,8 @@
 /* The gradients bring the other two layouts. */
 static void record_linear(recording *on)
 {
-    static const int64_t sizes[][3] = {
-        {5, 15, 17}, {7, 257, 65}, {505, 9, 257}, {12, 513, 48}, {103, 141, 3}};
+    static const int64_t sizes[][3] = {{5, 15, 17},   {7, 257, 65}, {505, 9, 257}, {12, 513, 48},
+                                       {103, 141, 3}, {8, 70, 9},   {7, 2, 261}};
     for (int i = 0; i < (int)(sizeof sizes / sizeof *sizes); i++) {
         reel_tensor *operands[] = {parameter(on, REEL_SHAPE(sizes[i][0], sizes[i][1])),
                                    parameter(on, REEL_SHAPE(sizes[i][2], sizes[i][1]))};
