@@ -124,6 +124,8 @@ int attributes_identify(const node *op, int64_t words[MOST_ATTRIBUTE_WORDS])
         return IDENTIFIED_BY(is->number);
     case ATTRIBUTES_GROUPED:
         return IDENTIFIED_BY(is->gathered);
+    case ATTRIBUTES_COMPACT:
+        return IDENTIFIED_BY(is->compact.dim, is->compact.block);
     case ATTRIBUTES_CONSTANT:
         return IDENTIFIED_BY(is->constant.value.integer);
     case ATTRIBUTES_SIZE:

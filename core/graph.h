@@ -50,6 +50,7 @@ typedef enum {
     ATTRIBUTES_ATTENTION,
     ATTRIBUTES_CONVOLUTION,
     ATTRIBUTES_GROUPED,
+    ATTRIBUTES_COMPACT,
     ATTRIBUTES_KERNEL,
     ATTRIBUTES_SCAN,
     ATTRIBUTES_COLLECTIVE,
@@ -208,6 +209,12 @@ typedef union {
         size limit;
         const char *what; /* the public op, for the message */
     } check;
+    /* COMPACT(bool mask [R]) gives i64 [2, R]: the rows in order with the masked ones last, and the
+     * place of each row among them, or 0 for a masked one. It sets a dim on the device to the last
+     * block of so many rows that has an unmasked one, or to 0. Only the code generator makes it. */
+    struct {
+        int dim, block;
+    } compact;
     cast_origin cast;
     /* Reductions have one bit for each axis. A partial one takes [R, C] to [P, C]: it deals the
      * rows out to P blocks, in a way that is its kernel's own. */

@@ -295,10 +295,22 @@ size size_of_dim(size_table *table, int dim)
 
 size size_new_dim(size_table *table, const char *name, int64_t most)
 {
-    size_dim dim = {arena_string(&table->memory, name), most};
+    size_dim dim = {arena_string(&table->memory, name), most, false};
     if (!dim.name || !LIST_PUSH(&table->memory, table->dims, dim))
         return size_of(0);
     return size_of_dim(table, table->dims.count - 1);
+}
+
+int size_own_dim(size_table *table, const char *name, int64_t most, bool on_device)
+{
+    int dim = 0;
+    while (dim < table->dims.count && strcmp(table->dims.items[dim].name, name) != 0)
+        dim++;
+    if (dim == table->dims.count)
+        size_new_dim(table, name, most);
+    if (dim < table->dims.count)
+        table->dims.items[dim].on_device = on_device;
+    return dim;
 }
 
 /* a + times * b */
@@ -502,6 +514,19 @@ size size_within(size a, int64_t most)
 {
     const factor bounded = {.kind = FACTOR_MIN, .a = a, .b = size_of(most), .range = {0, most}};
     return a.terms ? size_of_factor(a.terms->table, bounded) : a;
+}
+
+bool size_is_on_device(size a)
+{
+    for (int i = 0; a.terms && i < a.terms->count; i++) {
+        for (const factor *const *part = a.terms->items[i].factors; *part; part++) {
+            if ((*part)->kind == FACTOR_DIM
+                    ? a.terms->table->dims.items[(*part)->dim].on_device
+                    : size_is_on_device((*part)->a) || size_is_on_device((*part)->b))
+                return true;
+        }
+    }
+    return false;
 }
 
 static int64_t evaluate_factor(const factor *part, const int64_t *dims)

@@ -17,6 +17,9 @@ typedef struct {
 typedef struct {
     const char *name;
     int64_t most;
+    /* A kernel works it out, and later kernels read it from memory. To the host it is always
+     * `most`, so no stride may depend on it, and a grid may have blocks to spare. */
+    bool on_device;
 } size_dim;
 
 /* A tape makes one, and each step compiled from it holds a reference. */
@@ -26,6 +29,8 @@ void size_table_release(size_table *table);
 
 /* Dims are numbered in order of creation, and range from 0 to `most`. */
 size size_new_dim(size_table *table, const char *name, int64_t most);
+/* The number of a dim that the compiler needs for itself, which is made if none has this name. */
+int size_own_dim(size_table *table, const char *name, int64_t most, bool on_device);
 size size_of_dim(size_table *table, int dim);
 int size_dim_count(const size_table *table);
 size_dim size_dim_at(const size_table *table, int dim);
@@ -75,6 +80,8 @@ bool size_divides(size b, size a, size *quotient);
 int64_t size_least(size a);
 int64_t size_most(size a);
 bool size_at_most(size a, size b); /* whether a <= b can be shown */
+
+bool size_is_on_device(size a); /* whether it depends on such a dim */
 
 int64_t size_evaluate(size a, const int64_t *dims);
 

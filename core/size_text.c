@@ -11,7 +11,8 @@ static void print_factor(const size_table *table, const factor *part, bool as_co
                                            [FACTOR_MIN] = {"min", "minimum_integer"},
                                            [FACTOR_MAX] = {"max", "maximum_integer"}};
     if (part->kind == FACTOR_DIM && as_code) {
-        text_printf(out, "dims[%d]", part->dim);
+        const bool by_address = size_dim_at(table, part->dim).on_device;
+        text_printf(out, by_address ? "(*(const i64 *)dims[%d])" : "dims[%d]", part->dim);
     } else if (part->kind == FACTOR_DIM) {
         text_printf(out, "%s", size_dim_at(table, part->dim).name);
     } else {

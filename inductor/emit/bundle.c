@@ -64,7 +64,7 @@ static void print_call(const function *called, int number, int first_word, bool 
     const char *blocks = code_for_size(out->memory, part->blocks);
     const char *all =
         code_for_size(out->memory, size_mul(part->blocks, size_of(called->parts.count)));
-    text_line(out, last ? "{" : "if (block < %s) {", all);
+    text_line(out, last && !size_is_on_device(part->blocks) ? "{" : "if (block < %s) {", all);
     if (called->parts.count == 1) {
         text_line(out, "void *const *w = a->words + %d;", first_word);
     } else {

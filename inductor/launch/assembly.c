@@ -36,6 +36,17 @@ view site_counters(site *at, reel_dtype dtype, const shape *extents)
     return counters;
 }
 
+view site_device_dim(site *at, int dim)
+{
+    const size_dim described = size_dim_at(at->assembly->program->sizes, dim);
+    view *home = site_shared_scratch(at, described.name);
+    if (!home->buffer) {
+        *home = new_buffer(at, BUFFER_DATA, REEL_I64, &no_axes);
+        home->buffer->data = arena_copy(at->memory, &described.most, sizeof described.most);
+    }
+    return *home;
+}
+
 view site_fault_record(site *at, const node *check)
 {
     assembly *work = at->assembly;
@@ -146,8 +157,15 @@ int site_dim_words(const site *at)
 void site_pass_dims(site *at, launch *to)
 {
     size_table *sizes = at->assembly->program->sizes;
-    for (int dim = 0; dim < site_dim_words(at); dim++)
-        site_pass_size(at, to, dim < size_dim_count(sizes) ? size_of_dim(sizes, dim) : size_of(0));
+    if (!size_dim_count(sizes))
+        site_pass_size(at, to, size_of(0));
+    for (int dim = 0; dim < size_dim_count(sizes); dim++) {
+        if (size_dim_at(sizes, dim).on_device)
+            LIST_PUSH(at->memory, to->arguments,
+                      (argument){.kind = PASS_POINTER, .buffer = site_device_dim(at, dim).buffer});
+        else
+            site_pass_size(at, to, size_of_dim(sizes, dim));
+    }
 }
 
 void site_pass_tensor_map(site *at, launch *to, const tensor_map *map, bool writes)

@@ -50,6 +50,8 @@ typedef struct {
     int (*most_in_launch)(const inductor_options *options, const node *op);
     /* Whether the op could take further terms, or be one, and would keep its epilogue. */
     bool (*can_be_term)(const target *on, const node *op);
+    /* Whether the op would lose no speed if one of its sizes lived on the device. */
+    bool (*follows_device_dims)(const target *on, const node *op);
     /* Its operands and results are matrices: on a GPU it is much faster if their rows are aligned.
      */
     bool takes_matrices;
@@ -73,6 +75,10 @@ view *site_shared_scratch(site *at, const char *contents);
 /* Storage that is zero before the first run and that nothing else uses. The site's launches must
  * leave it zero again. */
 view site_counters(site *at, reel_dtype dtype, const shape *extents);
+
+/* Where the value of a dim on the device lies. Kernels get its address among their dims, and are
+ * ordered after its writer by their operands. */
+view site_device_dim(site *at, int dim);
 
 /* What writer.h builds on. The first appends a launch of `code`, which is copied, and compiled once
  * however often it is given. The others append to a launch's arguments, and record what it touches.

@@ -1,7 +1,7 @@
 /* Which provider serves which op. */
 #include "inductor/launch/provider.h"
 
-extern const provider provider_argsort, provider_attention, provider_collective,
+extern const provider provider_argsort, provider_attention, provider_collective, provider_compact,
     provider_convolution, provider_ctc_paths, provider_cumsum, provider_grouped, provider_kernel,
     provider_matmul, provider_scan, provider_scatter, provider_transfer;
 
@@ -12,6 +12,7 @@ const provider *provider_of(const node *op)
         [OP_SCATTER_ADD] = &provider_scatter,
         [OP_CUMSUM] = &provider_cumsum,
         [OP_ARGSORT] = &provider_argsort,
+        [OP_COMPACT] = &provider_compact,
         [OP_CTC_PATHS] = &provider_ctc_paths,
         [OP_MATMUL] = &provider_matmul,
         [OP_GROUPED_MATMUL] = &provider_grouped,

@@ -73,6 +73,11 @@ static inline bool matmul_has_patches(const matmul_problem *problem)
     return problem->a.patches || problem->b.patches;
 }
 
+static inline bool matmul_has_device_dims(const matmul_problem *problem)
+{
+    return size_is_on_device(problem->m) || size_is_on_device(problem->k);
+}
+
 static inline bool matmul_has_ragged_rows(const matmul_problem *problem)
 {
     return problem->groups.ends && !problem->groups.along_k;

@@ -172,6 +172,13 @@ static void lower_matmul(site *at)
         count = lower_first_of(left, count);
 }
 
+/* A library takes its sizes from the host. */
+static bool follows_device_dims(const target *on, const node *op)
+{
+    return matmul_hopper_runs(on, op->in[0]->dtype) && costs_of_card(on).fitted &&
+           size_divides(size_of(ROW_ALIGNMENT / 2), op->in[0]->shape->sizes[1], NULL);
+}
+
 const provider provider_matmul = {.reads = reads_layout,
                                   .writes = writes_layout,
                                   .overwrites = overwritten_addend,
@@ -180,4 +187,5 @@ const provider provider_matmul = {.reads = reads_layout,
                                   .sums_bands = sums_bands,
                                   .most_in_launch = most_in_launch,
                                   .can_be_term = matmul_can_be_term,
+                                  .follows_device_dims = follows_device_dims,
                                   .takes_matrices = true};

@@ -63,8 +63,9 @@ void offer_splits(matmul_offers *offers, matmul_way way,
     double splits =
         fmin(offers->on->processors / tiles, steps_of(offers, &way) / FEWEST_SPLIT_STEPS);
     way.splits = (int)fmin(splits, MOST_SPLITS);
-    if (way.splits > 1 && offers->problem->count == 1 && !offers->problem->later_count &&
-        !offers->problem->groups.ends)
+    /* The last split runs past k, and TMA knows only its bound. */
+    if (way.splits > 1 && !size_is_on_device(offers->problem->k) && offers->problem->count == 1 &&
+        !offers->problem->later_count && !offers->problem->groups.ends)
         estimate(offers, way);
 }
 
@@ -125,6 +126,8 @@ void declare_problem(product_writer *self, const char *operand_fields)
     text_line(&code->fields, "$_problem problems[%d];", problem->count);
     text_line(&code->body, "const $_problem &given = a->problems[0];");
     text_line(&code->body, "const i64 *dims = given.epilogue.dims;");
+    if (matmul_has_device_dims(problem))
+        text_line(&code->body, "wait_for_producers();");
     text_line(&code->body, "const matmul::shape size = {(int)%s, (int)%s, (int)%s, (int)%s};",
               code_for_size(memory, problem->batches), code_for_size(memory, problem->m),
               code_for_size(memory, problem->n), code_for_size(memory, problem->k));
@@ -164,10 +167,12 @@ static void launch_combining(const product_writer *split)
     int width = width_within(split->problem, 4);
     product_writer self = {writer_begin(at, "matmul.cuh"), .problem = split->problem};
     self.epilogue = emit_epilogue(at, &(product_form){0}, width, &self.code.head);
-    declare_problem(&self, "const f32 *partials;");
-    text_line(&self.code.body, "matmul::combine<%d>(given.epilogue, size, given.partials);",
+    declare_problem(&self, "const f32 *partials; i64 pitch;");
+    text_line(&self.code.body,
+              "matmul::combine<%d>(given.epilogue, size, given.partials, given.pitch);",
               split->way->splits);
     site_pass_view(at, &self.code.passed, &split->partials, false);
+    site_pass_size(at, &self.code.passed, split->partials.strides[1]);
     self.code.passed.bytes += view_bytes(&split->partials);
     pass_epilogue(&self);
     writer_launch(

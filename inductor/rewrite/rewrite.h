@@ -4,6 +4,10 @@
 
 #include "inductor/inductor.h"
 
+/* Before the partitioner: a wide product, and all that follows from it, runs only on the rows that
+ * a later mask keeps. */
+const graph *skip_ignored_rows(const graph *joint, const target *on);
+
 /* Convolutions that neither the template nor cuDNN runs well become ordinary matmuls, or
  * pointwise work. */
 const graph *expand_convolutions(const graph *old, const target *on);

@@ -4,7 +4,6 @@
 #include "inductor/rewrite/rewrite.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 typedef struct {
     const graph *(*passes)(const graph *body, void *user);
@@ -17,13 +16,7 @@ static int dim_for_steps(const graph *within, int depth, size length)
 {
     const int64_t last = size_most(length) > 0 ? size_most(length) - 1 : 0;
     const char *name = arena_printf(within->memory, "(step %d, to %" PRId64 ")", depth, last);
-    int dim = 0;
-    while (dim < size_dim_count(within->sizes) &&
-           strcmp(size_dim_at(within->sizes, dim).name, name) != 0)
-        dim++;
-    if (dim == size_dim_count(within->sizes))
-        size_new_dim(within->sizes, name, last);
-    return dim;
+    return size_own_dim(within->sizes, name, last, false);
 }
 
 static const graph *shape_body(const graph *body, void *how);

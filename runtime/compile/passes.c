@@ -7,6 +7,7 @@
 #include "device/cpu/compiler.h"
 #include "device/kernels.h"
 #include "device/shared.h"
+#include "inductor/rewrite/rewrite.h"
 #include "partition/partition.h"
 #include "runtime/compile/budget.h"
 #include "runtime/compile/compile.h"
@@ -146,6 +147,9 @@ static compiled_variant *compile_run(reel_step *step, const cycle_place *places,
     joint = for_this_rank(self, joint, optimise, calibrates);
     if (calibrates && joint->outputs.count == 0)
         return NULL;
+    /* A check would read the rows that nothing writes. */
+    if (optimise && !compiled->options.checks)
+        joint = after(self, "skip-ignored-rows", skip_ignored_rows(joint, &compiled->target));
     int joint_stages = self->stages.count;
     const graph *cut = optimise ? after(self, "partition", partition_graph(joint)) : joint;
     int cut_stages = self->stages.count;

@@ -19,13 +19,13 @@ bool step_can_run(reel_step *step, const char *call)
 
 const int64_t *step_dims(reel_step *step)
 {
-    /* One to spare, so that there is an array even without dims. */
-    while (step->dims.count <= size_dim_count(step->compiled.sizes)) {
-        int dim = step->dims.count;
-        if (!LIST_PUSH(&step->memory, step->dims, 0))
+    /* A variant may have added dims of its own. There is an array even without dims. */
+    if (!step->dims.items && LIST_PUSH(&step->memory, step->dims, 0))
+        step->dims.count = 0;
+    while (step->dims.count < size_dim_count(step->compiled.sizes)) {
+        const int64_t most = size_dim_at(step->compiled.sizes, step->dims.count).most;
+        if (!LIST_PUSH(&step->memory, step->dims, most))
             return NULL;
-        if (dim < step->compiled.dim_count)
-            step->dims.items[dim] = size_dim_at(step->compiled.sizes, dim).most;
     }
     return step->dims.items;
 }

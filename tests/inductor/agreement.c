@@ -97,7 +97,7 @@ static reel_step *compile_side(reel_context *ctx, void (*record)(recording *on),
     return step;
 }
 
-static void compare_output(reel_step *const *steps, const char *output, const agreement *how)
+void compare_output(reel_step *const *steps, const char *output, const agreement *how)
 {
     reel_tensor_info info;
     assert_int_equal(reel_describe_output(steps[0], output, &info), REEL_OK);

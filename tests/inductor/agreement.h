@@ -46,3 +46,6 @@ typedef struct {
 /* Records on both sides, runs twice for each size, and compares every output. The program that the
  * code generator made must also pass its verifier, and tuning must drop no candidate. */
 void check_agreement(void (*record)(recording *on), agreement how);
+
+/* Compares one f32 output of two steps that have run: the tested one, and its oracle. */
+void compare_output(reel_step *const *steps, const char *output, const agreement *how);

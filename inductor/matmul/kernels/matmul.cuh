@@ -65,7 +65,8 @@ __device__ __forceinline__ void run_tile(const Problem &given, const shape &size
 {
     const place tile = place_of_block(size, Kernel::tile_m, Kernel::tile_n);
     wait_for_producers();
-    Kernel{{}, given.epilogue, size, memory}.run(tile, locate);
+    if (tile.batch < size.batches * Kernel::splits) // a dim on the device leaves blocks to spare
+        Kernel{{}, given.epilogue, size, memory}.run(tile, locate);
 }
 
 // Asks L2 for 64 elements, of which `left` exist.
@@ -146,10 +147,11 @@ struct partial_sums {
     }
 };
 
-// Adds up the splits in a fixed order, and runs the real epilogue. A thread takes one span.
+// Adds up the splits, which lie `pitch` apart, in a fixed order, and runs the real epilogue. A
+// thread takes one span.
 template <int Splits, typename Epilogue>
 __device__ __forceinline__ void combine(const Epilogue &epilogue, const shape &size,
-                                        const f32 *partials)
+                                        const f32 *partials, i64 pitch)
 {
     constexpr int width = Epilogue::width;
     const unsigned each = size.m * size.n, index = (blockIdx.x * blockDim.x + threadIdx.x) * width;
@@ -162,7 +164,7 @@ __device__ __forceinline__ void combine(const Epilogue &epilogue, const shape &s
 #pragma unroll
     for (int split = 0; split < Splits; split++) {
         const auto part =
-            load_wide<width>(partials + i64(batch * Splits + split) * each + index % each, true);
+            load_wide<width>(partials + i64(batch * Splits + split) * pitch + index % each, true);
 #pragma unroll
         for (int i = 0; i < width; i++)
             sums[i] += part[i];
