@@ -131,11 +131,7 @@ static reel_tensor *filter_along(reel_tensor *x, const sampling *along,
         .pitch = along->pitch,
         .offset = along->offset - (double)earlier.constant,
     };
-    reel_tensor *weights = reel_cast_like(weights_of(along, &row, options), x);
-    reel_tensor *windows = windows_read(x, along->axis, &row);
-    const int tap_axis = along->axis + 1;
-    windows = reel_mul(windows, tensor_along(weights, windows, tap_axis));
-    return reel_squeeze(windows_sum(windows, tap_axis), tap_axis);
+    return windows_filter(x, along->axis, &row, weights_of(along, &row, options));
 }
 
 /* floor(length * scale), as a size or a token. */
@@ -206,8 +202,12 @@ reel_tensor *reel_interpolate(reel_tensor *x, reel_shape sizes,
         sampling along = sampling_of(y, axis, outputs.sizes[i], chosen.scale[i], &chosen);
         if (size_equal(along.inputs, along.outputs) && (along.pitch == 1 || keeps_same_size))
             continue;
-        y = filters ? filter_along(y, &along, &chosen)
-                    : nearest_along(y, &along, chosen.mode == REEL_NEAREST_EXACT);
+        /* A filter's weights add up to 1, so it only repeats a lone input. */
+        if (filters && size_is(along.inputs, 1) && size_is_constant(along.outputs))
+            y = reel_repeat_interleave(y, axis, along.outputs.constant);
+        else
+            y = filters ? filter_along(y, &along, &chosen)
+                        : nearest_along(y, &along, chosen.mode == REEL_NEAREST_EXACT);
     }
     return tensor_is_real(x) ? tensor_restore(y, x) : reel_clone(y);
 }

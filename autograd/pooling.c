@@ -1,12 +1,12 @@
-/* Pooling, one axis at a time. The last axis goes first, so that the first of equals is the first
- * in row-major order. */
+/* Pooling, one axis at a time unless a maximum's window is small. The last axis goes first, so that
+ * the first of equals is the first in row-major order. */
 #include "autograd/layers.h"
 #include "autograd/windows.h"
 
 #include <math.h>
 
 /* A pool unrolls its window along each axis. */
-enum { MOST_POOL_SIZE = 1024 };
+enum { MOST_POOL_SIZE = 1024, MOST_TAPS_AT_ONCE = 16 };
 
 /* How a window slides along one axis. */
 typedef struct {
@@ -78,21 +78,131 @@ static reel_tensor *tap_positions(reel_tensor *pooled, const slide *along, int64
                     reel_int(tape, (tap * along->dilation) - along->padding));
 }
 
-/* Unlike reel_maximum, it gives the whole gradient to the first of equals. Padding is never that
- * one, even among elements that are all -infinity. */
-static reel_tensor *largest_along(const call *op, reel_tensor *x, const slide *along)
+/* The axes of a window. Its taps are numbered in row-major order. */
+typedef struct {
+    const slide *axes;
+    int count;
+} pool_window;
+
+static int64_t taps_from(pool_window window, int first_axis)
 {
-    x = padded(x, along, -INFINITY);
-    reel_tensor *largest = tap_of(op, x, along, 0);
-    for (int64_t tap = 1; tap < along->taps; tap++) {
-        reel_tensor *next = tap_of(op, x, along, tap);
-        reel_tensor *wins = reel_logical_or(reel_gt(next, largest), reel_isnan(next));
-        if ((tap - 1) * along->dilation < along->padding)
-            wins = reel_logical_or(
-                wins, reel_lt(tap_positions(next, along, tap - 1), reel_int(op->tape, 0)));
-        largest = reel_where(wins, next, largest);
+    int64_t taps = 1;
+    for (int i = first_axis; i < window.count; i++)
+        taps *= window.axes[i].taps;
+    return taps;
+}
+
+/* The number of each window's first tap that is not padding. */
+static reel_tensor *first_real_tap(reel_tensor *pooled, pool_window window)
+{
+    reel_tape *tape = reel_tape_of(pooled);
+    reel_tensor *number = reel_int(tape, 0);
+    for (int i = 0; i < window.count; i++) {
+        const slide *along = &window.axes[i];
+        if (!along->padding)
+            continue;
+        reel_tensor *outside = reel_minimum(tap_positions(pooled, along, 0), reel_int(tape, 0));
+        reel_tensor *skipped = reel_floor_divide(outside, reel_int(tape, along->dilation));
+        number = reel_sub(number, reel_mul(skipped, reel_int(tape, taps_from(window, i + 1))));
     }
-    return largest;
+    return number;
+}
+
+/* For each element of an axis, one of the windows that may hold it: the last but `earlier`. */
+typedef struct {
+    reel_tensor *window;
+    reel_tensor *tap; /* far below 0 if that window does not hold it */
+} holder;
+
+static holder holder_along(reel_tape *tape, const slide *along, int64_t earlier)
+{
+    reel_tensor *stride = reel_int(tape, along->stride), *zero = reel_int(tape, 0);
+    reel_tensor *dilation = reel_int(tape, along->dilation);
+    reel_tensor *position = reel_add(reel_arange(tape, tape_token(tape, along->length)),
+                                     reel_int(tape, along->padding));
+    reel_tensor *last = reel_int(tape, tape_token(tape, size_sub(along->places, size_of(1))));
+    reel_tensor *wanted = reel_sub(reel_floor_divide(position, stride), reel_int(tape, earlier));
+    reel_tensor *window = reel_maximum(reel_minimum(wanted, last), zero);
+    reel_tensor *offset = reel_sub(position, reel_mul(window, stride));
+    reel_tensor *tap = reel_floor_divide(offset, dilation);
+    reel_tensor *misses =
+        reel_logical_or(reel_ne(reel_mul(tap, dilation), offset),
+                        reel_logical_or(reel_ne(reel_minimum(window, last), wanted),
+                                        reel_ge(tap, reel_int(tape, along->taps))));
+    return (holder){window, reel_cast(reel_masked_fill(tap, misses, -MOST_POOL_SIZE), REEL_I32)};
+}
+
+/* Each element takes the gradient of the windows that it won, so none has to be scattered. `tap` is
+ * its number in those windows, as far as the earlier axes decide that. */
+static reel_tensor *gradient_of_winners(reel_tensor *upstream, reel_tensor *winner,
+                                        pool_window window, reel_tensor *tap)
+{
+    if (!upstream || !winner)
+        return NULL;
+    if (!window.count)
+        return tensor_widen(reel_masked_fill(upstream, reel_ne(winner, tap), 0));
+    reel_tape *tape = upstream->tape;
+    const slide *along = window.axes;
+    const pool_window later = {along + 1, window.count - 1};
+    if (size_least(along->places) == 0) { /* there has to be a window to read */
+        upstream = reel_pad(upstream, along->axis, 0, 1, 0);
+        winner = reel_pad(winner, along->axis, 0, 1, 0);
+    }
+    const int64_t reach = (along->taps - 1) * along->dilation;
+    reel_tensor *sum = NULL;
+    for (int64_t offset = 0, earlier = -1; offset <= reach; offset += along->dilation) {
+        if (offset / along->stride == earlier)
+            continue;
+        earlier = offset / along->stride;
+        const holder its = holder_along(tape, along, earlier);
+        reel_tensor *own = reel_mul(its.tap, reel_int(tape, taps_from(later, 0)));
+        reel_tensor *part =
+            gradient_of_winners(reel_index_select(upstream, along->axis, its.window),
+                                reel_index_select(winner, along->axis, its.window), later,
+                                reel_add(tap, tensor_along(own, upstream, along->axis)));
+        sum = offset ? reel_add(sum, part) : part;
+    }
+    return sum;
+}
+
+static reel_tensor *tap_numbered(const call *op, reel_tensor *padded_x, pool_window window,
+                                 int64_t number)
+{
+    for (int i = 0; i < window.count; i++)
+        padded_x = tap_of(op, padded_x, &window.axes[i],
+                          number / taps_from(window, i + 1) % window.axes[i].taps);
+    return padded_x;
+}
+
+/* The whole gradient goes to one winner: the last NaN, or else the first of equals. Padding is
+ * never that one, even among elements that are all -infinity. */
+static reel_tensor *largest_in(const call *op, reel_tensor *x, pool_window window)
+{
+    const int64_t last = taps_from(window, 0) - 1;
+    reel_tensor **taps = NEW_ARRAY(&op->tape->memory, reel_tensor *, (size_t)last + 1);
+    if (!taps)
+        return NULL;
+    reel_tensor *padded_x = x, *largest = NULL;
+    for (int i = 0; i < window.count; i++)
+        padded_x = padded(padded_x, &window.axes[i], -INFINITY);
+    for (int64_t tap = 0; tap <= last; tap++) {
+        taps[tap] = tap_numbered(op, padded_x, window, tap);
+        largest = tap ? reel_maximum(largest, taps[tap]) : taps[0];
+    }
+    if (!last)
+        return largest;
+    const reel_dtype narrow = last <= UINT8_MAX ? REEL_U8 : REEL_I32;
+    reel_tensor *winner = reel_cast(reel_int(op->tape, last), narrow);
+    for (int64_t tap = last - 1; tap >= 0; tap--)
+        winner = reel_where(reel_eq(taps[tap], largest), reel_int(op->tape, tap), winner);
+    for (int64_t tap = 0; tap <= last; tap++)
+        winner = reel_where(reel_isnan(taps[tap]), reel_int(op->tape, tap), winner);
+    winner = reel_maximum(winner, reel_cast(first_real_tap(largest, window), narrow));
+    /* This changes no result, but has forward compute the winner, so that it can be saved. */
+    largest = reel_where(reel_eq(winner, reel_int(op->tape, last)), taps[last], largest);
+    reel_tensor *upstream = tensor_upstream(largest);
+    return tensor_derive(largest, upstream, x,
+                         gradient_of_winners(upstream, winner, window, reel_int(op->tape, 0)));
 }
 
 static reel_tensor *max_pool(const char *name, reel_tensor *x, reel_shape kernel,
@@ -102,9 +212,15 @@ static reel_tensor *max_pool(const char *name, reel_tensor *x, reel_shape kernel
     if (!pools_axes(&op, kernel.rank) ||
         !call_require(&op, !options.divisor, "only an average has a divisor"))
         return NULL;
-    slide along;
+    slide axes[REEL_MAX_SPATIAL_AXES];
+    for (int i = kernel.rank - 1; i >= 0; i--)
+        if (!read_slide(&op, kernel, &options, i, &axes[i]))
+            return NULL;
+    const pool_window whole = {axes, kernel.rank};
+    if (taps_from(whole, 0) <= MOST_TAPS_AT_ONCE)
+        return largest_in(&op, x, whole);
     for (int i = kernel.rank - 1; x && i >= 0; i--)
-        x = read_slide(&op, kernel, &options, i, &along) ? largest_along(&op, x, &along) : NULL;
+        x = largest_in(&op, x, (pool_window){&axes[i], 1});
     return x;
 }
 

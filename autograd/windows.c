@@ -52,14 +52,18 @@ reel_tensor *windows_sum(reel_tensor *x, int axis)
     return sum;
 }
 
-/* [element, candidate]: a run of windows that includes all those that hold the element. The slack,
- * in windows, allows for a `first` that was computed in f32. */
-static reel_tensor *candidates(const window_row *row, int64_t elements)
+/* For each element, a run of windows that includes all those that hold it: [element, candidate]. */
+typedef struct {
+    reel_tensor *window;
+    reel_tensor *place;     /* of the element, among the taps of all windows */
+    reel_tensor *elsewhere; /* that window does not hold it after all */
+} holders;
+
+static reel_tensor *candidates(const window_row *row, int64_t elements, double slack)
 {
     reel_tape *tape = row->first->tape;
     const double windows = (double)size_most(tensor_shape(row->first)->sizes[0]);
-    const double taps = (double)row->taps.constant, slack = 0.25 + (windows * 0x1p-21);
-    const double count = ceil((taps / row->pitch) + (2 * slack));
+    const double taps = (double)row->taps.constant, count = ceil((taps / row->pitch) + (2 * slack));
     if (count >= windows)
         return runs_from(reel_zeros(tape, REEL_I64, REEL_SHAPE(elements)), (int64_t)windows);
     reel_tensor *element = reel_cast(reel_arange(tape, elements), REEL_F64);
@@ -69,30 +73,83 @@ static reel_tensor *candidates(const window_row *row, int64_t elements)
                      (int64_t)count);
 }
 
-static reel_tensor *gradient_by_elements(reel_tensor *upstream, int axis, int64_t elements,
-                                         const window_row *row)
+/* The slack, in windows, allows for the rounding of `first`. */
+static holders holders_of(const window_row *row, int64_t elements, double slack)
 {
     reel_tape *tape = row->first->tape;
     const int64_t taps = row->taps.constant;
-    reel_tensor *candidate = candidates(row, elements);
+    reel_tensor *candidate = candidates(row, elements, slack);
     reel_tensor *window = nearest(candidate, reel_size(row->first, 0));
     reel_tensor *place = reel_sub(reel_unsqueeze(reel_arange(tape, elements), 1),
                                   reel_index_select(row->first, 0, window));
     reel_tensor *tap = nearest(place, taps);
-    reel_tensor *elsewhere = reel_logical_or(reel_ne(window, candidate), reel_ne(tap, place));
-    reel_tensor *parts = reel_index_select(reel_flatten(upstream, axis, axis + 1), axis,
-                                           reel_add(reel_mul(window, reel_int(tape, taps)), tap));
-    parts = reel_masked_fill(parts, tensor_along(elsewhere, parts, axis + 1), 0);
-    return reel_squeeze(windows_sum(tensor_widen(parts), axis + 1), axis + 1);
+    return (holders){window, reel_add(reel_mul(window, reel_int(tape, taps)), tap),
+                     reel_logical_or(reel_ne(window, candidate), reel_ne(tap, place))};
+}
+
+/* With a pitch that only the run knows, an element may lie in any number of windows. */
+static bool has_known_holders(const window_row *row)
+{
+    return !isnan(row->pitch) && size_is_constant(row->taps);
 }
 
 reel_tensor *windows_read(reel_tensor *x, int axis, const window_row *row)
 {
     const int64_t elements = reel_size(x, axis);
     reel_tensor *read = reel_index_select(x, axis, nearest(windows_positions(row), elements));
-    /* With a pitch that only the run knows, an element may lie in any number of windows. */
-    if (!read || !tensor_is_real(x) || isnan(row->pitch) || !size_is_constant(row->taps))
+    if (!read || !tensor_is_real(x) || !has_known_holders(row))
         return read;
+    /* Here `first` may have been computed in f32. */
+    const double windows = (double)size_most(tensor_shape(row->first)->sizes[0]);
+    const holders all = holders_of(row, elements, 0.25 + (windows * 0x1p-21));
     reel_tensor *upstream = tensor_upstream(read);
-    return tensor_derive(read, upstream, x, gradient_by_elements(upstream, axis, elements, row));
+    reel_tensor *parts = reel_index_select(reel_flatten(upstream, axis, axis + 1), axis, all.place);
+    parts = reel_masked_fill(parts, tensor_along(all.elsewhere, parts, axis + 1), 0);
+    return tensor_derive(read, upstream, x,
+                         reel_squeeze(windows_sum(tensor_widen(parts), axis + 1), axis + 1));
+}
+
+static reel_tensor *weighted_picks(reel_tensor *x, int axis, reel_tensor *positions,
+                                   reel_tensor *weights, bool skips_zeros)
+{
+    reel_tensor *picks = reel_index_select(x, axis, positions);
+    if (!picks || !weights)
+        return NULL;
+    weights = tensor_along(weights, picks, axis + tensor_rank(positions) - 1);
+    picks = reel_mul(picks, weights);
+    return skips_zeros ? reel_masked_fill(picks, reel_eq_scalar(weights, 0), 0) : picks;
+}
+
+/* For tables [result, term]. Each of a few terms is a gather of its own, so that no value is larger
+ * than the result. With `skips_zeros`, what has no weight may be infinite. */
+static reel_tensor *weighted_sum(reel_tensor *x, int axis, reel_tensor *positions,
+                                 reel_tensor *weights, bool skips_zeros)
+{
+    if (!positions)
+        return NULL;
+    const size terms = tensor_shape(positions)->sizes[1];
+    if (!size_is_constant(terms) || terms.constant > MOST_UNROLLED_TAPS)
+        return reel_squeeze(
+            reel_sum(weighted_picks(x, axis, positions, weights, skips_zeros), axis + 1), axis + 1);
+    reel_tensor *sum = NULL;
+    for (int64_t i = 0; i < terms.constant; i++) {
+        reel_tensor *term = weighted_picks(x, axis, reel_select(positions, 1, i),
+                                           reel_select(weights, 1, i), skips_zeros);
+        sum = i ? reel_add(sum, term) : term;
+    }
+    return sum;
+}
+
+reel_tensor *windows_filter(reel_tensor *x, int axis, const window_row *row, reel_tensor *weights)
+{
+    const int64_t elements = reel_size(x, axis);
+    reel_tensor *y = weighted_sum(x, axis, nearest(windows_positions(row), elements),
+                                  reel_cast_like(weights, x), false);
+    if (!y || !has_known_holders(row))
+        return y;
+    const holders all = holders_of(row, elements, 0);
+    reel_tensor *shares = reel_index_select(reel_flatten(weights, 0, 1), 0, all.place);
+    shares = reel_cast_like(reel_masked_fill(shares, all.elsewhere, 0), x);
+    reel_tensor *upstream = tensor_upstream(y);
+    return tensor_derive(y, upstream, x, weighted_sum(upstream, axis, all.window, shares, true));
 }

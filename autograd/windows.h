@@ -20,5 +20,9 @@ reel_tensor *windows_positions(const window_row *row);
  * element, and the caller must give it no weight. */
 reel_tensor *windows_read(reel_tensor *x, int axis, const window_row *row);
 
+/* x with the sum of each window, times weights[window, tap], in place of `axis`. A tap that lies
+ * exactly at an end of its window's reach must have no weight either. */
+reel_tensor *windows_filter(reel_tensor *x, int axis, const window_row *row, reel_tensor *weights);
+
 /* As reel_sum, but a short axis is added up where it is read, and so is never stored. */
 reel_tensor *windows_sum(reel_tensor *x, int axis);

@@ -20,7 +20,7 @@ static const double element_costs[COST_COUNT] = {[COST_SIMPLE] = 0.04,
 
 typedef struct {
     bool stored;         /* forward writes it to memory anyway */
-    bool read_whole;     /* by an opaque op of backward */
+    bool read_whole;     /* by an opaque op of backward, or by a gather that repeats it */
     bool outlives_stage; /* a fused op reads it after a later opaque op, as in a residual stream */
     int stage;           /* the opaque ops on the longest path to it */
     /* Since the last values that must be saved: the opaque ops, and the values that outlive one. */
@@ -65,15 +65,25 @@ int graph_depth(const graph *whole)
     return depth;
 }
 
-static void note_use(const node *user, const usage *by, usage *used)
+/* Such a base is stored, unless it takes next to nothing to compute. */
+static bool gather_repeats(const node *user, const node *base)
 {
+    return user->op == OP_GATHER && base == user->in[0] && base->op != OP_CAST &&
+           node_elements(user) > node_elements(base);
+}
+
+static void note_use(const node *user, const node *input, usage *uses)
+{
+    const usage *by = &uses[user->id];
+    usage *used = &uses[input->id];
+    used->read_whole |= gather_repeats(user, input);
     if (node_class(user) == CLASS_VIEW) {
         used->stored |= by->stored;
         used->read_whole |= by->read_whole;
         used->outlives_stage |= by->outlives_stage;
     } else if (user->phase == PHASE_BACKWARD) {
         used->read_whole |= is_opaque(user);
-    } else if (user->phase == PHASE_UPDATE || is_opaque(user)) {
+    } else if (user->phase == PHASE_UPDATE || is_opaque(user) || gather_repeats(user, input)) {
         used->stored = true;
     } else if (used->stage > 0 && by->stage > used->stage) {
         used->stored = used->outlives_stage = true;
@@ -89,7 +99,7 @@ static usage *find_usage(const graph *whole)
         const node *op = whole->nodes.items[id];
         uses[id].stored |= is_opaque(op) || node_class(op) == CLASS_SOURCE || op->op == OP_RESULT;
         for (int i = 0; i < op->in_count; i++)
-            note_use(op, &uses[id], &uses[op->in[i]->id]);
+            note_use(op, op->in[i], uses);
     }
     return uses;
 }

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 enum {
-    MOST_OPS = 400,
+    MOST_OPS = 600,
     MOST_EPILOGUE_OPS = 160, /* which templates unroll 32 times */
     MOST_REDUCTIONS = 16,
     MOST_EPILOGUE_SUMS = 4,

@@ -82,7 +82,8 @@ static usage use_by(const plan *self, const node *user, const node *op, const us
     bool view = node_class(user) == CLASS_VIEW;
     usage use = view ? all[user->id] : (usage){.readers = 1, .last_phase = user->phase};
     use.whole = view ? use.whole && user->op != OP_SLICE : true;
-    use.broadcast |= node_elements(user) > node_elements(op) && node_class(user) != CLASS_MOVE;
+    use.broadcast |= node_elements(user) > node_elements(op) &&
+                     (node_class(user) != CLASS_MOVE || user->op == OP_GATHER);
     use.merged |= node_class(user) == CLASS_REDUCTION || user->op == OP_CAT;
     /* As a stored value, what is measured draws its peak into the kernel that makes it. */
     use.needs_memory |= is_opaque(user) || user->op == OP_PEAK || self->values[user->id].assembled;
@@ -128,14 +129,17 @@ static int cost_of(const node *op)
     op_cost cost = op_table[op->op].cost;
     if (cost == COST_DIVISION || cost == COST_SLOW || cost == COST_RANDOM)
         return MOST_BROADCAST_OPS + 1;
-    return cost != COST_FREE;
+    return op->op == OP_CHECK ? 2 : cost != COST_FREE;
 }
 
 static expression expression_of(const plan *self, const node *op, const expression *all)
 {
-    expression whole = {.ops = cost_of(op), .gathers = op->op == OP_GATHER};
+    const bool picks = op->op == OP_GATHER && node_elements(op) <= node_elements(op->in[0]);
+    expression whole = {.ops = cost_of(op), .gathers = picks};
     for (int i = 0; i < op->in_count; i++) {
         const node *input = view_base(op->in[i]);
+        if (i > 0 && op->in[i] == op->in[i - 1])
+            continue;
         if (self->values[input->id].stored && cost_of(input) > 0) {
             add_leaf(&whole, input);
             continue;
