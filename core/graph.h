@@ -216,8 +216,8 @@ typedef union {
         int dim, block;
     } compact;
     cast_origin cast;
-    /* Reductions have one bit for each axis. A partial one takes [R, C] to [P, C]: it deals the
-     * rows out to P blocks, in a way that is its kernel's own. */
+    /* Reductions have one bit for each axis. A partial one takes [S, R, C] to [S, P, C]: it deals
+     * the rows out to P blocks, in a way that is its kernel's own. */
     struct {
         unsigned axes;
         bool partial;

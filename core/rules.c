@@ -143,7 +143,7 @@ static bool rule_check(node *op)
 static bool rule_reduce(node *op)
 {
     if (op->is.partial)
-        return equal_but_for(op->shape, op->in[0]->shape, 0) || op_fail(op, "the columns differ");
+        return equal_but_for(op->shape, op->in[0]->shape, 1) || op_fail(op, "the columns differ");
     rule_same(op);
     if (op->is.axes >> op->shape->rank)
         return op_fail(op, "an axis is out of range");

@@ -3,46 +3,36 @@
 
 #include <float.h>
 
-/* The axes from `first` on, as one. */
-static reel_tensor *normalised(reel_tensor *x, int first, double eps,
+/* Over the axes of "normalized_shape", as one. */
+static reel_tensor *normalised(aten_call *op, double eps,
                                reel_tensor *(*norm)(reel_tensor *, double))
 {
-    return reel_reshape(norm(reel_flatten(widened(x), first, -1), eps), reel_shape_of(x));
-}
-
-/* With an axis, the weight and the bias are vectors along it. */
-static reel_tensor *scaled_and_shifted(aten_call *op, reel_tensor *y, int axis)
-{
+    reel_tensor *x = self_arg(op);
+    reel_tensor *rows = reel_flatten(widened(x), -shape_arg(op, "normalized_shape").rank, -1);
+    reel_tensor *y = reel_reshape(norm(rows, real_arg(op, "eps", eps)), reel_shape_of(x));
     reel_tensor *weight = optional_arg(op, "weight");
     reel_tensor *bias = optional_arg(op, "bias");
-    if (weight)
-        y = reel_mul(y, axis < 0 ? weight : along_axis(weight, axis, rank_of(y)));
-    if (bias)
-        y = reel_add(y, axis < 0 ? bias : along_axis(bias, axis, rank_of(y)));
-    return y;
+    y = weight ? reel_mul(y, weight) : y;
+    return bias ? reel_add(y, bias) : y;
 }
 
 reel_tensor *aten_layer_norm(aten_call *op)
 {
-    reel_tensor *x = self_arg(op);
-    int first = -shape_arg(op, "normalized_shape").rank;
-    reel_tensor *y = normalised(x, first, real_arg(op, "eps", 1e-5), reel_layer_norm);
-    return scaled_and_shifted(op, y, -1);
+    return normalised(op, 1e-5, reel_layer_norm);
 }
 
 reel_tensor *aten_rms_norm(aten_call *op)
 {
-    reel_tensor *x = self_arg(op);
-    int first = -shape_arg(op, "normalized_shape").rank;
-    double eps = real_arg(op, "eps", reel_dtype_of(x) == REEL_F64 ? DBL_EPSILON : FLT_EPSILON);
-    return scaled_and_shifted(op, normalised(x, first, eps, reel_rms_norm), -1);
+    const double eps = reel_dtype_of(self_arg(op)) == REEL_F64 ? DBL_EPSILON : FLT_EPSILON;
+    return normalised(op, eps, reel_rms_norm);
 }
 
 static reel_tensor *group_norm(aten_call *op, reel_tensor *x, int64_t groups)
 {
-    reel_tensor *grouped = reel_unflatten(x, 1, REEL_SHAPE(groups, -1));
-    reel_tensor *y = normalised(grouped, 2, real_arg(op, "eps", 1e-5), reel_layer_norm);
-    return scaled_and_shifted(op, reel_flatten(y, 1, 2), 1);
+    const reel_group_norm_options options = {.weight = optional_arg(op, "weight"),
+                                             .bias = optional_arg(op, "bias"),
+                                             .eps = REEL_EXACTLY(real_arg(op, "eps", 1e-5))};
+    return reel_group_norm(x, groups, &options);
 }
 
 reel_tensor *aten_group_norm(aten_call *op)

@@ -62,6 +62,14 @@ reel_tensor *reel_nn_batch_norm(reel_tensor *x, const char *name, const reel_nor
 /* Over the last axis, with no variables. */
 reel_tensor *reel_layer_norm(reel_tensor *x, double eps);
 reel_tensor *reel_rms_norm(reel_tensor *x, double eps);
+/* Group norm with tensors of your own, each [channels] or NULL. */
+typedef struct {
+    reel_tensor *weight, *bias;
+    double eps; /* default 1e-5 */
+    uint64_t reserved[8];
+} reel_group_norm_options;
+reel_tensor *reel_group_norm(reel_tensor *x, int64_t groups,
+                             const reel_group_norm_options *options);
 /* Batch norm with tensors of your own, each [channels] or NULL. Without the running statistics,
  * which it updates in place, it always uses the batch's. */
 typedef struct {

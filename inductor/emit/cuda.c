@@ -7,20 +7,29 @@
 typedef struct {
     printer to;
     geometry grid;
-    int threads, processors;
+    int processors;
     size_t shared_bytes;
     stash kept;
     bool *defined; /* by value id */
 } emitter;
 
-static void name_values(printer *to)
+/* Whether a thread has one for each of its chunks. */
+static bool is_chunked(const emitter *self, const loop_value *value)
 {
+    return self->grid.holds_columns ? value->by_row : value->by_column;
+}
+
+static void name_values(emitter *self)
+{
+    printer *to = &self->to;
     FOR_EACH (each, to->body->values) {
         const loop_value *value = *each;
-        const char *name = value->kind == VALUE_ROW ? "row"
-                           : value->kind == VALUE_COLUMN
-                               ? "column[k]"
-                               : FORMAT(to, "v%d%s", value->id, value->by_column ? "[k]" : "");
+        const char *name = value->kind == VALUE_ROW       ? "row"
+                           : value->kind == VALUE_COLUMN  ? "column"
+                           : value->kind == VALUE_SEGMENT ? "segment"
+                                                          : FORMAT(to, "v%d", value->id);
+        if (is_chunked(self, value) || value->kind == VALUE_COLUMN)
+            name = FORMAT(to, "%s[k]", name);
         if (value->lanes == LANES_COUNTING)
             name = FORMAT(to, "(%s + l)", name);
         else if (value->lanes == LANES_VARY)
@@ -40,9 +49,15 @@ static const char *element_guard(const loop *body, bool per_lane)
     return per_lane && has_ragged_end(body) ? "inside[k] && column[k] + l < columns" : "inside[k]";
 }
 
-static const char *guard_of(const loop *body, const loop_value *value, bool per_lane)
+static const char *guard_of(const emitter *self, const loop_value *value, bool per_lane)
 {
-    return value->by_column ? element_guard(body, per_lane) : value->by_row ? "live" : NULL;
+    const loop *body = self->to.body;
+    if (is_chunked(self, value))
+        return element_guard(body, per_lane && value->by_column);
+    if (value->by_column)
+        return per_lane && has_ragged_end(body) ? "within[k] && column[k] + l < columns"
+                                                : "within[k]";
+    return value->by_row ? "live" : NULL;
 }
 
 static const char *stash_address(emitter *self, const loop_value *value)
@@ -78,10 +93,11 @@ static void define_wide_load(emitter *self, const loop_value *load)
 {
     printer *to = &self->to;
     const loop_parameter *memory = &to->body->parameters.items[load->parameter];
-    const char *each = load->by_column ? "EACH_CHUNK " : "", *chunk = load->by_column ? "[k]" : "";
-    const char *guard = print_condition(to, guard_of(to->body, load, false), load->in[0]);
+    const bool chunked = is_chunked(self, load);
+    const char *each = chunked ? "EACH_CHUNK " : "", *chunk = chunked ? "[k]" : "";
+    const char *guard = print_condition(to, guard_of(self, load, false), load->in[0]);
     text_line(&to->out, "packed<%s, LANES> v%d%s;", stored_type(memory->dtype), load->id,
-              load->by_column ? "[CHUNKS]" : "");
+              chunked ? "[CHUNKS]" : "");
     text_line(&to->out, "%sv%d%s = load_%s<LANES>(p%d + (%s), %s);", each, load->id, chunk,
               memory->passing && !self->grid.streams ? "passing" : "wide", load->parameter,
               print_index(to, load->at), guard);
@@ -93,7 +109,7 @@ static void define(emitter *self, const loop_value *value)
     printer *to = &self->to;
     bool again = self->defined[value->id], varies = value->lanes == LANES_VARY;
     self->defined[value->id] = true;
-    if (value->kind == VALUE_ROW || value->kind == VALUE_COLUMN || value->kind == VALUE_CONSTANT ||
+    if (value->kind <= VALUE_SEGMENT || value->kind == VALUE_CONSTANT ||
         value->kind == VALUE_REDUCE)
         return;
     if (again && self->kept.values[value->id].start) {
@@ -104,15 +120,16 @@ static void define(emitter *self, const loop_value *value)
         define_wide_load(self, value);
         return;
     }
-    const char *code = print_value(to, value, guard_of(to->body, value, varies));
-    if (!value->by_column && !varies) {
+    const char *code = print_value(to, value, guard_of(self, value, varies));
+    const bool chunked = is_chunked(self, value);
+    if (!chunked && !varies) {
         text_line(&to->out, "const %s v%d = %s;", print_type(value), value->id, code);
         return;
     }
     text_line(&to->out, "%s v%d%s%s; %s%sv%d%s%s = %s;", print_type(value), value->id,
-              value->by_column ? "[CHUNKS]" : "", varies ? "[LANES]" : "",
-              value->by_column ? "EACH_CHUNK " : "", varies ? "EACH_LANE " : "", value->id,
-              value->by_column ? "[k]" : "", varies ? "[l]" : "", code);
+              chunked ? "[CHUNKS]" : "", varies ? "[LANES]" : "", chunked ? "EACH_CHUNK " : "",
+              varies ? "EACH_LANE " : "", value->id, chunked ? "[k]" : "", varies ? "[l]" : "",
+              code);
     put_in_stash(self, value);
 }
 
@@ -137,7 +154,7 @@ static void define_columns(emitter *self, const char *start)
     bool exact = size_divides(size_of(tile_columns(&self->grid, body)), body->columns, NULL) &&
                  size_least(body->columns) > 0;
     text_line(&to->out, "ix column[CHUNKS]; EACH_CHUNK column[k] = %s + (k * %d + across) * %d;",
-              start, self->grid.across, lanes);
+              start, self->grid.holds_columns ? 0 : self->grid.across, lanes);
     text_line(&to->out, "bool within[CHUNKS]; EACH_CHUNK within[k] = %s;",
               exact ? "true" : "column[k] < columns");
 }
@@ -217,9 +234,39 @@ static void define_element_values(emitter *self, int pass)
     if (!self->grid.streams)
         loop_mark_operands(body, needed, NULL);
     FOR_EACH (value, body->values)
-        if (needed[(*value)->id] && (*value)->by_column &&
+        if (needed[(*value)->id] && is_chunked(self, *value) &&
             (self->grid.streams || !self->defined[(*value)->id]))
             define(self, *value);
+}
+
+/* A thread that holds its columns asks for all its rows before it works on any. */
+static void define_loads(emitter *self)
+{
+    const loop *body = self->to.body;
+    bool *needed = NEW_ARRAY(self->to.memory, bool, body->values.count);
+    FOR_EACH (value, body->values)
+        needed[(*value)->id] = (*value)->kind == VALUE_LOAD && self->to.live[(*value)->id];
+    loop_mark_operands(body, needed, NULL);
+    FOR_EACH (value, body->values)
+        if (needed[(*value)->id] && !self->defined[(*value)->id])
+            define(self, *value);
+}
+
+static void need_shared(emitter *self, size_t bytes)
+{
+    self->shared_bytes = bytes > self->shared_bytes ? bytes : self->shared_bytes;
+}
+
+static size_t computed_bytes(reel_dtype dtype)
+{
+    return dtype_bytes(dtype) > 4 ? 8 : 4;
+}
+
+static const char *print_combiner(const printer *to, op_kind op, reel_dtype dtype)
+{
+    const char *type = computed_type(dtype);
+    return FORMAT(to, "[](%s a, %s b) -> %s { return %s; }", type, type, type,
+                  print_combined(to, op, dtype, "a", "b"));
 }
 
 static void emit_reduce(emitter *self, const char *values, int count, op_kind op, reel_dtype dtype,
@@ -229,14 +276,10 @@ static void emit_reduce(emitter *self, const char *values, int count, op_kind op
     const geometry *grid = &self->grid;
     int threads = over_rows ? grid->down : grid->across;
     int stride = over_rows ? grid->across : to->body->lanes_on_rows ? grid->down : 1;
-    const char *type = computed_type(dtype);
-    text_line(&to->out, "%sreduce<%d, %d, %d>(%s, scratch, [](%s a, %s b) -> %s { return %s; });",
-              over_rows ? "EACH_CHUNK " : "", threads, stride, self->threads, values, type, type,
-              type, print_combined(to, op, dtype, "a", "b"));
-    size_t bytes = threads > 1 && threads * stride > 32
-                       ? (size_t)count * (size_t)self->threads * (dtype_bytes(dtype) > 4 ? 8 : 4)
-                       : 0;
-    self->shared_bytes = bytes > self->shared_bytes ? bytes : self->shared_bytes;
+    text_line(&to->out, "%sreduce<%d, %d, %d>(%s, scratch, %s);", over_rows ? "EACH_CHUNK " : "",
+              threads, stride, grid->threads, values, print_combiner(to, op, dtype));
+    if (threads > 1 && threads * stride > 32)
+        need_shared(self, (size_t)count * (size_t)grid->threads * computed_bytes(dtype));
 }
 
 /* Bytes that are only being moved need no conversion. */
@@ -263,8 +306,10 @@ static void emit_element_store(emitter *self, const loop_store *store)
     if (store->kind == STORE_ELEMENT)
         emit_plain_store(self, store, "inside[k]");
     else if (store->kind == STORE_PARTIAL)
-        accumulate(self, store->member->op, FORMAT(to, "sums%d[k][l]", store->parameter),
-                   store->value);
+        accumulate(
+            self, store->member->op,
+            FORMAT(to, "sums%d[%s][l]", store->parameter, self->grid.holds_columns ? "0" : "k"),
+            store->value);
     else if (store->kind == STORE_PEAK)
         text_line(&to->out, "EACH_CHUNK EACH_LANE if (%s) widen_peak(peak%d[0], %s);",
                   element_guard(to->body, true), number_of(to->body, store),
@@ -288,7 +333,9 @@ static void emit_pass(emitter *self, int pass)
                   body->lanes_on_rows ? 1 : body->lanes, tile_columns(&self->grid, body));
         define_columns(self, "start");
     }
-    if (self->grid.streams || pass == 0)
+    if (self->grid.holds_columns)
+        define_loads(self);
+    else if (self->grid.streams || pass == 0)
         text_line(&to->out, "bool inside[CHUNKS]; EACH_CHUNK inside[k] = live && within[k];");
     define_element_values(self, pass);
     FOR_EACH (value, body->values)
@@ -324,13 +371,31 @@ static void prefetch_later_row(emitter *self)
     }
 }
 
+static void define_rows(emitter *self, int height)
+{
+    printer *to = &self->to;
+    const geometry *grid = &self->grid;
+    const bool exact = size_divides(size_of(height), to->body->row->extent, NULL);
+    if (!grid->holds_columns) {
+        text_line(&to->out, "const ix row = top + down * %d;",
+                  to->body->lanes_on_rows ? to->body->lanes : 1);
+        text_line(&to->out, "const bool live = %s;", exact ? "true" : "row < rows");
+        return;
+    }
+    text_line(&to->out, "ix row[CHUNKS]; EACH_CHUNK row[k] = top + k * %d + down;", grid->down);
+    text_line(&to->out, "bool inside[CHUNKS]; EACH_CHUNK inside[k] = within[k]%s%s;",
+              grid->across * grid->down < grid->threads ? FORMAT(to, " && down < %d", grid->down)
+                                                        : "",
+              exact ? "" : " && row[k] < rows");
+}
+
 static void emit_rows(emitter *self)
 {
     printer *to = &self->to;
     const loop *body = to->body;
-    int lanes = body->lanes_on_rows ? body->lanes : 1, height = self->grid.down * lanes;
+    int height = tile_rows(&self->grid, body);
     if (body->partial_blocks) {
-        text_line(&to->out, "#pragma unroll %d", self->grid.reduces ? 1 : 4);
+        text_line(&to->out, "#pragma unroll 1");
         int stride = height * body->partial_blocks;
         text_line(&to->out,
                   "for (ix top = part * %d + ((rows - part * %d + %d) / %d - 1) * %d; top >= 0; "
@@ -344,13 +409,12 @@ static void emit_rows(emitter *self)
     } else {
         text_line(&to->out, "const ix top = part * %d;", height);
     }
-    text_line(&to->out, "const ix row = top + down * %d;", lanes);
-    text_line(&to->out, "const bool live = %s;",
-              size_divides(size_of(height), body->rows, NULL) ? "true" : "row < rows");
+    define_rows(self, height);
     for (int pass = 0; pass <= body->passes; pass++) {
         if (pass == 1)
             prefetch_later_row(self);
-        define_row_values(self, pass);
+        if (!self->grid.holds_columns)
+            define_row_values(self, pass);
         if (pass < body->passes)
             emit_pass(self, pass);
     }
@@ -365,11 +429,24 @@ static void emit_partial_results(emitter *self, const loop_store *store)
 {
     printer *to = &self->to;
     const loop *body = to->body;
-    emit_reduce(self, FORMAT(to, "sums%d[k]", store->parameter), body->lanes, store->member->op,
-                store->member->dtype, true);
-    emit_store(self, store, FORMAT(to, "sums%d[k][l]", store->parameter),
-               "part * columns + column[k] + l", "within[k] && down == 0",
-               body->lanes > 1 && !has_ragged_end(body));
+    const geometry *grid = &self->grid;
+    const op_kind op = store->member->op;
+    const reel_dtype dtype = store->member->dtype;
+    const char *start = FORMAT(to, "(segment * %d + part) * columns", body->partial_blocks);
+    if (!grid->holds_columns) {
+        emit_reduce(self, FORMAT(to, "sums%d[k]", store->parameter), body->lanes, op, dtype, true);
+        emit_store(self, store, FORMAT(to, "sums%d[k][l]", store->parameter),
+                   FORMAT(to, "%s + column[k] + l", start), "within[k] && down == 0",
+                   body->lanes > 1 && !has_ragged_end(body));
+        return;
+    }
+    text_line(
+        &to->out,
+        "store_column_totals<%d, %d>(p%d + %s, column[0] - across * LANES, columns, sums%d[0], "
+        "scratch, %s);",
+        grid->across, grid->down, store->parameter, start, store->parameter,
+        print_combiner(to, op, dtype));
+    need_shared(self, (size_t)(body->lanes * grid->threads) * computed_bytes(dtype));
 }
 
 static void emit_tile_store(emitter *self, const loop_store *store)
@@ -386,10 +463,9 @@ static void emit_tile_store(emitter *self, const loop_store *store)
 
 static void emit_peak(emitter *self, const loop_store *store)
 {
-    const size_t bytes = (size_t)self->threads * sizeof(float);
-    text_line(&self->to.out, "raise_peak_of_block<%d>(p%d, peak%d, scratch);", self->threads,
+    text_line(&self->to.out, "raise_peak_of_block<%d>(p%d, peak%d, scratch);", self->grid.threads,
               store->parameter, number_of(self->to.body, store));
-    self->shared_bytes = bytes > self->shared_bytes ? bytes : self->shared_bytes;
+    need_shared(self, (size_t)self->grid.threads * sizeof(float));
 }
 
 static void emit_block_results(emitter *self)
@@ -412,8 +488,9 @@ static void emit_positions(emitter *self)
     const geometry *grid = &self->grid;
     text_line(&to->out, loop_is_small(body) ? "typedef i32 ix; typedef u32 ux;"
                                             : "typedef i64 ix; typedef u64 ux;");
-    text_line(&to->out, "constexpr int CHUNKS = %d, LANES = %d, l = 0;", grid->chunks, body->lanes);
-    text_line(&to->out, "const ix rows = %s, columns = %s;", print_size(to, body->rows),
+    text_line(&to->out, "constexpr int CHUNKS = %d, LANES = %d, k = 0, l = 0;", grid->chunks,
+              body->lanes);
+    text_line(&to->out, "const ix rows = %s, columns = %s;", print_size(to, body->row->extent),
               print_size(to, body->columns));
     if (body->lanes_on_rows)
         text_line(&to->out, "const int across = threadIdx.x / %d, down = threadIdx.x %% %d;",
@@ -421,7 +498,13 @@ static void emit_positions(emitter *self)
     else
         text_line(&to->out, "const int across = threadIdx.x %% %d, down = threadIdx.x / %d;",
                   grid->across, grid->across);
-    text_line(&to->out, "const ix part = block / (u32)%s;", print_size(to, grid->tiles));
+    const char *band = FORMAT(to, "block / (u32)%s", print_size(to, grid->tiles));
+    const char *bands = print_size(to, size_max(grid->row_blocks, size_of(1)));
+    if (body->segments > 1)
+        text_line(&to->out, "const ix segment = %s / (u32)%s, part = %s %% (u32)%s;", band, bands,
+                  band, bands);
+    else
+        text_line(&to->out, "const ix segment = 0, part = %s;", band);
     if (!grid->streams)
         define_columns(self, FORMAT(to, "(ix)(block %% (u32)%s) * %d", print_size(to, grid->tiles),
                                     tile_columns(grid, body)));
@@ -435,15 +518,14 @@ kernel_part emit_cuda_part(loop *body, const target *on, thread_load load)
                     .processors = on->processors,
                     .defined = NEW_ARRAY(body->memory, bool, body->values.count)};
     printer *to = &self.to;
-    name_values(to);
     self.kept = plan_stash(to, &grid, on);
     self.grid = grid;
-    self.threads = grid.across * grid.down;
+    name_values(&self);
     self.shared_bytes = self.kept.end;
     const bool stashes = self.kept.end > 0;
     emit_positions(&self);
     FOR_EACH (value, body->values)
-        if (to->live[(*value)->id] && !(*value)->by_row && !(*value)->by_column)
+        if (to->live[(*value)->id] && !(*value)->by_row && !is_chunked(&self, *value))
             define(&self, *value);
     FOR_EACH (store, body->stores)
         if (store->kind == STORE_PARTIAL)
@@ -456,13 +538,13 @@ kernel_part emit_cuda_part(loop *body, const target *on, thread_load load)
     emit_rows(&self);
     emit_block_results(&self);
     text_line(&to->out, "}");
-    bool two_blocks = self.threads < 1024 &&
-                      (stashes || (body->partial_blocks && grid.reduces && self.threads == 256));
+    bool two_blocks = grid.threads < 1024 &&
+                      (stashes || (body->partial_blocks && grid.reduces && grid.threads == 256));
     return (kernel_part){
         .body = body,
         .source = text_string(&to->out),
-        .blocks = size_mul(grid.tiles, grid.row_blocks),
-        .threads = self.threads,
+        .blocks = size_mul(size_mul(grid.tiles, grid.row_blocks), size_of(body->segments)),
+        .threads = grid.threads,
         .blocks_per_processor = two_blocks ? 2 : 0,
         .shared_bytes = self.shared_bytes,
         .alone = two_blocks ||

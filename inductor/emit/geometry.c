@@ -5,6 +5,7 @@
 #include "inductor/emit/geometry.h"
 
 #include "core/integers.h"
+#include "inductor/loops/channels.h"
 
 enum {
     THREADS = 256, /* unless a row needs more; kernels share a launch only if they agree in this */
@@ -12,6 +13,8 @@ enum {
     HELD_ELEMENTS = 32, /* of a row, in one thread's registers */
     HELD_BYTES = 768,   /* likewise, of all its loads */
     STREAMED_CHUNKS = 4,
+    HELD_VECTORS = 4,      /* for its columns, beyond which a thread takes fewer lanes */
+    BYTES_IN_FLIGHT = 192, /* that a thread asks for at once, if it holds its columns */
 };
 
 static int power_of_two_for(int64_t wanted, int least, int most)
@@ -22,48 +25,61 @@ static int power_of_two_for(int64_t wanted, int least, int most)
     return power;
 }
 
-/* Whether a load goes round a short vector, such as a scale for each channel, so that all chunks of
- * a thread take the same elements and only the first has to fetch them. */
-static bool repeats(const loop_value *load, int chunk_columns)
-{
-    for (int i = 0; i < load->at->count; i++) {
-        const loop_value *atom = load->at->terms[i].atom;
-        if (atom->by_column &&
-            !(atom->kind == VALUE_DIGIT && atom->wraps && atom->at->count == 1 &&
-              atom->at->terms[0].atom->kind == VALUE_COLUMN &&
-              size_divides(size_mul(atom->divisor, atom->extent), size_of(chunk_columns), NULL)))
-            return false;
-    }
-    return true;
-}
-
 static void cover_tiles(geometry *made, const loop *body, const target *on)
 {
     int64_t runs = divide_up(size_most(body->columns), body->lanes);
-    made->across = power_of_two_for(runs, 1, body->partial_blocks ? 32 : THREADS);
-    int loads = 0, repeated = 0;
-    FOR_EACH (value, body->values) {
-        if ((*value)->kind == VALUE_LOAD && (*value)->by_column) {
-            loads++;
-            repeated += repeats(*value, made->across * body->lanes);
-        }
-    }
+    made->across = power_of_two_for(runs, 1, THREADS);
+    int loads = 0;
+    FOR_EACH (value, body->values)
+        loads += (*value)->kind == VALUE_LOAD && (*value)->by_column;
     double waves = (double)runs * (double)size_most(body->rows) / (on->processors * 2048.0);
-    int64_t most = body->partial_blocks ? 1 : runs / made->across;
-    made->chunks = most >= 2 && repeated > 1 && waves >= 0.5 ? 2 : 1;
-    while (made->chunks < 4 && made->chunks * 2 <= most && made->chunks * 2 <= waves &&
-           made->chunks * body->lanes * loads < 16)
+    made->chunks = 1;
+    while (made->chunks < 4 && made->chunks * 2 <= runs / made->across &&
+           made->chunks * 2 <= waves && made->chunks * body->lanes * loads < 16)
+        made->chunks *= 2;
+}
+
+/* Equal tiles, which start at whole sectors. */
+static int across_equal_tiles(const loop *body)
+{
+    const int64_t columns = larger(size_most(body->columns), 1);
+    const int64_t tiles = divide_up(columns, COLUMN_TILE);
+    return (int)divide_up(tiles > 1 ? round_up(divide_up(columns, tiles), 16) : columns,
+                          body->lanes);
+}
+
+/* Of one element, in all the loads that change from row to row. */
+static int64_t bytes_by_row(const loop *body)
+{
+    int64_t bytes = 0;
+    FOR_EACH (value, body->values)
+        if ((*value)->kind == VALUE_LOAD && (*value)->by_row && (*value)->by_column)
+            bytes += (int64_t)dtype_bytes(body->parameters.items[(*value)->parameter].dtype);
+    return bytes;
+}
+
+static void cover_columns(geometry *made, loop *body, const target *on)
+{
+    if (body->lanes == 8 && count_column_loads(body) > HELD_VECTORS)
+        set_lanes(body, 4);
+    const int64_t runs = divide_up(size_most(body->columns), body->lanes);
+    made->holds_columns = true;
+    made->across = across_equal_tiles(body);
+    made->down = THREADS / made->across;
+    const int64_t steps = divide_up(size_most(body->row->extent), made->down);
+    const int64_t blocks = steps * body->segments * divide_up(runs, made->across);
+    const int64_t most = body->partial_blocks ? divide_up(steps, body->partial_blocks)
+                                              : smaller(steps, blocks / (on->processors * 4));
+    made->chunks = 1;
+    while (made->chunks < 8 && made->chunks * 2 <= most &&
+           bytes_by_row(body) * body->lanes * made->chunks * 2 <= BYTES_IN_FLIGHT)
         made->chunks *= 2;
 }
 
 /* All of a held row's loads are in registers at once, so many of them need more threads. */
 static int64_t elements_to_hold(const loop *body)
 {
-    int64_t bytes = 0;
-    FOR_EACH (value, body->values)
-        if ((*value)->kind == VALUE_LOAD && (*value)->by_row && (*value)->by_column)
-            bytes += (int64_t)dtype_bytes(body->parameters.items[(*value)->parameter].dtype);
-    return bytes * HELD_ELEMENTS <= HELD_BYTES ? HELD_ELEMENTS : HELD_ELEMENTS / 2;
+    return bytes_by_row(body) * HELD_ELEMENTS <= HELD_BYTES ? HELD_ELEMENTS : HELD_ELEMENTS / 2;
 }
 
 static void cover_rows(geometry *made, const loop *body, const target *on)
@@ -112,7 +128,8 @@ static void change_load(geometry *made, const loop *body, thread_load load)
                made->chunks * body->lanes <= HELD_ELEMENTS / 2) {
         made->across /= 2;
         made->chunks = (int)divide_up(runs, made->across);
-    } else if (load == LOAD_DOUBLE && !held && runs >= (int64_t)2 * made->chunks * made->across) {
+    } else if (load == LOAD_DOUBLE && !held &&
+               (made->holds_columns || runs >= (int64_t)2 * made->chunks * made->across)) {
         made->chunks *= 2;
     }
 }
@@ -121,7 +138,8 @@ geometry choose_geometry(loop *body, const target *on, thread_load load)
 {
     const size side = size_of(TRANSPOSED_TILE);
     if (body->transposes)
-        return (geometry){.across = TRANSPOSED_TILE / body->lanes,
+        return (geometry){.threads = THREADS,
+                          .across = TRANSPOSED_TILE / body->lanes,
                           .down = THREADS * body->lanes / TRANSPOSED_TILE,
                           .chunks = 1,
                           .tiles = size_ceil_div(body->columns, side),
@@ -129,7 +147,11 @@ geometry choose_geometry(loop *body, const target *on, thread_load load)
     geometry made = {.down = 1, .tiles = size_of(1)};
     FOR_EACH (value, body->values)
         made.reduces |= (*value)->kind == VALUE_REDUCE;
-    if (!made.reduces)
+    if (!made.reduces &&
+        (body->partial_blocks || body->segments > 1 ||
+         (fills_device(body, on) && size_most(body->rows) > 1 && count_column_loads(body) > 1)))
+        cover_columns(&made, body, on);
+    else if (!made.reduces)
         cover_tiles(&made, body, on);
     else if (body->lanes_on_rows)
         cover_strided_rows(&made, body, on);
@@ -139,10 +161,11 @@ geometry choose_geometry(loop *body, const target *on, thread_load load)
         change_load(&made, body, load);
     if (made.across * made.down < THREADS)
         made.down = THREADS / made.across;
+    made.threads = (int)larger(made.across * made.down, THREADS);
     if (!made.reduces)
         made.tiles = size_ceil_div(body->columns, size_of(tile_columns(&made, body)));
-    size height = size_of(made.down * (body->lanes_on_rows ? body->lanes : 1));
-    made.row_blocks =
-        body->partial_blocks ? size_of(body->partial_blocks) : size_ceil_div(body->rows, height);
+    made.row_blocks = body->partial_blocks
+                          ? size_of(body->partial_blocks)
+                          : size_ceil_div(body->row->extent, size_of(tile_rows(&made, body)));
     return made;
 }

@@ -56,7 +56,7 @@ static void keep_alone(const printer *to, geometry *grid, const target *on, cons
     const size_t start = MOST_THREADS * sizeof(int64_t), whole = row_bytes(to->body, dtype);
     const size_t room = on->shared_bytes - RESERVED_BYTES - start;
     geometry wide = *grid;
-    wide.across = MOST_THREADS;
+    wide.threads = wide.across = MOST_THREADS;
     const size_t tile = (size_t)tile_columns(&wide, to->body) * dtype_bytes(dtype);
     const size_t bytes = whole <= room ? whole : room / tile * tile;
     if (bytes * LEAST_SHARE < whole || to->body->partial_blocks)

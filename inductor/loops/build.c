@@ -1,4 +1,5 @@
 /* Builds the loop description of a group. */
+#include "inductor/loops/channels.h"
 #include "inductor/loops/lanes.h"
 #include "inductor/loops/lower.h"
 #include "inductor/rewrite/rewrite.h"
@@ -85,9 +86,20 @@ bool keeps_product(const plan *self, const group *members)
     return members->members.count == 1 || is_needed_outside(self, members->members.items[0]);
 }
 
-static const loop_index *flat_position(loop *in, size step)
+/* Among those of all segments. */
+static const loop_index *row_number(loop *in)
 {
     const loop_index *row = index_of(in, in->row);
+    if (in->segments == 1)
+        return row;
+    const loop_value segment = {
+        .kind = VALUE_SEGMENT, .dtype = REEL_I64, .extent = size_of(in->segments)};
+    return index_add(in, row, index_of(in, loop_add(in, &segment)), in->row->extent);
+}
+
+static const loop_index *flat_position(loop *in, size step)
+{
+    const loop_index *row = row_number(in);
     const loop_index *flat =
         index_add(in, index_modulo(in, row, step), index_of(in, in->column), step);
     return index_add(in, flat, index_divide(in, row, step), size_mul(step, in->columns));
@@ -104,7 +116,7 @@ static void add_partial(lowering *self, const node *member, const loop_index *fl
     loop_store store = {STORE_PARTIAL, addend, member, add_parameter(in, memory),
                         index_of(in, in->column)};
     LIST_PUSH(in->memory, in->stores, store);
-    in->partial_blocks = (int)member->shape->sizes[0].constant;
+    in->partial_blocks = (int)member->shape->sizes[1].constant;
 }
 
 /* In an epilogue, whose rows are the product's. */
@@ -185,7 +197,7 @@ static void add_member(lowering *self, const node *member, const loop_index *fla
         return;
     }
     bool per_row = !size_equal(shape_elements(member->shape), work->group->space.elements);
-    const loop_index *at = per_row ? index_of(in, in->row) : flat;
+    const loop_index *at = per_row ? row_number(in) : flat;
     const loop_value *value;
     if (node_class(member) == CLASS_REDUCTION) {
         const loop_value *input = lower_element(self, member->in[0], flat, NULL);
@@ -216,17 +228,21 @@ static void add_member(lowering *self, const node *member, const loop_index *fla
 }
 
 /* With an `order`, the loop's element i is the group's element that lies at i in that view. */
-static loop *build_in_order(const plan *planned, arena *memory, const group *members, size rows,
-                            size width, size step, const product_form *product, const view *order)
+static loop *build_in_order(const plan *planned, arena *memory, const group *members,
+                            const domain *space, const product_form *product, const view *order)
 {
     building work = {members, product, {.memory = memory}};
-    lowering self = start_lowering(planned, memory, rows, width);
+    const int64_t segments = space->segments > 1 ? space->segments : 1;
+    lowering self = start_lowering(planned, memory, size_floor_div(space->rows, size_of(segments)),
+                                   space->width);
     self.read = read_stored;
     self.user = &work;
     loop *in = self.body;
-    in->lanes_on_rows = !size_is(step, 1);
-    in->row_run = step;
-    const loop_index *flat = flat_position(in, step);
+    in->rows = space->rows;
+    in->segments = segments;
+    in->lanes_on_rows = !size_is(space->step, 1);
+    in->row_run = space->step;
+    const loop_index *flat = flat_position(in, space->step);
     if (order)
         flat = index_through(in, flat, order);
     FOR_EACH (member, members->members)
@@ -250,9 +266,10 @@ static loop *spread_out(const plan *self, loop *body)
 }
 
 static loop *build_with_width(const plan *planned, arena *memory, const group *members, size rows,
-                              size width, size step, const product_form *product)
+                              size width, const product_form *product)
 {
-    return build_in_order(planned, memory, members, rows, width, step, product, NULL);
+    const domain space = {.rows = rows, .width = width, .step = size_of(1)};
+    return build_in_order(planned, memory, members, &space, product, NULL);
 }
 
 static size square_side(size length)
@@ -278,8 +295,9 @@ static loop *in_squares_if_better(const plan *self, const group *members, const 
         const size bands = size_floor_div(shape_product(extents, 0, axis + 1), down);
         const view squares = {.shape = {4, {bands, size_floor_div(width, across), down, across}},
                               .strides = {size_mul(down, width), across, width, size_of(1)}};
-        loop *tried = build_in_order(self, best->memory, members, size_of(1),
-                                     members->space.elements, size_of(1), NULL, &squares);
+        const domain one_row = {
+            .rows = size_of(1), .width = members->space.elements, .step = size_of(1)};
+        loop *tried = build_in_order(self, best->memory, members, &one_row, NULL, &squares);
         choose_lanes(tried, &self->options->target);
         const double scattered = mark_scattered_accesses(tried);
         best = scattered < least ? tried : best;
@@ -288,13 +306,26 @@ static loop *in_squares_if_better(const plan *self, const group *members, const 
     return best;
 }
 
+/* Operands for each channel can outweigh the elements themselves, unless a thread keeps them for
+ * several rows. NULL if that gains nothing. */
+static loop *with_channels_as_columns(const plan *self, const group *members, const loop *flat,
+                                      double flat_cost)
+{
+    const target *on = &self->options->target;
+    domain space;
+    if (!fills_device(flat, on) || !find_channels(flat, &space))
+        return NULL;
+    loop *made = build_in_order(self, flat->memory, members, &space, NULL, NULL);
+    const bool gains = choose_lanes(made, on) <= flat_cost && count_column_loads(made) > 1;
+    return gains && mark_scattered_accesses(made) == 0 ? made : NULL;
+}
+
 loop *build_loop(const plan *self, const group *members, arena *memory)
 {
     const domain *space = &members->space;
     const target *on = &self->options->target;
     if (space->reduces_rows || space->sums_columns) {
-        loop *by_rows =
-            build_with_width(self, memory, members, space->rows, space->width, space->step, NULL);
+        loop *by_rows = build_in_order(self, memory, members, space, NULL, NULL);
         choose_lanes(by_rows, on);
         return by_rows;
     }
@@ -302,16 +333,18 @@ loop *build_loop(const plan *self, const group *members, arena *memory)
         if (!goes_through_tiles(self, *member))
             continue;
         const size *sizes = (*member)->shape->sizes;
-        loop *tiled = build_with_width(self, memory, members, sizes[0], sizes[1], size_of(1), NULL);
+        loop *tiled = build_with_width(self, memory, members, sizes[0], sizes[1], NULL);
         choose_lanes(tiled, on);
         if (tiled->lanes < 4)
             set_lanes(tiled, 4);
         return tiled;
     }
     /* Pointwise work is one long row, unless its last axis lets more accesses be wide. */
-    loop *flat =
-        build_with_width(self, memory, members, size_of(1), space->elements, size_of(1), NULL);
+    loop *flat = build_with_width(self, memory, members, size_of(1), space->elements, NULL);
     double flat_cost = choose_lanes(flat, on);
+    loop *by_channels = on->cuda ? with_channels_as_columns(self, members, flat, flat_cost) : NULL;
+    if (by_channels)
+        return by_channels;
     const node *final = members->members.items[members->members.count - 1];
     const shape *last = final->op == OP_PEAK ? final->in[0]->shape : final->shape;
     if (flat_cost == 0 || last->rank < 2)
@@ -320,7 +353,7 @@ loop *build_loop(const plan *self, const group *members, arena *memory)
     if (size_most(last->sizes[last->rank - 1]) >= 8) {
         loop *by_rows =
             build_with_width(self, memory, members, shape_product(last, 0, last->rank - 1),
-                             last->sizes[last->rank - 1], size_of(1), NULL);
+                             last->sizes[last->rank - 1], NULL);
         best = choose_lanes(by_rows, on) < flat_cost ? by_rows : flat;
     }
     return spread_out(self, on->cuda ? in_squares_if_better(self, members, last, best) : best);
@@ -332,5 +365,5 @@ loop *build_epilogue(const plan *self, const group *members, const product_form 
     const int rank = product->shape->rank;
     const int row_axes = product->op == OP_CONVOLUTION_TO_WEIGHT ? 1 : rank - 1;
     return build_with_width(self, self->memory, members, shape_product(product->shape, 0, row_axes),
-                            shape_product(product->shape, row_axes, rank), size_of(1), form);
+                            shape_product(product->shape, row_axes, rank), form);
 }

@@ -35,7 +35,7 @@ static int64_t index_at(const loop_index *at, element place)
 
 static element element_numbered(const loop *body, int64_t number)
 {
-    const int64_t rows = size_most(body->rows), columns = size_most(body->columns);
+    const int64_t rows = size_most(body->row->extent), columns = size_most(body->columns);
     const int64_t run = body->lanes_on_rows ? size_most(body->row_run) : 1;
     return (element){(number / (run * columns) * run + number % run) % rows,
                      number / run % columns};

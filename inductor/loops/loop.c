@@ -90,5 +90,5 @@ bool loop_is_small(const loop *body)
         if (reach_of((*value)->at) > limit || magnitude((*value)->extent) > limit ||
             magnitude((*value)->divisor) > limit)
             return false;
-    return magnitude(body->columns) * (body->partial_blocks + 1) <= limit;
+    return magnitude(body->columns) * (double)(body->partial_blocks * body->segments + 1) <= limit;
 }

@@ -28,6 +28,7 @@ typedef enum {
     /* The atoms of indices. Each lies in [0, extent) wherever it counts. */
     VALUE_ROW,
     VALUE_COLUMN,
+    VALUE_SEGMENT,
     VALUE_DIGIT,  /* at / divisor, modulo extent if it `wraps` */
     VALUE_OFFSET, /* in[0], an integer from memory */
 
@@ -108,9 +109,11 @@ typedef struct {
 typedef struct {
     arena *memory;
     size rows, columns;
+    int64_t
+        segments; /* equal runs of the rows; `row` counts within one, and a block stays in one */
     bool lanes_on_rows; /* neighbouring rows are neighbours in memory, not neighbouring columns */
     size row_run;       /* how many such rows follow each other */
-    int partial_blocks; /* 0 without STORE_PARTIAL */
+    int partial_blocks; /* of a segment; 0 without STORE_PARTIAL */
     bool transposes;    /* it has a STORE_BY_COLUMNS */
     int passes;         /* over the columns */
     int lanes;

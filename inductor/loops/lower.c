@@ -11,6 +11,7 @@ lowering start_lowering(const plan *self, arena *memory, size rows, size columns
     *body = (loop){.memory = memory,
                    .rows = rows,
                    .columns = columns,
+                   .segments = 1,
                    .passes = 1,
                    .lanes = 1,
                    .interned_values = {.memory = memory},

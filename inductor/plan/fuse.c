@@ -56,7 +56,10 @@ static bool join_domains(const domain *a, const domain *b, domain *both)
         (has_rows(a) && has_rows(b) &&
          !(size_equal(a->width, b->width) && size_equal(a->step, b->step))))
         return false;
-    *both = has_rows(a) ? *a : *b;
+    if (a->sums_columns && b->sums_columns &&
+        (a->segments != b->segments || a->blocks != b->blocks))
+        return false;
+    *both = has_rows(a) && !b->sums_columns ? *a : *b;
     both->reduces_rows = a->reduces_rows || b->reduces_rows;
     both->sums_columns = a->sums_columns || b->sums_columns;
     return !both->reduces_rows || !both->sums_columns ||

@@ -4,12 +4,16 @@
 
 #include "inductor/plan/view.h"
 
+enum { COLUMN_TILE = 256 }; /* the most columns that a GPU's block sums, unless it holds rows */
+
 /* The elements that a kernel visits. With reductions, they form `rows` of `width` elements that lie
  * `step` apart. */
 typedef struct {
     size elements;
     size rows, width, step;
     bool reduces_rows, sums_columns; /* it has row reductions; it has partial reductions */
+    int64_t segments; /* if more than 1: equal runs of rows, no two of which share a block */
+    int64_t blocks;   /* of each segment, with partial reductions */
 } domain;
 
 /* How one stored value reads another while it visits its elements. */

@@ -8,6 +8,7 @@ enum {
     MOST_LEAVES = 12,
     MOST_OPS = 96,
     MOST_SHARED_OPS = 24,   /* that several readers may each compute */
+    MOST_REPEATED_OPS = 48, /* that hide behind the loads of a kernel that is bound by memory */
     MOST_BROADCAST_OPS = 4, /* that may be computed again for each element of a larger reader */
     MOST_INLINED_PARTS = 8,
 };
@@ -19,6 +20,10 @@ typedef struct {
     bool broadcast, needs_memory;
     bool whole;  /* by some reader, and not only through slices */
     bool merged; /* into a reduction or a cat, which waits for other values too */
+    /* What pointwise work makes of it: whether its columns are summed, and the first and the last
+     * round of such sums that any of it has to wait for, or 0. */
+    bool summed;
+    int first_wait, last_wait;
 } usage;
 
 typedef struct {
@@ -50,11 +55,13 @@ domain domain_of(const node *stored)
         return (domain){.elements = shape_elements(input)};
     bool partial = is_partial_reduction(stored);
     return (domain){.elements = shape_elements(input),
-                    .rows = partial ? input->sizes[0] : shape_elements(stored->shape),
-                    .width = input->sizes[1],
+                    .rows = partial ? shape_product(input, 0, 2) : shape_elements(stored->shape),
+                    .width = input->sizes[partial ? 2 : 1],
                     .step = partial ? size_of(1) : input->sizes[2],
                     .reduces_rows = !partial,
-                    .sums_columns = partial};
+                    .sums_columns = partial,
+                    .segments = partial ? input->sizes[0].constant : 0,
+                    .blocks = partial ? stored->shape->sizes[1].constant : 0};
 }
 
 static void find_users(plan *self)
@@ -90,8 +97,50 @@ static usage use_by(const plan *self, const node *user, const node *op, const us
     return use;
 }
 
+/* For each node, the partial reductions on the longest path to it. */
+static const int *find_rounds(const plan *self, arena *scratch)
+{
+    int *rounds = NEW_ARRAY(scratch, int, self->graph->nodes.count);
+    FOR_EACH (at, self->graph->nodes) {
+        int *own = &rounds[(*at)->id];
+        for (int i = 0; i < (*at)->in_count; i++)
+            *own = (int)larger(*own, rounds[(*at)->in[i]->id]);
+        *own += is_partial_reduction(*at);
+    }
+    return rounds;
+}
+
+static bool keeps_positions(const node *user, const node *op)
+{
+    return (node_class(user) == CLASS_POINTWISE || user->op == OP_RESHAPE) &&
+           node_elements(user) == node_elements(op);
+}
+
+static void note_wait(usage *use, int round)
+{
+    use->first_wait = use->first_wait && use->first_wait < round ? use->first_wait : round;
+    use->last_wait = (int)larger(use->last_wait, round);
+}
+
+static void note_rounds(const node *user, const node *op, const int *rounds, usage *all)
+{
+    usage *use = &all[op->id];
+    const usage *further = &all[user->id];
+    use->summed |= is_partial_reduction(user);
+    if (!keeps_positions(user, op) || user->phase != op->phase)
+        return;
+    if (rounds[user->id] > rounds[op->id]) {
+        note_wait(use, rounds[user->id]);
+    } else if (further->first_wait) {
+        note_wait(use, further->first_wait);
+        note_wait(use, further->last_wait);
+    }
+    use->summed |= further->summed && rounds[user->id] == rounds[op->id];
+}
+
 static usage *find_usage(plan *self, arena *scratch)
 {
+    const int *rounds = find_rounds(self, scratch);
     usage *all = NEW_ARRAY(scratch, usage, self->graph->nodes.count);
     FOR_EACH (output, self->graph->outputs)
         all[view_base(output->value)->id].needs_memory = true;
@@ -106,6 +155,7 @@ static usage *find_usage(plan *self, arena *scratch)
             sum->whole |= use.whole;
             sum->merged |= use.merged;
             sum->needs_memory |= use.needs_memory;
+            note_rounds(*user, op, rounds, all);
         }
         self->values[id].assembled = op->op == OP_CAT && is_assembled(op, sum);
     }
@@ -163,9 +213,56 @@ static double bytes_read(const expression *by, const node *op)
     return bytes;
 }
 
-static bool is_worth_storing(const plan *self, const node *op, const usage *use,
+/* Whether one kernel sums its columns and a later one uses it again, as in a batch norm's backward.
+ * Storing any other value is often free, since its readers join its kernel. */
+static bool outlasts_sums(const usage *use)
+{
+    return use->summed && use->first_wait;
+}
+
+/* Counts once what several operands share at the same position. `seen` is by node id. */
+static int distinct_ops(const plan *self, const node *op, const expression *all, const node **seen,
+                        const node *root)
+{
+    if (seen[op->id] == root || self->values[op->id].stored)
+        return 0;
+    seen[op->id] = root;
+    int ops = node_class(op) == CLASS_VIEW ? 0 : cost_of(op);
+    for (int i = 0; i < op->in_count; i++) {
+        const node *input = op->in[i], *base = view_base(input);
+        if (keeps_positions(op, input) && keeps_positions(input, input))
+            ops += distinct_ops(self, input, all, seen, root);
+        else if (!self->values[base->id].stored)
+            ops += all[base->id].ops;
+    }
+    return ops;
+}
+
+/* A cast to a wider type is no reason to store it so. */
+static int readers_beyond_widening(const plan *self, const node *op)
+{
+    int readers = 0;
+    FOR_EACH (user, self->values[op->id].users) {
+        const bool widens = (*user)->op == OP_CAST && node_bytes(*user) > node_bytes(op);
+        readers +=
+            widens || node_class(*user) == CLASS_VIEW ? readers_beyond_widening(self, *user) : 1;
+    }
+    return readers;
+}
+
+/* Storing costs a write and a read by each later kernel, which otherwise reads the operands. Those
+ * for each channel hardly count. */
+static bool is_cheaper_to_reread(const node *op, const usage *use, const expression *work)
+{
+    const double kernels = use->first_wait < use->last_wait ? 2 : 1;
+    return kernels * bytes_read(work, op) > (kernels + 1.25) * node_bytes(op) ||
+           (work->ops > MOST_REPEATED_OPS && dtype_is_narrow(op->dtype));
+}
+
+static bool is_worth_storing(const plan *self, const node *op, const usage *all,
                              const expression *work)
 {
+    const usage *use = &all[op->id];
     if (work->too_wide || work->ops > MOST_OPS)
         return true;
     if (work->leaf_count > 0 && op->phase == PHASE_FORWARD && use->last_phase > PHASE_FORWARD)
@@ -180,6 +277,8 @@ static bool is_worth_storing(const plan *self, const node *op, const usage *use,
      */
     if (self->options->arguments && !use->whole)
         return false;
+    if (outlasts_sums(use))
+        return readers_beyond_widening(self, op) > 1 && is_cheaper_to_reread(op, use, work);
     /* Storing costs a write and a read; computing it again costs the reads of its operands. */
     return use->readers > 1 &&
            (work->ops > MOST_SHARED_OPS || bytes_read(work, op) > 1.75 * node_bytes(op));
@@ -191,6 +290,7 @@ void choose_stored_values(plan *self)
     arena *scratch = arena_child(self->memory);
     const usage *uses = find_usage(self, scratch);
     expression *work = NEW_ARRAY(scratch, expression, self->graph->nodes.count);
+    const node **seen = NEW_ARRAY(scratch, const node *, self->graph->nodes.count);
     FOR_EACH (at, self->graph->nodes) {
         const node *op = *at;
         value_plan *its = &self->values[op->id];
@@ -200,10 +300,12 @@ void choose_stored_values(plan *self)
         if (its->stored)
             continue;
         work[op->id] = expression_of(self, op, work);
+        if (outlasts_sums(&uses[op->id]))
+            work[op->id].ops = distinct_ops(self, op, work, seen, op);
         its->ops = work[op->id].ops;
         its->stored = uses[op->id].needs_memory || node_class(op) == CLASS_REDUCTION ||
                       is_copy(op) || (self->options->eager && cost_of(op) > 0) ||
-                      is_worth_storing(self, op, &uses[op->id], &work[op->id]);
+                      is_worth_storing(self, op, uses, &work[op->id]);
     }
     arena_release(scratch);
     for (int id = 0; id < self->graph->nodes.count; id++)

@@ -3,11 +3,13 @@
  * The splits depend on shapes and on the kind of device alone, so sums keep a fixed order. */
 #include "core/build.h"
 #include "core/evaluate.h"
+#include "core/integers.h"
+#include "inductor/plan/plan.h"
 #include "inductor/rewrite/rewrite.h"
 
 enum {
     UNROLLED = 8, /* elements or fewer are combined by pointwise ops, which fuse more freely */
-    SHORT_RUN = 32,
+    SHORT_RUN = 128,
     LEAST_PEAKED = 1024,        /* elements */
     PIECE = 8192,               /* what one block reduces of a row that is split */
     LONGEST_ROW = 1 << 17,      /* that stays whole when its kernel goes on to use the result */
@@ -22,34 +24,37 @@ typedef struct {
     bool feeds_back;    /* the result is broadcast over the input's shape again */
     bool beside_rows;   /* it sums columns whose rows are reduced too, maybe in the same kernel */
     const node *summed; /* whose epilogue might start it */
+    int64_t segments;   /* of all the partial reductions that could share its kernel */
 } request;
 
-static node *reduced(op_kind op, node *x, shape from, shape to)
+static node *reduced(op_kind op, node *x, size outer, size length, size inner, int64_t blocks)
 {
-    node *input = node_reshape(x, &from);
+    node *input = node_reshape(x, &(shape){3, {outer, length, inner}});
     return graph_add(x->graph,
                      &(node){.op = op,
                              .dtype = x->dtype,
-                             .shape = &to,
+                             .shape = &(shape){3, {outer, size_of(larger(blocks, 1)), inner}},
                              .in = &input,
                              .in_count = 1,
-                             .is = {.axes = from.rank == 3 ? 2 : 1, .partial = from.rank == 2}});
+                             .is = {.axes = 2, .partial = blocks > 0}});
 }
 
 static node *reduced_rows(op_kind op, node *x, size outer, size length, size inner)
 {
-    return reduced(op, x, (shape){3, {outer, length, inner}},
-                   (shape){3, {outer, size_of(1), inner}});
+    return reduced(op, x, outer, length, inner, 0);
 }
 
 /* Enough blocks to fill the device, and few enough that their results cost little to add up. A
- * kernel that reduces its rows too takes one at a time, so short ones need more blocks. */
-static int64_t partial_blocks(const request *how, int64_t rows, int64_t columns)
+ * kernel that reduces its rows too takes one at a time, so short ones need more blocks. Any other
+ * has a block for each tile of columns. */
+static int64_t blocks_wanted(const request *how, int64_t columns)
 {
     const target *on = how->on;
-    int64_t wanted = on->cuda ? on->processors * (how->beside_rows && columns < 512 ? 4 : 2) : 64;
-    int64_t possible = (rows - 1) / (on->cuda ? 8 : 48) + 1;
-    return possible < wanted ? possible : wanted;
+    if (!on->cuda)
+        return 64;
+    if (how->beside_rows)
+        return on->processors * (columns < 512 ? 4 : 2);
+    return larger(on->processors * 2 / divide_up(larger(columns, 1), COLUMN_TILE), 1);
 }
 
 /* A divisor of the length spares the padding, and a multiple of 8 keeps accesses wide. */
@@ -65,11 +70,35 @@ static size piece_of(size length, int64_t longest)
 /* A GPU's block has several threads down each of a few columns. */
 static int64_t blocks_for_accuracy(const request *how, int64_t rows, int64_t columns)
 {
-    int64_t threads_down = how->on->cuda && columns < 128 ? 128 / columns : 1;
+    const int64_t narrow = how->on->cuda ? (how->beside_rows ? 128 : 1024) / larger(columns, 1) : 0;
+    const int64_t threads_down = larger(narrow, how->on->cuda && !how->beside_rows ? 4 : 1);
     return how->op == OP_SUM ? (rows - 1) / (LONGEST_CHAIN * threads_down) + 1 : 1;
 }
 
 static node *reduce_run(const request *how, node *x, size outer, size length, size inner);
+
+/* `outer` is 1, or the number of segments. */
+static node *reduce_columns(const request *how, node *x, size outer, size length, size inner)
+{
+    size segments = size_is(outer, 1) ? size_of(how->segments) : outer, rows;
+    if (!size_divides(segments, size_mul(outer, length), &rows) ||
+        size_most(rows) <= SHORT_STRIDED_ROW) {
+        segments = outer;
+        rows = length;
+    }
+    const int64_t possible = (size_most(rows) - 1) / (how->on->cuda ? 8 : 48) + 1;
+    const int64_t usual =
+        smaller(possible, larger(blocks_wanted(how, size_most(inner)) / segments.constant, 1));
+    const int64_t accurate = blocks_for_accuracy(how, size_most(rows), size_most(inner));
+    const int64_t blocks = how->on->cuda ? round_up(accurate, usual) : larger(accurate, usual);
+    x = reduced(how->op, x, segments, rows, inner, blocks);
+    const size left = size_of(blocks * segments.constant / outer.constant);
+    request rest = *how;
+    rest.segments = 1;
+    if (blocks > usual || left.constant <= UNROLLED || left.constant > LONGEST_STRIDED_ROW)
+        return reduce_run(&rest, x, outer, left, inner);
+    return reduced_rows(how->op, x, outer, left, inner);
+}
 
 static node *reduce_in_pieces(const request *how, node *x, size outer, size length, size inner)
 {
@@ -115,11 +144,20 @@ static node *reduce_by_bands(const request *how, node *x, size outer, size lengt
                                                    : reduce_run(how, x, outer, bands, inner);
 }
 
+/* Whether each of a few samples has column sums of its own, too long for one thread. */
+static bool has_segments(const target *on, size outer, size length, size inner)
+{
+    enum { MOST_SEGMENTS = 1 << 16 };
+    return on->cuda && !size_is(inner, 1) && size_is_constant(outer) && outer.constant > 1 &&
+           outer.constant <= MOST_SEGMENTS && size_most(length) > SHORT_STRIDED_ROW;
+}
+
 /* Reduces the middle axis of x, seen as [outer, length, inner]. */
 static node *reduce_run(const request *how, node *x, size outer, size length, size inner)
 {
     const target *on = how->on;
     int64_t longest = size_most(length), rows = size_most(size_mul(outer, inner));
+    const bool segmented = has_segments(on, outer, length, inner);
     bool whole;
     if (size_is(length, 1))
         return x;
@@ -133,27 +171,29 @@ static node *reduce_run(const request *how, node *x, size outer, size length, si
         whole = longest <= (how->feeds_back ? LONGEST_ROW : PIECE) ||
                 (rows >= 256 && (how->feeds_back || longest <= LONGEST_ROW));
     else
-        whole = longest <= SHORT_STRIDED_ROW || (on->cuda && longest <= LONGEST_STRIDED_ROW &&
-                                                 (how->feeds_back || !size_is(outer, 1)));
+        whole = longest <= SHORT_STRIDED_ROW ||
+                (on->cuda && longest <= LONGEST_STRIDED_ROW &&
+                 (how->feeds_back || (!size_is(outer, 1) && !segmented)));
     if (whole)
         return reduced_rows(how->op, x, outer, length, inner);
-    if (size_is(inner, 1) || !size_is(outer, 1))
+    if (size_is(inner, 1) || (!size_is(outer, 1) && !segmented))
         return reduce_in_pieces(how, x, outer, length, inner);
-    int64_t usual = partial_blocks(how, longest, size_most(inner));
-    int64_t accurate = blocks_for_accuracy(how, longest, size_most(inner));
-    size blocks = size_of(accurate > usual ? accurate : usual);
-    x = reduced(how->op, x, (shape){2, {length, inner}}, (shape){2, {blocks, inner}});
-    return accurate > usual ? reduce_run(how, x, outer, blocks, inner)
-                            : reduced_rows(how->op, x, outer, blocks, inner);
+    return reduce_columns(how, x, outer, length, inner);
+}
+
+/* Where the run of reduced axes that ends before `end` starts. */
+static int run_start(const shape *extents, unsigned axes, int end)
+{
+    while (end > 0 && (axes >> (end - 1) & 1 || size_is(extents->sizes[end - 1], 1)))
+        end--;
+    return end;
 }
 
 /* One step for each run of neighbouring axes, the innermost first. `left` is x's shape so far. */
 static node *reduce_runs(const request *how, node *x, unsigned axes, shape *left)
 {
     for (int end = left->rank; end > 0; end--) {
-        int first = end;
-        while (first > 0 && (axes >> (first - 1) & 1 || size_is(left->sizes[first - 1], 1)))
-            first--;
+        const int first = run_start(left, axes, end);
         x = reduce_run(how, x, shape_product(left, 0, first), shape_product(left, first, end),
                        shape_product(left, end, left->rank));
         while (end > first)
@@ -162,20 +202,28 @@ static node *reduce_runs(const request *how, node *x, unsigned axes, shape *left
     return x;
 }
 
-/* A short innermost run, such as a group's channels in an image with its channels last, goes last.
- * Taken first, it would leave a result nearly as large as the input. */
+/* The axes to reduce before the others. A short innermost run, such as a group's channels in an
+ * image with its channels last, goes last. Taken first, it would leave a result nearly as large as
+ * the input. */
+static unsigned earlier_axes(const shape *extents, unsigned axes)
+{
+    const int first = run_start(extents, axes, extents->rank);
+    const unsigned outer_axes = axes & ((1U << first) - 1);
+    int64_t inner = size_most(shape_product(extents, first, extents->rank)), outer = 1;
+    for (int axis = 0; axis < first; axis++)
+        outer *= outer_axes >> axis & 1 ? size_most(extents->sizes[axis]) : 1;
+    return inner > 1 && inner <= SHORT_RUN && outer > inner ? outer_axes : axes;
+}
+
+/* No kernel could go on from the earlier step to use the result. */
 static node *reduce_axes(const request *how, node *x, unsigned axes)
 {
     shape left = *x->shape;
-    int first = left.rank;
-    while (first > 0 && (axes >> (first - 1) & 1 || size_is(left.sizes[first - 1], 1)))
-        first--;
-    const unsigned outer_axes = axes & ((1U << first) - 1);
-    int64_t inner = size_most(shape_product(&left, first, left.rank)), outer = 1;
-    for (int axis = 0; axis < first; axis++)
-        outer *= outer_axes >> axis & 1 ? size_most(left.sizes[axis]) : 1;
-    if (inner > 1 && inner <= SHORT_RUN && outer > inner)
-        x = reduce_runs(how, x, outer_axes, &left);
+    const unsigned earlier = earlier_axes(&left, axes);
+    request first_step = *how;
+    first_step.feeds_back = false;
+    if (earlier != axes)
+        x = reduce_runs(&first_step, x, earlier, &left);
     return reduce_runs(how, x, axes, &left);
 }
 
@@ -200,8 +248,9 @@ typedef struct {
     const target *on;
     node **now;
     const node **summed;
-    map fed_back; /* the kinds of reduction of which one feeds back */
-    map rows;     /* the reductions along a last axis, by their elements and its length */
+    map fed_back;  /* the kinds of reduction of which one feeds back */
+    map rows;      /* the reductions along a last axis, by their elements and its length */
+    map segmented; /* the numbers of segments, by the key of their columns */
 } reduction_pass;
 
 typedef struct {
@@ -237,6 +286,44 @@ static void find_rows(reduction_pass *pass, const graph *old)
             continue;
         int64_t key[] = {kind_of(*at).elements, size_most((*at)->in[0]->shape->sizes[last])};
         map_set(&pass->rows, key, sizeof key, *at);
+    }
+}
+
+/* The first step of a reduction, as [outer, length, inner]. */
+static shape first_step_of(const node *reduction)
+{
+    const shape *extents = reduction->in[0]->shape;
+    const unsigned axes = earlier_axes(extents, reduction->is.axes);
+    int end = extents->rank;
+    while (end > 0 && (!(axes >> (end - 1) & 1) || size_is(extents->sizes[end - 1], 1)))
+        end--;
+    const int first = run_start(extents, axes, end);
+    return (shape){3,
+                   {shape_product(extents, 0, first), shape_product(extents, first, end),
+                    shape_product(extents, end, extents->rank)}};
+}
+
+typedef struct {
+    int64_t elements, columns, phase;
+} columns_key;
+
+static columns_key columns_of(const node *reduction)
+{
+    return (columns_key){node_elements(reduction->in[0]),
+                         size_most(first_step_of(reduction).sizes[2]), reduction->phase};
+}
+
+/* Sums over a whole batch take the segments of the sums for each sample, to share their kernel. */
+static void find_segments(reduction_pass *pass, const graph *old)
+{
+    FOR_EACH (at, old->nodes) {
+        if (node_class(*at) != CLASS_REDUCTION)
+            continue;
+        const shape step = first_step_of(*at);
+        const columns_key key = columns_of(*at);
+        if (has_segments(pass->on, step.sizes[0], step.sizes[1], step.sizes[2]))
+            map_set(&pass->segmented, &key, sizeof key,
+                    arena_copy(old->memory, &step.sizes[0].constant, sizeof(int64_t)));
     }
 }
 
@@ -294,12 +381,15 @@ static node *shape_reduction(const reduction_pass *pass, const node *old)
     if (measured)
         return node_convert(node_reshape(peak_of(measured), old->shape), old->dtype);
     node *pieces = size_is(shape_elements(old->shape), 1) ? pieces_of_totals(old->op, x) : NULL;
-    int64_t rows[] = {kind.elements, kind.results};
+    const columns_key columns = columns_of(old);
+    const int64_t rows[] = {columns.elements, columns.columns};
+    const int64_t *segments = map_find(&pass->segmented, &columns, sizeof columns);
     request how = {.on = pass->on,
                    .op = old->op,
                    .feeds_back = pieces || map_find(&pass->fed_back, &kind, sizeof kind),
                    .beside_rows = map_find(&pass->rows, rows, sizeof rows) != NULL,
-                   .summed = pass->summed[old->id]};
+                   .summed = pass->summed[old->id],
+                   .segments = segments ? *segments : 1};
     x = node_convert(pieces ? pieces : x, dtype_is_narrow(old->dtype) ? REEL_F32 : old->dtype);
     x = reduce_axes(&how, x, pieces ? 1 : old->is.axes);
     return node_convert(node_reshape(x, old->shape), old->dtype);
@@ -312,9 +402,11 @@ graph *shape_reductions(const graph *old, const target *on)
                            .now = NEW_ARRAY(old->memory, node *, old->nodes.count),
                            .summed = find_summed_ops(old),
                            .fed_back = {.memory = old->memory},
-                           .rows = {.memory = old->memory}};
+                           .rows = {.memory = old->memory},
+                           .segmented = {.memory = old->memory}};
     find_feedback(&pass, old);
     find_rows(&pass, old);
+    find_segments(&pass, old);
     FOR_EACH (at, old->nodes)
         pass.now[(*at)->id] = node_class(*at) == CLASS_REDUCTION
                                   ? shape_reduction(&pass, *at)

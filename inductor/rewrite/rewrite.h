@@ -30,6 +30,10 @@ const graph *join_summed_products(const graph *old, const target *on);
 /* Products of 8-bit reals become bf16 ones, where the target has no matrix units for them. */
 const graph *widen_scaled_products(const graph *old, const target *on);
 
+/* Backward computes a saved value again where it reads that value's operand anyway, as a ReLU's
+ * mask beside the input of the norm before it. */
+const graph *recompute_beside_operands(const graph *old);
+
 /* Pushes permutations past pointwise ops and reductions, so that every kernel can run through its
  * elements in the order in which they lie in memory, and gives convolutions channels-last operands.
  * The result starts with its sources, each once, and has no long chain of views. */
@@ -44,7 +48,8 @@ graph *fold_addends(const graph *old);
 
 /* Leaves two forms of reduction, neither of 16 bits:
  *     [A, K, B] to [A, 1, B], a row reduction: its A * B rows have K elements, B apart;
- *     [R, C] to [P, C], a partial reduction: the rows are dealt out to P blocks in a fixed way.
+ *     [S, R, C] to [S, P, C], a partial reduction: the rows of each of S segments are dealt out to
+ *     P blocks in a fixed way. Only a GPU has more than one segment.
  * One that is too long for a block is done in two such steps. On a GPU, a tensor's largest
  * magnitude is an OP_PEAK instead: any kernel can raise it atomically, since the order does not
  * matter. */

@@ -49,7 +49,7 @@ static void find_members(cutter *self, const launch *task)
  * Only the launch that combines the blocks can be judged. */
 static node *reduce_in_first_block(const node *partial, node *rows)
 {
-    return node_pad(node_reduce(partial->op, rows, 1), 0, size_of(0), partial->shape->sizes[0], 1,
+    return node_pad(node_reduce(partial->op, rows, 2), 1, size_of(0), partial->shape->sizes[1], 1,
                     op_identity(partial->op, partial->dtype));
 }
 

@@ -24,6 +24,12 @@ def dense_cases(r):
         (x, normal(3), normal(3)),
     )
     yield Case(
+        "group_norm",
+        lambda x, w, b: r.group_norm(x, 2, weight=w, bias=b, eps=0.01),
+        lambda x, w, b: F.group_norm(x, 2, w, b, eps=0.01),
+        (normal(2, 6, 3, 4) + 5, normal(6), normal(6)),
+    )
+    yield Case(
         "batch_norm, frozen",
         lambda x, m, v: r.batch_norm(
             x, running_mean=r.detach(m), running_var=r.detach(v), frozen=True

@@ -164,6 +164,29 @@ INLINE void reduce(T (&values)[N], char *scratch, Combine combine)
     }
 }
 
+/* Combines the values of the DOWN threads that hold the same columns, in a fixed order, and stores
+ * them in `row` from `left` on. Every thread of the block must come here. `scratch` holds N values
+ * a thread. */
+template <int ACROSS, int DOWN, typename Stored, typename Index, typename T, int N,
+          typename Combine>
+INLINE void store_column_totals(Stored *row, Index left, Index columns, const T (&values)[N],
+                                char *scratch, Combine combine)
+{
+    constexpr int WIDTH = ACROSS * N;
+    T *shared = reinterpret_cast<T *>(scratch);
+    __syncthreads();
+    store_wide(shared + threadIdx.x * N, values);
+    __syncthreads();
+    const int column = threadIdx.x;
+    if (column >= WIDTH || left + column >= columns)
+        return;
+    T total = shared[column];
+#pragma unroll 16
+    for (int down = 1; down < DOWN; down++)
+        total = combine(total, shared[down * WIDTH + column]);
+    row[left + column] = total;
+}
+
 // A peak is a magnitude or NaN, and the bits of those rise with them. It is raised only past what
 // it was `seen` to be, so that few threads meet at its address.
 INLINE void widen_peak(f32 &peak, f32 value)

@@ -111,6 +111,34 @@ static void record_merged_axes(recording *on)
     expect_same(on, reel_tanh(reel_reshape(image, REEL_SHAPE(27, 200))));
 }
 
+/* Large enough for the emulated GPU's threads to hold their channels. Neither width is a power of
+ * two, and the second takes two tiles. */
+static void record_channels(recording *on)
+{
+    EACH(channels, 24, 264)
+    {
+        const reel_shape stored = REEL_SHAPE(3, *channels < 100 ? 461 : 131, *channels);
+        reel_tensor *image = reel_transpose(parameter(on, stored), 1, 2);
+        reel_tensor *weight = parameter(on, REEL_SHAPE(*channels));
+        reel_tensor *bias = parameter(on, REEL_SHAPE(*channels));
+        reel_tensor *y =
+            *channels < 100
+                ? reel_group_norm(image, 4,
+                                  &(reel_group_norm_options){.weight = weight, .bias = bias})
+                : reel_batch_norm(image,
+                                  &(reel_batch_norm_options){.weight = weight, .bias = bias});
+        expect_same(on, reel_transpose(reel_silu(y), 1, 2));
+    }
+}
+
+/* A norm of each row, with a scale and a shift for each sample and a bias for all. */
+static void record_modulated_rows(recording *on)
+{
+    reel_tensor *x = reel_add(parameter(on, REEL_SHAPE(2, 130, 72)), parameter(on, REEL_SHAPE(72)));
+    x = reel_mul(reel_layer_norm(x, 1e-5), parameter(on, REEL_SHAPE(2, 1, 72)));
+    expect_same(on, reel_add(x, parameter(on, REEL_SHAPE(2, 1, 72))));
+}
+
 static void record_loss(recording *on)
 {
     EACH(classes, 65, 17003)
@@ -153,6 +181,13 @@ IN_BOTH_PRECISIONS(unrolled_loop)
 IN_BOTH_PRECISIONS(views)
 IN_BOTH_PRECISIONS(merged_axes)
 IN_BOTH_PRECISIONS(loss)
+
+static void test_channels(void **state)
+{
+    (void)state;
+    check_agreement(record_channels, in_bf16);
+    check_agreement(record_modulated_rows, in_f32);
+}
 
 static void test_run_time_sizes(void **state)
 {
@@ -203,6 +238,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_unrolled_loop),
         cmocka_unit_test(test_views),
         cmocka_unit_test(test_merged_axes),
+        cmocka_unit_test(test_channels),
         cmocka_unit_test(test_loss),
         cmocka_unit_test(test_run_time_sizes),
         cmocka_unit_test(test_bounds_checks_change_nothing),
