@@ -2,57 +2,61 @@
 """Time reel and PyTorch on the same workloads, in one run, and print the ratios.
 
 On a GPU the peer is PyTorch's whole step captured by hand in one CUDA graph (`expert`); on the CPU
-it is the better of eager and compiled. PyTorch compiles all its workloads at once, and then each
-side is timed alone.
+it is the better of eager and compiled. For a GPU the workloads compile side by side, and then each
+has the card to itself for both its sides.
 """
 
 import argparse
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).resolve().parent
 FLEX_WORKLOADS = [f"flex-{rule}" for rule in ("causal", "window", "documents", "alibi", "softcap")]
-GPU_WORKLOADS = ["gpt2", "llama", "char", "tiny", "cnn", "mlp", "mha", *FLEX_WORKLOADS]
+GPU_WORKLOADS = [
+    *("gpt2", "llama", "llama1b", "lora", "speedrun", "moe", "lstm", "lstm-norm", "mamba"),
+    *("char", "tiny", "cnn", "mlp", "mha", *FLEX_WORKLOADS),
+]
 CPU_WORKLOADS = ["tiny", "mlp"]
 
 Result = dict[str, Any]
 
 
-class Peer:
-    """One run of torch_peer.py, which compiles at once and then waits for its turn."""
-
-    def __init__(self, workload: str, mode: str, device: str, fp8: bool) -> None:
-        self.workload, self.mode = workload, mode
-        command = [str(HERE / "torch_peer.py"), workload, mode, "--device", device, "--wait"]
-        command += ["--fp8"] if fp8 else []
-        self.process = subprocess.Popen(
-            [sys.executable, *command], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-        )
-
-    def failure(self) -> SystemExit:
-        return SystemExit(f"PyTorch failed on {self.workload} in {self.mode} mode")
-
-    def wait_until_compiled(self) -> None:
-        if not any(line == "ready\n" for line in self.process.stdout or []):
-            raise self.failure()
-
-    def time(self) -> Result:
-        output, _ = self.process.communicate("\n")
-        if self.process.returncode != 0:
-            raise self.failure()
-        return json.loads(output.splitlines()[-1])
-
-
 def time_reel(workload: str, args: argparse.Namespace) -> Result:
-    command = [args.reel, "bench", workload, "--device", args.device, "--mode", args.mode, "--json"]
-    command += ["--precision", "fp8"] if args.fp8 else []
-    run = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
-    if run.returncode != 0:
-        raise SystemExit(f"reel failed on {workload}")
-    return json.loads(run.stdout)
+    words = [args.reel, "bench", workload, "--device", args.device, "--mode", args.mode, "--json"]
+    words += ["--steps", str(args.steps), *["--precision", "fp8"] * args.fp8]
+    return json.loads(subprocess.run(words, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def time_both(workload: str, peer_mode: str, args: argparse.Namespace) -> tuple[Result, Result]:
+    """reel runs at the start of the peer's turn on the card."""
+    words = [sys.executable, str(HERE / "torch_peer.py"), workload, peer_mode, "--wait"]
+    words += ["--device", args.device, "--steps", str(args.steps), *["--fp8"] * args.fp8]
+    with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as peer:
+        try:
+            if "ready\n" in (peer.stdout or []):
+                ours = time_reel(workload, args)
+                output, _ = peer.communicate("\n")
+            if peer.wait() != 0:
+                raise subprocess.CalledProcessError(peer.returncode, words)
+        finally:
+            peer.kill()
+    return ours, json.loads(output.splitlines()[-1])
+
+
+def compare(workload: str, args: argparse.Namespace) -> tuple[Result, Result] | None:
+    try:
+        pairs = [time_both(workload, mode, args) for mode in args.peer_mode]
+    except subprocess.CalledProcessError as failure:
+        print(failure, file=sys.stderr)
+        return None
+    pair = min(pairs, key=lambda each: each[1]["step_ms"])
+    if args.json:
+        print("".join(json.dumps(side) + "\n" for side in pair), end="", flush=True)
+    return pair
 
 
 def print_table(pairs: list[tuple[Result, Result]]) -> None:
@@ -74,6 +78,7 @@ def read_arguments() -> argparse.Namespace:
     parser.add_argument("--mode", default="default", help="reel's mode")
     parser.add_argument("--peer-mode", action="append", help="PyTorch's; the fastest given counts")
     parser.add_argument("--fp8", action="store_true", help="on both sides; needs torchao")
+    parser.add_argument("--steps", type=int, default=20, help="in each of the 7 timed rounds")
     parser.add_argument("--reel", default=str(HERE.parent / "build" / "reel"), help="the program")
     parser.add_argument("--json", action="store_true", help="print both sides' JSON lines instead")
     args = parser.parse_args()
@@ -89,25 +94,12 @@ def read_arguments() -> argparse.Namespace:
 
 def main() -> None:
     args = read_arguments()
-    peers = [
-        Peer(name, mode, args.device, args.fp8)
-        for name in args.workloads
-        for mode in args.peer_mode
-    ]
-    pairs = []
-    try:
-        for peer in peers:
-            peer.wait_until_compiled()
-        for name in args.workloads:
-            theirs = [peer.time() for peer in peers if peer.workload == name]
-            pairs.append((time_reel(name, args), min(theirs, key=lambda each: each["step_ms"])))
-            if args.json:
-                print(*map(json.dumps, pairs[-1]), sep="\n", flush=True)
-    finally:
-        for peer in peers:
-            peer.process.kill()
-    if not args.json:
-        print_table(pairs)
+    with ThreadPoolExecutor(len(args.workloads) if args.device == "cuda" else 1) as pool:
+        pairs = list(pool.map(lambda name: compare(name, args), args.workloads))
+    if any(pairs) and not args.json:
+        print_table([pair for pair in pairs if pair])
+    if not all(pairs):
+        raise SystemExit("Some workloads failed.")
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from peers.card import Card
 
 HERE = Path(__file__).resolve().parent
 RANK, ROWS, MICRO_STEPS, RATE = 16, 2, 4, 2e-4
@@ -165,14 +166,18 @@ def time_nanogpt(folder: Path, examples: np.ndarray, args: argparse.Namespace) -
     return Timing(statistics.median(times), first_step, steps[0]["loss"])
 
 
-def time_peer(folder: Path, examples: np.ndarray, args: argparse.Namespace) -> Timing:
-    from peft_peer import Trainer  # which takes seconds, and which --no-peer does without
+def time_peer(folder: Path, examples: np.ndarray, args: argparse.Namespace, card: Card) -> Timing:
+    # These take seconds, and --no-peer does without them.
+    from peers.compiling import compile_until_turn
+    from peft_peer import Trainer
 
     began = time.perf_counter()
-    trainer = Trainer(folder, RANK, RATE, args.device, args.peer_mode)
+    with card.shared():
+        trainer = Trainer(folder, RANK, RATE, args.device)
+    trainer.loss_of = compile_until_turn(trainer.loss_of, args.peer_mode, card, lambda: None)
     batches = examples.reshape(MICRO_STEPS, ROWS, -1)
     loss = trainer.run(batches, 1)
-    first_step = time.perf_counter() - began
+    first_step = time.perf_counter() - began - card.seconds_waited
     trainer.run(batches, WARM_ITERS)
     began = time.perf_counter()
     trainer.run(batches, args.iters)
@@ -185,7 +190,7 @@ def cells(timing: Timing, tokens: int) -> str:
     return f" {tokens / timing.iteration:,.0f} | {timing.first_step:.1f} | {timing.loss:.4f} |"
 
 
-def compare(name: str, args: argparse.Namespace) -> str:
+def compare(name: str, args: argparse.Namespace, card: Card) -> str:
     shape = SHAPES[name]
     sizes = (MICRO_STEPS * ROWS, shape.length + 1)
     examples = np.random.default_rng(0).integers(shape.vocabulary, size=sizes)
@@ -193,11 +198,13 @@ def compare(name: str, args: argparse.Namespace) -> str:
     with tempfile.TemporaryDirectory() as place:
         folder = Path(place)
         write_model(folder, shape)
+        theirs = None if args.no_peer else time_peer(folder, examples, args, card)
+        card.take_turn()
         ours = time_nanogpt(folder, examples, args)
-        row = f"| {name} |" + cells(ours, tokens)
-        if args.no_peer:
-            return row
-        theirs = time_peer(folder, examples, args)
+        card.end_turn()
+    row = f"| {name} |" + cells(ours, tokens)
+    if not theirs:
+        return row
     return row + cells(theirs, tokens) + f" {theirs.iteration / ours.iteration:.2f}x |"
 
 
@@ -217,8 +224,9 @@ def main() -> None:
     peer = [] if args.no_peer else [side.format("PyTorch"), "ratio"]
     header = " | ".join(["shape", side.format("nanogpt"), *peer])
     print(f"| {header} |\n" + "|---" * (header.count("|") + 1) + "|")
+    card = Card()
     for name in args.shapes or [name for name in SHAPES if name != "tiny"]:
-        print(compare(name, args), flush=True)
+        print(compare(name, args, card), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """LoRA with transformers, peft and torch.compile, for compare_fine_tuning.py."""
 
 import gc
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -8,13 +9,15 @@ import peft
 import torch
 import torch.nn.functional as F
 import transformers
+from peers.step import CUDNN_FIRST
+from torch.nn.attention import sdpa_kernel
 
 # When it is compiled, transformers would otherwise make a mask, which rules out the best kernels.
 NO_MASK = {"full_attention": None}
 
 
 class Trainer:
-    def __init__(self, folder: Path, rank: int, rate: float, device: str, mode: str) -> None:
+    def __init__(self, folder: Path, rank: int, rate: float, device: str) -> None:
         self.device = device
         dtype = torch.bfloat16 if device == "cuda" else torch.float32
         base = transformers.AutoModelForCausalLM.from_pretrained(
@@ -32,7 +35,7 @@ class Trainer:
                 logits = model(ids[:, :-1], attention_mask=NO_MASK, use_cache=False).logits
                 return F.cross_entropy(logits.flatten(0, 1), ids[:, 1:].flatten())
 
-        self.loss_of = loss_of if mode == "eager" else torch.compile(loss_of, mode=mode)
+        self.loss_of: Callable[..., torch.Tensor] = loss_of
 
     def run(self, batches: np.ndarray, iterations: int) -> float:
         """Waits for the last iteration, and gives its loss."""
@@ -40,7 +43,8 @@ class Trainer:
         for _ in range(iterations):
             total = torch.zeros((), device=self.device)
             for ids in on_device:
-                loss = self.loss_of(ids) / len(batches)
+                with sdpa_kernel(CUDNN_FIRST, set_priority=True):
+                    loss = self.loss_of(ids) / len(batches)
                 loss.backward()
                 total += loss.detach()
             torch.nn.utils.clip_grad_norm_(self.adapters, 1.0)

@@ -1,24 +1,21 @@
 """PyTorch on a model of the zoo, run as torch_peer.py's `expert` runs the reference workloads.
 
 It compiles the original module, not the exported graph, so it keeps the shortcuts that the model's
-library takes. Compiling may share the GPU, but each of Inductor's own timings, and so each choice
-of a kernel, has the card to itself.
+library takes.
 """
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
-import torch._functorch.config
+from peers.card import Card
+from peers.compiling import compile_until_turn
 from peers.step import CUDNN_FIRST
 from torch import Tensor, nn
-from torch._inductor.compile_fx import compile_fx
-from torch._inductor.runtime.benchmarking import benchmarker
 from torch.nn.attention import sdpa_kernel
 from torch_peer import capture, time_rounds
 
-from zoo.card import Card
 from zoo.check import Result, adamw
 from zoo.models import Task
 
@@ -48,11 +45,6 @@ def skip_needless_masks() -> None:
     masks.find_packed_sequence_indices = lambda positions: None
 
 
-def time_inductor_alone(card: Card) -> None:
-    kind: Any = type(benchmarker)
-    kind.benchmark_gpu = card.alone()(kind.benchmark_gpu)
-
-
 def waits_for_gpu(step: Callable[[], None]) -> bool:
     """A step that does so, if only to copy a number there, cannot be captured."""
     with warnings.catch_warnings(record=True) as raised:
@@ -63,18 +55,10 @@ def waits_for_gpu(step: Callable[[], None]) -> bool:
     return any("called a synchronizing" in str(warning.message) for warning in raised)
 
 
-def time_peer(task: Task, steps: int, when_compiled: Callable[[], object]) -> Result:
-    """Calls `when_compiled` between compiling both directions and running anything."""
+def time_peer(task: Task, steps: int, card: Card, first: Callable[[], object]) -> Result:
     skip_needless_masks()
     torch.backends.cudnn.benchmark = True
-    torch._functorch.config.force_non_lazy_backward_lowering = True
-
-    def inductor(graph: torch.fx.GraphModule, samples: Sequence[Tensor]) -> Any:
-        compiled = compile_fx(graph, samples)
-        when_compiled()
-        return compiled
-
-    forward = torch.compile(task, backend=inductor, fullgraph=True)
+    forward = compile_until_turn(task, "default", card, first)
     optimizer = adamw(task, fused=True, capturable=True)
 
     def step() -> None:
@@ -92,4 +76,5 @@ def time_peer(task: Task, steps: int, when_compiled: Callable[[], object]) -> Re
     peak = round(torch.cuda.max_memory_allocated() / 2**20)
     optimizer.zero_grad()
     torch.cuda.empty_cache()
-    return {"mode": mode, "torch": torch.__version__, "peak_mib": peak, **times}
+    graphs = torch._dynamo.utils.counters["stats"]["unique_graphs"]
+    return {"graphs": graphs, "mode": mode, "torch": torch.__version__, "peak_mib": peak, **times}

@@ -1,7 +1,5 @@
 """All the work on one model, in a process of its own. It prints a line of JSON for each result."""
 
-import contextlib
-import functools
 import json
 import os
 import sys
@@ -10,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
+from peers.card import Card
 
-from zoo.card import Card
 from zoo.check import Result, check, export, run_reel
 from zoo.models import build
 
@@ -28,15 +26,7 @@ def time_both(name: str, args: Namespace, card: Card) -> None:
     with card.shared():
         peer.move_to_gpu(task)
 
-    def fill_reel_cache() -> None:
-        """This only saves time in the model's turn, where any failure is met again."""
-        with card.shared(), contextlib.suppress(RuntimeError):
-            run_reel(args.reel, "explain", path, "--device", "cuda", "--memory_budget", "1024GiB")
-
-    @functools.cache
-    def take_turn() -> None:
-        filling.result()
-        turn.enter_context(card.turn())
+    def time_reel() -> None:
         ours = helper.submit(
             run_reel, args.reel, "bench", path, "--device", "cuda", "--steps", args.steps
         )
@@ -45,20 +35,20 @@ def time_both(name: str, args: Namespace, card: Card) -> None:
         except RuntimeError as failure:
             report(name, "failure", {"message": str(failure)})
 
-    # A thread keeps its own priority, and reel's processes inherit the helper's.
-    with ThreadPoolExecutor(1) as helper, contextlib.ExitStack() as turn:
-        filling = helper.submit(fill_reel_cache)
+    # A thread that starts now keeps its priority, and reel's process inherits that.
+    with ThreadPoolExecutor(1) as helper:
+        helper.submit(int).result()
         # The models finish compiling one after another, so that the card is never idle.
         os.nice(args.niceness)
-        peer.time_inductor_alone(card)
-        report(name, "pytorch", peer.time_peer(task, args.steps, take_turn))
+        report(name, "pytorch", peer.time_peer(task, args.steps, card, time_reel))
+    card.end_turn()
     path.unlink()
 
 
 def main() -> None:
     args = Namespace(**json.loads(sys.argv[1]))
     torch.set_num_threads(1)
-    card = Card(Path(args.folder))
+    card = Card()
     if args.check:
         with card.shared():
             report(args.name, "losses", check(args.name, Path(args.folder), args.reel, args.device))
