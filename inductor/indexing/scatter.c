@@ -112,8 +112,51 @@ static int64_t atomic_run(const scattering *job)
     return smaller(larger(turns / TOLERATED_TURNS, 1), LONGEST_RUN);
 }
 
+enum { LINE_SUM_BYTES = 40 * 1024, MOST_LINES_EACH = 16, LINE_RUN = 4 };
+
+/* Odd, so that the same place of neighbouring lines lies in different banks. */
+static int64_t line_pitch(const scattering *job)
+{
+    return size_most(job->base->shape.sizes[job->axis]) | 1;
+}
+
+/* How many lines a block should sum in shared memory, or 0. That rewrites whole lines, so it needs
+ * entries for much of each, and lines for the whole GPU. */
+static int64_t lines_in_shared_memory(const scattering *job)
+{
+    reel_dtype dtype = job->base->dtype;
+    if (!job->adds || job->at->options->deterministic || !size_is(job->columns, 1) ||
+        !(dtype == REEL_F32 || dtype_is_narrow(dtype)) || size_most(job->entries) <= FEW_ENTRIES ||
+        size_most(job->entries) > INT32_MAX / MOST_LINES_EACH ||
+        4 * size_most(job->entries) < line_pitch(job))
+        return 0;
+    int64_t lines = MOST_LINES_EACH;
+    while (lines * line_pitch(job) * (int64_t)sizeof(float) > LINE_SUM_BYTES ||
+           lines * job->at->options->target.processors > size_most(job->lines))
+        lines /= 2;
+    return lines;
+}
+
+static launch *sum_lines(const scattering *job, int64_t lines_each)
+{
+    writer scatter = begin_scatter(job);
+    define_size(&scatter, "LENGTH", job->base->shape.sizes[job->axis]);
+    define_number(&scatter.head, "PITCH", line_pitch(job));
+    define_number(&scatter.head, "LINES_EACH", lines_each);
+    define_number(&scatter.head, "RUN", LINE_RUN);
+    define_number(&scatter.head, "THREADS", THREADS);
+    kernel code = {.name = "scatter_lines",
+                   .threads = THREADS,
+                   .shared_bytes = (size_t)(lines_each * line_pitch(job)) * sizeof(float)};
+    return writer_launch_template(&scatter, "scatter_lines.cuh", code,
+                                  size_ceil_div(job->lines, size_of(lines_each)));
+}
+
 static launch *scatter_on_gpu(const scattering *job)
 {
+    const int64_t lines_each = lines_in_shared_memory(job);
+    if (lines_each)
+        return sum_lines(job, lines_each);
     reel_dtype dtype = job->base->dtype;
     bool exact = dtype == REEL_I32 || dtype == REEL_I64;
     bool rounds = dtype == REEL_F32 || dtype == REEL_F64;

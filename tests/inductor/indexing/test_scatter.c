@@ -43,6 +43,27 @@ static void halves_round_once(void **state)
     check_agreement(record_many_ones, (agreement){.each_element = true});
 }
 
+/* Enough lines that a block takes several, and the last one fewer. */
+static void record_lines(recording *on)
+{
+    enum { LINES = 531, LENGTH = 12 };
+    int64_t entries = dim_n(on, 23);
+    reel_tensor *index = some_indices(on, LENGTH, REEL_SHAPE(LINES, entries));
+    reel_tensor *base = some_reals(on, REEL_F32, REEL_SHAPE(LINES, LENGTH));
+    reel_tensor *source = some_reals(on, REEL_F32, REEL_SHAPE(entries, LINES));
+    expect_result(on, reel_scatter_add(base, 1, index, reel_transpose(source, 0, 1)));
+    reel_tensor *whole = reel_cast(reel_transpose(index, 0, 1), REEL_BF16);
+    expect_result(on, reel_scatter_add(reel_zeros(on->tape, REEL_BF16, REEL_SHAPE(LENGTH, LINES)),
+                                       0, reel_transpose(index, 0, 1), whole));
+}
+
+static void short_lines_are_summed(void **state)
+{
+    (void)state;
+    check_agreement(record_lines,
+                    (agreement){.tolerance = 1e-5, AT_SIZES(23, 8, 0), .each_element = true});
+}
+
 static void record_elements(recording *on)
 {
     reel_tensor *index = some_indices(on, 7, REEL_SHAPE(3, 40, 5));
@@ -64,6 +85,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(rows_are_added),
         cmocka_unit_test(halves_round_once),
+        cmocka_unit_test(short_lines_are_summed),
         cmocka_unit_test(the_last_write_stays),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
