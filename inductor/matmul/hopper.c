@@ -110,6 +110,8 @@ static void estimate(matmul_offers *offers, matmul_way way)
 {
     if (promotes(offers->problem) && way.tile_m * way.tile_n > LARGEST_LONE_TILE)
         return;
+    if (matmul_turns_bytes(offers->problem) && way.tile_m != SWIZZLE)
+        return;
     /* A producer has too few registers to gather for a taller tile. */
     if (matmul_gathers(offers->problem) && way.tile_m > 2 * BOX)
         return;
@@ -247,6 +249,7 @@ static void configure(product_writer *self, bool by_tma)
     text_line(out, "typedef %s a_element; typedef %s b_element;",
               stored_type(problem->a.whole->dtype), stored_type(problem->b.whole->dtype));
     define_flag(out, "promotes", promotes(problem));
+    define_flag(out, "swapped", problem->swapped);
     define_number(out, "consumers", roles_of(way).consumers);
     define_number(out, "teams", roles_of(way).teams);
     define_number(out, "helpers", roles_of(way).helpers);

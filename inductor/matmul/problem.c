@@ -85,13 +85,25 @@ matmul_problem matmul_describe_views(const site *at, const view *a, const view *
     return made;
 }
 
+/* Of two operands in 8 bits, only the first can be transposed. */
+static matmul_problem with_operands_swapped(const matmul_problem *given)
+{
+    matmul_problem made = *given;
+    made.swapped = true;
+    made.m = given->n;
+    made.n = given->m;
+    made.a = given->b;
+    made.b = given->a;
+    return made;
+}
+
 matmul_problem matmul_describe(const site *at)
 {
     matmul_problem made =
         matmul_describe_views(at, &at->inputs[0], &at->inputs[1], &at->results[0]);
     if (at->op->op == OP_SCALED_MATMUL) {
         made.scales = at->inputs + at->op->in_count - 2;
-        return made;
+        return made.b.transposed ? with_operands_swapped(&made) : made;
     }
     const int columns = at->op->shape->rank - 1;
     made.later_count = at->op->in_count / 2 - 1;

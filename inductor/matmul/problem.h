@@ -41,6 +41,7 @@ typedef struct {
     int later_count;
     matmul_groups groups;
     const view *scales;     /* the two of a product of 8-bit reals, or NULL */
+    bool swapped;           /* m, n, a and b are those of the result's transpose */
     bool rounds;            /* the result has 16 bits, and no addend */
     bool fused;             /* there is an epilogue */
     bool shares_processors; /* with collectives */
@@ -81,6 +82,12 @@ static inline bool matmul_has_device_dims(const matmul_problem *problem)
 static inline bool matmul_has_ragged_rows(const matmul_problem *problem)
 {
     return problem->groups.ends && !problem->groups.along_k;
+}
+
+/* Whether the kernel has to transpose 8-bit reals; see matmul_scaled.cuh. */
+static inline bool matmul_turns_bytes(const matmul_problem *problem)
+{
+    return problem->scales && problem->a.transposed;
 }
 
 static inline bool matmul_gathers(const matmul_problem *problem)

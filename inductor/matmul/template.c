@@ -65,13 +65,13 @@ void offer_splits(matmul_offers *offers, matmul_way way,
     way.splits = (int)fmin(splits, MOST_SPLITS);
     /* The last split runs past k, and TMA knows only its bound. */
     if (way.splits > 1 && !size_is_on_device(offers->problem->k) && offers->problem->count == 1 &&
-        !offers->problem->later_count && !offers->problem->groups.ends)
+        !offers->problem->later_count && !offers->problem->groups.ends && !offers->problem->swapped)
         estimate(offers, way);
 }
 
 static int width_within(const matmul_problem *problem, int most)
 {
-    while (!size_divides(size_of(most), problem->n, NULL))
+    while (!size_divides(size_of(most), problem->swapped ? problem->m : problem->n, NULL))
         most /= 2;
     return most;
 }

@@ -51,7 +51,8 @@ static void offer(matmul_offers *offers)
     reel_dtype dtype = offers->problem->a.whole->dtype;
     if (!offers->on->has_blas || offers->problem->groups.ends ||
         matmul_has_patches(offers->problem) || matmul_has_device_dims(offers->problem) ||
-        !dtype_is_real(dtype) || (dtype == REEL_BF16 && !offers->on->has_bf16))
+        matmul_turns_bytes(offers->problem) || !dtype_is_real(dtype) ||
+        (dtype == REEL_BF16 && !offers->on->has_bf16))
         return;
     for (int algorithm = 0; algorithm < ALGORITHMS_TRIED; algorithm++)
         matmul_offer(offers, (matmul_way){&matmul_vendor, .setting = algorithm,

@@ -287,17 +287,20 @@ inline constexpr bool is_e5m2<e5m2> = true;
 #define PTX_WIDTH(n, ...) \
     if constexpr (2 * Count == n && is_bf16<T>) PTX_WGMMA(n, "k16.f32.bf16.bf16", __VA_ARGS__); \
     else if constexpr (2 * Count == n) PTX_WGMMA(n, "k16.f32.f16.f16", __VA_ARGS__)
-#define PTX_FP8(n, types, i0, i1, i2) \
-    PTX_WGMMA(n, "k32.f32." types, i0, "%" #i1 ", %" #i2 ", p, 1, 1", "r"(int(accumulate)), \
-              "l"(a), "l"(b))
+#define PTX_FP8(n, ...) \
+    if constexpr (2 * Count == n && is_e5m2<T>) PTX_WGMMA(n, "k32.f32.e5m2.e4m3", __VA_ARGS__); \
+    else if constexpr (2 * Count == n && is_e5m2<B>) \
+        PTX_WGMMA(n, "k32.f32.e4m3.e5m2", __VA_ARGS__); \
+    else if constexpr (2 * Count == n && sizeof(T) == 1) \
+        PTX_WGMMA(n, "k32.f32.e4m3.e4m3", __VA_ARGS__)
 #define PTX_SS(n, i0, i1, i2, i3, i4) \
-    if constexpr (2 * Count == n && is_e5m2<T>) PTX_FP8(n, "e5m2.e4m3", i0, i1, i2); \
-    else if constexpr (2 * Count == n && is_e5m2<B>) PTX_FP8(n, "e4m3.e5m2", i0, i1, i2); \
-    else if constexpr (2 * Count == n && sizeof(T) == 1) PTX_FP8(n, "e4m3.e4m3", i0, i1, i2); \
+    PTX_FP8(n, i0, "%" #i1 ", %" #i2 ", p, 1, 1", "r"(int(accumulate)), "l"(a), "l"(b)); \
     else PTX_WIDTH(n, i0, "%" #i1 ", %" #i2 ", p, 1, 1, %" #i3 ", %" #i4, "r"(int(accumulate)), \
               "l"(a), "l"(b), "n"(int(TransposeA)), "n"(int(TransposeB)))
 #define PTX_RS(n, i0, i1, i2, i3, i4, i5, i6) \
-    PTX_WIDTH(n, i0, "{%" #i1 ", %" #i2 ", %" #i3 ", %" #i4 "}, %" #i5 ", p, 1, 1, %" #i6, \
+    PTX_FP8(n, i0, "{%" #i1 ", %" #i2 ", %" #i3 ", %" #i4 "}, %" #i5 ", p, 1, 1", \
+            "r"(int(accumulate)), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)); \
+    else PTX_WIDTH(n, i0, "{%" #i1 ", %" #i2 ", %" #i3 ", %" #i4 "}, %" #i5 ", p, 1, 1, %" #i6, \
               "r"(int(accumulate)), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), \
               "n"(int(TransposeB)))
 // clang-format on
@@ -319,8 +322,9 @@ __device__ __forceinline__ void wgmma_ss(float (&d)[Count], unsigned long long a
     PTX_SS(256, 128, 129, 130, 131, 132);
 }
 
-// The same with `a` in registers, each warp's 16 rows laid out as for mma_m16n8k16.
-template <typename T, bool TransposeB, int Count>
+// The same with `a` in registers, each warp's 16 rows laid out as for mma_m16n8k16, with two
+// 8-bit reals in the place of each element.
+template <typename T, bool TransposeB, typename B = T, int Count>
 __device__ __forceinline__ void wgmma_rs(float (&d)[Count], const unsigned (&a)[4],
                                          unsigned long long b, bool accumulate)
 {

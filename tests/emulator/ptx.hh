@@ -137,12 +137,12 @@ void wgmma_ss(float (&d)[Count], unsigned long long a, unsigned long long b, boo
         d, 2 * Count, element<T>, accumulate, TransposeA, TransposeB, false, a, b, {}, element<B>};
     emulator_wgmma(&product);
 }
-template <typename T, bool TransposeB, int Count>
+template <typename T, bool TransposeB, typename B = T, int Count>
 void wgmma_rs(float (&d)[Count], const unsigned (&a)[4], unsigned long long b, bool accumulate)
 {
     const emulator_product product = {
         d, 2 * Count, element<T>, accumulate, false, TransposeB, true, 0, b, {a[0], a[1], a[2], a[3]},
-        element<T>};
+        element<B>};
     emulator_wgmma(&product);
 }
 // clang-format on

@@ -73,7 +73,21 @@ void emulator_move_matrices(unsigned *registers, int count, unsigned address, bo
     emulator_warp_meet(~0U, &mine, move_matrices);
 }
 
-/* Puts what `lane` holds of chunk `chunk` of a row: a pair of 16-bit values or one TF32. */
+static unsigned bytes_of(emulator_element element)
+{
+    return element == EMULATOR_E4M3 || element == EMULATOR_E5M2 ? 1 : 2;
+}
+
+/* Either format is an f16 once its fields are in place, but for e4m3's bias and its NaN. */
+static float widen_byte(uint8_t bits, emulator_element element)
+{
+    if (element == EMULATOR_E5M2)
+        return emulator_widen((uint16_t)(bits << 8), EMULATOR_F16);
+    const uint16_t half = (uint16_t)((bits & 0x80) << 8 | (bits & 0x7f) << 7);
+    return (bits & 0x7f) == 0x7f ? NAN : 256 * emulator_widen(half, EMULATOR_F16);
+}
+
+/* Puts what `lane` holds of chunk `chunk` of a row: four bytes, two 16-bit values or one TF32. */
 static void unpack(float *row, int lane, int chunk, unsigned held, emulator_element element)
 {
     int at = 4 * chunk + lane % 4;
@@ -81,7 +95,9 @@ static void unpack(float *row, int lane, int chunk, unsigned held, emulator_elem
         row[at] = (word){.bits = held & ~0x1fffU}.value;
         return;
     }
-    for (int half = 0; half < 2; half++)
+    for (int byte = 0; byte < 4 && bytes_of(element) == 1; byte++)
+        row[4 * at + byte] = widen_byte((uint8_t)(held >> 8 * byte), element);
+    for (int half = 0; half < 2 && bytes_of(element) == 2; half++)
         row[2 * at + half] = emulator_widen((uint16_t)(held >> 16 * half), element);
 }
 
@@ -126,20 +142,6 @@ void emulator_mma(float *d, const unsigned *a, const unsigned *b, int depth,
 void emulator_wgmma(const emulator_product *product)
 {
     backlog_push(&thread_current()->queues[EMULATOR_PRODUCTS])->product = *product;
-}
-
-static unsigned bytes_of(emulator_element element)
-{
-    return element == EMULATOR_E4M3 || element == EMULATOR_E5M2 ? 1 : 2;
-}
-
-/* Either format is an f16 once its fields are in place, but for e4m3's bias and its NaN. */
-static float widen_byte(uint8_t bits, emulator_element element)
-{
-    if (element == EMULATOR_E5M2)
-        return emulator_widen((uint16_t)(bits << 8), EMULATOR_F16);
-    const uint16_t half = (uint16_t)((bits & 0x80) << 8 | (bits & 0x7f) << 7);
-    return (bits & 0x7f) == 0x7f ? NAN : 256 * emulator_widen(half, EMULATOR_F16);
 }
 
 /* Element (line, k) of the operand that `descriptor` describes; a line is a row of A or a column

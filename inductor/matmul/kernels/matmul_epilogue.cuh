@@ -240,22 +240,41 @@ struct staged_epilogue : Config {
             ptx::mbarrier_arrive(drained(strip));
     }
 
+    // Two adjacent columns of the result, and where a thread has their sums.
+    struct pair_place {
+        int row, column, first, second;
+    };
+
+    __device__ pair_place place_of_pair(const place &tile, int strip, int pair) const
+    {
+        const int top = tile.row + strip * 16, column = tile.column + lane % 4 * 2 + pair / 2 * 8;
+        const int group = lane / 4, which = pair % 2;
+        if constexpr (Config::swapped)
+            return {column + which, top + 2 * group, 2 * pair - which, 2 * pair - which + 2};
+        const int row = top + (MainLoop::turns_a ? 2 * group + which : group + 8 * which);
+        return {row, column, 2 * pair, 2 * pair + 1};
+    }
+
     __device__ void finish_in_registers(const float (&sums)[tile_n / 2], const place &tile,
                                         int strip) const
     {
         const Epilogue &own = problem_of(tile).epilogue;
-        const int row = tile.row + strip * 16 + lane / 4, column = tile.column + lane % 4 * 2;
+        const shape made = tiles.bounds(tile);
+        const shape size = Config::swapped ? shape{made.batches, made.n, made.m, made.k} : made;
 #pragma unroll
         for (int first = 0; first < tile_n / 4; first += 16) {
             span<Epilogue, 2, Config::whole_tiles> pairs[16];
 #pragma unroll
-            for (int i = first; i < first + 16; i++)
-                pairs[i - first].load(own, tiles.bounds(tile), tile.batch, row + i % 2 * 8,
-                                      column + i / 2 * 8);
+            for (int i = 0; i < 16; i++) {
+                const pair_place at = place_of_pair(tile, strip, first + i);
+                pairs[i].load(own, size, tile.batch, at.row, at.column);
+            }
 #pragma unroll
-            for (int i = first; i < first + 16; i++)
-                pairs[i - first].apply(own, tiles.bounds(tile), tile.batch, row + i % 2 * 8,
-                                       column + i / 2 * 8, &sums[2 * i]);
+            for (int i = 0; i < 16; i++) {
+                const pair_place at = place_of_pair(tile, strip, first + i);
+                const float both[] = {sums[at.first], sums[at.second]};
+                pairs[i].apply(own, size, tile.batch, at.row, at.column, both);
+            }
         }
     }
 

@@ -9,9 +9,10 @@
 // later term; and the `epilogue`. Config has the types `element` and `later`, which lists the terms
 // that are added to the first product, and these constants:
 //     problems                    products of the same sizes whose tiles make up the list
-//     a_element, b_element        types: `element`, or 8-bit reals, which are never transposed and
-//                                 come with the Problem's two `scales`
+//     a_element, b_element        types: `element`, or 8-bit reals, which come with the Problem's
+//                                 two `scales`; see matmul_scaled.cuh
 //     promotes                    their sums are added up in f32 every few steps
+//     swapped                     they have changed places, so the epilogue takes the transpose
 //     a_transposed, b_transposed  the operand is contiguous along m or n instead of k
 //     a_batched, b_batched        false if all batches share the operand
 //     a_is_patches, b_is_patches  the operand is the type `patches`. Such an a comes with a b that
@@ -33,6 +34,7 @@
 #define REEL_MATMUL_HOPPER_CUH
 
 #include "matmul_epilogue.cuh"
+#include "matmul_scaled.cuh"
 #include "matmul_scheduler.cuh"
 
 namespace matmul
@@ -100,7 +102,8 @@ struct hopper {
                 ptx::barrier_sync(1 + team, 256 * consumers);
             }
             if constexpr (MainLoop::is_scaled)
-                ring.multiply_scaled(sums, slot, tiles.steps_of(tile), team, member, tile);
+                scaled_loop<Config, Problem>{ring, team, member}.multiply(
+                    sums, slot, tiles.steps_of(tile), problems[tile.problem]);
             else
                 ring.multiply(sums, slot, tiles.steps_of(tile), team, member, Later{});
             finisher.finish(sums, tile, first_strip, turn);

@@ -1,6 +1,6 @@
 // The main loop of matmul_hopper.cuh: a ring of stages that TMA fills and wgmma multiplies.
 //
-// Of Config it uses promotes, tile_m, tile_n, stages, splits, cluster, consumers and teams, and
+// Of Config it uses tile_m, tile_n, stages, splits, cluster, consumers and teams, and
 // what describes the operands.
 #ifndef REEL_MATMUL_MAIN_LOOP_CUH
 #define REEL_MATMUL_MAIN_LOOP_CUH
@@ -58,6 +58,7 @@ struct wgmma_loop : Config {
     using a_element = typename Config::a_element;
     using b_element = typename Config::b_element;
     static constexpr bool is_scaled = sizeof(a_element) == 1;
+    static constexpr bool turns_a = is_scaled && Config::a_transposed;
     using Config::cluster, Config::consumers, Config::splits, Config::stages, Config::teams;
 
     static constexpr int a_boxes = Config::tile_m / box, b_boxes = Config::tile_n / box;
@@ -107,7 +108,10 @@ struct wgmma_loop : Config {
     {
 #pragma unroll
         for (int i = 0; i < Boxes; i++) {
-            const int x = Transposed ? first + i * box : k, y = Transposed ? k : first + i * box;
+            // A transposed box of bytes spans the whole tile, and half of a step.
+            const int across = is_scaled ? 0 : i * box, down = i * box - across;
+            const int x = Transposed ? first + across : k,
+                      y = Transposed ? k + down : first + i * box;
             if constexpr (Sharers == 1)
                 ptx::tma_load(target + i * box_bytes, map, arrival, x, y, batch);
             else if (i % Sharers == rank)
@@ -246,35 +250,6 @@ struct wgmma_loop : Config {
             release(previous);
         else if (!starts_from_zeros)
             memset(sums, 0, sizeof sums);
-    }
-
-    __device__ void multiply_scaled(accumulators &sums, ring_slot<stages> &slot, int steps,
-                                    int team, int member, const place &tile) const
-    {
-        constexpr int columns = Config::tile_n / 2, steps_between_promotions = 4;
-        const float scale = *problems[tile.problem].scales[0] * *problems[tile.problem].scales[1];
-        if constexpr (Config::promotes) {
-            static_assert(teams == 1 && bands == 1);
-            memset(sums, 0, sizeof sums);
-            accumulators part;
-#pragma unroll 1
-            for (; steps > 0; steps -= steps_between_promotions) {
-                int last = 0;
-                multiply_term<term<box, false, false>, true>(
-                    part, slot, min(steps, steps_between_promotions), member, last);
-                ptx::wgmma_wait<0>();
-                ptx::pin_registers(part[0]);
-                release(last);
-#pragma unroll
-                for (int i = 0; i < columns; i++)
-                    sums[0][i] = fmaf(part[0][i], scale, sums[0][i]);
-            }
-        } else {
-            multiply(sums, slot, steps, team, member, terms<>{});
-#pragma unroll
-            for (int i = 0; i < bands * columns; i++)
-                sums[i / columns][i % columns] *= scale;
-        }
     }
 
     // wgmma counts as reading its accumulators, so the old sums would keep their registers all
