@@ -13,7 +13,7 @@ static const compiler_facts v13_0 = {
     13000, {75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121}, 12};
 static const compiler_facts without_turing = {14000, {80, 86, 89, 90}, 4};
 
-typedef struct { /* NOLINT(clang-analyzer-optin.performance.Padding): in reading order */
+typedef struct {
     int card, held_to, driver;
     const compiler_facts *nvrtc;
     const char *expected; /* the option, or part of the error */

@@ -1,10 +1,11 @@
 /* Ranks that shard and split their weights must train as one does. Without an argument this starts
  * them. The argument "compiled" runs every combination as compiled code, where by default most go
- * through the interpreter, after the same passes. */
+ * through the interpreter, after the same passes. A glob after it picks combinations by name. */
 #include "runtime/variables/storage.h"
 #include "tests/dist/job.h"
 #include "tests/dist/transformer.h"
 
+#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,6 +21,7 @@ enum { UPDATES = 2 };
     }
 
 static bool compiles_all;
+static const char *chosen = "*";
 static int rank_count;
 
 static void check_training(training how)
@@ -125,7 +127,8 @@ static void every_combination_trains_as_one_rank(void **state)
          .tolerance = 4e-4},
     };
     for (int i = 0; i < COUNT_OF(combinations); i++)
-        check_training(combinations[i]);
+        if (fnmatch(chosen, combinations[i].name, 0) == 0)
+            check_training(combinations[i]);
 }
 
 static size_t bytes_of_variables(const reel_context *ctx)
@@ -277,6 +280,10 @@ int main(int count, char **arguments)
     job_enter();
     rank_count = job_rank_count();
     setenv("REEL_RANK_TIMEOUT", "60", 0);
+    if (count > 2) {
+        chosen = arguments[2];
+        cmocka_set_test_filter("every_combination_*");
+    }
     /* Ranks take turns on one GPU slowly, so there each job runs one test. */
     if (test_on_gpu() && !compiles_all)
         cmocka_set_test_filter(rank_count == 2 ? "collectives_*" : "four_ranks_*");
