@@ -112,7 +112,7 @@ static int64_t atomic_run(const scattering *job)
     return smaller(larger(turns / TOLERATED_TURNS, 1), LONGEST_RUN);
 }
 
-enum { LINE_SUM_BYTES = 40 * 1024, MOST_LINES_EACH = 16, LINE_RUN = 4 };
+enum { LINE_SUM_BYTES = 40 * 1024, MOST_LINES_EACH = 16, MOST_MEETING = 16, LINE_RUN = 4 };
 
 /* Odd, so that the same place of neighbouring lines lies in different banks. */
 static int64_t line_pitch(const scattering *job)
@@ -121,13 +121,13 @@ static int64_t line_pitch(const scattering *job)
 }
 
 /* How many lines a block should sum in shared memory, or 0. That rewrites whole lines, so it needs
- * entries for much of each, and lines for the whole GPU. */
+ * entries for much of each, though not so many that they queue, and lines for the whole GPU. */
 static int64_t lines_in_shared_memory(const scattering *job)
 {
     reel_dtype dtype = job->base->dtype;
     if (!job->adds || job->at->options->deterministic || !size_is(job->columns, 1) ||
         !(dtype == REEL_F32 || dtype_is_narrow(dtype)) || size_most(job->entries) <= FEW_ENTRIES ||
-        size_most(job->entries) > INT32_MAX / MOST_LINES_EACH ||
+        size_most(job->entries) > MOST_MEETING * line_pitch(job) ||
         4 * size_most(job->entries) < line_pitch(job))
         return 0;
     int64_t lines = MOST_LINES_EACH;

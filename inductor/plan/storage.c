@@ -338,10 +338,18 @@ static node *copy_beside(node *x, const node *neighbour)
     return copy_of(x);
 }
 
-/* A tensor that arrived in parts is put together in its own order. Most ops read it transposed as
- * well, and any other asks for a second copy. */
+static bool has_strides(const node *x)
+{
+    view layout = view_dense(NULL, x->dtype, view_base(x)->shape);
+    return view_from_base(&layout, x);
+}
+
+/* What is repeated is copied once, and a tensor that arrived in parts is put together in its own
+ * order. Most ops read these views as well, and any other asks for a second copy. */
 static node *copy_operand(node *x, const node *reader)
 {
+    if (x->op == OP_EXPAND && !has_strides(x->in[0]))
+        return node_expand(copy_beside(x->in[0], reader), x->shape);
     if (x->op != OP_PERMUTE || !gathers_weight(view_base(x)))
         return copy_beside(x, reader);
     node *whole = copy_beside(x->in[0], reader);

@@ -80,12 +80,30 @@ static void the_last_write_stays(void **state)
     check_agreement(record_elements, (agreement){.each_element = true});
 }
 
+/* Flattened, an index that repeats for each sequence needs a copy, but not one for each column. */
+static void a_repeated_index_is_copied_once(void **state)
+{
+    (void)state;
+    enum { BATCH = 8, LENGTH = 64, WIDTH = 256, ROWS = BATCH * LENGTH };
+    reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
+    reel_tape *tape = reel_tape_new(ctx);
+    reel_tensor *index = reel_input(tape, "index", REEL_I64, REEL_SHAPE(1, LENGTH));
+    index = reel_reshape(reel_expand(index, REEL_SHAPE(BATCH, LENGTH)), REEL_SHAPE(ROWS));
+    reel_tensor *source = reel_input(tape, "source", REEL_F32, REEL_SHAPE(ROWS, WIDTH));
+    reel_output(reel_index_add(reel_zeros(tape, REEL_F32, REEL_SHAPE(2, WIDTH)), 0, index, source),
+                "sums");
+    reel_step_info info;
+    reel_describe_step(reel_compile(tape, &(reel_compile_options){.target = "sm_90"}), &info);
+    assert_ok(ctx);
+    assert_in_range(info.temporary_bytes, 0, 4 * sizeof(int64_t) * ROWS);
+    reel_close(ctx);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(rows_are_added),
-        cmocka_unit_test(halves_round_once),
-        cmocka_unit_test(short_lines_are_summed),
+        cmocka_unit_test(rows_are_added),         cmocka_unit_test(halves_round_once),
+        cmocka_unit_test(short_lines_are_summed), cmocka_unit_test(a_repeated_index_is_copied_once),
         cmocka_unit_test(the_last_write_stays),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
