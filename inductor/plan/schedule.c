@@ -5,7 +5,7 @@
 #include "inductor/plan/order.h"
 
 enum {
-    SMALL_BYTES = 2 << 20,    /* of temporaries that one waiting kernel may keep alive */
+    SMALL_BYTES = 8 << 20,    /* of temporaries that one waiting kernel may keep alive */
     DELAYED_BYTES = 32 << 20, /* and all of them together */
     HOISTED_BYTES = 16 << 20, /* that one kernel may write ahead of its turn */
     WAVE_BYTES = 64 << 20,    /* of temporaries that one wave may write */
@@ -109,7 +109,8 @@ static int64_t turn_in_phase(const plan *self, phase part_phase, int place)
     return (self->options->separate_phases ? (int64_t)part_phase << 32 : 0) + place;
 }
 
-/* Last group first, so that a chain of small kernels waits as a whole. */
+/* Last group first, so that a chain of small kernels waits as a whole. Where too much would
+ * wait, a small kernel keeps its turn, and those before it wait only for that. */
 static void assign_turns(scheduler *work)
 {
     const plan *self = work->plan;
@@ -117,6 +118,7 @@ static void assign_turns(scheduler *work)
     while (final_update > 0 && self->graph->nodes.items[final_update - 1]->phase == PHASE_UPDATE)
         final_update--;
     double delayed = 0;
+    int64_t meeting = INT64_MAX;
     for (int position = self->groups.count - 1; position >= 0; position--) {
         task *each = &work->tasks[position];
         const group *fused = each->group;
@@ -135,14 +137,20 @@ static void assign_turns(scheduler *work)
                 if (task_of(work, (*edge)->after) != each &&
                     task_of(work, (*edge)->after)->turn < each->turn)
                     each->turn = task_of(work, (*edge)->after)->turn;
+            each->turn = meeting < each->turn ? meeting : each->turn;
+        } else if (held <= SMALL_BYTES) {
+            meeting = each->turn;
+            delayed = 0;
         }
     }
 }
 
 /* A wave takes nothing from beyond the next opaque op: that would only lengthen lifetimes. A
- * bundle in the update is no such bound, since it waits for work from all over the update. */
-static bool joins_wave(scheduler *work, const task *next, const group *first)
+ * bundle in the update is no such bound, since it waits for work from all over the update; nor is
+ * an op that is overdue, for the kernels whose turn has come. */
+static bool joins_wave(scheduler *work, const task *next, const task *leader)
 {
+    const group *first = leader->group;
     while (work->first_opaque < work->opaque.count && work->opaque.items[work->first_opaque]->done)
         work->first_opaque++;
     const inductor_options *options = work->plan->options;
@@ -150,13 +158,14 @@ static bool joins_wave(scheduler *work, const task *next, const group *first)
         work->first_opaque < work->opaque.count ? work->opaque.items[work->first_opaque] : NULL;
     return first->generated && next->group->generated && !options->eager &&
            (!options->separate_phases || next->group->phase == first->phase) &&
-           (!bound || next->turn <= bound->turn ||
+           (!bound || next->turn <= bound->turn || next->turn <= leader->turn ||
             (bound->group->parts.count && bound->group->phase == PHASE_UPDATE));
 }
 
 static wave take_wave(scheduler *work)
 {
     wave taken = {0};
+    const task *leader = work->ready.items[0];
     double bytes = 0;
     do {
         task *next = pop_ready(work);
@@ -164,7 +173,7 @@ static wave take_wave(scheduler *work)
         bytes += bytes_made(work->plan, next->group);
         LIST_PUSH(work->plan->memory, taken.groups, next->group);
     } while (work->ready.count && bytes < WAVE_BYTES &&
-             joins_wave(work, work->ready.items[0], taken.groups.items[0]));
+             joins_wave(work, work->ready.items[0], leader));
     return taken;
 }
 
