@@ -50,6 +50,12 @@ static node *wide(node *x)
     return node_convert(x, dtype_computed(x->dtype));
 }
 
+static node *normal_density(node *x)
+{
+    return multiply(number(x, M_2_SQRTPI * M_SQRT1_2 / 2),
+                    node_unary(OP_EXP, multiply(multiply(x, x), number(x, -0.5))));
+}
+
 static node *of_unary(op_kind op, node *x, node *y, node *g)
 {
     switch (op) {
@@ -78,8 +84,10 @@ static node *of_unary(op_kind op, node *x, node *y, node *g)
         return multiply(multiply(g, number(g, M_2_SQRTPI)),
                         node_unary(OP_EXP, negate(multiply(x, x))));
     case OP_NORMAL_CDF:
-        return multiply(multiply(g, number(g, M_2_SQRTPI * M_SQRT1_2 / 2)),
-                        node_unary(OP_EXP, multiply(multiply(x, x), number(x, -0.5))));
+        return multiply(g, normal_density(x));
+    case OP_GELU_SLOPE:
+        return multiply(multiply(g, normal_density(x)),
+                        node_binary(OP_SUB, number(x, 2), multiply(x, x)));
     default:
         return NULL; /* floor and round are flat */
     }

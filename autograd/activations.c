@@ -80,21 +80,36 @@ reel_tensor *reel_silu(reel_tensor *x)
     return tensor_narrow(reel_mul(wide, sigmoid(wide)), x);
 }
 
+/* GELU's backward mostly runs in an epilogue, where every instruction counts, so both its forms
+ * give their slopes in the shortest way. */
+static reel_tensor *with_slope(reel_tensor *y, reel_tensor *x, reel_tensor *slope)
+{
+    reel_tensor *upstream = tensor_upstream(y);
+    return tensor_derive(y, upstream, x, reel_mul(upstream, slope));
+}
+
 reel_tensor *reel_gelu(reel_tensor *x)
 {
     call op = CALL("gelu", x);
     reel_tensor *wide = tensor_widen(x);
-    reel_tensor *gate =
-        wide ? call_result(&op, node_unary(OP_NORMAL_CDF, tensor_read(wide))) : NULL;
-    return tensor_narrow(reel_mul(wide, gate), x);
+    if (!wide)
+        return NULL;
+    reel_tensor *gate = call_result(&op, node_unary(OP_NORMAL_CDF, tensor_read(wide)));
+    reel_tensor *slope = call_result(&op, node_unary(OP_GELU_SLOPE, tensor_read(wide)));
+    return tensor_narrow(with_slope(reel_mul(wide, gate), wide, slope), x);
 }
 
 /* (1 + tanh(u)) / 2 is sigmoid(2 u), which takes far fewer instructions. */
 reel_tensor *reel_gelu_tanh(reel_tensor *x)
 {
+    const double linear = 2 * sqrt(M_2_PI), cubic = 0.044715 * linear;
     reel_tensor *wide = tensor_widen(x);
-    reel_tensor *cubic = reel_add(wide, reel_mul_scalar(reel_pow_scalar(wide, 3), 0.044715));
-    return tensor_narrow(reel_mul(wide, sigmoid(reel_mul_scalar(cubic, 2 * sqrt(M_2_PI)))), x);
+    reel_tensor *square = reel_mul(wide, wide);
+    reel_tensor *gate =
+        sigmoid(reel_mul(wide, reel_add_scalar(reel_mul_scalar(square, cubic), linear)));
+    reel_tensor *rise = reel_add_scalar(reel_mul_scalar(square, 3 * cubic), linear);
+    reel_tensor *y = reel_mul(wide, gate), *rest = reel_sub(tensor_number(gate, 1), gate);
+    return tensor_narrow(with_slope(y, wide, reel_add(gate, reel_mul(reel_mul(y, rest), rise))), x);
 }
 
 reel_tensor *reel_mish(reel_tensor *x)

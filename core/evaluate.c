@@ -20,6 +20,7 @@
 #define real_tanh(x) BY_WIDTH(tanh, x)(x)
 #define real_erf(x) BY_WIDTH(erf, x)(x)
 #define real_normal_cdf(x) (erfc(-M_SQRT1_2 * (x)) / 2)
+#define real_gelu_slope(x) (real_normal_cdf(x) + 0.3989422804014327 * (x)*exp(-0.5 * (x) * (x)))
 #define real_pow(x, y) BY_WIDTH(pow, x)(x, y)
 #define real_atan2(x, y) BY_WIDTH(atan2, x)(x, y)
 

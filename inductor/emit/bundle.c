@@ -111,8 +111,8 @@ static writer write_kernel(site *at, const bundle *joined, size blocks)
 /* The most telling ops first, then the table backwards, so that plain arithmetic comes last. */
 static const char *list_ops(arena *memory, const bundle *joined, const char *separator, int most)
 {
-    static const op_kind telling[] = {OP_GATHER, OP_RANDOM, OP_NORMAL_CDF, OP_ERF, OP_TANH,
-                                      OP_EXP,    OP_LOG,    OP_RSQRT,      OP_SQRT};
+    static const op_kind telling[] = {OP_GATHER, OP_RANDOM, OP_NORMAL_CDF, OP_GELU_SLOPE, OP_ERF,
+                                      OP_TANH,   OP_EXP,    OP_LOG,        OP_RSQRT,      OP_SQRT};
     bool listed[OP_COUNT] = {[OP_CONSTANT] = true};
     text out = {.memory = memory};
     for (int turn = -COUNT_OF(telling); turn < OP_COUNT && most > 0; turn++) {

@@ -187,14 +187,17 @@ const char *print_value(const printer *to, const loop_value *value, const char *
         return code_for_cast(to->memory, in[0], last->dtype, value->fits);
     case VALUE_BITCAST:
         return code_for_bitcast(to->memory, in[0], value->from, value->fits);
-    case VALUE_ERF:
-        return FORMAT(to, "erf_near_one(%s)", in[0]);
+    case VALUE_ROUGH:
+        return FORMAT(to, "rough_%s(%s)", op_table[value->op].name, in[0]);
     case VALUE_INVERSE:
         return FORMAT(to, "fast_inverse(%s)", in[0]);
     case VALUE_SEED:
         return FORMAT(to, "random_seed(%s, p%d)", in[0], value->parameter);
     case VALUE_RANDOM:
-        return FORMAT(to, "random_uniform(%s, (ux)(%s))", in[0], print_index(to, value->at));
+        return FORMAT(to,
+                      value->dtype == REEL_I32 ? "(i32)(random_bits(%s, (ux)(%s)) >> 8)"
+                                               : "random_uniform(%s, (ux)(%s))",
+                      in[0], print_index(to, value->at));
     case VALUE_CHECK:
         return guarded(to,
                        FORMAT(to, "checked_index(%s, %s, p%d)", in[0],

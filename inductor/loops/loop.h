@@ -37,13 +37,13 @@ typedef enum {
     VALUE_CONSTANT,
     VALUE_LOAD,    /* parameter[at], or 0 where the mask in[0] is false */
     VALUE_OP,      /* a pointwise op of ops.def */
-    VALUE_ERF,     /* of an f32, where only the absolute error matters */
+    VALUE_ROUGH,   /* the shorter form of an op on an f32; see erf.h */
     VALUE_INVERSE, /* of an f32 on a GPU that is at least 1, and inexact already */
     VALUE_CAST,    /* between computed types */
     VALUE_ROUND,   /* an f32, rounded to `fits` */
     VALUE_BITCAST, /* in[0], which is of the dtype `from`, read as `fits` */
     VALUE_SEED,    /* of the key in[0] and the stream in `parameter` */
-    VALUE_RANDOM,  /* from the seed in[0], at `at` */
+    VALUE_RANDOM,  /* from the seed in[0], at `at`; as an i32, the 24 bits that make the real */
     VALUE_CHECK,   /* in[0] against extent, where the mask in[1] is true; reports to `parameter` */
     VALUE_REDUCE,  /* in[0] over the columns */
     VALUE_PRODUCT, /* in an epilogue, the sum that its matmul made for `at` */

@@ -198,17 +198,44 @@ static bool is_one(const node *op)
     return op->op == OP_CONSTANT && constant_operand(op).real == 1;
 }
 
-/* Whether every user adds the value to 1, which rounds away its low bits wherever it is small. */
+static bool adds_to_one(const node *user, const node *op)
+{
+    return (user->op == OP_ADD || user->op == OP_SUB) && is_one(user->in[user->in[0] == op]);
+}
+
+/* Whether the value is added to 1, which rounds away its low bits wherever it is small, and is used
+ * for nothing else but 1 less its square. */
 static bool is_only_added_to_one(const plan *in, const node *op)
 {
-    FOR_EACH (user, in->values[op->id].users) {
-        if ((*user)->op != OP_ADD && (*user)->op != OP_SUB)
+    bool added = false;
+    FOR_EACH (each, in->values[op->id].users) {
+        const node *user = *each;
+        const bool squares = user->op == OP_MUL && user->in[0] == user->in[1];
+        if (squares ? !is_only_added_to_one(in, user) : !adds_to_one(user, op))
             return false;
-        const node *other = (*user)->in[(*user)->in[0] == op];
-        if (!is_one(other))
-            return false;
+        added |= !squares;
     }
-    return in->values[op->id].users.count > 0 && !in->values[op->id].shares_storage;
+    return added && !in->values[op->id].shares_storage;
+}
+
+/* An operand of 16 bits has moved GELU and its slope by far more than their rough forms do. */
+static bool may_be_rough(const plan *in, const node *op)
+{
+    if (op->op == OP_ERF || (op->op == OP_TANH && in->options->target.cuda))
+        return is_only_added_to_one(in, op);
+    if (op->op != OP_NORMAL_CDF && op->op != OP_GELU_SLOPE)
+        return false;
+    const node *operand = view_base(op->in[0]);
+    return operand->op == OP_CAST && dtype_is_half(operand->in[0]->dtype);
+}
+
+/* Dropout compares a draw with a constant, which its bits can do as they are. */
+static const loop_value *draw_is_below(loop *in, const loop_value *draw, double bound)
+{
+    const loop_value bits = {.kind = VALUE_RANDOM, .in = {draw->in[0]}, .at = draw->at};
+    const scalar count = {.integer = (int64_t)ceil(fmin(fmax((float)bound, 0), 1) * 0x1p24)};
+    return apply(in, OP_LESS, REEL_BOOL, typed(in, bits, REEL_I32), constant(in, REEL_I32, count),
+                 NULL);
 }
 
 /* 1 / (1 + exp(x)) */
@@ -258,8 +285,12 @@ static const loop_value *lower_pointwise(lowering *self, const node *op, const l
         const scalar inverse = {.real = 1 / (float)constant_operand(op->in[1]).real};
         return apply(in, OP_MUL, op->dtype, operands[0], constant(in, op->dtype, inverse), NULL);
     }
-    if (op->dtype == REEL_F32 && op->op == OP_ERF && is_only_added_to_one(self->plan, op))
-        return typed(in, (loop_value){.kind = VALUE_ERF, .in = {operands[0]}}, REEL_F32);
+    if (op->dtype == REEL_F32 && may_be_rough(self->plan, op))
+        return typed(in, (loop_value){.kind = VALUE_ROUGH, .op = op->op, .in = {operands[0]}},
+                     REEL_F32);
+    if (op->op == OP_LESS && op->in_count == 2 && operands[0]->kind == VALUE_RANDOM &&
+        op->in[1]->op == OP_CONSTANT)
+        return draw_is_below(in, operands[0], constant_operand(op->in[1]).real);
     return apply(in, op->op, op->dtype, operands[0], operands[1], operands[2]);
 }
 

@@ -130,7 +130,15 @@ BINARY(real_minimum, minimum_or_nan(a, b), a < b || a != a ? a : b)
 #define pick_f32(condition, a, b) ((condition) ? (a) : (b))
 #include "erf.h"
 
+/* As rough_erf. */
+INLINE f32 rough_tanh(f32 x)
+{
+    return fmaf(fast_inverse(1 + fast_exp2(x * -2.88539008F)), 2, -1);
+}
+
 UNARY(real_normal_cdf, normal_cdf_f32(a), erfc(-0.70710678118654752 * a) / 2)
+UNARY(real_gelu_slope, gelu_slope_f32(a),
+      real_normal_cdf(a) + 0.3989422804014327 * a * exp(-0.5 * a * a))
 
 #undef UNARY
 #undef BINARY

@@ -209,6 +209,9 @@ FOR_BOTH_WIDTHS(signed_like, a != 0 && (a < 0) != (b < 0) ? a + b : a)
 #define real_erf(a) BY_WIDTH(a, erf_f32(a), __builtin_erf(a))
 #define real_normal_cdf(a)                                                                         \
     BY_WIDTH(a, normal_cdf_f32(a), __builtin_erfc(-0.70710678118654752 * (a)) / 2)
+#define real_gelu_slope(a)                                                                         \
+    BY_WIDTH(a, gelu_slope_f32(a),                                                                 \
+             real_normal_cdf((f64)(a)) + 0.3989422804014327 * (a)*__builtin_exp(-0.5 * (a) * (a)))
 #define real_pow(a, b) BY_WIDTH(a, __builtin_powf, __builtin_pow)(a, b)
 #define real_atan2(a, b) BY_WIDTH(a, __builtin_atan2f, __builtin_atan2)(a, b)
 #define real_maximum(a, b) BY_WIDTH(a, maximum_f32(a, b), maximum_f64(a, b))

@@ -285,8 +285,11 @@ static void test_gelu_needs_no_kernel_of_its_own_on_sm_90(void **state)
     (void)state;
     reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
     const program *fused = plan_layer(ctx, "sm_90"), *apart = plan_layer(ctx, "sm_80");
-    assert_int_equal(count_kernels_with(fused, "matmul_wgmma", "normal_cdf"), 2);
-    assert_int_equal(count_kernels_with(fused, "", "normal_cdf"), 2);
+    const char *const ways[] = {"normal_cdf", "gelu_slope"};
+    for (int i = 0; i < COUNT_OF(ways); i++) {
+        assert_int_equal(count_kernels_with(fused, "matmul_wgmma", ways[i]), 1);
+        assert_int_equal(count_kernels_with(fused, "", ways[i]), 1);
+    }
     assert_int_equal(count_kernels_with(apart, "matmul", ""), 0);
     reel_close(ctx);
 }
