@@ -215,7 +215,7 @@ static void find_siblings(fusion *work, const node *value)
     const node *recent[SIBLINGS_TRIED];
     int seen = 0;
     FOR_EACH (reader, work->plan->values[value->id].readers) {
-        if (!reads_all_of(work->plan, *reader, value))
+        if (!reads_all_of(work->plan, *reader, value) || !group_at(work, *reader)->generated)
             continue;
         for (int back = 1; back <= seen && back <= SIBLINGS_TRIED; back++)
             LIST_PUSH(work->plan->memory, work->candidates,
@@ -298,18 +298,15 @@ static void try_epilogue(fusion *work, group *product, group *reader)
         merge_groups(work->plan, product, reader, &space);
 }
 
-/* Last product first, so that work on two products goes to the one that is made later. */
-static void fuse_epilogues(fusion *work)
+static void fuse_epilogue(fusion *work, const node *op)
 {
     const plan *self = work->plan;
-    for (int id = self->graph->nodes.count - 1; id >= 0; id--) {
-        const node *op = self->graph->nodes.items[id];
-        if (self->values[id].overwriter || !wants_epilogue(self, op))
-            continue;
-        group *product = group_at(work, op);
-        FOR_EACH (reader, self->values[id].readers)
+    if (self->values[op->id].overwriter || !wants_epilogue(self, op))
+        return;
+    group *product = group_at(work, op);
+    for (int i = 0; i < product->members.count; i++)
+        FOR_EACH (reader, self->values[product->members.items[i]->id].readers)
             try_epilogue(work, product, group_at(work, *reader));
-    }
 }
 
 void fuse_groups(plan *self)
@@ -317,12 +314,18 @@ void fuse_groups(plan *self)
     fusion *work = NEW(self->memory, fusion);
     work->plan = self;
     work->order.plan = self;
+    /* First, since bands suit an epilogue better than any other kernel. */
+    FOR_EACH (at, self->graph->nodes)
+        if (self->values[(*at)->id].sums_bands_of && group_at(work, *at)->generated)
+            fuse_epilogue(work, self->values[(*at)->id].sums_bands_of);
     find_candidates(work);
     for (int64_t most = INT64_MAX; most > 0;)
         most = fuse_tier(work, most / 4, most);
     work->last_round = true;
     fuse_tier(work, 0, INT64_MAX);
-    fuse_epilogues(work);
+    /* Last product first, so that work on two products goes to the one that is made later. */
+    for (int id = self->graph->nodes.count - 1; id >= 0; id--)
+        fuse_epilogue(work, self->graph->nodes.items[id]);
     work->takes_transposes = true;
     fuse_tier(work, 0, INT64_MAX);
 

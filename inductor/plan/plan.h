@@ -57,6 +57,7 @@ typedef struct {
     bool stored;
     bool assembled; /* a cat whose parts are written straight into it, so it has no kernel */
     int ops;        /* in its expression */
+    const node *sums_bands_of; /* the op in whose epilogue this reduction should run, if any */
     LIST(reading) reads;
     LIST(const node *) readers; /* in graph order */
     view *storage;              /* NULL unless it is stored */

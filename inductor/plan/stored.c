@@ -97,6 +97,22 @@ static usage use_by(const plan *self, const node *user, const node *op, const us
     return use;
 }
 
+static void find_band_sums(plan *self)
+{
+    const node **summed = find_summed_ops(self->graph);
+    FOR_EACH (at, self->graph->nodes) {
+        const node *op = summed[(*at)->id];
+        if (op && !is_partial_reduction(*at) &&
+            can_sum_bands(&self->options->target, op, domain_of(*at).width, domain_of(*at).step))
+            self->values[(*at)->id].sums_bands_of = op;
+    }
+}
+
+static bool starts_column_sum(const plan *self, const node *op)
+{
+    return is_partial_reduction(op) || self->values[op->id].sums_bands_of;
+}
+
 /* For each node, the partial reductions on the longest path to it. */
 static const int *find_rounds(const plan *self, arena *scratch)
 {
@@ -105,7 +121,7 @@ static const int *find_rounds(const plan *self, arena *scratch)
         int *own = &rounds[(*at)->id];
         for (int i = 0; i < (*at)->in_count; i++)
             *own = (int)larger(*own, rounds[(*at)->in[i]->id]);
-        *own += is_partial_reduction(*at);
+        *own += starts_column_sum(self, *at);
     }
     return rounds;
 }
@@ -122,11 +138,12 @@ static void note_wait(usage *use, int round)
     use->last_wait = (int)larger(use->last_wait, round);
 }
 
-static void note_rounds(const node *user, const node *op, const int *rounds, usage *all)
+static void note_rounds(const plan *self, const node *user, const node *op, const int *rounds,
+                        usage *all)
 {
     usage *use = &all[op->id];
     const usage *further = &all[user->id];
-    use->summed |= is_partial_reduction(user);
+    use->summed |= starts_column_sum(self, user);
     if (!keeps_positions(user, op) || user->phase != op->phase)
         return;
     if (rounds[user->id] > rounds[op->id]) {
@@ -155,7 +172,7 @@ static usage *find_usage(plan *self, arena *scratch)
             sum->whole |= use.whole;
             sum->merged |= use.merged;
             sum->needs_memory |= use.needs_memory;
-            note_rounds(*user, op, rounds, all);
+            note_rounds(self, *user, op, rounds, all);
         }
         self->values[id].assembled = op->op == OP_CAT && is_assembled(op, sum);
     }
@@ -287,6 +304,7 @@ static bool is_worth_storing(const plan *self, const node *op, const usage *all,
 void choose_stored_values(plan *self)
 {
     find_users(self);
+    find_band_sums(self);
     arena *scratch = arena_child(self->memory);
     const usage *uses = find_usage(self, scratch);
     expression *work = NEW_ARRAY(scratch, expression, self->graph->nodes.count);

@@ -226,22 +226,34 @@ static void test_stashed_rows(void **state)
     check_agreement(record_stashed_rows, in_bf16);
 }
 
+/* The short forms that 16-bit operands and 1 + tanh get, far into both tails and seen in f32. */
+static void record_rough_forms(recording *on)
+{
+    reel_tensor *spread = reel_pow_scalar(some_reals(on, REEL_BF16, REEL_SHAPE(4000)), 3);
+    reel_tensor *x = reel_cast(reel_cast(spread, REEL_BF16), REEL_F32);
+    reel_tensor *results[] = {reel_gelu(x), reel_add_scalar(reel_tanh(x), 1)};
+    for (int i = 0; i < 2; i++) {
+        expect_result(on, results[i]);
+        expect_result(on, reel_grad(reel_sum_all(results[i]), x));
+    }
+}
+
+static void test_rough_forms(void **state)
+{
+    (void)state;
+    check_agreement(record_rough_forms, (agreement){.tolerance = 6e-6, .each_element = true});
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_pointwise),
-        cmocka_unit_test(test_rows),
-        cmocka_unit_test(test_long_rows),
-        cmocka_unit_test(test_stashed_rows),
-        cmocka_unit_test(test_large_transposition),
-        cmocka_unit_test(test_columns),
-        cmocka_unit_test(test_unrolled_loop),
-        cmocka_unit_test(test_views),
-        cmocka_unit_test(test_merged_axes),
-        cmocka_unit_test(test_channels),
-        cmocka_unit_test(test_loss),
-        cmocka_unit_test(test_run_time_sizes),
-        cmocka_unit_test(test_bounds_checks_change_nothing),
+        cmocka_unit_test(test_pointwise),      cmocka_unit_test(test_rough_forms),
+        cmocka_unit_test(test_rows),           cmocka_unit_test(test_long_rows),
+        cmocka_unit_test(test_stashed_rows),   cmocka_unit_test(test_large_transposition),
+        cmocka_unit_test(test_columns),        cmocka_unit_test(test_unrolled_loop),
+        cmocka_unit_test(test_views),          cmocka_unit_test(test_merged_axes),
+        cmocka_unit_test(test_channels),       cmocka_unit_test(test_loss),
+        cmocka_unit_test(test_run_time_sizes), cmocka_unit_test(test_bounds_checks_change_nothing),
     };
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
