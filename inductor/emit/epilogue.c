@@ -4,7 +4,9 @@
 
 #include "inductor/emit/bundle.h"
 
-enum { EARLY_BYTES = 48 }; /* of one call's operands that differ from row to row */
+/* For each element, of operands that differ from row to row: what may be loaded before `apply`, and
+ * what may be loaded a whole step ahead, which takes two sets of registers. */
+enum { EARLY_BYTES = 10, AHEAD_BYTES = 4 };
 
 typedef struct {
     printer to;
@@ -14,6 +16,13 @@ typedef struct {
 static reel_dtype loaded_dtype(const loop *body, const loop_value *load)
 {
     return body->parameters.items[load->parameter].dtype;
+}
+
+static size_t bytes_an_element(const loop *body, const loop_value *load)
+{
+    if (!load->by_row || !load->by_column)
+        return 0;
+    return dtype_bytes(is_wide_load(body, load) ? loaded_dtype(body, load) : load->dtype);
 }
 
 static bool *find_early_loads(const printer *to)
@@ -32,10 +41,7 @@ static bool *find_early_loads(const printer *to)
         from_data[value->id] = late || value->kind == VALUE_LOAD;
         if (late || value->kind != VALUE_LOAD || !to->live[value->id])
             continue;
-        if (value->by_row && value->by_column)
-            bytes += (size_t)body->lanes * (is_wide_load(body, value)
-                                                ? dtype_bytes(loaded_dtype(body, value))
-                                                : dtype_bytes(value->dtype));
+        bytes += bytes_an_element(body, value);
         early[value->id] = bytes <= EARLY_BYTES;
     }
     return early;
@@ -113,15 +119,19 @@ static void define_addresses(emitter *self)
             define(self, *value);
 }
 
-/* One vector that all rows share, such as a bias, is worth two sets of registers. Several are not.
- */
+/* One vector that all rows share, such as a bias, is worth loading ahead too. The rest has been
+ * prefetched or is used by every tile, and so comes from a cache. */
 static bool waits_for_registers(const emitter *self, const loop_value *load)
 {
-    int before = 0;
-    for (int id = 0; id < load->id; id++)
-        before += self->early[id] && !self->to.body->values.items[id]->by_row &&
-                  self->to.body->values.items[id]->by_column;
-    return before > 0 && !load->by_row && load->by_column;
+    const loop *body = self->to.body;
+    size_t bytes = 0;
+    int vectors = 0;
+    for (int id = 0; id <= load->id; id++) {
+        const loop_value *other = body->values.items[id];
+        bytes += self->early[id] ? bytes_an_element(body, other) : 0;
+        vectors += self->early[id] && !other->by_row && other->by_column;
+    }
+    return load->by_column && (load->by_row ? bytes > AHEAD_BYTES : vectors > 1);
 }
 
 static void emit_loads(emitter *self, size m, bool cached)
