@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Export each model of the zoo, compare four f32 losses with PyTorch's, and time both sides.
 
-The losses are compared at a small size. Timing is at the usual size, and only on a GPU: many models
-compile side by side, and then each has the card to itself for both its sides.
+The losses are compared at a small size. At the usual size, a plan that reel flags as not coalesced
+fails. Timing is at that size too, and only on a GPU: many models compile side by side, and then
+each has the card to itself for both its sides.
 """
 
 import argparse
@@ -25,7 +26,7 @@ def read_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", help=f"default: all, which are {', '.join(ZOO)}")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
-    parser.add_argument("--only", choices=["losses", "times"], help="leave out the other part")
+    parser.add_argument("--only", choices=["losses", "plans", "times"], help="one part alone")
     parser.add_argument("--steps", type=int, default=3, help="in each of the 7 timed rounds")
     cores = len(os.sched_getaffinity(0))
     parser.add_argument("--jobs", type=int, default=cores * 3 // 2, help="models at once")
@@ -45,6 +46,8 @@ def read_arguments() -> argparse.Namespace:
 def summary(result: Result) -> str:
     if result["kind"] == "losses":
         return f"the losses {'agree' if result['agree'] else 'DIFFER'}, by {result['error']:.0e}"
+    if result["kind"] == "plan":
+        return "; ".join(result["flagged"]) or "all its large accesses are coalesced"
     if result["kind"] == "failure":
         return f"FAILED: {result['message']}"
     return f"{result['step_ms']:.2f} ms a step in {result['kind']}"
@@ -64,8 +67,9 @@ def run_model(name: str, args: argparse.Namespace, folder: str) -> dict[str, Res
         "name": name,
         "folder": folder,
         "reel": str(Path(args.reel).resolve()),
-        "check": args.only != "times",
-        "time": args.only != "losses" and args.device == "cuda",
+        "check": args.only in (None, "losses"),
+        "plan": args.only in (None, "plans"),
+        "time": args.only in (None, "times") and args.device == "cuda",
         "niceness": 1 + args.models.index(name) // 2,
     }
     with (
@@ -102,7 +106,9 @@ def main() -> None:
     failed = [
         name
         for name, each in zip(args.models, results, strict=True)
-        if "failure" in each or not each.get("losses", {"agree": True})["agree"]
+        if "failure" in each
+        or not each.get("losses", {"agree": True})["agree"]
+        or each.get("plan", {}).get("flagged")
     ]
     if failed:
         raise SystemExit(f"These failed: {', '.join(failed)}")

@@ -1,4 +1,4 @@
-"""Exporting a model of the zoo, and comparing reel's first losses on it with PyTorch's."""
+"""Exporting a model of the zoo, reading its plan, and comparing its first losses with PyTorch's."""
 
 import json
 import subprocess
@@ -21,12 +21,22 @@ def export(task: Task, path: Path) -> Path:
     return path
 
 
-def run_reel(program: str, *arguments: object) -> Result:
-    command = [program, *map(str, arguments), "--json"]
+def output_of(program: str, *arguments: object) -> str:
+    command = [program, *map(str, arguments)]
     run = subprocess.run(command, capture_output=True, text=True, check=False)
     if run.returncode != 0:
         raise RuntimeError(run.stderr.strip() or f"reel ended with status {run.returncode}")
-    return json.loads(run.stdout)
+    return run.stdout
+
+
+def run_reel(program: str, *arguments: object) -> Result:
+    return json.loads(output_of(program, *arguments, "--json"))
+
+
+def check_plan(path: Path, program: str) -> Result:
+    """Plans for an H100, which need not be there."""
+    lines = output_of(program, "explain", path, "--target", "sm_90").splitlines()
+    return {"flagged": [line for line in lines if line.startswith("not coalesced")]}
 
 
 def adamw(model: nn.Module, **options: bool) -> torch.optim.AdamW:

@@ -10,19 +10,17 @@ from pathlib import Path
 import torch
 from peers.card import Card
 
-from zoo.check import Result, check, export, run_reel
-from zoo.models import build
+from zoo.check import Result, check, check_plan, export, run_reel
+from zoo.models import Task, build
 
 
 def report(name: str, kind: str, result: Result) -> None:
     print(json.dumps({**result, "workload": name, "kind": kind}), flush=True)
 
 
-def time_both(name: str, args: Namespace, card: Card) -> None:
+def time_both(name: str, task: Task, path: Path, args: Namespace, card: Card) -> None:
     from zoo import peer
 
-    task = build(name, small=False)
-    path = export(task, Path(args.folder) / f"{name}.pt2")
     with card.shared():
         peer.move_to_gpu(task)
 
@@ -42,7 +40,6 @@ def time_both(name: str, args: Namespace, card: Card) -> None:
         os.nice(args.niceness)
         report(name, "pytorch", peer.time_peer(task, args.steps, card, time_reel))
     card.end_turn()
-    path.unlink()
 
 
 def main() -> None:
@@ -52,8 +49,15 @@ def main() -> None:
     if args.check:
         with card.shared():
             report(args.name, "losses", check(args.name, Path(args.folder), args.reel, args.device))
+    if not args.plan and not args.time:
+        return
+    task = build(args.name, small=False)
+    path = export(task, Path(args.folder) / f"{args.name}.pt2")
+    if args.plan:
+        report(args.name, "plan", check_plan(path, args.reel))
     if args.time:
-        time_both(args.name, args, card)
+        time_both(args.name, task, path, args, card)
+    path.unlink()
 
 
 if __name__ == "__main__":

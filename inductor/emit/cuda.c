@@ -3,6 +3,7 @@
  * A row that fits stays in registers through all its passes. A longer one is walked once a pass,
  * from a copy in shared memory if there is room for it, and otherwise from the caches. */
 #include "inductor/emit/stash.h"
+#include "inductor/emit/turn.h"
 
 typedef struct {
     printer to;
@@ -12,6 +13,11 @@ typedef struct {
     stash kept;
     bool *defined; /* by value id */
 } emitter;
+
+static void need_shared(emitter *self, size_t bytes)
+{
+    self->shared_bytes = bytes > self->shared_bytes ? bytes : self->shared_bytes;
+}
 
 /* Whether a thread has one for each of its chunks. */
 static bool is_chunked(const emitter *self, const loop_value *value)
@@ -120,7 +126,13 @@ static void define(emitter *self, const loop_value *value)
         define_wide_load(self, value);
         return;
     }
-    const char *code = print_value(to, value, guard_of(self, value, varies));
+    const char *guard = guard_of(self, value, varies), *code;
+    if (value->kind == VALUE_LOAD && value->turned) {
+        code = FORMAT(to, "%s ? %s : 0", guard, turn_load(to, &self->grid, value));
+        need_shared(self, turned_bytes(&self->grid, to->body, value->dtype));
+    } else {
+        code = print_value(to, value, guard);
+    }
     const bool chunked = is_chunked(self, value);
     if (!chunked && !varies) {
         text_line(&to->out, "const %s v%d = %s;", print_type(value), value->id, code);
@@ -159,22 +171,20 @@ static void define_columns(emitter *self, const char *start)
               exact ? "true" : "column[k] < columns");
 }
 
-static void emit_store(emitter *self, const loop_store *store, const char *value, const char *at,
-                       const char *guard, bool wide)
+static void emit_plain_store(emitter *self, const loop_store *store, const char *guard)
 {
     printer *to = &self->to;
     const loop *body = to->body;
-    const char *single = FORMAT(to, "p%d[%s] = %s;", store->parameter, at,
-                                code_for_narrowing(to->memory, value, store->member->dtype));
+    const char *single = print_store(to, store);
     const char *each_lane = FORMAT(
         to, "EACH_LANE %s%s", has_ragged_end(body) ? "if (column[k] + l < columns) " : "", single);
     text_line(&to->out, "%sif (%s) {", store->kind == STORE_ROW ? "" : "EACH_CHUNK ", guard);
-    if (wide) {
+    if (is_wide_access(body, store->parameter, store->at, NULL)) {
         text_line(&to->out, "%s lanes[LANES]; EACH_LANE lanes[l] = %s;",
-                  computed_type(store->member->dtype), value);
+                  computed_type(store->member->dtype), to->names[store->value->id]);
         text_line(&to->out, "%sstore_wide(p%d + (%s), lanes);",
                   has_ragged_end(body) ? "if (column[k] + LANES <= columns) " : "",
-                  store->parameter, at);
+                  store->parameter, print_index(to, store->at));
         if (has_ragged_end(body))
             text_line(&to->out, "else %s", each_lane);
     } else {
@@ -182,13 +192,6 @@ static void emit_store(emitter *self, const loop_store *store, const char *value
                   store->kind == STORE_ROW && !body->lanes_on_rows ? single : each_lane);
     }
     text_line(&to->out, "}");
-}
-
-static void emit_plain_store(emitter *self, const loop_store *store, const char *guard)
-{
-    printer *to = &self->to;
-    emit_store(self, store, to->names[store->value->id], print_index(to, store->at), guard,
-               is_wide_access(to->body, store->parameter, store->at, NULL));
 }
 
 static void accumulate(emitter *self, op_kind op, const char *sum, const loop_value *addend)
@@ -252,16 +255,6 @@ static void define_loads(emitter *self)
             define(self, *value);
 }
 
-static void need_shared(emitter *self, size_t bytes)
-{
-    self->shared_bytes = bytes > self->shared_bytes ? bytes : self->shared_bytes;
-}
-
-static size_t computed_bytes(reel_dtype dtype)
-{
-    return dtype_bytes(dtype) > 4 ? 8 : 4;
-}
-
 static const char *print_combiner(const printer *to, op_kind op, reel_dtype dtype)
 {
     const char *type = computed_type(dtype);
@@ -269,17 +262,15 @@ static const char *print_combiner(const printer *to, op_kind op, reel_dtype dtyp
                   print_combined(to, op, dtype, "a", "b"));
 }
 
-static void emit_reduce(emitter *self, const char *values, int count, op_kind op, reel_dtype dtype,
-                        bool over_rows)
+static void emit_reduce(emitter *self, const loop_value *reduction, int count)
 {
     printer *to = &self->to;
     const geometry *grid = &self->grid;
-    int threads = over_rows ? grid->down : grid->across;
-    int stride = over_rows ? grid->across : to->body->lanes_on_rows ? grid->down : 1;
-    text_line(&to->out, "%sreduce<%d, %d, %d>(%s, scratch, %s);", over_rows ? "EACH_CHUNK " : "",
-              threads, stride, grid->threads, values, print_combiner(to, op, dtype));
-    if (threads > 1 && threads * stride > 32)
-        need_shared(self, (size_t)count * (size_t)grid->threads * computed_bytes(dtype));
+    const int stride = to->body->lanes_on_rows ? grid->down : 1;
+    text_line(&to->out, "reduce<%d, %d, %d>(v%d, scratch, %s);", grid->across, stride,
+              grid->threads, reduction->id, print_combiner(to, reduction->op, reduction->dtype));
+    if (grid->across > 1 && grid->across * stride > 32)
+        need_shared(self, (size_t)count * (size_t)grid->threads * computed_bytes(reduction->dtype));
 }
 
 /* Bytes that are only being moved need no conversion. */
@@ -303,6 +294,11 @@ static void stage_in_tile(emitter *self, const loop_store *store)
 static void emit_element_store(emitter *self, const loop_store *store)
 {
     printer *to = &self->to;
+    if (to->body->parameters.items[store->parameter].turned) {
+        turn_store(to, &self->grid, store, element_guard(to->body, true));
+        need_shared(self, turned_bytes(&self->grid, to->body, store->member->dtype));
+        return;
+    }
     if (store->kind == STORE_ELEMENT)
         emit_plain_store(self, store, "inside[k]");
     else if (store->kind == STORE_PARTIAL)
@@ -348,8 +344,7 @@ static void emit_pass(emitter *self, int pass)
         text_line(&to->out, "}");
     FOR_EACH (value, body->values)
         if (ends_pass(*value, pass))
-            emit_reduce(self, FORMAT(to, "v%d", (*value)->id), sums, (*value)->op, (*value)->dtype,
-                        false);
+            emit_reduce(self, *value, sums);
 }
 
 /* While a block works from its copy of a row, it loads nothing. So it asks for the row of the block
@@ -365,9 +360,32 @@ static void prefetch_later_row(emitter *self)
         if (!load || load->in[0] || load->at->count != 2 || load->at->terms[0].atom != body->row ||
             load->at->terms[1].atom != body->column)
             continue;
-        text_line(&to->out, "if (row >= %d) prefetch_row(p%d + %s + (row - %d) * %s, %s);",
-                  self->processors, load->parameter, print_size(to, load->at->constant),
-                  self->processors, print_size(to, load->at->terms[0].factor), count);
+        text_line(
+            &to->out,
+            "if (row >= %d) prefetch_row(p%d + %s + (row - %d) * %s, %s, threadIdx.x, blockDim.x);",
+            self->processors, load->parameter, print_size(to, load->at->constant), self->processors,
+            print_size(to, load->at->terms[0].factor), count);
+    }
+}
+
+/* A block that sums columns has few warps, which load nothing while they work on their rows. So
+ * each asks L2 for its next row. */
+static void prefetch_next_rows(emitter *self, int stride)
+{
+    printer *to = &self->to;
+    const loop *body = to->body;
+    FOR_EACH (each, body->values) {
+        const loop_value *load = *each;
+        if (!to->live[load->id] || !is_wide_load(body, load) || load->in[0] ||
+            load->at->count < 2 || load->at->terms[0].atom != body->row ||
+            load->at->terms[1].atom != body->column ||
+            load->at->terms[load->at->count - 1].atom->kind > VALUE_SEGMENT)
+            continue;
+        text_line(
+            &to->out,
+            "if (top >= %d) prefetch_row(p%d + (%s - column[k] - %d * %s), columns, across, %d);",
+            stride, load->parameter, print_index(to, load->at), stride,
+            print_size(to, load->at->terms[0].factor), self->grid.across);
     }
 }
 
@@ -410,6 +428,8 @@ static void emit_rows(emitter *self)
         text_line(&to->out, "const ix top = part * %d;", height);
     }
     define_rows(self, height);
+    if (body->partial_blocks && self->grid.reduces && !self->grid.streams)
+        prefetch_next_rows(self, height * body->partial_blocks);
     for (int pass = 0; pass <= body->passes; pass++) {
         if (pass == 1)
             prefetch_later_row(self);
@@ -430,22 +450,12 @@ static void emit_partial_results(emitter *self, const loop_store *store)
     printer *to = &self->to;
     const loop *body = to->body;
     const geometry *grid = &self->grid;
-    const op_kind op = store->member->op;
     const reel_dtype dtype = store->member->dtype;
-    const char *start = FORMAT(to, "(segment * %d + part) * columns", body->partial_blocks);
-    if (!grid->holds_columns) {
-        emit_reduce(self, FORMAT(to, "sums%d[k]", store->parameter), body->lanes, op, dtype, true);
-        emit_store(self, store, FORMAT(to, "sums%d[k][l]", store->parameter),
-                   FORMAT(to, "%s + column[k] + l", start), "within[k] && down == 0",
-                   body->lanes > 1 && !has_ragged_end(body));
-        return;
-    }
-    text_line(
-        &to->out,
-        "store_column_totals<%d, %d>(p%d + %s, column[0] - across * LANES, columns, sums%d[0], "
-        "scratch, %s);",
-        grid->across, grid->down, store->parameter, start, store->parameter,
-        print_combiner(to, op, dtype));
+    text_line(&to->out,
+              "%sstore_column_totals<%d, %d>(p%d + (segment * %d + part) * columns, column[k] - "
+              "across * LANES, columns, sums%d[k], scratch, %s);",
+              grid->holds_columns ? "" : "EACH_CHUNK ", grid->across, grid->down, store->parameter,
+              body->partial_blocks, store->parameter, print_combiner(to, store->member->op, dtype));
     need_shared(self, (size_t)(body->lanes * grid->threads) * computed_bytes(dtype));
 }
 
@@ -513,7 +523,7 @@ static void emit_positions(emitter *self)
 kernel_part emit_cuda_part(loop *body, const target *on, thread_load load)
 {
     geometry grid = choose_geometry(body, on, load);
-    mark_scattered_accesses(body);
+    mark_scattered_accesses(body, rows_to_turn(&grid, body));
     emitter self = {.to = start_printer(body, "u32"),
                     .processors = on->processors,
                     .defined = NEW_ARRAY(body->memory, bool, body->values.count)};
@@ -538,15 +548,14 @@ kernel_part emit_cuda_part(loop *body, const target *on, thread_load load)
     emit_rows(&self);
     emit_block_results(&self);
     text_line(&to->out, "}");
-    bool two_blocks = grid.threads < 1024 &&
-                      (stashes || (body->partial_blocks && grid.reduces && grid.threads == 256));
+    const int resident = stashes && grid.threads < 1024 ? 2 : grid.resident;
     return (kernel_part){
         .body = body,
         .source = text_string(&to->out),
         .blocks = size_mul(size_mul(grid.tiles, grid.row_blocks), size_of(body->segments)),
         .threads = grid.threads,
-        .blocks_per_processor = two_blocks ? 2 : 0,
+        .blocks_per_processor = resident,
         .shared_bytes = self.shared_bytes,
-        .alone = two_blocks ||
+        .alone = resident ||
                  (body->passes > 1 && size_most(size_mul(body->rows, body->columns)) > 1 << 20)};
 }

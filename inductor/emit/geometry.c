@@ -13,6 +13,8 @@ enum {
     HELD_ELEMENTS = 32, /* of a row, in one thread's registers */
     HELD_BYTES = 768,   /* likewise, of all its loads */
     STREAMED_CHUNKS = 4,
+    TURNED_COLUMNS = 64,
+    REGISTERS = 64 << 10,  /* of a multiprocessor */
     HELD_VECTORS = 4,      /* for its columns, beyond which a thread takes fewer lanes */
     BYTES_IN_FLIGHT = 192, /* that a thread asks for at once, if it holds its columns */
 };
@@ -40,10 +42,10 @@ static void cover_tiles(geometry *made, const loop *body, const target *on)
 }
 
 /* Equal tiles, which start at whole sectors. */
-static int across_equal_tiles(const loop *body)
+static int across_equal_tiles(const loop *body, int most_columns)
 {
     const int64_t columns = larger(size_most(body->columns), 1);
-    const int64_t tiles = divide_up(columns, COLUMN_TILE);
+    const int64_t tiles = divide_up(columns, most_columns);
     return (int)divide_up(tiles > 1 ? round_up(divide_up(columns, tiles), 16) : columns,
                           body->lanes);
 }
@@ -58,14 +60,30 @@ static int64_t bytes_by_row(const loop *body)
     return bytes;
 }
 
+/* A tile is about square, unless the runs in memory are only a few rows long. */
+static void cover_turned_tile(geometry *made, const loop *body)
+{
+    const bool square = body->turned_rows == TURNED_ROWS;
+    const int elements = bytes_by_row(body) > 8 || body->lanes == 1 ? 8 : 16;
+    made->holds_columns = true;
+    made->threads = THREADS;
+    made->across = across_equal_tiles(body, square ? TURNED_COLUMNS : THREADS * body->lanes);
+    made->down = THREADS / made->across;
+    made->chunks = square ? (int)larger(elements / body->lanes, 1) : body->turned_rows;
+}
+
 static void cover_columns(geometry *made, loop *body, const target *on)
 {
     if (body->lanes == 8 && count_column_loads(body) > HELD_VECTORS)
         set_lanes(body, 4);
     const int64_t runs = divide_up(size_most(body->columns), body->lanes);
     made->holds_columns = true;
-    made->across = across_equal_tiles(body);
-    made->down = THREADS / made->across;
+    made->across = across_equal_tiles(body, COLUMN_TILE);
+    const bool sparse =
+        body->partial_blocks && fills_device(body, on) &&
+        body->partial_blocks * body->segments * divide_up(runs, made->across) <= on->processors;
+    made->threads = sparse ? 2 * THREADS : THREADS;
+    made->down = made->threads / made->across;
     const int64_t steps = divide_up(size_most(body->row->extent), made->down);
     const int64_t blocks = steps * body->segments * divide_up(runs, made->across);
     const int64_t most = body->partial_blocks ? divide_up(steps, body->partial_blocks)
@@ -82,6 +100,57 @@ static int64_t elements_to_hold(const loop *body)
     return bytes_by_row(body) * HELD_ELEMENTS <= HELD_BYTES ? HELD_ELEMENTS : HELD_ELEMENTS / 2;
 }
 
+/* Short rows share a warp, so that each thread has enough loads in flight and none is idle. */
+static int narrowed(int across, const loop *body, const target *on)
+{
+    enum { ENOUGH_ELEMENTS = 12, LEAST_RUN = 32 };
+    const int64_t runs = divide_up(size_most(body->columns), body->lanes);
+    while (across <= 32 && (across > 8 || across * body->lanes > LEAST_RUN) &&
+           size_most(body->rows) * across >= (int64_t)on->processors * 4096) {
+        const int64_t now = divide_up(runs, across), then = divide_up(runs, across / 2);
+        if (now * body->lanes >= ENOUGH_ELEMENTS &&
+            (then == 2 * now || then * body->lanes > 2 * ENOUGH_ELEMENTS))
+            break;
+        across /= 2;
+    }
+    return across;
+}
+
+/* Of a thread that holds a part of a row and the sums of its columns. */
+static int64_t registers_for(const loop *body, int64_t chunks)
+{
+    enum { FOR_THE_REST = 24 };
+    int64_t each = larger(divide_up(bytes_by_row(body), 4), 2);
+    FOR_EACH (store, body->stores)
+        each +=
+            store->kind == STORE_PARTIAL ? (int64_t)computed_bytes(store->member->dtype) / 4 : 0;
+    return FOR_THE_REST + chunks * body->lanes * each;
+}
+
+/* Spills cost far more than fewer warps do. A block that has its multiprocessor to itself takes as
+ * many rows at once as its registers allow, and any other spreads a row over more threads. */
+static void make_room_for_sums(geometry *made, const loop *body, const target *on)
+{
+    enum { HARMLESS_SPILLS = 24 };
+    static const int choices[] = {1024, 768, 512, 384};
+    const int64_t runs = divide_up(size_most(body->columns), body->lanes);
+    const bool alone = body->partial_blocks * body->segments <= on->processors;
+    while (made->chunks > 1 && made->across < 2 * THREADS &&
+           registers_for(body, made->chunks) >
+               REGISTERS / THREADS / (alone ? 1 : 2) + HARMLESS_SPILLS) {
+        made->across *= 2;
+        made->chunks = (int)divide_up(runs, made->across);
+    }
+    made->threads = (int)larger(made->across, THREADS);
+    made->resident = alone || made->threads > THREADS ? 1 : 2;
+    const int64_t rows = divide_up(size_most(body->row->extent), body->partial_blocks);
+    for (int i = COUNT_OF(choices) - 1; alone && i >= 0; i--)
+        if (choices[i] % made->across == 0 && choices[i] / made->across <= rows &&
+            registers_for(body, made->chunks) * choices[i] <= REGISTERS)
+            made->threads = choices[i];
+    made->down = made->threads / made->across;
+}
+
 static void cover_rows(geometry *made, const loop *body, const target *on)
 {
     int64_t runs = divide_up(size_most(body->columns), body->lanes), rows = size_most(body->rows);
@@ -96,9 +165,12 @@ static void cover_rows(geometry *made, const loop *body, const target *on)
     while (made->across < runs && made->across < THREADS &&
            rows * made->across < on->processors * THREADS)
         made->across *= 2;
+    made->across = narrowed(made->across, body, on);
     int64_t chunks = divide_up(runs, made->across);
     made->streams = chunks * body->lanes > HELD_ELEMENTS;
     made->chunks = made->streams ? STREAMED_CHUNKS : (int)chunks;
+    if (body->partial_blocks && !made->streams)
+        make_room_for_sums(made, body, on);
 }
 
 /* Threads that are neighbours take neighbouring rows, so that their accesses form runs. */
@@ -147,9 +219,11 @@ geometry choose_geometry(loop *body, const target *on, thread_load load)
     geometry made = {.down = 1, .tiles = size_of(1)};
     FOR_EACH (value, body->values)
         made.reduces |= (*value)->kind == VALUE_REDUCE;
-    if (!made.reduces &&
-        (body->partial_blocks || body->segments > 1 ||
-         (fills_device(body, on) && size_most(body->rows) > 1 && count_column_loads(body) > 1)))
+    if (body->turned_rows)
+        cover_turned_tile(&made, body);
+    else if (!made.reduces && (body->partial_blocks || body->segments > 1 ||
+                               (fills_device(body, on) && size_most(body->rows) > 1 &&
+                                count_column_loads(body) > 1)))
         cover_columns(&made, body, on);
     else if (!made.reduces)
         cover_tiles(&made, body, on);
@@ -159,9 +233,10 @@ geometry choose_geometry(loop *body, const target *on, thread_load load)
         cover_rows(&made, body, on);
     if (!body->lanes_on_rows)
         change_load(&made, body, load);
-    if (made.across * made.down < THREADS)
-        made.down = THREADS / made.across;
-    made.threads = (int)larger(made.across * made.down, THREADS);
+    if (!made.threads) {
+        made.down = (int)larger(made.down, THREADS / made.across);
+        made.threads = made.across * made.down;
+    }
     if (!made.reduces)
         made.tiles = size_ceil_div(body->columns, size_of(tile_columns(&made, body)));
     made.row_blocks = body->partial_blocks

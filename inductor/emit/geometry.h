@@ -8,6 +8,7 @@ enum { TRANSPOSED_TILE = 128 }; /* the side of a tile in transpose.cuh */
 
 typedef struct {
     int threads;      /* of a block */
+    int resident;     /* blocks for which a multiprocessor must have registers, or 0 */
     int across, down; /* those along the columns and along the rows */
     int chunks;       /* of lanes that a thread holds at once */
     /* A thread's chunks lie below each other, so that what depends on the column alone is loaded

@@ -10,13 +10,18 @@ static void mark_store(const loop_store *store, bool *needed)
         needed[store->at->terms[i].atom->id] = true;
 }
 
+static bool is_own_check(const loop_value *value)
+{
+    return value->kind == VALUE_CHECK && !value->turned;
+}
+
 static bool *find_live_values(const loop *body)
 {
     bool *live = NEW_ARRAY(body->memory, bool, body->values.count);
     FOR_EACH (store, body->stores)
         mark_store(store, live);
     FOR_EACH (value, body->values) {
-        live[(*value)->id] |= (*value)->kind == VALUE_CHECK || (*value)->kind == VALUE_REDUCE;
+        live[(*value)->id] |= is_own_check(*value) || (*value)->kind == VALUE_REDUCE;
         if ((*value)->kind == VALUE_REDUCE)
             live[(*value)->in[0]->id] = true;
     }
@@ -34,7 +39,7 @@ bool *values_for_pass(const printer *to, int pass, const bool *given)
     FOR_EACH (value, body->values) {
         if ((*value)->kind == VALUE_REDUCE && (*value)->pass == pass + 1)
             needed[(*value)->in[0]->id] = true;
-        needed[(*value)->id] |= (*value)->kind == VALUE_CHECK && (*value)->pass == pass;
+        needed[(*value)->id] |= is_own_check(*value) && (*value)->pass == pass;
     }
     loop_mark_operands(body, needed, given);
     return needed;

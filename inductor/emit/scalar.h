@@ -18,3 +18,8 @@ const char *code_for_bitcast(arena *memory, const char *x, reel_dtype from, reel
 /* Between an element in memory and its computed type. */
 const char *code_for_widening(arena *memory, const char *element, reel_dtype dtype);
 const char *code_for_narrowing(arena *memory, const char *x, reel_dtype dtype);
+
+static inline size_t computed_bytes(reel_dtype dtype)
+{
+    return dtype_bytes(dtype) > 4 ? 8 : 4;
+}

@@ -227,9 +227,8 @@ static void add_member(lowering *self, const node *member, const loop_index *fla
     LIST_PUSH(in->memory, in->stores, store);
 }
 
-/* With an `order`, the loop's element i is the group's element that lies at i in that view. */
-static loop *build_in_order(const plan *planned, arena *memory, const group *members,
-                            const domain *space, const product_form *product, const view *order)
+static loop *build_over(const plan *planned, arena *memory, const group *members,
+                        const domain *space, const product_form *product)
 {
     building work = {members, product, {.memory = memory}};
     const int64_t segments = space->segments > 1 ? space->segments : 1;
@@ -243,8 +242,6 @@ static loop *build_in_order(const plan *planned, arena *memory, const group *mem
     in->lanes_on_rows = !size_is(space->step, 1);
     in->row_run = space->step;
     const loop_index *flat = flat_position(in, space->step);
-    if (order)
-        flat = index_through(in, flat, order);
     FOR_EACH (member, members->members)
         add_member(&self, *member, flat);
     FOR_EACH (store, in->stores)
@@ -269,39 +266,53 @@ static loop *build_with_width(const plan *planned, arena *memory, const group *m
                               size width, const product_form *product)
 {
     const domain space = {.rows = rows, .width = width, .step = size_of(1)};
-    return build_in_order(planned, memory, members, &space, product, NULL);
+    return build_over(planned, memory, members, &space, product);
 }
 
-static size square_side(size length)
+static bool steps_by_one(const loop_index *at, const loop_value *atom)
 {
-    int64_t side = 16;
-    while (!size_divides(size_of(side), length, NULL))
-        side /= 2;
-    return size_of(side);
+    for (int i = 0; i < at->count; i++)
+        if (at->terms[i].atom == atom)
+            return size_is(at->terms[i].factor, 1);
+    return false;
 }
 
-/* Pointwise work whose tensors lie in different orders goes square by square, so that a warp's
- * accesses fill whole sectors in either order. The squares span one axis, and all that follow it.
- */
-static loop *in_squares_if_better(const plan *self, const group *members, const shape *extents,
-                                  loop *best)
+/* Whether it is a high digit, along which some access is contiguous. */
+static bool is_contiguous_digit(const loop *flat, const loop_value *digit)
 {
-    double least = mark_scattered_accesses(best);
-    for (int axis = extents->rank - 2; axis >= 0 && least > 0; axis--) {
-        const size width = shape_product(extents, axis + 1, extents->rank);
-        const size down = square_side(extents->sizes[axis]), across = square_side(width);
-        if (down.constant < 4 || across.constant < 4 || !size_is_constant(width))
+    if (digit->kind != VALUE_DIGIT || size_most(digit->divisor) <= 1)
+        return false;
+    bool found = false;
+    FOR_EACH (value, flat->values)
+        found |= (*value)->kind == VALUE_LOAD && steps_by_one((*value)->at, digit);
+    FOR_EACH (store, flat->stores)
+        found |= steps_by_one(store->at, digit);
+    return found;
+}
+
+/* Pointwise work whose tensors lie in different orders takes as its rows a digit of the position
+ * along which a scattered one is contiguous, so that its accesses can be turned. */
+static loop *turned_if_better(const plan *self, const group *members, const loop *flat, loop *best)
+{
+    enum { FEW_ROWS = 4, MOST_TRIED = 6 };
+    double least = mark_scattered_accesses(best, 0);
+    int tried = 0;
+    FOR_EACH (each, flat->values) {
+        const loop_value *digit = *each;
+        size rows;
+        if (least == 0 || tried == MOST_TRIED)
+            break;
+        if (!is_contiguous_digit(flat, digit) ||
+            !size_divides(digit->divisor, flat->columns, &rows))
             continue;
-        const size bands = size_floor_div(shape_product(extents, 0, axis + 1), down);
-        const view squares = {.shape = {4, {bands, size_floor_div(width, across), down, across}},
-                              .strides = {size_mul(down, width), across, width, size_of(1)}};
-        const domain one_row = {
-            .rows = size_of(1), .width = members->space.elements, .step = size_of(1)};
-        loop *tried = build_in_order(self, best->memory, members, &one_row, NULL, &squares);
-        choose_lanes(tried, &self->options->target);
-        const double scattered = mark_scattered_accesses(tried);
-        best = scattered < least ? tried : best;
+        loop *made = build_with_width(self, best->memory, members, rows, digit->divisor, NULL);
+        made->turned_rows =
+            (int)(size_most(digit->extent) <= FEW_ROWS ? size_most(digit->extent) : TURNED_ROWS);
+        choose_lanes(made, &self->options->target);
+        const double scattered = mark_scattered_accesses(made, made->turned_rows);
+        best = scattered < least ? made : best;
         least = scattered < least ? scattered : least;
+        tried++;
     }
     return best;
 }
@@ -315,9 +326,9 @@ static loop *with_channels_as_columns(const plan *self, const group *members, co
     domain space;
     if (!fills_device(flat, on) || !find_channels(flat, &space))
         return NULL;
-    loop *made = build_in_order(self, flat->memory, members, &space, NULL, NULL);
+    loop *made = build_over(self, flat->memory, members, &space, NULL);
     const bool gains = choose_lanes(made, on) <= flat_cost && count_column_loads(made) > 1;
-    return gains && mark_scattered_accesses(made) == 0 ? made : NULL;
+    return gains && mark_scattered_accesses(made, 0) == 0 ? made : NULL;
 }
 
 loop *build_loop(const plan *self, const group *members, arena *memory)
@@ -325,7 +336,7 @@ loop *build_loop(const plan *self, const group *members, arena *memory)
     const domain *space = &members->space;
     const target *on = &self->options->target;
     if (space->reduces_rows || space->sums_columns) {
-        loop *by_rows = build_in_order(self, memory, members, space, NULL, NULL);
+        loop *by_rows = build_over(self, memory, members, space, NULL);
         choose_lanes(by_rows, on);
         return by_rows;
     }
@@ -347,16 +358,16 @@ loop *build_loop(const plan *self, const group *members, arena *memory)
         return by_channels;
     const node *final = members->members.items[members->members.count - 1];
     const shape *last = final->op == OP_PEAK ? final->in[0]->shape : final->shape;
-    if (flat_cost == 0 || last->rank < 2)
+    if (flat_cost == 0)
         return spread_out(self, flat);
     loop *best = flat;
-    if (size_most(last->sizes[last->rank - 1]) >= 8) {
+    if (last->rank >= 2 && size_most(last->sizes[last->rank - 1]) >= 8) {
         loop *by_rows =
             build_with_width(self, memory, members, shape_product(last, 0, last->rank - 1),
                              last->sizes[last->rank - 1], NULL);
         best = choose_lanes(by_rows, on) < flat_cost ? by_rows : flat;
     }
-    return spread_out(self, on->cuda ? in_squares_if_better(self, members, last, best) : best);
+    return spread_out(self, on->cuda ? turned_if_better(self, members, flat, best) : best);
 }
 
 loop *build_epilogue(const plan *self, const group *members, const product_form *form)

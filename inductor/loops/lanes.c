@@ -3,6 +3,9 @@
 #include "inductor/loops/lanes.h"
 
 enum { WIDEST_ACCESS = 16 }; /* bytes, on a GPU */
+enum {
+    MANY_TABLES = 3
+}; /* which a row loads anew, and which then set the width of a GPU's lanes */
 
 static bool divides(int lanes, size value)
 {
@@ -74,6 +77,7 @@ bool is_wide_access(const loop *body, int parameter, const loop_index *at, const
 typedef struct {
     double single_bytes, wide_bytes;
     size_t widest, narrowest; /* element sizes of the accesses that matter */
+    int wide_tables;          /* broadcast accesses of four bytes or more */
 } traffic;
 
 static void count_access(traffic *sum, const loop *body, const target *on, int parameter,
@@ -90,6 +94,7 @@ static void count_access(traffic *sum, const loop *body, const target *on, int p
     bool cached = memory->bytes * 8 < bytes; /* broadcast, so it costs instructions only */
     *(wide ? &sum->wide_bytes : &sum->single_bytes) += cached ? bytes / 4 : bytes;
     sum->widest = !cached && element > sum->widest ? element : sum->widest;
+    sum->wide_tables += cached && element >= sizeof(float);
     sum->narrowest = element < sum->narrowest ? element : sum->narrowest;
 }
 
@@ -111,11 +116,13 @@ static traffic traffic_with(loop *body, const target *on, int lanes)
 static int most_lanes(loop *body, const target *on)
 {
     traffic sample = traffic_with(body, on, 2);
-    if (on->cuda)
-        return sample.widest < 2 ? 8 : WIDEST_ACCESS / (int)sample.widest;
     bool reduces = false;
     FOR_EACH (value, body->values)
         reduces |= (*value)->kind == VALUE_REDUCE;
+    if (reduces && sample.wide_tables >= MANY_TABLES && sample.widest < sizeof(float))
+        sample.widest = sizeof(float);
+    if (on->cuda)
+        return sample.widest < 2 ? 8 : WIDEST_ACCESS / (int)sample.widest;
     return !reduces ? 256 : sample.narrowest < 4 || body->lanes_on_rows ? 64 : 16;
 }
 

@@ -52,18 +52,36 @@ int loop_store_pass(const loop *body, const loop_store *store)
     return loop_is_aliased(body, store->parameter) ? body->passes - 1 : store->value->pass;
 }
 
+static void mark_direct(const loop_value *const *in, int count, const loop_index *at, bool *needed)
+{
+    for (int i = 0; i < count; i++)
+        if (in[i])
+            needed[in[i]->id] = true;
+    for (int i = 0; at && i < at->count; i++)
+        needed[at->terms[i].atom->id] = true;
+}
+
 void loop_mark_operands(const loop *body, bool *needed, const bool *given)
 {
     for (int id = body->values.count - 1; id >= 0; id--) {
         const loop_value *value = body->values.items[id];
-        if (!needed[id] || value->kind == VALUE_REDUCE || (given && given[id]))
-            continue;
-        for (int i = 0; i < COUNT_OF(value->in); i++)
-            if (value->in[i])
-                needed[value->in[i]->id] = true;
-        for (int i = 0; value->at && i < value->at->count; i++)
-            needed[value->at->terms[i].atom->id] = true;
+        const bool is_leaf = value->kind == VALUE_REDUCE || (given && given[id]) ||
+                             (value->kind == VALUE_LOAD && value->turned);
+        if (needed[id] && !is_leaf)
+            mark_direct(value->in, COUNT_OF(value->in), value->at, needed);
     }
+}
+
+bool *loop_operands_of(const loop *body, const loop_index *at, const loop_value *mask)
+{
+    bool *needed = NEW_ARRAY(body->memory, bool, body->values.count);
+    mark_direct(&mask, 1, at, needed);
+    for (int id = body->values.count - 1; id >= 0; id--) {
+        const loop_value *value = body->values.items[id];
+        if (needed[id])
+            mark_direct(value->in, COUNT_OF(value->in), value->at, needed);
+    }
+    return needed;
 }
 
 static double magnitude(size value)

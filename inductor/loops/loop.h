@@ -10,6 +10,10 @@
  * of this many elements, so that alignment is kept. */
 enum { POINTER_STEP = 16 };
 
+enum { TURNED_ROWS = 32 }; /* in the usual tile of pointwise work with turned accesses */
+
+enum { LEAST_TURNED_BYTES = 512 << 10 };
+
 typedef struct loop_value loop_value;
 
 typedef struct {
@@ -76,6 +80,9 @@ struct loop_value {
     int pass;
     bool by_row, by_column;
     lane_pattern lanes;
+    /* A GPU's block makes this load column by column, along with all that it depends on; or this
+     * check, for such a load. */
+    bool turned;
 };
 
 typedef struct {
@@ -87,6 +94,7 @@ typedef struct {
     bool written;
     bool passing;   /* it should not push the group's fresh product out of L2 */
     bool scattered; /* it is large, and a warp uses little of the memory that it fetches there */
+    bool turned;    /* a GPU's block stores to it column by column */
     double bytes;   /* that move through it */
 } loop_parameter;
 
@@ -115,6 +123,7 @@ typedef struct {
     size row_run;       /* how many such rows follow each other */
     int partial_blocks; /* of a segment; 0 without STORE_PARTIAL */
     bool transposes;    /* it has a STORE_BY_COLUMNS */
+    int turned_rows;    /* that a tile should have, if the rows were chosen for turned accesses */
     int passes;         /* over the columns */
     int lanes;
     const loop_value *row, *column;
@@ -149,8 +158,9 @@ void reuse_dying_buffers(plan *self, loop *body, const int *readers_left);
  * unrolled recurrence do, those literals become parameters, so that all the rest share a kernel. */
 void pass_varying_literals(loop *body, map *seen);
 
-/* For a GPU, once its lanes are chosen. Returns the bytes of those accesses. */
-double mark_scattered_accesses(loop *body);
+/* For a GPU, once its lanes are chosen. Those that a block of `tile_rows` could coalesce by going
+ * down its columns are turned instead. Returns the bytes of the rest, large or not. */
+double mark_scattered_accesses(loop *body, int tile_rows);
 
 /* Finds or adds a value. `wanted` must be zero wherever it says nothing. */
 const loop_value *loop_add(loop *to, const loop_value *wanted);
@@ -160,8 +170,11 @@ int loop_store_pass(const loop *body, const loop_store *store);
 bool loop_is_aliased(const loop *body, int parameter);
 
 /* Sets `needed[id]` for everything that the values already marked depend on. Values that are
- * `given`, which may be NULL, depend on nothing. */
+ * `given`, which may be NULL, depend on nothing, and nor do turned loads. */
 void loop_mark_operands(const loop *body, bool *needed, const bool *given);
+
+/* By value id: all that an access's index and mask, which may be NULL, depend on. */
+bool *loop_operands_of(const loop *body, const loop_index *at, const loop_value *mask);
 
 /* Whether 32 bits hold every index, with room to spare for those past the last element. */
 bool loop_is_small(const loop *body);

@@ -210,6 +210,13 @@ static bool reads_all_of(const plan *self, const node *reader, const node *value
     return false;
 }
 
+/* Copies into different orders each need tiles of their own. */
+static bool turn_differently(const node *a, const node *b)
+{
+    return is_copy(a) && is_copy(b) && is_transposed_view(a->in[0]) &&
+           is_transposed_view(b->in[0]) && view_step(a->in[0]) != view_step(b->in[0]);
+}
+
 static void find_siblings(fusion *work, const node *value)
 {
     const node *recent[SIBLINGS_TRIED];
@@ -217,9 +224,12 @@ static void find_siblings(fusion *work, const node *value)
     FOR_EACH (reader, work->plan->values[value->id].readers) {
         if (!reads_all_of(work->plan, *reader, value) || !group_at(work, *reader)->generated)
             continue;
-        for (int back = 1; back <= seen && back <= SIBLINGS_TRIED; back++)
-            LIST_PUSH(work->plan->memory, work->candidates,
-                      (candidate){recent[(seen - back) % SIBLINGS_TRIED], *reader, true, false});
+        for (int back = 1; back <= seen && back <= SIBLINGS_TRIED; back++) {
+            const node *sibling = recent[(seen - back) % SIBLINGS_TRIED];
+            if (!turn_differently(sibling, *reader))
+                LIST_PUSH(work->plan->memory, work->candidates,
+                          (candidate){sibling, *reader, true, false});
+        }
         recent[seen++ % SIBLINGS_TRIED] = *reader;
     }
 }

@@ -338,22 +338,33 @@ static node *copy_beside(node *x, const node *neighbour)
     return copy_of(x);
 }
 
-static bool has_strides(const node *x)
+/* Readers in one phase share a copy. */
+static node *shared_copy(node *x, const node *reader, map *copies)
 {
-    view layout = view_dense(NULL, x->dtype, view_base(x)->shape);
-    return view_from_base(&layout, x);
+    const int key[] = {x->id, (int)reader->phase};
+    node *copy = map_find(copies, key, sizeof key);
+    if (!copy)
+        map_set(copies, key, sizeof key, copy = copy_beside(x, reader));
+    graph_stamp_like(x->graph, reader);
+    return copy;
 }
 
-/* What is repeated is copied once, and a tensor that arrived in parts is put together in its own
- * order. Most ops read these views as well, and any other asks for a second copy. */
-static node *copy_operand(node *x, const node *reader)
+/* What is repeated is copied once. A tensor that arrived in parts is put together in its own order,
+ * and so is a matrix that a transposition would take out of memory order. Most ops read these views
+ * as well, and any other asks for a second copy. */
+static node *copy_operand(node *x, const node *reader, int input, map *copies)
 {
-    if (x->op == OP_EXPAND && !has_strides(x->in[0]))
+    if (x->op == OP_EXPAND && !view_has_strides(x->in[0]))
         return node_expand(copy_beside(x->in[0], reader), x->shape);
-    if (x->op != OP_PERMUTE || !gathers_weight(view_base(x)))
+    if (x->op == OP_PERMUTE && gathers_weight(view_base(x)))
+        return node_permute(copy_beside(x->in[0], reader), x->is.order);
+    if (!takes_matrices(reader) || input == overwritten_input(reader) || dtype_is_fp8(x->dtype) ||
+        gathers_weight(view_base(x)))
         return copy_beside(x, reader);
-    node *whole = copy_beside(x->in[0], reader);
-    return node_permute(whole, x->is.order);
+    if (x->op == OP_PERMUTE && x->in[0]->op == OP_RESHAPE && !is_copy(view_base(x)) &&
+        view_step(x->in[0]) == 1 && view_step(x) != 1)
+        return node_permute(shared_copy(x->in[0], reader, copies), x->is.order);
+    return shared_copy(x, reader, copies);
 }
 
 /* An output's copy follows its value at once, before any variable that it reads is written. */
@@ -378,11 +389,12 @@ static graph *with_copies(const placing *work)
         first_output[output->value->id] = into->outputs.count;
     }
     node **now = NEW_ARRAY(old->memory, node *, old->nodes.count);
+    map copies = {.memory = old->memory};
     FOR_EACH (at, old->nodes) {
         node **inputs = graph_renamed_inputs(into, *at, now);
         const bool *copied = work->copied_inputs[(*at)->id];
         for (int i = 0; copied && i < (*at)->in_count; i++)
-            inputs[i] = copied[i] ? copy_operand(inputs[i], *at) : inputs[i];
+            inputs[i] = copied[i] ? copy_operand(inputs[i], *at, i, &copies) : inputs[i];
         now[(*at)->id] = graph_copy(into, *at, inputs);
         if (work->copied_sources[(*at)->id])
             now[(*at)->id] = copy_beside(now[(*at)->id], *at);

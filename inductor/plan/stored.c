@@ -18,8 +18,9 @@ typedef struct {
     int readers;
     phase last_phase;
     bool broadcast, needs_memory;
-    bool whole;  /* by some reader, and not only through slices */
-    bool merged; /* into a reduction or a cat, which waits for other values too */
+    bool read_in_place; /* what needs its memory does not have to copy it first */
+    bool whole;         /* by some reader, and not only through slices */
+    bool merged;        /* into a reduction or a cat, which waits for other values too */
     /* What pointwise work makes of it: whether its columns are summed, and the first and the last
      * round of such sums that any of it has to wait for, or 0. */
     bool summed;
@@ -30,6 +31,7 @@ typedef struct {
     int ops, leaf_count;
     const node *leaves[MOST_LEAVES]; /* the stored values that it reads */
     bool too_wide, gathers;
+    bool mixes_orders; /* some large operands are transposed, and some are not */
 } expression;
 
 bool is_generated(const plan *self, const node *op)
@@ -78,7 +80,7 @@ static void find_users(plan *self)
 /* Masked loads are the better way for a few pointwise parts with a pointwise reader. */
 static bool is_assembled(const node *cat, const usage *use)
 {
-    bool assembled = use->needs_memory || cat->in_count > MOST_INLINED_PARTS;
+    bool assembled = use->read_in_place || cat->in_count > MOST_INLINED_PARTS;
     for (int i = 0; i < cat->in_count; i++)
         assembled |= is_opaque(maker_of(view_base(cat->in[i])));
     return assembled;
@@ -93,7 +95,10 @@ static usage use_by(const plan *self, const node *user, const node *op, const us
                      (node_class(user) != CLASS_MOVE || user->op == OP_GATHER);
     use.merged |= node_class(user) == CLASS_REDUCTION || user->op == OP_CAT;
     /* As a stored value, what is measured draws its peak into the kernel that makes it. */
-    use.needs_memory |= is_opaque(user) || user->op == OP_PEAK || self->values[user->id].assembled;
+    const bool in_memory =
+        is_opaque(user) || user->op == OP_PEAK || self->values[user->id].assembled;
+    use.needs_memory |= in_memory;
+    use.read_in_place = in_memory || (use.read_in_place && view_has_strides(user));
     return use;
 }
 
@@ -160,7 +165,7 @@ static usage *find_usage(plan *self, arena *scratch)
     const int *rounds = find_rounds(self, scratch);
     usage *all = NEW_ARRAY(scratch, usage, self->graph->nodes.count);
     FOR_EACH (output, self->graph->outputs)
-        all[view_base(output->value)->id].needs_memory = true;
+        all[view_base(output->value)->id] = (usage){.needs_memory = true, .read_in_place = true};
     for (int id = self->graph->nodes.count - 1; id >= 0; id--) {
         const node *op = self->graph->nodes.items[id];
         usage *sum = &all[id];
@@ -172,6 +177,7 @@ static usage *find_usage(plan *self, arena *scratch)
             sum->whole |= use.whole;
             sum->merged |= use.merged;
             sum->needs_memory |= use.needs_memory;
+            sum->read_in_place |= use.read_in_place;
             note_rounds(self, *user, op, rounds, all);
         }
         self->values[id].assembled = op->op == OP_CAT && is_assembled(op, sum);
@@ -199,10 +205,22 @@ static int cost_of(const node *op)
     return op->op == OP_CHECK ? 2 : cost != COST_FREE;
 }
 
+static bool mixes_orders(const node *op)
+{
+    bool transposed = false, straight = false;
+    for (int i = 0; i < op->in_count; i++) {
+        if (!keeps_positions(op, op->in[i]) || !keeps_positions(op, view_base(op->in[i])))
+            continue;
+        transposed |= is_transposed_view(op->in[i]);
+        straight |= view_step(op->in[i]) == 1;
+    }
+    return transposed && straight;
+}
+
 static expression expression_of(const plan *self, const node *op, const expression *all)
 {
     const bool picks = op->op == OP_GATHER && node_elements(op) <= node_elements(op->in[0]);
-    expression whole = {.ops = cost_of(op), .gathers = picks};
+    expression whole = {.ops = cost_of(op), .gathers = picks, .mixes_orders = mixes_orders(op)};
     for (int i = 0; i < op->in_count; i++) {
         const node *input = view_base(op->in[i]);
         if (i > 0 && op->in[i] == op->in[i - 1])
@@ -214,6 +232,7 @@ static expression expression_of(const plan *self, const node *op, const expressi
         const expression *part = &all[input->id];
         whole.ops += part->ops;
         whole.gathers |= part->gathers;
+        whole.mixes_orders |= part->mixes_orders;
         for (int leaf = 0; leaf < part->leaf_count; leaf++)
             add_leaf(&whole, part->leaves[leaf]);
     }
@@ -297,8 +316,8 @@ static bool is_worth_storing(const plan *self, const node *op, const usage *all,
     if (outlasts_sums(use))
         return readers_beyond_widening(self, op) > 1 && is_cheaper_to_reread(op, use, work);
     /* Storing costs a write and a read; computing it again costs the reads of its operands. */
-    return use->readers > 1 &&
-           (work->ops > MOST_SHARED_OPS || bytes_read(work, op) > 1.75 * node_bytes(op));
+    return use->readers > 1 && (work->ops > MOST_SHARED_OPS || work->mixes_orders ||
+                                bytes_read(work, op) > 1.75 * node_bytes(op));
 }
 
 void choose_stored_values(plan *self)

@@ -1,6 +1,8 @@
 /* Strided views: how the graph's view ops act on them. */
 #include "inductor/plan/view.h"
 
+#include "core/integers.h"
+
 view view_dense(buffer *in, reel_dtype dtype, const shape *extents)
 {
     view dense = {.buffer = in, .dtype = dtype, .shape = *extents};
@@ -24,6 +26,36 @@ bool view_is_dense(const view *tensor)
 {
     view dense = view_dense(NULL, tensor->dtype, &tensor->shape);
     return same_strides(tensor, &dense);
+}
+
+/* Where in its base the element lies that is number `flat` of a chain of views, at the dims'
+ * bounds. */
+static int64_t place_in_base(const node *x, int64_t flat)
+{
+    for (; node_class(x) == CLASS_VIEW; x = x->in[0]) {
+        view layout = view_dense(NULL, x->dtype, x->in[0]->shape);
+        if (x->op == OP_RESHAPE || !view_apply(&layout, x))
+            continue;
+        int64_t place = size_most(layout.offset);
+        for (int axis = x->shape->rank - 1; axis >= 0; axis--) {
+            const int64_t length = larger(size_most(x->shape->sizes[axis]), 1);
+            place += flat % length * size_most(layout.strides[axis]);
+            flat /= length;
+        }
+        flat = place;
+    }
+    return flat;
+}
+
+int64_t view_step(const node *through)
+{
+    return place_in_base(through, 1) - place_in_base(through, 0);
+}
+
+bool view_has_strides(const node *through)
+{
+    view layout = view_dense(NULL, through->dtype, view_base(through)->shape);
+    return view_from_base(&layout, through);
 }
 
 bool view_equal(const view *a, const view *b)

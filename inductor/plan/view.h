@@ -21,6 +21,17 @@ bool view_apply(view *tensor, const node *op);
 bool view_from_base(view *storage, const node *through);
 bool view_to_base(view *tensor, const node *through);
 
+bool view_has_strides(const node *through); /* over a dense base */
+
+/* How far apart its first two elements lie in a dense base, however many views come between. */
+int64_t view_step(const node *through);
+
+/* Whether a walk through a large view would take another sector of memory at each element. */
+static inline bool is_transposed_view(const node *through)
+{
+    return node_bytes(through) >= 1 << 20 && view_step(through) > 8;
+}
+
 bool view_equal(const view *a, const view *b);
 
 /* Adds a buffer to the program that holds `layout` at the bounds of the dims. */

@@ -6,6 +6,7 @@
 #include "prelude.cuh"
 #include "ptx.cuh"
 #include "transpose.cuh"
+#include "turn.cuh"
 
 #define EACH_CHUNK _Pragma("unroll") for (int k = 0; k < CHUNKS; k++)
 #define EACH_LANE _Pragma("unroll") for (int l = 0; l < LANES; l++)
@@ -98,12 +99,12 @@ INLINE packed<T, N> load_passing(const T *from, bool wanted)
     }
 }
 
-/* The block asks L2 for `count` elements. */
+/* Between them, `threads` ask L2 for `count` elements. */
 template <typename T>
-INLINE void prefetch_row(const T *first, int count)
+INLINE void prefetch_row(const T *first, int count, int thread, int threads)
 {
     constexpr int line = 128 / sizeof(T);
-    for (int i = threadIdx.x * line; i < count; i += blockDim.x * line)
+    for (int i = thread * line; i < count; i += threads * line)
         ptx::prefetch_l2(first + i);
 }
 
@@ -177,14 +178,14 @@ INLINE void store_column_totals(Stored *row, Index left, Index columns, const T 
     __syncthreads();
     store_wide(shared + threadIdx.x * N, values);
     __syncthreads();
-    const int column = threadIdx.x;
-    if (column >= WIDTH || left + column >= columns)
-        return;
-    T total = shared[column];
+    for (int column = threadIdx.x; column < WIDTH && left + column < columns;
+         column += blockDim.x) {
+        T total = shared[column];
 #pragma unroll 16
-    for (int down = 1; down < DOWN; down++)
-        total = combine(total, shared[down * WIDTH + column]);
-    row[left + column] = total;
+        for (int down = 1; down < DOWN; down++)
+            total = combine(total, shared[down * WIDTH + column]);
+        row[left + column] = total;
+    }
 }
 
 // A peak is a magnitude or NaN, and the bits of those rise with them. It is raised only past what

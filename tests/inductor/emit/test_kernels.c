@@ -206,12 +206,19 @@ static void test_bounds_checks_change_nothing(void **state)
     check_agreement(record_views, how);
 }
 
+/* Turned loads and stores: in pointwise work, beside a row's reductions and sums, and by index. */
 static void record_large_transposition(recording *on)
 {
-    reel_tensor *x = some_reals(on, REEL_F32, REEL_SHAPE(2, 1028, 528));
-    expect_result(
-        on, reel_sub(some_reals(on, REEL_F32, REEL_SHAPE(528, 1028)), reel_transpose(x, 1, 2)));
-    expect_result(on, reel_transpose(x, 1, 2));
+    reel_tensor *x = some_reals(on, REEL_F32, REEL_SHAPE(2, 260, 257));
+    reel_tensor *turned = reel_transpose(x, 1, 2);
+    expect_result(on, reel_sub(some_reals(on, REEL_F32, REEL_SHAPE(257, 260)), turned));
+    reel_tensor *rows = some_reals(on, REEL_F32, REEL_SHAPE(2, 257, 260));
+    reel_tensor *index =
+        reel_expand(some_indices(on, 257, REEL_SHAPE(1, 260, 257)), reel_shape_of(x));
+    reel_tensor *picked = reel_transpose(reel_gather(x, 2, index), 1, 2);
+    reel_tensor *y = reel_softmax(reel_add(rows, picked), -1);
+    expect_result(on, reel_transpose(y, 1, 2));
+    expect_result(on, reel_sum_over(y, REEL_AXES(0, 1)));
 }
 
 static void test_large_transposition(void **state)

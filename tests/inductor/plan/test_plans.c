@@ -199,26 +199,6 @@ static void test_a_long_chain_reuses_its_storage(void **state)
     assert_true(info.distinct_kernels <= 2);
 }
 
-/* Even sizes go square by square. */
-static void test_only_a_large_and_odd_transposition_is_flagged(void **state)
-{
-    (void)state;
-    const struct {
-        int64_t side;
-        int axis; /* that trades places with the first */
-        bool flagged;
-    } cases[] = {{255, 2, true}, {256, 2, false}, {255, 1, false}, {31, 2, false}};
-    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
-        fixture on = start();
-        const int64_t side = cases[i].side;
-        reel_tensor *x = reel_input(on.tape, "x", REEL_F32, REEL_SHAPE(side, side, side));
-        reel_output(reel_add(x, reel_transpose(x, 0, cases[i].axis)), "y");
-        const char *explanation = reel_explain(plan(&on), REEL_AS_TEXT);
-        assert_int_equal(strstr(explanation, "not coalesced") != NULL, cases[i].flagged);
-        reel_close(on.ctx);
-    }
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -233,7 +213,6 @@ int main(void)
         cmocka_unit_test(test_parts_are_written_straight_into_a_cat),
         cmocka_unit_test(test_a_write_to_a_cache_touches_only_its_slice),
         cmocka_unit_test(test_a_long_chain_reuses_its_storage),
-        cmocka_unit_test(test_only_a_large_and_odd_transposition_is_flagged),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

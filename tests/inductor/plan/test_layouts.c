@@ -1,0 +1,228 @@
+/* The kinds of access that the zoo's models make, planned for a GPU that need not be there: none
+ * may be scattered, and norms may move no needless bytes. */
+#include "tests/support/support.h"
+
+#include <jansson.h>
+#include <string.h>
+
+typedef reel_tensor *recorder(reel_tape *tape);
+
+typedef struct {
+    double bytes, scattered_bytes; /* in all launches */
+    bool flagged;
+} traffic;
+
+static traffic plan(recorder *record)
+{
+    reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
+    reel_tape *tape = reel_tape_new(ctx);
+    reel_output(record(tape), "y");
+    reel_step *step = reel_compile(tape, &(reel_compile_options){.target = "sm_90"});
+    assert_ok(ctx);
+    traffic found = {.flagged = strstr(reel_explain(step, REEL_AS_TEXT), "not coalesced") != NULL};
+    json_t *explained = json_loads(reel_explain(step, REEL_AS_JSON), 0, NULL);
+    const json_t *launches = json_object_get(explained, "launches");
+    assert_true(json_array_size(launches) > 0);
+    for (size_t i = 0; i < json_array_size(launches); i++) {
+        const json_t *each = json_array_get(launches, i);
+        found.bytes += json_number_value(json_object_get(each, "bytes"));
+        found.scattered_bytes += json_number_value(json_object_get(each, "uncoalesced_bytes"));
+    }
+    json_decref(explained);
+    reel_close(ctx);
+    return found;
+}
+
+static reel_tensor *given(reel_tape *tape, const char *name, reel_shape shape)
+{
+    return reel_input(tape, name, REEL_BF16, shape);
+}
+
+static reel_tensor *learned(reel_tape *tape, const char *name, reel_dtype dtype, reel_shape shape)
+{
+    return reel_param(tape, name, dtype, shape, reel_init_constant(1));
+}
+
+static reel_tensor *channels_first(reel_tensor *image)
+{
+    return reel_permute(image, REEL_AXES(0, 3, 1, 2));
+}
+
+static reel_tensor *channels_last(reel_tensor *image)
+{
+    return reel_permute(image, REEL_AXES(0, 2, 3, 1));
+}
+
+static reel_tensor *every_sixteenth(reel_tape *tape)
+{
+    return reel_exp(reel_slice(given(tape, "x", REEL_SHAPE(1 << 26)), 0, 0, 1 << 26, 16));
+}
+
+static reel_tensor *a_few_far_apart(reel_tape *tape)
+{
+    return reel_exp(reel_slice(given(tape, "x", REEL_SHAPE(1 << 18)), 0, 0, 1 << 18, 16));
+}
+
+static void only_a_large_scattered_access_is_flagged(void **state)
+{
+    (void)state;
+    const traffic large = plan(every_sixteenth);
+    assert_true(large.flagged && large.scattered_bytes > 0);
+    assert_false(plan(a_few_far_apart).flagged);
+}
+
+static reel_tensor *odd_transposition(reel_tape *tape)
+{
+    reel_tensor *x = given(tape, "x", REEL_SHAPE(255, 255, 255));
+    return reel_add(x, reel_transpose(x, 0, 2));
+}
+
+static reel_tensor *photos_both_ways(reel_tape *tape)
+{
+    reel_output(channels_last(given(tape, "planes", REEL_SHAPE(64, 3, 224, 224))), "pixels");
+    return channels_first(given(tape, "x", REEL_SHAPE(64, 224, 224, 3)));
+}
+
+static reel_tensor *filters_both_ways(reel_tape *tape)
+{
+    reel_output(channels_last(given(tape, "filters", REEL_SHAPE(512, 512, 3, 3))), "taps");
+    return reel_add(learned(tape, "weight", REEL_F32, REEL_SHAPE(512, 512, 27)),
+                    reel_transpose(given(tape, "gradient", REEL_SHAPE(512, 27, 512)), 1, 2));
+}
+
+/* A layer across the tokens, between two norms across the features. */
+static reel_tensor *token_mixing(reel_tape *tape)
+{
+    reel_tensor *x = learned(tape, "x", REEL_BF16, REEL_SHAPE(64, 196, 512));
+    reel_tensor *weight = learned(tape, "weight", REEL_BF16, REEL_SHAPE(196, 196));
+    reel_tensor *mixed =
+        reel_linear(reel_transpose(reel_nn_layer_norm(x, "first", NULL), 1, 2), weight);
+    reel_tensor *y = reel_nn_layer_norm(reel_add(x, reel_transpose(mixed, 1, 2)), "second", NULL);
+    reel_tensor *upstream = given(tape, "upstream", reel_shape_of(y));
+    reel_output(reel_grad_with(y, upstream, weight), "dweight");
+    return reel_grad_with(y, upstream, x);
+}
+
+/* The gradient reaches both of a layer's products in the order of the windows. */
+static reel_tensor *merged_windows(reel_tape *tape)
+{
+    reel_tensor *x = learned(tape, "x", REEL_BF16, REEL_SHAPE(16 * 8 * 8 * 49, 96));
+    reel_tensor *weight = learned(tape, "weight", REEL_BF16, REEL_SHAPE(96, 96));
+    reel_tensor *y = reel_reshape(reel_linear(x, weight), REEL_SHAPE(16 * 8, 8, 7, 7, 96));
+    y = reel_transpose(y, 1, 2);
+    reel_tensor *upstream = given(tape, "upstream", reel_shape_of(y));
+    reel_output(reel_grad_with(y, upstream, weight), "dweight");
+    return reel_grad_with(y, upstream, x);
+}
+
+static reel_tensor *relative_positions(reel_tape *tape)
+{
+    const reel_shape shape = REEL_SHAPE(48, 512, 512);
+    reel_tensor *index =
+        reel_expand(reel_input(tape, "index", REEL_I64, REEL_SHAPE(512, 512)), shape);
+    reel_tensor *picked = reel_gather(given(tape, "by position", shape), 2, index);
+    return reel_softmax(reel_add(given(tape, "scores", shape), reel_transpose(picked, 1, 2)), -1);
+}
+
+static reel_tensor *upsampled_loss(reel_tape *tape)
+{
+    reel_tensor *x = learned(tape, "x", REEL_F32, REEL_SHAPE(4, 128, 128, 21));
+    reel_tensor *logits = reel_interpolate(channels_first(x), REEL_SHAPE(512, 512),
+                                           &(reel_interpolate_options){.mode = REEL_LINEAR});
+    reel_tensor *labels = reel_input(tape, "labels", REEL_I64, REEL_SHAPE(4, 512, 512));
+    return reel_grad(reel_cross_entropy(channels_last(logits), labels, -1), x);
+}
+
+static void views_leave_no_access_scattered(void **state)
+{
+    (void)state;
+    recorder *const kinds[] = {odd_transposition, photos_both_ways, filters_both_ways,
+                               token_mixing,      merged_windows,   relative_positions,
+                               upsampled_loss};
+    for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++)
+        if (plan(kinds[i]).flagged)
+            fail_msg("kind %zu is not coalesced", i);
+}
+
+enum { SAMPLES = 32, SIDE = 56, CHANNELS = 96, IMAGE_BYTES = SAMPLES * SIDE * SIDE * CHANNELS * 2 };
+
+/* With its channels last, both ways, with the gradients of the weight and the bias, and with
+ * that of the next layer's weight, for which the result is saved. */
+static reel_tensor *through_norm(reel_tape *tape, bool by_groups,
+                                 reel_tensor *(*act)(reel_tensor *))
+{
+    reel_tensor *x = learned(tape, "x", REEL_BF16, REEL_SHAPE(SAMPLES, SIDE, SIDE, CHANNELS));
+    reel_tensor *weight = learned(tape, "weight", REEL_F32, REEL_SHAPE(CHANNELS));
+    reel_tensor *bias = learned(tape, "bias", REEL_F32, REEL_SHAPE(CHANNELS));
+    reel_tensor *image = channels_first(x);
+    image =
+        by_groups
+            ? reel_group_norm(image, 32, &(reel_group_norm_options){.weight = weight, .bias = bias})
+            : reel_batch_norm(image, &(reel_batch_norm_options){.weight = weight, .bias = bias});
+    reel_tensor *y = channels_last(act(reel_cast(image, REEL_BF16)));
+    reel_tensor *upstream = given(tape, "upstream", reel_shape_of(y));
+    reel_tensor *next = learned(tape, "next", REEL_BF16, REEL_SHAPE(CHANNELS, CHANNELS));
+    reel_output(reel_grad_with(reel_linear(y, next), upstream, next), "dnext");
+    reel_output(reel_grad_with(y, upstream, x), "dx");
+    reel_output(reel_grad_with(y, upstream, weight), "dweight");
+    reel_output(reel_grad_with(y, upstream, bias), "dbias");
+    return y;
+}
+
+static reel_tensor *batch_norm_and_relu(reel_tape *tape)
+{
+    return through_norm(tape, false, reel_relu);
+}
+
+static reel_tensor *batch_norm_and_silu(reel_tape *tape)
+{
+    return through_norm(tape, false, reel_silu);
+}
+
+static reel_tensor *group_norm_and_silu(reel_tape *tape)
+{
+    return through_norm(tape, true, reel_silu);
+}
+
+/* Each way has a pass for its sums and one for its result: 1 + 2 images forward, 2 + 3 backward.
+ * The next layer reads 2 more. */
+static void norms_of_images_take_two_passes_each_way(void **state)
+{
+    (void)state;
+    recorder *const kinds[] = {batch_norm_and_relu, batch_norm_and_silu, group_norm_and_silu};
+    for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++) {
+        const traffic found = plan(kinds[i]);
+        if (found.flagged || found.bytes > 10.8 * IMAGE_BYTES)
+            fail_msg("kind %zu moves %.2f images", i, found.bytes / IMAGE_BYTES);
+    }
+}
+
+static reel_tensor *modulated_norm(reel_tape *tape)
+{
+    const reel_shape shape = REEL_SHAPE(SAMPLES, SIDE * SIDE, CHANNELS);
+    reel_tensor *x = learned(tape, "x", REEL_BF16, shape);
+    reel_tensor *bias = learned(tape, "bias", REEL_F32, REEL_SHAPE(CHANNELS));
+    reel_tensor *scale = learned(tape, "scale", REEL_F32, REEL_SHAPE(SAMPLES, 1, CHANNELS));
+    reel_tensor *y = reel_mul(reel_layer_norm(reel_add(x, bias), 1e-5), scale);
+    reel_tensor *upstream = reel_cast(given(tape, "upstream", shape), REEL_F32);
+    reel_output(reel_grad_with(y, upstream, bias), "dbias");
+    reel_output(reel_grad_with(y, upstream, scale), "dscale");
+    return reel_grad_with(y, upstream, x);
+}
+
+static void sums_for_each_sample_ride_along_with_the_rows(void **state)
+{
+    (void)state;
+    assert_true(plan(modulated_norm).bytes < 3.2 * IMAGE_BYTES);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(only_a_large_scattered_access_is_flagged),
+        cmocka_unit_test(views_leave_no_access_scattered),
+        cmocka_unit_test(norms_of_images_take_two_passes_each_way),
+        cmocka_unit_test(sums_for_each_sample_ride_along_with_the_rows),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
