@@ -114,10 +114,11 @@ static int64_t atomic_run(const scattering *job)
 
 enum { LINE_SUM_BYTES = 40 * 1024, MOST_LINES_EACH = 16, MOST_MEETING = 16, LINE_RUN = 4 };
 
-/* Odd, so that the same place of neighbouring lines lies in different banks. */
+/* Twice an odd number. Neighbouring lines then use different banks, whether they name the same
+ * place or, as relative positions do, the next one. */
 static int64_t line_pitch(const scattering *job)
 {
-    return size_most(job->base->shape.sizes[job->axis]) | 1;
+    return ((size_most(job->base->shape.sizes[job->axis]) + 1) / 4 * 4) + 2;
 }
 
 /* How many lines a block should sum in shared memory, or 0. That rewrites whole lines, so it needs

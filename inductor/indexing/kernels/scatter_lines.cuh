@@ -14,7 +14,7 @@
 template <typename Visit>
 INLINE void for_each_place(int lines, int places, bool lines_are_contiguous, Visit visit)
 {
-#pragma unroll 2
+#pragma unroll 4
     for (int i = threadIdx.x; i < LINES_EACH * places; i += THREADS) {
         const int line = lines_are_contiguous ? i / places : i % LINES_EACH;
         if (line < lines)
