@@ -22,6 +22,7 @@ typedef struct {
     bool stored;         /* forward writes it to memory anyway */
     bool read_whole;     /* by an opaque op of backward, or by a gather that repeats it */
     bool outlives_stage; /* a fused op reads it after a later opaque op, as in a residual stream */
+    bool read_at_once;   /* by a fused op of its own stage */
     int stage;           /* the opaque ops on the longest path to it */
     /* Since the last values that must be saved: the opaque ops, and the values that outlive one. */
     int run, skipped;
@@ -81,13 +82,27 @@ static void note_use(const node *user, const node *input, usage *uses)
         used->stored |= by->stored;
         used->read_whole |= by->read_whole;
         used->outlives_stage |= by->outlives_stage;
+        used->read_at_once |= by->read_at_once;
     } else if (user->phase == PHASE_BACKWARD) {
         used->read_whole |= is_opaque(user);
     } else if (user->phase == PHASE_UPDATE || is_opaque(user) || gather_repeats(user, input)) {
         used->stored = true;
     } else if (used->stage > 0 && by->stage > used->stage) {
-        used->stored = used->outlives_stage = true;
+        used->outlives_stage = true;
+    } else {
+        used->read_at_once = true;
     }
+}
+
+/* A value that only later stages read is computed there, and so outlives nothing. */
+static void settle(const node *op, usage *use)
+{
+    const bool in_memory = is_opaque(op) || node_class(op) == CLASS_SOURCE || op->op == OP_RESULT;
+    use->stored |= in_memory;
+    if (node_class(op) == CLASS_VIEW)
+        return;
+    use->outlives_stage &= use->stored || use->read_at_once || node_class(op) == CLASS_REDUCTION;
+    use->stored |= use->outlives_stage;
 }
 
 static usage *find_usage(const graph *whole)
@@ -97,7 +112,7 @@ static usage *find_usage(const graph *whole)
         uses[output->value->id].stored = true;
     for (int id = whole->nodes.count - 1; id >= 0; id--) {
         const node *op = whole->nodes.items[id];
-        uses[id].stored |= is_opaque(op) || node_class(op) == CLASS_SOURCE || op->op == OP_RESULT;
+        settle(op, &uses[id]);
         for (int i = 0; i < op->in_count; i++)
             note_use(op, op->in[i], uses);
     }

@@ -80,6 +80,22 @@ static void gpt_saves_its_products_and_recomputes_the_rest(void **state)
     assert_true(saved_bytes(line, cut, REEL_BOOL) <= tokens);
 }
 
+/* Each gate is read only after a later product, but unlike a residual it is never stored. */
+static void a_value_that_is_only_read_late_is_recomputed(void **state)
+{
+    pipeline *line = *state;
+    reel_tensor *x = reel_input(line->tape, "x", REEL_F32, REEL_SHAPE(64, 32));
+    for (int i = 0; i < 4; i++) {
+        reel_scope_begin(line->tape, "%d", i);
+        x = reel_nn_linear(x, "first", 32, NULL);
+        reel_tensor *gate = reel_exp(x);
+        x = reel_mul(gate, reel_nn_linear(x, "second", 32, NULL));
+        reel_scope_end(line->tape);
+    }
+    output_all_gradients(reel_sum_all(x));
+    assert_close(saved_bytes(line, pipeline_graph(line, REEL_BF16, PARTITIONED), REEL_F32), 0, 0);
+}
+
 static void a_clone_stands_just_before_its_first_user(void **state)
 {
     pipeline *line = *state;
@@ -107,6 +123,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         pipeline_test(flow_finds_the_cheapest_of_all_cuts),
         pipeline_test(gpt_saves_its_products_and_recomputes_the_rest),
+        pipeline_test(a_value_that_is_only_read_late_is_recomputed),
         pipeline_test(a_clone_stands_just_before_its_first_user),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
