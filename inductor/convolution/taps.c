@@ -46,6 +46,18 @@ static node *shifted(node *x, int axis, int64_t offset, size length)
     return node_convert(node_slice(x, axis, start, length, 1), dtype_computed(x->dtype));
 }
 
+/* A copy, because a tap's weights lie apart, and a kernel would load each of them by itself. */
+static node *weights_of_tap(node *weight, int axis, int tap)
+{
+    node *spread = node_transpose(node_slice(weight, axis, size_of(tap), size_of(1), 1), 0, 1);
+    return graph_add(spread->graph, &(node){.op = OP_CAST,
+                                            .dtype = spread->dtype,
+                                            .shape = spread->shape,
+                                            .in = &spread,
+                                            .in_count = 1,
+                                            .is.cast = CAST_STORES});
+}
+
 node *as_sum_of_taps(const node *op, node *const *in)
 {
     const convolution_roles roles = convolution_roles_of(op);
@@ -64,7 +76,7 @@ node *as_sum_of_taps(const node *op, node *const *in)
             terms[tap] = node_transpose(total, BATCH_AXIS, CHANNEL_AXIS);
             continue;
         }
-        node *factor = node_transpose(node_slice(in[1], axis, size_of(tap), size_of(1), 1), 0, 1);
+        node *factor = weights_of_tap(in[1], axis, tap);
         node *read = shifted(in[0], axis, op->op == OP_CONVOLUTION ? offset : -offset,
                              op->shape->sizes[axis]);
         node *term = node_binary(OP_MUL, read, node_convert(factor, wide));
