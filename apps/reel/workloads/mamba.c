@@ -26,30 +26,37 @@ static void hand_on(reel_scan_values *step, reel_tensor *index, void *user)
     step->carries[0] = reel_add(reel_mul(state, decay), added);
 }
 
+/* m @ x for x of [..., rows, heads, size], as one product for all heads. */
+static reel_tensor *for_all_heads(reel_tensor *m, reel_tensor *x)
+{
+    const reel_shape heads = REEL_SHAPE(reel_size(x, -2), reel_size(x, -1));
+    return reel_unflatten(reel_matmul(m, reel_flatten(x, -2, -1)), -1, heads);
+}
+
 /* x is [batch, length, heads, size], a [batch, length, heads], b and c [batch, length, state]. */
 static reel_tensor *state_space(reel_tensor *x, reel_tensor *a, reel_tensor *b, reel_tensor *c,
                                 int64_t chunk)
 {
     const reel_shape shape = reel_shape_of(x), chunks = REEL_SHAPE(-1, chunk);
-    /* From here on the axes are batch, chunk, head, and a matrix. */
-    x = reel_transpose(reel_unflatten(x, 1, chunks), 2, 3);
-    a = reel_cumsum(reel_transpose(reel_unflatten(a, 1, chunks), 2, 3), -1);
-    b = reel_transpose(reel_unsqueeze(reel_unflatten(b, 1, chunks), 2), -1, -2);
-    c = reel_unsqueeze(reel_unflatten(c, 1, chunks), 2);
-    reel_tensor *scores = reel_matmul(c, b);
-    reel_tensor *within = reel_matmul(reel_mul(scores, decays(a)), x);
+    /* From here on the first axes are batch and chunk. */
+    x = reel_unflatten(x, 1, chunks);
+    a = reel_cumsum(reel_unflatten(a, 1, chunks), 2);
+    b = reel_transpose(reel_unflatten(b, 1, chunks), 2, 3);
+    c = reel_unflatten(c, 1, chunks);
+    reel_tensor *scores = reel_unsqueeze(reel_matmul(c, b), 2);
+    scores = reel_mul(scores, decays(reel_transpose(a, 2, 3)));
+    reel_tensor *within = reel_transpose(reel_matmul(scores, reel_transpose(x, 2, 3)), 2, 3);
 
-    reel_tensor *total = reel_slice(a, -1, chunk - 1, chunk, 1);
-    reel_tensor *added =
-        reel_matmul(b, reel_mul(x, reel_unsqueeze(reel_exp(reel_sub(total, a)), -1)));
-    reel_shape state = REEL_SHAPE(shape.sizes[0], shape.sizes[2], reel_size(c, -1), shape.sizes[3]);
-    reel_scan_values states = {.inputs = {added, reel_unsqueeze(reel_exp(total), -1)}};
+    a = reel_unsqueeze(a, -1);
+    reel_tensor *total = reel_slice(a, 2, chunk - 1, chunk, 1);
+    reel_tensor *added = for_all_heads(b, reel_mul(x, reel_exp(reel_sub(total, a))));
+    reel_shape state = REEL_SHAPE(shape.sizes[0], reel_size(c, -1), shape.sizes[2], shape.sizes[3]);
+    reel_scan_values states = {.inputs = {added, reel_exp(total)}};
     states.carries[0] = reel_zeros(reel_tape_of(x), REEL_F32, state);
     reel_scan(&states, hand_on, NULL, &(reel_scan_options){.axis = 1});
 
-    reel_tensor *carried = reel_matmul(c, states.outputs[0]);
-    reel_tensor *y = reel_add(within, reel_mul(carried, reel_unsqueeze(reel_exp(a), -1)));
-    return reel_reshape(reel_transpose(y, 2, 3), shape);
+    reel_tensor *carried = reel_mul(for_all_heads(c, states.outputs[0]), reel_exp(a));
+    return reel_reshape(reel_add(within, carried), shape);
 }
 
 /* Causal and depthwise, along axis 1 of [batch, length, channels]. */
