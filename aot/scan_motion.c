@@ -297,9 +297,59 @@ static void move_work(graph *into, const node *op, node *const *inputs, const bo
     give_results(&self, remains ? scan_close(into, &self.kept) : NULL, results);
 }
 
+/* For each value that is read only through one narrowing cast, that cast. */
+static const node **find_only_casts(const graph *joint)
+{
+    const node **casts = NEW_ARRAY(joint->memory, const node *, joint->nodes.count);
+    int *readers = NEW_ARRAY(joint->memory, int, joint->nodes.count);
+    FOR_EACH (output, joint->outputs)
+        readers[output->value->id]++;
+    FOR_EACH (each, joint->nodes)
+        for (int i = 0; i < (*each)->in_count; i++) {
+            const node *read = (*each)->in[i];
+            const bool narrows =
+                (*each)->op == OP_CAST && read->dtype == REEL_F32 && dtype_is_half((*each)->dtype);
+            casts[read->id] = readers[read->id]++ == 0 && narrows ? *each : NULL;
+        }
+    return casts;
+}
+
+/* Stacks such values narrowed. The widening that stands in for each cancels against its cast. */
+static void stack_narrowed(graph *into, const node *op, node *const *inputs, const bool *used,
+                           node **results, const void *narrowings)
+{
+    (void)used;
+    scan_parts parts = scan_open(op, inputs);
+    const int carries = parts.carries.count;
+    for (int i = 0; i < parts.outputs.count; i++) {
+        const node *cast = map_find(narrowings, (int[]){op->id, carries + i}, 2 * sizeof(int));
+        if (cast)
+            parts.outputs.items[i] = node_cast(parts.outputs.items[i], cast->dtype);
+    }
+    node *scan = scan_close(into, &parts);
+    for (int i = 0; i < node_result_count(op); i++)
+        results[i] = node_convert(node_result_of(scan, i), node_result_type(op, i).dtype);
+}
+
+static const graph *narrow_stacks(const graph *joint)
+{
+    const node **casts = find_only_casts(joint);
+    map narrowings = {.memory = joint->memory}; /* by scan and result */
+    bool any = false;
+    FOR_EACH (each, joint->nodes) {
+        const node *op = *each;
+        if (op->op != OP_RESULT || op->in[0]->op != OP_SCAN || !casts[op->id])
+            continue;
+        map_set(&narrowings, (int[]){op->in[0]->id, op->is.number}, 2 * sizeof(int),
+                (void *)casts[op->id]);
+        any = true;
+    }
+    return any ? aot_simplify(graph_rewrite_scans(joint, stack_narrowed, &narrowings)) : joint;
+}
+
 const graph *aot_move_scan_work(const graph *joint)
 {
     for (int round = 0; round < ROUNDS && graph_has_op(joint, OP_SCAN); round++)
         joint = aot_simplify(graph_rewrite_scans(joint, move_work, NULL));
-    return joint;
+    return graph_has_op(joint, OP_SCAN) ? narrow_stacks(joint) : joint;
 }
