@@ -178,3 +178,12 @@ bool node_is_constant(const node *x, double value)
     double own = scalar_cast(constant_operand(x), x->dtype, REEL_F64).real;
     return own == value && !signbit(own) == !signbit(value);
 }
+
+bool node_is_logistic(const node *op)
+{
+    if (op->op != OP_DIV || !node_is_constant(op->in[0], 1) || op->in[1]->op != OP_ADD)
+        return false;
+    node *const *terms = op->in[1]->in;
+    return (terms[0]->op == OP_EXP && node_is_constant(terms[1], 1)) ||
+           (node_is_constant(terms[0], 1) && terms[1]->op == OP_EXP);
+}

@@ -19,3 +19,5 @@ scalar constant_element(const node *constant);
 
 /* Whether `x` is a constant whose every element is `value` (and has its sign, if that is zero). */
 bool node_is_constant(const node *x, double value);
+
+bool node_is_logistic(const node *op); /* 1 / (1 + exp(x)) */

@@ -42,6 +42,10 @@ typedef struct {
     bool tf32, deterministic;
 } vendor_call;
 
+/* In place of the size of a kernel's clusters: all its blocks run at once, so they may wait for
+ * each other. */
+enum { WHOLE_GRID = -1 };
+
 typedef struct {
     device_function *function;
     int64_t blocks; /* at least 1 */

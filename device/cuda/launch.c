@@ -65,7 +65,10 @@ bool cuda_launch(device *self, const kernel_call *call, device_stream *on)
                                  .dynamicSmemBytes = call->shared_bytes,
                                  .stream = (cudaStream_t)on,
                                  .attrs = attributes};
-    if (call->dependent && self->target.dependent_launch)
+    if (call->cluster == WHOLE_GRID)
+        attributes[config.numAttrs++] =
+            (cudaLaunchAttribute){.id = cudaLaunchAttributeCooperative, .val.cooperative = 1};
+    else if (call->dependent && self->target.dependent_launch)
         attributes[config.numAttrs++] =
             (cudaLaunchAttribute){.id = cudaLaunchAttributeProgrammaticStreamSerialization,
                                   .val.programmaticStreamSerializationAllowed = 1};

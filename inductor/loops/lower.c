@@ -238,16 +238,6 @@ static const loop_value *draw_is_below(loop *in, const loop_value *draw, double 
                  NULL);
 }
 
-/* 1 / (1 + exp(x)) */
-static bool is_logistic(const node *op)
-{
-    if (op->op != OP_DIV || !is_one(op->in[0]) || op->in[1]->op != OP_ADD)
-        return false;
-    node *const *terms = op->in[1]->in;
-    return (terms[0]->op == OP_EXP && is_one(terms[1])) ||
-           (is_one(terms[0]) && terms[1]->op == OP_EXP);
-}
-
 /* Whether every 16-bit number rounds alike when it is multiplied by the inverse instead, which
  * takes a tenth of the instructions. The exponent has no say, short of the ends of the range. */
 static bool inverse_serves(const node *division)
@@ -279,7 +269,7 @@ static const loop_value *lower_pointwise(lowering *self, const node *op, const l
                           ? constant(in, input->dtype, constant_operand(input))
                           : lower_element(self, input, index_through(in, at, &spread), mask);
     }
-    if (op->dtype == REEL_F32 && self->plan->options->target.cuda && is_logistic(op))
+    if (op->dtype == REEL_F32 && self->plan->options->target.cuda && node_is_logistic(op))
         return typed(in, (loop_value){.kind = VALUE_INVERSE, .in = {operands[1]}}, REEL_F32);
     if (self->plan->options->target.cuda && inverse_serves(op)) {
         const scalar inverse = {.real = 1 / (float)constant_operand(op->in[1]).real};

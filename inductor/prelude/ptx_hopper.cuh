@@ -67,6 +67,58 @@ __device__ __forceinline__ void fence_proxy_async()
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
+// The same for global memory: what this thread has seen written, TMA then reads.
+__device__ __forceinline__ void fence_proxy_async_global()
+{
+    asm volatile("fence.proxy.async.global;" ::: "memory");
+}
+
+// Messages between blocks that run at once. A thread whose load_acquire sees an add_release also
+// sees what came before that. The relaxed accesses order nothing, but each word is whole and fresh.
+__device__ __forceinline__ void add_release(unsigned *counter, unsigned amount)
+{
+    asm volatile("red.release.gpu.global.add.u32 [%0], %1;" ::"l"(counter), "r"(amount) : "memory");
+}
+
+__device__ __forceinline__ unsigned load_acquire(const unsigned *counter)
+{
+    unsigned word;
+    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(counter) : "memory");
+    return word;
+}
+
+template <int Count>
+__device__ __forceinline__ void load_relaxed(unsigned (&words)[Count], const unsigned *from)
+{
+    if constexpr (Count == 1)
+        asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(words[0]) : "l"(from) : "memory");
+    else if constexpr (Count == 2)
+        asm volatile("ld.relaxed.gpu.global.v2.u32 {%0, %1}, [%2];"
+                     : "=r"(words[0]), "=r"(words[1])
+                     : "l"(from)
+                     : "memory");
+    else
+        asm volatile("ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                     : "l"(from)
+                     : "memory");
+}
+
+template <int Count>
+__device__ __forceinline__ void store_relaxed(unsigned *to, const unsigned (&words)[Count])
+{
+    if constexpr (Count == 2)
+        asm volatile("st.relaxed.gpu.global.v2.u32 [%0], {%1, %2};"
+                     :
+                     : "l"(to), "r"(words[0]), "r"(words[1])
+                     : "memory");
+    else
+        asm volatile("st.relaxed.gpu.global.v4.u32 [%0], {%1, %2, %3, %4};"
+                     :
+                     : "l"(to), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+                     : "memory");
+}
+
 __device__ __forceinline__ void tma_prefetch_map(const void *map)
 {
     asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");

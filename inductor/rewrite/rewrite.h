@@ -16,7 +16,7 @@ const graph *expand_convolutions(const graph *old, const target *on);
 const graph *split_deep_products(const graph *old);
 
 /* On a GPU, so does a small one in a scan's body, where a kernel that follows can add them up. */
-const graph *split_step_products(const graph *old, const target *on);
+const graph *split_step_products(const graph *old, const inductor_options *options);
 
 /* [M, 1] @ [1, N] becomes a broadcast multiplication. */
 const graph *expand_outer_products(const graph *old);
@@ -66,8 +66,9 @@ bool can_sum_bands(const target *on, const node *op, size band, size columns);
 int64_t band_for(const target *on, const node *op, size length, size columns);
 
 /* Takes each scan's body through `passes`, which are those above, and gives its steps a dim. */
-const graph *shape_scan_bodies(const graph *old,
-                               const graph *(*passes)(const graph *body, void *user), void *user);
+typedef const graph *body_passes(const graph *body, const inductor_options *options);
+const graph *shape_scan_bodies(const graph *old, body_passes *passes,
+                               const inductor_options *options);
 
 static inline bool is_partial_reduction(const node *op)
 {

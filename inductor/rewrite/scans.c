@@ -2,12 +2,13 @@
 #include "core/attributes.h"
 #include "core/scan.h"
 #include "inductor/rewrite/rewrite.h"
+#include "inductor/scan/resident.h"
 
 #include <inttypes.h>
 
 typedef struct {
-    const graph *(*passes)(const graph *body, void *user);
-    void *user;
+    body_passes *passes;
+    const inductor_options *options;
     int depth; /* of the scans in the graph at hand */
 } shaping;
 
@@ -26,10 +27,10 @@ static const graph *shape_all(const graph *old, const shaping *how)
     if (!graph_has_op(old, OP_SCAN))
         return old;
     graph *own = graph_prune(old);
-    shaping within = {how->passes, how->user, how->depth + 1};
+    shaping within = {how->passes, how->options, how->depth + 1};
     FOR_EACH (each, own->nodes) {
         node *op = *each;
-        if (op->op != OP_SCAN)
+        if (op->op != OP_SCAN || scan_is_resident(op, how->options))
             continue;
         scan_attributes is = *op->is.scan;
         is.step_dim = dim_for_steps(own, how->depth, is.length);
@@ -42,11 +43,11 @@ static const graph *shape_all(const graph *old, const shaping *how)
 static const graph *shape_body(const graph *body, void *how)
 {
     const shaping *own = how;
-    return shape_all(own->passes(body, own->user), own);
+    return shape_all(own->passes(body, own->options), own);
 }
 
-const graph *shape_scan_bodies(const graph *old,
-                               const graph *(*passes)(const graph *body, void *user), void *user)
+const graph *shape_scan_bodies(const graph *old, body_passes *passes,
+                               const inductor_options *options)
 {
-    return shape_all(old, &(shaping){passes, user, 0});
+    return shape_all(old, &(shaping){passes, options, 0});
 }

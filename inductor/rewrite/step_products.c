@@ -7,6 +7,7 @@
 #include "core/evaluate.h"
 #include "core/scan.h"
 #include "inductor/rewrite/rewrite.h"
+#include "inductor/scan/resident.h"
 
 enum { TILE = 64, MOST_PARTS = 8, LEAST_DEPTH = 256 };
 
@@ -164,17 +165,24 @@ static void copy_body(splitting *self)
 }
 
 static void split_products(graph *into, const node *op, node *const *inputs, const bool *used,
-                           node **results, const void *on)
+                           node **results, const void *user)
 {
     (void)used;
+    const inductor_options *options = user;
     splitting self = {into->memory, .old = scan_open(op, inputs)};
+    if (scan_is_resident(op, options)) {
+        node *whole = scan_close(into, &self.old);
+        for (int i = 0; i < node_result_count(op); i++)
+            results[i] = node_result_of(whole, i);
+        return;
+    }
     scan_parts *split = &self.split;
     *split = self.old;
     split->within = graph_like(self.old.within);
     split->carries = (scan_operands){0};
     self.facts = NEW_ARRAY(self.memory, node_facts, self.old.within->nodes.count);
     self.endings = NEW_ARRAY(self.memory, ending, self.old.carries.count);
-    survey(&self, on);
+    survey(&self, &options->target);
     copy_body(&self);
     FOR_EACH (slice, split->slices)
         slice->inside = self.facts[slice->inside->id].now;
@@ -200,7 +208,7 @@ static void split_products(graph *into, const node *op, node *const *inputs, con
         results[self.old.carries.count + i] = node_result_of(scan, split->carries.count + i);
 }
 
-const graph *split_step_products(const graph *old, const target *on)
+const graph *split_step_products(const graph *old, const inductor_options *options)
 {
-    return on->has_wgmma ? graph_rewrite_scans(old, split_products, on) : old;
+    return options->target.has_wgmma ? graph_rewrite_scans(old, split_products, options) : old;
 }

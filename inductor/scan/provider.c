@@ -7,6 +7,7 @@
 #include "inductor/launch/nested.h"
 #include "inductor/plan/view.h"
 #include "inductor/scan/pointwise.h"
+#include "inductor/scan/resident.h"
 
 typedef struct {
     view first;
@@ -57,7 +58,7 @@ static void copy_carries(site *at, const slots *carries, size index, const view 
 
 static void lower_scan(site *at)
 {
-    if (launch_pointwise_scan(at))
+    if (launch_pointwise_scan(at) || launch_resident_scan(at))
         return;
     const scan_attributes *is = at->op->is.scan;
     const size index = size_of_dim(at->op->graph->sizes, is->step_dim);

@@ -34,7 +34,7 @@ static const graph *prepare(passage *self, const graph *shaped, const inductor_o
     if (!options.target.cuda && !options.frugal)
         shaped = after(self, "split-deep-products", split_deep_products(shaped));
     if (!options.eager && graph_has_op(shaped, OP_SCAN))
-        shaped = after(self, "split-step-products", split_step_products(shaped, &options.target));
+        shaped = after(self, "split-step-products", split_step_products(shaped, &options));
     shaped = after(self, "expand-outer-products", expand_outer_products(shaped));
     if (!options.eager)
         shaped = after(self, "split-gated-products", split_gated_products(shaped, &options.target));
@@ -52,9 +52,9 @@ static const graph *prepare(passage *self, const graph *shaped, const inductor_o
     return shaped;
 }
 
-static const graph *prepare_body(const graph *body, void *options)
+static const graph *prepare_body(const graph *body, const inductor_options *options)
 {
-    return prepare(NULL, body, *(const inductor_options *)options);
+    return prepare(NULL, body, *options);
 }
 
 void generate_program(passage *self, const graph *cut, bool frugal, double haste)

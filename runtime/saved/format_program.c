@@ -54,7 +54,7 @@ static void code_kernel(step_file *file, kernel *each)
     CODE_STRING(bytes, each->name);
     CODE_INTEGER(bytes, each->threads, 0, MOST_THREADS);
     CODE_INTEGER(bytes, each->shared_bytes, 0, INT64_MAX);
-    CODE_INTEGER(bytes, each->cluster, 0, MOST_THREADS);
+    CODE_INTEGER(bytes, each->cluster, WHOLE_GRID, MOST_THREADS);
     int64_t number = bytes->reads ? 0 : machine_code_find(code, each->name);
     CODE_INTEGER(bytes, number, 0, code->binaries.count - 1);
     if (!bytes->reads)

@@ -74,11 +74,14 @@ static device_function *find(device *self, device_module *module, const char *na
 static bool launch(device *self, const kernel_call *call, device_stream *on)
 {
     (void)on;
+    if (call->cluster == WHOLE_GRID && call->blocks > self->target.processors)
+        return error_set(self->error, REEL_DEVICE_ERROR, "the grid cannot run at once");
     void *arguments = NULL;
     if (posix_memalign(&arguments, TENSOR_MAP_ALIGNMENT, call->argument_bytes))
         return error_out_of_memory(self->error);
     memcpy(arguments, call->arguments, call->argument_bytes);
-    emulator_grid grid = {call->blocks, call->threads, call->shared_bytes, call->cluster};
+    emulator_grid grid = {call->blocks, call->threads, call->shared_bytes,
+                          call->cluster == WHOLE_GRID ? 0 : call->cluster};
     const char *failure = emulator_launch(&grid, (void (*)(const void *))call->function, arguments);
     free(arguments);
     Dl_info found = {.dli_sname = ""};

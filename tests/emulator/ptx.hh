@@ -91,6 +91,14 @@ inline void mbarrier_arrive_after_copies(unsigned barrier)
 { cp_async_commit(), cp_async_wait<0>(), mbarrier_arrive(barrier); }
 inline void mbarrier_wait(unsigned barrier, unsigned parity) { emulator_mbarrier_wait(barrier, parity); }
 
+inline void fence_proxy_async_global() {}
+inline void add_release(unsigned *counter, unsigned amount) { *counter += amount; }
+inline unsigned load_acquire(const unsigned *counter) { return emulator_sleep(), *counter; }
+template <int Count> void load_relaxed(unsigned (&words)[Count], const unsigned *from)
+{ emulator_sleep(), memcpy(words, __builtin_assume_aligned(from, 4 * Count), sizeof words); }
+template <int Count> void store_relaxed(unsigned *to, const unsigned (&words)[Count])
+{ memcpy(__builtin_assume_aligned(to, 4 * Count), words, sizeof words); }
+
 inline void tma_prefetch_map(const void *) {}
 template <typename... At>
 void tma_load_multicast(unsigned tile, const void *map, unsigned barrier, unsigned short blocks, At... at)
