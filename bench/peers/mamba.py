@@ -1,6 +1,8 @@
 """A language model like Mamba-2, in the chunked form. One product hands the states on."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -34,11 +36,33 @@ def state_space(x: Tensor, a: Tensor, b: Tensor, c: Tensor, chunk: int) -> Tenso
     return y.permute(0, 2, 3, 1, 4).reshape(batch, length, heads, size)
 
 
+def state_space_by_einsum(x: Tensor, a: Tensor, b: Tensor, c: Tensor, chunk: int) -> Tensor:
+    """The same, with all heads in each product by b or c."""
+    batch, length, heads, size = x.shape
+    chunks = length // chunk
+    x = x.reshape(batch, chunks, chunk, heads, size)
+    a = a.reshape(batch, chunks, chunk, heads).transpose(2, 3).cumsum(-1)
+    b, c = b.reshape(batch, chunks, chunk, -1), c.reshape(batch, chunks, chunk, -1)
+    scores = (c @ b.transpose(2, 3))[:, :, None] * decays(a, a, 0)
+    within = torch.einsum("bchij,bcjhp->bcihp", scores, x)
+    a = a.transpose(2, 3)[..., None]
+    added = torch.einsum("bcjn,bcjhp->bcnhp", b, x * (a[:, :, -1:] - a).exp())
+    total = a[:, :, -1, :, 0].transpose(1, 2)
+    running = total.cumsum(-1)
+    states = torch.einsum("bhcd,bdnhp->bcnhp", decays(running - total, running, -1), added)
+    y = within + torch.einsum("bcin,bcnhp->bcihp", c, states) * a.exp()
+    return y.reshape(batch, length, heads, size)
+
+
+Form = Callable[[Tensor, Tensor, Tensor, Tensor, int], Tensor]
+
+
 class Layer(nn.Module):
-    def __init__(self, width: int, size: int) -> None:
+    def __init__(self, width: int, size: int, form: Form) -> None:
         """`size` is that of a head, of the state and of a chunk."""
         super().__init__()
         self.inner, self.heads, self.size = 2 * width, 2 * width // size, size
+        self.form = form
         self.mixed = self.inner + 2 * size
         self.norm = nn.RMSNorm(width, 1e-5)
         self.in_proj = nn.Linear(width, self.inner + self.mixed + self.heads, bias=False)
@@ -55,16 +79,16 @@ class Layer(nn.Module):
         mixed = F.silu(self.conv(mixed.transpose(1, 2))[..., :length].transpose(1, 2))
         x, b, c = mixed.split([self.inner, self.size, self.size], -1)
         x, dt = x.reshape(batch, length, self.heads, -1), F.softplus(dt + self.dt_bias)
-        y = state_space(x * dt[..., None], dt * -self.a_log.exp(), b, c, self.size)
+        y = self.form(x * dt[..., None], dt * -self.a_log.exp(), b, c, self.size)
         y = (y + x * self.skip[:, None]).flatten(2)
         return u + self.out_proj(self.gated_norm(y * F.silu(z)))
 
 
 class Mamba(nn.Module):
-    def __init__(self, vocabulary: int, width: int, layers: int, size: int) -> None:
+    def __init__(self, vocabulary: int, width: int, layers: int, size: int, form: Form) -> None:
         super().__init__()
         self.embedding = nn.Embedding(vocabulary, width)
-        self.layers = nn.Sequential(*(Layer(width, size) for _ in range(layers)))
+        self.layers = nn.Sequential(*(Layer(width, size, form) for _ in range(layers)))
         self.norm = nn.RMSNorm(width, 1e-5)
         self.head = nn.Linear(width, vocabulary, bias=False)
 
@@ -73,10 +97,13 @@ class Mamba(nn.Module):
         return F.cross_entropy(logits.flatten(0, 1), targets.flatten())
 
 
-def mamba(small: bool) -> Workload:
+def mamba(form: Form, small: bool) -> Workload:
     if small:
-        return Workload(Mamba(50, 24, 2, 8), token_inputs(50, 2, 32))
-    return Workload(Mamba(32000, 768, 4, 64), token_inputs(32000, 8, 1024))
+        return Workload(Mamba(50, 24, 2, 8, form), token_inputs(50, 2, 32))
+    return Workload(Mamba(32000, 768, 4, 64, form), token_inputs(32000, 8, 1024))
 
 
-PEERS = {"mamba": mamba}
+PEERS = {
+    "mamba": partial(mamba, state_space),
+    "mamba-einsum": partial(mamba, state_space_by_einsum),
+}
