@@ -41,10 +41,13 @@ static bool deal_rows(const cell *body, const target *on, dealing *deal)
     const int64_t spare = on->processors / (deal->groups * deal->group_rows);
     const int64_t useful = divide_up(body->width, deal->lanes * LEAST_ROW_THREADS);
     deal->shares = body->reductions ? 1 : larger(1, smaller(spare, useful));
-    if (body->width > deal->shares * deal->lanes * MOST_ROW_THREADS)
+    /* Every warp repeats the work on a row's sums, so where there are any, fewer warps are faster.
+     */
+    const int64_t most_threads = MOST_ROW_THREADS / (body->reductions ? 2 : 1);
+    if (body->width > deal->shares * deal->lanes * most_threads && body->width % MOST_LANES == 0)
         deal->lanes = MOST_LANES;
     deal->row_threads = round_up(divide_up(body->width, deal->shares * deal->lanes), 32);
-    return body->width % deal->lanes == 0 && deal->row_threads <= MOST_ROW_THREADS;
+    return deal->row_threads <= MOST_ROW_THREADS;
 }
 
 static bool deal_matrix(const cell *body, const target *on, dealing *deal)
@@ -61,8 +64,8 @@ static bool deal_matrix(const cell *body, const target *on, dealing *deal)
            deal->parts * (columns / body->width) * deal->lanes <= MOST_RECEIVED;
 }
 
-/* The cycles of a step that depend on the dealing. A multiprocessor moves about 32 bytes a cycle to
- * or from L2 while all do so, and its matrix units read 128 from shared memory. */
+/* The cycles of a step that depend on the dealing. A multiprocessor's matrix units read 128 bytes a
+ * cycle from shared memory, while its copy engine brings in 64. Threads move about 32. */
 static int64_t estimate(const cell *body, const dealing *deal)
 {
     const int64_t depth = deal->chunks * CHUNK;
@@ -70,7 +73,7 @@ static int64_t estimate(const cell *body, const dealing *deal)
     const int64_t sums = deal->group_rows * deal->bands * BAND * 4;
     const int64_t received = deal->parts * columns_of(body->product) * 4 / deal->shares;
     const int64_t multiplied = deal->bands * (BAND + instruction_rows(deal)) * depth * 2;
-    return ((operand + sums + received) / 32) + (multiplied / 128);
+    return larger(operand / 64, multiplied / 128) + ((sums + received) / 32);
 }
 
 static void try_tiles(const cell *body, const target *on, dealing deal, dealing *best)

@@ -234,7 +234,8 @@ INLINE void send_operand(const group_block &self, const place &at, u32 done,
     ptx::barrier_sync(ROW_BARRIER, ROW_THREADS);
     if (at.thread == 0)
         ptx::add_release(self.counters(), 1);
-    __syncwarp();
+    // The release would wait for any stores that the others went on to.
+    ptx::barrier_sync(ROW_BARRIER, ROW_THREADS);
 }
 
 INLINE void receive_product(const group_block &self, const place &at, u32 done,
