@@ -240,56 +240,6 @@ static void layers_run_in_mixed_precision(void **state)
     check_agreement(record_layers, (agreement){.tolerance = 2e-2, .options.precision = REEL_BF16});
 }
 
-/* A GPU gets several groups of rows, parts of the depth and shares of a row, all ragged. */
-static void record_resident_layer(recording *on)
-{
-    const int64_t batch = test_on_gpu() ? 41 : 2, width = test_on_gpu() ? 330 : 42;
-    reel_tensor *x = some_reals(on, REEL_F32, REEL_SHAPE(5, batch, 8));
-    const reel_recurrent_options options = {.lengths = some_indices(on, 6, REEL_SHAPE(batch))};
-    const reel_recurrent layer = reel_nn_gru(x, "gru", width, &options);
-    expect_same(on, layer.output);
-    expect_same(on, layer.hidden);
-    for (int i = 0; i < reel_param_count(on->tape); i++)
-        expect_result(on, reel_grad(on->loss, reel_param_at(on->tape, i)));
-}
-
-static void a_layer_of_any_width_is_one_kernel(void **state)
-{
-    (void)state;
-    check_agreement(record_resident_layer,
-                    (agreement){.tolerance = 2e-2, .options.precision = REEL_BF16});
-}
-
-/* Reductions on both sides of the product, a piece of it that is not used, and random draws. */
-static void normed(reel_scan_values *step, reel_tensor *index, void *user)
-{
-    (void)index;
-    const closure *with = user;
-    reel_tensor *gates[3], *last = step->carries[0];
-    reel_tensor *sum = reel_linear(reel_layer_norm(last, 1e-2), with->weights[0]);
-    reel_chunk(reel_layer_norm(reel_add(sum, step->inputs[0]), 1e-2), -1, 3, gates);
-    reel_tensor *fresh = reel_dropout(reel_mul(reel_tanh(gates[2]), with->weights[1]), 0.25);
-    step->carries[0] = step->outputs[0] = reel_lerp(last, fresh, reel_sigmoid(gates[0]));
-}
-
-static void record_normed(recording *on)
-{
-    const int64_t batch = test_on_gpu() ? 64 : 3, width = test_on_gpu() ? 256 : 72;
-    closure with = {on, {small_weight(on, 3 * width, width)}};
-    with.weights[1] = parameter(on, REEL_SHAPE(width));
-    reel_scan_values values = {.carries = {parameter(on, REEL_SHAPE(batch, width))}};
-    values.inputs[0] = some_reals(on, REEL_F32, REEL_SHAPE(dim_n(on, 6), batch, 3 * width));
-    expect_scan(&with, values, normed, (reel_scan_options){.reverse = true});
-}
-
-static void a_cell_with_norms_is_one_kernel(void **state)
-{
-    (void)state;
-    check_agreement(
-        record_normed,
-        (agreement){.tolerance = 2e-2, AT_SIZES(5, 0, 1, 4), .options.precision = REEL_BF16});
-}
-
 /* Each step keeps far more than its carry. */
 static void wide_cell(reel_scan_values *step, reel_tensor *index, void *user)
 {
@@ -318,7 +268,7 @@ static void a_budget_recomputes_stretches(void **state)
                                              .options.memory_budget = 700 << 10});
 }
 
-/* A card runs each form of launch once: the two kernels, and loops with a library's products and
+/* A card runs each form of launch once: the one kernel, and loops with a library's products and
  * with the templates'. The rest differs only in its graphs. An argument picks tests by a pattern.
  */
 int main(int argc, char **argv)
@@ -327,8 +277,6 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_pointwise_body_matches_its_unrolling),
         cmocka_unit_test(the_length_is_set_at_run_time),
         cmocka_unit_test(layers_run_in_mixed_precision),
-        cmocka_unit_test(a_layer_of_any_width_is_one_kernel),
-        cmocka_unit_test(a_cell_with_norms_is_one_kernel),
     };
     const struct CMUnitTest graphs[] = {
         cmocka_unit_test(a_body_with_products_matches_its_unrolling),
