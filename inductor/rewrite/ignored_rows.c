@@ -290,7 +290,9 @@ static node *kept_matrix(rewriting *work, const node *value)
         return work->kept[value->id];
     const phase own = work->into->phase;
     work->into->phase = value->phase > work->picks->phase ? value->phase : work->picks->phase;
-    work->kept[value->id] = take_rows(stored(work->whole[value->id]), work->picks);
+    node *whole = as_matrix(work->whole[value->id], work->in->rows, width_of(work->in, value));
+    work->kept[value->id] =
+        take_rows(size_is(whole->shape->sizes[1], 1) ? whole : stored(whole), work->picks);
     work->into->phase = own;
     return work->kept[value->id];
 }
@@ -307,6 +309,8 @@ static node *kept_operand(rewriting *work, const node *op, const node *operand)
         return whole->shape->rank <= 2 ? whole : as_matrix(whole, size_of(1), last_size(whole));
     if (!is_one_a_row(in, op, operand))
         return on_kept_rows(work, operand);
+    if (size_is(width_of(in, operand), 1))
+        return kept_matrix(work, operand);
     shape column = *op->shape;
     if (!size_is(width_of(in, op), 1))
         column.sizes[column.rank - 1] = size_of(1);

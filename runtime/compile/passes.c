@@ -147,10 +147,11 @@ static compiled_variant *compile_run(reel_step *step, const cycle_place *places,
     joint = for_this_rank(self, joint, optimise, calibrates);
     if (calibrates && joint->outputs.count == 0)
         return NULL;
-    /* A check would read the rows that nothing writes. */
+    int joint_stages = self->stages.count;
+    /* A budget goes back to all the rows, since chunks of the kept ones would each need kernels of
+     * their own. A check would read the rows that nothing writes. */
     if (optimise && !compiled->options.checks)
         joint = after(self, "skip-ignored-rows", skip_ignored_rows(joint, &compiled->target));
-    int joint_stages = self->stages.count;
     const graph *cut = optimise ? after(self, "partition", partition_graph(joint)) : joint;
     int cut_stages = self->stages.count;
     survey_effects(step, cut, made);

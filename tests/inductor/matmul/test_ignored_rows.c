@@ -31,7 +31,7 @@ static reel_tensor *head_loss(reel_tensor *x, reel_tensor *targets, int64_t clas
                                    &(reel_cross_entropy_options){.label_smoothing = 0.1});
 }
 
-static void expect_compactions(head_style style, int64_t classes, int expected)
+static void expect_compactions(head_style style, int64_t classes, size_t budget, int expected)
 {
     reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
     reel_tape *tape = reel_tape_new(ctx);
@@ -43,7 +43,7 @@ static void expect_compactions(head_style style, int64_t classes, int expected)
     reel_output(reel_grad(loss, reel_variable(tape, "head.weight")), "dw");
     reel_output(reel_grad(loss, reel_variable(tape, "head.bias")), "db");
     reel_step *step =
-        reel_compile(tape, &(reel_compile_options){.target = "sm_90", .precision = REEL_BF16});
+        reel_compile(tape, &(reel_compile_options){.target = "sm_90", .precision = REEL_BF16, .memory_budget = budget});
     assert_ok(ctx);
     assert_int_equal(count_launches(step, "compact"), expected);
     /* The gradient still takes the place of the logits. */
@@ -57,11 +57,12 @@ static void expect_compactions(head_style style, int64_t classes, int expected)
 static void test_only_wide_heads_that_nothing_else_reads(void **state)
 {
     (void)state;
-    expect_compactions(PLAIN, 30522, 1);
-    expect_compactions(CAPPED_AND_SMOOTHED, 30522, 1);
-    expect_compactions(PLAIN, 1000, 0);
-    expect_compactions(SHOWS_LOGITS, 30522, 0);
-    expect_compactions(SHOWS_LARGEST, 30522, 0);
+    expect_compactions(PLAIN, 30522, 0, 1);
+    expect_compactions(CAPPED_AND_SMOOTHED, 30522, 0, 1);
+    expect_compactions(PLAIN, 30522, 150 << 20, 0);
+    expect_compactions(PLAIN, 1000, 0, 0);
+    expect_compactions(SHOWS_LOGITS, 30522, 0, 0);
+    expect_compactions(SHOWS_LARGEST, 30522, 0, 0);
 }
 
 typedef struct {
