@@ -10,6 +10,8 @@
  * could run side by side. */
 enum { RESTING_BYTES = 8 << 20 };
 
+enum { TINY_SHARE = 256 }; /* a temporary is tiny beside a hole so many times as large */
+
 /* With sharded weights, backward runs at most so many buckets of gradients ahead of the wire. */
 enum { MOST_TRAVELLING = 2 };
 
@@ -42,6 +44,8 @@ typedef struct {
     size_t resting_bytes;
     /* Last read by a collective that backward should not wait for. */
     LIST(const buffer *) travelling;
+    /* A tiny temporary stays out of a large hole, which the like of its last owner could fill. */
+    bool spares_large_holes;
 } planner;
 
 static size_t padded_bytes(const buffer *storage)
@@ -87,6 +91,8 @@ static hole *find_room(const planner *work, size_t bytes)
         size_t length = each->end - each->start;
         if (each->end == work->end)
             return best ? best : each;
+        if (work->spares_large_holes && length / TINY_SHARE > bytes)
+            continue;
         if (length >= bytes && (!best || length < best->end - best->start))
             best = each;
     }
@@ -198,14 +204,17 @@ static void keep_used_buffers(program *code)
     code->buffers.count = kept;
 }
 
-void plan_memory(program *code, arena *memory, const inductor_options *options)
+/* Returns the size of the block. */
+static size_t lay_out(program *code, arena *memory, const inductor_options *options,
+                      bool spares_large_holes)
 {
-    keep_used_buffers(code);
     planner work = {.memory = memory,
                     .histories = NEW_ARRAY(memory, history, code->buffers.count),
-                    .latest_waiter = NEW_ARRAY(memory, int, code->launches.count)};
+                    .latest_waiter = NEW_ARRAY(memory, int, code->launches.count),
+.spares_large_holes = spares_large_holes};
     FOR_EACH (at, code->launches) {
         launch *each = *at;
+        each->after.count = 0;
         while (each->phase == PHASE_UPDATE && work.travelling.count)
             release(&work, work.travelling.items[--work.travelling.count]);
         FOR_EACH (use, each->uses)
@@ -218,7 +227,16 @@ void plan_memory(program *code, arena *memory, const inductor_options *options)
                 retire_after(&work, use->buffer, each, options);
         }
     }
-    code->temporary_bytes = work.end;
+    return work.end;
+}
+
+void plan_memory(program *code, arena *memory, const inductor_options *options)
+{
+    keep_used_buffers(code);
+    const size_t sparing = lay_out(code, memory, options, true);
+    code->temporary_bytes = lay_out(code, memory, options, false);
+    if (sparing < code->temporary_bytes)
+        code->temporary_bytes = lay_out(code, memory, options, true);
     FOR_EACH (each, code->buffers) {
         if ((*each)->kind != BUFFER_HOST)
             continue;
