@@ -5,6 +5,8 @@
 #include "core/attributes.h"
 #include "core/evaluate.h"
 
+#include <string.h>
+
 static void put(simplifier *state, int64_t word)
 {
     LIST_PUSH(state->into->memory, state->key, word);
@@ -14,6 +16,22 @@ static void put_size(simplifier *state, size value)
 {
     put(state, value.constant);
     put(state, (intptr_t)value.terms);
+}
+
+/* Layers that each declare the same short table then share all that follows from it. */
+static bool put_elements(simplifier *state, const node *op)
+{
+    enum { MOST_BYTES = 1024 };
+    if (op->op != OP_DATA || node_bytes(op) > MOST_BYTES)
+        return false;
+    const size_t bytes = (size_t)node_bytes(op);
+    for (size_t start = 0; start < bytes; start += sizeof(int64_t)) {
+        int64_t word = 0;
+        memcpy(&word, (const char *)op->is.data + start,
+               bytes - start < sizeof word ? bytes - start : sizeof word);
+        put(state, word);
+    }
+    return true;
 }
 
 static node *intern(simplifier *state, const node *description)
@@ -30,6 +48,8 @@ static node *intern(simplifier *state, const node *description)
         put_size(state, description->shape->sizes[axis]);
     for (int i = 0; i < description->in_count; i++)
         put(state, description->in[i]->id);
+    if (put_elements(state, description))
+        word_count = 0;
     for (int i = 0; i < word_count; i++)
         put(state, words[i]);
     size_t bytes = (size_t)state->key.count * sizeof(int64_t);

@@ -187,8 +187,14 @@ static void simplify_merges_folds_and_keeps_what_is_not_exact(void **state)
     reel_output(reel_add_scalar(x, 0), "minus zero plus zero");
     reel_output(reel_cast(reel_cast(x, REEL_BF16), REEL_F32), "rounded");
     reel_output(reel_cast(reel_cast(x, REEL_F64), REEL_F32), "unrounded");
+    const float tables[][3] = {{1, 2, 3}, {1, 2, 3}, {1, 2, 4}};
+    for (int i = 0; i < 3; i++)
+        x = reel_add(x, reel_sin(reel_constant(tape, REEL_F32, REEL_SHAPE(3), tables[i],
+                                               sizeof tables[i])));
+    reel_output(x, "tables");
     const graph *joint = pipeline_graph(line, REEL_F32, SIMPLIFIED);
     assert_int_equal(count_ops(joint, OP_EXP), 1);
+    assert_int_equal(count_ops(joint, OP_DATA), 2);
     assert_true(node_is_constant(output_named(joint, "folded"), 1));
     assert_int_equal(output_named(joint, "views")->op, OP_INPUT);
     assert_int_equal(output_named(joint, "nan times zero")->op, OP_MUL);
