@@ -2,6 +2,7 @@
 #include "inductor/emit/printer.h"
 
 #include "core/evaluate.h"
+#include "inductor/loops/index.h"
 
 static void mark_store(const loop_store *store, bool *needed)
 {
@@ -167,6 +168,12 @@ static bool is_index(const loop_value *value)
     return value && (value->kind == VALUE_POSITION || value->kind == VALUE_CHECK);
 }
 
+static bool fits_32_bits(const loop_value *index)
+{
+    return index->kind == VALUE_CHECK ? size_most(index->extent) <= INT32_MAX
+                                      : index_is_within(index->at, size_of(INT32_MAX));
+}
+
 const char *print_value(const printer *to, const loop_value *value, const char *guard)
 {
     const char *in[3] = {NULL};
@@ -209,9 +216,11 @@ const char *print_value(const printer *to, const loop_value *value, const char *
                               print_size(to, value->extent), value->parameter),
                        guard, value->in[1]);
     default:
-        if (op_compares(value->op) && is_index(value->in[0]) && is_index(value->in[1]))
+        if (op_compares(value->op) && is_index(value->in[0]) && is_index(value->in[1])) {
+            const bool narrow = fits_32_bits(value->in[0]) && fits_32_bits(value->in[1]);
             for (int i = 0; i < 2; i++)
-                in[i] = FORMAT(to, "(ix)%s", in[i]);
+                in[i] = FORMAT(to, "(%s)%s", narrow ? "i32" : "ix", in[i]);
+        }
         return code_for_op(to->memory, value->op, last->dtype, in);
     }
 }

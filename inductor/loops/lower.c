@@ -238,20 +238,42 @@ static const loop_value *draw_is_below(loop *in, const loop_value *draw, double 
                  NULL);
 }
 
+/* Near 0, where the rough form has few digits, x itself has all those of a 16-bit result. */
+static const loop_value *tanh_for_16_bits(loop *in, const loop_value *x, reel_dtype dtype)
+{
+    const loop_value *far =
+        typed(in, (loop_value){.kind = VALUE_ROUGH, .op = OP_TANH, .in = {x}}, REEL_F32);
+    const loop_value *near = apply(in, OP_LESS, REEL_BOOL, apply(in, OP_ABS, dtype, x, NULL, NULL),
+                                   constant(in, dtype, (scalar){.real = 0x1p-7}), NULL);
+    return apply(in, OP_WHERE, dtype, near, x, far);
+}
+
+/* The 16-bit dtype to which the value is rounded before anything reads it, or else its own. */
+static reel_dtype dtype_as_read(const plan *in, const node *op)
+{
+    const value_plan *its = &in->values[op->id];
+    if (op->dtype != REEL_F32 || its->users.count != 1 || its->shares_storage)
+        return op->dtype;
+    const node *user = its->users.items[0];
+    return user->op == OP_CAST && dtype_is_half(user->dtype) ? user->dtype : op->dtype;
+}
+
 /* Whether every 16-bit number rounds alike when it is multiplied by the inverse instead, which
  * takes a tenth of the instructions. The exponent has no say, short of the ends of the range. */
-static bool inverse_serves(const node *division)
+static bool inverse_serves(const plan *in, const node *division, const loop_value *dividend)
 {
-    if (division->op != OP_DIV || !dtype_is_half(division->dtype) ||
-        division->in[1]->op != OP_CONSTANT)
+    if (division->op != OP_DIV || division->in[1]->op != OP_CONSTANT)
+        return false;
+    const reel_dtype dtype = dtype_as_read(in, division);
+    if (!dtype_is_half(dtype) || (dtype != division->dtype && dividend->fits != dtype))
         return false;
     const float divisor = (float)constant_operand(division->in[1]).real, inverse = 1 / divisor;
-    const int fractions = division->dtype == REEL_BF16 ? 1 << 7 : 1 << 10;
+    const int fractions = dtype == REEL_BF16 ? 1 << 7 : 1 << 10;
     bool alike = isnormal(divisor) && isnormal(inverse);
     for (int i = fractions; alike && i < 2 * fractions; i++) {
         const float x = (float)i / (float)fractions;
-        alike = scalar_cast((scalar){.real = x / divisor}, REEL_F64, division->dtype).real ==
-                scalar_cast((scalar){.real = x * inverse}, REEL_F64, division->dtype).real;
+        alike = scalar_cast((scalar){.real = x / divisor}, REEL_F64, dtype).real ==
+                scalar_cast((scalar){.real = x * inverse}, REEL_F64, dtype).real;
     }
     return alike;
 }
@@ -271,10 +293,12 @@ static const loop_value *lower_pointwise(lowering *self, const node *op, const l
     }
     if (op->dtype == REEL_F32 && self->plan->options->target.cuda && node_is_logistic(op))
         return typed(in, (loop_value){.kind = VALUE_INVERSE, .in = {operands[1]}}, REEL_F32);
-    if (self->plan->options->target.cuda && inverse_serves(op)) {
+    if (self->plan->options->target.cuda && inverse_serves(self->plan, op, operands[0])) {
         const scalar inverse = {.real = 1 / (float)constant_operand(op->in[1]).real};
         return apply(in, OP_MUL, op->dtype, operands[0], constant(in, op->dtype, inverse), NULL);
     }
+    if (op->op == OP_TANH && dtype_is_half(op->dtype) && self->plan->options->target.cuda)
+        return tanh_for_16_bits(in, operands[0], op->dtype);
     if (op->dtype == REEL_F32 && may_be_rough(self->plan, op))
         return typed(in, (loop_value){.kind = VALUE_ROUGH, .op = op->op, .in = {operands[0]}},
                      REEL_F32);
