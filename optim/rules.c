@@ -117,15 +117,15 @@ static reel_tensor *mix(double a, reel_tensor *x, double b, reel_tensor *y)
 }
 
 /* Newton-Schulz steps with the quintic of Muon's authors, which brings every singular value near 1.
- * The matrix has no more rows than columns, so that its Gram matrix is the smaller one. */
-static reel_tensor *orthogonalise(reel_tensor *matrix, int steps)
+ * They take the smaller Gram matrix, which is symmetric, so a tall matrix need not be turned. */
+static reel_tensor *orthogonalise(reel_tensor *matrix, bool tall, int steps)
 {
     reel_tensor *norm = reel_clamp(reel_sqrt(reel_sum_all(reel_square(matrix))), 1e-7, INFINITY);
     reel_tensor *x = reel_cast(reel_div(matrix, norm), REEL_BF16);
     for (int step = 0; x && step < steps; step++) {
-        reel_tensor *gram = reel_linear(x, x);
+        reel_tensor *gram = tall ? reel_matmul(reel_transpose(x, 0, 1), x) : reel_linear(x, x);
         reel_tensor *polynomial = mix(-4.7750, gram, 2.0315, reel_matmul(gram, gram));
-        x = mix(3.4445, x, 1, reel_matmul(polynomial, x));
+        x = mix(3.4445, x, 1, tall ? reel_linear(x, polynomial) : reel_matmul(polynomial, x));
     }
     return x;
 }
@@ -139,10 +139,7 @@ static void muon(const reel_update *update, void *user)
         with->nesterov ? reel_lerp(update->grad, mean, number(update, with->momentum)) : mean, 1,
         -1);
     double aspect = (double)reel_size(matrix, 0) / fmax(1, (double)reel_size(matrix, 1));
-    if (aspect > 1)
-        matrix = reel_transpose(orthogonalise(reel_transpose(matrix, 0, 1), with->steps), 0, 1);
-    else
-        matrix = orthogonalise(matrix, with->steps);
+    matrix = orthogonalise(matrix, aspect > 1, with->steps);
     reel_tensor *direction =
         reel_cast_like(reel_reshape(matrix, reel_shape_of(update->grad)), update->grad);
     descend(update, with, direction, reel_mul_scalar(with->learning_rate, sqrt(fmax(1, aspect))));
