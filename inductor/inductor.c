@@ -53,6 +53,11 @@ program *inductor_compile(const graph *shaped, const inductor_options *options)
         return bundled;
     program *apart = generate(shaped, options, 0);
     const size_t allowed = apart->temporary_bytes + apart->temporary_bytes / 100;
+    /* The peak is often at the start of backward, and later on there is room to wait. */
+    for (unsigned late = 1; late <= LATEST_DELAY && bundled->temporary_bytes > allowed &&
+                            possible & BUNDLES_DELAYED && !options->frugal;
+         late++)
+        bundled = generate(shaped, options, possible + late * LATER_DELAY);
     for (unsigned kinds = (possible - 1) & possible; bundled->temporary_bytes > allowed;
          kinds = (kinds - 1) & possible)
         bundled = kinds ? generate(shaped, options, kinds) : apart;

@@ -6,6 +6,7 @@
 enum { BOX = 64, STRIP = 16, SWIZZLE = 128, WARPGROUP = 128, MOST_STAGES = 6, BARRIER_BYTES = 512 };
 enum { TOTAL_BYTES = 4 * BOX * 4 }; /* for each total and warpgroup; see matmul_bands.cuh */
 enum { MOST_EARLY_STAGES = 8 }; /* with a head start, a longer ring holds more of b in advance */
+enum { MOST_THIN_STAGES = 12 };
 enum { LARGEST_LONE_TILE = 128 * 192 }; /* whose sums fit in one warpgroup's registers */
 enum { MOST_TABLE_BYTES = 8 * 1025 };   /* since the time to fill it grows with its square */
 /* In ops of an epilogue: what a team can take, what is light, and what one step along k hides. */
@@ -46,6 +47,17 @@ static int box_depth(const view *operand)
     return SWIZZLE / (int)dtype_bytes(operand->dtype);
 }
 
+/* How far an operand's boxes reach along m or n. TMA is slow to fill in what lies past the edge. */
+static int span_of(const matmul_problem *problem, size extent)
+{
+    const bool may_narrow =
+        !problem->scales && !problem->groups.ends && !matmul_has_patches(problem);
+    int span = BOX;
+    while (may_narrow && span > STRIP && size_most(extent) <= span / 2)
+        span /= 2;
+    return span;
+}
+
 static bool promotes(const matmul_problem *problem)
 {
     return (problem->a.whole->dtype == REEL_E5M2 || problem->b.whole->dtype == REEL_E5M2) &&
@@ -75,7 +87,7 @@ static bool epilogue_dominates(const matmul_offers *offers)
 static crew choose_crew(const matmul_offers *offers, const matmul_way *way)
 {
     const matmul_problem *problem = offers->problem;
-    if (promotes(problem) || waves_of(offers, way) < 2 ||
+    if (promotes(problem) || way->triangle || waves_of(offers, way) < 2 ||
         way->tile_m * way->tile_n > LARGEST_LONE_TILE)
         return CONSUMERS_ALONE;
     /* A group's share of k is short, so storing its sums is a large part of a tile's time. */
@@ -105,6 +117,16 @@ static bool has_head_start(const matmul_problem *problem, const matmul_way *way,
            !matmul_has_patches(problem) && size_most(tile_count(problem, way)) <= on->processors;
 }
 
+/* A thin product only waits for memory, so it wants all the loads in flight that it can have. */
+static int most_stages(const matmul_offers *offers, const matmul_way *way)
+{
+    const matmul_problem *problem = offers->problem;
+    if (has_head_start(problem, way, offers->on))
+        return MOST_EARLY_STAGES;
+    const bool is_thin = span_of(problem, problem->m) < BOX || span_of(problem, problem->n) < BOX;
+    return is_thin && !problem->shares_processors ? MOST_THIN_STAGES : MOST_STAGES;
+}
+
 /* The way arrives with its row of `tiles` as the setting. */
 static void estimate(matmul_offers *offers, matmul_way way)
 {
@@ -119,8 +141,7 @@ static void estimate(matmul_offers *offers, matmul_way way)
     const double slowdown = tiles[way.setting].slowdown, area = way.tile_m * way.tile_n;
     const double waves = waves_of(offers, &way), steps = steps_of(offers, &way);
     way.setting = choose_crew(offers, &way);
-    const bool starts_early = has_head_start(offers->problem, &way, offers->on);
-    way.stages = (int)fmax(2, fmin(steps * waves, starts_early ? MOST_EARLY_STAGES : MOST_STAGES));
+    way.stages = (int)fmax(2, fmin(steps * waves, most_stages(offers, &way)));
     way.microseconds = costs->launch_time + combining_time(offers, &way);
     double each = steps * area * 2 * BOX / costs->processor_flop_rate *
                   (waves > 1 ? slowdown : (1 + slowdown) / 2);
@@ -129,6 +150,7 @@ static void estimate(matmul_offers *offers, matmul_way way)
     way.microseconds += each + (waves - 1) * fmax(each, costs->hopper.shortest_tile_time);
     double finish = area * (costs->hopper.element_time +
                             costs->hopper.element_op_time * offers->problem->epilogue_ops);
+    finish *= way.triangle ? 2 : 1;
     bool hidden = roles_of(&way).teams + roles_of(&way).helpers > 1 + epilogue_dominates(offers);
     way.microseconds += finish * (hidden ? 1 : 1 + (waves - 1) / 2);
 
@@ -136,7 +158,7 @@ static void estimate(matmul_offers *offers, matmul_way way)
     paired.cluster = 2;
     paired.microseconds =
         costs->hopper.pair_slowdown * way.microseconds + costs->hopper.pair_start_time;
-    if (offers->on->has_clusters && waves > 1 && way.tile_m > BOX &&
+    if (offers->on->has_clusters && waves > 1 && way.tile_m > BOX && !way.triangle &&
         !offers->problem->shares_processors && !offers->problem->groups.ends &&
         !matmul_has_patches(offers->problem) && waves_of(offers, &paired) == waves)
         matmul_offer(offers, paired);
@@ -163,7 +185,7 @@ bool matmul_can_be_term(const target *on, const node *product)
 
 int matmul_hopper_room(const matmul_problem *problem, int words)
 {
-    enum { ARGUMENT_BYTES = 4096, MAP_BYTES = 128 };
+    enum { ARGUMENT_BYTES = 32764, MAP_BYTES = 128 };
     int maps = 2 + 2 * problem->later_count + problem->rounds;
     words += (problem->scales ? 2 : 0) + problem->shares_processors;
     return ARGUMENT_BYTES / (maps * MAP_BYTES + (words + 7) / 8 * 64);
@@ -180,19 +202,26 @@ static void offer(matmul_offers *offers)
     if (source->picks && (size_most(source->stacked.shape.sizes[1]) > INT32_MAX ||
                           size_most(source->stride) > INT32_MAX))
         return;
-    for (int i = 0; i < COUNT_OF(tiles) - (offers->n > BOX); i++)
-        offer_splits(offers,
-                     (matmul_way){&matmul_hopper, tiles[i].m, tiles[i].n,
-                                  box_depth(problem->a.whole), .setting = i},
-                     estimate);
+    const bool mirrors = problem->symmetric && problem->rounds && !problem->totals;
+    for (int i = 0; i < COUNT_OF(tiles) - (offers->n > BOX); i++) {
+        matmul_way way = {&matmul_hopper, tiles[i].m,   tiles[i].n,  box_depth(problem->a.whole),
+                          .splits = 1,    .cluster = 1, .setting = i};
+        offer_splits(offers, way, estimate);
+        way.triangle = true;
+        if (mirrors && way.tile_m == way.tile_n && offers->m > way.tile_m)
+            estimate(offers, way);
+    }
 }
 
-static void pass_map(writer *code, const matmul_matrix *matrix, int rows, bool writes)
+/* A box reaches `span` along m or n. */
+static void pass_map(writer *code, const matmul_matrix *matrix, int span, bool writes)
 {
     tensor_map map = {matrix->stacked,
-                      {.box = {1, rows, box_depth(matrix->whole)}, .swizzle_bytes = SWIZZLE}};
+                      {.box = {1, span, box_depth(matrix->whole)}, .swizzle_bytes = SWIZZLE}};
+    if (matrix->transposed && span < BOX)
+        map.form = (map_form){.box = {1, BOX, span}, .swizzle_bytes = 2 * span};
     if (matrix->patches)
-        map.form = (map_form){{rows, BOX}, SWIZZLE, true, matrix->patches->walk};
+        map.form = (map_form){{span, BOX}, SWIZZLE, true, matrix->patches->walk};
     site_pass_tensor_map(code->at, &code->passed, &map, writes);
     code->passed.bytes += view_bytes(matrix->patches ? &matrix->stacked : matrix->whole);
 }
@@ -250,6 +279,9 @@ static void configure(product_writer *self, bool by_tma)
               stored_type(problem->a.whole->dtype), stored_type(problem->b.whole->dtype));
     define_flag(out, "promotes", promotes(problem));
     define_flag(out, "swapped", problem->swapped);
+    define_flag(out, "symmetric", way->triangle);
+    define_number(out, "a_span", span_of(problem, problem->m));
+    define_number(out, "b_span", span_of(problem, problem->n));
     define_number(out, "consumers", roles_of(way).consumers);
     define_number(out, "teams", roles_of(way).teams);
     define_number(out, "helpers", roles_of(way).helpers);
@@ -275,7 +307,7 @@ static void configure(product_writer *self, bool by_tma)
 }
 
 /* Where groups divide k, a map has a window of BOX rows at every row; see matmul_ragged.cuh. */
-static void pass_operand_map(product_writer *self, const matmul_matrix *matrix, int rows)
+static void pass_operand_map(product_writer *self, const matmul_matrix *matrix, int span)
 {
     matmul_matrix mapped = *matrix;
     if (self->problem->groups.along_k) {
@@ -283,7 +315,7 @@ static void pass_operand_map(product_writer *self, const matmul_matrix *matrix, 
         mapped.stacked.shape.sizes[1] = size_of(BOX);
         mapped.stacked.strides[0] = matrix->stride;
     }
-    pass_map(&self->code, &mapped, rows, false);
+    pass_map(&self->code, &mapped, span, false);
 }
 
 static void pass_gathered(product_writer *self)
@@ -296,8 +328,9 @@ static void pass_gathered(product_writer *self)
 static void pass_product(product_writer *self, const matmul_problem *problem, bool by_tma,
                          const view *tickets)
 {
-    pass_operand_map(self, &problem->a, problem->a.patches ? self->way->tile_m : BOX);
-    pass_operand_map(self, &problem->b, BOX);
+    pass_operand_map(self, &problem->a,
+                     problem->a.patches ? self->way->tile_m : span_of(problem, problem->m));
+    pass_operand_map(self, &problem->b, span_of(problem, problem->n));
     if (by_tma)
         pass_map(&self->code, &problem->result, STRIP, true);
     for (int i = 0; i < problem->later_count; i++) {

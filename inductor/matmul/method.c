@@ -112,7 +112,8 @@ const char *matmul_launch(site *at, const matmul_problem *problem, const matmul_
     }
     if (!way->tile_m)
         return arena_printf(at->memory, "%s %d", method->name, way->setting);
-    return arena_printf(at->memory, "%s %dx%dx%d%s%s", method->name, way->tile_m, way->tile_n,
-                        way->tile_k, way->cluster > 1 ? " in pairs" : "",
+    return arena_printf(at->memory, "%s %dx%dx%d%s%s%s", method->name, way->tile_m, way->tile_n,
+                        way->tile_k, way->triangle ? " mirrored" : "",
+                        way->cluster > 1 ? " in pairs" : "",
                         way->splits > 1 ? arena_printf(at->memory, " split %d", way->splits) : "");
 }

@@ -13,6 +13,7 @@ typedef struct {
     int splits;          /* parts that k is dealt out to */
     int cluster;         /* blocks, one above the other, that share their loads */
     int setting;         /* the method's own: a row of its table, or an algorithm of its library */
+    bool triangle;       /* it computes one triangle of a symmetric product, and mirrors that */
     double microseconds; /* as the rules expect; infinite for a last resort */
 } matmul_way;
 

@@ -97,6 +97,27 @@ static matmul_problem with_operands_swapped(const matmul_problem *given)
     return made;
 }
 
+/* Looks through transpositions, and counts them. */
+static const node *untransposed(const node *matrix, int *turns)
+{
+    const int rank = matrix->shape->rank;
+    for (; matrix->op == OP_PERMUTE; matrix = matrix->in[0], ++*turns)
+        for (int axis = 0; axis < rank; axis++)
+            if (matrix->is.order[axis] != (axis < rank - 2 ? axis : 2 * rank - 3 - axis))
+                return matrix;
+    return matrix;
+}
+
+/* A matrix times its transpose, or the square of such a product. */
+static bool is_symmetric(const node *product)
+{
+    if (product->op != OP_MATMUL || product->in_count != 2)
+        return false;
+    int turns = 0;
+    const node *a = untransposed(product->in[0], &turns), *b = untransposed(product->in[1], &turns);
+    return a == b && (turns % 2 || is_symmetric(a));
+}
+
 matmul_problem matmul_describe(const site *at)
 {
     matmul_problem made =
@@ -106,6 +127,7 @@ matmul_problem matmul_describe(const site *at)
         return made.b.transposed ? with_operands_swapped(&made) : made;
     }
     const int columns = at->op->shape->rank - 1;
+    made.symmetric = is_symmetric(at->op);
     made.later_count = at->op->in_count / 2 - 1;
     matmul_term *later = NEW_ARRAY(at->memory, matmul_term, made.later_count);
     const view *operands = at->inputs + 2;

@@ -40,9 +40,10 @@ typedef struct {
     const matmul_term *later;
     int later_count;
     matmul_groups groups;
-    const view *scales;     /* the two of a product of 8-bit reals, or NULL */
-    bool swapped;           /* m, n, a and b are those of the result's transpose */
-    bool rounds;            /* the result has 16 bits, and no addend */
+    const view *scales; /* the two of a product of 8-bit reals, or NULL */
+    bool swapped;       /* m, n, a and b are those of the result's transpose */
+    bool rounds;        /* the result has 16 bits, and no addend */
+    bool symmetric;
     bool fused;             /* there is an epilogue */
     bool shares_processors; /* with collectives */
     int epilogue_ops;

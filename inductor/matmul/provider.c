@@ -4,6 +4,7 @@
 #include "inductor/matmul/method.h"
 #include "inductor/tune/tuner.h"
 
+#include <math.h>
 #include <string.h>
 
 static bool writes_layout(const inductor_options *options, const node *op, int result,
@@ -107,7 +108,7 @@ static bundled survey_member(const site *at, int number)
         describe_layout(&its.later[i].b, &form);
         text_printf(&form, " %d ", (int)its.later[i].k);
     }
-    text_printf(&form, " %d %d %d", its.b.whole->dtype, its.fused,
+    text_printf(&form, " %d %d %d %d", its.b.whole->dtype, its.fused, its.symmetric,
                 epilogue_keeps_product(one.epilogue));
     const loop *body = emit_epilogue(&one, &(product_form){0}, 1, &form);
     int room = matmul_hopper_room(&its, site_dim_words(at) + body->parameters.count);
@@ -120,39 +121,70 @@ static void lower_alone(site *at)
     site_choose(at, lower_way_numbered, &all, all.count, all.reference);
 }
 
-/* A few small products fill the card better one by one, each with its k split. */
 static void lower_alike(site *members, int count)
 {
     site together = members[0];
     together.others = members + 1;
     together.other_count = count - 1;
-    together.origin = arena_printf(together.memory, "%s, and %d alike", together.origin, count - 1);
-    const choices all = choices_for(&together);
-    if (count > 1 &&
-        all.ways[0].microseconds < 1.1 * count * choices_for(members).ways[0].microseconds) {
-        site_choose(&together, lower_way_numbered, &all, all.count, all.reference);
-        return;
-    }
-    for (int i = 0; i < count; i++)
-        lower_alone(&members[i]);
+    if (count > 1)
+        together.origin =
+            arena_printf(together.memory, "%s, and %d alike", together.origin, count - 1);
+    lower_alone(&together);
 }
 
-/* Lowers the first along with its share of those like it, and returns how many are left. */
+/* The rules leave memory out, and with it the wait for a launch's first tiles. */
+static double time_of_launch(const site *first, matmul_problem problem, int count)
+{
+    const card_costs costs = costs_of_card(&first->options->target);
+    const double bytes = view_bytes(problem.a.whole) + view_bytes(problem.b.whole);
+    matmul_way ways[MOST_WAYS];
+    int reference;
+    problem.count = count;
+    matmul_ways(&problem, &first->options->target, ways, &reference);
+    return costs.least_bundled_time +
+           fmax(ways[0].microseconds, count * bytes / costs.memory_byte_rate);
+}
+
+/* For each number of products, how many the first launch takes if all are to end soonest. Their
+ * tiles should fill whole waves, and a few small ones do best one by one, each with its k split.
+ * The times are rough, so a further launch must gain clearly. */
+static int *choose_shares(const bundled *first, int count)
+{
+    const double alone_slowdown = 1.1, least_gain = 1.02;
+    arena *memory = first->at.memory;
+    const matmul_problem problem = matmul_describe(&first->at);
+    double *one = NEW_ARRAY(memory, double, count + 1), *all = NEW_ARRAY(memory, double, count + 1);
+    int *shares = NEW_ARRAY(memory, int, count + 1);
+    for (int left = 1; left <= count; left++) {
+        one[left] = left > first->room ? INFINITY : time_of_launch(&first->at, problem, left);
+        one[left] *= left == 1 ? alone_slowdown : 1;
+        shares[left] = left <= first->room ? left : 1;
+        all[left] = one[left];
+        for (int share = left - 1; share > 0; share--) {
+            if ((one[share] + all[left - share]) * least_gain < all[left]) {
+                all[left] = one[share] + all[left - share];
+                shares[left] = share;
+            }
+        }
+    }
+    return shares;
+}
+
+/* Lowers the first along with those like it, and returns how many are left. */
 static int lower_first_of(bundled *left, int count)
 {
     const bundled first = left[0];
-    int alike = 0, taken = 0, kept = 0;
-    for (int i = 0; i < count; i++)
-        alike += strcmp(left[i].form, first.form) == 0;
-    const int share = (int)divide_up(alike, divide_up(alike, first.room));
-    site *members = NEW_ARRAY(first.at.memory, site, share);
+    site *members = NEW_ARRAY(first.at.memory, site, count);
+    int alike = 0, kept = 0;
     for (int i = 0; i < count; i++) {
-        if (taken < share && strcmp(left[i].form, first.form) == 0)
-            members[taken++] = left[i].at;
+        if (strcmp(left[i].form, first.form) == 0)
+            members[alike++] = left[i].at;
         else
             left[kept++] = left[i];
     }
-    lower_alike(members, taken);
+    const int *shares = choose_shares(&first, alike);
+    for (; alike; members += shares[alike], alike -= shares[alike])
+        lower_alike(members, shares[alike]);
     return kept;
 }
 

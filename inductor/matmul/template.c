@@ -24,8 +24,10 @@ bool suits_matrix_units(const matmul_offers *offers)
 size tile_count(const matmul_problem *problem, const matmul_way *way)
 {
     int64_t cluster = way->cluster;
-    size each = size_mul(matmul_row_tiles(problem, way->tile_m * cluster),
-                         size_ceil_div(problem->n, size_of(way->tile_n)));
+    const size rows = matmul_row_tiles(problem, way->tile_m * cluster);
+    const size each = way->triangle
+                          ? size_floor_div(size_mul(rows, size_add(rows, size_of(1))), size_of(2))
+                          : size_mul(rows, size_ceil_div(problem->n, size_of(way->tile_n)));
     return size_mul(size_mul(each, problem->batches),
                     size_of(cluster * way->splits * problem->count));
 }
@@ -188,7 +190,8 @@ void launch_product(product_writer *self, kernel code, size blocks)
                              self->way->method->name);
     code.shared_bytes = self->way->method->shared_bytes(problem, self->way);
     code.alone = true;
-    writer_launch(&self->code, code, blocks)->flops = problem->count * matmul_flops(problem);
+    writer_launch(&self->code, code, blocks)->flops =
+        problem->count * matmul_flops(problem) / (self->way->triangle ? 2 : 1);
     if (!self->epilogue)
         launch_combining(self);
 }

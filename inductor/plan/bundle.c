@@ -11,7 +11,7 @@
 
 typedef struct {
     size m, n, k;
-    int64_t op, operands, dtype, result_dtype, phase;
+    int64_t op, operands, dtype, result_dtype, phase, turned;
 } product_kind;
 
 typedef struct {
@@ -25,7 +25,7 @@ static product_kind kind_of(const group *fused)
     const size *sizes = op->shape->sizes;
     return (product_kind){sizes[0],  sizes[1],     op->in[0]->shape->sizes[1],
                           op->op,    op->in_count, op->in[0]->dtype,
-                          op->dtype, op->phase};
+                          op->dtype, op->phase,    op->in[0]->op == OP_PERMUTE};
 }
 
 static int most_in_bundle(const plan *self, const group *fused)
@@ -137,14 +137,25 @@ static int first_reader(const plan *self, const group *fused)
     return first;
 }
 
+/* How many of backward's first groups do not wait. */
+static int count_prompt_groups(const plan *self, unsigned lateness)
+{
+    int backward = 0;
+    FOR_EACH (each, self->groups)
+        backward += (*each)->phase == PHASE_BACKWARD;
+    return lateness ? backward >> (LATEST_DELAY + 1 - lateness) : 0;
+}
+
 static unsigned bundle_those_that_can_wait(plan *self, unsigned kinds)
 {
-    unsigned made = 0;
+    unsigned made = kinds & ~ALL_BUNDLES;
+    int prompt = count_prompt_groups(self, kinds / LATER_DELAY);
     map open = {.memory = self->memory};
     FOR_EACH (each, self->groups) {
         group *next = *each;
         const unsigned kind = next->phase == PHASE_UPDATE ? BUNDLES_HASTENED : BUNDLES_DELAYED;
-        if (!(kinds & kind) || most_in_bundle(self, next) < 2)
+        const bool is_prompt = next->phase == PHASE_BACKWARD && prompt-- > 0;
+        if (is_prompt || !(kinds & kind) || most_in_bundle(self, next) < 2)
             continue;
         bundling *its = bundling_for(&open, next);
         if (its->latest && next->position < its->deadline &&

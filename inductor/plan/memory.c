@@ -211,7 +211,7 @@ static size_t lay_out(program *code, arena *memory, const inductor_options *opti
     planner work = {.memory = memory,
                     .histories = NEW_ARRAY(memory, history, code->buffers.count),
                     .latest_waiter = NEW_ARRAY(memory, int, code->launches.count),
-.spares_large_holes = spares_large_holes};
+                    .spares_large_holes = spares_large_holes};
     FOR_EACH (at, code->launches) {
         launch *each = *at;
         each->after.count = 0;

@@ -84,6 +84,8 @@ typedef struct {
 
 /* Ops that run early so as to be together, and ops that wait for each other. */
 enum { BUNDLES_HASTENED = 1, BUNDLES_DELAYED = 2, ALL_BUNDLES = 3 };
+/* Added once, twice or thrice: none waits in the first eighth, quarter or half of backward. */
+enum { LATER_DELAY = 4, LATEST_DELAY = 3 };
 
 void choose_stored_values(plan *self);
 void find_reads(plan *self);

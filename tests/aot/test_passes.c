@@ -189,8 +189,8 @@ static void simplify_merges_folds_and_keeps_what_is_not_exact(void **state)
     reel_output(reel_cast(reel_cast(x, REEL_F64), REEL_F32), "unrounded");
     const float tables[][3] = {{1, 2, 3}, {1, 2, 3}, {1, 2, 4}};
     for (int i = 0; i < 3; i++)
-        x = reel_add(x, reel_sin(reel_constant(tape, REEL_F32, REEL_SHAPE(3), tables[i],
-                                               sizeof tables[i])));
+        x = reel_add(
+            x, reel_sin(reel_constant(tape, REEL_F32, REEL_SHAPE(3), tables[i], sizeof tables[i])));
     reel_output(x, "tables");
     const graph *joint = pipeline_graph(line, REEL_F32, SIMPLIFIED);
     assert_int_equal(count_ops(joint, OP_EXP), 1);

@@ -44,6 +44,7 @@ struct staged_epilogue : Config {
     using piece = span<Epilogue, 8, Config::whole_tiles>;
 
     static_assert(helpers || bands == 1 || Config::consumers == 1);
+    static_assert(!Config::symmetric || (Config::rounds && !hands_over && bands == 1));
     static_assert(Config::problems == 1 || Config::splits == 1);
 
     // Copies, since a reference would put the whole kernel's state in local memory.
@@ -83,6 +84,15 @@ struct staged_epilogue : Config {
         }
     }
 
+    // Of the strip's 16 columns with this number.
+    __device__ static void round_square(unsigned (&words)[4], const float (&sums)[tile_n / 2],
+                                        int number)
+    {
+#pragma unroll
+        for (int j = 0; j < 4; j++)
+            words[j] = ptx::pack<element>(sums[8 * number + 2 * j], sums[8 * number + 2 * j + 1]);
+    }
+
     __device__ void stage_strip(const float (&sums)[tile_n / 2], int strip) const
     {
         const unsigned row =
@@ -90,14 +100,30 @@ struct staged_epilogue : Config {
 #pragma unroll
         for (int i = 0; i < tile_n / 16; i++) {
             unsigned words[4];
-#pragma unroll
-            for (int j = 0; j < 4; j++)
-                words[j] = ptx::pack<element>(sums[8 * i + 2 * j], sums[8 * i + 2 * j + 1]);
+            round_square(words, sums, i);
             ptx::stmatrix((row ^ i % 4 * 32) + i / 4 * subtile_bytes, words);
         }
         if constexpr (Config::stores_product)
             ptx::fence_proxy_async();
         __syncwarp();
+    }
+
+    // The strip becomes 16 columns of every strip, so all consumers come here together.
+    __device__ void stage_mirrored(const float (&sums)[tile_n / 2], int strip) const
+    {
+        const unsigned piece = strip % 4 * 2 + lane / 8 % 2;
+        const unsigned within = (lane / 16 * 8 + lane % 8) * 128 + (piece ^ lane % 8) * 16;
+        await_stores();
+        ptx::barrier_sync(1, 128 * Config::consumers);
+#pragma unroll
+        for (int i = 0; i < tile_n / 16; i++) {
+            unsigned words[4];
+            round_square(words, sums, i);
+            ptx::stmatrix<true>(base + subtile(i, strip / 4) + within, words);
+        }
+        if constexpr (Config::stores_product)
+            ptx::fence_proxy_async();
+        ptx::barrier_sync(1, 128 * Config::consumers);
     }
 
     // With `paced`, it waits for the subtile to leave, so that loads get their turns in between.
@@ -303,6 +329,12 @@ struct staged_epilogue : Config {
         }
         if constexpr (teams > 1)
             hand_back(first);
+        if constexpr (Config::symmetric) {
+            if (tile.row == tile.column)
+                return;
+            stage_mirrored(sums[0], first);
+            drain<1, 0>({tile.batch, tile.column, tile.row, tile.problem}, first, turn);
+        }
     }
 
     // Takes a consumer's sums, which are those of every fourth strip from `first`.

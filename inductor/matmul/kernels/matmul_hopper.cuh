@@ -17,11 +17,15 @@
 //     a_batched, b_batched        false if all batches share the operand
 //     a_is_patches, b_is_patches  the operand is the type `patches`. Such an a comes with a b that
 //                                 has a batch for each tap, and such a b is transposed
+//     a_span, b_span              how far the operand's boxes reach along m or n: 64, or 16 or 32
+//                                 where it ends within that
 //     tile_m, tile_n, tile_k      multiples of 64, and 128 bytes
 //     stages, shared_bytes        the length of the ring, and what the host allows for
 //     consumers, teams, helpers   warpgroups that share a tile; 1 or 2; warpgroups (one team only)
 //     cluster                     blocks, one above the other, that share their loads of b
 //     group                       rows of clusters that are walked column by column
+//     symmetric                   tiles are square, and those above the diagonal are not computed
+//                                 but mirrored, by one team of consumers without helpers
 //     splits                      parts that k is dealt out to
 //     rounds                      the product has the type `element`
 //     stores_product              TMA writes the rounded product, whatever the epilogue does

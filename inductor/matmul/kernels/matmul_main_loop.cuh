@@ -20,8 +20,9 @@ struct alignas(64) tensor_map {
 };
 
 // A further product that is added to the first.
-template <int K, bool ATransposed, bool BTransposed>
+template <int K, bool ATransposed, bool BTransposed, int ASpan = box, int BSpan = box>
 struct term {
+    static constexpr int a_span = ASpan, b_span = BSpan;
     static constexpr bool a_transposed = ATransposed, b_transposed = BTransposed;
     static constexpr int steps = (K + box - 1) / box;
     static constexpr int step_depth = K < box ? K : box; // past which the box holds only zeros
@@ -64,6 +65,7 @@ struct wgmma_loop : Config {
     static constexpr int a_boxes = Config::tile_m / box, b_boxes = Config::tile_n / box;
     static constexpr int bands = a_boxes / consumers; // of 64 rows, for each consumer
     static constexpr int stage_bytes = (a_boxes + b_boxes) * box_bytes;
+    static constexpr int step_bytes = (a_boxes * Config::a_span + b_boxes * Config::b_span) * 128;
     static constexpr int bytes = stages * stage_bytes, barrier_count = 2 * stages;
     // Where a tile may have no steps, zeroing its sums afterwards would spill them.
     static constexpr bool starts_from_zeros = teams > 1 || Config::ragged_k;
@@ -146,10 +148,10 @@ struct wgmma_loop : Config {
     }
 
     // Waits for the slot to be free for one step's operands.
-    __device__ void claim(const ring_slot<stages> &slot) const
+    __device__ void claim(const ring_slot<stages> &slot, int coming = step_bytes) const
     {
         ptx::mbarrier_wait(consumed(slot.stage), slot.parity ^ 1);
-        ptx::mbarrier_arrive_expect(loaded(slot.stage), stage_bytes);
+        ptx::mbarrier_arrive_expect(loaded(slot.stage), coming);
     }
 
     __device__ void fill(const ring_slot<stages> &slot, const place &tile, int k) const
@@ -165,7 +167,7 @@ struct wgmma_loop : Config {
 #pragma unroll 1
         for (int step = 0; step < Term::steps; step++, slot.advance()) {
             const unsigned target = base + slot.stage * stage_bytes, arrival = loaded(slot.stage);
-            claim(slot);
+            claim(slot, stage_bytes);
             load<a_boxes, 1, Term::a_transposed>(target, &maps[0], arrival, tile.row, step * box,
                                                  0);
             load<b_boxes, cluster, Term::b_transposed>(target + a_boxes * box_bytes, &maps[1],
@@ -197,14 +199,25 @@ struct wgmma_loop : Config {
             ptx::mbarrier_arrive(consumed(stage));
     }
 
+    // A narrow transposed box has short rows, which wgmma reads again and again along m or n.
+    template <bool Transposed, int Span>
+    __device__ static auto describe(unsigned boxes)
+    {
+        constexpr int row_bytes = Transposed ? 2 * Span : 128;
+        return ptx::wgmma_descriptor<row_bytes>(boxes, row_bytes < 128 ? 0 : box_bytes,
+                                                8 * row_bytes);
+    }
+
     template <typename Term>
     __device__ void multiply_stage(accumulators &sums, int stage, int member, bool accumulate) const
     {
         // The k of one instruction, in the descriptors' unit of 16 bytes.
-        constexpr int a_step = Term::a_transposed ? 128 : 2, b_step = Term::b_transposed ? 128 : 2;
+        constexpr int a_step = Term::a_transposed ? 2 * Term::a_span : 2;
+        constexpr int b_step = Term::b_transposed ? 2 * Term::b_span : 2;
         const unsigned tile = base + stage * stage_bytes;
-        const auto left = ptx::wgmma_descriptor(tile + member * bands * box_bytes, box_bytes, 1024);
-        const auto right = ptx::wgmma_descriptor(tile + a_boxes * box_bytes, box_bytes, 1024);
+        const auto left =
+            describe<Term::a_transposed, Term::a_span>(tile + member * bands * box_bytes);
+        const auto right = describe<Term::b_transposed, Term::b_span>(tile + a_boxes * box_bytes);
         ptx::wgmma_fence();
 #pragma unroll
         for (int k = 0; k * 16 < Term::step_depth; k++)
@@ -236,7 +249,8 @@ struct wgmma_loop : Config {
     __device__ void multiply(accumulators &sums, ring_slot<stages> &slot, int steps, int team,
                              int member, terms<Terms...>) const
     {
-        using first = term<box, Config::a_transposed, Config::b_transposed>;
+        using first =
+            term<box, Config::a_transposed, Config::b_transposed, Config::a_span, Config::b_span>;
         int previous = 0;
         multiply_term<first, true>(sums, slot, steps, member, previous);
         (multiply_term<Terms, false>(sums, slot, Terms::steps, member, previous), ...);

@@ -1,6 +1,6 @@
 // The scheduler of matmul_hopper.cuh: which tile a block takes at each turn, and how deep it is.
 //
-// Of Config it uses tile_m, tile_n, tile_k, splits, cluster, group and problems.
+// Of Config it uses tile_m, tile_n, tile_k, splits, cluster, group, symmetric and problems.
 #ifndef REEL_MATMUL_SCHEDULER_CUH
 #define REEL_MATMUL_SCHEDULER_CUH
 
@@ -43,10 +43,24 @@ struct dense_scheduler : Config {
         return find(turn, tile);
     }
 
+    __device__ unsigned tiles_in_batch() const
+    {
+        const unsigned rows = divide_up(size.m, tile_m * cluster);
+        return Config::symmetric ? rows * (rows + 1) / 2 : rows * divide_up(size.n, tile_n);
+    }
+
     __device__ unsigned tile_count() const
     {
-        return divide_up(size.m, tile_m * cluster) * divide_up(size.n, tile_n) * size.batches *
-               splits * Config::problems;
+        return tiles_in_batch() * size.batches * splits * Config::problems;
+    }
+
+    // Row by row, as far as the diagonal.
+    __device__ static void locate_in_triangle(unsigned index, place &tile)
+    {
+        unsigned row = (unsigned)sqrtf(2.0F * index);
+        row -= row * (row + 1) / 2 > index;
+        tile.row = row * tile_m;
+        tile.column = (index - row * (row + 1) / 2) * tile_n;
     }
 
     // Tiles go column by column through groups of rows, so that blocks share operands in L2.
@@ -55,13 +69,17 @@ struct dense_scheduler : Config {
         constexpr unsigned group = Config::group;
         const unsigned rows = divide_up(size.m, tile_m * cluster),
                        columns = divide_up(size.n, tile_n);
-        const unsigned each = rows * columns * size.batches * splits;
+        const unsigned each = tiles_in_batch() * size.batches * splits;
         if (index >= each * Config::problems)
             return false;
         tile.problem = Config::problems == 1 ? 0 : index / each;
         index -= tile.problem * each;
-        tile.batch = size.batches * splits == 1 ? 0 : index / (rows * columns);
-        index -= tile.batch * rows * columns;
+        tile.batch = size.batches * splits == 1 ? 0 : index / tiles_in_batch();
+        index -= tile.batch * tiles_in_batch();
+        if constexpr (Config::symmetric) {
+            locate_in_triangle(index, tile);
+            return true;
+        }
         const unsigned top = index / (group * columns) * group;
         const unsigned height = rows % group == 0 ? group : min(rows - top, group);
         index -= top * columns;

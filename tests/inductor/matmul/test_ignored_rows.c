@@ -43,7 +43,8 @@ static void expect_compactions(head_style style, int64_t classes, size_t budget,
     reel_output(reel_grad(loss, reel_variable(tape, "head.weight")), "dw");
     reel_output(reel_grad(loss, reel_variable(tape, "head.bias")), "db");
     reel_step *step =
-        reel_compile(tape, &(reel_compile_options){.target = "sm_90", .precision = REEL_BF16, .memory_budget = budget});
+        reel_compile(tape, &(reel_compile_options){
+                               .target = "sm_90", .precision = REEL_BF16, .memory_budget = budget});
     assert_ok(ctx);
     assert_int_equal(count_launches(step, "compact"), expected);
     /* The gradient still takes the place of the logits. */

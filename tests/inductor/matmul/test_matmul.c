@@ -3,6 +3,7 @@
 #include "tests/inductor/agreement.h"
 
 #include "autograd/record.h"
+#include "runtime/context/context.h"
 #include "runtime/step/step.h"
 
 #include <string.h>
@@ -136,6 +137,48 @@ static void record_siblings(recording *on)
     record_siblings_over(on, test_on_gpu() ? 5000 : 440, test_on_gpu() ? 712 : 200);
 }
 
+static reel_tensor *matrix_stored(recording *on, int64_t rows, int64_t columns, bool by_columns)
+{
+    return by_columns ? reel_transpose(some_reals(on, REEL_BF16, REEL_SHAPE(columns, rows)), 0, 1)
+                      : some_reals(on, REEL_BF16, REEL_SHAPE(rows, columns));
+}
+
+/* A Gram matrix and its square, whose epilogue is not symmetric. The last tiles reach past the
+ * edge.
+ */
+static void record_gram_over(recording *on, int64_t side, int64_t depth)
+{
+    reel_tensor *x = matrix_stored(on, side, depth, false), *gram = reel_linear(x, x);
+    expect_result(on, reel_add(reel_mul(gram, matrix_stored(on, side, side, false)),
+                               reel_matmul(gram, gram)));
+}
+
+/* The rules then treat small products as a whole card's rules treat large ones. */
+static void use_few_processors(recording *on)
+{
+    target *card = &tape_context(on->tape)->device->target;
+    if (card->cuda)
+        card->processors = 5;
+}
+
+/* These take both sizes of tile. */
+static void record_symmetric(recording *on)
+{
+    use_few_processors(on);
+    record_gram_over(on, 504, 8);
+    reel_tensor *tall = matrix_stored(on, 760, 520, true);
+    expect_result(on, reel_linear(tall, tall));
+}
+
+/* Either operand is narrower than a box, in either layout. */
+static void record_thin(recording *on)
+{
+    use_few_processors(on);
+    reel_tensor *x = matrix_stored(on, 632, 456, false);
+    expect_result(on, reel_matmul(x, matrix_stored(on, 456, 16, false)));
+    expect_result(on, reel_linear(matrix_stored(on, 24, 456, false), x));
+}
+
 static void record_gated_over(recording *on, int64_t rows, int64_t width)
 {
     reel_tensor *halves[2], *x = parameter(on, REEL_SHAPE(2, rows / 2, 72));
@@ -199,6 +242,18 @@ IN_BF16(neighbours)
 IN_BF16(batches)
 IN_BF16(siblings)
 IN_BF16(gated)
+
+static void test_symmetric(void **state)
+{
+    (void)state;
+    check_agreement(record_symmetric, (agreement){REEL_BF16, .tolerance = 4e-3});
+}
+
+static void test_thin(void **state)
+{
+    (void)state;
+    check_agreement(record_thin, (agreement){REEL_BF16, .tolerance = 4e-3});
+}
 
 static void test_f16(void **state)
 {
@@ -372,9 +427,18 @@ static void test_a_packed_gate_is_an_epilogue_on_sm_90(void **state)
     int gating = 0;
     FOR_EACH (each, planned->launches)
         if ((*each)->phase == PHASE_FORWARD && (*each)->kernel &&
-            strstr((*each)->kernel->source, "real_tanh"))
+            strstr((*each)->kernel->source, "_tanh("))
             gating += strstr((*each)->kernel->name, "matmul") ? 1 : 2;
     assert_int_equal(gating, 1);
+    reel_close(ctx);
+}
+
+static void test_symmetric_products_compute_one_triangle_on_sm_90(void **state)
+{
+    (void)state;
+    reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
+    const program *planned = plan_recording(ctx, &(recording){0}, record_gram_over, 3000);
+    assert_int_equal(count_kernels_with(planned, "matmul_wgmma", "symmetric = 1"), 2);
     reel_close(ctx);
 }
 
@@ -411,6 +475,8 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_batches),
         cmocka_unit_test(test_siblings),
         cmocka_unit_test(test_gated),
+        cmocka_unit_test(test_symmetric),
+        cmocka_unit_test(test_thin),
         cmocka_unit_test(test_sums),
         cmocka_unit_test(test_f16),
         cmocka_unit_test(test_run_time_sizes),
@@ -422,6 +488,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_layers_on_one_input_share_a_launch_on_sm_90),
         cmocka_unit_test(test_summed_products_share_their_accumulators_on_sm_90),
         cmocka_unit_test(test_a_packed_gate_is_an_epilogue_on_sm_90),
+        cmocka_unit_test(test_symmetric_products_compute_one_triangle_on_sm_90),
         cmocka_unit_test(test_muon_takes_its_matrices_in_rounds_on_sm_90),
     };
     if (argc > 1)
