@@ -37,7 +37,8 @@ static function *function_for(const bundle *in, const kernel_part *part)
 
 static bool has_room(const site *at, const bundle *in, const kernel_part *part)
 {
-    if (in->first->threads != part->threads || in->first->alone || part->alone)
+    if (in->first->threads != part->threads || in->first->alone || part->alone ||
+        in->first->blocks_per_processor != part->blocks_per_processor)
         return false;
     return in->words + part->body->parameters.count + site_dim_words(at) <= MOST_WORDS &&
            (in->functions.count < MOST_FUNCTIONS || function_for(in, part));

@@ -197,8 +197,14 @@ static void emit_plain_store(emitter *self, const loop_store *store, const char 
 static void accumulate(emitter *self, op_kind op, const char *sum, const loop_value *addend)
 {
     printer *to = &self->to;
+    const char *next = print_combined(to, op, addend->dtype, sum, to->names[addend->id]);
+    /* A sum's bits depend on its kernel anyway. */
+    if (op == OP_SUM && addend->kind == VALUE_OP && addend->op == OP_MUL &&
+        addend->dtype == REEL_F32)
+        next = FORMAT(to, "fmaf(%s, %s, %s)", to->names[addend->in[0]->id],
+                      to->names[addend->in[1]->id], sum);
     text_line(&to->out, "EACH_CHUNK EACH_LANE if (%s) %s = %s;", element_guard(to->body, true), sum,
-              print_combined(to, op, addend->dtype, sum, to->names[addend->id]));
+              next);
 }
 
 /* Rounding errors grow with a sum's length, so a long row adds up each tile first. */
@@ -360,32 +366,9 @@ static void prefetch_later_row(emitter *self)
         if (!load || load->in[0] || load->at->count != 2 || load->at->terms[0].atom != body->row ||
             load->at->terms[1].atom != body->column)
             continue;
-        text_line(
-            &to->out,
-            "if (row >= %d) prefetch_row(p%d + %s + (row - %d) * %s, %s, threadIdx.x, blockDim.x);",
-            self->processors, load->parameter, print_size(to, load->at->constant), self->processors,
-            print_size(to, load->at->terms[0].factor), count);
-    }
-}
-
-/* A block that sums columns has few warps, which load nothing while they work on their rows. So
- * each asks L2 for its next row. */
-static void prefetch_next_rows(emitter *self, int stride)
-{
-    printer *to = &self->to;
-    const loop *body = to->body;
-    FOR_EACH (each, body->values) {
-        const loop_value *load = *each;
-        if (!to->live[load->id] || !is_wide_load(body, load) || load->in[0] ||
-            load->at->count < 2 || load->at->terms[0].atom != body->row ||
-            load->at->terms[1].atom != body->column ||
-            load->at->terms[load->at->count - 1].atom->kind > VALUE_SEGMENT)
-            continue;
-        text_line(
-            &to->out,
-            "if (top >= %d) prefetch_row(p%d + (%s - column[k] - %d * %s), columns, across, %d);",
-            stride, load->parameter, print_index(to, load->at), stride,
-            print_size(to, load->at->terms[0].factor), self->grid.across);
+        text_line(&to->out, "if (row >= %d) prefetch_row(p%d + %s + (row - %d) * %s, %s);",
+                  self->processors, load->parameter, print_size(to, load->at->constant),
+                  self->processors, print_size(to, load->at->terms[0].factor), count);
     }
 }
 
@@ -428,8 +411,6 @@ static void emit_rows(emitter *self)
         text_line(&to->out, "const ix top = part * %d;", height);
     }
     define_rows(self, height);
-    if (body->partial_blocks && self->grid.reduces && !self->grid.streams)
-        prefetch_next_rows(self, height * body->partial_blocks);
     for (int pass = 0; pass <= body->passes; pass++) {
         if (pass == 1)
             prefetch_later_row(self);
@@ -556,6 +537,6 @@ kernel_part emit_cuda_part(loop *body, const target *on, thread_load load)
         .threads = grid.threads,
         .blocks_per_processor = resident,
         .shared_bytes = self.shared_bytes,
-        .alone = resident ||
+        .alone = (resident && !grid.holds_columns) ||
                  (body->passes > 1 && size_most(size_mul(body->rows, body->columns)) > 1 << 20)};
 }

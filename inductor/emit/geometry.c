@@ -10,8 +10,11 @@
 enum {
     THREADS = 256, /* unless a row needs more; kernels share a launch only if they agree in this */
     MOST_THREADS = 1024,
-    HELD_ELEMENTS = 32, /* of a row, in one thread's registers */
-    HELD_BYTES = 768,   /* likewise, of all its loads */
+    FEWEST_THREADS = 192,
+    WARP = 32,
+    ENOUGH_ELEMENTS = 12, /* of a row, for a thread to have enough loads in flight */
+    HELD_ELEMENTS = 32,   /* of a row, in one thread's registers */
+    HELD_BYTES = 768,     /* likewise, of all its loads */
     STREAMED_CHUNKS = 4,
     TURNED_COLUMNS = 64,
     REGISTERS = 64 << 10,  /* of a multiprocessor */
@@ -60,16 +63,22 @@ static int64_t bytes_by_row(const loop *body)
     return bytes;
 }
 
-/* A tile is about square, unless the runs in memory are only a few rows long. */
+/* A tile is about square, unless the runs in memory are only a few rows long, or it can take whole
+ * rows, whose stores then fill their sectors however the rows are aligned. */
 static void cover_turned_tile(geometry *made, const loop *body)
 {
-    const bool square = body->turned_rows == TURNED_ROWS;
-    const int elements = bytes_by_row(body) > 8 || body->lanes == 1 ? 8 : 16;
+    const bool square = body->turned_rows == TURNED_ROWS, light = bytes_by_row(body) <= 8;
+    const bool whole = light && body->lanes >= 4 && size_most(body->columns) <= COLUMN_TILE;
     made->holds_columns = true;
     made->threads = THREADS;
-    made->across = across_equal_tiles(body, square ? TURNED_COLUMNS : THREADS * body->lanes);
+    made->across = across_equal_tiles(body, !square ? THREADS * body->lanes
+                                            : whole ? COLUMN_TILE
+                                                    : TURNED_COLUMNS);
     made->down = THREADS / made->across;
-    made->chunks = square ? (int)larger(elements / body->lanes, 1) : body->turned_rows;
+    const int64_t elements = light && body->lanes > 1 ? 16 : 8;
+    made->chunks =
+        square ? (int)larger(divide_up(elements, body->lanes), divide_up(TURNED_ROWS, made->down))
+               : body->turned_rows;
 }
 
 static void cover_columns(geometry *made, loop *body, const target *on)
@@ -79,11 +88,11 @@ static void cover_columns(geometry *made, loop *body, const target *on)
     const int64_t runs = divide_up(size_most(body->columns), body->lanes);
     made->holds_columns = true;
     made->across = across_equal_tiles(body, COLUMN_TILE);
-    const bool sparse =
-        body->partial_blocks && fills_device(body, on) &&
-        body->partial_blocks * body->segments * divide_up(runs, made->across) <= on->processors;
-    made->threads = sparse ? 2 * THREADS : THREADS;
-    made->down = made->threads / made->across;
+    made->threads = THREADS;
+    made->down = THREADS / made->across;
+    /* Told nothing, the compiler spreads the loads out to save registers for blocks that never
+     * come. */
+    made->resident = body->partial_blocks && fills_device(body, on) ? 2 : 0;
     const int64_t steps = divide_up(size_most(body->row->extent), made->down);
     const int64_t blocks = steps * body->segments * divide_up(runs, made->across);
     const int64_t most = body->partial_blocks ? divide_up(steps, body->partial_blocks)
@@ -103,9 +112,9 @@ static int64_t elements_to_hold(const loop *body)
 /* Short rows share a warp, so that each thread has enough loads in flight and none is idle. */
 static int narrowed(int across, const loop *body, const target *on)
 {
-    enum { ENOUGH_ELEMENTS = 12, LEAST_RUN = 32 };
+    enum { LEAST_RUN = 32 };
     const int64_t runs = divide_up(size_most(body->columns), body->lanes);
-    while (across <= 32 && (across > 8 || across * body->lanes > LEAST_RUN) &&
+    while (across <= WARP && (across > 8 || across * body->lanes > LEAST_RUN) &&
            size_most(body->rows) * across >= (int64_t)on->processors * 4096) {
         const int64_t now = divide_up(runs, across), then = divide_up(runs, across / 2);
         if (now * body->lanes >= ENOUGH_ELEMENTS &&
@@ -127,27 +136,37 @@ static int64_t registers_for(const loop *body, int64_t chunks)
     return FOR_THE_REST + chunks * body->lanes * each;
 }
 
-/* Spills cost far more than fewer warps do. A block that has its multiprocessor to itself takes as
- * many rows at once as its registers allow, and any other spreads a row over more threads. */
-static void make_room_for_sums(geometry *made, const loop *body, const target *on)
+/* The registers past which a row is spread over twice the threads. A warp's row that would not
+ * halve well is better left to a smaller block, and one of several warps can bear a few spills. */
+static int64_t most_registers(const geometry *made, const loop *body)
 {
-    enum { HARMLESS_SPILLS = 24 };
-    static const int choices[] = {1024, 768, 512, 384};
+    enum { USUAL = REGISTERS / 2 / THREADS, HARMLESS_SPILLS = 24 };
+    if (made->across > WARP)
+        return USUAL + HARMLESS_SPILLS;
+    const bool halves = made->chunks % 2 == 0 && made->chunks / 2 * body->lanes >= ENOUGH_ELEMENTS;
+    return halves ? USUAL : REGISTERS / 2 / FEWEST_THREADS;
+}
+
+/* Two blocks share a multiprocessor, and each takes as many rows at once as its registers allow. */
+static void make_room_for_sums(geometry *made, const loop *body)
+{
+    static const int choices[] = {384, THREADS, FEWEST_THREADS};
     const int64_t runs = divide_up(size_most(body->columns), body->lanes);
-    const bool alone = body->partial_blocks * body->segments <= on->processors;
     while (made->chunks > 1 && made->across < 2 * THREADS &&
-           registers_for(body, made->chunks) >
-               REGISTERS / THREADS / (alone ? 1 : 2) + HARMLESS_SPILLS) {
+           registers_for(body, made->chunks) > most_registers(made, body)) {
         made->across *= 2;
         made->chunks = (int)divide_up(runs, made->across);
     }
-    made->threads = (int)larger(made->across, THREADS);
-    made->resident = alone || made->threads > THREADS ? 1 : 2;
     const int64_t rows = divide_up(size_most(body->row->extent), body->partial_blocks);
-    for (int i = COUNT_OF(choices) - 1; alone && i >= 0; i--)
-        if (choices[i] % made->across == 0 && choices[i] / made->across <= rows &&
-            registers_for(body, made->chunks) * choices[i] <= REGISTERS)
+    made->threads = (int)larger(made->across, THREADS);
+    for (int i = 0; i < COUNT_OF(choices) && made->across <= WARP; i++) {
+        if ((choices[i] <= THREADS || choices[i] / made->across <= rows) &&
+            2 * registers_for(body, made->chunks) * choices[i] <= REGISTERS) {
             made->threads = choices[i];
+            break;
+        }
+    }
+    made->resident = made->across > THREADS ? 1 : 2;
     made->down = made->threads / made->across;
 }
 
@@ -170,7 +189,7 @@ static void cover_rows(geometry *made, const loop *body, const target *on)
     made->streams = chunks * body->lanes > HELD_ELEMENTS;
     made->chunks = made->streams ? STREAMED_CHUNKS : (int)chunks;
     if (body->partial_blocks && !made->streams)
-        make_room_for_sums(made, body, on);
+        make_room_for_sums(made, body);
 }
 
 /* Threads that are neighbours take neighbouring rows, so that their accesses form runs. */

@@ -219,7 +219,8 @@ static bool mixes_orders(const node *op)
 
 static expression expression_of(const plan *self, const node *op, const expression *all)
 {
-    const bool picks = op->op == OP_GATHER && node_elements(op) <= node_elements(op->in[0]);
+    const bool picks = op->op == OP_GATHER && (node_elements(op) <= node_elements(op->in[0]) ||
+                                               op->in[0]->op == OP_VARIABLE);
     expression whole = {.ops = cost_of(op), .gathers = picks, .mixes_orders = mixes_orders(op)};
     for (int i = 0; i < op->in_count; i++) {
         const node *input = view_base(op->in[i]);
@@ -266,7 +267,8 @@ static int distinct_ops(const plan *self, const node *op, const expression *all,
     int ops = node_class(op) == CLASS_VIEW ? 0 : cost_of(op);
     for (int i = 0; i < op->in_count; i++) {
         const node *input = op->in[i], *base = view_base(input);
-        if (keeps_positions(op, input) && keeps_positions(input, input))
+        if (keeps_positions(op, input) &&
+            (node_class(input) == CLASS_POINTWISE || input->op == OP_RESHAPE))
             ops += distinct_ops(self, input, all, seen, root);
         else if (!self->values[base->id].stored)
             ops += all[base->id].ops;

@@ -10,7 +10,6 @@
 enum {
     UNROLLED = 8, /* elements or fewer are combined by pointwise ops, which fuse more freely */
     SHORT_RUN = 128,
-    LONGEST_WARP_ROW = 1024,
     LEAST_PEAKED = 1024,        /* elements */
     PIECE = 8192,               /* what one block reduces of a row that is split */
     LONGEST_ROW = 1 << 17,      /* that stays whole when its kernel goes on to use the result */
@@ -46,16 +45,14 @@ static node *reduced_rows(op_kind op, node *x, size outer, size length, size inn
 }
 
 /* Enough blocks to fill the device, and few enough that their results cost little to add up. A
- * kernel that reduces its rows too has one large block on each multiprocessor, unless its rows take
- * several warps, whose barriers would hold up the rest. Any other has a block for each tile. */
+ * kernel that does not reduce its rows too has a block for each tile of columns. */
 static int64_t blocks_wanted(const request *how, int64_t columns)
 {
     const target *on = how->on;
     if (!on->cuda)
         return 64;
-    if (how->beside_rows)
-        return on->processors * (columns <= LONGEST_WARP_ROW ? 1 : 2);
-    return larger(on->processors * 2 / divide_up(larger(columns, 1), COLUMN_TILE), 1);
+    const int64_t tiles = how->beside_rows ? 1 : divide_up(larger(columns, 1), COLUMN_TILE);
+    return larger(2 * (int64_t)on->processors / tiles, 1);
 }
 
 /* A divisor of the length spares the padding, and a multiple of 8 keeps accesses wide. */
@@ -72,7 +69,7 @@ static size piece_of(size length, int64_t longest)
 static int64_t blocks_for_accuracy(const request *how, int64_t rows, int64_t columns)
 {
     const int64_t narrow =
-        how->on->cuda ? (how->beside_rows ? 4096 : 1024) / larger(columns, 1) : 0;
+        how->on->cuda ? (how->beside_rows ? 2048 : 1024) / larger(columns, 1) : 0;
     const int64_t threads_down = larger(narrow, how->on->cuda && !how->beside_rows ? 4 : 1);
     return how->op == OP_SUM ? (rows - 1) / (LONGEST_CHAIN * threads_down) + 1 : 1;
 }

@@ -99,12 +99,12 @@ INLINE packed<T, N> load_passing(const T *from, bool wanted)
     }
 }
 
-/* Between them, `threads` ask L2 for `count` elements. */
+/* The block asks L2 for `count` elements. */
 template <typename T>
-INLINE void prefetch_row(const T *first, int count, int thread, int threads)
+INLINE void prefetch_row(const T *first, int count)
 {
     constexpr int line = 128 / sizeof(T);
-    for (int i = thread * line; i < count; i += threads * line)
+    for (int i = threadIdx.x * line; i < count; i += blockDim.x * line)
         ptx::prefetch_l2(first + i);
 }
 
