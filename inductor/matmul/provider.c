@@ -16,13 +16,22 @@ static bool writes_layout(const inductor_options *options, const node *op, int r
     return matmul_vendor_takes(layout);
 }
 
+/* Of a product of 8-bit reals in f32, such as a weight's gradient, the Hopper template takes one
+ * operand that is not contiguous along k. The larger then needs no transposed copy. */
+static bool may_turn(const target *on, const node *op, int input)
+{
+    return op->dtype == REEL_F32 && matmul_hopper_runs(on, op->in[0]->dtype) &&
+           input == (node_elements(op->in[1]) > node_elements(op->in[0]));
+}
+
 static bool reads_layout(const inductor_options *options, const node *op, int input,
                          const view *layout)
 {
-    (void)options;
     if (op->op == OP_SCALED_MATMUL)
         return input > 1 ||
-               (view_is_aligned(layout, 1 - input, ROW_ALIGNMENT) && matmul_vendor_takes(layout));
+               (matmul_vendor_takes(layout) && (view_is_aligned(layout, 1 - input, ROW_ALIGNMENT) ||
+                                                (view_is_aligned(layout, input, ROW_ALIGNMENT) &&
+                                                 may_turn(&options->target, op, input))));
     return matmul_vendor_takes(layout) && (op->in_count < 4 || matmul_is_mappable(layout));
 }
 

@@ -39,9 +39,9 @@ const graph *recompute_beside_operands(const graph *old);
  * The result starts with its sources, each once, and has no long chain of views. */
 graph *choose_layouts(const graph *old, const inductor_options *options);
 
-/* Those matrix units take only operands that are contiguous along k, so any other gets a copy that
- * is stored by columns. So does a transposed 8-bit result. */
-const graph *transpose_scaled_operands(const graph *old, const target *on);
+/* Those matrix units want operands that are contiguous along k. Any other that the product cannot
+ * turn by itself gets a copy that is stored by columns. So does a transposed 8-bit result. */
+const graph *transpose_scaled_operands(const graph *old, const inductor_options *options);
 
 /* x + a @ b becomes a matmul that adds to x where it lies. */
 graph *fold_addends(const graph *old);

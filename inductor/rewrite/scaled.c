@@ -1,5 +1,6 @@
 /* Prepares the products of 8-bit reals for their target. */
 #include "core/build.h"
+#include "inductor/launch/provider.h"
 #include "inductor/plan/view.h"
 #include "inductor/rewrite/rewrite.h"
 
@@ -67,12 +68,19 @@ static node *contiguous_along(node *matrix, int axis, const node *reader, map *c
     return axis ? node_transpose(copy, 0, 1) : copy;
 }
 
-const graph *transpose_scaled_operands(const graph *old, const target *on)
+static bool is_read_as_it_lies(const node *op, int input, const inductor_options *options)
+{
+    const node *matrix = op->in[input];
+    view layout = view_dense(NULL, matrix->dtype, view_base(matrix)->shape);
+    return view_from_base(&layout, matrix) && provider_of(op)->reads(options, op, input, &layout);
+}
+
+const graph *transpose_scaled_operands(const graph *old, const inductor_options *options)
 {
     bool any = false;
     FOR_EACH (at, old->nodes)
         any |= dtype_is_fp8((*at)->dtype);
-    if (!any || !on->cuda)
+    if (!any || !options->target.cuda)
         return old;
     graph *into = graph_like(old);
     node **now = NEW_ARRAY(old->memory, node *, old->nodes.count);
@@ -80,7 +88,8 @@ const graph *transpose_scaled_operands(const graph *old, const target *on)
     FOR_EACH (at, old->nodes) {
         node **inputs = graph_renamed_inputs(into, *at, now);
         for (int i = 0; (*at)->op == OP_SCALED_MATMUL && i < 2; i++)
-            inputs[i] = contiguous_along(inputs[i], 1 - i, *at, &copies);
+            if (!is_read_as_it_lies(*at, i, options))
+                inputs[i] = contiguous_along(inputs[i], 1 - i, *at, &copies);
         now[(*at)->id] = graph_copy(into, *at, inputs);
     }
     graph_copy_outputs(into, old, now);

@@ -14,7 +14,9 @@ static const double few_flips = 2e-2;
 static void record_edges(recording *on)
 {
     reel_tensor *x = parameter(on, REEL_SHAPE(144, 176));
-    expect_same(on, reel_linear(reel_sin(x), parameter(on, REEL_SHAPE(48, 176))));
+    reel_tensor *narrow = reel_linear(reel_sin(x), parameter(on, REEL_SHAPE(48, 176)));
+    /* The weights' gradients read their larger operands transposed: one the right, one the left. */
+    expect_same(on, reel_linear(narrow, parameter(on, REEL_SHAPE(144, 48))));
 }
 
 static void tiles_and_transposes_may_end_past_the_edge(void **state)
