@@ -68,9 +68,9 @@ INLINE i64 maximum_integer(i64 a, i64 b)
 /* Casts from reals truncate and saturate, and NaN becomes 0. */
 #define saturate(type, most, x)                                                                    \
     ((x) != (x) ? (type)0 : (x) >= (most) ? (most) : (x) <= -(most)-1 ? -(most)-1 : (type)(x))
-#define saturate_u8(x) ((x) > 0 ? saturate(i32, 0xff, x) : 0)
-#define saturate_i8(x) saturate(i32, 0x7f, x)
-#define saturate_i32(x) saturate(i32, 0x7fffffff, x)
+#define clamp_between(x, least, most) ((x) < (least) ? (least) : (x) > (most) ? (most) : (x))
+#define saturate_u8(x) clamp_between(saturate_i32(x), 0, 0xff)
+#define saturate_i8(x) clamp_between(saturate_i32(x), -0x80, 0x7f)
 #define saturate_i64(x) saturate(i64, 0x7fffffffffffffffLL, x)
 
 /* A real constant that came as an argument. */

@@ -73,6 +73,17 @@ INLINE f32 round_f16(f32 x)
 #define round_e4m3(x) unpack_fp8<3>(pack_fp8<3>(x, 0), 0)
 #define round_e5m2(x) unpack_fp8<2>(pack_fp8<2>(x, 0), 0)
 
+/* From an f32 the conversion saturates by itself, which spares two branches. */
+INLINE i32 saturate_i32(f32 x)
+{
+    return __float2int_rz(x);
+}
+
+INLINE i32 saturate_i32(f64 x)
+{
+    return saturate(i32, 0x7fffffff, x);
+}
+
 /* N neighbouring elements, moved in accesses of up to 16 bytes. */
 template <typename T, int N>
 struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) vec {

@@ -7,6 +7,8 @@
 
 #include "common.h"
 
+#define saturate_i32(x) saturate(i32, 0x7fffffff, x)
+
 typedef u16 bf16;
 typedef u16 f16;
 typedef u8 e4m3;

@@ -194,6 +194,8 @@ inline float __int_as_float(int x) { return emulator::bits_as<float>(x); }
 inline float __uint_as_float(unsigned x) { return emulator::bits_as<float>(x); }
 inline int __float_as_int(float x) { return emulator::bits_as<int>(x); }
 inline unsigned __float_as_uint(float x) { return emulator::bits_as<unsigned>(x); }
+inline int __float2int_rz(float x)
+{ return x != x ? 0 : x >= 0x1p31F ? 0x7fffffff : x <= -0x1p31F ? -0x7fffffff - 1 : int(x); }
 inline double __longlong_as_double(long long x) { return emulator::bits_as<double>(x); }
 inline long long __double_as_longlong(double x) { return emulator::bits_as<long long>(x); }
 
