@@ -14,8 +14,8 @@ enum { SIZE_MULTIPLE = 16 };
  * proportion to m k + k n + m n. Their ratio is the harmonic mean of the sizes. */
 enum { USUAL_LEAST_SIZE = 1200 };
 
-typedef enum { COPY_SCALE, COPY_BY_ROWS, COPY_BY_COLUMNS, COPY_FORMS } copy_form;
-static const char *const copy_suffixes[] = {" (e4m3 scale)", " (e4m3 copy)",
+typedef enum { COPY_SCALE, COPY_MAXIMUM, COPY_BY_ROWS, COPY_BY_COLUMNS, COPY_FORMS } copy_form;
+static const char *const copy_suffixes[] = {" (e4m3 scale)", " (maximum)", " (e4m3 copy)",
                                             " (e4m3 copy, transposed)"};
 
 /* An operand stands for values * scale. */
@@ -29,6 +29,10 @@ typedef struct {
 
 typedef struct {
     variable *scale, *maximum;
+} history;
+
+typedef struct {
+    history kept;
     node *measured;
     reel_dtype dtype;
     const char *scope;
@@ -42,7 +46,6 @@ typedef struct {
     name_glob except;
     bool delays;
     map names, weights_by_variable;
-    LIST(weight *) weights;
     LIST(delayed_scale) delayed;
 } rounding;
 
@@ -119,16 +122,15 @@ static bool is_chosen(const rounding *work, const node *op)
            !is_excepted(work, op);
 }
 
-static variable *declared(const rounding *work, const variable *wanted)
+static variable *declared(variable_table *table, const variable *wanted, error_slot *error)
 {
-    variable_table *table = work->options->variables;
     variable *found = variable_find(table, wanted->name);
     if (!found || wanted->kind != VARIABLE_COPY)
         found = variable_declare(table, wanted);
     if (!found)
-        error_unwind(work->into->memory->error);
+        error_unwind(error);
     else if (found->kind != wanted->kind || found->original != wanted->original)
-        error_escape(work->into->memory->error, REEL_INVALID,
+        error_escape(error, REEL_INVALID,
                      "reel_compile: fp8 needs the name \"%s\" for a variable of its own",
                      wanted->name);
     return found;
@@ -158,14 +160,21 @@ static const char *name_for(rounding *work, const node *product, const node *x)
     return ++*uses == 1 ? name : arena_printf(memory, "%s%d", name, *uses);
 }
 
-static variable *scalar_state(const rounding *work, const char *name, const char *part,
-                              double start)
+static variable *scalar_state(variable_table *table, arena *memory, const char *name,
+                              const char *part, double start)
 {
-    return declared(work, &(variable){.name = arena_printf(work->into->memory, "%s.%s", name, part),
-                                      .kind = VARIABLE_STATE,
-                                      .dtype = REEL_F32,
-                                      .init = {INIT_CONSTANT, start, 0},
-                                      .bookkeeping = true});
+    const variable wanted = {.name = arena_printf(memory, "%s.%s", name, part),
+                             .kind = VARIABLE_STATE,
+                             .dtype = REEL_F32,
+                             .init = {INIT_CONSTANT, start, 0},
+                             .bookkeeping = true};
+    return declared(table, &wanted, memory->error);
+}
+
+static history history_named(variable_table *table, arena *memory, const char *name, double scale)
+{
+    return (history){scalar_state(table, memory, name, "scale", scale),
+                     scalar_state(table, memory, name, "maximum", 0)};
 }
 
 static scaled round_value(rounding *work, const node *product, const node *old)
@@ -176,11 +185,10 @@ static scaled round_value(rounding *work, const node *product, const node *old)
     into->phase = old->phase;
     node *maximum = fp8_maximum(x), *scale;
     if (work->delays) {
-        const char *name = name_for(work, product, old);
-        const delayed_scale kept = {scalar_state(work, name, "scale", fp8_first_scale(dtype)),
-                                    scalar_state(work, name, "maximum", 0), maximum, dtype,
-                                    product->scope};
-        LIST_PUSH(into->memory, work->delayed, kept);
+        const history kept = history_named(work->options->variables, into->memory,
+                                           name_for(work, product, old), fp8_first_scale(dtype));
+        LIST_PUSH(into->memory, work->delayed,
+                  (delayed_scale){kept, maximum, dtype, product->scope});
         scale = node_variable(into, kept.scale);
     } else {
         scale = fp8_exact_scale(maximum, dtype);
@@ -194,18 +202,32 @@ static scaled round_weight(node *value)
     return (scaled){fp8_rounded(value, scale, REEL_E4M3), scale};
 }
 
-static node *form_of(scaled rounded, copy_form form)
+/* The scale that the last update gave a weight's copies, and the maximum that it left. Copies are
+ * not saved, so this lets a resumed run make the same ones. */
+static history history_of_copies(variable_table *table, arena *memory, const variable *original)
+{
+    const char *name = arena_printf(memory, "fp8.%s.copy", variable_whole(original)->name);
+    return history_named(table, memory, name, fp8_scale_of_zero_weight);
+}
+
+static node *form_of(scaled rounded, node *maximum, copy_form form)
 {
     return form == COPY_SCALE     ? rounded.scale
+           : form == COPY_MAXIMUM ? maximum
            : form == COPY_BY_ROWS ? rounded.values
                                   : node_transpose(rounded.values, 0, 1);
 }
 
-node *fp8_copy_value(const variable *copy, node *original)
+node *fp8_copy_value(variable_table *variables, const variable *copy, node *original)
 {
+    graph *into = original->graph;
+    const history last = history_of_copies(variables, into->memory, copy->original);
+    node *maximum = fp8_maximum(original);
+    node *scale = node_where(node_binary(OP_EQUAL, maximum, node_variable(into, last.maximum)),
+                             node_variable(into, last.scale), fp8_weight_scale(maximum));
     for (int form = 0; form < COPY_FORMS; form++)
         if (strcmp(copy->name + strlen(copy->original->name), copy_suffixes[form]) == 0)
-            return form_of(round_weight(original), (copy_form)form);
+            return form_of((scaled){fp8_rounded(original, scale, REEL_E4M3), scale}, maximum, (copy_form)form);
     return NULL;
 }
 
@@ -216,16 +238,16 @@ static node *read_copy(rounding *work, variable *original, copy_form form)
     if (!its) {
         its = arena_copy(memory, &(weight){.original = original}, sizeof(weight));
         map_set(&work->weights_by_variable, (void *)&original, sizeof(variable *), its);
-        LIST_PUSH(memory, work->weights, its);
     }
     const int64_t *sizes = original->shape.sizes;
-    const reel_shape shapes[] = {REEL_SCALAR, original->shape, REEL_SHAPE(sizes[1], sizes[0])};
-    its->copies[form] = declared(
-        work, &(variable){.name = arena_printf(memory, "%s%s", original->name, copy_suffixes[form]),
-                          .kind = VARIABLE_COPY,
-                          .dtype = form == COPY_SCALE ? REEL_F32 : REEL_E4M3,
-                          .shape = shapes[form],
-                          .original = original});
+    const reel_shape shapes[] = {REEL_SCALAR, REEL_SCALAR, original->shape,
+                                 REEL_SHAPE(sizes[1], sizes[0])};
+    const variable wanted = {.name = arena_printf(memory, "%s%s", original->name, copy_suffixes[form]),
+                             .kind = VARIABLE_COPY,
+                             .dtype = shapes[form].rank ? REEL_E4M3 : REEL_F32,
+                             .shape = shapes[form],
+                             .original = original};
+    its->copies[form] = declared(work->options->variables, &wanted, memory->error);
     return node_variable(work->into, its->copies[form]);
 }
 
@@ -287,18 +309,29 @@ static void write_variable(graph *into, variable *which, node *value)
     LIST_PUSH(into->memory, into->outputs, (graph_output){value, NULL, which});
 }
 
-static void update_copies(rounding *work, const graph *joint)
+/* The scale comes from the old weight, so that the update can round the new one as it makes it. */
+static void update_copies(rounding *work, const weight *its, const node *updated)
+{
+    graph *into = work->into;
+    graph_stamp_like(into, updated);
+    node *value = work->renamed[updated->id], *maximum = fp8_maximum(value);
+    node *scale = fp8_weight_scale(read_copy(work, its->original, COPY_MAXIMUM));
+    const scaled rounded = {fp8_rounded(value, scale, REEL_E4M3), scale};
+    for (int form = 0; form < COPY_FORMS; form++)
+        if (its->copies[form])
+            write_variable(into, its->copies[form], form_of(rounded, maximum, (copy_form)form));
+    const history kept = history_of_copies(work->options->variables, into->memory, its->original);
+    write_variable(into, kept.scale, scale);
+    write_variable(into, kept.maximum, maximum);
+}
+
+static void update_weights(rounding *work, const graph *joint)
 {
     FOR_EACH (output, joint->outputs) {
         const weight *its =
             map_find(&work->weights_by_variable, (void *)&output->variable, sizeof(variable *));
-        if (!its)
-            continue;
-        graph_stamp_like(work->into, output->value);
-        const scaled rounded = round_weight(work->renamed[output->value->id]);
-        for (int form = 0; form < COPY_FORMS; form++)
-            if (its->copies[form])
-                write_variable(work->into, its->copies[form], form_of(rounded, (copy_form)form));
+        if (its)
+            update_copies(work, its, output->value);
     }
 }
 
@@ -308,12 +341,12 @@ static void update_scales(rounding *work)
     into->phase = PHASE_UPDATE;
     FOR_EACH (each, work->delayed) {
         into->scope = each->scope;
-        const fp8_history old = {node_variable(into, each->scale),
-                                 node_variable(into, each->maximum)};
+        const fp8_history old = {node_variable(into, each->kept.scale),
+                                 node_variable(into, each->kept.maximum)};
         const fp8_history now =
             fp8_follow(old, each->measured, each->dtype, work->options->calibrates);
-        write_variable(into, each->scale, now.scale);
-        write_variable(into, each->maximum, now.maximum);
+        write_variable(into, each->kept.scale, now.scale);
+        write_variable(into, each->kept.maximum, now.maximum);
     }
 }
 
@@ -336,7 +369,7 @@ const graph *aot_fp8(const graph *joint, const fp8_options *options)
                                         : graph_copy_renamed(work.into, *item, work.renamed);
     if (!options->calibrates) {
         graph_copy_outputs(work.into, joint, work.renamed);
-        update_copies(&work, joint);
+        update_weights(&work, joint);
     }
     update_scales(&work);
     return graph_trim(work.into);

@@ -2,9 +2,9 @@
  * that is a power of two. The scale has one of two sources:
  *
  * - It is exact: taken from the operand's own maximum, which costs a second pass over it. So it is
- *   for weights, which are rounded once an update, and in steps that do not train.
+ *   in steps that do not train.
  * - It is delayed: a variable that follows the maxima of earlier runs. The kernel that makes the
- *   value can then round it and measure it in the same pass. */
+ *   value can then round it and measure it in the same pass. The update does so for weights. */
 #pragma once
 
 #include "core/graph.h"
@@ -23,4 +23,4 @@ typedef struct {
 const graph *aot_fp8(const graph *joint, const fp8_options *options);
 
 /* What a copy that aot_fp8 declared should hold, given its original's value. */
-node *fp8_copy_value(const variable *copy, node *original);
+node *fp8_copy_value(variable_table *variables, const variable *copy, node *original);

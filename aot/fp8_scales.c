@@ -98,6 +98,16 @@ node *fp8_exact_scale(node *maximum, reel_dtype dtype)
                       node_real(maximum->graph, 1));
 }
 
+/* Room for a first update of up to 0.1. */
+const double fp8_scale_of_zero_weight = 0x1p-12;
+
+/* From zero, a weight triples in the second update of a linear warm-up. */
+node *fp8_weight_scale(node *maximum)
+{
+    return node_where(is_telling(maximum), scale_for(maximum, REEL_E4M3, 4),
+                      node_real(maximum->graph, fp8_scale_of_zero_weight));
+}
+
 /* For a value that has been all zeros so far: room for activations up to 56, and gradients up to 1.
  */
 double fp8_first_scale(reel_dtype dtype)

@@ -161,6 +161,23 @@ static void training_learns_and_resumes_bit_for_bit(void **state)
     test_folder_remove(folder);
 }
 
+/* Its copies are rounded by the old weight's maximum, which says nothing here. */
+static void a_weight_may_start_from_zero(void **state)
+{
+    (void)state;
+    float y[2][ELEMENTS];
+    for (int side = 0; side < 2; side++) {
+        reel_context *ctx = open_cpu();
+        reel_step *step = reel_compile(record(ctx, 2), side ? &in_bf16 : &in_fp8);
+        reel_write(ctx, "head.weight", (float[WEIGHTS]){0}, sizeof(float[WEIGHTS]));
+        train(step, 0, 3);
+        reel_fetch(step, "y", y[side], sizeof y[side]);
+        assert_ok(ctx);
+        reel_close(ctx);
+    }
+    assert_true(relative_error(y[0], y[1], ELEMENTS) < 0.5);
+}
+
 static int count_of(const char *part, const char *whole)
 {
     int count = 0;
@@ -259,6 +276,7 @@ int main(void)
         cmocka_unit_test(scales_survive_zeros_and_outliers_and_follow_a_change),
         cmocka_unit_test(written_weights_are_rounded_anew),
         cmocka_unit_test(training_learns_and_resumes_bit_for_bit),
+        cmocka_unit_test(a_weight_may_start_from_zero),
         cmocka_unit_test(small_products_and_excepted_scopes_stay_in_bf16),
         cmocka_unit_test(a_budget_takes_the_loss_in_chunks),
         cmocka_unit_test(phases_need_no_history),
