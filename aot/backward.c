@@ -81,7 +81,7 @@ static bool is_autocast(const node *x)
 /* In a scan's body, a weight is one of the arguments. */
 static bool is_weight(const node *x)
 {
-    while (node_class(x) == CLASS_VIEW)
+    while (node_class(x) == CLASS_VIEW || (x->op == OP_CAST && x->dtype == x->in[0]->dtype))
         x = x->in[0];
     return x->op == OP_VARIABLE || (x->op == OP_ARGUMENT && x->is.number >= 0);
 }
