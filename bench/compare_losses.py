@@ -17,18 +17,19 @@ from concurrent.futures import ThreadPoolExecutor
 MODEL = (
     "--family=llama --n_layer=2 --n_head=8 --n_embd=1024 --block_size=256 --batch_size=16 "
     "--gradient_accumulation_steps=1 --grad_clip=0.0 --max_iters=1000 --lr_decay_iters=1000 "
-    "--warmup_iters=100 --eval_interval=1000 --eval_iters=100 --log_interval=1000 "
+    "--warmup_iters=100 --eval_interval=1000 --eval_iters=60 --log_interval=1000 "
     "--dtype=bfloat16 --seed=1"
 )
 RUNS = {
     "bf16": "",
-    "bf16, another seed": "--seed=2",
     "fp8": "--dtype=float8",
+    "bf16, another seed": "--seed=2",
     "weights in bf16": "--weight_bits=16",
     "moments in bf16": "--moment_bits=16",
     "moments in 8 bits": "--moment_bits=8",
-    "early updates": "--update_early=True",
-    "fp8, weights in bf16, moments in 8 bits": "--dtype=float8 --weight_bits=16 --moment_bits=8",
+    "weights in bf16, moments in 8 bits, early updates": (
+        "--weight_bits=16 --moment_bits=8 --update_early=True"
+    ),
 }
 
 
@@ -55,7 +56,9 @@ def main() -> None:
         output_of([arguments.program, "prepare", arguments.text, f"--out_dir={data}"])
         shared = [arguments.program, "train", f"--dataset={data}", *MODEL.split(), *keys]
         commands = [[*shared, *own.split()] for own in RUNS.values()]
-        losses = list(pool.map(last_validation_loss, commands))
+        # The first two leave nearly all the kernels of the rest in the cache.
+        losses = list(pool.map(last_validation_loss, commands[:2]))
+        losses += pool.map(last_validation_loss, commands[2:])
     print("| run | validation loss | against bf16 |\n|---|---|---|")
     for name, loss in zip(RUNS, losses, strict=True):
         print(f"| {name} | {loss:.4f} | {loss / losses[0] - 1:+.2%} |")
