@@ -11,8 +11,9 @@
 enum { SIZE_MULTIPLE = 16 };
 
 /* A product gains in proportion to m n k, and rounding and transposing its operands costs in
- * proportion to m k + k n + m n. Their ratio is the harmonic mean of the sizes. */
-enum { USUAL_LEAST_SIZE = 1200 };
+ * proportion to m k + k n + m n. Their ratio is the harmonic mean of the sizes. On sm_90, layers
+ * gain from 850 on, and at 640 it makes no difference. */
+enum { USUAL_LEAST_SIZE = 800 };
 
 typedef enum { COPY_SCALE, COPY_MAXIMUM, COPY_BY_ROWS, COPY_BY_COLUMNS, COPY_FORMS } copy_form;
 static const char *const copy_suffixes[] = {" (e4m3 scale)", " (maximum)", " (e4m3 copy)",

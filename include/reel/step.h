@@ -47,7 +47,7 @@ typedef struct {
      * The step can be described, explained and saved, but not run. */
     const char *target;
     /* With REEL_FP8: a glob of the scopes that stay in bf16, such as "h.0|lm_head"; and the least
-     * harmonic mean of m, n and k for which a product leaves bf16 (default: 1200). */
+     * harmonic mean of m, n and k for which a product leaves bf16 (default: 800). */
     const char *fp8_except;
     int64_t fp8_least_size;
     /* Which parameters the context's `tensor_ranks` divide, as "GLOB:AXIS, GLOB:AXIS, ...". With

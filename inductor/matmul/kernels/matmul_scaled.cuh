@@ -17,7 +17,7 @@ struct scaled_loop {
     using Ring = wgmma_loop<Config, Problem>;
     using accumulators = typename Ring::accumulators;
     using slot = ring_slot<Config::stages>;
-    static constexpr int columns = Config::tile_n / 2, steps_between_promotions = 4;
+    static constexpr int columns = Config::tile_n / 2, steps_between_promotions = 16;
 
     static_assert(!Config::b_transposed);
     static_assert(!Ring::turns_a || Config::tile_m == 128);
