@@ -228,7 +228,8 @@ node *fp8_copy_value(variable_table *variables, const variable *copy, node *orig
                              node_variable(into, last.scale), fp8_weight_scale(maximum));
     for (int form = 0; form < COPY_FORMS; form++)
         if (strcmp(copy->name + strlen(copy->original->name), copy_suffixes[form]) == 0)
-            return form_of((scaled){fp8_rounded(original, scale, REEL_E4M3), scale}, maximum, (copy_form)form);
+            return form_of((scaled){fp8_rounded(original, scale, REEL_E4M3), scale}, maximum,
+                           (copy_form)form);
     return NULL;
 }
 
@@ -243,7 +244,8 @@ static node *read_copy(rounding *work, variable *original, copy_form form)
     const int64_t *sizes = original->shape.sizes;
     const reel_shape shapes[] = {REEL_SCALAR, REEL_SCALAR, original->shape,
                                  REEL_SHAPE(sizes[1], sizes[0])};
-    const variable wanted = {.name = arena_printf(memory, "%s%s", original->name, copy_suffixes[form]),
+    const variable wanted = {.name =
+                                 arena_printf(memory, "%s%s", original->name, copy_suffixes[form]),
                              .kind = VARIABLE_COPY,
                              .dtype = shapes[form].rank ? REEL_E4M3 : REEL_F32,
                              .shape = shapes[form],

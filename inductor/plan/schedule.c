@@ -6,6 +6,7 @@
 
 enum {
     SMALL_BYTES = 8 << 20,    /* of temporaries that one waiting kernel may keep alive */
+    FRUGAL_BYTES = 2 << 20,   /* or where memory is short */
     DELAYED_BYTES = 32 << 20, /* and all of them together */
     HOISTED_BYTES = 16 << 20, /* that one kernel may write ahead of its turn */
     WAVE_BYTES = 64 << 20,    /* of temporaries that one wave may write */
@@ -119,6 +120,7 @@ static void assign_turns(scheduler *work)
     int final_update = self->graph->nodes.count; /* where only the update is left */
     while (final_update > 0 && self->graph->nodes.items[final_update - 1]->phase == PHASE_UPDATE)
         final_update--;
+    const double small = self->options->frugal ? FRUGAL_BYTES : SMALL_BYTES;
     double delayed = 0;
     int64_t meeting = INT64_MAX;
     for (int position = self->groups.count - 1; position >= 0; position--) {
@@ -132,7 +134,7 @@ static void assign_turns(scheduler *work)
         double growth = is_last_anyway ? 0 : held - bytes_made(self, fused);
         if (starts_early(self, fused)) {
             each->turn = 0;
-        } else if (held <= SMALL_BYTES && delayed + growth <= DELAYED_BYTES) {
+        } else if (held <= small && delayed + growth <= DELAYED_BYTES) {
             delayed += growth > 0 ? growth : 0;
             each->turn = turn_in_phase(self, fused->phase, self->graph->nodes.count);
             FOR_EACH (edge, fused->outputs)
@@ -140,7 +142,7 @@ static void assign_turns(scheduler *work)
                     task_of(work, (*edge)->after)->turn < each->turn)
                     each->turn = task_of(work, (*edge)->after)->turn;
             each->turn = meeting < each->turn ? meeting : each->turn;
-        } else if (held <= SMALL_BYTES) {
+        } else if (held <= small) {
             meeting = each->turn;
             delayed = 0;
         }

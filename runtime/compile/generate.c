@@ -44,8 +44,7 @@ static const graph *prepare(passage *self, const graph *shaped, const inductor_o
         shaped = after(self, "recompute-beside", recompute_beside_operands(shaped));
     shaped = after(self, "choose-layouts", choose_layouts(shaped, &options));
     if (options.fp8)
-        shaped =
-            after(self, "transpose-operands", transpose_scaled_operands(shaped, &options));
+        shaped = after(self, "transpose-operands", transpose_scaled_operands(shaped, &options));
     if (!options.eager)
         shaped = after(self, "fold-addends", fold_addends(shaped));
     shaped = after(self, "shape-reductions", shape_reductions(shaped, &options.target));

@@ -192,8 +192,9 @@ compiled_variant *compile_refresh(reel_step *step, arena *scratch)
     graph *casts = graph_new(self->work, step->compiled.sizes);
     FOR_EACH (each, step->compiled.copies) {
         node *original = node_variable(casts, (*each)->original);
-        node *narrow = dtype_is_half((*each)->dtype) ? node_cast(original, (*each)->dtype)
-                                                     : fp8_copy_value(&step->context->variables, *each, original);
+        node *narrow = dtype_is_half((*each)->dtype)
+                           ? node_cast(original, (*each)->dtype)
+                           : fp8_copy_value(&step->context->variables, *each, original);
         LIST_PUSH(self->work, casts->outputs, (graph_output){.value = narrow, .variable = *each});
     }
     compiled_variant *made = NEW(&step->compiled.memory, compiled_variant);
