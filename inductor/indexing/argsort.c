@@ -1,9 +1,12 @@
 /* OP_ARGSORT. Values become unsigned keys, each paired with its place, so that no two are equal and
  * any sort is stable. The CPU sorts a row by radix. The GPU sorts tiles in shared memory, then
- * merges them eight at a time. */
+ * merges them eight at a time; but if there can be only a few different values, it counts them. */
+#include "core/evaluate.h"
+#include "core/integers.h"
 #include "inductor/indexing/indexing.h"
 
 enum { TILE = 1024, MERGED_RUNS = 8, MERGE_THREADS = 256, CPU_BLOCK_ELEMENTS = 4096 };
+enum { COUNTING_WARPS = 32, MOST_COUNTED = 1 << 17 }; /* values that one multiprocessor reads */
 
 typedef struct {
     site *at;
@@ -80,23 +83,72 @@ static void sort_on_gpu(const sorting *job)
     }
 }
 
-void argsort_append(site *at, const view *values, int axis, bool small, const view *order)
+static bool is_worth_counting(const sorting *job, int64_t keys)
 {
+    const int64_t length = size_most(job->length);
+    return keys > 0 && keys <= MOST_COUNTED && length > TILE &&
+           divide_up(size_most(job->rows) * keys, job->at->options->target.processors) <=
+               MOST_COUNTED / length;
+}
+
+static void sort_by_counting(const sorting *job, int64_t keys)
+{
+    writer sort = begin_sort(job);
+    define_number(&sort.head, "KEYS", keys);
+    define_number(&sort.head, "WARPS", COUNTING_WARPS);
+    pass_pointer(&sort, "values", job->values, false);
+    pass_pointer(&sort, "output", job->order, true);
+    writer_launch_template(&sort, "argsort_counting.cuh",
+                           (kernel){.name = "sort_counting", .threads = 32 * COUNTING_WARPS},
+                           size_mul(job->rows, size_of(keys)));
+}
+
+void argsort_append(site *at, const view *values, int axis, int64_t limit, const view *order)
+{
+    const bool small = limit > 0 && limit <= INT32_MAX;
     sorting job = {.at = at, .values = values, .order = order, .axis = axis};
     job.rows = axes_product(&values->shape, axes_except(&values->shape, axis));
     job.length = values->shape.sizes[axis];
     job.wide = (dtype_bytes(values->dtype) == 8 && !small) || size_most(job.length) > INT32_MAX;
     if (size_most(shape_elements(&values->shape)) == 0)
         return;
-    if (at->options->target.cuda)
-        sort_on_gpu(&job);
-    else
+    if (!at->options->target.cuda)
         sort_on_cpu(&job);
+    else if (is_worth_counting(&job, limit))
+        sort_by_counting(&job, limit);
+    else
+        sort_on_gpu(&job);
+}
+
+static bool is_index(const node *x)
+{
+    return x->dtype == REEL_I64 || x->dtype == REEL_I32;
+}
+
+/* A number that x's elements stay below, if none can be negative; otherwise 0. It knows checked
+ * indices, and those of a sort or a top-k, which subtracts them from the last. */
+static int64_t limit_of(const node *x, int steps_left)
+{
+    if (!is_index(x) || steps_left == 0)
+        return 0;
+    if (x->op == OP_CHECK || x->op == OP_ARGSORT)
+        return size_most(x->op == OP_CHECK ? x->is.check.limit : x->shape->sizes[x->is.axis]);
+    if (x->op == OP_SUB && x->in[0]->op == OP_CONSTANT) {
+        const int64_t last = constant_element(x->in[0]).integer;
+        const int64_t taken = limit_of(x->in[1], steps_left - 1);
+        return taken > 0 && taken - 1 <= last && last < INT32_MAX ? last + 1 : 0;
+    }
+    const bool keeps_values =
+        x->op == OP_CAST || x->op == OP_RESHAPE || x->op == OP_SLICE || x->op == OP_PERMUTE;
+    const int64_t limit = keeps_values ? limit_of(x->in[0], steps_left - 1) : 0;
+    return limit <= INT32_MAX ? limit : 0;
 }
 
 static void lower_argsort(site *at)
 {
-    argsort_append(at, &at->inputs[0], at->op->is.axis, false, &at->results[0]);
+    enum { LONGEST_DERIVATION = 8 };
+    argsort_append(at, &at->inputs[0], at->op->is.axis, limit_of(at->op->in[0], LONGEST_DERIVATION),
+                   &at->results[0]);
 }
 
 const provider provider_argsort = {

@@ -11,5 +11,5 @@ size axes_product(const shape *extents, unsigned axes);
 void define_offset(writer *self, const char *name, const view *layout, unsigned axes);
 
 /* Appends launches that write the stable ascending order of `values` along `axis` to the i64
- * `order`. `small` promises i64 values that fit an i32, which sort faster. */
-void argsort_append(site *at, const view *values, int axis, bool small, const view *order);
+ * `order`. A `limit` other than 0 promises integers from 0 to limit - 1, which may sort faster. */
+void argsort_append(site *at, const view *values, int axis, int64_t limit, const view *order);

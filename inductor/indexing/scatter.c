@@ -60,8 +60,7 @@ static view sort_entries(const scattering *job)
     index.shape.sizes[last] = job->entries;
     index.strides[last] = job->index->strides[job->axis];
     view order = site_scratch(job->at, REEL_I64, &index.shape);
-    bool small = size_most(job->base->shape.sizes[job->axis]) <= INT32_MAX;
-    argsort_append(job->at, &index, last, small, &order);
+    argsort_append(job->at, &index, last, size_most(job->base->shape.sizes[job->axis]), &order);
     return order;
 }
 

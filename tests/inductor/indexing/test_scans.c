@@ -63,12 +63,30 @@ static void other_dtypes_sort_too(void **state)
     check_agreement(record_other_sorts, (agreement){.each_element = true});
 }
 
-int main(void)
+/* A GPU counts such values. On a real one, a warp has more turns than a word has bits. */
+static void record_choices(recording *on)
+{
+    const int64_t tokens = dim_n(on, test_on_gpu() ? 20000 : 600);
+    reel_tensor *best = reel_topk(some_reals(on, REEL_F32, REEL_SHAPE(tokens, 5)), 1, 2).indices;
+    expect_result(on, reel_sort(reel_flatten(best, 0, 1), 0, false).indices);
+}
+
+static void few_different_values_sort_stably(void **state)
+{
+    (void)state;
+    check_agreement(record_choices, (agreement){AT_SIZES(test_on_gpu() ? 20000 : 600, 17, 0),
+                                                .each_element = true});
+}
+
+int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(sums_run_along_any_axis),
         cmocka_unit_test(long_rows_sort_stably),
+        cmocka_unit_test(few_different_values_sort_stably),
         cmocka_unit_test(other_dtypes_sort_too),
     };
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
