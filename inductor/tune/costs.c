@@ -22,6 +22,7 @@ static const card_costs h100 = {
             .load_time = 5e-5,
             .unaligned_slowdown = 1.5,
             .slowdown = 2,
+            .large_slowdown = 1.45,
             .element_time = 1e-4},
     .vendor = {.start_time = 3.2,
                .narrow_slowdown = 1.12,

@@ -26,6 +26,7 @@ typedef struct {
         double start_time, step_time;         /* a step is one tile of k */
         double load_time, unaligned_slowdown; /* for an element of an operand */
         double slowdown;                      /* against processor_flop_rate */
+        double large_slowdown;                /* the same, where a warp has 64 by 64 */
         double element_time;                  /* to finish a result */
     } mma;
     struct {

@@ -149,6 +149,8 @@ void check_agreement(void (*record)(recording *on), agreement how)
     int results;
     tuning_tally tally = {0};
     forget_verdicts(contexts[0]->device);
+    if (how.hold_back)
+        how.hold_back(&contexts[0]->device->target);
     contexts[0]->options.log = tally_tuning;
     contexts[0]->options.log_user = &tally;
     reel_step *steps[] = {compile_side(contexts[0], record, how.dtype, &how.options, &results),

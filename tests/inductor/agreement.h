@@ -1,6 +1,7 @@
 /* Holds compiled code against the interpreter. */
 #pragma once
 
+#include "device/target.h"
 #include "tests/support/support.h"
 
 typedef struct {
@@ -36,6 +37,7 @@ typedef struct {
     reel_compile_options options;
     bool each_element;  /* the tolerance holds for every element instead, as in is_close */
     int least_contests; /* that tuning must hold, each between two or more candidates */
+    void (*hold_back)(target *card); /* takes abilities away from the device under test */
 } agreement;
 
 /* Fills in `sizes` and `size_count`. */

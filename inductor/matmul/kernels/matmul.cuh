@@ -49,12 +49,19 @@ struct place {
     int group, start, end; // in a grouped product; the group has that part of m or of k
 };
 
-// For a grid that has a block for each tile.
+// For a grid that has a block for each tile. They go column by column through groups of rows, so
+// that those which run together cover a square, and share their operands in L2.
 __device__ __forceinline__ place place_of_block(const shape &size, int tile_m, int tile_n)
 {
+    constexpr unsigned group = 16;
     const unsigned rows = divide_up(size.m, tile_m), columns = divide_up(size.n, tile_n);
-    return {int(blockIdx.x / (rows * columns)), int(blockIdx.x % rows * tile_m),
-            int(blockIdx.x / rows % columns * tile_n)};
+    const unsigned index = blockIdx.x % (rows * columns), top = index / (group * columns) * group;
+    const unsigned height = rows <= group       ? rows
+                            : rows % group == 0 ? group
+                                                : min(rows - top, group);
+    const unsigned rest = index - top * columns;
+    return {int(blockIdx.x / (rows * columns)), int((top + rest % height) * tile_m),
+            int(rest / height * tile_n)};
 }
 
 // Runs the block's tile with a Kernel that has one block for each. `locate` gives the operands of a

@@ -1,236 +1,264 @@
 // The matrix product for sm_75 and up, and for small or unaligned operands: one tile a block.
 //
+// A ring of stages holds the operands' next tiles along k. A warp multiplies a stage in slices of
+// 16, and loads each slice's fragments while it multiplies the one before, across stages too.
+//
 // Warps split the tile three ways. Dealing out k keeps many of them busy on a small tile; their
 // sums meet in shared memory, which also turns fragments into rows for the epilogue.
 //
-// Config has `element`, and these constants:
-//     a_transposed, b_transposed  the operand is contiguous along m or n instead of k
-//     a_aligned, b_aligned        its rows start at multiples of 16 bytes
-//     tile_m, tile_n, tile_k      powers of two, with at least 16 for each warp
+// Config has the types `element`, `a_form` and `b_form` (see operand_form), and these constants:
+//     tile_m, tile_n, tile_k      powers of two; each warp gets 16 of m and n at least, and 32 of k
 //     warps_m, warps_n, warps_k
-//     stages                      tiles of each operand in shared memory, at least 2
+//     stages                      tiles of each operand in shared memory; 1 if k fits in one
+//     async_copies                the card has cp.async
+//     passes                      shares in which the sums go through shared memory
 //     splits                      parts that k is dealt out to, among blocks
 //     shared_bytes                what the host allows for
 #ifndef REEL_MATMUL_MMA_CUH
 #define REEL_MATMUL_MMA_CUH
 
-#include "matmul.cuh"
+#include "matmul_mma_operand.cuh"
 
 namespace matmul
 {
 
-// A tile of Extent values of m or n by Depth values of k, kept in shared memory in the operand's
-// own orientation. Its runs of 16 bytes are swizzled, which spreads ldmatrix over all banks.
-template <int Extent, int Depth, bool Transposed, bool Aligned, int Threads>
-struct operand_tile {
-    static constexpr int rows = Transposed ? Depth : Extent, columns = Transposed ? Extent : Depth;
-    static constexpr int pitch = 2 * columns, bytes = rows * pitch;
-    static constexpr int run = Aligned ? 8 : 1, runs_per_row = columns / run;
-    // A thread copies the same run in every `lap`-th row.
-    static constexpr int lap = Threads / runs_per_row, copies = (rows + lap - 1) / lap;
-    static_assert(Threads % runs_per_row == 0);
-
-    const int row = threadIdx.x / runs_per_row, column = threadIdx.x % runs_per_row * run;
-    unsigned short held[Aligned ? 1 : copies];
-
-    __device__ static unsigned offset(unsigned row, unsigned column)
-    {
-        const unsigned flip = pitch >= 128 ? row % 8 : row * pitch / 128 % (pitch / 16);
-        return row * pitch + (2 * column ^ 16 * flip);
-    }
-
-    __device__ unsigned char *slot(unsigned char *tile, int copy) const
-    {
-        return tile + (lap % 8 == 0 ? offset(row, column) + copy * lap * pitch
-                                    : offset(row + copy * lap, column));
-    }
-
-    // Starts reading the tile at (first, k); what lies outside extent by depth becomes zero.
-    __device__ void start(unsigned char *tile, const matrix &source, int first, int extent, int k,
-                          int depth)
-    {
-        const int top = Transposed ? k : first, left = Transposed ? first : k;
-        const int height = (Transposed ? depth : extent) - top,
-                  width = (Transposed ? extent : depth) - left;
-        const auto *data = static_cast<const unsigned short *>(source.data);
-        const unsigned short *from = data + (top + row) * source.stride + left + column;
-        if (rows < lap && row >= rows)
-            return;
-        if (Aligned && !source.picks && height >= rows && width >= columns) {
-#pragma unroll
-            for (int i = 0; i < copies; i++)
-                ptx::cp_async(ptx::shared_address(slot(tile, i)), from + i * lap * source.stride);
-            return;
-        }
-        const int rows_left = column < width ? height - row : 0;
-#pragma unroll
-        for (int i = 0; i < copies; i++, from += lap * source.stride) {
-            if (source.picks && i * lap < rows_left)
-                from = data + source.picks[top + row + i * lap] * source.stride + left + column;
-            if constexpr (!Aligned)
-                held[i] = i * lap < rows_left ? *from : 0;
-            else if (i * lap < rows_left)
-                ptx::cp_async(ptx::shared_address(slot(tile, i)), from, 2 * min(width - column, 8));
-            else
-                *reinterpret_cast<vec<unsigned, 4> *>(slot(tile, i)) = {};
-        }
-    }
-
-    // An unaligned operand waits in registers, so that its loads overlap the arithmetic.
-    __device__ void finish(unsigned char *tile) const
-    {
-        if constexpr (!Aligned)
-#pragma unroll
-            for (int i = 0; i < copies; i++)
-                *reinterpret_cast<unsigned short *>(slot(tile, i)) = held[i];
-    }
-
-    // The 16 by 16 block at (first, k) as four matrices: the low k of both halves, then the high.
-    __device__ static void fragment(unsigned (&words)[4], unsigned tile, int first, int k)
-    {
-        const int lane = threadIdx.x % 32;
-        first += lane & 8;
-        k += lane / 16 * 8;
-        const int row = (Transposed ? k : first) + lane % 8, column = Transposed ? first : k;
-        ptx::ldmatrix<Transposed>(words, tile + offset(row, column));
-    }
-};
-
 template <typename Config, typename Epilogue>
 struct mma : Config {
     using element = typename Config::element;
-    using Config::stages, Config::tile_k, Config::tile_m, Config::tile_n;
+    using Config::passes, Config::stages, Config::tile_k, Config::tile_m, Config::tile_n;
     using Config::warps_k, Config::warps_m, Config::warps_n;
 
     static constexpr int threads = 32 * warps_m * warps_n * warps_k;
     static constexpr int blocks_m = tile_m / warps_m / 16, blocks_n = tile_n / warps_n / 16;
-    using a_tile = operand_tile<tile_m, tile_k, Config::a_transposed, Config::a_aligned, threads>;
-    using b_tile = operand_tile<tile_n, tile_k, Config::b_transposed, Config::b_aligned, threads>;
+    static constexpr int slices = tile_k / warps_k / 16;
+    using a_tile = operand_tile<tile_m, tile_k, Config::a_form::transposed>;
+    using b_tile = operand_tile<tile_n, tile_k, Config::b_form::transposed>;
+    using a_copier = tile_copier<a_tile, typename Config::a_form, threads, Config::async_copies>;
+    using b_copier = tile_copier<b_tile, typename Config::b_form, threads, Config::async_copies>;
     static constexpr int stage_bytes = a_tile::bytes + b_tile::bytes;
-    static constexpr int sum_pitch = tile_n + 8;
-    static constexpr int width = Epilogue::width, spans = tile_m * tile_n / width;
-    using piece = span<Epilogue, width, false>;
     using accumulators = float[blocks_m][2 * blocks_n][4];
 
+    // A pass takes a band of rows from each warp. In a round, each thread has `at_once` pieces.
+    static constexpr int band = tile_m / warps_m / passes, sum_pitch = tile_n + 8;
+    static constexpr int width = Epilogue::width, pieces = warps_m * band * tile_n / width;
+    static constexpr int at_once = pieces >= 4 * threads ? 4 : (pieces + threads - 1) / threads;
+    static constexpr int rounds_in_pass = (pieces + at_once * threads - 1) / (at_once * threads);
+    using piece = span<Epilogue, width, false>;
+
+    static_assert(slices % 2 == 0 && band % 16 == 0);
     static_assert(stages * stage_bytes <= Config::shared_bytes);
-    static_assert(sizeof(float[warps_k][tile_m][sum_pitch]) <= Config::shared_bytes);
+    static_assert(sizeof(float[warps_k][warps_m * band][sum_pitch]) <= Config::shared_bytes);
 
     const Epilogue &epilogue;
     const shape size;
     unsigned char *const memory;
+    const unsigned base = ptx::shared_address(memory);
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-    const int warp_row = warp % warps_m * blocks_m * 16;
     const int warp_column = warp / warps_m % warps_n * blocks_n * 16;
     const int warp_layer = warp / (warps_m * warps_n);
+    const unsigned a_corner =
+        a_tile::corner(warp % warps_m * blocks_m * 16, warp_layer *slices * 16, false);
+    const unsigned b_corner = b_tile::corner(warp_column, warp_layer *slices * 16, true);
 
-    __device__ void multiply_stage(accumulators &sums, int stage) const
+    struct fragments {
+        unsigned a[blocks_m][4], b[blocks_n][4];
+    };
+
+    // A stage goes by its offset in shared memory.
+    __device__ void load_slice(fragments &into, int stage, int slice) const
     {
-        const unsigned tile = ptx::shared_address(memory) + stage * stage_bytes;
 #pragma unroll
-        for (int step = 0; step < tile_k / warps_k; step += 16) {
-            const int k = warp_layer * (tile_k / warps_k) + step;
-            unsigned a[blocks_m][4], b[blocks_n][4];
+        for (int i = 0; i < blocks_m; i++)
+            a_tile::fragment(into.a[i], base + stage, a_corner, 16 * i, 16 * slice);
 #pragma unroll
-            for (int i = 0; i < blocks_m; i++)
-                a_tile::fragment(a[i], tile, warp_row + 16 * i, k);
+        for (int j = 0; j < blocks_n; j++)
+            b_tile::fragment(into.b[j], base + stage + a_tile::bytes, b_corner, 16 * j, 16 * slice);
+    }
+
+    __device__ static void multiply_slice(accumulators &sums, const fragments &from)
+    {
 #pragma unroll
-            for (int j = 0; j < blocks_n; j++)
-                b_tile::fragment(b[j], tile + a_tile::bytes, warp_column + 16 * j, k);
+        for (int i = 0; i < blocks_m; i++)
 #pragma unroll
-            for (int i = 0; i < blocks_m; i++)
+            for (int j = 0; j < 2 * blocks_n; j++)
+                ptx::mma_m16n8k16<element>(sums[i][j], from.a[i], from.b[j / 2][j % 2 * 2],
+                                           from.b[j / 2][j % 2 * 2 + 1]);
+    }
+
+    __device__ void start_copies(a_copier &a, b_copier &b, int stage) const
+    {
+        a.start(base + stage);
+        b.start(base + stage + a_tile::bytes);
+    }
+
+    __device__ void finish_copies(const a_copier &a, const b_copier &b, int stage) const
+    {
+        a.finish(memory + stage);
+        b.finish(memory + stage + a_tile::bytes);
+        ptx::cp_async_commit();
+    }
+
+    __device__ void multiply_once(accumulators &sums, a_copier &a, b_copier &b) const
+    {
+        start_copies(a, b, 0);
+        finish_copies(a, b, 0);
+        ptx::cp_async_wait<0>();
+        __syncthreads();
 #pragma unroll
-                for (int j = 0; j < 2 * blocks_n; j++)
-                    ptx::mma_m16n8k16<element>(sums[i][j], a[i], b[j / 2][j % 2],
-                                               b[j / 2][j % 2 + 2]);
+        for (int slice = 0; slice < slices; slice++) {
+            fragments held;
+            load_slice(held, 0, slice);
+            multiply_slice(sums, held);
         }
     }
 
-    __device__ void multiply(accumulators &sums, const matrix &a, const matrix &b, int row,
-                             int column, int split) const
+    // A stage is free once its last slice is in registers. Copies past the end read nothing.
+    __device__ void multiply(accumulators &sums, a_copier &a, b_copier &b, int steps) const
     {
-        const int share = divide_up(size.k, tile_k * Config::splits), first = split * share;
-        const int steps = min(share, int(divide_up(size.k, tile_k)) - first);
+        int filling = 0, reading = 0;
 #pragma unroll 1
-        for (int next = 0; next < steps + stages - 1; next++) {
-            unsigned char *tile = memory + next % stages * stage_bytes;
-            const int step = next - (stages - 1), k = (first + next) * tile_k;
-            a_tile a_copy;
-            b_tile b_copy;
-            if (step >= 0) {
-                ptx::cp_async_wait<stages - 2>();
-                __syncthreads();
-            }
-            if (next < steps) {
-                a_copy.start(tile, a, row, size.m, k, size.k);
-                b_copy.start(tile + a_tile::bytes, b, column, size.n, k, size.k);
-            }
-            ptx::cp_async_commit();
-            if (step >= 0)
-                multiply_stage(sums, step % stages);
-            if (next < steps) {
-                a_copy.finish(tile);
-                b_copy.finish(tile + a_tile::bytes);
+        for (; filling < (stages - 1) * stage_bytes; filling += stage_bytes) {
+            start_copies(a, b, filling);
+            finish_copies(a, b, filling);
+        }
+        start_copies(a, b, filling);
+        ptx::cp_async_wait<stages - 2>();
+        __syncthreads();
+        fragments held[2];
+        load_slice(held[0], reading, 0);
+#pragma unroll 1
+        for (int step = 0; step < steps; step++) {
+#pragma unroll
+            for (int slice = 0; slice < slices; slice++) {
+                const int next = (slice + 1) % slices;
+                if (next == 0) {
+                    finish_copies(a, b, filling);
+                    ptx::cp_async_wait<stages - 2>();
+                    __syncthreads();
+                    filling = reading;
+                    reading = reading == (stages - 1) * stage_bytes ? 0 : reading + stage_bytes;
+                }
+                load_slice(held[next % 2], reading, next);
+                if (next == 0)
+                    start_copies(a, b, filling);
+                multiply_slice(sums, held[slice % 2]);
             }
         }
+        ptx::cp_async_commit();
+        ptx::cp_async_wait<0>();
     }
 
     __device__ float *sum_at(int layer, int row, int column) const
     {
-        return reinterpret_cast<float *>(memory) + (layer * tile_m + row) * sum_pitch + column;
+        return reinterpret_cast<float *>(memory) + (layer * warps_m * band + row) * sum_pitch +
+               column;
     }
 
-    __device__ void share_sums(const accumulators &sums) const
+    __device__ void share_sums(const accumulators &sums, int pass) const
     {
         __syncthreads();
 #pragma unroll
-        for (int i = 0; i < 2 * blocks_m; i++)
+        for (int i = 0; i < 2 * blocks_m; i++) {
+            if (8 * i / band != pass)
+                continue;
+            float *row = sum_at(warp_layer, warp % warps_m * band + 8 * i % band + lane / 4,
+                                warp_column + lane % 4 * 2);
 #pragma unroll
             for (int j = 0; j < 2 * blocks_n; j++) {
                 const float *pair = &sums[i / 2][j][i % 2 * 2];
-                *reinterpret_cast<vec<float, 2> *>(sum_at(warp_layer, warp_row + 8 * i + lane / 4,
-                                                          warp_column + 8 * j + lane % 4 * 2)) = {
-                    pair[0], pair[1]};
+                *reinterpret_cast<vec<float, 2> *>(row + 8 * j) = {pair[0], pair[1]};
             }
+        }
         __syncthreads();
     }
 
-    __device__ void finish(int batch, int top, int left, piece ahead) const
+    // A thread's piece: its row among the shared sums, and its place in the tile.
+    struct spot {
+        unsigned shared_row, row, column;
+    };
+
+    __device__ static spot spot_of(unsigned round, int number)
     {
-#pragma unroll 1
-        for (int index = threadIdx.x; index < spans; index += threads) {
-            const int row = index * width / tile_n, column = index * width % tile_n;
-            const piece current = ahead;
-            if (index + threads < spans)
-                ahead.load(epilogue, size, batch, top + row + threads * width / tile_n,
-                           left + column);
-            auto total = *reinterpret_cast<const vec<float, width> *>(sum_at(0, row, column));
+        const unsigned first = ((round % rounds_in_pass * at_once + number) * threads) * width;
+        const unsigned row = (first + threadIdx.x * width) / tile_n;
+        return {row, (row / band * passes + round / rounds_in_pass) * band + row % band,
+                (first + threadIdx.x * width) % tile_n};
+    }
+
+    __device__ void load_round(piece (&into)[at_once], const place &tile, int round) const
+    {
 #pragma unroll
-            for (int layer = 1; layer < warps_k; layer++) {
-                const auto more =
-                    *reinterpret_cast<const vec<float, width> *>(sum_at(layer, row, column));
+        for (int i = 0; i < at_once; i++) {
+            const spot at = spot_of(round, i);
+            into[i].load(epilogue, size, tile.batch, tile.row + at.row, tile.column + at.column);
+        }
+    }
+
+    __device__ void finish_piece(const piece &loaded, const place &tile, spot at) const
+    {
+        using sums = vec<float, width>;
+        if (pieces < threads && threadIdx.x >= pieces)
+            return;
+        sums total = *reinterpret_cast<const sums *>(sum_at(0, at.shared_row, at.column));
 #pragma unroll
-                for (int i = 0; i < width; i++)
-                    total.at[i] += more.at[i];
-            }
-            current.apply(epilogue, size, batch, top + row, left + column, total.at);
+        for (int layer = 1; layer < warps_k; layer++) {
+            const sums more =
+                *reinterpret_cast<const sums *>(sum_at(layer, at.shared_row, at.column));
+#pragma unroll
+            for (int i = 0; i < width; i++)
+                total.at[i] += more.at[i];
+        }
+        loaded.apply(epilogue, size, tile.batch, tile.row + at.row, tile.column + at.column,
+                     total.at);
+    }
+
+    // Asks L2 for all the epilogue's operands, so that only the first round waits for memory.
+    __device__ void prefetch(const place &tile) const
+    {
+        constexpr int across = (tile_n + 63) / 64;
+#pragma unroll
+        for (int i = 0; i < tile_m * across; i += threads) {
+            const int number = i + threadIdx.x;
+            const int row = tile.row + number / across, column = tile.column + number % across * 64;
+            if (number < tile_m * across && row < size.m && column < size.n)
+                epilogue.prefetch(tile.batch, row, column);
         }
     }
 
     template <typename Locate>
     __device__ void run(const place &tile, Locate locate) const
     {
-        const int batch = tile.batch, row = tile.row, column = tile.column;
+        constexpr int rounds = passes * rounds_in_pass;
         if (gridDim.x <= 1024) // waiting blocks would take the room of this kernel's own
             ptx::launch_dependents();
-        piece first;
-        first.load(epilogue, size, batch, row + threadIdx.x * width / tile_n,
-                   column + threadIdx.x * width % tile_n);
+        piece loaded[at_once];
+        if constexpr (passes == 1) // a larger tile has no registers to spare
+            load_round(loaded, tile, 0);
         matrix a, b;
-        locate(batch / Config::splits, a, b);
+        locate(tile.batch / Config::splits, a, b);
+        const int share = divide_up(size.k, tile_k * Config::splits) * tile_k;
+        const int k = tile.batch % Config::splits * share, k_end = max(k, min(k + share, size.k));
+        a_copier from_a(a, tile.row, size.m, k, k_end);
+        b_copier from_b(b, tile.column, size.n, k, k_end);
         accumulators sums = {};
-        multiply(sums, a, b, row, column, batch % Config::splits);
-        share_sums(sums);
-        finish(batch, row, column, first);
+        if constexpr (stages == 1)
+            multiply_once(sums, from_a, from_b);
+        else
+            multiply(sums, from_a, from_b, divide_up(k_end - k, tile_k));
+        if constexpr (rounds > 1)
+            prefetch(tile);
+        if constexpr (passes == 1)
+            share_sums(sums, 0);
+#pragma unroll 1
+        for (unsigned round = 0; round < rounds; round++) {
+            if (passes > 1 || round > 0)
+                load_round(loaded, tile, round);
+            if (passes > 1 && round % rounds_in_pass == 0)
+                share_sums(sums, round / rounds_in_pass);
+#pragma unroll
+            for (int i = 0; i < at_once; i++)
+                finish_piece(loaded[i], tile, spot_of(round, i));
+        }
     }
 };
 
