@@ -1,6 +1,5 @@
 /* OP_GROUPED_MATMUL and OP_GROUPED_OUTER, as matmuls whose m or k is ragged. */
 #include "inductor/matmul/method.h"
-#include "inductor/tune/tuner.h"
 
 static bool has_contiguous_rows(const view *layout)
 {

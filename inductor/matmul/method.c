@@ -100,6 +100,24 @@ static void launch_way(site *at, const matmul_problem *problem, const matmul_way
     launch_epilogue(at);
 }
 
+/* The library is hard to beat on any card, unless it needs a second pass or an unaligned kernel. */
+static bool library_suffices(const matmul_problem *problem, const target *on)
+{
+    return on->has_blas && !problem->groups.ends && !problem->fused && problem->a.aligned &&
+           problem->b.aligned && problem->result.aligned;
+}
+
+void matmul_choose(site *at, const matmul_problem *problem, lower_way *lower, const void *ways,
+                   int count, int reference)
+{
+    const target *on = &at->options->target;
+    if (tuner_has_time_for(at->options->tuner, matmul_flops(problem)) &&
+        target_multiplies(on, problem->a.whole->dtype) && !library_suffices(problem, on))
+        site_choose_few(at, lower, ways, count, reference);
+    else
+        site_choose(at, lower, ways, count, reference);
+}
+
 const char *matmul_launch(site *at, const matmul_problem *problem, const matmul_way *way)
 {
     const matmul_method *method = way->method;

@@ -4,6 +4,7 @@
 
 #include "inductor/matmul/problem.h"
 #include "inductor/tune/costs.h"
+#include "inductor/tune/tuner.h"
 
 /* A method with its settings. Only templates have tiles. */
 typedef struct {
@@ -53,6 +54,10 @@ double matmul_separate_epilogue_time(const matmul_offers *offers); /* as a kerne
 /* Fills in the ways worth timing, with the rules' choice first. Returns their number, and the place
  * of the plainest in `reference`; but a problem with patches or terms has no such way. */
 int matmul_ways(const matmul_problem *problem, const target *on, matmul_way *ways, int *reference);
+
+/* As site_choose, for what matmul_ways gave. */
+void matmul_choose(site *at, const matmul_problem *problem, lower_way *lower, const void *ways,
+                   int count, int reference);
 
 /* Appends the way's launches, and returns a short name for it. */
 const char *matmul_launch(site *at, const matmul_problem *problem, const matmul_way *way);

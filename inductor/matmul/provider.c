@@ -2,7 +2,6 @@
 #include "core/integers.h"
 #include "inductor/emit/epilogue.h"
 #include "inductor/matmul/method.h"
-#include "inductor/tune/tuner.h"
 
 #include <math.h>
 #include <string.h>
@@ -40,17 +39,26 @@ static int overwritten_addend(const node *op)
     return has_addend(op) ? 2 : -1;
 }
 
+static double flops_of(const node *op)
+{
+    return 2 * (double)node_elements(op) *
+           (double)size_most(op->in[0]->shape->sizes[op->shape->rank - 1]);
+}
+
 static bool takes_epilogue(const inductor_options *options, const node *op)
 {
     const target *on = &options->target;
     return target_multiplies(on, op->in[0]->dtype) &&
-           (costs_of_card(on).fitted || !on->has_blas || options->tuner);
+           (costs_of_card(on).fitted || !on->has_blas ||
+            tuner_has_time_for(options->tuner, flops_of(op)));
 }
 
 static bool sums_bands(const target *on, const node *op, size band)
 {
-    return matmul_hopper_runs(on, op->in[0]->dtype) && dtype_is_half(op->dtype) &&
-           !has_addend(op) && size_divides(band, op->shape->sizes[op->shape->rank - 2], NULL);
+    const bool staged = dtype_is_half(op->dtype) && !has_addend(op);
+    return matmul_hopper_runs(on, op->in[0]->dtype) &&
+           (staged || (size_is(band, 1) && op->op == OP_MATMUL)) &&
+           size_divides(band, op->shape->sizes[op->shape->rank - 2], NULL);
 }
 
 /* It takes several products with few tiles to fill the card evenly. The very small are better left
@@ -61,9 +69,8 @@ static int most_in_launch(const inductor_options *options, const node *op)
     const target *on = &options->target;
     const card_costs costs = costs_of_card(on);
     const double elements = (double)node_elements(op);
-    const double depth = (double)size_most(op->in[0]->shape->sizes[op->shape->rank - 1]);
     const double time =
-        2 * elements * depth / costs.processor_flop_rate / on->processors +
+        flops_of(op) / costs.processor_flop_rate / on->processors +
         (node_bytes(op->in[0]) + node_bytes(op->in[1]) + node_bytes(op)) / costs.memory_byte_rate;
     return matmul_hopper_runs(on, op->in[0]->dtype) && !options->check_bounds &&
                    op->shape->rank == 2 && time >= costs.least_bundled_time &&
@@ -127,7 +134,7 @@ static bundled survey_member(const site *at, int number)
 static void lower_alone(site *at)
 {
     const choices all = choices_for(at);
-    site_choose(at, lower_way_numbered, &all, all.count, all.reference);
+    matmul_choose(at, &all.problem, lower_way_numbered, &all, all.count, all.reference);
 }
 
 static void lower_alike(site *members, int count)

@@ -8,6 +8,9 @@
 /* Only the order of the contests depends on these. */
 static const double bytes_a_second = 2e12, flops_a_second = 5e14, seconds_a_launch = 3e-6;
 
+/* For a brief tuner. Less arithmetic than this takes about as long as a launch. */
+enum { FEW_WAYS = 3, FEWEST_FLOPS = 1 << 30 };
+
 typedef struct {
     arena *memory;
     LIST(buffer *) operands; /* the site's own buffers, as the candidates meet them */
@@ -175,7 +178,12 @@ int tuner_count_upsets(const tuner *all)
     return count;
 }
 
-void site_choose(site *at, lower_way *lower, const void *ways, int count, int reference)
+bool tuner_has_time_for(const tuner *all, double flops)
+{
+    return all && (!all->brief || flops >= FEWEST_FLOPS);
+}
+
+static void choose(site *at, lower_way *lower, const void *ways, int count, int reference)
 {
     if (!at->options->tuner || count < 2) {
         lower(at, ways, 0);
@@ -186,4 +194,19 @@ void site_choose(site *at, lower_way *lower, const void *ways, int count, int re
         found->work +=
             seconds_a_launch + (*each)->bytes / bytes_a_second + (*each)->flops / flops_a_second;
     lower(at, ways, found->candidates.items[found->winner].way);
+}
+
+static bool is_brief(const site *at)
+{
+    return at->options->tuner && at->options->tuner->brief;
+}
+
+void site_choose(site *at, lower_way *lower, const void *ways, int count, int reference)
+{
+    choose(at, lower, ways, is_brief(at) ? 1 : count, reference);
+}
+
+void site_choose_few(site *at, lower_way *lower, const void *ways, int count, int reference)
+{
+    choose(at, lower, ways, is_brief(at) && count > FEW_WAYS ? FEW_WAYS : count, reference);
 }

@@ -28,7 +28,11 @@ typedef struct {
 typedef struct tuner {
     map known;
     LIST(contest *) contests;
+    bool brief; /* it has only seconds, so it times little but large matmuls; see site_choose_few */
 } tuner;
+
+/* Whether an op with this much arithmetic may get a contest. `all` may be NULL. */
+bool tuner_has_time_for(const tuner *all, double flops);
 
 int tuner_count_upsets(const tuner *all); /* the contests that the rules' choice has lost */
 
@@ -37,3 +41,7 @@ typedef const char *lower_way(site *at, const void *ways, int number);
 
 /* Lowers the site in one of `count` ways: way 0, unless a contest has found a better one. */
 void site_choose(site *at, lower_way *lower, const void *ways, int count, int reference);
+
+/* The same for a choice that matters enough for a brief tuner, which times the first three ways.
+ * The reference must be among them. */
+void site_choose_few(site *at, lower_way *lower, const void *ways, int count, int reference);

@@ -19,5 +19,6 @@ gather_allowance gathers_with_room_to_spare(const graph *cut);
 bool fit_budget(passage *self, int joint_stages, const compiled_variant *made,
                 size_t *budget_bytes);
 
-/* With REEL_MAX_AUTOTUNE on a GPU, replaces the program by the tuned one if that fits. */
+/* With REEL_MAX_AUTOTUNE on a GPU, and briefly on a card that the rules do not know, replaces the
+ * program by the tuned one if that fits. */
 void tune_program(passage *self, size_t budget_bytes, bool frugal);

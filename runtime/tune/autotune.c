@@ -40,6 +40,7 @@ typedef struct {
     const disk_cache *cache;
     cache_key setting; /* all but the candidate that a verdict depends on */
     int lock;          /* a descriptor, or -1 */
+    bool brief;
     contest *match;
     verdict *verdicts; /* by candidate */
 } referee;
@@ -117,7 +118,9 @@ static bool judge(referee *self, testbed *bed, int number)
     device *on = self->on;
     const verdict before = self->verdicts[number];
     double microseconds = 0;
-    record(self, number, &(verdict){.state = RUNNING});
+    /* A user who stops an ordinary first compile must not lose the way that would have run. */
+    if (!self->brief || (number != 0 && number != self->match->reference))
+        record(self, number, &(verdict){.state = RUNNING});
     if (testbed_try(bed, number, &microseconds)) {
         record(self, number, &(verdict){.state = TIMED, .microseconds = (float)microseconds});
         return true;
@@ -251,6 +254,20 @@ static int compile_ahead(referee self, contest *const *next, int count)
     return taken;
 }
 
+/* It is worth a warning only to a user who asked for tuning. */
+static void report_unfinished(const referee *self, int unfinished, int places)
+{
+    char line[128];
+    (void)snprintf(
+        line, sizeof line,
+        "tuning ran out of time with %d of %d ops unfinished; the next run goes on from there",
+        unfinished, places);
+    if (!self->brief)
+        device_warn(self->on, "%s", line);
+    else if (self->options->progress.write)
+        self->options->progress.write(self->options->progress.user, line);
+}
+
 bool autotune(device *on, tuner *contests, const autotune_options *options)
 {
     const device_shared *shared = device_share(on);
@@ -261,7 +278,8 @@ bool autotune(device *on, tuner *contests, const autotune_options *options)
                     clock_seconds() + options->seconds,
                     &shared->cache,
                     describe_setting(on, &options->running),
-                    .lock = -1};
+                    .lock = -1,
+                    .brief = contests->brief};
     if (shared->cache.folder >= 0)
         self.lock = openat(shared->cache.folder, "tuning.lock", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
 
@@ -285,9 +303,6 @@ bool autotune(device *on, tuner *contests, const autotune_options *options)
     if (self.lock >= 0)
         close(self.lock);
     if (unfinished)
-        device_warn(
-            on,
-            "tuning ran out of time with %d of %d ops unfinished; the next run goes on from there",
-            unfinished, places);
+        report_unfinished(&self, unfinished, places);
     return error_adopt(kept, &own);
 }

@@ -285,6 +285,54 @@ static void test_equal_layers(void **state)
     check_in(REEL_F32, record_equal_layers, (agreement){.options.precision = REEL_BF16});
 }
 
+static void without_wgmma(target *card)
+{
+    card->has_wgmma = false;
+}
+
+static void with_only_mma(target *card)
+{
+    card->has_wgmma = card->has_blas = false;
+}
+
+static void as_turing(target *card)
+{
+    with_only_mma(card);
+    card->has_async_copies = false;
+}
+
+static void record_turned(recording *on, int64_t m, int64_t n, int64_t k, bool turned)
+{
+    reel_tensor *a = turned ? reel_transpose(some_reals(on, on->dtype, REEL_SHAPE(k, m)), 0, 1)
+                            : some_reals(on, on->dtype, REEL_SHAPE(m, k));
+    reel_tensor *y = reel_matmul(a, some_reals(on, on->dtype, REEL_SHAPE(k, n)));
+    expect_result(on, reel_mul(y, some_reals(on, on->dtype, REEL_SHAPE(n))));
+}
+
+/* Enough for a large tile, with edges on every side. */
+static void record_large(recording *on)
+{
+    record_turned(on, test_on_gpu() ? 8100 : 500, test_on_gpu() ? 504 : 248, 136, false);
+}
+
+static void record_large_turned(recording *on)
+{
+    record_turned(on, test_on_gpu() ? 8104 : 504, test_on_gpu() ? 504 : 248, 72, true);
+}
+
+/* With `deterministic` the rules choose. Without it, a real card that they do not know is timed. */
+static void test_older_cards(void **state)
+{
+    (void)state;
+    agreement how = {REEL_F16, 4e-3, .options.deterministic = true, .hold_back = with_only_mma};
+    check_agreement(record_large, how);
+    how.hold_back = as_turing;
+    check_agreement(record_large_turned, how);
+    if (test_on_gpu())
+        check_agreement(record_large, (agreement){REEL_F16, 4e-3, .least_contests = 1,
+                                                  .hold_back = without_wgmma});
+}
+
 /* The perceptron on which torch.compile's tuner failed with "XBLOCK is not defined". */
 static void record_perceptron(recording *on)
 {
@@ -346,6 +394,16 @@ static void test_gelu_needs_no_kernel_of_its_own_on_sm_90(void **state)
         assert_int_equal(count_kernels_with(fused, "", ways[i]), 1);
     }
     assert_int_equal(count_kernels_with(apart, "matmul", ""), 0);
+    reel_close(ctx);
+}
+
+static void test_a_call_to_the_library_counts_each_byte_once(void **state)
+{
+    (void)state;
+    reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
+    const launch *first = plan_layer(ctx, "sm_80")->launches.items[0];
+    assert_non_null(first->call);
+    assert_int_equal(first->bytes, 2 * (8192 * 512 + 2048 * 512 + 8192 * 2048));
     reel_close(ctx);
 }
 
@@ -481,6 +539,8 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_f16),
         cmocka_unit_test(test_run_time_sizes),
         cmocka_unit_test(test_equal_layers),
+        cmocka_unit_test(test_older_cards),
+        cmocka_unit_test(test_a_call_to_the_library_counts_each_byte_once),
         cmocka_unit_test(test_one_element_operands_in_every_mode),
         cmocka_unit_test(test_gelu_needs_no_kernel_of_its_own_on_sm_90),
         cmocka_unit_test(test_a_product_stays_in_the_cache_only_if_it_fits),

@@ -51,13 +51,16 @@ static void set_progress(void *to, const char *message)
     snprintf(((outcome *)to)->progress, sizeof((outcome *)to)->progress, "%s", message);
 }
 
-/* On a device of its own, as a new process would. The last statement is the reference. */
-static void hold_contest(const char *const *statements, int count, double seconds, outcome *out)
+/* On a device of its own, as a new process would. The last statement is the reference, and with a
+ * brief tuner the first. */
+static void hold_contest(const char *const *statements, int count, bool brief, double seconds,
+                         outcome *out)
 {
     *out = (outcome){0};
     arena memory = {.error = &out->error};
     device *on = device_open("cpu", &out->error, (warning_log){add_warning, out});
-    tuner contests = {.known = {.memory = &memory}};
+    tuner contests = {.known = {.memory = &memory}, .brief = brief};
+    const int reference = brief ? 0 : count - 1;
     program code = {.target = on->target, .sizes = size_table_new(&out->error)};
     site at = {.memory = &memory,
                .options = &(inductor_options){.target = on->target, .tuner = &contests},
@@ -69,22 +72,24 @@ static void hold_contest(const char *const *statements, int count, double second
     const view x = site_scratch(&at, REEL_F32, &floats), y = site_scratch(&at, REEL_F32, &floats);
     at.inputs = &x;
     at.results = &y;
-    for (int layer = 0; layer < 2; layer++)
-        site_choose(&at, lower_statement, statements, count, count - 1);
+    site_choose(&at, lower_statement, statements, count, reference);
+    assert_int_equal(contests.contests.count, !brief);
+    site_choose_few(&at, lower_statement, statements, count, reference);
     assert_int_equal(contests.contests.count, 1);
 
     autotune(on, &contests,
              &(autotune_options){.seconds = seconds, .progress = {set_progress, out}});
     out->winner = contests.contests.items[0]->winner;
-    site_choose(&at, lower_statement, statements, count, count - 1);
-    assert_non_null(strstr(code.launches.items[2]->kernel->source, statements[out->winner]));
+    site_choose_few(&at, lower_statement, statements, count, reference);
+    const int way = contests.contests.items[0]->candidates.items[out->winner].way;
+    assert_non_null(strstr(code.launches.items[2]->kernel->source, statements[way]));
     device_close(on);
     size_table_release(code.sizes);
     arena_release(&memory);
 }
 
 #define HOLD(seconds, out, ...)                                                                    \
-    hold_contest((const char *[]){__VA_ARGS__}, COUNT_OF(((const char *[]){__VA_ARGS__})),         \
+    hold_contest((const char *[]){__VA_ARGS__}, COUNT_OF(((const char *[]){__VA_ARGS__})), false,  \
                  seconds, out)
 
 static int use_new_cache(void **state)
@@ -113,6 +118,20 @@ static void test_the_fastest_wins_and_is_remembered(void **state)
     HOLD(0, &got, slow, right);
     assert_int_equal(got.winner, 1);
     assert_string_equal(got.progress, "");
+    assert_string_equal(got.warnings, "");
+}
+
+static void test_a_brief_tuner_times_three_ways_and_may_stop_quietly(void **state)
+{
+    (void)state;
+    const char *const statements[] = {slow, slow, right, wrong};
+    outcome got;
+    hold_contest(statements, COUNT_OF(statements), true, 0, &got);
+    assert_int_equal(got.winner, 0);
+    assert_non_null(strstr(got.progress, "ran out of time"));
+    assert_string_equal(got.warnings, "");
+    hold_contest(statements, COUNT_OF(statements), true, 600, &got);
+    assert_int_equal(got.winner, 1);
     assert_string_equal(got.warnings, "");
 }
 
@@ -153,13 +172,34 @@ static void test_a_candidate_that_ended_a_process_is_dropped(void **state)
     assert_non_null(strstr(got.warnings, "a process died while it was running"));
 }
 
+/* As when a user presses Ctrl-C. With no time, the second contest can only recall. */
+static void test_a_brief_tuner_never_blames_the_usual_way(void **state)
+{
+    (void)state;
+    const char *const statements[] = {deadly, right};
+    outcome got;
+    pid_t child = fork();
+    if (child == 0) {
+        hold_contest(statements, 2, true, 600, &got);
+        _exit(0);
+    }
+    int status;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(WEXITSTATUS(status), 42);
+    hold_contest(statements, 2, true, 0, &got);
+    assert_int_equal(got.winner, 0);
+    assert_string_equal(got.warnings, "");
+}
+
 #define WITH_NEW_CACHE(test) cmocka_unit_test_setup_teardown(test, use_new_cache, remove_cache)
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         WITH_NEW_CACHE(test_a_candidate_that_ended_a_process_is_dropped),
+        WITH_NEW_CACHE(test_a_brief_tuner_never_blames_the_usual_way),
         WITH_NEW_CACHE(test_the_fastest_wins_and_is_remembered),
+        WITH_NEW_CACHE(test_a_brief_tuner_times_three_ways_and_may_stop_quietly),
         WITH_NEW_CACHE(test_faulty_candidates_are_dropped_for_good),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
