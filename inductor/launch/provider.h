@@ -44,7 +44,8 @@ typedef struct {
     void (*lower)(site *at);
     /* Whether pointwise work on the result should become part of the site. NULL means never. */
     bool (*takes_epilogue)(const inductor_options *options, const node *op);
-    /* Whether that work may also add up each column over bands of so many rows. NULL means no. */
+    /* Whether that work may also add up each column over bands of so many rows; with 1,
+     * each row over runs of columns. NULL means no. */
     bool (*sums_bands)(const target *on, const node *op, size band);
     /* How many independent ops of this one's sizes should share a site, at most. NULL means one. */
     int (*most_in_launch)(const inductor_options *options, const node *op);

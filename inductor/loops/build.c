@@ -119,15 +119,18 @@ static void add_partial(lowering *self, const node *member, const loop_index *fl
     in->partial_blocks = (int)member->shape->sizes[1].constant;
 }
 
-/* In an epilogue, whose rows are the product's. */
+/* In an epilogue, whose rows are the product's: a band of them, or a run of its columns. */
 static void add_band_sum(lowering *self, const node *member, const loop_index *flat)
 {
     loop *in = self->body;
+    const size *summed = member->in[0]->shape->sizes;
     const loop_value *addend = lower_element(self, member->in[0], flat, NULL);
-    const loop_index *band =
-        index_divide(in, index_of(in, in->row), member->in[0]->shape->sizes[1]);
-    const address to = address_of(
-        self, member, index_add(in, index_of(in, in->column), band, in->columns), NULL, true);
+    const loop_index *at =
+        size_equal(summed[2], in->columns)
+            ? index_add(in, index_of(in, in->column),
+                        index_divide(in, index_of(in, in->row), summed[1]), in->columns)
+            : index_divide(in, flat, summed[1]);
+    const address to = address_of(self, member, at, NULL, true);
     LIST_PUSH(in->memory, in->stores,
               (loop_store){STORE_PARTIAL, addend, member, to.parameter, to.at});
 }

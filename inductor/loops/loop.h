@@ -103,7 +103,7 @@ typedef struct {
         STORE_ELEMENT,
         STORE_ROW,
         /* `value` combined over the rows of a block, at block * columns + column; in an
-         * epilogue, over those of a band */
+         * epilogue, over a band of rows or a run of columns */
         STORE_PARTIAL,
         STORE_PEAK,       /* raises the parameter's one element to the magnitude of `value` */
         STORE_BY_COLUMNS, /* a byte, at column * rows + row */

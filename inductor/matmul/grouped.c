@@ -30,6 +30,12 @@ static bool takes_epilogue(const inductor_options *options, const node *op)
     return options->target.cuda;
 }
 
+/* A taller band could span two groups. */
+static bool sums_bands(const target *on, const node *op, size band)
+{
+    return size_is(band, 1) && matmul_hopper_runs(on, op->in[0]->dtype);
+}
+
 /* A matrix as a batch of one. */
 static const view *as_batch(const site *at, const view *matrix, bool transposed)
 {
@@ -112,11 +118,12 @@ static void lower_grouped(site *at)
     choices all = {at, .problem = describe(at)};
     int reference;
     int count = matmul_ways(&all.problem, &at->options->target, all.ways, &reference);
-    site_choose(at, lower_way_numbered, &all, count, reference);
+    matmul_choose(at, &all.problem, lower_way_numbered, &all, count, reference);
 }
 
 const provider provider_grouped = {.reads = reads_layout,
                                    .writes = writes_layout,
                                    .lower = lower_grouped,
                                    .takes_epilogue = takes_epilogue,
+                                   .sums_bands = sums_bands,
                                    .takes_matrices = true};

@@ -70,10 +70,11 @@ static size_t shared_bytes(const matmul_problem *problem, const matmul_way *way)
     int staged_rows = crew_roles.helpers ? way->tile_m : BOX * crew_roles.consumers;
     int elements = way->stages * (way->tile_m + way->tile_n) * BOX +
                    (is_staged(problem, way) ? staged_rows * way->tile_n : 0);
+    int banded = problem->band > 1 ? problem->totals : 0;
     int finishers =
         crew_roles.helpers ? crew_roles.helpers : crew_roles.teams * crew_roles.consumers;
-    return 2 * (size_t)elements + (size_t)finishers * (size_t)problem->totals * TOTAL_BYTES +
-           BARRIER_BYTES + table_bytes(problem);
+    return 2 * (size_t)elements + (size_t)finishers * (size_t)banded * TOTAL_BYTES + BARRIER_BYTES +
+           table_bytes(problem);
 }
 
 /* Whether one warpgroup would take longer over a tile's epilogue than the tensor cores over k. */
@@ -90,12 +91,12 @@ static crew choose_crew(const matmul_offers *offers, const matmul_way *way)
     if (promotes(problem) || way->triangle || waves_of(offers, way) < 2 ||
         way->tile_m * way->tile_n > LARGEST_LONE_TILE)
         return CONSUMERS_ALONE;
-    /* A group's share of k is short, so storing its sums is a large part of a tile's time. */
-    if (!is_staged(problem, way))
-        return problem->groups.along_k && !problem->fused ? TWO_TEAMS : CONSUMERS_ALONE;
     /* A team has one warp a scheduler to feed the tensor cores, which a long epilogue starves. */
     bool team_suffices = !problem->epilogue_reads && problem->epilogue_ops <= TEAM_EPILOGUE_OPS &&
                          !epilogue_dominates(offers);
+    /* A group's share of k is short, so storing its sums is a large part of a tile's time. */
+    if (!is_staged(problem, way))
+        return problem->groups.along_k && team_suffices ? TWO_TEAMS : CONSUMERS_ALONE;
     if (!problem->fused || team_suffices || way->tile_m == BOX)
         return TWO_TEAMS;
     bool fits_registers = way->tile_n <= 128 || problem->epilogue_ops <= LIGHT_EPILOGUE_OPS;
@@ -295,7 +296,7 @@ static void configure(product_writer *self, bool by_tma)
     define_flag(out, "keeps_product", epilogue_caches_product(at->epilogue));
     define_flag(out, "fused", problem->fused);
     define_number(out, "totals", problem->totals);
-    define_number(out, "band", problem->totals ? at->epilogue->group->space.width.constant : 0);
+    define_number(out, "band", problem->totals ? problem->band : 0);
     define_flag(out, "whole_tiles",
                 !matmul_has_ragged_rows(problem) &&
                     size_divides(size_of((int64_t)way->tile_m * way->cluster), problem->m, NULL) &&

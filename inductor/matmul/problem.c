@@ -57,6 +57,9 @@ static void survey_epilogue(const site *at, matmul_problem *problem)
         problem->totals += store->kind == STORE_PARTIAL;
         problem->epilogue_writes += store->kind != STORE_PEAK && store->kind != STORE_PARTIAL;
     }
+    const domain *space = &at->epilogue->group->space;
+    if (problem->totals)
+        problem->band = size_equal(space->step, body->columns) ? (int)space->width.constant : 1;
     FOR_EACH (value, body->values)
         problem->epilogue_reads +=
             (*value)->kind == VALUE_LOAD && (*value)->by_row && (*value)->by_column;

@@ -47,7 +47,8 @@ typedef struct {
     bool fused;             /* there is an epilogue */
     bool shares_processors; /* with collectives */
     int epilogue_ops;
-    int totals;                          /* sums over bands of rows, in the epilogue */
+    int totals; /* sums over bands of rows, in the epilogue */
+    int band;   /* how many rows; with 1, the sums are over runs of columns */
     int epilogue_reads, epilogue_writes; /* of tensors as large as the product */
 } matmul_problem;
 

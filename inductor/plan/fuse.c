@@ -272,14 +272,17 @@ static int64_t fuse_tier(fusion *work, int64_t least, int64_t most)
     return next;
 }
 
-/* Whether all that the reader does by rows is to sum bands that the product's epilogue can. */
+/* Whether all that the reader does by rows is to sum bands or runs that the product's epilogue can.
+ */
 static bool only_sums_bands(const fusion *work, const group *product, const group *reader)
 {
     const plan *self = work->plan;
     const domain *space = &reader->space;
+    const target *on = &self->options->target;
+    const node *op = product->members.items[0];
     if (space->sums_columns || product->reductions + reader->reductions > MOST_EPILOGUE_SUMS ||
-        !can_sum_bands(&self->options->target, product->members.items[0], space->width,
-                       space->step))
+        !(can_sum_bands(on, op, space->width, space->step) ||
+          can_sum_runs(on, op, space->width, space->step)))
         return false;
     FOR_EACH (each, reader->members) {
         const node *member = *each;
@@ -294,18 +297,29 @@ static bool only_sums_bands(const fusion *work, const group *product, const grou
     return true;
 }
 
+/* Of the update, only the sums that start the gradient's norm may run in backward. */
+static bool phase_suits_epilogue(const fusion *work, const group *product, const group *reader)
+{
+    if (reader->phase == product->phase)
+        return true;
+    return reader->phase == PHASE_UPDATE && product->phase == PHASE_BACKWARD &&
+           !work->plan->options->separate_phases && reader->reductions == reader->members.count;
+}
+
 static void try_epilogue(fusion *work, group *product, group *reader)
 {
     const domain pointwise = {.elements = product->space.elements};
     domain space;
-    if (reader->generated && !reader->transposes && reader->phase == product->phase &&
+    if (reader->generated && !reader->transposes && phase_suits_epilogue(work, product, reader) &&
         size_equal(reader->space.elements, pointwise.elements) &&
         (!has_rows(&reader->space) || only_sums_bands(work, product, reader)) &&
         join_domains(&product->space, &reader->space, &space) &&
         product->ops + reader->ops <= MOST_EPILOGUE_OPS &&
         dependencies_allow(work, product, reader, &pointwise) &&
-        make_adjacent(&work->order, product, reader) == MADE_ADJACENT)
+        make_adjacent(&work->order, product, reader) == MADE_ADJACENT) {
+        reader->phase = product->phase;
         merge_groups(work->plan, product, reader, &space);
+    }
 }
 
 static void fuse_epilogue(fusion *work, const node *op)

@@ -1,7 +1,8 @@
-/* Foresees which sums down columns a product's epilogue will be able to start.
+/* Foresees which sums a product's epilogue will be able to start.
  *
- * Such a sum first adds up bands of a few rows, which lie within any tile. That is an ordinary row
- * reduction, so any kernel can run it if the epilogue does not after all. */
+ * A sum down columns first adds up bands of a few rows, and one along rows adds up runs of a few
+ * columns. Both lie within any tile. That is an ordinary row reduction, so any kernel can run it if
+ * the epilogue does not after all. */
 #include "inductor/launch/provider.h"
 #include "inductor/rewrite/rewrite.h"
 
@@ -9,6 +10,7 @@
 typedef struct {
     const node *op;
     bool in_place; /* each element of the value reads the same element of it */
+    bool mixed;    /* it also reads more than scalars from elsewhere */
 } source;
 
 static bool keeps_places(const node *op, const node *input)
@@ -22,18 +24,21 @@ static bool keeps_places(const node *op, const node *input)
 static source source_of(const node *op, const source *all)
 {
     const op_class class = node_class(op);
+    const bool made = is_opaque(op) || op->op == OP_RESULT || class == CLASS_REDUCTION;
     if (class != CLASS_POINTWISE && class != CLASS_VIEW && class != CLASS_MOVE)
-        return (source){
-            is_opaque(op) || op->op == OP_RESULT || class == CLASS_REDUCTION ? op : NULL, true};
+        return (source){made ? op : NULL, true, !made && node_elements(op) > 1};
     source latest = {0};
+    bool mixed = false;
     for (int i = 0; i < op->in_count; i++) {
         source its = all[op->in[i]->id];
         its.in_place &= keeps_places(op, op->in[i]);
+        mixed |= its.mixed || (its.op && latest.op && its.op != latest.op);
         if (its.op == latest.op)
             latest.in_place &= its.in_place;
         else if (its.op && (!latest.op || its.op->id > latest.op->id))
             latest = its;
     }
+    latest.mixed = mixed;
     return latest;
 }
 
@@ -47,7 +52,11 @@ const node **find_summed_ops(const graph *old)
         if (op->op != OP_SUM || dtype_computed(op->dtype) != REEL_F32)
             continue;
         const source from = all[op->in[0]->id];
-        if (from.op && from.in_place && from.op->phase == op->phase)
+        /* The update may hand the gradient's norm over to backward, but none of its own state. */
+        if (from.op && from.in_place &&
+            (from.op->phase == op->phase ||
+             (op->phase == PHASE_UPDATE && from.op->phase == PHASE_BACKWARD && !from.mixed &&
+              size_is(shape_elements(op->shape), 1))))
             summed[op->id] = from.op;
     }
     return summed;
@@ -70,4 +79,12 @@ int64_t band_for(const target *on, const node *op, size length, size columns)
             can_sum_bands(on, op, size_of(band), columns))
             return band;
     return 0;
+}
+
+bool can_sum_runs(const target *on, const node *op, size run, size step)
+{
+    const provider *by = is_opaque(op) ? provider_of(op) : NULL;
+    return by && by->sums_bands && size_is(run, SUMMED_RUN) && size_is(step, 1) &&
+           by->sums_bands(on, op, size_of(1)) &&
+           size_divides(run, op->shape->sizes[op->shape->rank - 1], NULL);
 }

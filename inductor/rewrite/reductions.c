@@ -10,6 +10,7 @@
 enum {
     UNROLLED = 8, /* elements or fewer are combined by pointwise ops, which fuse more freely */
     SHORT_RUN = 128,
+    LEAST_IN_RUNS = 1 << 20,    /* elements, which take as long to read as a launch does */
     LEAST_PEAKED = 1024,        /* elements */
     PIECE = 8192,               /* what one block reduces of a row that is split */
     LONGEST_ROW = 1 << 17,      /* that stays whole when its kernel goes on to use the result */
@@ -134,6 +135,17 @@ static int64_t first_band(const request *how, const node *x, size outer, size le
     return band_for(how->on, how->summed, length, inner);
 }
 
+/* Whether an epilogue should start a sum along whole rows of a product. One that feeds back cannot
+ * wait for a second kernel. */
+static bool starts_with_runs(const request *how, const node *x, size length, size inner)
+{
+    const node *product = how->summed;
+    return product && !how->feeds_back && node_elements(x) == node_elements(product) &&
+           node_elements(x) >= LEAST_IN_RUNS && size_most(length) > SHORT_STRIDED_ROW &&
+           can_sum_runs(how->on, product, size_of(SUMMED_RUN), inner) &&
+           size_divides(product->shape->sizes[product->shape->rank - 1], length, NULL);
+}
+
 static node *reduce_by_bands(const request *how, node *x, size outer, size length, size inner,
                              size band)
 {
@@ -160,6 +172,11 @@ static node *reduce_run(const request *how, node *x, size outer, size length, si
     bool whole;
     if (size_is(length, 1))
         return x;
+    if (starts_with_runs(how, x, length, inner)) {
+        const size runs = size_floor_div(length, size_of(SUMMED_RUN));
+        x = reduced_rows(how->op, x, size_mul(outer, runs), size_of(SUMMED_RUN), inner);
+        return reduce_run(how, x, outer, runs, inner);
+    }
     const int64_t band = first_band(how, x, outer, length, inner);
     if (band)
         return reduce_by_bands(how, x, outer, length, inner, size_of(band));

@@ -65,6 +65,10 @@ enum { TALLEST_BAND = 64 };
 bool can_sum_bands(const target *on, const node *op, size band, size columns);
 int64_t band_for(const target *on, const node *op, size length, size columns);
 
+/* The same for [A, run, 1] to [A, 1, 1], which adds up neighbouring columns. */
+enum { SUMMED_RUN = 64 };
+bool can_sum_runs(const target *on, const node *op, size run, size step);
+
 /* Takes each scan's body through `passes`, which are those above, and gives its steps a dim. */
 typedef const graph *body_passes(const graph *body, const inductor_options *options);
 const graph *shape_scan_bodies(const graph *old, body_passes *passes,

@@ -70,6 +70,35 @@ struct band_totals {
     }
 };
 
+// With a band of one row, a total is that of the 64 columns. A lane's share of it, which comes in
+// spans of Columns; its neighbours have the rest.
+template <typename Config, int Columns>
+struct run_totals {
+    static constexpr int count = Config::totals, lanes = Columns == 8 ? 8 : 4;
+
+    float own[Columns][count] = {};
+
+    // For a whole warp.
+    template <typename Epilogue>
+    __device__ void store(const Epilogue &epilogue, const shape &size, int batch, int row,
+                          int column) const
+    {
+#pragma unroll
+        for (int t = 0; t < count; t++) {
+            float total = own[0][t];
+#pragma unroll
+            for (int i = 1; i < Columns; i++)
+                total += own[i][t];
+#pragma unroll
+            for (int apart = 1; apart < lanes; apart *= 2)
+                total += __shfl_xor_sync(~0U, total, apart);
+            if (threadIdx.x % lanes == 0 &&
+                (Config::whole_tiles || (row < size.m && column < size.n)))
+                epilogue.store_total(batch, row, column, t, total);
+        }
+    }
+};
+
 } // namespace matmul
 
 #endif

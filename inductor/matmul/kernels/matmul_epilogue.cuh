@@ -36,7 +36,8 @@ struct staged_epilogue : Config {
         Config::rounds ? staged_strips * b_boxes * subtile_bytes : 0;
     // The warpgroups that run the epilogue. Their scratch for totals follows the staging area.
     static constexpr int finishers = helpers ? helpers : teams * Config::consumers;
-    static constexpr int bytes = staging_bytes + finishers * Config::totals * total_scratch * 4;
+    static constexpr int bytes =
+        staging_bytes + (Config::band > 1) * finishers * Config::totals * total_scratch * 4;
     static constexpr int barrier_count = 2 * strips;
     // Whether the warps that fill a strip of the staging area are not always those that drain it.
     static constexpr bool hands_over = helpers > 0 || teams > 1;
@@ -182,9 +183,16 @@ struct staged_epilogue : Config {
                               ? __uint_as_float(j % 2 ? word & 0xffff0000 : word << 16)
                               : widen_f16(j % 2 ? word >> 16 : word);
             }
-            pieces[i].apply(problem_of(tile).epilogue, tiles.bounds(tile), tile.batch,
-                            tile.row + strip * 16 + i * 4 + lane / 8,
-                            tile.column + index * box + lane % 8 * 8, sums, totals...);
+            const Epilogue &own = problem_of(tile).epilogue;
+            const int row = tile.row + strip * 16 + i * 4 + lane / 8;
+            const int column = tile.column + index * box + lane % 8 * 8;
+            if constexpr (Config::band == 1) {
+                run_totals<Config, 8> run;
+                pieces[i].apply(own, tiles.bounds(tile), tile.batch, row, column, sums, run.own);
+                run.store(own, tiles.bounds(tile), tile.batch, row, column);
+            } else {
+                pieces[i].apply(own, tiles.bounds(tile), tile.batch, row, column, sums, totals...);
+            }
         }
     }
 
@@ -202,7 +210,7 @@ struct staged_epilogue : Config {
     __device__ void finish_subtile(const piece (&pieces)[4], const place &tile, int strip,
                                    int index) const
     {
-        if constexpr (Config::totals > 0) {
+        if constexpr (Config::band > 1) {
             band_totals<Config, 8> totals;
             apply_to_subtile(pieces, tile, strip, index, totals.own);
             store_totals(totals, tile, strip, index, lane % 8 * 8 + lane / 8 * 2);
@@ -304,6 +312,29 @@ struct staged_epilogue : Config {
         }
     }
 
+    // The same for an epilogue that adds up runs of columns. Each of a lane's two rows has its own.
+    __device__ void finish_runs_in_registers(const float (&sums)[tile_n / 2], const place &tile,
+                                             int strip) const
+    {
+        const Epilogue &own = problem_of(tile).epilogue;
+        const shape size = tiles.bounds(tile);
+#pragma unroll
+        for (int number = 0; number < 2 * b_boxes; number++) {
+            const int row = tile.row + strip * 16 + lane / 4 + number % 2 * 8;
+            const int column = tile.column + number / 2 * box + lane % 4 * 2;
+            span<Epilogue, 2, Config::whole_tiles> pairs[8];
+            run_totals<Config, 2> run;
+#pragma unroll
+            for (int i = 0; i < 8; i++)
+                pairs[i].load(own, size, tile.batch, row, column + 8 * i);
+#pragma unroll
+            for (int i = 0; i < 8; i++)
+                pairs[i].apply(own, size, tile.batch, row, column + 8 * i,
+                               &sums[number / 2 * 32 + 4 * i + number % 2 * 2], run.own);
+            run.store(own, size, tile.batch, row, column);
+        }
+    }
+
     __device__ void pass_to_helpers(const accumulators &sums, int first, unsigned turn) const
     {
 #pragma unroll
@@ -347,7 +378,9 @@ struct staged_epilogue : Config {
             finish_through_staging(sums, tile, first, turn);
 #pragma unroll
         for (int band = 0; band < bands; band++)
-            if constexpr (!Config::rounds)
+            if constexpr (!Config::rounds && Config::band == 1)
+                finish_runs_in_registers(sums[band], tile, first + 4 * band);
+            else if constexpr (!Config::rounds)
                 finish_in_registers(sums[band], tile, first + 4 * band);
     }
 };

@@ -31,7 +31,8 @@
 //     stores_product              TMA writes the rounded product, whatever the epilogue does
 //     keeps_product               and asks L2 to hold on to it
 //     fused                       the epilogue does more than store the product
-//     totals, band                sums that it takes down the columns, over 16, 32 or 64 rows each
+//     totals, band                sums that it takes down the columns, over 16, 32 or 64 rows each;
+//                                 or with a band of 1, along the rows
 //     whole_tiles                 no tile reaches past the edge of the result
 //     ragged_k                    tiles differ in depth; see matmul_ragged.cuh
 #ifndef REEL_MATMUL_HOPPER_CUH

@@ -1,4 +1,4 @@
-/* Sums down the columns of a product, which start in its epilogue on sm_90. */
+/* Sums down the columns of a product or along its rows, which start in its epilogue on sm_90. */
 #include "tests/inductor/agreement.h"
 
 #include "runtime/step/step.h"
@@ -39,6 +39,16 @@ static void record_bands(recording *on)
     expect_result(on, reel_sum(wide_product(on, many(67 * 16), 62, 200), 0));
 }
 
+/* Along the rows of a 16-bit product, and over all of an f32 gradient. Less is not worth it. */
+static void record_runs(recording *on)
+{
+    reel_tensor *weight = parameter(on, REEL_SHAPE(1032, 1088));
+    reel_tensor *y = reel_linear(some_reals(on, REEL_F32, REEL_SHAPE(16, 1088)), weight);
+    on->loss = reel_sum_all(reel_mul(y, some_reals(on, REEL_F32, REEL_SHAPE(16, 1032))));
+    expect_result(on, reel_sum_all(reel_square(reel_grad(on->loss, weight))));
+    expect_result(on, reel_sum(reel_abs(wide_product(on, 1032, 1088, 16)), 1));
+}
+
 /* Each image has its own sums; the second product's k is split, so a kernel of its own has them. */
 static void record_images(recording *on)
 {
@@ -72,6 +82,19 @@ static void test_bands(void **state)
 {
     (void)state;
     check_agreement(record_bands, (agreement){REEL_BF16, .tolerance = 1e-3});
+}
+
+static void without_library(target *card)
+{
+    card->has_blas = false;
+}
+
+static void test_runs(void **state)
+{
+    (void)state;
+    check_agreement(record_runs,
+                    (agreement){REEL_F32, .tolerance = 1e-3, .options.precision = REEL_BF16,
+                                .hold_back = without_library});
 }
 
 static void test_images(void **state)
@@ -128,6 +151,26 @@ static void test_a_bias_gradient_needs_no_pass_on_sm_90(void **state)
     reel_close(ctx);
 }
 
+/* With separate phases, a caller may change the gradients before the update. */
+static void test_the_gradient_norm_needs_no_pass_on_sm_90(void **state)
+{
+    (void)state;
+    reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
+    for (int separate = 0; separate < 2; separate++) {
+        reel_tape *tape = reel_tape_new(ctx);
+        reel_tensor *x = reel_input(tape, "x", REEL_F32, REEL_SHAPE(4096, 1536));
+        reel_minimize(reel_sum_all(reel_cumsum(reel_nn_linear(x, "fc", 2816, NULL), 0)),
+                      reel_adamw(reel_scalar(tape, 0.1), NULL),
+                      &(reel_minimize_options){.clip_norm = 1});
+        reel_step *step = reel_compile(tape, &(reel_compile_options){.target = "sm_90",
+                                                                     .precision = REEL_BF16,
+                                                                     .separate_phases = separate});
+        assert_ok(ctx);
+        assert_int_equal(count_totalling(step->compiled.variants.items[0]->program), !separate);
+    }
+    reel_close(ctx);
+}
+
 /* Both norms in forward, and the inner one in backward; the outer one's gradient is no product. */
 static void test_batch_norm_sums_in_convolutions_on_sm_90(void **state)
 {
@@ -147,10 +190,12 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_bands),
+        cmocka_unit_test(test_runs),
         cmocka_unit_test(test_images),
         cmocka_unit_test(test_convolution),
         cmocka_unit_test(test_batch_norm),
         cmocka_unit_test(test_batch_norm_sums_in_convolutions_on_sm_90),
+        cmocka_unit_test(test_the_gradient_norm_needs_no_pass_on_sm_90),
         cmocka_unit_test(test_a_bias_gradient_needs_no_pass_on_sm_90),
     };
     if (argc > 1)

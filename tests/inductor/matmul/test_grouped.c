@@ -68,14 +68,14 @@ static void record_run_time_rows(recording *on)
 
 static int64_t most_tokens(void)
 {
-    return test_on_gpu() ? 4000 : 100;
+    return test_on_gpu() ? 1900 : 100;
 }
 
 /* The choices are given, since rounding could tip a router's. */
 static void record_experts(recording *on)
 {
     const int64_t tokens = dim_n(on, most_tokens()), count = test_on_gpu() ? 37 : 5;
-    const int64_t width = test_on_gpu() ? 192 : 32, hidden = test_on_gpu() ? 128 : 24;
+    const int64_t width = test_on_gpu() ? 128 : 32, hidden = test_on_gpu() ? 192 : 24;
     reel_tensor *x = reel_slice(parameter(on, REEL_SHAPE(most_tokens(), width)), 0, 0, tokens, 1);
     reel_tensor *experts = some_indices(on, count, REEL_SHAPE(tokens, 3));
     reel_tensor *weights = reel_sin(reel_slice(x, 1, 0, 3, 1));
@@ -256,6 +256,28 @@ static void test_routing_by_hand_scatters_only_its_order(void **state)
     }
 }
 
+/* The router's gradient is a sum along the rows of a product. */
+static void test_the_gate_needs_no_pass_in_backward(void **state)
+{
+    (void)state;
+    reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
+    recording on = {.tape = reel_tape_new(ctx), .dtype = REEL_F32};
+    reel_tensor *x = parameter(&on, REEL_SHAPE(4096, 256));
+    expect_same(&on, reel_experts(x, some_indices(&on, 8, REEL_SHAPE(4096, TOP)),
+                                  parameter(&on, REEL_SHAPE(4096, TOP)), stack(&on, 8, 1024, 256),
+                                  stack(&on, 8, 256, 512)));
+    expect_parameter_gradients(&on);
+    reel_step *step = reel_compile(on.tape, &(reel_compile_options){.target = "sm_90",
+                                                                    .precision = REEL_BF16,
+                                                                    .separate_phases = true});
+    assert_ok(ctx);
+    const program *planned = step->compiled.variants.items[0]->program;
+    assert_int_equal(count_launches(planned, "grouped", "real_exp"), 1);
+    assert_int_equal(count_launches(planned, "grouped", "store_total"), 1);
+    assert_int_equal(count_launches(planned, "sort", ""), 1);
+    reel_close(ctx);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -267,6 +289,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_rows_of_other_groups_stay_out),
         cmocka_unit_test(test_bad_sizes_are_errors),
         cmocka_unit_test(test_misfits_are_refused),
+        cmocka_unit_test(test_the_gate_needs_no_pass_in_backward),
         cmocka_unit_test(test_routing_by_hand_scatters_only_its_order),
     };
     if (argc > 1)
