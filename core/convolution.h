@@ -13,4 +13,13 @@ typedef struct {
 } convolution_roles;
 convolution_roles convolution_roles_of(const node *op);
 
+/* Their shapes, with the channels before the spatial axes wherever the op has them. */
+typedef struct {
+    shape image, weight, output;
+} convolution_shapes;
+convolution_shapes convolution_shapes_of(const node *op);
+
+/* Whether each has from 1 to `most` elements, at the bounds of the dims. */
+bool convolution_elements_within(const convolution_shapes *shapes, int64_t most);
+
 double convolution_flops(const node *op); /* at the bounds of the dims */

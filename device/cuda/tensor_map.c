@@ -63,8 +63,13 @@ static CUresult encode_walk(void *entry, const operand *tensor, const map_form *
     memcpy((void *)&encode, (void *)&entry, sizeof encode);
     const extents all = extents_of(tensor);
     const pixel_walk *walk = &form->walk;
-    const int first[] = {walk->first[1], walk->first[0]}, last[] = {walk->last[1], walk->last[0]};
-    const cuuint32_t steps[] = {1, (cuuint32_t)walk->stride[1], (cuuint32_t)walk->stride[0], 1};
+    int first[MOST_WALK_AXES] = {0}, last[MOST_WALK_AXES] = {0};
+    cuuint32_t steps[MOST_MAP_AXES] = {1, 1, 1, 1, 1};
+    for (int i = 0, axis = tensor->rank - 3; axis >= 0; i++, axis--) {
+        first[i] = walk->first[axis];
+        last[i] = walk->last[axis];
+        steps[1 + i] = (cuuint32_t)walk->stride[axis];
+    }
     return encode(to, map_type(tensor->dtype), (cuuint32_t)tensor->rank, tensor->data, all.sizes,
                   all.strides + 1, first, last, (cuuint32_t)form->box[1], (cuuint32_t)form->box[0],
                   steps, CU_TENSOR_MAP_INTERLEAVE_NONE, map_swizzle(form->swizzle_bytes),

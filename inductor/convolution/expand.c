@@ -2,9 +2,12 @@
  *
  * With channels last and a batch for each group, an image becomes its patches
  * [group, image x output pixel, tap x channel], and the weight [group, filter, tap x channel]. */
-#include "core/build.h"
 #include "core/convolution.h"
+#include "inductor/convolution/arrange.h"
+#include "inductor/convolution/depthwise.h"
+#include "inductor/convolution/long_kernel.h"
 #include "inductor/convolution/problem.h"
+#include "inductor/convolution/stem.h"
 #include "inductor/convolution/taps.h"
 #include "inductor/rewrite/rewrite.h"
 #include "inductor/tune/costs.h"
@@ -12,7 +15,6 @@
 #include <string.h>
 
 enum { ALIGNED_ELEMENTS = 8 };
-enum { LONG_KERNEL = 64, MOST_PATCH_ELEMENTS = 1 << 30 };
 
 /* A grouped image is [group, image, spatial axes, channel], so its spatial axes stay in place. */
 typedef struct {
@@ -46,34 +48,20 @@ static shape grouped(const geometry *g, const shape *image)
     return made;
 }
 
-/* Moves axis `from` to `to`, and swaps the first two if the image is being grouped or ungrouped. */
-static node *move_axis(node *x, int from, int to, bool swap)
-{
-    int8_t order[REEL_MAX_RANK] = {0};
-    for (int axis = 0, next = 0; axis < x->shape->rank; axis++) {
-        next += axis != to && next == from;
-        order[axis] = (int8_t)(axis == to ? from : next++);
-    }
-    if (swap) {
-        order[0] = 1;
-        order[1] = 0;
-    }
-    return node_permute(x, order);
-}
-
 static node *split_groups(const geometry *g, node *x)
 {
     const size *n = x->shape->sizes;
     shape split = {g->rank + 1, {n[BATCH_AXIS], g->groups, in_group(g, n[CHANNEL_AXIS])}};
     for (int axis = FIRST_SPATIAL_AXIS; axis < g->rank; axis++)
         split.sizes[axis + 1] = n[axis];
-    return move_axis(node_reshape(x, &split), 2, g->rank, true);
+    return node_transpose(with_axis_moved(node_reshape(x, &split), 2, g->rank), 0, 1);
 }
 
 static node *join_groups(const geometry *g, node *x, const shape *to)
 {
     const shape split = grouped(g, to);
-    return node_reshape(move_axis(node_reshape(x, &split), g->rank, 2, true), to);
+    return node_reshape(node_transpose(with_axis_moved(node_reshape(x, &split), g->rank, 2), 0, 1),
+                        to);
 }
 
 static size pixels_of(const geometry *g, const shape *image)
@@ -160,7 +148,7 @@ static node *patches_of(const geometry *g, node *image)
     return deepened(g, reshape(x, 3, (size[]){g->groups, output_pixels(g), patch_length(g)}));
 }
 
-/* Both give the padded, grouped image. */
+/* Each of the three gives the padded, grouped image. */
 static node *spread_pixels(const geometry *g, node *patches)
 {
     shape pixels = grouped(g, &g->output);
@@ -169,6 +157,34 @@ static node *spread_pixels(const geometry *g, node *patches)
     for (int i = 0, axis = FIRST_SPATIAL_AXIS; i < g->axes; i++, axis++)
         x = spread(x, axis, g->padded.sizes[axis], g->is->stride[i]);
     return x;
+}
+
+/* Then each pixel lies in exactly one patch. */
+static bool windows_tile(const geometry *g)
+{
+    for (int i = 0, axis = FIRST_SPATIAL_AXIS; i < g->axes; i++, axis++) {
+        const size stride = size_of(g->is->stride[i]);
+        if (!size_equal(g->weight.sizes[axis], stride) || g->is->dilation[i] != 1 ||
+            !size_equal(size_mul(g->output.sizes[axis], stride), g->padded.sizes[axis]))
+            return false;
+    }
+    return true;
+}
+
+/* A gather, unlike a view, leaves the pixels in their usual order for the work that follows. */
+static node *pick_from_tiles(const geometry *g, node *patches)
+{
+    const shape flat = flat_images(g), column = {2, {flat.sizes[2], size_of(1)}};
+    shape grid = {.rank = 2 * g->axes};
+    int8_t order[REEL_MAX_RANK] = {0};
+    for (int i = 0; i < grid.rank; i++) {
+        grid.sizes[i] =
+            (i < g->axes ? g->output : g->weight).sizes[FIRST_SPATIAL_AXIS + i % g->axes];
+        order[i] = (int8_t)(i / 2 + i % 2 * g->axes);
+    }
+    node *places = node_permute(node_reshape(node_iota(patches->graph, &column, 0), &grid), order);
+    places = node_expand(node_reshape(places, &column), &flat);
+    return node_reshape(node_gather(node_reshape(patches, &flat), 2, places), &g->padded);
 }
 
 static node *add_up_patches(const geometry *g, node *patches)
@@ -182,7 +198,9 @@ static node *add_up_patches(const geometry *g, node *patches)
 
 static node *image_of_patches(const geometry *g, node *patches)
 {
-    node *x = has_one_tap(g) ? spread_pixels(g, patches) : add_up_patches(g, patches);
+    node *x = has_one_tap(g)    ? spread_pixels(g, patches)
+              : windows_tile(g) ? pick_from_tiles(g, patches)
+                                : add_up_patches(g, patches);
     for (int i = 0, axis = FIRST_SPATIAL_AXIS; i < g->axes; i++, axis++)
         x = node_slice(x, axis, size_of(g->is->padding[i]), g->image.sizes[axis], 1);
     return join_groups(g, x, &g->image);
@@ -190,7 +208,7 @@ static node *image_of_patches(const geometry *g, node *patches)
 
 static node *filters_of(const geometry *g, node *weight)
 {
-    node *x = move_axis(weight, CHANNEL_AXIS, g->rank - 1, false);
+    node *x = with_axis_moved(weight, CHANNEL_AXIS, g->rank - 1);
     return reshape(x, 3, (size[]){g->groups, in_group(g, g->weight.sizes[0]), patch_length(g)});
 }
 
@@ -201,7 +219,7 @@ static node *weight_of_filters(const geometry *g, node *filters)
         moved.sizes[axis - 1] = g->weight.sizes[axis];
     moved.sizes[g->rank - 1] = g->weight.sizes[CHANNEL_AXIS];
     node *x = node_slice(filters, 2, size_of(0), patch_length(g), 1);
-    return move_axis(node_reshape(x, &moved), g->rank - 1, CHANNEL_AXIS, false);
+    return with_axis_moved(node_reshape(x, &moved), g->rank - 1, CHANNEL_AXIS);
 }
 
 /* [group, image x output pixel, filter] */
@@ -246,7 +264,8 @@ static node *as_matmul(const node *op, node *const *in, const void *on)
         return join_groups(&g, product(left, filters, op->dtype), &g.output);
     }
     if (op->op == OP_CONVOLUTION_TO_INPUT) {
-        reel_dtype dtype = has_one_tap(&g) ? op->dtype : dtype_computed(op->dtype);
+        reel_dtype dtype =
+            has_one_tap(&g) || windows_tile(&g) ? op->dtype : dtype_computed(op->dtype);
         node *patches = product(left, filters_of(&g, in[1]), dtype);
         return node_convert(image_of_patches(&g, patches), op->dtype);
     }
@@ -263,31 +282,18 @@ static bool windows_lie_apart(const geometry *g)
     return true;
 }
 
-/* cuDNN is so slow on such a forward convolution that even large patches pay. */
-static bool has_long_kernel(const geometry *g)
-{
-    bool is_long = false;
-    for (int i = 0; i < g->axes; i++)
-        is_long |= size_most(g->weight.sizes[FIRST_SPATIAL_AXIS + i]) >= LONG_KERNEL;
-    const size patches = size_mul(size_mul(g->groups, output_pixels(g)), g->depth);
-    return is_long &&
-           size_most(in_group(g, g->output.sizes[CHANNEL_AXIS])) >= 2 * (int64_t)ALIGNED_ELEMENTS &&
-           size_most(patches) <= MOST_PATCH_ELEMENTS;
-}
-
 /* Small patches cost no more to write out than the image or the result does, and cuDNN is slow on
  * their few channels. */
 static bool is_better_as_matmul(const node *op, const target *on)
 {
-    if (!costs_of_card(on).fitted || !dtype_is_half(op->in[0]->dtype))
-        return false;
     const geometry g = geometry_of(op, on);
-    const bool implicit = convolution_is_implicit(op, on);
-    if (op->op == OP_CONVOLUTION && !implicit && has_long_kernel(&g))
+    if (g.is->groups != 1 || has_one_tap(&g))
+        return g.is->groups == 1;
+    if (op->op == OP_CONVOLUTION_TO_INPUT)
+        return windows_tile(&g);
+    if (windows_lie_apart(&g) && !convolution_is_implicit(op, on))
         return true;
-    bool small =
-        size_at_most(g.depth, g.output.sizes[CHANNEL_AXIS]) || (!implicit && windows_lie_apart(&g));
-    return g.is->groups == 1 && (has_one_tap(&g) || (small && op->op != OP_CONVOLUTION_TO_INPUT));
+    return size_at_most(g.depth, g.output.sizes[CHANNEL_AXIS]) && !is_stem(op, on);
 }
 
 /* We know of no engine of cuDNN's for f64 volumes with their channels last. */
@@ -296,17 +302,45 @@ static bool runs_in_cudnn(const node *op, const target *on)
     return on->has_cudnn && (op->dtype != REEL_F64 || op->shape->rank == FIRST_SPATIAL_AXIS + 2);
 }
 
-static bool needs_expanding(const node *op, const void *user)
+typedef enum { AS_IT_IS, AS_TAPS, AS_STRETCHES, AS_FOLDED, AS_MATMUL } form;
+
+static form form_of(const node *op, const target *on)
 {
-    const target *on = user;
-    return node_attributes(op) == ATTRIBUTES_CONVOLUTION &&
-           (is_sum_of_taps(op) || is_better_as_matmul(op, on) || !on->cuda ||
-            !(runs_in_cudnn(op, on) || convolution_is_implicit(op, on)));
+    if (node_attributes(op) != ATTRIBUTES_CONVOLUTION)
+        return AS_IT_IS;
+    if (is_sum_of_taps(op))
+        return AS_TAPS;
+    if (!on->cuda)
+        return AS_MATMUL;
+    const bool on_template = convolution_is_implicit(op, on) || depthwise_runs(op, on);
+    if (costs_of_card(on).fitted && dtype_is_half(op->dtype)) {
+        if (is_better_as_matmul(op, on))
+            return AS_MATMUL;
+        if (!on_template && has_long_kernel(op))
+            return AS_STRETCHES;
+    }
+    if (is_stem(op, on))
+        return AS_FOLDED;
+    return on_template || runs_in_cudnn(op, on) ? AS_IT_IS : AS_MATMUL;
+}
+
+static bool needs_expanding(const node *op, const void *on)
+{
+    return form_of(op, on) != AS_IT_IS;
 }
 
 static node *expanded(const node *op, node *const *in, const void *on)
 {
-    return is_sum_of_taps(op) ? as_sum_of_taps(op, in) : as_matmul(op, in, on);
+    switch (form_of(op, on)) {
+    case AS_TAPS:
+        return as_sum_of_taps(op, in);
+    case AS_STRETCHES:
+        return as_product_of_stretches(op, in);
+    case AS_FOLDED:
+        return with_rows_folded(op, in);
+    default:
+        return as_matmul(op, in, on);
+    }
 }
 
 const graph *expand_convolutions(const graph *old, const target *on)

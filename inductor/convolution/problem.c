@@ -10,28 +10,7 @@
 
 #include <stdlib.h>
 
-enum { BOX_CHANNELS = 64, ALIGNED_ELEMENTS = 8, LARGEST_EXTENT = 1 << 30 };
-
-/* The template walks images of two spatial axes. */
-enum { IMAGES, CHANNELS, HEIGHT, WIDTH, AXES };
-
-/* With their axes in that order, wherever the op has its channels. */
-typedef struct {
-    shape image, weight, output;
-} convolution_shapes;
-
-static shape channels_first(const node *op, const node *value)
-{
-    const size *n = value->shape->sizes;
-    return op->is.convolution->channels_last ? (shape){4, {n[0], n[3], n[1], n[2]}} : *value->shape;
-}
-
-static convolution_shapes convolution_shapes_of(const node *op)
-{
-    const convolution_roles roles = convolution_roles_of(op);
-    return (convolution_shapes){channels_first(op, roles.image), channels_first(op, roles.weight),
-                                channels_first(op, roles.output)};
-}
+enum { ALIGNED_ELEMENTS = 8, LARGEST_EXTENT = 1 << 30 };
 
 /* Without strides, the gradient of the image is a convolution with the taps reversed. */
 static bool describe_axis(const node *op, const convolution_shapes *shapes, int i,
@@ -39,10 +18,11 @@ static bool describe_axis(const node *op, const convolution_shapes *shapes, int 
 {
     const convolution_attributes *is = op->is.convolution;
     const bool reversed = op->op == OP_CONVOLUTION_TO_INPUT;
-    const size places = (reversed ? shapes->image : shapes->output).sizes[HEIGHT + i];
-    const size taps = shapes->weight.sizes[HEIGHT + i];
-    if (!size_is_constant(places) || !size_is_constant(taps) || is->dilation[i] > MOST_TAP_OFFSET ||
-        taps.constant > MOST_TAP_OFFSET || is->stride[i] > (reversed ? 1 : MOST_WALK_STRIDE))
+    const size places = (reversed ? shapes->image : shapes->output).sizes[FIRST_SPATIAL_AXIS + i];
+    const size taps = shapes->weight.sizes[FIRST_SPATIAL_AXIS + i];
+    const int farthest = most_tap_offset(out->axes), margin = most_walk_margin(out->axes);
+    if (!size_is_constant(places) || !size_is_constant(taps) || is->dilation[i] > farthest ||
+        taps.constant > farthest || is->stride[i] > (reversed ? 1 : MOST_WALK_STRIDE))
         return false;
     const int64_t reach = (taps.constant - 1) * is->dilation[i];
     const int64_t padding = reversed ? reach - is->padding[i] : is->padding[i];
@@ -52,32 +32,49 @@ static bool describe_axis(const node *op, const convolution_shapes *shapes, int 
     out->walk.first[i] = (int)-padding;
     out->walk.last[i] = (int)(padding - reach);
     out->walk.stride[i] = (int)is->stride[i];
-    return llabs(padding) <= MOST_WALK_MARGIN && llabs(padding - reach) <= MOST_WALK_MARGIN;
+    return llabs(padding) <= margin && llabs(padding - reach) <= margin;
+}
+
+/* The taps along an unpadded row lie together in memory. So where channels are too few to fill a
+ * box, those taps count as the channels of one pixel, in an image whose pixels overlap. */
+static bool describe_runs(const node *op, const convolution_shapes *shapes, matmul_patches *out)
+{
+    const convolution_attributes *is = op->is.convolution;
+    const int i = out->axes - 1, axis = FIRST_SPATIAL_AXIS + i;
+    const size channels = size_of(out->channels), unit = size_of(ALIGNED_ELEMENTS);
+    const size run = size_mul(shapes->weight.sizes[axis], channels);
+    const size places = shapes->output.sizes[axis];
+    out->channels = (int)run.constant;
+    out->places[i] = (int)places.constant;
+    out->taps[i] = out->dilation[i] = out->walk.stride[i] = 1;
+    return op->op != OP_CONVOLUTION_TO_INPUT && is->padding[i] == 0 && is->dilation[i] == 1 &&
+           size_is_constant(run) && size_is_constant(places) &&
+           size_divides(size_of(BOX_CHANNELS), run, NULL) &&
+           size_divides(unit, size_mul(size_of(is->stride[i]), channels), NULL) &&
+           size_divides(unit, size_mul(shapes->image.sizes[axis], channels), NULL);
 }
 
 static bool describe_patches(const node *op, matmul_patches *out)
 {
     const convolution_shapes shapes = convolution_shapes_of(op);
-    const int summed = op->op == OP_CONVOLUTION_TO_INPUT ? IMAGES : CHANNELS;
+    const int summed = op->op != OP_CONVOLUTION_TO_INPUT; /* the weight's axis */
     const size channels = shapes.weight.sizes[summed];
-    const size others = shapes.weight.sizes[IMAGES + CHANNELS - summed];
-    const shape *all[] = {&shapes.image, &shapes.weight, &shapes.output};
-    for (int i = 0; i < COUNT_OF(all); i++) {
-        const int64_t elements = size_most(shape_elements(all[i]));
-        if (elements == 0 || elements > LARGEST_EXTENT)
+    if (op->is.convolution->groups != 1 || !convolution_elements_within(&shapes, LARGEST_EXTENT) ||
+        !size_is_constant(channels) ||
+        !size_divides(size_of(ALIGNED_ELEMENTS), shapes.weight.sizes[1 - summed], NULL))
+        return false;
+    *out = (matmul_patches){.axes = op->shape->rank - FIRST_SPATIAL_AXIS,
+                            .channels = (int)channels.constant};
+    for (int i = 0; i < out->axes - 1; i++)
+        if (!describe_axis(op, &shapes, i, out))
             return false;
-    }
-    out->channels = (int)channels.constant;
-    return op->is.convolution->groups == 1 && size_is_constant(channels) &&
-           size_divides(size_of(BOX_CHANNELS), channels, NULL) &&
-           size_divides(size_of(ALIGNED_ELEMENTS), others, NULL) &&
-           describe_axis(op, &shapes, 0, out) && describe_axis(op, &shapes, 1, out);
+    return out->channels % BOX_CHANNELS ? describe_runs(op, &shapes, out)
+                                        : describe_axis(op, &shapes, out->axes - 1, out);
 }
 
 bool convolution_is_implicit(const node *op, const target *on)
 {
-    return op->shape->rank == AXES && matmul_hopper_runs(on, op->in[0]->dtype) &&
-           describe_patches(op, &(matmul_patches){0});
+    return matmul_hopper_runs(on, op->in[0]->dtype) && describe_patches(op, &(matmul_patches){0});
 }
 
 static view *matrix_over(const site *at, const view *dense, size rows, size columns)
@@ -93,17 +90,30 @@ static view *transposed(view *matrix)
     return matrix;
 }
 
-static void take_patches(matmul_matrix *operand, const view *images, const matmul_patches *patches)
+static void take_patches(matmul_matrix *operand, const site *at, const view *images,
+                         matmul_patches *patches)
 {
-    operand->stacked = *images;
+    const int across = patches->axes, last = across + 1;
+    view *walked = &operand->stacked;
+    *walked = *images;
+    if (!size_is(images->shape.sizes[last], patches->channels)) {
+        const size stride = size_of(at->op->is.convolution->stride[across - 1]);
+        walked->strides[across] = size_mul(stride, images->shape.sizes[last]);
+        walked->shape.sizes[across] = size_of(patches->places[across - 1]);
+        walked->shape.sizes[last] = size_of(patches->channels);
+    }
+    patches->bytes = view_bytes(images);
     operand->patches = patches;
 }
 
 /* The weight as [tap, filter, channel]. */
 static void stack_taps(matmul_matrix *operand, const view *weight, size taps)
 {
-    const size *n = weight->shape.sizes;
-    operand->stacked = view_dense(weight->buffer, weight->dtype, &(shape){3, {n[0], taps, n[3]}});
+    const size filters = weight->shape.sizes[0];
+    const size channels =
+        size_floor_div(shape_product(&weight->shape, 1, weight->shape.rank), taps);
+    operand->stacked =
+        view_dense(weight->buffer, weight->dtype, &(shape){3, {filters, taps, channels}});
     operand->stacked.offset = weight->offset;
     view_permute(&operand->stacked, (const int8_t[REEL_MAX_RANK]){1, 0, 2});
 }
@@ -113,17 +123,20 @@ matmul_problem convolution_describe(const site *at)
     matmul_patches *patches = NEW(at->memory, matmul_patches);
     describe_patches(at->op, patches);
     const view *first = &at->inputs[0], *second = &at->inputs[1], *result = &at->results[0];
-    const size taps = size_of((int64_t)patches->taps[0] * patches->taps[1]);
+    size taps = size_of(1);
+    for (int i = 0; i < patches->axes; i++)
+        taps = size_mul(taps, size_of(patches->taps[i]));
     const size depth = size_mul(taps, size_of(patches->channels));
     const bool to_weight = at->op->op == OP_CONVOLUTION_TO_WEIGHT;
     const shape *places = to_weight ? &first->shape : &result->shape;
-    const size pixels = shape_product(places, 0, 3), width = places->sizes[3];
+    const size pixels = shape_product(places, 0, places->rank - 1);
+    const size width = places->sizes[places->rank - 1];
     matmul_problem made;
     if (to_weight) {
         made = matmul_describe_views(at, transposed(matrix_over(at, first, pixels, width)),
                                      matrix_over(at, second, pixels, depth),
                                      matrix_over(at, result, width, depth));
-        take_patches(&made.b, second, patches);
+        take_patches(&made.b, at, second, patches);
         return made;
     }
     const view *weight = at->op->op == OP_CONVOLUTION
@@ -131,7 +144,7 @@ matmul_problem convolution_describe(const site *at)
                              : matrix_over(at, second, depth, width);
     made = matmul_describe_views(at, matrix_over(at, first, pixels, depth), weight,
                                  matrix_over(at, result, pixels, width));
-    take_patches(&made.a, first, patches);
+    take_patches(&made.a, at, first, patches);
     stack_taps(&made.b, second, taps);
     return made;
 }

@@ -3,6 +3,8 @@
 
 #include "inductor/matmul/method.h"
 
+enum { BOX_CHANNELS = 64 }; /* TMA loads so many of a pixel's channels at once */
+
 /* Whether the template can load its patches straight from the image, through TMA. */
 bool convolution_is_implicit(const node *op, const target *on);
 

@@ -1,5 +1,7 @@
-/* Chooses how a convolution with its channels last runs: on the matmul template, or in cuDNN. */
+/* Chooses how a convolution with its channels last runs: on the matmul template, on the depthwise
+ * one, or in cuDNN. */
 #include "core/convolution.h"
+#include "inductor/convolution/depthwise.h"
 #include "inductor/convolution/problem.h"
 #include "inductor/emit/epilogue.h"
 #include "inductor/plan/view.h"
@@ -12,6 +14,7 @@ typedef struct {
     matmul_problem problem;
     matmul_way templates[MOST_WAYS];
     int template_count;
+    bool depthwise; /* then that is the only template */
 } choices;
 
 static void call_engine(site *at, int engine)
@@ -30,6 +33,10 @@ static void call_engine(site *at, int engine)
 static const char *lower_way_numbered(site *at, const void *ways, int number)
 {
     const choices *offered = ways;
+    if (number < offered->template_count && offered->depthwise) {
+        depthwise_launch(at);
+        return "depthwise";
+    }
     if (number < offered->template_count)
         return matmul_launch(at, &offered->problem, &offered->templates[number]);
     call_engine(at, number - offered->template_count);
@@ -46,7 +53,8 @@ static bool takes_layout(const inductor_options *options, const node *op, int nu
 
 static bool takes_epilogue(const inductor_options *options, const node *op)
 {
-    return convolution_is_implicit(op, &options->target);
+    return convolution_is_implicit(op, &options->target) ||
+           (op->op != OP_CONVOLUTION_TO_WEIGHT && depthwise_runs(op, &options->target));
 }
 
 static bool sums_bands(const target *on, const node *op, size band)
@@ -58,8 +66,10 @@ static bool sums_bands(const target *on, const node *op, size band)
 static void lower_convolution(site *at)
 {
     const target *on = &at->options->target;
-    choices ways = {.template_count = 0};
-    if (convolution_is_implicit(at->op, on)) {
+    choices ways = {.depthwise = depthwise_runs(at->op, on)};
+    if (ways.depthwise) {
+        ways.template_count = 1;
+    } else if (convolution_is_implicit(at->op, on)) {
         ways.problem = convolution_describe(at);
         ways.template_count = matmul_ways(&ways.problem, on, ways.templates, &(int){0});
     }
@@ -72,4 +82,5 @@ const provider provider_convolution = {.reads = takes_layout,
                                        .writes = takes_layout,
                                        .lower = lower_convolution,
                                        .takes_epilogue = takes_epilogue,
-                                       .sums_bands = sums_bands};
+                                       .sums_bands = sums_bands,
+                                       .summing_blocks = depthwise_summing_blocks};

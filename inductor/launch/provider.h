@@ -47,6 +47,9 @@ typedef struct {
     /* Whether that work may also add up each column over bands of so many rows; with 1,
      * each row over runs of columns. NULL means no. */
     bool (*sums_bands)(const target *on, const node *op, size band);
+    /* Or it may run a partial reduction of all its rows, to this many blocks. NULL or 0 means no.
+     */
+    int64_t (*summing_blocks)(const target *on, const node *op);
     /* How many independent ops of this one's sizes should share a site, at most. NULL means one. */
     int (*most_in_launch)(const inductor_options *options, const node *op);
     /* Whether the op could take further terms, or be one, and would keep its epilogue. */

@@ -105,16 +105,18 @@ static const loop_index *flat_position(loop *in, size step)
     return index_add(in, flat, index_divide(in, row, step), size_mul(step, in->columns));
 }
 
+/* An epilogue stores a block's totals as if they were the row with the block's number. */
 static void add_partial(lowering *self, const node *member, const loop_index *flat)
 {
     loop *in = self->body;
+    const building *work = self->user;
     const loop_value *addend = lower_element(self, member->in[0], flat, NULL);
     loop_parameter memory = {.buffer = self->plan->values[member->id].storage->buffer,
                              .dtype = member->dtype,
                              .written = true,
                              .bytes = node_bytes(member)};
     loop_store store = {STORE_PARTIAL, addend, member, add_parameter(in, memory),
-                        index_of(in, in->column)};
+                        work->product ? flat : index_of(in, in->column)};
     LIST_PUSH(in->memory, in->stores, store);
     in->partial_blocks = (int)member->shape->sizes[1].constant;
 }

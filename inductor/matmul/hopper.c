@@ -1,4 +1,5 @@
 /* Matmuls on the template matmul_hopper.cuh, which explains the roles of its warpgroups. */
+#include "inductor/matmul/patches.h"
 #include "inductor/matmul/template.h"
 
 #include <math.h>
@@ -68,7 +69,7 @@ static size_t shared_bytes(const matmul_problem *problem, const matmul_way *way)
 {
     const roles crew_roles = roles_of(way);
     int staged_rows = crew_roles.helpers ? way->tile_m : BOX * crew_roles.consumers;
-    int elements = way->stages * (way->tile_m + way->tile_n) * BOX +
+    int elements = way->stages * stage_rows(problem, way) * BOX +
                    (is_staged(problem, way) ? staged_rows * way->tile_n : 0);
     int banded = problem->band > 1 ? problem->totals : 0;
     int finishers =
@@ -100,7 +101,9 @@ static crew choose_crew(const matmul_offers *offers, const matmul_way *way)
     if (!problem->fused || team_suffices || way->tile_m == BOX)
         return TWO_TEAMS;
     bool fits_registers = way->tile_n <= 128 || problem->epilogue_ops <= LIGHT_EPILOGUE_OPS;
-    return epilogue_dominates(offers) && fits_registers ? TWO_HELPERS : ONE_HELPER;
+    return epilogue_dominates(offers) && fits_registers && !sliding_pixels(problem, way)
+               ? TWO_HELPERS
+               : ONE_HELPER;
 }
 
 /* `slowdown` is against the first, with the card full. The last is only for results no wider. */
@@ -108,7 +111,7 @@ static const struct {
     int m, n;
     double slowdown;
 } tiles[] = {{128, 192, 1},   {128, 256, 1}, {192, 192, 0.985}, {128, 128, 1.06},
-             {64, 128, 1.35}, {64, 64, 1.7}, {256, 64, 1.25}};
+             {64, 128, 1.35}, {64, 64, 1.7}, {64, 192, 1.3},    {256, 64, 1.25}};
 
 /* Whether it runs on matmul_head_start.cuh. */
 static bool has_head_start(const matmul_problem *problem, const matmul_way *way, const target *on)
@@ -134,6 +137,10 @@ static void estimate(matmul_offers *offers, matmul_way way)
     if (promotes(offers->problem) && way.tile_m * way.tile_n > LARGEST_LONE_TILE)
         return;
     if (matmul_turns_bytes(offers->problem) && way.tile_m != SWIZZLE)
+        return;
+    /* Three taps of 64 channels, for the weight's gradient of a narrow convolution. */
+    if (way.tile_m == BOX && way.tile_n > 2 * BOX &&
+        (!offers->problem->b.patches || offers->m > BOX))
         return;
     /* A producer has too few registers to gather for a taller tile. */
     if (matmul_gathers(offers->problem) && way.tile_m > 2 * BOX)
@@ -224,20 +231,7 @@ static void pass_map(writer *code, const matmul_matrix *matrix, int span, bool w
     if (matrix->patches)
         map.form = (map_form){{span, BOX}, SWIZZLE, true, matrix->patches->walk};
     site_pass_tensor_map(code->at, &code->passed, &map, writes);
-    code->passed.bytes += view_bytes(matrix->patches ? &matrix->stacked : matrix->whole);
-}
-
-static void configure_patches(const matmul_problem *problem, text *out)
-{
-    const matmul_patches *all = problem->a.patches ? problem->a.patches : problem->b.patches;
-    define_flag(out, "a_is_patches", problem->a.patches != NULL);
-    define_flag(out, "b_is_patches", problem->b.patches != NULL);
-    for (int i = 0; all && i < 2; i++)
-        text_line(out, "typedef matmul::window<%d, %d, %d, %d, %d> %s;", all->places[i],
-                  all->taps[i], all->walk.first[i], all->walk.stride[i], all->dilation[i],
-                  i ? "across" : "down");
-    if (all)
-        text_line(out, "typedef matmul::patches<%d, down, across> patches;", all->channels);
+    code->passed.bytes += matrix->patches ? matrix->patches->bytes : view_bytes(matrix->whole);
 }
 
 /* Row by row, `a` is read once, which is best while L2 can hold all of `b`. */
@@ -301,7 +295,7 @@ static void configure(product_writer *self, bool by_tma)
                 !matmul_has_ragged_rows(problem) &&
                     size_divides(size_of((int64_t)way->tile_m * way->cluster), problem->m, NULL) &&
                     size_divides(size_of(way->tile_n), problem->n, NULL));
-    configure_patches(problem, out);
+    configure_patches(problem, way, out);
     configure_terms(problem, out);
     if (problem->groups.ends)
         define_number(out, "table_bytes", (int64_t)table_bytes(problem));
@@ -329,8 +323,12 @@ static void pass_gathered(product_writer *self)
 static void pass_product(product_writer *self, const matmul_problem *problem, bool by_tma,
                          const view *tickets)
 {
-    pass_operand_map(self, &problem->a,
-                     problem->a.patches ? self->way->tile_m : span_of(problem, problem->m));
+    matmul_matrix a = problem->a;
+    const int pixels = sliding_pixels(problem, self->way);
+    const int a_span = a.patches ? self->way->tile_m : span_of(problem, problem->m);
+    if (pixels)
+        a.patches = padded_lines(a.patches, self->code.at->memory);
+    pass_operand_map(self, &a, pixels ? pixels : a_span);
     pass_operand_map(self, &problem->b, span_of(problem, problem->n));
     if (by_tma)
         pass_map(&self->code, &problem->result, STRIP, true);
@@ -374,6 +372,8 @@ static void launch_hopper(site *at, const matmul_problem *problem, const matmul_
     const bool draws = draws_tickets(at, problem, way);
     const char *variety = ragged                                               ? "ragged"
                           : draws                                              ? "ticket"
+                          : sliding_pixels(problem, way)                       ? "sliding"
+                          : skips_taps(problem, way)                           ? "skipping"
                           : has_head_start(problem, way, &at->options->target) ? "head_start"
                                                                                : NULL;
     const char *header = arena_printf(at->memory, "matmul_%s.cuh", variety ? variety : "hopper");

@@ -3,10 +3,12 @@
 
 #include "inductor/launch/provider.h"
 
-/* See matmul_patches.cuh. Pairs are for height and width. */
+/* See matmul_patches.cuh. Each array has an entry for each spatial axis. */
 typedef struct {
     pixel_walk walk;
-    int places[2], taps[2], dilation[2], channels;
+    int places[MOST_WALK_AXES], taps[MOST_WALK_AXES], dilation[MOST_WALK_AXES];
+    int axes, channels;
+    double bytes; /* of the images */
 } matmul_patches;
 
 typedef struct {

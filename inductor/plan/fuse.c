@@ -272,17 +272,18 @@ static int64_t fuse_tier(fusion *work, int64_t least, int64_t most)
     return next;
 }
 
-/* Whether all that the reader does by rows is to sum bands or runs that the product's epilogue can.
- */
-static bool only_sums_bands(const fusion *work, const group *product, const group *reader)
+/* Whether all that the reader does by rows are sums that the product's epilogue can take. */
+static bool only_sums(const fusion *work, const group *product, const group *reader)
 {
     const plan *self = work->plan;
     const domain *space = &reader->space;
     const target *on = &self->options->target;
     const node *op = product->members.items[0];
-    if (space->sums_columns || product->reductions + reader->reductions > MOST_EPILOGUE_SUMS ||
-        !(can_sum_bands(on, op, space->width, space->step) ||
-          can_sum_runs(on, op, space->width, space->step)))
+    const bool can = space->sums_columns ? !space->reduces_rows && space->segments == 1 &&
+                                               space->blocks == summing_blocks(on, op, space->width)
+                                         : can_sum_bands(on, op, space->width, space->step) ||
+                                               can_sum_runs(on, op, space->width, space->step);
+    if (!can || product->reductions + reader->reductions > MOST_EPILOGUE_SUMS)
         return false;
     FOR_EACH (each, reader->members) {
         const node *member = *each;
@@ -312,7 +313,7 @@ static void try_epilogue(fusion *work, group *product, group *reader)
     domain space;
     if (reader->generated && !reader->transposes && phase_suits_epilogue(work, product, reader) &&
         size_equal(reader->space.elements, pointwise.elements) &&
-        (!has_rows(&reader->space) || only_sums_bands(work, product, reader)) &&
+        (!has_rows(&reader->space) || only_sums(work, product, reader)) &&
         join_domains(&product->space, &reader->space, &space) &&
         product->ops + reader->ops <= MOST_EPILOGUE_OPS &&
         dependencies_allow(work, product, reader, &pointwise) &&

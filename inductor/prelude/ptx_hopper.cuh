@@ -170,6 +170,20 @@ __device__ __forceinline__ void tma_load_pixels(unsigned tile, const void *map, 
                  : "memory");
 }
 
+__device__ __forceinline__ void tma_load_voxels(unsigned tile, const void *map, unsigned barrier,
+                                                int channel, int x, int y, int z, int image,
+                                                unsigned short right, unsigned short down,
+                                                unsigned short deeper)
+{
+    asm volatile(
+        "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};"
+        :
+        : "r"(tile), "l"(map), "r"(barrier), "r"(channel), "r"(x), "r"(y), "r"(z), "r"(image),
+          "h"(right), "h"(down), "h"(deeper)
+        : "memory");
+}
+
 // Delivers the box, and its bytes to the barrier, in each block whose bit is set in `blocks`.
 __device__ __forceinline__ void tma_load_multicast(unsigned tile, const void *map, unsigned barrier,
                                                    unsigned short blocks, int x, int y, int z)

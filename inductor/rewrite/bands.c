@@ -88,3 +88,11 @@ bool can_sum_runs(const target *on, const node *op, size run, size step)
            by->sums_bands(on, op, size_of(1)) &&
            size_divides(run, op->shape->sizes[op->shape->rank - 1], NULL);
 }
+
+int64_t summing_blocks(const target *on, const node *op, size columns)
+{
+    const provider *by = is_opaque(op) ? provider_of(op) : NULL;
+    return by && by->summing_blocks && size_equal(columns, op->shape->sizes[op->shape->rank - 1])
+               ? by->summing_blocks(on, op)
+               : 0;
+}

@@ -124,15 +124,21 @@ static node *unrolled(op_kind op, node *x, size outer, int64_t length, size inne
     return result;
 }
 
-/* The band with which an epilogue should start a sum, or 0. Columns that one kernel can hold while
- * it goes on to use their sums are better left to that. */
-static int64_t first_band(const request *how, const node *x, size outer, size length, size inner)
+/* Columns that one kernel can hold while it goes on to use their sums are better left to that. */
+static bool suits_epilogue(const request *how, const node *x, size outer, size length)
 {
     const bool held = how->feeds_back && size_is(outer, 1);
-    if (!how->summed || how->beside_rows || node_elements(x) != node_elements(how->summed) ||
-        size_most(length) <= (held ? LONGEST_STRIDED_ROW : SHORT_STRIDED_ROW))
-        return 0;
-    return band_for(how->on, how->summed, length, inner);
+    return how->summed && !how->beside_rows && node_elements(x) == node_elements(how->summed) &&
+           size_most(length) > (held ? LONGEST_STRIDED_ROW : SHORT_STRIDED_ROW);
+}
+
+/* Finishes what an epilogue has started. */
+static node *reduce_parts(const request *how, node *x, size outer, size parts, size inner)
+{
+    request rest = *how;
+    rest.summed = NULL;
+    return size_most(parts) <= LONGEST_STRIDED_ROW ? reduced_rows(how->op, x, outer, parts, inner)
+                                                   : reduce_run(&rest, x, outer, parts, inner);
 }
 
 /* Whether an epilogue should start a sum along whole rows of a product. One that feeds back cannot
@@ -151,8 +157,7 @@ static node *reduce_by_bands(const request *how, node *x, size outer, size lengt
 {
     const size bands = size_floor_div(length, band);
     x = reduced_rows(how->op, x, size_mul(outer, bands), band, inner);
-    return size_most(bands) <= LONGEST_STRIDED_ROW ? reduced_rows(how->op, x, outer, bands, inner)
-                                                   : reduce_run(how, x, outer, bands, inner);
+    return reduce_parts(how, x, outer, bands, inner);
 }
 
 /* Whether each of a few samples has column sums of its own, too long for one thread. */
@@ -177,7 +182,12 @@ static node *reduce_run(const request *how, node *x, size outer, size length, si
         x = reduced_rows(how->op, x, size_mul(outer, runs), size_of(SUMMED_RUN), inner);
         return reduce_run(how, x, outer, runs, inner);
     }
-    const int64_t band = first_band(how, x, outer, length, inner);
+    const bool early = suits_epilogue(how, x, outer, length);
+    const int64_t band = early ? band_for(on, how->summed, length, inner) : 0;
+    const int64_t blocks = early && size_is(outer, 1) ? summing_blocks(on, how->summed, inner) : 0;
+    if (blocks)
+        return reduce_parts(how, reduced(how->op, x, outer, length, inner, blocks), outer,
+                            size_of(blocks), inner);
     if (band)
         return reduce_by_bands(how, x, outer, length, inner, size_of(band));
     if (size_is_constant(length) && longest <= UNROLLED && !how->feeds_back &&

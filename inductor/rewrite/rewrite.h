@@ -69,6 +69,10 @@ int64_t band_for(const target *on, const node *op, size length, size columns);
 enum { SUMMED_RUN = 64 };
 bool can_sum_runs(const target *on, const node *op, size run, size step);
 
+/* The P of the partial reduction [1, R, columns] to [1, P, columns] that it can run instead, or 0.
+ */
+int64_t summing_blocks(const target *on, const node *op, size columns);
+
 /* Takes each scan's body through `passes`, which are those above, and gives its steps a dim. */
 typedef const graph *body_passes(const graph *body, const inductor_options *options);
 const graph *shape_scan_bodies(const graph *old, body_passes *passes,

@@ -92,8 +92,8 @@ static void code_tensor_map(codec *bytes, const program *within, tensor_map *map
     code_ints(bytes, &map->form.swizzle_bytes, 1);
     CODE_FLAG(bytes, map->form.walks);
     pixel_walk *walk = &map->form.walk;
-    int axes = (int)code_integer(bytes, map->form.walks ? COUNT_OF(walk->first) : 0, 0,
-                                 COUNT_OF(walk->first));
+    int axes = (int)code_integer(bytes, map->form.walks ? map->tensor.shape.rank - 2 : 0, 0,
+                                 MOST_WALK_AXES);
     code_ints(bytes, walk->first, axes);
     code_ints(bytes, walk->last, axes);
     code_ints(bytes, walk->stride, axes);

@@ -98,8 +98,8 @@ const char *emulator_check_tensor_map(const emulator_tensor_map *map)
     for (int axis = 0; axis < map->rank; axis++) {
         if (map->sizes[axis] < 1 || map->sizes[axis] > 1LL << 32)
             return "a tensor map's sizes must be 1 to 2^32";
-        if (map->box[axis] < 1 || map->box[axis] > 256)
-            return "a tensor map's box must be 1 to 256 along each axis";
+        if (map->box[axis] < 1 || map->box[axis] > (axis && map->walk[0].stride ? 1024 : 256))
+            return "a tensor map's box must be 1 to 256 along each axis, or 1 to 1024 pixels";
         if (axis && (map->strides[axis] % 16 || (uint64_t)map->strides[axis] >> 40))
             return "a tensor map's strides must be multiples of 16 bytes, below 2^40";
     }
@@ -109,7 +109,7 @@ const char *emulator_check_tensor_map(const emulator_tensor_map *map)
     return NULL;
 }
 
-/* The last place that a walk may reach along width (0) or height (1). */
+/* The last place that a walk may reach along width (0), height (1) or depth (2). */
 static int64_t walk_end(const emulator_tensor_map *map, int axis)
 {
     return map->sizes[1 + axis] - 1 + map->walk[axis].last;
@@ -119,10 +119,12 @@ static void check_walk(const emulator_transfer *transfer, const emulator_tensor_
 {
     if (transfer->walks != (map->walk[0].stride > 0))
         emulator_fail("the tensor map is for the other mode");
-    for (int i = 0; transfer->walks && i < 2; i++) {
+    const int margin = map->rank == 5 ? 16 : 128;
+    for (int i = 0; transfer->walks && i < map->rank - 2; i++) {
         int start = transfer->corner[1 + i];
-        if (start < map->walk[i].first || start > walk_end(map, i) || transfer->tap[i] > 255)
-            emulator_fail("a walk must start inside its bounds, with offsets below 256");
+        if (start < map->walk[i].first || start > walk_end(map, i) ||
+            transfer->tap[i] >= 2 * margin)
+            emulator_fail("a walk must start inside its bounds, with offsets below %d", 2 * margin);
     }
 }
 
@@ -164,14 +166,14 @@ static void place_row(const pending_transfer *job, int64_t row, int64_t *at)
         at[axis] = corner[axis] + row % map->box[axis];
     if (!job->transfer.walks)
         return;
-    for (int i = 0; i < 2; i++) {
+    for (int i = 0; i < map->rank - 2; i++) {
         const int first = (int)map->walk[i].first, stride = (int)map->walk[i].stride;
         const int64_t places = (walk_end(map, i) - first) / stride + 1;
         row += (corner[1 + i] - first) / stride;
         at[1 + i] = first + row % places * stride + job->transfer.tap[i];
         row /= places;
     }
-    at[3] = corner[3] + row;
+    at[map->rank - 1] = corner[map->rank - 1] + row;
 }
 
 /* Where row `row` of the box would have column 0, or NULL if the row lies outside the tensor. */

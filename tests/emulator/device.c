@@ -107,10 +107,10 @@ static bool encode_tensor_map(device *self, const operand *tensor, const map_for
             made.sizes[i] > 1 ? tensor->strides[axis] * (int64_t)dtype_bytes(tensor->dtype) : 16;
         made.box[i] = (short)(!form->walks ? form->box[axis] : i < 2 ? form->box[1 - i] : 1);
     }
-    for (int i = 0; form->walks && i < 2; i++) {
-        made.walk[i].first = (signed char)form->walk.first[1 - i];
-        made.walk[i].last = (signed char)form->walk.last[1 - i];
-        made.walk[i].stride = (signed char)form->walk.stride[1 - i];
+    for (int i = 0, axis = tensor->rank - 3; form->walks && axis >= 0; i++, axis--) {
+        made.walk[i].first = (signed char)form->walk.first[axis];
+        made.walk[i].last = (signed char)form->walk.last[axis];
+        made.walk[i].stride = (signed char)form->walk.stride[axis];
     }
     memcpy(map, &made, sizeof made);
     const char *wrong = emulator_check_tensor_map(&made);

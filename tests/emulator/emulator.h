@@ -44,10 +44,10 @@ typedef struct {
     short box[5];
     int rank, swizzle_bytes;
     emulator_element element;
-    /* In im2col mode, where the box is channels and pixels: along width and height. */
+    /* In im2col mode, where the box is channels and pixels: along width, height and depth. */
     struct {
         signed char first, last, stride;
-    } walk[2];
+    } walk[3];
 } emulator_tensor_map;
 
 /* Applies the rules of cuTensorMapEncodeTiled. */
@@ -121,7 +121,7 @@ typedef struct {
     int rank, corner[5];
     void *global;
     unsigned bytes;
-    int walks, tap[2]; /* im2col mode, and its offsets along width and height */
+    int walks, tap[3]; /* im2col mode, and its offsets along width, height and depth */
 } emulator_transfer;
 void emulator_tma_load(const emulator_transfer *transfer, unsigned barrier, unsigned cluster_mask);
 void emulator_tma_store(const emulator_transfer *transfer);

@@ -114,6 +114,12 @@ inline void tma_load_pixels(unsigned tile, const void *map, unsigned barrier, in
     const emulator_transfer box = {tile, map, 4, {channel, x, y, image}, nullptr, 0, 1, {right, down}};
     emulator_tma_load(&box, barrier, 1 << cluster_rank());
 }
+inline void tma_load_voxels(unsigned tile, const void *map, unsigned barrier, int channel, int x, int y, int z,
+                            int image, unsigned short right, unsigned short down, unsigned short deeper)
+{
+    const emulator_transfer box = {tile, map, 5, {channel, x, y, z, image}, nullptr, 0, 1, {right, down, deeper}};
+    emulator_tma_load(&box, barrier, 1 << cluster_rank());
+}
 template <bool Keep, typename... At> void tma_store(const void *map, unsigned tile, At... at)
 {
     const emulator_transfer box = {tile, map, sizeof...(At), {int(at)...}, nullptr, 0, 0, {}};

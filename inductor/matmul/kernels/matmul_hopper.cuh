@@ -45,9 +45,9 @@
 namespace matmul
 {
 
-template <typename Config, typename Problem, typename Scheduler = dense_scheduler<Config>>
+template <typename Config, typename Problem, typename Scheduler = dense_scheduler<Config>,
+          typename MainLoop = wgmma_loop<Config, Problem>>
 struct hopper {
-    using MainLoop = wgmma_loop<Config, Problem>;
     using Later = typename Config::later;
     using Finisher = staged_epilogue<Config, Problem, Scheduler, MainLoop>;
 
@@ -63,14 +63,16 @@ struct hopper {
     static constexpr int producer_registers = warpgroups > 4 ? 24 : 40;
     static constexpr int spare_registers = starting_registers * warpgroups - producer_registers;
     static constexpr int consumer_registers =
-        helpers ? bands * Config::tile_n / 2 + 32 : spare_registers / (teams * consumers);
+        helpers ? bands * Config::tile_n / 2 + (MainLoop::slides ? 48 : 32)
+                : spare_registers / (teams * consumers);
     static constexpr int helper_registers =
         (spare_registers - consumers * consumer_registers) / (helpers ? helpers : 1);
 
     const Problem *const problems;
     const shape size;
     unsigned char *const memory;
-    const MainLoop ring = {{}, problems, ptx::shared_address(memory), barriers};
+    const MainLoop ring = {
+        wgmma_loop<Config, Problem>{{}, problems, ptx::shared_address(memory), barriers}};
     const Scheduler tiles = Scheduler::make(problems, size, memory);
     const Finisher finisher = {{}, ring, tiles, memory};
 
@@ -109,6 +111,8 @@ struct hopper {
             if constexpr (MainLoop::is_scaled)
                 scaled_loop<Config, Problem>{ring, team, member}.multiply(
                     sums, slot, tiles.steps_of(tile), problems[tile.problem]);
+            else if constexpr (MainLoop::slides)
+                ring.multiply(sums, slot, tiles.steps_of(tile), team, member, tile);
             else
                 ring.multiply(sums, slot, tiles.steps_of(tile), team, member, Later{});
             finisher.finish(sums, tile, first_strip, turn);

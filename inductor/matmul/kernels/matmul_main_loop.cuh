@@ -59,7 +59,7 @@ struct wgmma_loop : Config {
     using a_element = typename Config::a_element;
     using b_element = typename Config::b_element;
     static constexpr bool is_scaled = sizeof(a_element) == 1;
-    static constexpr bool turns_a = is_scaled && Config::a_transposed;
+    static constexpr bool turns_a = is_scaled && Config::a_transposed, slides = false;
     using Config::cluster, Config::consumers, Config::splits, Config::stages, Config::teams;
 
     static constexpr int a_boxes = Config::tile_m / box, b_boxes = Config::tile_n / box;

@@ -2,7 +2,7 @@
 // which make a convolution a matrix product. There is a row for each place of the window, and along
 // it lie the channels of one tap after another.
 //
-// For height and for width, a window has its Places, its Taps, the First place's corner, and its
+// For each spatial axis, a window has its Places, its Taps, the First place's corner, and its
 // Stride and Dilation; Channels is a multiple of 64.
 #ifndef REEL_MATMUL_PATCHES_CUH
 #define REEL_MATMUL_PATCHES_CUH
@@ -12,10 +12,11 @@
 namespace matmul
 {
 
-// Along height or width. With a negative Dilation, the taps come last to first.
+// Along one axis. With a negative Dilation, the taps come last to first.
 template <int Places, int Taps, int First, int Stride, int Dilation>
 struct window {
     static constexpr unsigned places = Places, taps = Taps;
+    static constexpr unsigned reach = (Taps - 1) * (Dilation < 0 ? -Dilation : Dilation);
 
     __device__ static int corner(unsigned place)
     {
@@ -28,9 +29,16 @@ struct window {
     }
 };
 
+template <unsigned Channels, typename... Windows>
+struct patches;
+
 template <unsigned Channels, typename Down, typename Across>
-struct patches {
+struct patches<Channels, Down, Across> {
     static constexpr unsigned channels = Channels;
+
+    // The first axis, and the rows for each of its places.
+    using first = Down;
+    static constexpr unsigned slice = Across::places;
 
     // As many rows as the map's box has. Columns past the last tap arrive as zeros.
     __device__ static void load(unsigned target, const void *map, unsigned barrier, unsigned row,
@@ -41,6 +49,25 @@ struct patches {
                              tap < Down::taps * Across::taps ? column % channels : channels,
                              Across::corner(row), Down::corner(line), line / Down::places,
                              Across::offset(tap), Down::offset(tap / Across::taps));
+    }
+};
+
+template <unsigned Channels, typename Deep, typename Down, typename Across>
+struct patches<Channels, Deep, Down, Across> {
+    static constexpr unsigned channels = Channels;
+
+    using first = Deep;
+    static constexpr unsigned slice = Down::places * Across::places;
+
+    __device__ static void load(unsigned target, const void *map, unsigned barrier, unsigned row,
+                                unsigned column)
+    {
+        const unsigned line = row / Across::places, plane = line / Down::places;
+        const unsigned tap = column / channels, layer = tap / (Down::taps * Across::taps);
+        ptx::tma_load_voxels(
+            target, map, barrier, layer < Deep::taps ? column % channels : channels,
+            Across::corner(row), Down::corner(line), Deep::corner(plane), plane / Deep::places,
+            Across::offset(tap), Down::offset(tap / Across::taps), Deep::offset(layer));
     }
 };
 

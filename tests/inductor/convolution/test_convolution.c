@@ -183,6 +183,20 @@ static void on_sm_90_a_layer_with_its_channels_last_is_one_launch(void **state)
     assert_int_equal(launches_of(convolve_and_activate, "sm_80"), 2);
 }
 
+static reel_tensor *sum_up_depthwise(reel_tensor *x, reel_tensor *weight)
+{
+    const reel_conv_options options = {.groups = 128};
+    weight = reel_reshape(reel_slice(weight, 0, 0, 1, 1), REEL_SHAPE(128, 1, 3, 3));
+    reel_tensor *y = reel_conv(reel_permute(x, REEL_AXES(0, 3, 1, 2)), weight, &options);
+    return reel_sum_over(reel_relu(y), REEL_AXES(0, 2, 3));
+}
+
+static void a_depthwise_layer_starts_the_sums_of_its_channels(void **state)
+{
+    (void)state;
+    assert_int_equal(launches_of(sum_up_depthwise, "sm_80"), 2);
+}
+
 static void parts_of_a_batch_are_not_copied(void **state)
 {
     (void)state;
@@ -205,16 +219,20 @@ static void convolve_by(recording *on, any_convolution *convolution, reel_shape 
 
 static void record_wide_windows(recording *on)
 {
-    convolve_by(on, reel_conv, REEL_SHAPE(2, 16, 20), REEL_SHAPE(32, 8, 64),
+    convolve_by(on, reel_conv, REEL_SHAPE(dim_n(on, 2), 36, 90), REEL_SHAPE(32, 18, 64),
                 (reel_conv_options){.padding = {32}, .groups = 2});
+    convolve_by(on, reel_conv, REEL_SHAPE(2, 1, 301), REEL_SHAPE(16, 1, 70),
+                (reel_conv_options){.stride = {3}});
     convolve_by(on, reel_conv, REEL_SHAPE(2, 3, 17, 16), REEL_SHAPE(16, 3, 8, 4),
                 (reel_conv_options){.stride = {8, 5}});
+    convolve_by(on, reel_conv_transpose, REEL_SHAPE(2, 16, 3, 5), REEL_SHAPE(16, 8, 2, 3),
+                (reel_conv_options){.stride = {2, 3}, .padding = {0, 1}});
 }
 
 static void long_kernels_and_separate_windows_convolve(void **state)
 {
     (void)state;
-    check_agreement(record_wide_windows, (agreement){.dtype = REEL_F16, .tolerance = 1e-3});
+    check_agreement(record_wide_windows, (agreement){REEL_F16, .tolerance = 1e-3, AT_SIZES(2, 1)});
 }
 
 static void record_volumes(recording *on)
@@ -235,6 +253,46 @@ static void volumes_convolve(void **state)
     check_agreement(record_volumes, (agreement){REEL_F16, .tolerance = 1e-3, AT_SIZES(2)});
 }
 
+/* The template takes all but the images' gradients of the two stems. */
+static void record_stems(recording *on)
+{
+    convolve_by(on, reel_conv, REEL_SHAPE(dim_n(on, 2), 3, 20, 23), REEL_SHAPE(16, 3, 7, 5),
+                (reel_conv_options){.stride = {2, 4}, .padding = {3, 1}});
+    convolve_by(on, reel_conv, REEL_SHAPE(1, 5, 3, 9, 10), REEL_SHAPE(8, 5, 2, 4, 7),
+                (reel_conv_options){.stride = {1, 3, 2}, .padding = {1, 0, 3}});
+    convolve_by(on, reel_conv, REEL_SHAPE(2, 64, 4, 5, 6), REEL_SHAPE(64, 64, 2, 3, 2),
+                (reel_conv_options){.padding = {1, 0, 2}, .dilation = {2, 1, 3}});
+}
+
+static void stems_and_deep_volumes_convolve_in_16_bits(void **state)
+{
+    (void)state;
+    check_agreement(record_stems, (agreement){REEL_F16, .tolerance = 1e-3, AT_SIZES(2, 1)});
+}
+
+/* A real card gets enough tiles for several turns of every block. */
+static void convolve_many(recording *on, reel_shape weight, const reel_conv2d_options *options)
+{
+    reel_tensor *x = some_reals(on, on->dtype, REEL_SHAPE(test_on_gpu() ? 64 : 2, 64, 33, 37));
+    expect_result(on, reel_conv2d(x, some_reals(on, on->dtype, weight), options));
+}
+
+/* In the first, whole tiles see only padding under one tap. In the second, a row of taps shares its
+ * loads, and lines end anywhere in a tile. */
+static void record_dilated(recording *on)
+{
+    convolve_many(on, REEL_SHAPE(8, 64, 3, 1),
+                  &(reel_conv2d_options){.padding = {19, 0}, .dilation = {19, 1}});
+    convolve_many(on, REEL_SHAPE(8, 64, 1, 3),
+                  &(reel_conv2d_options){.padding = {0, 1}, .dilation = {1, 2}});
+}
+
+static void taps_are_skipped_or_share_their_loads(void **state)
+{
+    (void)state;
+    check_agreement(record_dilated, (agreement){.dtype = REEL_F16, .tolerance = 1e-3});
+}
+
 /* The template takes both. A real card gets a line whose positions need more than 16 bits. */
 static void record_lines(recording *on)
 {
@@ -251,6 +309,33 @@ static void lines_convolve_both_ways(void **state)
     check_tuned_too(record_lines, (agreement){.dtype = REEL_F16});
 }
 
+/* No option is the same along height and width, and no strip or band divides its axis. */
+static void record_depthwise(recording *on)
+{
+    reel_tensor *operands[] = {some_reals(on, on->dtype, REEL_SHAPE(dim_n(on, 3), 24, 19, 13)),
+                               some_reals(on, on->dtype, REEL_SHAPE(24, 1, 3, 5))};
+    const reel_conv_options options = {.stride = {2, 1}, .padding = {1, 3}, .groups = 24};
+    reel_tensor *y = reel_conv(operands[0], operands[1], &options);
+    reel_tensor *wide = reel_cast(y, REEL_F32);
+    expect_result(on, reel_sum_over(reel_abs(wide), REEL_AXES(0, 2, 3)));
+    expect_result(on, reel_sum_over(reel_square(wide), REEL_AXES(0, 2, 3)));
+    expect_gradients(on, y, operands, 2);
+    convolve_by(on, reel_conv, REEL_SHAPE(2, 144, 9, 24), REEL_SHAPE(144, 1, 7, 6),
+                (reel_conv_options){.stride = {1, 2}, .padding = {3, 0}, .groups = 144});
+    convolve_by(on, reel_conv, REEL_SHAPE(3, 16, 45), REEL_SHAPE(16, 1, 31),
+                (reel_conv_options){.padding = {30}, .groups = 16});
+    /* On a real card, enough strips for several turns of every block. */
+    if (test_on_gpu())
+        convolve_by(on, reel_conv, REEL_SHAPE(900, 8, 26, 30), REEL_SHAPE(8, 1, 2, 3),
+                    (reel_conv_options){.stride = {2, 2}, .padding = {0, 1}, .groups = 8});
+}
+
+static void each_channel_convolves_by_itself(void **state)
+{
+    (void)state;
+    check_agreement(record_depthwise, (agreement){REEL_BF16, .tolerance = 4e-3, AT_SIZES(3, 1, 0)});
+}
+
 static void any_batch_convolves(void **state)
 {
     (void)state;
@@ -264,8 +349,10 @@ static void stride_padding_dilation_and_groups_combine(void **state)
     check_agreement(record_all_options, (agreement){.tolerance = 1e-4, .each_element = true});
 }
 
-int main(void)
+int main(int count, char **arguments)
 {
+    if (count > 1)
+        cmocka_set_test_filter(arguments[1]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_batch_convolves),
         cmocka_unit_test(many_channels_convolve_in_16_bits),
@@ -275,6 +362,10 @@ int main(void)
         cmocka_unit_test(lines_convolve_both_ways),
         cmocka_unit_test(short_depthwise_kernels_convolve_along_a_sequence),
         cmocka_unit_test(volumes_convolve),
+        cmocka_unit_test(taps_are_skipped_or_share_their_loads),
+        cmocka_unit_test(a_depthwise_layer_starts_the_sums_of_its_channels),
+        cmocka_unit_test(stems_and_deep_volumes_convolve_in_16_bits),
+        cmocka_unit_test(each_channel_convolves_by_itself),
         cmocka_unit_test(long_kernels_and_separate_windows_convolve),
         cmocka_unit_test(parts_of_a_batch_are_not_copied),
         cmocka_unit_test(single_taps_and_few_channels_convolve),
