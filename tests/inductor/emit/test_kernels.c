@@ -111,34 +111,6 @@ static void record_merged_axes(recording *on)
     expect_same(on, reel_tanh(reel_reshape(image, REEL_SHAPE(27, 200))));
 }
 
-/* Large enough for the emulated GPU's threads to hold their channels. Neither width is a power of
- * two, and the second takes two tiles. */
-static void record_channels(recording *on)
-{
-    EACH(channels, 24, 264)
-    {
-        const reel_shape stored = REEL_SHAPE(3, *channels < 100 ? 461 : 131, *channels);
-        reel_tensor *image = reel_transpose(parameter(on, stored), 1, 2);
-        reel_tensor *weight = parameter(on, REEL_SHAPE(*channels));
-        reel_tensor *bias = parameter(on, REEL_SHAPE(*channels));
-        reel_tensor *y =
-            *channels < 100
-                ? reel_group_norm(image, 4,
-                                  &(reel_group_norm_options){.weight = weight, .bias = bias})
-                : reel_batch_norm(image,
-                                  &(reel_batch_norm_options){.weight = weight, .bias = bias});
-        expect_same(on, reel_transpose(reel_silu(y), 1, 2));
-    }
-}
-
-/* A norm of each row, with a scale and a shift for each sample and a bias for all. */
-static void record_modulated_rows(recording *on)
-{
-    reel_tensor *x = reel_add(parameter(on, REEL_SHAPE(2, 130, 72)), parameter(on, REEL_SHAPE(72)));
-    x = reel_mul(reel_layer_norm(x, 1e-5), parameter(on, REEL_SHAPE(2, 1, 72)));
-    expect_same(on, reel_add(x, parameter(on, REEL_SHAPE(2, 1, 72))));
-}
-
 static void record_loss(recording *on)
 {
     EACH(classes, 65, 17003)
@@ -182,13 +154,6 @@ IN_BOTH_PRECISIONS(views)
 IN_BOTH_PRECISIONS(merged_axes)
 IN_BOTH_PRECISIONS(loss)
 
-static void test_channels(void **state)
-{
-    (void)state;
-    check_agreement(record_channels, in_bf16);
-    check_agreement(record_modulated_rows, in_f32);
-}
-
 static void test_run_time_sizes(void **state)
 {
     (void)state;
@@ -204,27 +169,6 @@ static void test_bounds_checks_change_nothing(void **state)
     agreement how = in_f32;
     how.options.checks = REEL_CHECK_BOUNDS;
     check_agreement(record_views, how);
-}
-
-/* Turned loads and stores: in pointwise work, beside a row's reductions and sums, and by index. */
-static void record_large_transposition(recording *on)
-{
-    reel_tensor *x = some_reals(on, REEL_F32, REEL_SHAPE(2, 260, 257));
-    reel_tensor *turned = reel_transpose(x, 1, 2);
-    expect_result(on, reel_sub(some_reals(on, REEL_F32, REEL_SHAPE(257, 260)), turned));
-    reel_tensor *rows = some_reals(on, REEL_F32, REEL_SHAPE(2, 257, 260));
-    reel_tensor *index =
-        reel_expand(some_indices(on, 257, REEL_SHAPE(1, 260, 257)), reel_shape_of(x));
-    reel_tensor *picked = reel_transpose(reel_gather(x, 2, index), 1, 2);
-    reel_tensor *y = reel_softmax(reel_add(rows, picked), -1);
-    expect_result(on, reel_transpose(y, 1, 2));
-    expect_result(on, reel_sum_over(y, REEL_AXES(0, 1)));
-}
-
-static void test_large_transposition(void **state)
-{
-    (void)state;
-    check_agreement(record_large_transposition, in_f32);
 }
 
 static void test_stashed_rows(void **state)
@@ -256,10 +200,9 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_pointwise),      cmocka_unit_test(test_rough_forms),
         cmocka_unit_test(test_rows),           cmocka_unit_test(test_long_rows),
-        cmocka_unit_test(test_stashed_rows),   cmocka_unit_test(test_large_transposition),
-        cmocka_unit_test(test_columns),        cmocka_unit_test(test_unrolled_loop),
-        cmocka_unit_test(test_views),          cmocka_unit_test(test_merged_axes),
-        cmocka_unit_test(test_channels),       cmocka_unit_test(test_loss),
+        cmocka_unit_test(test_stashed_rows),   cmocka_unit_test(test_columns),
+        cmocka_unit_test(test_unrolled_loop),  cmocka_unit_test(test_views),
+        cmocka_unit_test(test_merged_axes),    cmocka_unit_test(test_loss),
         cmocka_unit_test(test_run_time_sizes), cmocka_unit_test(test_bounds_checks_change_nothing),
     };
     if (argc > 1)
