@@ -302,6 +302,16 @@ site site_without_epilogue(const site *at)
     return bare;
 }
 
+static void launch_group(const site *at, const group *rest)
+{
+    loop *body = build_loop(at->epilogue->plan, rest, at->memory);
+    if (!body->stores.count)
+        return;
+    kernel_part part = emit_cuda_part(body, &at->options->target, LOAD_USUAL);
+    site own = *at;
+    launch_parts(&own, &part, &rest, 1);
+}
+
 void launch_epilogue(const site *at)
 {
     if (!epilogue_is_fused(at->epilogue))
@@ -309,10 +319,16 @@ void launch_epilogue(const site *at)
     group rest = *at->epilogue->group;
     rest.members.items++;
     rest.members.count--;
-    loop *body = build_loop(at->epilogue->plan, &rest, at->memory);
-    if (!body->stores.count)
-        return;
-    kernel_part part = emit_cuda_part(body, &at->options->target, LOAD_USUAL);
-    site own = *at;
-    launch_parts(&own, &part, (const group *[]){&rest}, 1);
+    launch_group(at, &rest);
+}
+
+void launch_operand_sums(const site *at, unsigned done)
+{
+    for (int term = 0; term < MOST_TERMS; term++) {
+        const node *sums = at->epilogue->group->operand_sums[term];
+        if (sums && !(done >> term & 1))
+            launch_group(at, &(group){.members = {.items = &sums, .count = 1},
+                                      .space = domain_of(sums),
+                                      .phase = at->phase});
+    }
 }

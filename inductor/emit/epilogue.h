@@ -25,6 +25,13 @@ static inline bool epilogue_caches_product(const epilogue *fused)
     return fused->plan->values[fused->group->members.items[0]->id].cached;
 }
 
+/* Where the band sums of a term's left operand go, or NULL if it has none. */
+static inline const view *epilogue_operand_sums(const epilogue *fused, int term)
+{
+    const node *sums = fused->group->operand_sums[term];
+    return sums ? fused->plan->values[sums->id].storage : NULL;
+}
+
 /* Appends `struct $_epilogue`, whose fields are the dims and then the loop's parameters. */
 const loop *emit_epilogue(const site *at, const product_form *form, int width, text *out);
 
@@ -32,3 +39,6 @@ site site_without_epilogue(const site *at); /* which writes the product to its s
 
 /* Appends the kernel that reads the product from its storage, if anything was fused. */
 void launch_epilogue(const site *at);
+
+/* The same for the sums of operands, except of the terms that have a bit in `done`. */
+void launch_operand_sums(const site *at, unsigned done);

@@ -181,17 +181,24 @@ static bool writes_to(const launch *each, const buffer *written)
 
 /* A value is complete after the last launch of its wave that writes its buffer. One that fusion
  * kept in registers has no such launch. */
-static void note_completed(launching *work, const group *fused, int first_launch)
+static void note_completed(launching *work, const node *value, int first_launch)
 {
     const program *made = work->assembly.program;
-    FOR_EACH (member, fused->members) {
-        stored_value stored = {*member, *work->plan->values[(*member)->id].storage};
-        int id = node_is_tuple(*member) ? -1 : made->launches.count - 1;
-        while (id >= first_launch && !writes_to(made->launches.items[id], stored.at.buffer))
-            id--;
-        if (id >= first_launch)
-            LIST_PUSH(work->plan->memory, made->launches.items[id]->completes, stored);
-    }
+    stored_value stored = {value, *work->plan->values[value->id].storage};
+    int id = node_is_tuple(value) ? -1 : made->launches.count - 1;
+    while (id >= first_launch && !writes_to(made->launches.items[id], stored.at.buffer))
+        id--;
+    if (id >= first_launch)
+        LIST_PUSH(work->plan->memory, made->launches.items[id]->completes, stored);
+}
+
+static void note_all_completed(launching *work, const group *fused, int first_launch)
+{
+    FOR_EACH (member, fused->members)
+        note_completed(work, *member, first_launch);
+    for (int term = 0; term < MOST_TERMS; term++)
+        if (fused->operand_sums[term])
+            note_completed(work, fused->operand_sums[term], first_launch);
 }
 
 void make_launches(plan *self)
@@ -220,7 +227,7 @@ void make_launches(plan *self)
         FOR_EACH (finished, each->groups) {
             count_reads(&work, *finished, -1);
             if (self->options->inspected)
-                note_completed(&work, *finished, first_launch);
+                note_all_completed(&work, *finished, first_launch);
         }
     }
 }

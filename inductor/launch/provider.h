@@ -50,6 +50,8 @@ typedef struct {
     /* Or it may run a partial reduction of all its rows, to this many blocks. NULL or 0 means no.
      */
     int64_t (*summing_blocks)(const target *on, const node *op);
+    /* Whether it can sum bands of its left operands. Only a matmul is asked. */
+    bool (*sums_operands)(const target *on, const node *op);
     /* How many independent ops of this one's sizes should share a site, at most. NULL means one. */
     int (*most_in_launch)(const inductor_options *options, const node *op);
     /* Whether the op could take further terms, or be one, and would keep its epilogue. */

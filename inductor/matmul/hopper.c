@@ -291,6 +291,7 @@ static void configure(product_writer *self, bool by_tma)
     define_flag(out, "fused", problem->fused);
     define_number(out, "totals", problem->totals);
     define_number(out, "band", problem->totals ? problem->band : 0);
+    define_number(out, "summed_terms", problem->summed_terms);
     define_flag(out, "whole_tiles",
                 !matmul_has_ragged_rows(problem) &&
                     size_divides(size_of((int64_t)way->tile_m * way->cluster), problem->m, NULL) &&
@@ -320,6 +321,15 @@ static void pass_gathered(product_writer *self)
     site_pass_size(self->code.at, &self->code.passed, size_mul(source->stride, size_of(2)));
 }
 
+static void pass_bands(product_writer *self, int term)
+{
+    const view *bands = self->problem->summed_terms >> term & 1
+                            ? epilogue_operand_sums(self->code.at->epilogue, term)
+                            : NULL;
+    site_pass_view(self->code.at, &self->code.passed, bands ? bands : &(view){0}, true);
+    self->code.passed.bytes += bands ? view_bytes(bands) : 0;
+}
+
 static void pass_product(product_writer *self, const matmul_problem *problem, bool by_tma,
                          const view *tickets)
 {
@@ -340,6 +350,8 @@ static void pass_product(product_writer *self, const matmul_problem *problem, bo
         pass_gathered(self);
     for (int i = 0; problem->scales && i < 2; i++)
         site_pass_view(self->code.at, &self->code.passed, &problem->scales[i], false);
+    for (int i = 0; problem->summed_terms && i <= problem->later_count; i++)
+        pass_bands(self, i);
     if (tickets)
         site_pass_view(self->code.at, &self->code.passed, tickets, true);
     pass_epilogue(self);
@@ -382,12 +394,15 @@ static void launch_hopper(site *at, const matmul_problem *problem, const matmul_
     const char *later = problem->later_count
                             ? arena_printf(at->memory, ", later[%d][2]", problem->later_count)
                             : "";
-    declare_problem(&self, arena_printf(at->memory, "matmul::tensor_map a, b%s%s;%s%s",
+    const char *bands = problem->summed_terms
+                            ? arena_printf(at->memory, " f32 *bands[%d];", 1 + problem->later_count)
+                            : "";
+    declare_problem(&self, arena_printf(at->memory, "matmul::tensor_map a, b%s%s;%s%s%s",
                                         by_tma ? ", product" : "", later,
                                         matmul_gathers(problem) ? " matmul::gathered_matrix source;"
                                         : problem->scales       ? " const f32 *scales[2];"
                                                                 : "",
-                                        draws ? " unsigned *tickets;" : ""));
+                                        bands, draws ? " unsigned *tickets;" : ""));
     text_line(&self.code.body, "extern __shared__ __align__(1024) u8 swizzled[];");
     text_line(&self.code.body,
               "matmul::%s%shopper<$_config, $_problem>{a->problems, size, swizzled}.run();",

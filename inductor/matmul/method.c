@@ -33,6 +33,9 @@ void matmul_offer(matmul_offers *offers, matmul_way way)
 {
     if (leaves_epilogue(offers->problem, &way))
         way.microseconds += matmul_separate_epilogue_time(offers);
+    if (offers->problem->summed_terms && !way.method->takes_totals)
+        way.microseconds += offers->costs.vendor.epilogue_time +
+                            2 * offers->m * offers->k / offers->costs.memory_byte_rate;
     while (way.stages > 2 && overflows(offers, &way))
         way.stages--;
     if (overflows(offers, &way) || offers->ranked_count == MOST_OFFERS)
@@ -128,6 +131,7 @@ const char *matmul_launch(site *at, const matmul_problem *problem, const matmul_
         matmul_problem its = matmul_describe(&one);
         launch_way(&one, &its, way);
     }
+    launch_operand_sums(at, method->takes_totals ? problem->summed_terms : 0);
     if (!way->tile_m)
         return arena_printf(at->memory, "%s %d", method->name, way->setting);
     return arena_printf(at->memory, "%s %dx%dx%d%s%s%s", method->name, way->tile_m, way->tile_n,

@@ -40,7 +40,7 @@ typedef struct matmul_method {
     bool bundles;    /* one launch serves all the products of a site; otherwise each gets a call */
     bool adds_terms; /* it takes a problem with later terms */
     bool scales;     /* and one with scales */
-    bool takes_totals; /* in its epilogue, unless k is split */
+    bool takes_totals; /* of its operands; and in its epilogue, unless k is split */
     bool is_reference; /* plain enough that the others are checked against it */
 } matmul_method;
 

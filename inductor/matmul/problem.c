@@ -139,6 +139,9 @@ matmul_problem matmul_describe(const site *at)
                                  describe_matrix(&operands[1], columns - 1),
                                  size_most(operands[0].shape.sizes[columns])};
     made.later = later;
+    for (int i = 0; i <= made.later_count; i++)
+        if (epilogue_operand_sums(at->epilogue, i) && !(i ? later[i - 1].a : made.a).transposed)
+            made.summed_terms |= 1U << i;
     return made;
 }
 

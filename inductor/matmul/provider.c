@@ -61,6 +61,11 @@ static bool sums_bands(const target *on, const node *op, size band)
            size_divides(band, op->shape->sizes[op->shape->rank - 2], NULL);
 }
 
+static bool sums_operands(const target *on, const node *op)
+{
+    return matmul_hopper_runs(on, op->in[0]->dtype);
+}
+
 /* It takes several products with few tiles to fill the card evenly. The very small are better left
  * to run beside other work. */
 static int most_in_launch(const inductor_options *options, const node *op)
@@ -233,6 +238,7 @@ const provider provider_matmul = {.reads = reads_layout,
                                   .lower = lower_matmul,
                                   .takes_epilogue = takes_epilogue,
                                   .sums_bands = sums_bands,
+                                  .sums_operands = sums_operands,
                                   .most_in_launch = most_in_launch,
                                   .can_be_term = matmul_can_be_term,
                                   .follows_device_dims = follows_device_dims,

@@ -11,8 +11,7 @@ enum {
     MOST_EPILOGUE_OPS = 160, /* which templates unroll 32 times */
     MOST_REDUCTIONS = 16,
     MOST_EPILOGUE_SUMS = 4,
-    MOST_LARGE_READS = 12,    /* all of which must be in memory at once */
-    WIDEST_SUMMED_ROW = 8192, /* whose column sums fit in a block's registers */
+    MOST_LARGE_READS = 12, /* all of which must be in memory at once */
     LARGE_ELEMENTS = 1 << 20,
     SIBLINGS_TRIED = 3,
     SWEEPS = 4,
@@ -334,15 +333,44 @@ static void fuse_epilogue(fusion *work, const node *op)
             try_epilogue(work, product, group_at(work, *reader));
 }
 
+static void join_operand_sums(fusion *work, const node *sums, operand_place place)
+{
+    plan *self = work->plan;
+    group *product = group_at(work, place.product), *own = group_at(work, sums);
+    const value_plan *its = &self->values[sums->id];
+    const node *operand = place.product->in[2 * (size_t)place.term];
+    if (!own->generated || product->operand_sums[place.term] || is_partial_reduction(sums) ||
+        !can_sum_operand(&self->options->target, place, own->space.width, own->space.step) ||
+        its->reads.count != 1 || its->reads.items[0].from != view_base(operand))
+        return;
+    const bool first = own->position < product->position;
+    if (make_adjacent(&work->order, first ? own : product, first ? product : own) != MADE_ADJACENT)
+        return;
+    own->ops = own->reductions = 0;
+    merge_groups(self, product, own, &product->space);
+    product->operand_sums[place.term] = product->members.items[--product->members.count];
+}
+
+/* These go before all else, since bands suit a product better than any other kernel. */
+static void fuse_band_sums(fusion *work)
+{
+    const plan *self = work->plan;
+    const operand_place *places = find_summed_operands(self->graph);
+    FOR_EACH (at, self->graph->nodes) {
+        const node *maker = self->values[(*at)->id].sums_bands_of;
+        if (maker && group_at(work, *at)->generated)
+            fuse_epilogue(work, maker);
+        if (places[(*at)->id].product)
+            join_operand_sums(work, *at, places[(*at)->id]);
+    }
+}
+
 void fuse_groups(plan *self)
 {
     fusion *work = NEW(self->memory, fusion);
     work->plan = self;
     work->order.plan = self;
-    /* First, since bands suit an epilogue better than any other kernel. */
-    FOR_EACH (at, self->graph->nodes)
-        if (self->values[(*at)->id].sums_bands_of && group_at(work, *at)->generated)
-            fuse_epilogue(work, self->values[(*at)->id].sums_bands_of);
+    fuse_band_sums(work);
     find_candidates(work);
     for (int64_t most = INT64_MAX; most > 0;)
         most = fuse_tier(work, most / 4, most);

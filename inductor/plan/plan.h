@@ -5,6 +5,7 @@
 #include "inductor/plan/view.h"
 
 enum { COLUMN_TILE = 256 }; /* the most columns that a GPU's block sums, unless it holds rows */
+enum { WIDEST_SUMMED_ROW = 8192 }; /* whose column sums fit in the registers of one that does */
 
 /* The elements that a kernel visits. With reductions, they form `rows` of `width` elements that lie
  * `step` apart. */
@@ -41,6 +42,8 @@ typedef struct group {
     bool generated;                   /* its kernel comes from the emitters */
     LIST(const struct group *) parts; /* of a bundle: independent ops of the same sizes */
     bool transposes;                  /* it has a member that is stored by columns */
+    /* By term: the band sums of a product's left operand, which belong to it but are no members. */
+    const node *operand_sums[MOST_TERMS];
     domain space;
     phase phase;
     LIST(const dependency *) inputs, outputs;

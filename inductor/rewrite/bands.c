@@ -1,8 +1,9 @@
-/* Foresees which sums a product's epilogue will be able to start.
+/* Foresees which sums a product will be able to start: those of its result, in its epilogue, and
+ * those of its left operand, as that passes through.
  *
  * A sum down columns first adds up bands of a few rows, and one along rows adds up runs of a few
  * columns. Both lie within any tile. That is an ordinary row reduction, so any kernel can run it if
- * the epilogue does not after all. */
+ * the product does not after all. */
 #include "inductor/launch/provider.h"
 #include "inductor/rewrite/rewrite.h"
 
@@ -60,6 +61,42 @@ const node **find_summed_ops(const graph *old)
             summed[op->id] = from.op;
     }
     return summed;
+}
+
+static const node *widened_from(const node *value)
+{
+    while (value->op == OP_RESHAPE ||
+           (value->op == OP_SLICE && keeps_places(value, value->in[0])) ||
+           (value->op == OP_CAST && value->dtype == REEL_F32))
+        value = value->in[0];
+    return value;
+}
+
+const operand_place *find_summed_operands(const graph *old)
+{
+    operand_place *read_by = NEW_ARRAY(old->memory, operand_place, old->nodes.count);
+    operand_place *places = NEW_ARRAY(old->memory, operand_place, old->nodes.count);
+    FOR_EACH (at, old->nodes)
+        for (int i = 0; (*at)->op == OP_MATMUL && !has_addend(*at) && i < (*at)->in_count; i += 2)
+            if (dtype_is_half((*at)->in[i]->dtype))
+                read_by[widened_from((*at)->in[i])->id] = (operand_place){*at, i / 2};
+    FOR_EACH (at, old->nodes) {
+        if ((*at)->op != OP_SUM)
+            continue;
+        const operand_place place = read_by[widened_from((*at)->in[0])->id];
+        if (place.product && place.product->phase == (*at)->phase)
+            places[(*at)->id] = place;
+    }
+    return places;
+}
+
+bool can_sum_operand(const target *on, operand_place place, size band, size columns)
+{
+    const shape *operand = place.product->in[2 * (size_t)place.term]->shape;
+    return size_is(band, TALLEST_BAND) &&
+           size_is(shape_product(operand, 0, operand->rank - 2), 1) &&
+           size_equal(columns, operand->sizes[operand->rank - 1]) &&
+           provider_of(place.product)->sums_operands(on, place.product);
 }
 
 bool can_sum_bands(const target *on, const node *op, size band, size columns)

@@ -25,7 +25,8 @@ typedef struct {
     bool feeds_back;    /* the result is broadcast over the input's shape again */
     bool beside_rows;   /* it sums columns whose rows are reduced too, maybe in the same kernel */
     const node *summed; /* whose epilogue might start it */
-    int64_t segments;   /* of all the partial reductions that could share its kernel */
+    operand_place operand; /* or the product that reads what it sums */
+    int64_t segments;      /* of all the partial reductions that could share its kernel */
 } request;
 
 static node *reduced(op_kind op, node *x, size outer, size length, size inner, int64_t blocks)
@@ -125,11 +126,16 @@ static node *unrolled(op_kind op, node *x, size outer, int64_t length, size inne
 }
 
 /* Columns that one kernel can hold while it goes on to use their sums are better left to that. */
-static bool suits_epilogue(const request *how, const node *x, size outer, size length)
+static bool is_too_long_to_hold(const request *how, size outer, size length)
 {
     const bool held = how->feeds_back && size_is(outer, 1);
+    return size_most(length) > (held ? LONGEST_STRIDED_ROW : SHORT_STRIDED_ROW);
+}
+
+static bool suits_epilogue(const request *how, const node *x, size outer, size length)
+{
     return how->summed && !how->beside_rows && node_elements(x) == node_elements(how->summed) &&
-           size_most(length) > (held ? LONGEST_STRIDED_ROW : SHORT_STRIDED_ROW);
+           is_too_long_to_hold(how, outer, length);
 }
 
 /* Finishes what an epilogue has started. */
@@ -150,6 +156,19 @@ static bool starts_with_runs(const request *how, const node *x, size length, siz
            node_elements(x) >= LEAST_IN_RUNS && size_most(length) > SHORT_STRIDED_ROW &&
            can_sum_runs(how->on, product, size_of(SUMMED_RUN), inner) &&
            size_divides(product->shape->sizes[product->shape->rank - 1], length, NULL);
+}
+
+/* Whether the product that reads x should start its sum, since the kernel that makes x cannot. */
+static bool suits_reader(const request *how, const node *x, size outer, size length, size inner)
+{
+    const size band = size_of(TALLEST_BAND);
+    if (!how->operand.product || !is_too_long_to_hold(how, outer, length) ||
+        !size_divides(band, length, NULL) || !can_sum_operand(how->on, how->operand, band, inner))
+        return false;
+    const node *operand = how->operand.product->in[2 * (size_t)how->operand.term];
+    return node_elements(x) == node_elements(operand) &&
+           (node_class(view_base(operand)) != CLASS_POINTWISE ||
+            (how->beside_rows && size_most(inner) > WIDEST_SUMMED_ROW));
 }
 
 static node *reduce_by_bands(const request *how, node *x, size outer, size length, size inner,
@@ -190,6 +209,8 @@ static node *reduce_run(const request *how, node *x, size outer, size length, si
                             size_of(blocks), inner);
     if (band)
         return reduce_by_bands(how, x, outer, length, inner, size_of(band));
+    if (suits_reader(how, x, outer, length, inner))
+        return reduce_by_bands(how, x, outer, length, inner, size_of(TALLEST_BAND));
     if (size_is_constant(length) && longest <= UNROLLED && !how->feeds_back &&
         !size_is(size_mul(outer, inner), 1))
         return unrolled(how->op, x, outer, longest, inner);
@@ -274,6 +295,7 @@ typedef struct {
     const target *on;
     node **now;
     const node **summed;
+    const operand_place *operands;
     map fed_back;  /* the kinds of reduction of which one feeds back */
     map rows;      /* the reductions along a last axis, by their elements and its length */
     map segmented; /* the numbers of segments, by the key of their columns */
@@ -415,6 +437,7 @@ static node *shape_reduction(const reduction_pass *pass, const node *old)
                    .feeds_back = pieces || map_find(&pass->fed_back, &kind, sizeof kind),
                    .beside_rows = map_find(&pass->rows, rows, sizeof rows) != NULL,
                    .summed = pass->summed[old->id],
+                   .operand = pass->operands[old->id],
                    .segments = segments ? *segments : 1};
     x = node_convert(pieces ? pieces : x, dtype_is_narrow(old->dtype) ? REEL_F32 : old->dtype);
     x = reduce_axes(&how, x, pieces ? 1 : old->is.axes);
@@ -427,6 +450,7 @@ graph *shape_reductions(const graph *old, const target *on)
     reduction_pass pass = {.on = on,
                            .now = NEW_ARRAY(old->memory, node *, old->nodes.count),
                            .summed = find_summed_ops(old),
+                           .operands = find_summed_operands(old),
                            .fed_back = {.memory = old->memory},
                            .rows = {.memory = old->memory},
                            .segmented = {.memory = old->memory}};

@@ -59,6 +59,13 @@ graph *shape_reductions(const graph *old, const target *on);
  * alone, and after which nothing else is missing; or NULL. */
 const node **find_summed_ops(const graph *old);
 
+/* Likewise: the product, if any, of which that operand is a term's left one. */
+typedef struct {
+    const node *product;
+    int term;
+} operand_place;
+const operand_place *find_summed_operands(const graph *old);
+
 /* Whether the op's epilogue can run the row reduction [A, band, columns] to [A, 1, columns]; and
  * the tallest such band that divides `length`, or 0. */
 enum { TALLEST_BAND = 64 };
@@ -72,6 +79,9 @@ bool can_sum_runs(const target *on, const node *op, size run, size step);
 /* The P of the partial reduction [1, R, columns] to [1, P, columns] that it can run instead, or 0.
  */
 int64_t summing_blocks(const target *on, const node *op, size columns);
+
+/* Whether the product can run such a reduction of bands on that operand. */
+bool can_sum_operand(const target *on, operand_place place, size band, size columns);
 
 /* Takes each scan's body through `passes`, which are those above, and gives its steps a dim. */
 typedef const graph *body_passes(const graph *body, const inductor_options *options);

@@ -278,7 +278,7 @@ void step_loss(program *p, value *x)
     result(p, reel_cross_entropy_with(x->tensor, targets, 1, &options), inexact(*x->known, 32));
 }
 
-/* A 16-bit product with whole bands of rows, whose columns an epilogue can sum. */
+/* A 16-bit product with whole bands of rows, which can sum its columns or its operand's. */
 static void sum_product_columns(program *p)
 {
     const int64_t rows = 16 * (9 + (int64_t)below(p, 12)), depth = 8 + 8 * (int64_t)below(p, 2);
@@ -286,6 +286,7 @@ static void sum_product_columns(program *p)
     value *a = new_source(p, dtype, REEL_SHAPE(1 + below(p, 2), rows, depth));
     value *b = new_source(p, dtype, REEL_SHAPE(any_size(p, 80), depth));
     value *y = result(p, reel_linear(a->tensor, b->tensor), product_of(a, b, depth));
+    y = one_in(p, 3) ? a : y;
     precision sum = *y->known;
     sum.bound *= 2 * (double)rows;
     const reel_axes axes = one_in(p, 2) ? REEL_AXES(1) : REEL_AXES(0, 1);

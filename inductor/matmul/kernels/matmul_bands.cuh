@@ -13,6 +13,24 @@ namespace matmul
 
 constexpr int total_scratch = 4 * 64; // floats of shared memory, for each total and warpgroup
 
+// Adds up the sums of lanes that have the same columns: those that are `Distance` apart, and so on
+// down. Each takes half of them, so every step needs half the shuffles. A lane ends with two.
+template <int Left, int Distance = 16, int Columns, int Count>
+__device__ __forceinline__ void fold_columns(float (&own)[Columns][Count])
+{
+    const bool upper = threadIdx.x & Distance;
+#pragma unroll
+    for (int i = 0; i < Left / 2; i++) {
+#pragma unroll
+        for (int t = 0; t < Count; t++) {
+            const float low = own[i][t], high = own[Left / 2 + i][t];
+            own[i][t] = (upper ? high : low) + __shfl_xor_sync(~0U, upper ? low : high, Distance);
+        }
+    }
+    if constexpr (Left > 4)
+        fold_columns<Left / 2, Distance / 2>(own);
+}
+
 // A lane's share of each total, for Columns of the 64.
 template <typename Config, int Columns>
 struct band_totals {
@@ -20,25 +38,6 @@ struct band_totals {
     static constexpr int first_barrier = 3; // after those of the teams
 
     float own[Columns][count] = {};
-
-    // Lanes that are `Distance` apart have the same columns. Each takes half of them, so every step
-    // needs half the shuffles of the one before. A lane ends with two.
-    template <int Left, int Distance>
-    __device__ void fold()
-    {
-        const bool upper = threadIdx.x & Distance;
-#pragma unroll
-        for (int i = 0; i < Left / 2; i++) {
-#pragma unroll
-            for (int t = 0; t < count; t++) {
-                const float low = own[i][t], high = own[Left / 2 + i][t];
-                own[i][t] =
-                    (upper ? high : low) + __shfl_xor_sync(~0U, upper ? low : high, Distance);
-            }
-        }
-        if constexpr (Left > 4)
-            fold<Left / 2, Distance / 2>();
-    }
 
     // For a whole warpgroup, whose rows start at `corner`. `pair` is the first of the two columns
     // that folding leaves to this lane.
@@ -48,7 +47,7 @@ struct band_totals {
     {
         constexpr int warps = Config::band / 16;
         const int thread = threadIdx.x % 128, barrier = first_barrier + threadIdx.x / 128;
-        fold<Columns, 16>();
+        fold_columns<Columns>(own);
         ptx::barrier_sync(barrier, 128);
 #pragma unroll
         for (int t = 0; t < count; t++) {

@@ -33,12 +33,14 @@
 //     fused                       the epilogue does more than store the product
 //     totals, band                sums that it takes down the columns, over 16, 32 or 64 rows each;
 //                                 or with a band of 1, along the rows
+//     summed_terms                see matmul_operand_sums.cuh
 //     whole_tiles                 no tile reaches past the edge of the result
 //     ragged_k                    tiles differ in depth; see matmul_ragged.cuh
 #ifndef REEL_MATMUL_HOPPER_CUH
 #define REEL_MATMUL_HOPPER_CUH
 
 #include "matmul_epilogue.cuh"
+#include "matmul_operand_sums.cuh"
 #include "matmul_scaled.cuh"
 #include "matmul_scheduler.cuh"
 
@@ -173,6 +175,10 @@ struct hopper {
             set_registers<producer_registers>();
             if (Scheduler::feeders > 1 || (warp == 0 && ptx::elect_one()))
                 produce();
+            if constexpr (MainLoop::summers > 0)
+                if (warp > 0)
+                    operand_summer<Config, Problem, Scheduler>{ring, tiles, memory, warp - 1}.run(
+                        Later{});
         } else if (!helpers || warp < 4 + 4 * consumers) {
             set_registers<consumer_registers>();
             consume(warp - 4);

@@ -24,7 +24,7 @@ template <int K, bool ATransposed, bool BTransposed, int ASpan = box, int BSpan 
 struct term {
     static constexpr int a_span = ASpan, b_span = BSpan;
     static constexpr bool a_transposed = ATransposed, b_transposed = BTransposed;
-    static constexpr int steps = (K + box - 1) / box;
+    static constexpr int depth = K, steps = (K + box - 1) / box;
     static constexpr int step_depth = K < box ? K : box; // past which the box holds only zeros
 };
 
@@ -67,6 +67,7 @@ struct wgmma_loop : Config {
     static constexpr int stage_bytes = (a_boxes + b_boxes) * box_bytes;
     static constexpr int step_bytes = (a_boxes * Config::a_span + b_boxes * Config::b_span) * 128;
     static constexpr int bytes = stages * stage_bytes, barrier_count = 2 * stages;
+    static constexpr int summers = Config::summed_terms ? 3 : 0; // warps that read a's stages too
     // Where a tile may have no steps, zeroing its sums afterwards would spill them.
     static constexpr bool starts_from_zeros = teams > 1 || Config::ragged_k;
     using accumulators = float[bands][Config::tile_n / 2];
@@ -100,7 +101,7 @@ struct wgmma_loop : Config {
     {
         if (lane < stages) {
             ptx::mbarrier_init(loaded(lane), arrivals);
-            ptx::mbarrier_init(consumed(lane), 4 * consumers * cluster);
+            ptx::mbarrier_init(consumed(lane), (4 * consumers + summers) * cluster);
         }
     }
 

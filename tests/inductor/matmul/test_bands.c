@@ -61,6 +61,29 @@ static void record_images(recording *on)
     expect_result(on, reel_sum(y, 0));
 }
 
+static reel_tensor *column_sums(reel_tensor *x)
+{
+    return reel_sum(reel_cast(x, REEL_F32), 0);
+}
+
+/* Operands' sums: of two terms in three; and with k split. */
+static void record_operands(recording *on)
+{
+    const int64_t m = many(5 * 64), n = 264, depths[] = {200, 24, 72};
+    reel_tensor *sum = NULL;
+    for (int i = 0; i < COUNT_OF(depths); i++) {
+        reel_tensor *a = reals(on, REEL_SHAPE(m, depths[i]));
+        reel_tensor *term = reel_linear(a, reals(on, REEL_SHAPE(n, depths[i])));
+        sum = sum ? reel_add(sum, term) : term;
+        if (i != 1)
+            expect_result(on, column_sums(a));
+    }
+    expect_result(on, sum);
+    reel_tensor *deep = reals(on, REEL_SHAPE(3 * 64, 4104));
+    expect_result(on, reel_linear(deep, reals(on, REEL_SHAPE(8, 4104))));
+    expect_result(on, column_sums(deep));
+}
+
 static void record_convolution(recording *on)
 {
     reel_tensor *x = reals(on, REEL_SHAPE(many(2), 64, 9, 17));
@@ -105,6 +128,13 @@ static void test_images(void **state)
     how.options.mode = REEL_MAX_AUTOTUNE;
     if (test_on_gpu())
         check_agreement(record_images, how);
+}
+
+/* The interpreter rounds each term. */
+static void test_operands(void **state)
+{
+    (void)state;
+    check_agreement(record_operands, (agreement){REEL_BF16, .tolerance = 4e-3});
 }
 
 static void test_convolution(void **state)
@@ -192,6 +222,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_bands),
         cmocka_unit_test(test_runs),
         cmocka_unit_test(test_images),
+        cmocka_unit_test(test_operands),
         cmocka_unit_test(test_convolution),
         cmocka_unit_test(test_batch_norm),
         cmocka_unit_test(test_batch_norm_sums_in_convolutions_on_sm_90),
