@@ -39,6 +39,7 @@ static bool *find_early_loads(const printer *to)
         for (int i = 0; value->at && i < value->at->count; i++)
             late |= from_data[value->at->terms[i].atom->id];
         from_data[value->id] = late || value->kind == VALUE_LOAD;
+        early[value->id] = value->kind == VALUE_SEED && early[value->in[0]->id];
         if (late || value->kind != VALUE_LOAD || !to->live[value->id])
             continue;
         bytes += bytes_an_element(body, value);
@@ -120,7 +121,8 @@ static void define_addresses(emitter *self)
 }
 
 /* One vector that all rows share, such as a bias, is worth loading ahead too. The rest has been
- * prefetched or is used by every tile, and so comes from a cache. */
+ * prefetched or is used by every tile, and so comes from a cache. A seed is made then too, once for
+ * several rows. */
 static bool waits_for_registers(const emitter *self, const loop_value *load)
 {
     const loop *body = self->to.body;
@@ -131,6 +133,8 @@ static bool waits_for_registers(const emitter *self, const loop_value *load)
         bytes += self->early[id] ? bytes_an_element(body, other) : 0;
         vectors += self->early[id] && !other->by_row && other->by_column;
     }
+    if (load->kind == VALUE_SEED)
+        return true;
     return load->by_column && (load->by_row ? bytes > AHEAD_BYTES : vectors > 1);
 }
 
