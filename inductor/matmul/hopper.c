@@ -264,6 +264,12 @@ static void configure_terms(const matmul_problem *problem, text *out)
     text_line(out, "typedef matmul::terms<%s> later;", text_string(&listed));
 }
 
+static bool is_tiled_by(const matmul_problem *problem, int64_t rows, int64_t columns)
+{
+    return !matmul_has_ragged_rows(problem) && size_divides(size_of(rows), problem->m, NULL) &&
+           size_divides(size_of(columns), problem->n, NULL);
+}
+
 static void configure(product_writer *self, bool by_tma)
 {
     const matmul_problem *problem = self->problem;
@@ -293,9 +299,8 @@ static void configure(product_writer *self, bool by_tma)
     define_number(out, "band", problem->totals ? problem->band : 0);
     define_number(out, "summed_terms", problem->summed_terms);
     define_flag(out, "whole_tiles",
-                !matmul_has_ragged_rows(problem) &&
-                    size_divides(size_of((int64_t)way->tile_m * way->cluster), problem->m, NULL) &&
-                    size_divides(size_of(way->tile_n), problem->n, NULL));
+                is_tiled_by(problem, (int64_t)way->tile_m * way->cluster, way->tile_n));
+    define_flag(out, "whole_subtiles", is_tiled_by(problem, STRIP, BOX));
     configure_patches(problem, way, out);
     configure_terms(problem, out);
     if (problem->groups.ends)

@@ -42,7 +42,7 @@ struct staged_epilogue : Config {
     // Whether the warps that fill a strip of the staging area are not always those that drain it.
     static constexpr bool hands_over = helpers > 0 || teams > 1;
     using accumulators = typename MainLoop::accumulators;
-    using piece = span<Epilogue, 8, Config::whole_tiles>;
+    using piece = span<Epilogue, 8, Config::whole_subtiles>;
 
     static_assert(helpers || bands == 1 || Config::consumers == 1);
     static_assert(!Config::symmetric || (Config::rounds && !hands_over && bands == 1));
@@ -151,10 +151,20 @@ struct staged_epilogue : Config {
         __syncwarp();
     }
 
+    // One test for a whole subtile spares one for each row, across which nothing would be shared.
+    __device__ bool is_skipped(const place &tile, int strip, int index) const
+    {
+        const shape size = tiles.bounds(tile);
+        return Config::whole_subtiles && !Config::whole_tiles &&
+               (tile.row + strip * 16 >= size.m || tile.column + index * box >= size.n);
+    }
+
     // A lane takes 8 columns in each of 4 rows of a subtile, so that a warp touches whole lines.
     template <loading Part>
     __device__ void load_subtile(piece (&pieces)[4], const place &tile, int strip, int index) const
     {
+        if (is_skipped(tile, strip, index))
+            return;
 #pragma unroll
         for (int i = 0; i < 4; i++)
             pieces[i].template load<Part>(problem_of(tile).epilogue, tiles.bounds(tile), tile.batch,
@@ -166,6 +176,8 @@ struct staged_epilogue : Config {
     __device__ void apply_to_subtile(const piece (&pieces)[4], const place &tile, int strip,
                                      int index, Totals *...totals) const
     {
+        if (is_skipped(tile, strip, index))
+            return;
         vec<unsigned, 4> words[4];
 #pragma unroll
         for (int i = 0; i < 4; i++) {
@@ -244,7 +256,7 @@ struct staged_epilogue : Config {
         place next;
         const bool paced = teams > 1 && !Config::fused && tiles.find(turn + 1, next);
         const bool has_next = teams <= Scheduler::foresight && tiles.find(turn + teams, next);
-        piece pieces[4], ahead[4];
+        piece pieces[4], ahead[4] = {};
         load_subtile<loading::ahead>(ahead, tile, first, 0);
 #pragma unroll 1
         for (unsigned i = 0; i < Count * b_boxes; i++) {

@@ -35,6 +35,7 @@
 //                                 or with a band of 1, along the rows
 //     summed_terms                see matmul_operand_sums.cuh
 //     whole_tiles                 no tile reaches past the edge of the result
+//     whole_subtiles              nor does a part of 16 x 64 that starts inside it
 //     ragged_k                    tiles differ in depth; see matmul_ragged.cuh
 #ifndef REEL_MATMUL_HOPPER_CUH
 #define REEL_MATMUL_HOPPER_CUH

@@ -25,7 +25,7 @@ static int64_t many(int64_t rows)
 /* The three heights of a band, with tiles that reach past both edges, and each crew of warps. */
 static void record_bands(recording *on)
 {
-    reel_tensor *y = wide_product(on, many(11 * 64), 136, 16);
+    reel_tensor *y = wide_product(on, many(11 * 64), 320, 16);
     expect_result(on, y);
     expect_result(on, reel_sum(y, 0));
     expect_result(on, reel_sum(reel_square(y), 0));
