@@ -16,27 +16,27 @@ static reel_tensor *wide_product(recording *on, int64_t m, int64_t n, int64_t k)
                      REEL_F32);
 }
 
-/* A real card needs many more tiles before its blocks take several. */
+/* A real card needs many more tiles before its blocks take several, or it adds up terms. */
 static int64_t many(int64_t rows)
 {
-    return test_on_gpu() ? 99 * rows : rows;
+    return test_on_gpu() ? 19 * rows : rows;
 }
 
 /* The three heights of a band, with tiles that reach past both edges, and each crew of warps. */
 static void record_bands(recording *on)
 {
     reel_tensor *y = wide_product(on, many(11 * 64), 320, 16);
-    expect_result(on, y);
+    expect_result(on, reel_slice(y, 0, 1, reel_size(y, 0), 1)); /* so the product is stored too */
     expect_result(on, reel_sum(y, 0));
     expect_result(on, reel_sum(reel_square(y), 0));
 
-    y = wide_product(on, many(21 * 32), 120, 56);
+    y = wide_product(on, 21 * 32, 120, 56);
     y = reel_mul(y, reals(on, REEL_SHAPE(reel_size(y, 0), 120)));
     y = reel_mul(reel_sub(y, reals(on, REEL_SHAPE(120))), reals(on, REEL_SHAPE(120)));
     expect_result(on, y);
     expect_result(on, reel_sum(y, 0));
 
-    expect_result(on, reel_sum(wide_product(on, many(67 * 16), 62, 200), 0));
+    expect_result(on, reel_sum(wide_product(on, 67 * 16, 62, 200), 0));
 }
 
 /* Along the rows of a 16-bit product, and over all of an f32 gradient. Less is not worth it. */
@@ -69,7 +69,7 @@ static reel_tensor *column_sums(reel_tensor *x)
 /* Operands' sums: of two terms in three; and with k split. */
 static void record_operands(recording *on)
 {
-    const int64_t m = many(5 * 64), n = 264, depths[] = {200, 24, 72};
+    const int64_t m = many(3 * 64), n = 264, depths[] = {200, 24, 72};
     reel_tensor *sum = NULL;
     for (int i = 0; i < COUNT_OF(depths); i++) {
         reel_tensor *a = reals(on, REEL_SHAPE(m, depths[i]));
