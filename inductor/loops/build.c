@@ -72,15 +72,6 @@ static const loop_value *read_stored(lowering *self, const node *stored, const l
                                               .parameter = from.parameter});
 }
 
-bool is_needed_outside(const plan *self, const node *member)
-{
-    const value_plan *its = &self->values[member->id];
-    FOR_EACH (reader, its->readers)
-        if (self->values[(*reader)->id].group != its->group)
-            return true;
-    return its->shares_storage;
-}
-
 bool keeps_product(const plan *self, const group *members)
 {
     return members->members.count == 1 || is_needed_outside(self, members->members.items[0]);

@@ -146,9 +146,8 @@ typedef struct {
 /* The loop of a group that starts with a product, over the rows of all its batches. */
 loop *build_epilogue(const plan *self, const group *members, const product_form *form);
 
-/* Whether a group's member must reach its storage. */
-bool is_needed_outside(const plan *self, const node *member);
-bool keeps_product(const plan *self, const group *members); /* the same for the first */
+/* Whether a group's first member must reach its storage. */
+bool keeps_product(const plan *self, const group *members);
 
 /* Lets results overwrite the temporaries that this kernel is the last to read.
  * `readers_left[buffer id]` counts the groups that have yet to finish with each. */

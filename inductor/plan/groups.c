@@ -91,6 +91,15 @@ void merge_groups(plan *self, group *kept, group *gone, const domain *space)
     gone->members.count = 0;
 }
 
+bool is_needed_outside(const plan *self, const node *member)
+{
+    const value_plan *its = &self->values[member->id];
+    FOR_EACH (reader, its->readers)
+        if (self->values[(*reader)->id].group != its->group)
+            return true;
+    return its->shares_storage;
+}
+
 void drop_empty_groups(plan *self)
 {
     int kept = 0;

@@ -107,6 +107,9 @@ void keep_products_cached(plan *self);
 void merge_groups(plan *self, group *kept, group *gone, const domain *space);
 void drop_empty_groups(plan *self);
 
+/* Whether a group's member must reach its storage. */
+bool is_needed_outside(const plan *self, const node *member);
+
 /* Whether the emitters compute this stored value. */
 bool is_generated(const plan *self, const node *op);
 

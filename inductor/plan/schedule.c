@@ -76,13 +76,11 @@ static double bytes_held(const plan *self, const group *fused)
     return bytes;
 }
 
-/* A narrow variable's new value is rounded in the kernel that makes it, and takes no memory. */
 static double bytes_made(const plan *self, const group *fused)
 {
     double bytes = 0;
     FOR_EACH (member, fused->members)
-        if ((*member)->op != OP_CAST || (*member)->is.cast != CAST_STORES)
-            bytes += temporary_bytes(self, *member);
+        bytes += is_needed_outside(self, *member) ? temporary_bytes(self, *member) : 0;
     return bytes;
 }
 
