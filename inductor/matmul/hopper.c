@@ -10,8 +10,14 @@ enum { MOST_EARLY_STAGES = 8 }; /* with a head start, a longer ring holds more o
 enum { MOST_THIN_STAGES = 12 };
 enum { LARGEST_LONE_TILE = 128 * 192 }; /* whose sums fit in one warpgroup's registers */
 enum { MOST_TABLE_BYTES = 8 * 1025 };   /* since the time to fill it grows with its square */
-/* In ops of an epilogue: what a team can take, what is light, and what one step along k hides. */
-enum { TEAM_EPILOGUE_OPS = 20, LIGHT_EPILOGUE_OPS = 48, OPS_A_STEP = 3 };
+/* In instructions of an epilogue for each element: what a team can take, what is light, and what
+ * the shuffles and barriers of totals are worth. */
+enum { TEAM_EPILOGUE_OPS = 24, LIGHT_EPILOGUE_OPS = 48, TOTALLING_OPS = 10 };
+/* The steps along k that one warpgroup takes for an instruction; and for a tensor, if it has more
+ * than two, since it then waits for memory. */
+static const double steps_an_op = 0.4, steps_a_tensor = 6;
+/* From this depth, helpers have time to wait for memory, and prefetches would only crowd L2. */
+enum { SHALLOWEST_UNPREFETCHED = 2048 };
 
 /* The matrix units add 8-bit products with about 14 bits, so a long sum would lose its small terms.
  * Past this depth, a gradient's sums move to a second set of registers every few steps. */
@@ -78,12 +84,18 @@ static size_t shared_bytes(const matmul_problem *problem, const matmul_way *way)
            table_bytes(problem);
 }
 
-/* Whether one warpgroup would take longer over a tile's epilogue than the tensor cores over k. */
+/* One warpgroup's time for a tile's epilogue, over that of the tensor cores for its k. */
+static double epilogue_share(const matmul_problem *problem)
+{
+    const int tensors = problem->epilogue_reads + problem->epilogue_writes;
+    const int ops = problem->epilogue_ops + (problem->band > 1 ? TOTALLING_OPS : 0);
+    return fmax(ops * steps_an_op, tensors > 2 ? tensors * steps_a_tensor : 0) *
+           box_depth(problem->a.whole) / fmax(matmul_depth(problem), 1);
+}
+
 static bool epilogue_dominates(const matmul_offers *offers)
 {
-    const matmul_problem *problem = offers->problem;
-    return problem->epilogue_ops * (double)box_depth(problem->a.whole) > OPS_A_STEP * offers->k ||
-           problem->epilogue_reads + problem->epilogue_writes > 2;
+    return epilogue_share(offers->problem) > 1;
 }
 
 static crew choose_crew(const matmul_offers *offers, const matmul_way *way)
@@ -100,7 +112,8 @@ static crew choose_crew(const matmul_offers *offers, const matmul_way *way)
         return problem->groups.along_k && team_suffices ? TWO_TEAMS : CONSUMERS_ALONE;
     if (!problem->fused || team_suffices || way->tile_m == BOX)
         return TWO_TEAMS;
-    bool fits_registers = way->tile_n <= 128 || problem->epilogue_ops <= LIGHT_EPILOGUE_OPS;
+    bool is_light = problem->epilogue_ops <= LIGHT_EPILOGUE_OPS && problem->epilogue_reads <= 2;
+    bool fits_registers = way->tile_n <= 128 || is_light;
     return epilogue_dominates(offers) && fits_registers && !sliding_pixels(problem, way)
                ? TWO_HELPERS
                : ONE_HELPER;
@@ -295,6 +308,9 @@ static void configure(product_writer *self, bool by_tma)
     define_flag(out, "stores_product", by_tma);
     define_flag(out, "keeps_product", epilogue_caches_product(at->epilogue));
     define_flag(out, "fused", problem->fused);
+    define_flag(out, "prefetches",
+                !roles_of(way).helpers || matmul_depth(problem) < SHALLOWEST_UNPREFETCHED ||
+                    epilogue_share(problem) > 1);
     define_number(out, "totals", problem->totals);
     define_number(out, "band", problem->totals ? problem->band : 0);
     define_number(out, "summed_terms", problem->summed_terms);

@@ -49,20 +49,51 @@ static matmul_matrix describe_matrix(const view *whole, int usual)
     return matmul_describe_matrix(whole, as_usual ? usual : other, !as_usual);
 }
 
+/* About how many a GPU takes. */
+static int instructions_for(const loop_value *value)
+{
+    static const int by_cost[COST_COUNT] = {[COST_SIMPLE] = 1,
+                                            [COST_QUICK] = 2,
+                                            [COST_DIVISION] = 8,
+                                            [COST_SLOW] = 16,
+                                            [COST_RANDOM] = 14};
+    if (!value->by_row || !value->by_column)
+        return 0;
+    switch (value->kind) {
+    case VALUE_PRODUCT:
+    case VALUE_LOAD:
+        return 2;
+    case VALUE_ROUGH:
+        return value->op == OP_TANH ? 5 : 10;
+    case VALUE_RANDOM:
+        return by_cost[COST_RANDOM];
+    case VALUE_OP:
+        return by_cost[op_table[value->op].cost];
+    default:
+        return 1;
+    }
+}
+
 static void survey_epilogue(const site *at, matmul_problem *problem)
 {
-    const loop *body = build_epilogue(at->epilogue->plan, at->epilogue->group, &(product_form){0});
-    problem->epilogue_ops = at->epilogue->group->ops;
+    const loop *body = build_epilogue(at->epilogue->plan, at->epilogue->group,
+                                      &(product_form){.rounded = problem->rounds});
+    bool *needed = NEW_ARRAY(at->memory, bool, body->values.count);
     FOR_EACH (store, body->stores) {
+        needed[store->value->id] = true;
+        problem->epilogue_ops++;
         problem->totals += store->kind == STORE_PARTIAL;
         problem->epilogue_writes += store->kind != STORE_PEAK && store->kind != STORE_PARTIAL;
     }
     const domain *space = &at->epilogue->group->space;
     if (problem->totals)
         problem->band = size_equal(space->step, body->columns) ? (int)space->width.constant : 1;
-    FOR_EACH (value, body->values)
-        problem->epilogue_reads +=
-            (*value)->kind == VALUE_LOAD && (*value)->by_row && (*value)->by_column;
+    loop_mark_operands(body, needed, NULL);
+    FOR_EACH (each, body->values) {
+        const loop_value *value = *each;
+        problem->epilogue_ops += needed[value->id] ? instructions_for(value) : 0;
+        problem->epilogue_reads += value->kind == VALUE_LOAD && value->by_row && value->by_column;
+    }
 }
 
 matmul_problem matmul_describe_views(const site *at, const view *a, const view *b,

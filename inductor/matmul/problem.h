@@ -48,7 +48,7 @@ typedef struct {
     bool symmetric;
     bool fused;             /* there is an epilogue */
     bool shares_processors; /* with collectives */
-    int epilogue_ops;
+    int epilogue_ops;       /* instructions for each element */
     int totals; /* sums over bands of rows, in the epilogue */
     int band;   /* how many rows; with 1, the sums are over runs of columns */
     unsigned summed_terms; /* a bit for each term whose a lies by rows, and is summed in bands */

@@ -236,7 +236,8 @@ struct staged_epilogue : Config {
     {
         const int row = tile.row + strip * 16 + lane, column = tile.column + index * box;
         const shape size = tiles.bounds(tile);
-        if (lane < 16 && (Config::whole_tiles || (row < size.m && column < size.n)))
+        if (Config::prefetches && lane < 16 &&
+            (Config::whole_tiles || (row < size.m && column < size.n)))
             problem_of(tile).epilogue.prefetch(tile.batch, row, column);
     }
 

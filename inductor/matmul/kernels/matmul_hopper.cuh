@@ -31,6 +31,7 @@
 //     stores_product              TMA writes the rounded product, whatever the epilogue does
 //     keeps_product               and asks L2 to hold on to it
 //     fused                       the epilogue does more than store the product
+//     prefetches                  it asks L2 for its operands a tile ahead
 //     totals, band                sums that it takes down the columns, over 16, 32 or 64 rows each;
 //                                 or with a band of 1, along the rows
 //     summed_terms                see matmul_operand_sums.cuh
