@@ -49,9 +49,9 @@ typedef struct {
     bool fused;             /* there is an epilogue */
     bool shares_processors; /* with collectives */
     int epilogue_ops;       /* instructions for each element */
-    int totals; /* sums over bands of rows, in the epilogue */
-    int band;   /* how many rows; with 1, the sums are over runs of columns */
-    unsigned summed_terms; /* a bit for each term whose a lies by rows, and is summed in bands */
+    int totals;             /* sums over bands of rows, in the epilogue */
+    int band;               /* how many rows; with 1, the sums are over runs of columns */
+    unsigned summed_terms;  /* a bit for each term whose a lies by rows, and is summed in bands */
     int epilogue_reads, epilogue_writes; /* of tensors as large as the product */
 } matmul_problem;
 

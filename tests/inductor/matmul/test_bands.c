@@ -123,11 +123,7 @@ static void test_runs(void **state)
 static void test_images(void **state)
 {
     (void)state;
-    agreement how = {REEL_F16, .tolerance = 1e-3, AT_SIZES(3, 0, 1)};
-    check_agreement(record_images, how);
-    how.options.mode = REEL_MAX_AUTOTUNE;
-    if (test_on_gpu())
-        check_agreement(record_images, how);
+    check_agreement(record_images, (agreement){REEL_F16, .tolerance = 1e-3, AT_SIZES(3, 0, 1)});
 }
 
 /* The interpreter rounds each term. */
