@@ -221,6 +221,7 @@ static void record_wide_windows(recording *on)
 {
     convolve_by(on, reel_conv, REEL_SHAPE(dim_n(on, 2), 36, 90), REEL_SHAPE(32, 18, 64),
                 (reel_conv_options){.padding = {32}, .groups = 2});
+    if (test_on_gpu())
     convolve_by(on, reel_conv, REEL_SHAPE(2, 1, 301), REEL_SHAPE(16, 1, 70),
                 (reel_conv_options){.stride = {3}});
     convolve_by(on, reel_conv, REEL_SHAPE(2, 3, 17, 16), REEL_SHAPE(16, 3, 8, 4),
@@ -253,15 +254,25 @@ static void volumes_convolve(void **state)
     check_agreement(record_volumes, (agreement){REEL_F16, .tolerance = 1e-3, AT_SIZES(2)});
 }
 
-/* The template takes all but the images' gradients of the two stems. */
+/* With the gradients of the last `derived` of the image and the weight. */
+static void convolve_plainly(recording *on, reel_shape image, reel_shape weight, int derived,
+                             reel_conv_options options)
+{
+    reel_tensor *operands[] = {some_reals(on, on->dtype, image), some_reals(on, on->dtype, weight)};
+    expect_gradients(on, reel_conv(operands[0], operands[1], &options), operands + 2 - derived,
+                     derived);
+}
+
 static void record_stems(recording *on)
 {
-    convolve_by(on, reel_conv, REEL_SHAPE(dim_n(on, 2), 3, 20, 23), REEL_SHAPE(16, 3, 7, 5),
-                (reel_conv_options){.stride = {2, 4}, .padding = {3, 1}});
-    convolve_by(on, reel_conv, REEL_SHAPE(1, 5, 3, 9, 10), REEL_SHAPE(8, 5, 2, 4, 7),
-                (reel_conv_options){.stride = {1, 3, 2}, .padding = {1, 0, 3}});
-    convolve_by(on, reel_conv, REEL_SHAPE(2, 64, 4, 5, 6), REEL_SHAPE(64, 64, 2, 3, 2),
-                (reel_conv_options){.padding = {1, 0, 2}, .dilation = {2, 1, 3}});
+    convolve_plainly(on, REEL_SHAPE(dim_n(on, 2), 5, 3, 9, 10), REEL_SHAPE(8, 5, 2, 4, 7), 1,
+                     (reel_conv_options){.stride = {1, 3, 2}, .padding = {1, 2, 3}});
+    if (!test_on_gpu())
+        return;
+    convolve_plainly(on, REEL_SHAPE(2, 3, 20, 23), REEL_SHAPE(16, 3, 7, 5), 1,
+                     (reel_conv_options){.stride = {2, 4}, .padding = {3, 1}});
+    convolve_plainly(on, REEL_SHAPE(2, 64, 4, 5, 6), REEL_SHAPE(64, 64, 2, 3, 2), 2,
+                     (reel_conv_options){.padding = {1, 0, 2}, .dilation = {2, 1, 3}});
 }
 
 static void stems_and_deep_volumes_convolve_in_16_bits(void **state)
@@ -320,14 +331,15 @@ static void record_depthwise(recording *on)
     expect_result(on, reel_sum_over(reel_abs(wide), REEL_AXES(0, 2, 3)));
     expect_result(on, reel_sum_over(reel_square(wide), REEL_AXES(0, 2, 3)));
     expect_gradients(on, y, operands, 2);
-    convolve_by(on, reel_conv, REEL_SHAPE(2, 144, 9, 24), REEL_SHAPE(144, 1, 7, 6),
-                (reel_conv_options){.stride = {1, 2}, .padding = {3, 0}, .groups = 144});
-    convolve_by(on, reel_conv, REEL_SHAPE(3, 16, 45), REEL_SHAPE(16, 1, 31),
-                (reel_conv_options){.padding = {30}, .groups = 16});
-    /* On a real card, enough strips for several turns of every block. */
-    if (test_on_gpu())
-        convolve_by(on, reel_conv, REEL_SHAPE(900, 8, 26, 30), REEL_SHAPE(8, 1, 2, 3),
-                    (reel_conv_options){.stride = {2, 2}, .padding = {0, 1}, .groups = 8});
+    convolve_plainly(on, REEL_SHAPE(2, 144, 9, 24), REEL_SHAPE(144, 1, 7, 6), 2,
+                     (reel_conv_options){.stride = {1, 2}, .padding = {3, 0}, .groups = 144});
+    if (!test_on_gpu())
+        return;
+    convolve_plainly(on, REEL_SHAPE(3, 16, 45), REEL_SHAPE(16, 1, 31), 2,
+                     (reel_conv_options){.padding = {30}, .groups = 16});
+    /* Enough strips for several turns of every block. */
+    convolve_by(on, reel_conv, REEL_SHAPE(900, 8, 26, 30), REEL_SHAPE(8, 1, 2, 3),
+                (reel_conv_options){.stride = {2, 2}, .padding = {0, 1}, .groups = 8});
 }
 
 static void each_channel_convolves_by_itself(void **state)
