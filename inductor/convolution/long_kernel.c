@@ -91,22 +91,6 @@ static node *patches_of(const sequence *s, node *image)
     return resized(x, 2, 0, s->depth);
 }
 
-/* [group, filter, tap x channel] */
-static node *filters_of(const sequence *s, node *weight, bool reversed)
-{
-    const size taps = size_of(s->taps);
-    const size first = reversed ? s->channels : s->filters,
-               second = reversed ? s->filters : s->channels;
-    node *x = node_reshape(weight, &(shape){4, {s->groups, first, second, taps}});
-    x = with_axis_moved(x, reversed ? 1 : 2, 3);
-    if (reversed) {
-        node *tap = node_iota(weight->graph, &(shape){2, {taps, size_of(1)}}, 0);
-        tap = node_binary(OP_SUB, node_integer(weight->graph, s->taps - 1), tap);
-        x = node_gather(x, 2, node_expand(tap, x->shape));
-    }
-    return node_reshape(x, &(shape){3, {s->groups, s->filters, size_mul(taps, s->channels)}});
-}
-
 /* So the weight changes its layout once, and not in each of its repeats. */
 static node *stored(node *x)
 {
@@ -116,6 +100,22 @@ static node *stored(node *x)
                                        .in = &x,
                                        .in_count = 1,
                                        .is.cast = CAST_STORES});
+}
+
+/* [group, filter, tap x channel] */
+static node *filters_of(const sequence *s, node *weight, bool reversed)
+{
+    const size taps = size_of(s->taps);
+    const size first = reversed ? s->channels : s->filters,
+               second = reversed ? s->filters : s->channels;
+    node *x = node_reshape(weight, &(shape){4, {s->groups, first, second, taps}});
+    if (reversed) {
+        node *tap = node_iota(weight->graph, &(shape){1, {taps}}, 0);
+        tap = node_binary(OP_SUB, node_integer(weight->graph, s->taps - 1), tap);
+        x = stored(node_gather(x, 3, node_expand(tap, x->shape)));
+    }
+    x = with_axis_moved(x, reversed ? 1 : 2, 3);
+    return node_reshape(x, &(shape){3, {s->groups, s->filters, size_mul(taps, s->channels)}});
 }
 
 /* [group, place x filter, depth] */
@@ -159,6 +159,8 @@ node *as_product_of_stretches(const node *op, node *const *in)
     node *filters = repeated(&s, filters_of(&s, in[1], op->op == OP_CONVOLUTION_TO_INPUT));
     node *y = node_matmul(patches_of(&s, in[0]), node_transpose(filters, 1, 2));
     y = node_reshape(y, &(shape){4, {s.groups, s.images, covered, s.filters}});
-    y = node_slice(y, 2, size_of(0), s.outputs, 1);
-    return node_reshape(node_permute(y, (const int8_t[REEL_MAX_RANK]){1, 0, 3, 2}), op->shape);
+    y = with_axis_moved(node_slice(y, 2, size_of(0), s.outputs, 1), 0, 2);
+    /* The groups are joined first, so that the work which follows has its channels last. */
+    y = node_reshape(y, &(shape){3, {s.images, s.outputs, size_mul(s.groups, s.filters)}});
+    return node_reshape(node_transpose(y, 1, 2), op->shape);
 }
