@@ -14,7 +14,6 @@ typedef struct {
     matmul_problem problem;
     matmul_way templates[MOST_WAYS];
     int template_count;
-    bool depthwise; /* then that is the only template */
 } choices;
 
 static void call_engine(site *at, int engine)
@@ -33,10 +32,6 @@ static void call_engine(site *at, int engine)
 static const char *lower_way_numbered(site *at, const void *ways, int number)
 {
     const choices *offered = ways;
-    if (number < offered->template_count && offered->depthwise) {
-        depthwise_launch(at);
-        return "depthwise";
-    }
     if (number < offered->template_count)
         return matmul_launch(at, &offered->problem, &offered->templates[number]);
     call_engine(at, number - offered->template_count);
@@ -66,10 +61,12 @@ static bool sums_bands(const target *on, const node *op, size band)
 static void lower_convolution(site *at)
 {
     const target *on = &at->options->target;
-    choices ways = {.depthwise = depthwise_runs(at->op, on)};
-    if (ways.depthwise) {
-        ways.template_count = 1;
-    } else if (convolution_is_implicit(at->op, on)) {
+    if (depthwise_runs(at->op, on)) {
+        depthwise_launch(at);
+        return;
+    }
+    choices ways = {.template_count = 0};
+    if (convolution_is_implicit(at->op, on)) {
         ways.problem = convolution_describe(at);
         ways.template_count = matmul_ways(&ways.problem, on, ways.templates, &(int){0});
     }

@@ -222,8 +222,8 @@ static void record_wide_windows(recording *on)
     convolve_by(on, reel_conv, REEL_SHAPE(dim_n(on, 2), 36, 90), REEL_SHAPE(32, 18, 64),
                 (reel_conv_options){.padding = {32}, .groups = 2});
     if (test_on_gpu())
-    convolve_by(on, reel_conv, REEL_SHAPE(2, 1, 301), REEL_SHAPE(16, 1, 70),
-                (reel_conv_options){.stride = {3}});
+        convolve_by(on, reel_conv, REEL_SHAPE(2, 1, 301), REEL_SHAPE(16, 1, 70),
+                    (reel_conv_options){.stride = {3}});
     convolve_by(on, reel_conv, REEL_SHAPE(2, 3, 17, 16), REEL_SHAPE(16, 3, 8, 4),
                 (reel_conv_options){.stride = {8, 5}});
     convolve_by(on, reel_conv_transpose, REEL_SHAPE(2, 16, 3, 5), REEL_SHAPE(16, 8, 2, 3),
