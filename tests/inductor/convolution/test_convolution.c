@@ -1,5 +1,5 @@
 /* Convolutions and both their gradients. */
-#include "tests/inductor/agreement.h"
+#include "tests/inductor/convolution/layers.h"
 
 static void convolve(recording *on, int64_t images, const reel_conv2d_options *options)
 {
@@ -41,31 +41,6 @@ static void single_taps_and_few_channels_convolve(void **state)
     check_agreement(record_shallow,
                     (agreement){.dtype = REEL_F32, .tolerance = 1e-4, .each_element = true});
     check_agreement(record_shallow, (agreement){.dtype = REEL_F16, .tolerance = 1e-3});
-}
-
-/* The last has more padding than its kernel reaches. */
-static void record_taps(recording *on)
-{
-    const int64_t length = dim_n(on, 12);
-    const reel_conv_options options[] = {{.padding = {3}, .groups = 6},
-                                         {.dilation = {2}, .groups = 6},
-                                         {.padding = {5}, .groups = 6}};
-    for (int i = 0; i < 3; i++) {
-        reel_tensor *operands[] = {some_reals(on, on->dtype, REEL_SHAPE(2, length, 6)),
-                                   some_reals(on, on->dtype, REEL_SHAPE(6, 1, 4 - i))};
-        reel_tensor *y = reel_conv(reel_transpose(operands[0], 1, 2), operands[1], &options[i]);
-        expect_result(on, y);
-        for (int operand = 0; operand < 2; operand++)
-            expect_result(on, reel_grad_with(y, reel_detach(reel_cos(y)), operands[operand]));
-    }
-}
-
-static void short_depthwise_kernels_convolve_along_a_sequence(void **state)
-{
-    (void)state;
-    check_agreement(
-        record_taps,
-        (agreement){.tolerance = 1e-5, AT_SIZES(12, 5, 1, 0), .options.checks = REEL_CHECK_BOUNDS});
 }
 
 static void convolve_deep(recording *on, reel_shape image, reel_shape weight,
@@ -162,20 +137,6 @@ static reel_tensor *convolve_and_activate(reel_tensor *x, reel_tensor *weight)
     return reel_relu(convolve_channels_last(x, weight));
 }
 
-static int launches_of(reel_tensor *(*layer)(reel_tensor *, reel_tensor *), const char *card)
-{
-    reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
-    reel_tape *tape = reel_tape_new(ctx);
-    reel_tensor *x = reel_input(tape, "x", REEL_BF16, REEL_SHAPE(4, 112, 112, 128));
-    reel_tensor *weight = reel_input(tape, "weight", REEL_BF16, REEL_SHAPE(128, 3, 3, 128));
-    reel_output(layer(x, weight), "y");
-    reel_step_info info;
-    reel_describe_step(reel_compile(tape, &(reel_compile_options){.target = card}), &info);
-    assert_ok(ctx);
-    reel_close(ctx);
-    return info.kernels;
-}
-
 static void on_sm_90_a_layer_with_its_channels_last_is_one_launch(void **state)
 {
     (void)state;
@@ -183,57 +144,11 @@ static void on_sm_90_a_layer_with_its_channels_last_is_one_launch(void **state)
     assert_int_equal(launches_of(convolve_and_activate, "sm_80"), 2);
 }
 
-static reel_tensor *sum_up_depthwise(reel_tensor *x, reel_tensor *weight)
-{
-    const reel_conv_options options = {.groups = 128};
-    weight = reel_reshape(reel_slice(weight, 0, 0, 1, 1), REEL_SHAPE(128, 1, 3, 3));
-    reel_tensor *y = reel_conv(reel_permute(x, REEL_AXES(0, 3, 1, 2)), weight, &options);
-    return reel_sum_over(reel_relu(y), REEL_AXES(0, 2, 3));
-}
-
-static void a_depthwise_layer_starts_the_sums_of_its_channels(void **state)
-{
-    (void)state;
-    assert_int_equal(launches_of(sum_up_depthwise, "sm_80"), 2);
-}
-
 static void parts_of_a_batch_are_not_copied(void **state)
 {
     (void)state;
     assert_int_equal(launches_of(convolve_halves, "sm_90"), 2);
     assert_int_equal(launches_of(convolve_halves, "sm_80"), 2);
-}
-
-typedef reel_tensor *any_convolution(reel_tensor *, reel_tensor *, const reel_conv_options *);
-
-/* With a bias, which may become an epilogue. */
-static void convolve_by(recording *on, any_convolution *convolution, reel_shape image,
-                        reel_shape weight, reel_conv_options options)
-{
-    const int64_t groups = options.groups ? options.groups : 1;
-    const int64_t channels = convolution == reel_conv ? weight.sizes[0] : weight.sizes[1] * groups;
-    reel_tensor *operands[] = {some_reals(on, on->dtype, image), some_reals(on, on->dtype, weight)};
-    options.bias = some_reals(on, on->dtype, REEL_SHAPE(channels));
-    expect_gradients(on, convolution(operands[0], operands[1], &options), operands, 2);
-}
-
-static void record_wide_windows(recording *on)
-{
-    convolve_by(on, reel_conv, REEL_SHAPE(dim_n(on, 2), 36, 90), REEL_SHAPE(32, 18, 64),
-                (reel_conv_options){.padding = {32}, .groups = 2});
-    if (test_on_gpu())
-        convolve_by(on, reel_conv, REEL_SHAPE(2, 1, 301), REEL_SHAPE(16, 1, 70),
-                    (reel_conv_options){.stride = {3}});
-    convolve_by(on, reel_conv, REEL_SHAPE(2, 3, 17, 16), REEL_SHAPE(16, 3, 8, 4),
-                (reel_conv_options){.stride = {8, 5}});
-    convolve_by(on, reel_conv_transpose, REEL_SHAPE(2, 16, 3, 5), REEL_SHAPE(16, 8, 2, 3),
-                (reel_conv_options){.stride = {2, 3}, .padding = {0, 1}});
-}
-
-static void long_kernels_and_separate_windows_convolve(void **state)
-{
-    (void)state;
-    check_agreement(record_wide_windows, (agreement){REEL_F16, .tolerance = 1e-3, AT_SIZES(2, 1)});
 }
 
 static void record_volumes(recording *on)
@@ -254,56 +169,6 @@ static void volumes_convolve(void **state)
     check_agreement(record_volumes, (agreement){REEL_F16, .tolerance = 1e-3, AT_SIZES(2)});
 }
 
-/* With the gradients of the last `derived` of the image and the weight. */
-static void convolve_plainly(recording *on, reel_shape image, reel_shape weight, int derived,
-                             reel_conv_options options)
-{
-    reel_tensor *operands[] = {some_reals(on, on->dtype, image), some_reals(on, on->dtype, weight)};
-    expect_gradients(on, reel_conv(operands[0], operands[1], &options), operands + 2 - derived,
-                     derived);
-}
-
-static void record_stems(recording *on)
-{
-    convolve_plainly(on, REEL_SHAPE(dim_n(on, 2), 5, 3, 9, 10), REEL_SHAPE(8, 5, 2, 4, 7), 1,
-                     (reel_conv_options){.stride = {1, 3, 2}, .padding = {1, 2, 3}});
-    if (!test_on_gpu())
-        return;
-    convolve_plainly(on, REEL_SHAPE(2, 3, 20, 23), REEL_SHAPE(16, 3, 7, 5), 1,
-                     (reel_conv_options){.stride = {2, 4}, .padding = {3, 1}});
-    convolve_plainly(on, REEL_SHAPE(2, 64, 4, 5, 6), REEL_SHAPE(64, 64, 2, 3, 2), 2,
-                     (reel_conv_options){.padding = {1, 0, 2}, .dilation = {2, 1, 3}});
-}
-
-static void stems_and_deep_volumes_convolve_in_16_bits(void **state)
-{
-    (void)state;
-    check_agreement(record_stems, (agreement){REEL_F16, .tolerance = 1e-3, AT_SIZES(2, 1)});
-}
-
-/* A real card gets enough tiles for several turns of every block. */
-static void convolve_many(recording *on, reel_shape weight, const reel_conv2d_options *options)
-{
-    reel_tensor *x = some_reals(on, on->dtype, REEL_SHAPE(test_on_gpu() ? 64 : 2, 64, 33, 37));
-    expect_result(on, reel_conv2d(x, some_reals(on, on->dtype, weight), options));
-}
-
-/* In the first, whole tiles see only padding under one tap. In the second, a row of taps shares its
- * loads, and lines end anywhere in a tile. */
-static void record_dilated(recording *on)
-{
-    convolve_many(on, REEL_SHAPE(8, 64, 3, 1),
-                  &(reel_conv2d_options){.padding = {19, 0}, .dilation = {19, 1}});
-    convolve_many(on, REEL_SHAPE(8, 64, 1, 3),
-                  &(reel_conv2d_options){.padding = {0, 1}, .dilation = {1, 2}});
-}
-
-static void taps_are_skipped_or_share_their_loads(void **state)
-{
-    (void)state;
-    check_agreement(record_dilated, (agreement){.dtype = REEL_F16, .tolerance = 1e-3});
-}
-
 /* The template takes both. A real card gets a line whose positions need more than 16 bits. */
 static void record_lines(recording *on)
 {
@@ -320,34 +185,6 @@ static void lines_convolve_both_ways(void **state)
     check_tuned_too(record_lines, (agreement){.dtype = REEL_F16});
 }
 
-/* No option is the same along height and width, and no strip or band divides its axis. */
-static void record_depthwise(recording *on)
-{
-    reel_tensor *operands[] = {some_reals(on, on->dtype, REEL_SHAPE(dim_n(on, 3), 24, 19, 13)),
-                               some_reals(on, on->dtype, REEL_SHAPE(24, 1, 3, 5))};
-    const reel_conv_options options = {.stride = {2, 1}, .padding = {1, 3}, .groups = 24};
-    reel_tensor *y = reel_conv(operands[0], operands[1], &options);
-    reel_tensor *wide = reel_cast(y, REEL_F32);
-    expect_result(on, reel_sum_over(reel_abs(wide), REEL_AXES(0, 2, 3)));
-    expect_result(on, reel_sum_over(reel_square(wide), REEL_AXES(0, 2, 3)));
-    expect_gradients(on, y, operands, 2);
-    convolve_plainly(on, REEL_SHAPE(2, 144, 9, 24), REEL_SHAPE(144, 1, 7, 6), 2,
-                     (reel_conv_options){.stride = {1, 2}, .padding = {3, 0}, .groups = 144});
-    if (!test_on_gpu())
-        return;
-    convolve_plainly(on, REEL_SHAPE(3, 16, 45), REEL_SHAPE(16, 1, 31), 2,
-                     (reel_conv_options){.padding = {30}, .groups = 16});
-    /* Enough strips for several turns of every block. */
-    convolve_by(on, reel_conv, REEL_SHAPE(900, 8, 26, 30), REEL_SHAPE(8, 1, 2, 3),
-                (reel_conv_options){.stride = {2, 2}, .padding = {0, 1}, .groups = 8});
-}
-
-static void each_channel_convolves_by_itself(void **state)
-{
-    (void)state;
-    check_agreement(record_depthwise, (agreement){REEL_BF16, .tolerance = 4e-3, AT_SIZES(3, 1, 0)});
-}
-
 static void any_batch_convolves(void **state)
 {
     (void)state;
@@ -361,10 +198,8 @@ static void stride_padding_dilation_and_groups_combine(void **state)
     check_agreement(record_all_options, (agreement){.tolerance = 1e-4, .each_element = true});
 }
 
-int main(int count, char **arguments)
+int main(void)
 {
-    if (count > 1)
-        cmocka_set_test_filter(arguments[1]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_batch_convolves),
         cmocka_unit_test(many_channels_convolve_in_16_bits),
@@ -372,13 +207,7 @@ int main(int count, char **arguments)
         cmocka_unit_test(on_sm_90_a_layer_with_its_channels_last_is_one_launch),
         cmocka_unit_test(images_may_begin_anywhere_in_their_tensor),
         cmocka_unit_test(lines_convolve_both_ways),
-        cmocka_unit_test(short_depthwise_kernels_convolve_along_a_sequence),
         cmocka_unit_test(volumes_convolve),
-        cmocka_unit_test(taps_are_skipped_or_share_their_loads),
-        cmocka_unit_test(a_depthwise_layer_starts_the_sums_of_its_channels),
-        cmocka_unit_test(stems_and_deep_volumes_convolve_in_16_bits),
-        cmocka_unit_test(each_channel_convolves_by_itself),
-        cmocka_unit_test(long_kernels_and_separate_windows_convolve),
         cmocka_unit_test(parts_of_a_batch_are_not_copied),
         cmocka_unit_test(single_taps_and_few_channels_convolve),
         cmocka_unit_test(stride_padding_dilation_and_groups_combine),
