@@ -63,22 +63,16 @@ static int64_t bytes_by_row(const loop *body)
     return bytes;
 }
 
-/* A tile is about square, unless the runs in memory are only a few rows long, or it can take whole
- * rows, whose stores then fill their sectors however the rows are aligned. */
+/* A tile is about square, unless the runs in memory are only a few rows long. */
 static void cover_turned_tile(geometry *made, const loop *body)
 {
-    const bool square = body->turned_rows == TURNED_ROWS, light = bytes_by_row(body) <= 8;
-    const bool whole = light && body->lanes >= 4 && size_most(body->columns) <= COLUMN_TILE;
+    const bool square = body->turned_rows == TURNED_ROWS;
+    const int elements = bytes_by_row(body) > 8 || body->lanes == 1 ? 8 : 16;
     made->holds_columns = true;
     made->threads = THREADS;
-    made->across = across_equal_tiles(body, !square ? THREADS * body->lanes
-                                            : whole ? COLUMN_TILE
-                                                    : TURNED_COLUMNS);
+    made->across = across_equal_tiles(body, square ? TURNED_COLUMNS : THREADS * body->lanes);
     made->down = THREADS / made->across;
-    const int64_t elements = light && body->lanes > 1 ? 16 : 8;
-    made->chunks =
-        square ? (int)larger(divide_up(elements, body->lanes), divide_up(TURNED_ROWS, made->down))
-               : body->turned_rows;
+    made->chunks = square ? (int)larger(elements / body->lanes, 1) : body->turned_rows;
 }
 
 static void cover_columns(geometry *made, loop *body, const target *on)
