@@ -1,4 +1,5 @@
 /* The derivative of attention. Its score callback is differentiated by the ordinary rules. */
+#include "core/attention.h"
 #include "aot/backward.h"
 
 static bool reads_wanted_capture(const node *op, const bool *wanted_captures)
@@ -47,24 +48,6 @@ static void differentiate_score(attention_attributes *is, reel_dtype dtype,
     is->score_backward = body;
 }
 
-/* Backward takes each weight as exp(score - log-sum-exp). Where a whole row's scores are huge, as
- * under a mask of -1e9, rounding that one number scales all of the row's weights, and every
- * gradient is linear in them. Scores of 16-bit operands alone never get there. */
-node *attention_correction(node *op)
-{
-    bool needed = !dtype_is_half(op->dtype) || op->is.attention->score;
-    return needed ? node_detach(node_result_of(op, 2)) : NULL;
-}
-
-static node *corrected(node *op, node *gradient)
-{
-    node *correction = attention_correction(op);
-    if (!correction)
-        return gradient;
-    node *wide = node_convert(gradient, dtype_computed(op->dtype));
-    return node_convert(node_binary(OP_MUL, wide, correction), gradient->dtype);
-}
-
 void attention_derivative(node *op, node *gradient, const bool *wanted, node **contributions)
 {
     arena *memory = op->graph->memory;
@@ -76,9 +59,10 @@ void attention_derivative(node *op, node *gradient, const bool *wanted, node **c
     node **in = NEW_ARRAY(memory, node *, count);
     for (int i = 0; i < op->in_count; i++)
         in[i < ATTENTION_CAPTURES ? i : i + count - op->in_count] = op->in[i];
-    in[ATTENTION_CAPTURES] = node_result_of(op, 0);
-    in[ATTENTION_CAPTURES + 1] = node_result_of(op, 1);
-    in[ATTENTION_CAPTURES + 2] = corrected(op, gradient);
+    in[OUTPUT] = node_result_of(op, 0);
+    in[LOG_SUM_EXP] = node_result_of(op, 1);
+    in[OUTPUT_GRADIENT] = gradient;
+    in[CORRECTION] = needs_correction(op) ? node_result_of(op, 2) : in[LOG_SUM_EXP];
     node *backward = node_make(
         op->graph,
         (node){.op = OP_ATTENTION_BACKWARD, .in = in, .in_count = count, .is.attention = is});

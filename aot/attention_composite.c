@@ -95,13 +95,22 @@ static node *dropout_words(const composite *self, int axis)
 }
 
 /* As random_attention_keeps. */
-static node *drop_out(const composite *self, node *weights)
+static node *kept_weights(const composite *self)
 {
     const double dropout = self->is->dropout;
+    if (self->is->draws_each)
+        return node_binary(OP_LESS_EQUAL, number(self, dropout),
+                           node_random(self->in[RANDOM_KEY], self->is->stream, &self->scores));
     node *by_query = dropout_words(self, QUERY);
     node *draw = node_binary(OP_MUL, by_query, dropout_words(self, KEY));
     draw = node_binary(OP_AND, draw, integer(self, UINT32_MAX));
-    node *kept = node_binary(OP_LESS, integer(self, random_attention_threshold(dropout)), draw);
+    return node_binary(OP_LESS, integer(self, random_attention_threshold(dropout)), draw);
+}
+
+static node *drop_out(const composite *self, node *weights)
+{
+    const double dropout = self->is->dropout;
+    node *kept = kept_weights(self);
     node *scaled = node_binary(OP_MUL, weights, number(self, dropout < 1 ? 1 / (1 - dropout) : 0));
     return node_where(kept, scaled, number(self, 0));
 }
@@ -165,14 +174,12 @@ void attention_backward_derivative(node *op, node *const *gradients, node **cont
 {
     arena *memory = op->graph->memory;
     /* Each input gets a node of its own, since they may be one value or depend on each other. The
-     * output and its log-sum-exp are not read: the composite accounts for how they vary. */
+     * other results of forward are not read: the composite accounts for how they vary. */
     node **in = NEW_ARRAY(memory, node *, op->in_count);
     for (int i = 0; i < op->in_count; i++)
         in[i] = node_cast(op->in[i], i <= V ? dtype_computed(op->dtype) : op->in[i]->dtype);
-    /* The composite's weights are exact, so it needs the upstream as it was before correction. */
-    node *correction = attention_correction(op->in[OUTPUT]->in[0]);
-    node *upstream = correction ? node_binary(OP_DIV, in[UPSTREAM], correction) : in[UPSTREAM];
-    node *const *first = backward_sweep(attend(op->is.attention, in), upstream, in, op->in_count);
+    node *const *first =
+        backward_sweep(attend(op->is.attention, in), in[UPSTREAM], in, op->in_count);
 
     /* The results for one capture are only ever added up, so they have one gradient. */
     node **by_input = NEW_ARRAY(memory, node *, op->in_count);

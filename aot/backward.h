@@ -28,9 +28,6 @@ void attention_backward_derivative(node *op, node *const *gradients, node **cont
 /* The same for OP_SCAN, which gains the outputs that its backward reads. */
 void scan_derivative(node *op, node *const *gradients, const bool *wanted, node **contributions);
 
-/* The factor of the upstream that an attention's backward is given, or NULL for none. */
-node *attention_correction(node *op);
-
 /* A gradient while its contributions arrive. Those that are zero nearly everywhere wait, so that
  * the zeros need never be made. */
 typedef struct {

@@ -1,7 +1,7 @@
 /* Attention, and what prepares its operands: heads and rotary positions. */
-#include "autograd/attention_mask.h"
-#include "autograd/callback.h"
 #include "autograd/record.h"
+#include "core/attention_callback.h"
+#include "core/attention_mask.h"
 
 #include <math.h>
 

@@ -110,18 +110,19 @@ enum {
     ARGUMENT_FIRST_CAPTURE,
 };
 
-enum { ATTENTION_CAPTURES = 4, ATTENTION_BACKWARD_CAPTURES = 7 }; /* the inputs before them */
+enum { ATTENTION_CAPTURES = 4, ATTENTION_BACKWARD_CAPTURES = 8 }; /* the inputs before them */
 
 /* OP_ATTENTION(q, k, v, random key, captures...) gives (output, log-sum-exp, correction), and
- * OP_ATTENTION_BACKWARD(q, k, v, random key, output, log-sum-exp, output's gradient, captures...)
- * gives (dq, dk, dv, then one gradient for each of `learned`). Operands are [batch, heads, length,
- * head size]; k and v may have a divisor of the heads. The log-sum-exp is [batch, heads, length, 1]
- * in f32 (f64 for f64), and -infinity for a row that sees nothing. The correction has the same
- * type, and is the factor that makes a row's exp(score - log-sum-exp) add up to 1 despite rounding.
- * The gradients of captures, and their addends, have that dtype too. */
+ * OP_ATTENTION_BACKWARD(q, k, v, random key, output, log-sum-exp, output's gradient, correction,
+ * captures...) gives (dq, dk, dv, then one gradient for each of `learned`). Operands are [batch,
+ * heads, length, head size]; k and v may have a divisor of the heads. The log-sum-exp is [batch,
+ * heads, length, 1] in f32 (f64 for f64), and -infinity for a row that sees nothing. The correction
+ * has the same type; see core/attention.h. The gradients of captures, and their addends, have that
+ * dtype too. */
 typedef struct {
     double scale, dropout;
     bool causal;
+    bool draws_each;                 /* it drops what OP_RANDOM over the scores would; GPUs only */
     bool asks_generated, asks_cudnn; /* which kernels a GPU is to use */
     uint64_t stream;                 /* of its dropout; see core/random.h */
     const graph *score, *visible;    /* one output each; NULL if there is no such callback */

@@ -77,6 +77,10 @@ static double dropout_factor(const attention *job, int64_t key)
     double dropout = job->is->dropout;
     if (dropout <= 0)
         return 1;
+    if (job->is->draws_each) {
+        float draw = random_uniform(job->seed, (uint64_t)(job->row * job->keys + key));
+        return draw < (float)dropout ? 0 : 1 / (1 - dropout);
+    }
     uint64_t head = (uint64_t)(job->row / job->queries);
     bool kept = random_attention_keeps(
         random_attention_word(job->seed, head, (unsigned)(job->row % job->queries), 0),
@@ -128,6 +132,7 @@ static void backward_row(attention *job)
 {
     int64_t query = job->row * job->head_size;
     const double *upstream = job->in[OUTPUT_GRADIENT] + (job->row * job->value_size);
+    double correction = needs_correction(job->at->op) ? job->in[CORRECTION][job->row] : 1;
     double mean = dot(upstream, job->in[OUTPUT] + (job->row * job->value_size), job->value_size);
     for (int64_t key = 0; key < job->keys; key++) {
         double score = score_of(job, key);
@@ -135,7 +140,7 @@ static void backward_row(attention *job)
             continue;
         int64_t in_k = (job->first_key + key) * job->head_size;
         int64_t in_v = (job->first_key + key) * job->value_size;
-        double weight = exp(score - job->in[LOG_SUM_EXP][job->row]);
+        double weight = exp(score - job->in[LOG_SUM_EXP][job->row]) * correction;
         double factor = dropout_factor(job, key);
         add_scaled(job->out[V] + in_v, upstream, weight * factor, job->value_size);
         double by_weight = factor * dot(upstream, job->in[V] + in_v, job->value_size);

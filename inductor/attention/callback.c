@@ -6,6 +6,8 @@
 
 #include <math.h>
 
+enum { MOST_ROUGH_CAP = 256 };
+
 /* In doubles, so that products cannot overflow. Only ranges within 32 bits are relied on. */
 typedef struct {
     double least, most;
@@ -187,11 +189,44 @@ callback callback_prepare(const graph *recorded, const node *attention)
     return prepared;
 }
 
+bool callback_value_reads(const node *value, int argument)
+{
+    bool *needed = NEW_ARRAY(value->graph->memory, bool, value->id + 1);
+    needed[value->id] = true;
+    for (int id = value->id; id >= 0; id--) {
+        const node *op = value->graph->nodes.items[id];
+        if (needed[id] && op->op == OP_ARGUMENT && op->is.number == argument)
+            return true;
+        for (int i = 0; needed[id] && i < op->in_count; i++)
+            needed[op->in[i]->id] = true;
+    }
+    return false;
+}
+
 bool callback_reads(const graph *body, int argument)
 {
-    const bool *live = graph_live_nodes(body);
-    FOR_EACH (each, body->nodes)
-        if (live[(*each)->id] && (*each)->op == OP_ARGUMENT && (*each)->is.number == argument)
+    FOR_EACH (output, body->outputs)
+        if (callback_value_reads(output->value, argument))
             return true;
+    return false;
+}
+
+bool callback_loads_by_key(const graph *body)
+{
+    FOR_EACH (each, body->nodes)
+        if ((*each)->op == OP_GATHER && callback_value_reads(*each, ARGUMENT_KEY))
+            return true;
+    return false;
+}
+
+bool callback_is_soft_cap(const graph *body)
+{
+    const node *result = body->outputs.items[0].value;
+    int tangents = 0;
+    FOR_EACH (each, body->nodes)
+        tangents += (*each)->op == OP_TANH;
+    for (int i = 0; tangents == 1 && result->op == OP_MUL && i < 2; i++)
+        if (result->in[i]->op == OP_TANH && result->in[1 - i]->op == OP_CONSTANT)
+            return fabs(result->in[1 - i]->is.constant.value.real) <= MOST_ROUGH_CAP;
     return false;
 }

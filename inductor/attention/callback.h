@@ -14,3 +14,9 @@ typedef struct {
 callback callback_prepare(const graph *recorded, const node *attention);
 
 bool callback_reads(const graph *body, int argument);
+bool callback_value_reads(const node *value, int argument);
+bool callback_loads_by_key(const graph *body); /* at an index that depends on the key */
+
+/* Whether its one tanh comes last, but for a small factor. Then only tanh's absolute error counts.
+ */
+bool callback_is_soft_cap(const graph *body);

@@ -208,6 +208,8 @@ static void lower_backward(site *at)
     writer backward = begin_attention(at);
     pass_heads(&backward, "output", &at->inputs[OUTPUT], false);
     pass_heads(&backward, "log_sum_exp", &at->inputs[LOG_SUM_EXP], false);
+    pass_heads(&backward, "correction",
+               needs_correction(at->op) ? &at->inputs[CORRECTION] : &(view){0}, false);
     pass_heads(&backward, "upstream", &at->inputs[OUTPUT_GRADIENT], false);
     pass_heads(&backward, "dq", &at->results[Q], true);
     pass_heads(&backward, "dk", &at->results[K], true);

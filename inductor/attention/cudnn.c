@@ -21,7 +21,7 @@ bool attention_fits_cudnn(const inductor_options *options, const node *op)
     size width = op->in[Q]->shape->sizes[FEATURE];
     if (!on->cuda || !on->has_cudnn || on->sm < 80 || !dtype_is_half(op->in[Q]->dtype))
         return false;
-    if (is->score || is->visible || is->dropout >= 1 || !(is->scale > 0) ||
+    if (is->score || is->visible || is->draws_each || is->dropout >= 1 || !(is->scale > 0) ||
         (options->deterministic && on->sm >= 100))
         return false;
     return size_is_constant(width) && size_equal(width, op->in[V]->shape->sizes[FEATURE]) &&
@@ -56,7 +56,7 @@ static bool reads_layout(const inductor_options *options, const node *op, int in
                          const view *layout)
 {
     (void)options, (void)op;
-    return input == RANDOM_KEY ||
+    return input == RANDOM_KEY || input == CORRECTION ||
            (input == LOG_SUM_EXP ? is_dense_and_aligned(layout) : has_aligned_rows(layout));
 }
 
@@ -87,7 +87,7 @@ static void lower_attention(site *at)
     const view *in = at->inputs;
     bool forward = at->op->op == OP_ATTENTION;
     view operands[MOST_OPERANDS] = {in[Q], in[K], in[V], seed_of(at)};
-    int inputs = first_capture(at->op), results = forward ? 2 : 3;
+    int inputs = forward ? OUTPUT : OUTPUT_GRADIENT + 1, results = forward ? 2 : 3;
     for (int i = OUTPUT; i < inputs; i++)
         operands[i] = in[i];
     for (int i = 0; i < results; i++) /* cuDNN writes them all, read or not */

@@ -45,6 +45,8 @@ static attention_problem problem_at(site *at)
     };
     if (backward) {
         problem.tensors[DOUT] = in[OUTPUT_GRADIENT];
+        if (needs_correction(at->op))
+            problem.correction = in[CORRECTION];
         for (int i = 0; i < 3; i++)
             problem.tensors[DQ + i] = at->results[i];
     }
@@ -83,59 +85,108 @@ static const char *describe_mask(const attention_problem *problem)
 
 /* One survey serves all the batch entries, or all the heads, that the callback cannot tell apart.
  */
+static shape surveyed(const attention_problem *problem, size rows, size columns)
+{
+    shape extents = {4, {problem->batches, problem->heads, rows, columns}};
+    for (int axis = BATCH; axis <= HEAD; axis++)
+        if (!callback_reads(problem->visible.body, ARGUMENT_BATCH + axis))
+            extents.sizes[axis] = size_min(extents.sizes[axis], size_of(1));
+    return extents;
+}
+
+static view survey_scratch(const attention_problem *problem, reel_dtype dtype, const shape *extents)
+{
+    view made = site_scratch(problem->at, dtype, extents);
+    for (int axis = BATCH; axis <= HEAD; axis++)
+        if (!callback_reads(problem->visible.body, ARGUMENT_BATCH + axis))
+            made.strides[axis] = size_of(0);
+    return made;
+}
+
+/* A callback that loads for each key costs more than the softmax. Its answers are kept, a bit each,
+ * while they are small beside the queries, so memory still grows no faster than the length. */
+static bool keeps_bits(const attention_problem *problem, const shape *words)
+{
+    const double bytes = sizeof(uint32_t) * (double)size_most(shape_elements(words));
+    return callback_loads_by_key(problem->visible.body) &&
+           bytes <= view_bytes(&problem->tensors[Q]) / 4;
+}
+
 static void survey_cells(attention_problem *problem)
 {
-    size cell = size_of(CELL);
-    shape cells = {4,
-                   {problem->batches, problem->heads, size_ceil_div(problem->queries, cell),
-                    size_ceil_div(problem->keys, cell)}};
-    if (size_most(shape_product(&cells, 2, 4)) <= 1)
+    site *at = problem->at;
+    const size rows = size_ceil_div(problem->queries, size_of(CELL));
+    const size columns = size_ceil_div(problem->keys, size_of(CELL));
+    if (size_most(size_mul(rows, columns)) <= 1)
         return;
-    view *known = site_shared_scratch(problem->at, describe_mask(problem));
-    if (known->buffer) {
-        problem->cells = *known;
-        return;
-    }
-    bool shared[2];
-    for (int axis = 0; axis < 2; axis++) {
-        shared[axis] = !callback_reads(problem->visible.body, ARGUMENT_BATCH + axis);
-        if (shared[axis])
-            cells.sizes[axis] = size_min(cells.sizes[axis], size_of(1));
-    }
+    const shape cells = surveyed(problem, rows, columns);
     if (size_most(shape_elements(&cells)) > INT32_MAX)
-        op_fail(problem->at->op, "the `visible` callback has more than 2^43 positions");
-    problem->cells = site_scratch(problem->at, REEL_BOOL, &cells);
-    for (int axis = 0; axis < 2; axis++)
-        if (shared[axis])
-            problem->cells.strides[axis] = size_of(0);
-    *known = problem->cells;
-    attention_launch_survey(problem);
+        op_fail(at->op, "the `visible` callback has more than 2^43 positions");
+    const shape words =
+        surveyed(problem, size_mul(columns, size_of(CELL / 32)), size_mul(rows, size_of(CELL)));
+    const char *mask = describe_mask(problem);
+    view *known_cells = site_shared_scratch(at, mask);
+    view *known_bits = site_shared_scratch(at, arena_printf(at->memory, "bits of %s", mask));
+    const bool is_new = !known_cells->buffer;
+    if (is_new)
+        *known_cells = survey_scratch(problem, REEL_BOOL, &cells);
+    if (is_new && keeps_bits(problem, &words))
+        *known_bits = survey_scratch(problem, REEL_I32, &words);
+    problem->cells = *known_cells;
+    problem->bits = *known_bits;
+    if (is_new)
+        attention_launch_survey(problem);
+}
+
+static void clear_learned(attention_problem *problem)
+{
+    site *at = problem->at;
+    problem->learned = NEW_ARRAY(at->memory, learned_gradient, problem->is->learned_count);
+    for (int i = 0; i < problem->is->learned_count; i++) {
+        learned_gradient *gradient = &problem->learned[i];
+        gradient->result = at->results[3 + i];
+        if (!gradient->result.buffer)
+            continue;
+        if (at->options->deterministic) {
+            gradient->sums = site_scratch(at, REEL_I64, &gradient->result.shape);
+            gradient->exponents = site_scratch(at, REEL_I32, &gradient->result.shape);
+        }
+        attention_launch_clear(problem, gradient);
+    }
+}
+
+static void launch_key_gradient(const attention_problem *problem)
+{
+    const int count = attention_tile(problem, PASS_KEY_GRADIENT).parts;
+    attention_problem parts = *problem;
+    for (int i = DK; count > 1 && i <= DV; i++) {
+        if (!problem->tensors[i].buffer)
+            continue;
+        shape extents = problem->tensors[i].shape;
+        extents.sizes[HEAD] = size_mul(extents.sizes[HEAD], size_of(count));
+        parts.tensors[i] = site_scratch(problem->at, problem->dtype, &extents);
+    }
+    attention_launch_pass(&parts, PASS_KEY_GRADIENT);
+    if (count > 1)
+        attention_launch_sum(problem, &parts, count);
 }
 
 static void generate_backward(attention_problem *problem)
 {
     site *at = problem->at;
-    if (attention_joins_gradients(problem)) {
-        attention_launch_pass(problem, PASS_BOTH_GRADIENTS);
+    const attention_pass pass = attention_backward_pass(problem);
+    clear_learned(problem);
+    if (pass != PASS_QUERY_GRADIENT) {
+        attention_launch_pass(problem, pass);
         return;
     }
     size padded = size_mul(size_ceil_div(problem->queries, size_of(CELL)), size_of(CELL));
     shape statistics = {4, {problem->batches, problem->heads, size_of(2), padded}};
     problem->statistics = site_scratch(at, problem->real, &statistics);
-    problem->learned = NEW_ARRAY(at->memory, learned_gradient, problem->is->learned_count);
-    for (int i = 0; i < problem->is->learned_count; i++) {
-        const view *result = &at->results[3 + i];
-        if (!result->buffer)
-            continue;
-        problem->learned[i] =
-            (learned_gradient){*result, site_scratch(at, REEL_I64, &result->shape),
-                               site_scratch(at, REEL_I32, &result->shape)};
-        attention_launch_clear(problem, &problem->learned[i]);
-    }
     attention_launch_pass(problem, PASS_QUERY_GRADIENT);
-    attention_launch_pass(problem, PASS_KEY_GRADIENT);
+    launch_key_gradient(problem);
     for (int i = 0; i < problem->is->learned_count; i++)
-        if (problem->learned[i].result.buffer)
+        if (problem->learned[i].sums.buffer)
             attention_launch_finish(problem, &problem->learned[i]);
 }
 

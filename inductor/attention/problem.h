@@ -12,7 +12,8 @@ enum {
 
 enum { OUT = V + 1, DOUT, DQ, DK, DV, TENSOR_COUNT }; /* places in `tensors`, after Q, K and V */
 
-/* The gradient of a captured tensor, and the scratch in which it is summed. */
+/* The gradient of a captured tensor, and the scratch in which it is summed if the sum must repeat
+ * bit for bit. */
 typedef struct {
     view result, sums, exponents;
 } learned_gradient;
@@ -29,7 +30,7 @@ typedef struct {
     reel_dtype dtype, real; /* of the operands, and of the scores */
     size batches, heads, key_heads, queries, keys, key_size, value_size;
     view tensors[TENSOR_COUNT];
-    view key, logsumexp, correction, statistics, cells;
+    view key, logsumexp, correction, statistics, cells, bits;
     const view *captures;
     int capture_count;
     learned_gradient *learned;
@@ -40,25 +41,30 @@ typedef enum {
     PASS_FORWARD,
     PASS_QUERY_GRADIENT,
     PASS_KEY_GRADIENT,
-    PASS_BOTH_GRADIENTS,
+    PASS_BOTH_GRADIENTS, /* those two side by side */
+    PASS_ALL_GRADIENTS,  /* in one visit to each score */
 } attention_pass;
 
 /* The constants of the templates' `Job`. */
 typedef struct {
-    bool hopper, tensor_cores, aligned, lazy_peaks, holds_output;
+    bool hopper, tensor_cores, aligned, lazy_peaks, holds_output, early_start, holds_sums, chained;
     int groups, group_rows, columns, stages, slots, in_registers;
     int key_width, value_width, key_depth, value_depth;
-    int slices, key_slice, value_slice;
-    int threads;
+    int parts, slices, key_slice, value_slice;
+    int threads, resident; /* blocks on a multiprocessor */
     size_t shared_bytes;
 } attention_tiling;
 
-/* Whether the backward pass is small enough to be better off as one launch. */
-bool attention_joins_gradients(const attention_problem *problem);
+/* The pass that makes all gradients in one launch, or else PASS_QUERY_GRADIENT, the first of two.
+ */
+attention_pass attention_backward_pass(const attention_problem *problem);
 attention_tiling attention_tile(const attention_problem *problem, attention_pass pass);
 
 /* Each appends launches. */
 void attention_launch_pass(const attention_problem *problem, attention_pass pass);
+/* `parts` is `problem` with the gradients that the keys' pass has made. */
+void attention_launch_sum(const attention_problem *problem, const attention_problem *parts,
+                          int count);
 void attention_launch_survey(const attention_problem *problem);
 void attention_launch_clear(const attention_problem *problem, const learned_gradient *gradient);
 void attention_launch_finish(const attention_problem *problem, const learned_gradient *gradient);

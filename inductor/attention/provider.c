@@ -41,7 +41,8 @@ static bool reads_layout(const inductor_options *options, const node *op, int in
     const provider *other = delegate(options, op);
     if (other)
         return other->reads(options, op, input, layout);
-    bool is_rows = input < first_capture(op) && input != RANDOM_KEY && input != LOG_SUM_EXP;
+    bool is_rows =
+        input <= V || (input < first_capture(op) && (input == OUTPUT || input == OUTPUT_GRADIENT));
     return is_rows ? has_usable_rows(layout) : view_is_dense(layout);
 }
 

@@ -4,11 +4,21 @@
 #include "core/build.h"
 #include "core/integers.h"
 
+#include <math.h>
+
 enum {
     ACCUMULATOR_BYTES = 1024,  /* of a row: 128 registers in each of the four lanes that share it */
     HOPPER_NOTES_BYTES = 1536, /* alignment to 1024 bytes, barriers and the producer's notes */
-    OUTGOING_BYTES = 8192,     /* of a group */
+    OUTGOING_BYTES = 8192,     /* of a warpgroup */
+    HANDED_BYTES = 32768,      /* to the collector of attention_short_hopper.cuh */
     MOST_STAGES = 8,
+    REGISTERS = 1 << 16,  /* of a multiprocessor */
+    SPARE_REGISTERS = 32, /* of a thread, beside its scores and sums */
+    MOST_RESIDENT = 16,   /* blocks that a multiprocessor of every card can hold */
+    ONE_TILE_BLOCKS = 5,  /* on a multiprocessor */
+    COLLECTED_ROWS = 4 * CELL,
+    MOST_PARTS = 8,
+    LEAST_TILES_IN_PART = 16, /* or adding up the parts takes longer than it saves */
 };
 
 static bool rows_are_keys(attention_pass pass)
@@ -44,6 +54,17 @@ static int64_t widest_head(const attention_problem *problem)
     return size_most(size_max(problem->key_size, problem->value_size));
 }
 
+static int64_t all_heads(const attention_problem *problem)
+{
+    return size_most(size_mul(problem->batches, problem->heads));
+}
+
+/* How many of the longest works a head amounts to, if it has this many. */
+static double longest_works(const attention_problem *problem, int64_t works)
+{
+    return problem->is->causal ? (double)(works + 1) / 2 : (double)works;
+}
+
 /* So short that its time is the latency of one tile. */
 static bool is_one_tile(const attention_problem *problem)
 {
@@ -62,18 +83,14 @@ static bool suits_hopper(const attention_problem *problem)
     return true;
 }
 
-bool attention_joins_gradients(const attention_problem *problem)
-{
-    return !problem->is->learned_count && !suits_hopper(problem) &&
-           size_most(problem->queries) <= 2 * (int64_t)CELL;
-}
-
 static size_t hopper_bytes(const attention_tiling *tiling, attention_pass pass)
 {
     size_t values = (pass != PASS_FORWARD) + tiling->holds_output;
+    size_t of_consumers = pass == PASS_ALL_GRADIENTS ? 3 * OUTGOING_BYTES + HANDED_BYTES
+                                                     : OUTGOING_BYTES * (size_t)tiling->groups;
     size_t row = 2 * (tiling->key_width + values * tiling->value_width) + sizeof(float);
     size_t column = 2 * (size_t)(tiling->key_width + tiling->value_width) + 3 * sizeof(float);
-    return (row * CELL * tiling->slots + OUTGOING_BYTES) * tiling->groups +
+    return row * CELL * tiling->slots * tiling->groups + of_consumers +
            column * tiling->columns * tiling->stages + HOPPER_NOTES_BYTES;
 }
 
@@ -91,6 +108,15 @@ static void cut_heads(const attention_problem *problem, attention_pass pass, att
     into->value_width = round_up(into->value_depth, (int64_t)CELL * into->slices);
     into->key_slice = sliced ? into->key_width / 2 : into->key_depth;
     into->value_slice = sliced ? into->value_width / 2 : into->value_depth;
+}
+
+/* Two cells; or without a survey, no more than it takes to cover the keys in as many tiles. */
+static int wide_columns(const attention_problem *problem)
+{
+    const int64_t keys = larger(size_most(problem->keys), CELL);
+    if (problem->cells.buffer || !size_is_constant(problem->keys))
+        return 2 * CELL;
+    return (int)round_up(divide_up(keys, divide_up(keys, 2 * (int64_t)CELL)), 16);
 }
 
 static attention_tiling tile_for_hopper(const attention_problem *problem, attention_pass pass)
@@ -115,12 +141,16 @@ static attention_tiling tile_for_hopper(const attention_problem *problem, attent
     if (problem->tiles == TILES_OTHER_ROWS && width <= 64 && pass != PASS_KEY_GRADIENT)
         tiling.groups = tiling.groups == 2 ? 3 : 2;
     if (pass == PASS_FORWARD) {
-        tiling.columns = width <= 128 && problem->tiles != TILES_FEWER_COLUMNS ? 128 : 64;
+        /* What a callback loads for 128 columns does not fit the registers. */
+        const bool loads = problem->score.body && callback_loads_by_key(problem->score.body);
+        tiling.columns = width <= 128 && !loads && problem->tiles != TILES_FEWER_COLUMNS
+                             ? wide_columns(problem)
+                             : CELL;
         tiling.in_registers = width > 64 && width <= 128;
         /* A callback may make scores climb from tile to tile, as ALiBi does. */
-        tiling.lazy_peaks = !problem->score.body;
+        tiling.lazy_peaks = !problem->score.body && size_most(problem->keys) > tiling.columns;
     } else {
-        tiling.in_registers = width <= 64 ? 2 : 0;
+        tiling.in_registers = width <= (pass == PASS_QUERY_GRADIENT ? 128 : 64) ? 2 : 0;
     }
     /* Rows that stay in shared memory need a second place, for the next work's. */
     tiling.slots = pass == PASS_FORWARD && width <= 64 ? 2 : 1;
@@ -131,8 +161,32 @@ static attention_tiling tile_for_hopper(const attention_problem *problem, attent
     tiling.stages = MOST_STAGES;
     while (hopper_bytes(&tiling, pass) > room)
         tiling.stages--;
+    tiling.early_start = tiling.slots == 1 && !tiling.in_registers;
     tiling.threads = 128 * (tiling.groups + 1);
+    tiling.resident = 1;
     tiling.shared_bytes = hopper_bytes(&tiling, pass);
+    return tiling;
+}
+
+static attention_tiling tile_short_for_hopper(const attention_problem *problem)
+{
+    attention_tiling tiling = {
+        .hopper = true,
+        .tensor_cores = true,
+        .aligned = true,
+        .groups = size_most(problem->queries) <= 2 * (int64_t)CELL ? 2 : 4,
+        .group_rows = CELL,
+        .columns = CELL,
+        .stages = MOST_STAGES,
+        .slots = 2,
+        .chained = size_most(problem->queries) > COLLECTED_ROWS,
+        .threads = 4 * 128,
+        .resident = 1,
+    };
+    cut_heads(problem, PASS_ALL_GRADIENTS, &tiling);
+    while (hopper_bytes(&tiling, PASS_ALL_GRADIENTS) > problem->at->options->target.shared_bytes)
+        tiling.stages--;
+    tiling.shared_bytes = hopper_bytes(&tiling, PASS_ALL_GRADIENTS);
     return tiling;
 }
 
@@ -143,7 +197,7 @@ static size_t warps_bytes(const attention_problem *problem, const attention_tili
     size_t value_row = tiling->value_width * dtype_bytes(problem->dtype) + 16;
     size_t column = key_row + value_row + 2 * dtype_bytes(problem->real) + sizeof(uint32_t);
     return column * tiling->columns * tiling->stages +
-           (key_row + (pass == PASS_FORWARD ? 0 : value_row)) * tiling->group_rows;
+           (key_row + (pass == PASS_FORWARD ? 0 : value_row)) * tiling->groups * tiling->group_rows;
 }
 
 /* Gives up what costs least for the shared memory that it frees. False if nothing is left. */
@@ -170,6 +224,7 @@ static attention_tiling tile_for_warps(const attention_problem *problem, attenti
         .tensor_cores = target_multiplies(card, problem->dtype),
         .aligned = is_aligned(problem),
         .groups = 1,
+        .resident = 1,
         .group_rows = CELL,
         .stages = card->has_async_copies && !is_one_tile(problem) ? 2 : 1,
     };
@@ -193,11 +248,122 @@ static attention_tiling tile_for_warps(const attention_problem *problem, attenti
             op_fail(problem->at->op, "a head of this size in %s does not fit this GPU",
                     dtype_name(problem->dtype));
     tiling.threads = 2 * tiling.group_rows;
+    /* Blocks of one tile do nothing but wait for memory, and so the more the better. */
+    if (pass == PASS_FORWARD && tiling.tensor_cores && is_one_tile(problem) &&
+        widest_head(problem) <= CELL &&
+        all_heads(problem) > (int64_t)ONE_TILE_BLOCKS * card->processors)
+        tiling.resident = ONE_TILE_BLOCKS;
     tiling.shared_bytes = warps_bytes(problem, &tiling, pass);
     return tiling;
 }
 
+/* Whether the one learned tensor gets each score's share at an index that ignores the batch. */
+static bool learns_across_the_batch(const attention_problem *problem)
+{
+    const graph *body = problem->score_backward.body;
+    if (problem->is->learned_count != 1 || !problem->at->results[3].buffer)
+        return false;
+    const node *index = body->outputs.items[1].value;
+    return !callback_value_reads(index, ARGUMENT_BATCH) &&
+           !callback_value_reads(index, ARGUMENT_SCORE);
+}
+
+static size_t short_bytes(const attention_problem *problem, const attention_tiling *tiling)
+{
+    size_t row = tiling->columns * dtype_bytes(problem->dtype) + 16;
+    return warps_bytes(problem, tiling, PASS_ALL_GRADIENTS) +
+           2 * row * tiling->groups * tiling->group_rows;
+}
+
+static attention_tiling tile_short_for_warps(const attention_problem *problem)
+{
+    const target *card = &problem->at->options->target;
+    const int64_t keys = round_up(size_most(size_max(problem->keys, size_of(1))), 16);
+    /* Without a survey, a tile need not keep to the cells. */
+    const bool one_tile = keys <= (problem->cells.buffer ? CELL : CELL + 16);
+    attention_tiling tiling = {
+        .tensor_cores = true,
+        .aligned = true,
+        .groups = (int)round_up(size_most(size_max(problem->queries, size_of(1))), 16) / 16,
+        .group_rows = 16,
+        .columns = one_tile ? (int)keys : CELL,
+        .stages = one_tile || !card->has_async_copies ? 1 : 2,
+        .slices = 1,
+        .holds_sums = one_tile && learns_across_the_batch(problem),
+    };
+    tiling.key_slice = tiling.key_width = (int)round_up(size_most(problem->key_size), 32);
+    tiling.value_slice = tiling.value_width = (int)round_up(size_most(problem->value_size), 32);
+    tiling.threads = 32 * tiling.groups;
+    tiling.shared_bytes = short_bytes(problem, &tiling);
+    const int values =
+        tiling.columns + tiling.key_width / 2 + tiling.holds_sums * tiling.columns / 2;
+    const int by_registers = REGISTERS / (tiling.threads * (values + SPARE_REGISTERS));
+    tiling.resident = (int)smaller(smaller(by_registers, MOST_RESIDENT),
+                                   (int64_t)(card->shared_bytes / tiling.shared_bytes));
+    return tiling;
+}
+
+/* Its works are larger than those of two passes, so they must fill the card about evenly. Going on
+ * from another work's sums costs what a longer head, or a costly callback, would save. */
+static bool suits_short_hopper(const attention_problem *problem)
+{
+    const int64_t queries = size_most(problem->queries), works = divide_up(queries, COLLECTED_ROWS);
+    const double rounds = (double)all_heads(problem) * longest_works(problem, works) /
+                          problem->at->options->target.processors;
+    return suits_hopper(problem) && widest_head(problem) <= CELL && queries > CELL &&
+           works <= (problem->score.body ? 1 : 2) && rounds >= 1 && ceil(rounds) <= 1.5 * rounds;
+}
+
+/* A block takes a whole head, and one loads while another multiplies. */
+static bool suits_short_warps(const attention_problem *problem)
+{
+    const target *card = &problem->at->options->target;
+    return target_multiplies(card, problem->dtype) && dtype_is_half(problem->dtype) &&
+           is_aligned(problem) && widest_head(problem) <= 128 &&
+           size_most(problem->queries) <= 2 * (int64_t)CELL &&
+           all_heads(problem) >= card->processors && tile_short_for_warps(problem).resident >= 2;
+}
+
+static bool suits_short(const attention_problem *problem)
+{
+    return size_equal(problem->heads, problem->key_heads) &&
+           size_least(size_min(problem->key_size, problem->value_size)) > 0 &&
+           (suits_short_hopper(problem) || suits_short_warps(problem));
+}
+
+attention_pass attention_backward_pass(const attention_problem *problem)
+{
+    if (problem->is->learned_count && problem->at->options->deterministic)
+        return PASS_QUERY_GRADIENT; /* exact sums take two visits */
+    if (suits_short(problem))
+        return PASS_ALL_GRADIENTS;
+    /* So small that a launch costs more than the work that joining repeats. */
+    if (!suits_hopper(problem) && size_most(problem->queries) <= 2 * (int64_t)CELL)
+        return PASS_BOTH_GRADIENTS;
+    return PASS_QUERY_GRADIENT;
+}
+
+/* With few keys, or few heads of them, the longest work would outlast an even share of the card. */
+static int count_parts(const attention_problem *problem, const attention_tiling *tiling)
+{
+    const int64_t blocks = divide_up(size_most(problem->keys), (int64_t)tiling->groups * CELL);
+    const double heads = (double)size_most(size_mul(problem->batches, problem->key_heads));
+    const double works = heads * tiling->slices * longest_works(problem, blocks);
+    const double tiles = (double)size_most(size_mul(problem->heads, problem->queries)) /
+                         (double)size_most(problem->key_heads) / CELL;
+    const double wanted = round(problem->at->options->target.processors / works);
+    return (int)fmax(1, fmin(fmin(wanted, MOST_PARTS), tiles / LEAST_TILES_IN_PART));
+}
+
 attention_tiling attention_tile(const attention_problem *problem, attention_pass pass)
 {
-    return suits_hopper(problem) ? tile_for_hopper(problem, pass) : tile_for_warps(problem, pass);
+    attention_tiling tiling;
+    if (pass == PASS_ALL_GRADIENTS)
+        tiling = suits_short_hopper(problem) ? tile_short_for_hopper(problem)
+                                             : tile_short_for_warps(problem);
+    else
+        tiling =
+            suits_hopper(problem) ? tile_for_hopper(problem, pass) : tile_for_warps(problem, pass);
+    tiling.parts = tiling.hopper && pass == PASS_KEY_GRADIENT ? count_parts(problem, &tiling) : 1;
+    return tiling;
 }

@@ -156,7 +156,16 @@ __device__ __forceinline__ void tma_load(unsigned tile, const void *map, unsigne
                  : "memory");
 }
 
-// The same for a map that walks over pixels, from (x, y) of `image` on. What arrives is the pixel
+// Brings the box into L2.
+__device__ __forceinline__ void tma_prefetch(const void *map, int x, int y, int z, int w)
+{
+    asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];"
+                 :
+                 : "l"(map), "r"(x), "r"(y), "r"(z), "r"(w)
+                 : "memory");
+}
+
+// A load by a map that walks over pixels, from (x, y) of `image` on. What arrives is the pixel
 // `right` and `down` from each of those.
 __device__ __forceinline__ void tma_load_pixels(unsigned tile, const void *map, unsigned barrier,
                                                 int channel, int x, int y, int image,
@@ -250,6 +259,19 @@ __device__ __forceinline__ unsigned cluster_rank()
 __device__ __forceinline__ void cluster_sync()
 {
     asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
+// A thread of any block that loads the new count also sees what was written before it.
+__device__ __forceinline__ void increment_releasing(unsigned *count)
+{
+    asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(count) : "memory");
+}
+
+__device__ __forceinline__ unsigned load_acquiring(const unsigned *count)
+{
+    unsigned value;
+    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(count) : "memory");
+    return value;
 }
 
 // True in one lane of a converged warp.
@@ -378,11 +400,14 @@ template <typename T, bool TransposeA, bool TransposeB, typename B = T, int Coun
 __device__ __forceinline__ void wgmma_ss(float (&d)[Count], unsigned long long a,
                                          unsigned long long b, bool accumulate)
 {
-    static_assert(Count == 16 || Count == 48 || (Count % 32 == 0 && Count <= 128));
+    static_assert(Count == 16 || (Count >= 32 && Count <= 64 && Count % 8 == 0) || Count == 96 ||
+                  Count == 128);
     static_assert(sizeof(T) == 2 || !(TransposeA || TransposeB || (is_e5m2<T> && is_e5m2<B>)));
     PTX_SS(32, 16, 17, 18, 19, 20);
     PTX_SS(64, 32, 33, 34, 35, 36);
+    PTX_SS(80, 40, 41, 42, 43, 44);
     PTX_SS(96, 48, 49, 50, 51, 52);
+    PTX_SS(112, 56, 57, 58, 59, 60);
     PTX_SS(128, 64, 65, 66, 67, 68);
     PTX_SS(192, 96, 97, 98, 99, 100);
     PTX_SS(256, 128, 129, 130, 131, 132);

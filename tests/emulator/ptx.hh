@@ -75,6 +75,8 @@ inline void cp_async(unsigned address, const void *source, int bytes = 16)
 
 inline unsigned cluster_rank() { return emulator_here.cluster_rank; }
 inline void cluster_sync() { emulator_cluster_sync(); }
+inline void increment_releasing(unsigned *count) { __atomic_add_fetch(count, 1, __ATOMIC_RELEASE); }
+inline unsigned load_acquiring(const unsigned *count) { return __atomic_load_n(count, __ATOMIC_ACQUIRE); }
 inline bool elect_one() { return __ffs(__ballot_sync(~0U, true)) - 1 == emulator::lane(); }
 template <int Count> void registers_increase() {}
 template <int Count> void registers_decrease() {}
@@ -100,6 +102,7 @@ template <int Count> void store_relaxed(unsigned *to, const unsigned (&words)[Co
 { memcpy(__builtin_assume_aligned(to, 4 * Count), words, sizeof words); }
 
 inline void tma_prefetch_map(const void *) {}
+inline void tma_prefetch(const void *, int, int, int, int) {}
 template <typename... At>
 void tma_load_multicast(unsigned tile, const void *map, unsigned barrier, unsigned short blocks, At... at)
 {

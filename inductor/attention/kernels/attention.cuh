@@ -5,30 +5,40 @@
  * over a generated `Job`, which derives from `problem`.
  *
  * A Job adds:
- *     causal, has_dropout, positive_scale
+ *     causal, has_dropout, draws_each, positive_scale
  *                                         as the op has them
  *     has_visible, visible(at, counts)    the mask. Only a position that `counts` may fail a
  *                                         check
- *     has_cells                           attention_cells.cuh has surveyed the mask
+ *     has_cells, has_bits                 attention_cells.cuh has surveyed the mask, and has kept
+ *                                         all of it, so that `visible` is not needed
  *     has_score, score(value, at, counts)
  *                                         the score callback
- *     score_backward(value, gradient, at, learn), learned_bits
- *                                         its derivative; see attention_learned.cuh
+ *     score_backward(value, gradient, at, shares)
+ *                                         its derivative
+ *     learned_count, learned(n), learned_bits
+ *                                         the gradients that it has shares for; see
+ *                                         attention_learned.cuh
+ *     corrects                            backward applies the correction of core/attention.h
  *     groups, group_rows, columns         a block's groups of rows, and the columns of a tile
  *     whole_tiles                         no tile reaches past the last column
+ *     ever_masked, ever_whole             a tile may have hidden scores; and it may have none
  *     key_width, value_width              the head sizes, padded
- *     slices, key_slice, value_slice      the parts in which a wide head is computed, and their
- *                                         widths
+ *     slices, key_slice, value_slice      the slices in which a wide head is computed, and
+ *                                         their widths
+ *     parts                               the blocks that share some keys; see attention_parts.cuh
  *     stages, shared_bytes                tiles in shared memory, and what the host allows for
  *     lazy_peaks                          a row's running maximum moves only when a score is far
  *                                         above it
  *     tensor_cores, aligned               for attention_warps.cuh: it may use mma.sync, and
  *                                         16-byte accesses
  *     both_gradients                      and one launch makes all gradients
- *     slots, in_registers                 for attention_hopper.cuh: places for a block's
- *                                         resident rows, and how many of those operands stay in
- *                                         registers
+ *     all_gradients, holds_sums           see attention_short_warps.cuh
+ *     chained                             see attention_short_hopper.cuh
+ *     consumers                           for attention_hopper.cuh: warpgroups beside the producer
+ *     slots, in_registers                 also for it: places for a block's resident rows, and
+ *                                         how many of those operands stay in registers
  *     key_depth, value_depth              also for it: the head sizes in whole steps of 16
+ *     early_start                         and the next work sets out before its rows have a place
  *     holds_output                        and the output is among the resident operands */
 #ifndef REEL_ATTENTION_CUH
 #define REEL_ATTENTION_CUH
@@ -56,14 +66,9 @@ struct tensor {
 };
 
 /* What the backward pass needs of a query: its log-sum-exp, in the units of the exponent, and the
- * dot product of its output and that output's gradient. */
+ * dot product of its output and that output's gradient, as it would be without dropout's scaling.
+ */
 enum statistic { SHIFT, DELTA, STATISTICS };
-
-/* A captured tensor's gradient while it is summed; see attention_learned.cuh. */
-struct learned_sum {
-    u64 *sums;
-    u32 *exponents;
-};
 
 template <typename Element, typename Real>
 struct problem {
@@ -74,10 +79,11 @@ struct problem {
     int section; /* heads whose tiles fit the L2 cache together */
     tensor<Element> q, k, v, out, dout, dq, dk, dv;
     Real *logsumexp, *correction;
-    Real *statistics; /* [batch, head, statistic, queries rounded up to whole cells] */
-    tensor<u8> cells; /* a row of `sight` for each CELL queries */
-    u32 *tickets;
-    Real scale, keep_scale;
+    Real *statistics;         /* [batch, head, statistic, queries rounded up to whole cells] */
+    tensor<u8> cells;         /* a row of `sight` for each CELL queries */
+    tensor<i32> bits;         /* for each 32 keys, a row with a word for each query */
+    u32 *tickets, *additions; /* the latter for each head and tile of keys */
+    Real scale, keep_rate, keep_scale; /* the last is the inverse of the second, or 0 */
     u32 drop_threshold;
     u64 seed;
 };
@@ -108,6 +114,15 @@ struct position {
 
 /* What a rectangle of scores holds. Two rectangles' sights combine by OR. */
 enum sight : u32 { SOME_SHOWN = 1, SOME_HIDDEN = 2 };
+/* Where works add to a tile's gradients one after another, its sights also say that it is to be
+ * visited, how many works come before, and whether any follows. */
+constexpr u32 LISTED = 1U << 29, FOLLOWED = 1U << 28, ONE_BEFORE = 1U << 16;
+
+INLINE u32 works_before(u32 sights)
+{
+    return sights % FOLLOWED / ONE_BEFORE;
+}
+
 constexpr int CELL = 64; /* the side of the squares whose sight is computed ahead */
 
 INLINE int ceil_div(int a, int b)
@@ -120,9 +135,10 @@ INLINE int lane_index()
     return threadIdx.x % 32;
 }
 
-/* A block's share of a pass. Heads too wide for the registers are computed in slices. */
+/* A block's share of a pass. Heads too wide for the registers are computed in slices, and
+ * each of Job::parts takes only some of the tiles. */
 struct work {
-    int batch, head, row, slice;
+    int batch, head, row, slice, part;
 };
 
 /* A tile of columns. `sights` has two bits for each group of rows, and is 0 after the last tile. */
@@ -131,11 +147,12 @@ struct tile {
     u32 sights;
 };
 
-/* The geometry of a pass whose blocks hold Job::groups groups of Job::group_rows rows. */
+template <typename Job>
+constexpr int block_rows = Job::groups *Job::group_rows;
+
+/* The geometry of a pass. */
 template <typename Job, bool RowsAreKeys>
 struct frame {
-    static constexpr int block_rows = Job::groups * Job::group_rows;
-
     INLINE int rows(const Job &job)
     {
         return RowsAreKeys ? job.keys : job.queries;
@@ -151,30 +168,42 @@ struct frame {
         return RowsAreKeys ? job.key_heads : job.heads;
     }
 
+    /* A pass that makes all gradients owes the keys their zeros even without queries. */
+    INLINE int blocks_of_head(const Job &job)
+    {
+        return max(ceil_div(rows(job), block_rows<Job>), int(Job::all_gradients));
+    }
+
+    /* Whether this is the first work of a head, where it is also the first to write the keys'
+     * gradients. */
+    INLINE bool opens_keys(const Job &job, const work &item)
+    {
+        return Job::all_gradients && item.row + block_rows<Job> >= job.queries;
+    }
+
     INLINE int work_count(const Job &job)
     {
-        return job.batches * heads(job) * ceil_div(rows(job), block_rows) * Job::slices;
+        return job.batches * heads(job) * blocks_of_head(job) * Job::slices * Job::parts;
     }
 
     /* Heads go a section at a time, so that their tiles are read from memory once. Within one, the
-     * blocks that a causal mask leaves most to do go first, and the light ones fill the tail. The
-     * block that is short of rows is the lightest, so it may start at a negative row. */
+     * blocks that a causal mask leaves most to do go first, and the light ones fill the tail. That
+     * matters most in the last section, so it takes the odd heads too. The block that is short of
+     * rows is the lightest, so it may start at a negative row. */
     INLINE work work_at(const Job &job, u32 index)
     {
-        const u32 slice = index % Job::slices, blocks = ceil_div(rows(job), block_rows);
-        const u32 odd_heads = job.batches * heads(job) % job.section;
-        u32 first_head = 0, section = odd_heads;
-        index /= Job::slices;
-        if (index >= odd_heads * blocks) {
-            index -= odd_heads * blocks;
-            section = job.section;
-            first_head = odd_heads + index / (section * blocks) * section;
-            index %= section * blocks;
-        }
+        const u32 slice = index % Job::slices, part = index / Job::slices % Job::parts;
+        const u32 blocks = blocks_of_head(job);
+        const u32 all_heads = job.batches * heads(job), usual = job.section;
+        const u32 last_head = (max(all_heads / usual, 1U) - 1) * usual;
+        index /= Job::slices * Job::parts;
+        const u32 first_head = min(index / (usual * blocks) * usual, last_head);
+        const u32 section = first_head == last_head ? all_heads - last_head : usual;
+        index -= first_head * blocks;
         const int head = first_head + index % section, rank = index / section;
         const int end = ceil_div(rows(job), Job::group_rows) * Job::group_rows;
-        const int row = RowsAreKeys ? rank * block_rows : end - (rank + 1) * block_rows;
-        return {head / heads(job), head % heads(job), row, (int)slice};
+        const int row = RowsAreKeys ? rank * block_rows<Job> : end - (rank + 1) * block_rows<Job>;
+        return {head / heads(job), head % heads(job), row, (int)slice, (int)part};
     }
 
     INLINE position position_at(int batch, int head, int row, int column)
@@ -215,10 +244,26 @@ struct frame {
         }
         return sights;
     }
+
+    /* Of a head's works that visit this tile. */
+    INLINE u32 place_among_works(const Job &job, const work &item, int column)
+    {
+        u32 place = LISTED;
+        work other = item;
+        other.row = ceil_div(job.queries, Job::group_rows) * Job::group_rows - block_rows<Job>;
+#pragma unroll 1
+        for (; other.row + block_rows < Job >> 0; other.row -= block_rows<Job>) {
+            if (other.row != item.row &&
+                (opens_keys(job, other) || sights_at(job, other, item.head, column)))
+                place = other.row > item.row ? place + ONE_BEFORE : place | FOLLOWED;
+        }
+        return place;
+    }
 };
 
 /* Lists the tiles in which a block's rows see anything. A whole warp uses it, and looks at 32 tiles
- * at once. Keys meet the queries of every head that shares them. */
+ * at once. Keys meet the queries of every head that shares them. A work that opens the keys
+ * gets the hidden tiles too, which need their zeros. */
 template <typename Job, bool RowsAreKeys>
 struct tile_cursor {
     using shape = frame<Job, RowsAreKeys>;
@@ -234,8 +279,8 @@ struct tile_cursor {
         last_head = head + sharing - 1;
         first = Job::causal && RowsAreKeys ? item.row / Job::columns * Job::columns : 0;
         end = shape::columns(job);
-        if (Job::causal && !RowsAreKeys)
-            end = min(end, item.row + shape::block_rows);
+        if (Job::causal && !RowsAreKeys && !shape::opens_keys(job, item))
+            end = min(end, item.row + block_rows<Job>);
         base = first - span;
     }
 
@@ -250,7 +295,11 @@ struct tile_cursor {
                 base = first;
             }
             const int column = base + lane_index() * Job::columns;
-            sights = column < end ? shape::sights_at(job, item, head, column) : 0;
+            const bool is_own =
+                Job::parts == 1 || (column / Job::columns + head) % Job::parts == item.part;
+            sights = column < end && is_own ? shape::sights_at(job, item, head, column) : 0;
+            if (Job::all_gradients && column < end && (sights || shape::opens_keys(job, item)))
+                sights |= Job::chained ? shape::place_among_works(job, item, column) : LISTED;
             pending = __ballot_sync(ALL_LANES, sights);
         }
         const int lane = __ffs(pending) - 1;
@@ -259,10 +308,13 @@ struct tile_cursor {
     }
 };
 
-/* Dropout's word for a query or a key; see core/random.h. */
+/* Dropout's word for a query or a key; see core/random.h. With Job::draws_each, a query's and a
+ * key's add up to the index of their score. */
 template <bool IsKey, typename Job>
 INLINE u32 dropout_word(const Job &job, int batch, int head, int index)
 {
+    if constexpr (Job::draws_each)
+        return IsKey ? index : ((u32)(batch * job.heads + head) * job.queries + index) * job.keys;
     return random_attention_word(job.seed, (u32)(batch * job.heads + head), index, IsKey);
 }
 
@@ -271,6 +323,14 @@ INLINE typename Job::real *statistics_of(const Job &job, int batch, int head, in
 {
     const i64 row = (i64)(batch * job.heads + head) * STATISTICS + which;
     return job.statistics + row * (ceil_div(job.queries, CELL) * CELL);
+}
+
+/* How many warps have stored this tile's gradients so far. */
+template <typename Job>
+INLINE u32 *additions_of(const Job &job, int batch, const tile &in)
+{
+    return job.additions + (i64)(batch * job.heads + in.head) * ceil_div(job.keys, CELL) +
+           in.column / CELL;
 }
 
 template <typename Job>

@@ -3,6 +3,7 @@
  *
  * Parameters, beside those of attention_cpu.h:
  *     a->output, a->log_sum_exp  the results of forward
+ *     a->correction              another, where it is needed
  *     a->upstream                the output's gradient
  *     a->dq, a->dk, a->dv        the results
  *     BLOCKS, KEY_ROWS           of the launch, and the keys rounded up to whole tiles
@@ -60,6 +61,14 @@ static void backward_of_queries(const arguments *a, tile *t, workspace *w, i64 c
     const i64 head = t->head, first = t->first_query;
     LOAD(w->queries, q, head, first, t->queries, KEY_SIZE);
     LOAD(w->upstream, upstream, head, first, t->queries, VALUE_SIZE);
+#if correction_WANTED
+    /* Every gradient is linear in a query's weights, and in its upstream too. */
+    for (int q = 0; q < t->queries; q++) {
+        const real correction = *AT(correction, t->batch, head, first + q);
+        for (int i = 0; i < VALUE_PITCH; i++)
+            w->upstream[q][i] *= correction;
+    }
+#endif
     transpose(w->queries_across[0], w->queries[0], QUERY_TILE, KEY_PITCH);
     transpose(w->upstream_across[0], w->upstream[0], QUERY_TILE, VALUE_PITCH);
     CLEAR(w->dq_across);

@@ -10,9 +10,9 @@
 namespace attention
 {
 
-/* Over [batch, head, row, head size], with boxes of BOX x BOX and a 128-byte swizzle. A kernel
- * takes those of its two streamed operands, and then those of its resident ones, of which the
- * queries' gradient may have the output as a third. */
+/* Over [batch, head, row, head size], with boxes BOX wide and a 128-byte swizzle. A kernel takes
+ * those of its two streamed operands, whose boxes have a tile's rows, and then those of its
+ * resident ones, which have a group's. The queries' gradient has the output as a third. */
 struct alignas(64) tensor_map {
     u8 opaque[128];
 };
@@ -24,11 +24,11 @@ template <int Slots>
 struct ring {
     u64 full[Slots], empty[Slots];
 
-    METHOD void initialize(int consumer_warps)
+    METHOD void initialize(int filling_warps, int emptying_warps)
     {
         for (int i = 0; i < Slots; i++) {
-            ptx::mbarrier_init(ptx::shared_address(full + i), 1);
-            ptx::mbarrier_init(ptx::shared_address(empty + i), consumer_warps);
+            ptx::mbarrier_init(ptx::shared_address(full + i), filling_warps);
+            ptx::mbarrier_init(ptx::shared_address(empty + i), emptying_warps);
         }
     }
 };
@@ -36,18 +36,27 @@ struct ring {
 /* A warp's place in a ring. */
 template <int Slots>
 struct turn {
-    ring<Slots> &in;
+    u32 barriers; /* the ring's address */
     int slot = 0;
     u32 lap = 0;
 
+    METHOD turn(const ring<Slots> &in) : barriers(ptx::shared_address(&in))
+    {
+    }
+
     METHOD u32 full() const
     {
-        return ptx::shared_address(in.full + slot);
+        return barriers + sizeof(u64) * slot;
+    }
+
+    METHOD u32 empty() const
+    {
+        return full() + sizeof(u64) * Slots;
     }
 
     METHOD void await_empty() const
     {
-        ptx::mbarrier_wait(ptx::shared_address(in.empty + slot), lap ^ 1);
+        ptx::mbarrier_wait(empty(), lap ^ 1);
     }
 
     METHOD void await_full() const
@@ -55,11 +64,21 @@ struct turn {
         ptx::mbarrier_wait(full(), lap);
     }
 
-    METHOD void release() const
+    INLINE void arrive(u32 barrier)
     {
         __syncwarp();
         if (lane_index() == 0)
-            ptx::mbarrier_arrive(ptx::shared_address(in.empty + slot));
+            ptx::mbarrier_arrive(barrier);
+    }
+
+    METHOD void fill() const
+    {
+        arrive(full());
+    }
+
+    METHOD void release() const
+    {
+        arrive(empty());
     }
 
     METHOD void advance()
@@ -90,7 +109,7 @@ struct hopper_memory {
 
     u16 resident[Job::slots][Job::groups][BOX * resident_width];
     u16 streamed[Job::stages][Job::columns * (Job::key_width + Job::value_width)];
-    uint4 outgoing[4 * Job::groups][16][8];
+    uint4 outgoing[4 * Job::consumers][16][8];
     f32 statistics[Job::stages][STATISTICS][Job::columns];
     u32 words[Job::stages][Job::columns];
     f32 logsumexp[Job::slots][Job::groups * BOX];
@@ -98,6 +117,13 @@ struct hopper_memory {
     tile_note tiles[Job::stages];
     ring<Job::slots> work_ring;
     ring<Job::stages> tile_ring;
+
+    METHOD void initialize()
+    {
+        work_ring.initialize(1, 4 * Job::consumers);
+        tile_ring.initialize(1, 4 * Job::consumers);
+        ptx::fence_mbarrier_init();
+    }
 
     INLINE constexpr int width(int operand)
     {
@@ -131,21 +157,9 @@ struct producer {
     METHOD void run()
     {
         const u32 count = shape::work_count(job);
-        for (u32 index = blockIdx.x; index < count; index = next_ticket(count)) {
-            work item = shape::work_at(job, index);
-            /* Against the kernel before, whose last results are still in L2. */
-            if (!layout::measures)
-                item.batch = job.batches - 1 - item.batch;
-            tile_cursor<Job, keyed> cursor(job, item);
-            tile in = cursor.next(job, item);
-            send_rows(item, in.sights);
-            while (in.sights) {
-                const tile next = cursor.next(job, item);
-                in.sights |= next.sights ? MORE_TILES : 0;
-                send_tile(item.batch, in);
-                in = next;
-            }
-        }
+        for (u32 index = Job::chained ? next_ticket(count) : blockIdx.x; index < count;
+             index = next_ticket(count))
+            send_work(shape::work_at(job, index), index == blockIdx.x);
         ptx::launch_dependents();
         slot.await_empty();
         if (lane_index() == 0) {
@@ -154,22 +168,74 @@ struct producer {
         }
     }
 
-    /* Every block's last ticket is refused, so `count` are drawn and the counter ends at 0. */
-    METHOD u32 next_ticket(u32 count) const
+    METHOD void send_work(work item, bool is_first)
     {
-        const u32 ticket = lane_index() == 0 ? atomicInc(job.tickets, count - 1) : 0;
-        return gridDim.x + __shfl_sync(ALL_LANES, ticket, 0);
+        /* Against the kernel before, whose last results are still in L2. */
+        if (!layout::measures)
+            item.batch = job.batches - 1 - item.batch;
+        tile_cursor<Job, keyed> cursor(job, item);
+        tile in = cursor.next(job, item);
+        const bool has_tiles = in.sights;
+        const auto send_next_tile = [&] {
+            const tile next = cursor.next(job, item);
+            in.sights |= next.sights ? MORE_TILES : 0;
+            send_tile(item.batch, in);
+            in = next;
+        };
+        /* Where the rows must wait for the last work's, they and a tile set out early. */
+        if (Job::early_start && has_tiles && !is_first) {
+            UNROLL
+            for (int n = 0; n < layout::residents; n++)
+                prefetch_rows(item, n);
+            send_next_tile();
+        }
+        send_rows(item, has_tiles);
+        while (in.sights)
+            send_next_tile();
     }
 
+    /* Every block's last ticket is refused, and the counter ends at 0. A block's number is its
+     * first ticket, unless works wait for earlier ones, whose blocks must then be known to have
+     * begun. */
+    METHOD u32 next_ticket(u32 count) const
+    {
+        const u32 drawn = Job::chained ? count + gridDim.x : count;
+        const u32 ticket = lane_index() == 0 ? atomicInc(job.tickets, drawn - 1) : 0;
+        return (Job::chained ? 0 : gridDim.x) + __shfl_sync(ALL_LANES, ticket, 0);
+    }
+
+    /* The last work to come leaves the count at 0. */
+    METHOD void await_works_before(int batch, const tile &in) const
+    {
+        if (lane_index() == 0 && works_before(in.sights)) {
+            u32 *const additions = additions_of(job, batch, in);
+            while (ptx::load_acquiring(additions) != 4 * works_before(in.sights))
+                __nanosleep(50);
+            if (!(in.sights & FOLLOWED))
+                *additions = 0;
+        }
+        __syncwarp();
+    }
+
+    /* The map's box has that many rows. */
     template <int Rows>
     INLINE void fetch(u32 to, const void *map, u32 barrier, int width, int batch, int head, int row)
     {
         UNROLL
-        for (int column = 0; column < width; column += BOX) {
+        for (int column = 0; column < width; column += BOX)
+            ptx::tma_load(to + 2 * column * Rows, map, barrier, column, row, head, batch);
+    }
+
+    METHOD void prefetch_rows(const work &item, int operand) const
+    {
+        if (!ptx::elect_one())
+            return;
+        UNROLL
+        for (int column = 0; column < layout::width(operand); column += BOX) {
             UNROLL
-            for (int done = 0; done < Rows; done += BOX)
-                ptx::tma_load(to + 2 * column * Rows + done * ROW_BYTES, map, barrier, column,
-                              row + done, head, batch);
+            for (int row = 0; row < Job::groups * BOX; row += BOX)
+                ptx::tma_prefetch(maps + 2 + operand, column, item.row + row, item.head,
+                                  item.batch);
         }
     }
 
@@ -177,13 +243,14 @@ struct producer {
     {
         f32 logsumexp[2 * Job::groups];
         if constexpr (layout::measures) {
+            /* The first row may be negative. Given each row as a 32-bit index, CUDA 13.0 widens the
+             * first without its sign, and adds to that. */
+            const int row = item.row + lane_index();
+            const f32 *const first = logsumexp_of(job, item.batch, item.head) + (i64)row;
             UNROLL
-            for (int i = 0; i < 2 * Job::groups; i++) {
-                const u32 row = item.row + 32 * i + lane_index();
-                logsumexp[i] = row < (u32)job.queries
-                                   ? logsumexp_of(job, item.batch, item.head)[row]
-                                   : -F32_INFINITY;
-            }
+            for (int i = 0; i < 2 * Job::groups; i++)
+                logsumexp[i] =
+                    (u32)(row + 32 * i) < (u32)job.queries ? first[32 * i] : -F32_INFINITY;
         }
         slot.await_empty();
         if (ptx::elect_one()) {
@@ -197,6 +264,8 @@ struct producer {
             }
             memory.works[slot.slot] = {item, true, has_tiles};
         }
+        if constexpr (layout::measures && !Job::holds_output)
+            prefetch_rows(item, 2);
         if constexpr (layout::measures) {
             UNROLL
             for (int i = 0; i < 2 * Job::groups; i++)
@@ -209,9 +278,9 @@ struct producer {
     {
         constexpr u32 statistics_bytes = keyed ? sizeof memory.statistics[0] : 0;
         const int head = keyed ? in.head : in.head / (job.heads / job.key_heads);
+        const u32 to = ptx::shared_address(memory.streamed[stage.slot]);
         stage.await_empty();
         if (ptx::elect_one()) {
-            const u32 to = ptx::shared_address(memory.streamed[stage.slot]);
             UNROLL
             for (int n = 0; n < 2; n++)
                 fetch<Job::columns>(to + layout::offset(n, Job::columns), maps + n, stage.full(),
@@ -225,9 +294,12 @@ struct producer {
         if constexpr (Job::has_dropout) {
             UNROLL
             for (int done = 0; done < Job::columns; done += 32)
-                memory.words[stage.slot][done + lane_index()] =
-                    dropout_word<!keyed>(job, batch, in.head, in.column + done + lane_index());
+                if (done + lane_index() < Job::columns)
+                    memory.words[stage.slot][done + lane_index()] =
+                        dropout_word<!keyed>(job, batch, in.head, in.column + done + lane_index());
         }
+        if constexpr (Job::chained)
+            await_works_before(batch, in);
         publish(stage, sizeof memory.streamed[0] + statistics_bytes);
     }
 
@@ -254,15 +326,23 @@ struct hopper_tiles {
         u32 at[Job::columns / 16][4];
     };
 
+    turn<Job::slots> slot;
+    turn<Job::stages> stage;
+    int group;
     u32 resident, streamed;
     int slice;
-    bool never;
+    bool never, is_last;
     uint4 (*outgoing)[16][8];
     const f32 *logsumexp;
     const f32 (*statistics)[Job::columns];
     const u32 *words;
     u32 held[Pass::residents]
             [(Job::key_width > Job::value_width ? Job::key_width : Job::value_width) / 16][4];
+
+    METHOD hopper_tiles(turn<Job::slots> slot, turn<Job::stages> stage, int group)
+        : slot(slot), stage(stage), group(group)
+    {
+    }
 
     /* This warp's rows of a resident operand, from column k to k + 16. */
     METHOD void read_resident(u32 (&to)[4], int operand, int k) const
@@ -314,8 +394,9 @@ struct hopper_tiles {
         }
         UNROLL
         for (int half = 0; half < 2; half++) {
-            statistic[half][SHIFT] = shift_of<Job>(logsumexp[8 * half]);
-            statistic[half][DELTA] = quad_sum(dot[half]);
+            const f32 shift = statistic[half][SHIFT] = shift_of<Job>(logsumexp[8 * half]);
+            statistic[half][DELTA] = delta_of(job, item.batch, item.head, item.row + 8 * half,
+                                              shift, quad_sum(dot[half]));
         }
     }
 
@@ -339,6 +420,13 @@ struct hopper_tiles {
                                                      k > 0);
         }
         ptx::wgmma_commit();
+    }
+
+    /* Only multiplications read the rows, so the next work's can be on their way. */
+    METHOD void hand_over() const
+    {
+        if (Job::early_start && is_last)
+            slot.release();
     }
 
     INLINE constexpr int slab_offset(int operand, int rows, int column)
@@ -392,13 +480,14 @@ struct hopper_tiles {
         store_in_lines(to, values, factors, *outgoing);
     }
 
-    /* Waits for a stage, and returns its tile as this group sees it. */
-    METHOD tile turn_to(const layout &memory, const turn<Job::stages> &stage, int group)
+    /* Waits for the stage, and returns its tile as this group sees it. */
+    METHOD tile look(const layout &memory)
     {
         stage.await_full();
         tile in = memory.tiles[stage.slot].in;
         never = in.sights & NEVER_SET;
-        in.sights = in.sights >> 2 * group | (in.sights & MORE_TILES);
+        is_last = !(in.sights & MORE_TILES);
+        in.sights >>= 2 * group;
         streamed = ptx::shared_address(memory.streamed[stage.slot]);
         statistics = memory.statistics[stage.slot];
         words = memory.words[stage.slot];
@@ -409,20 +498,24 @@ struct hopper_tiles {
 /* The next tile is looked up while the last products of this one run. */
 template <typename Pass, typename Job>
 INLINE void walk_tiles(Pass &pass, hopper_tiles<Pass, Job> &tiles,
-                       const hopper_memory<Pass, Job> &memory, turn<Job::stages> &stage, int group)
+                       const hopper_memory<Pass, Job> &memory)
 {
-    tile in = tiles.turn_to(memory, stage, group);
+    tile in = tiles.look(memory);
     for (bool more = true; more;) {
-        const turn<Job::stages> current = stage;
-        stage.advance();
-        more = in.sights & MORE_TILES;
+        const turn<Job::stages> current = tiles.stage;
+        more = !tiles.is_last;
+        const auto move_on = [&] {
+            tiles.stage.advance();
+            if (more)
+                in = tiles.look(memory);
+        };
         if (in.sights & SOME_SHOWN) {
             pass.step(tiles, in);
-            if (more)
-                in = tiles.turn_to(memory, stage, group);
+            move_on();
             pass.settle(tiles);
-        } else if (more) {
-            in = tiles.turn_to(memory, stage, group);
+        } else {
+            tiles.hand_over();
+            move_on();
         }
         current.release();
     }
@@ -431,15 +524,16 @@ INLINE void walk_tiles(Pass &pass, hopper_tiles<Pass, Job> &tiles,
 template <typename Pass, typename Job>
 INLINE void consume(const Job &job, hopper_memory<Pass, Job> &memory, int group)
 {
-    turn<Job::slots> slot = {memory.work_ring};
-    turn<Job::stages> stage = {memory.tile_ring};
+    constexpr bool frees_rows_at_once = Job::in_registers == Pass::residents;
+    turn<Job::slots> slot = memory.work_ring;
+    turn<Job::stages> stage = memory.tile_ring;
     const int row = group * BOX + threadIdx.x / 32 % 4 * 16 + lane_index() / 4;
     for (;; slot.advance()) {
         slot.await_full();
         auto note = memory.works[slot.slot];
         if (!note.exists)
             return;
-        hopper_tiles<Pass, Job> tiles;
+        hopper_tiles<Pass, Job> tiles(slot, stage, group);
         tiles.resident = ptx::shared_address(memory.resident[slot.slot][group]);
         tiles.logsumexp = &memory.logsumexp[slot.slot][row];
         tiles.outgoing = &memory.outgoing[threadIdx.x / 32 - 4];
@@ -447,12 +541,13 @@ INLINE void consume(const Job &job, hopper_memory<Pass, Job> &memory, int group)
         tiles.slice = note.item.slice = Job::slices > 1 ? note.item.slice : 0;
         Pass pass(job, note.item, tiles);
         tiles.hold_residents();
-        if constexpr (Job::in_registers == Pass::residents)
+        if constexpr (frees_rows_at_once)
             slot.release();
         if (note.has_tiles)
-            walk_tiles(pass, tiles, memory, stage, group);
-        if constexpr (Job::in_registers < Pass::residents)
+            walk_tiles(pass, tiles, memory);
+        if (!frees_rows_at_once && !(Job::early_start && note.has_tiles))
             slot.release();
+        stage = tiles.stage;
         pass.finish(tiles);
     }
 }
@@ -464,7 +559,14 @@ INLINE void prefetch_maps(const tensor_map (&maps)[Count])
         ptx::tma_prefetch_map(maps + threadIdx.x);
 }
 
-/* A block has Job::groups + 1 warpgroups, and `shared` has room to be aligned to 1024 bytes. */
+template <typename Memory, typename Job>
+INLINE Memory &aligned_memory(void *shared)
+{
+    static_assert(sizeof(Memory) + ATOM_BYTES <= Job::shared_bytes);
+    return *(Memory *)((char *)shared + (-ptx::shared_address(shared) & (ATOM_BYTES - 1)));
+}
+
+/* A block has Job::groups + 1 warpgroups. */
 template <typename Pass, typename Job>
 INLINE void run_hopper(const Job &job, const tensor_map *maps, void *shared)
 {
@@ -472,14 +574,9 @@ INLINE void run_hopper(const Job &job, const tensor_map *maps, void *shared)
     static_assert(Job::slices == 1 || (Job::key_slice % BOX == 0 && Job::value_slice % BOX == 0));
     static_assert(Job::stages > 1, "a stage is held while the next is awaited");
     static_assert(!Pass::rows_are_keys || Job::columns == CELL, "statistics come in whole cells");
-    using layout = hopper_memory<Pass, Job>;
-    static_assert(sizeof(layout) + ATOM_BYTES <= Job::shared_bytes);
-    auto &memory = *(layout *)((char *)shared + (-ptx::shared_address(shared) & (ATOM_BYTES - 1)));
-    if (threadIdx.x == 0) {
-        memory.work_ring.initialize(4 * Job::groups);
-        memory.tile_ring.initialize(4 * Job::groups);
-        ptx::fence_mbarrier_init();
-    }
+    auto &memory = aligned_memory<hopper_memory<Pass, Job>, Job>(shared);
+    if (threadIdx.x == 0)
+        memory.initialize();
     __syncthreads();
 
     /* What a block starts with, the producer's warpgroup gives up to the others. */

@@ -1,7 +1,8 @@
-/* The gradient of a tensor that the score callback reads, summed in an order that does not matter.
+/* The gradient of a tensor that the score callback reads, summed atomically.
  *
- * The backward pass visits every score twice. The first visit finds the largest exponent among each
- * element's addends, and the second adds them as integers at that scale, which is exact. */
+ * In an `exact_sum` the order does not matter. The backward pass visits every score twice. The
+ * first visit finds the largest exponent among each element's addends, and the second adds them as
+ * integers at that scale, which is exact. */
 #ifndef REEL_ATTENTION_LEARNED_CUH
 #define REEL_ATTENTION_LEARNED_CUH
 
@@ -10,12 +11,24 @@
 namespace attention
 {
 
+/* What one score adds to a gradient. */
+template <typename Real>
+struct share {
+    i64 index;
+    Real addend;
+};
+
+struct exact_sum {
+    u64 *sums;
+    u32 *exponents;
+};
+
 /* Stored exponents are biased, so that 0 means that no addend came. */
 constexpr int EXPONENT_BIAS = 2048;
 constexpr u32 NOT_FINITE = 2 * EXPONENT_BIAS;
 
 template <typename Real>
-INLINE void note_exponent(learned_sum to, i64 index, Real addend)
+INLINE void note_exponent(exact_sum to, i64 index, Real addend)
 {
     if (addend == 0)
         return;
@@ -26,7 +39,7 @@ INLINE void note_exponent(learned_sum to, i64 index, Real addend)
 
 /* `bits` lie below the largest addend's leading one; the rest of the word is room for the sum. */
 template <typename Real>
-INLINE void add_scaled(learned_sum to, i64 index, Real addend, int bits)
+INLINE void add_scaled(exact_sum to, i64 index, Real addend, int bits)
 {
     const u32 exponent = addend == 0 ? 0 : to.exponents[index];
     if (exponent == 0 || exponent == NOT_FINITE)
@@ -37,14 +50,52 @@ INLINE void add_scaled(learned_sum to, i64 index, Real addend, int bits)
     atomicAdd(&to.sums[index], (u64)llrint(fmin(fmax(scaled, -limit), limit)));
 }
 
-INLINE void clear_sum(learned_sum sum, i64 index)
+/* At a score's first visit, or at its last. */
+template <typename Job, bool Last, typename Real>
+INLINE void add_share(exact_sum to, const share<Real> &part)
+{
+    if constexpr (Last)
+        add_scaled(to, part.index, part.addend, Job::learned_bits);
+    else
+        note_exponent(to, part.index, part.addend);
+}
+
+template <typename Job, bool Last, typename Real>
+INLINE void add_share(Real *to, const share<Real> &part)
+{
+    if (Last && part.addend != 0)
+        atomicAdd(to + part.index, part.addend);
+}
+
+/* Adds two shares at once where they lie side by side and the card can. */
+template <typename Sum, typename Real>
+INLINE bool add_neighbours(Sum to, const share<Real> &first, const share<Real> &second)
+{
+#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1201
+    if constexpr (sizeof(Real) == 4 && sizeof(Sum) == sizeof(Real *)) {
+        if (second.index == first.index + 1 && (u64)(to + first.index) % 8 == 0) {
+            atomicAdd((float2 *)(to + first.index), float2{first.addend, second.addend});
+            return true;
+        }
+    }
+#endif
+    return false;
+}
+
+template <typename Real>
+INLINE void clear_sum(Real *sum, i64 index)
+{
+    sum[index] = 0;
+}
+
+INLINE void clear_sum(exact_sum sum, i64 index)
 {
     sum.sums[index] = 0;
     sum.exponents[index] = 0;
 }
 
 template <typename Real>
-INLINE Real finished_sum(learned_sum sum, i64 index, int bits)
+INLINE Real finished_sum(exact_sum sum, i64 index, int bits)
 {
     const u32 exponent = sum.exponents[index];
     if (exponent == NOT_FINITE)

@@ -13,6 +13,7 @@
  *
  *     multiply<n>(s)              s = resident n times the transpose of streamed n
  *     accumulate<n>(sum, w)       sum += w times this slice of streamed n; w comes from weights(s)
+ *     hand_over()                 comes between a tile's multiplications and its accumulations
  *     wait<pending>(results...)   for all but the last `pending` products
  *     store(to, sums, factors)    writes the sums, times a factor for each of the thread's rows
  *
@@ -43,6 +44,34 @@ INLINE Real shift_of(Real logsumexp)
     return folds_scale<Job> ? logsumexp * (Real)LOG2_E : logsumexp;
 }
 
+/* Below this, a log-sum-exp is rounded far more finely than a weight of 16 bits. */
+template <typename Job, typename Real>
+INLINE bool is_coarse(Real shift)
+{
+    constexpr Real least = sizeof(typename Job::element) == 2 ? 1024 : 0;
+    return Job::corrects && fabs(shift) >= least && shift != F32_INFINITY;
+}
+
+template <typename Job, typename Real>
+INLINE Real correction_of(const Job &job, int batch, int head, int query, Real shift)
+{
+    const i64 row = (i64)(batch * job.heads + head) * job.queries + query;
+    return is_coarse<Job>(shift) ? job.correction[row] : 1;
+}
+
+template <typename Job, typename Real>
+INLINE Real delta_of(const Job &job, int batch, int head, int query, Real shift, Real dot)
+{
+    return dot * job.keep_rate * correction_of(job, batch, head, query, shift);
+}
+
+/* What the sums for the gradients of queries and keys are still to be multiplied by. */
+template <typename Job>
+INLINE typename Job::real gradient_scale(const Job &job)
+{
+    return Job::has_score ? job.scale : job.scale * job.keep_scale;
+}
+
 /* This thread's two rows, and the rules that apply to their scores. */
 template <typename Job, bool RowsAreKeys>
 struct row_pair {
@@ -55,6 +84,7 @@ struct row_pair {
     const work item; /* its row is this thread's first */
     u32 words[2];
     int origin; /* this thread's first column in the tile */
+    u32 bits[RowsAreKeys ? count / 2 : (Job::columns + 31) / 32 * 2];
 
     METHOD row_pair(const Job &job, const work &item) : job(job), item(item)
     {
@@ -72,6 +102,11 @@ struct row_pair {
         return (u32)row(half) < (u32)shape::rows(job);
     }
 
+    INLINE bool is_masked(const tile &in)
+    {
+        return Job::ever_masked && (!Job::ever_whole || in.sights & SOME_HIDDEN);
+    }
+
     /* If the compiler saw how the origin is made, it would keep a sum for every column of a tile in
      * registers between tiles. */
     METHOD void enter(const tile &in)
@@ -79,6 +114,27 @@ struct row_pair {
         u32 column[1] = {(u32)(in.column + quad_column())};
         ptx::pin_registers(column);
         origin = column[0];
+        __builtin_assume(origin >= 0);
+        if (Job::has_bits && is_masked(in))
+            read_bits(in);
+    }
+
+    /* A word for each of this thread's queries and each 32 keys, which arrives during the products.
+     */
+    METHOD void read_bits(const tile &in)
+    {
+        constexpr int words = sizeof bits / sizeof *bits;
+        UNROLL
+        for (int i = 0; i < words; i++) {
+            if constexpr (RowsAreKeys) {
+                const i32 *queries = job.bits.row(item.batch, in.head, (u32)item.row / 32);
+                bits[i] = of_column(queries + in.column, i / 2 * 4 + i % 2);
+            } else {
+                const u32 key = in.column + i / 2 * 32;
+                const bool exists = Job::whole_tiles || key < (u32)job.keys;
+                bits[i] = exists ? job.bits.row(item.batch, item.head, key / 32)[row(i % 2)] : 0;
+            }
+        }
     }
 
     METHOD void draw_words(int head)
@@ -103,6 +159,10 @@ struct row_pair {
     /* Without branches, so that a callback's loads are shared between the scores. */
     METHOD bool shows(const tile &in, int i) const
     {
+        if constexpr (Job::has_bits && RowsAreKeys)
+            return bits[i / 4 * 2 + i % 2] & 1U << (u32)row(half_of(i)) % 32;
+        else if constexpr (Job::has_bits)
+            return bits[i / 16 * 2 + half_of(i)] >> (u32)origin % 32 & 1U << offset_of(i) % 32;
         const int index = min(row(half_of(i)), shape::rows(job) - 1);
         const int last = shape::columns(job) - 1;
         bool shown = Job::whole_tiles || offset_of(i) <= last - origin;
@@ -118,7 +178,10 @@ struct row_pair {
     template <typename Tiles>
     METHOD bool keeps(const Tiles &tiles, int i) const
     {
-        if constexpr (Job::has_dropout)
+        if constexpr (Job::draws_each)
+            return random_bits(job.seed, words[half_of(i)] + of_column(tiles.words, i)) >
+                   job.drop_threshold;
+        else if constexpr (Job::has_dropout)
             return random_attention_keeps(words[half_of(i)], of_column(tiles.words, i),
                                           job.drop_threshold);
         return true;
@@ -136,7 +199,7 @@ struct row_pair {
     /* Turns products into scores, which are -infinity where hidden. */
     METHOD void apply_rules(const tile &in, real (&s)[count]) const
     {
-        if (in.sights & SOME_HIDDEN) {
+        if (is_masked(in)) {
             UNROLL
             for (int i = 0; i < count; i++)
                 s[i] = score<true>(in, i, s[i], shows(in, i));
@@ -160,8 +223,9 @@ struct row_pair {
                       const real (&values)[Count], const real (&factors)[2]) const
     {
         const int column = item.slice * 2 * Count;
+        const int head = Job::parts > 1 ? item.head * Job::parts + item.part : item.head;
         if (to.data)
-            tiles.store({to.row(item.batch, item.head, 0) + column, to.row_stride,
+            tiles.store({to.row(item.batch, head, 0) + column, to.row_stride,
                          item.row - lane_index() / 4, shape::rows(job), size - column},
                         values, factors);
     }
@@ -199,6 +263,8 @@ struct forward : row_pair<Job, false> {
             weigh(tiles, s, shift, s, total);
             weights = tiles.weights(s);
         }
+        tiles.hold(weights);
+        tiles.hand_over();
         tiles.template accumulate<1>(out, weights);
     }
 
@@ -274,10 +340,11 @@ struct forward : row_pair<Job, false> {
             const real top = folds_scale<Job> ? peak[half] * (real)(1 / LOG2_E) : peak[half];
             const i64 query =
                 (i64)(item.batch * job.heads + item.head) * job.queries + this->row(half);
+            const real logsumexp = top + log(sum);
             if (job.logsumexp && reports)
-                job.logsumexp[query] = top + log(sum);
+                job.logsumexp[query] = logsumexp;
             if (job.correction && reports)
-                job.correction[query] = sum == 0 ? 1 : exp(top + log(sum) - top) / sum;
+                job.correction[query] = sum == 0 ? 1 : exp(logsumexp - top) / sum;
         }
         this->store(tiles, job.out, job.value_size, out, factor);
     }
@@ -298,6 +365,8 @@ struct backward : row_pair<Job, RowsAreKeys> {
     using rows::count, rows::job, rows::rows;
 
     real own[2][STATISTICS]; /* where rows are queries */
+    share<real> shares[count][Job::learned_count +
+                              1]; /* of the last tile; one is spare, as no array is empty */
 
     template <typename Tiles>
     METHOD real statistic_at(const Tiles &tiles, statistic which, int i) const
@@ -307,16 +376,47 @@ struct backward : row_pair<Job, RowsAreKeys> {
         return own[half_of(i)][which];
     }
 
-    /* Leaves in `p` the weights after dropout, and in `ds` the gradients of the scaled products. */
+    template <typename Tiles>
+    METHOD bool needs_correction(const Tiles &tiles) const
+    {
+        if constexpr (!Job::corrects)
+            return false;
+        bool found = false;
+        UNROLL
+        for (int i = 0; i < 2; i++) {
+            const int column = (2 * lane_index() + i) % Job::columns;
+            found |= is_coarse<Job>(RowsAreKeys ? tiles.statistics[SHIFT][column] : own[i][SHIFT]);
+        }
+        return __any_sync(ALL_LANES, found);
+    }
+
+    /* Scaling a query's upstream gradient does what scaling its weights would, and keeps this rare
+     * work out of the loop over the scores. DELTA has been scaled already. */
+    template <typename Tiles>
+    METHOD void correct(const Tiles &tiles, const tile &in, real (&values)[count]) const
+    {
+        UNROLL
+        for (int i = 0; i < count; i++) {
+            const int query = RowsAreKeys ? this->origin + offset_of(i) : this->row(half_of(i));
+            values[i] *=
+                correction_of(job, this->item.batch, in.head, query, statistic_at(tiles, SHIFT, i));
+        }
+    }
+
+    /* Leaves in `p` the weights after dropout, and in `ds` the gradients of the products. Both
+     * lack a factor: job.keep_scale, and gradient_scale. */
     template <typename Tiles>
     METHOD void differentiate(Tiles &tiles, const tile &in, real (&p)[count], real (&ds)[count])
     {
         tiles.template multiply<0>(p);
         tiles.template multiply<1>(ds);
         this->enter(in);
+        const bool corrects = needs_correction(tiles);
         if constexpr (Job::has_score) {
             tiles.template wait<0>(p, ds);
-            if (in.sights & SOME_HIDDEN)
+            if (corrects)
+                correct(tiles, in, ds);
+            if (this->is_masked(in))
                 through_score<true>(tiles, in, p, ds);
             else
                 through_score<false>(tiles, in, p, ds);
@@ -327,42 +427,65 @@ struct backward : row_pair<Job, RowsAreKeys> {
             for (int i = 0; i < count; i++)
                 p[i] = this->weight(p[i], statistic_at(tiles, SHIFT, i));
             tiles.template wait<0>(ds);
+            if (corrects)
+                correct(tiles, in, ds);
             UNROLL
             for (int i = 0; i < count; i++)
                 through_softmax(tiles, i, p[i], ds[i]);
         }
+        if (corrects)
+            correct(tiles, in, p);
     }
 
     template <typename Tiles>
     METHOD void through_softmax(const Tiles &tiles, int i, real &weight, real &gradient) const
     {
         const real delta = statistic_at(tiles, DELTA, i);
-        const bool kept = this->keeps(tiles, i);
-        gradient = weight * (kept ? fma(gradient, job.keep_scale, -delta) : -delta);
-        weight = kept ? weight : 0;
+        if constexpr (Job::has_dropout) {
+            const real kept = this->keeps(tiles, i) ? weight : 0;
+            gradient = fma(kept, gradient, -weight * delta);
+            weight = kept;
+        } else {
+            gradient = weight * (gradient - delta);
+        }
     }
 
     template <bool Masked, typename Tiles>
     METHOD void through_score(const Tiles &tiles, const tile &in, real (&p)[count],
-                              real (&ds)[count]) const
+                              real (&ds)[count])
     {
         UNROLL
         for (int i = 0; i < count; i++) {
             const bool shown = !Masked || this->shows(in, i);
             const bool counts = shown && this->exists(half_of(i)) && this->item.slice == 0;
-            const auto learn = [&](learned_sum to, i64 index, real addend) {
-                if (counts && RowsAreKeys)
-                    add_scaled(to, index, addend, Job::learned_bits);
-                else if (counts)
-                    note_exponent(to, index, addend);
-            };
             const real product = p[i];
             p[i] = this->weight(this->template score<Masked>(in, i, product, shown),
                                 statistic_at(tiles, SHIFT, i));
             through_softmax(tiles, i, p[i], ds[i]);
-            ds[i] = job.score_backward(product * job.scale, ds[i], this->template at<Masked>(in, i),
-                                       learn);
+            ds[i] = job.score_backward(product * job.scale, ds[i] * job.keep_scale,
+                                       this->template at<Masked>(in, i), shares[i]);
             ds[i] = shown ? ds[i] : 0;
+            UNROLL
+            for (int n = 0; n < Job::learned_count; n++)
+                shares[i][n].addend = counts ? shares[i][n].addend : 0;
+        }
+    }
+
+    /* Comes after the tile's other work, since no load could be moved ahead of its atomics. */
+    template <bool Last>
+    METHOD void learn() const
+    {
+        if constexpr (Job::learned_count > 0) {
+            UNROLL
+            for (int n = 0; n < Job::learned_count; n++) {
+                UNROLL
+                for (int i = 0; i < count; i += 2)
+                    if (RowsAreKeys || !Last ||
+                        !add_neighbours(job.learned(n), shares[i][n], shares[i + 1][n])) {
+                        add_share<Job, Last>(job.learned(n), shares[i][n]);
+                        add_share<Job, Last>(job.learned(n), shares[i + 1][n]);
+                    }
+            }
         }
     }
 };
@@ -395,7 +518,10 @@ struct query_gradient : backward<Job, false> {
         real p[count], ds[count];
         this->differentiate(tiles, in, p, ds);
         auto gradients = tiles.weights(ds);
+        tiles.hold(gradients);
+        tiles.hand_over();
         tiles.template accumulate<0>(dq, gradients);
+        this->template learn<false>();
     }
 
     template <typename Tiles>
@@ -407,7 +533,7 @@ struct query_gradient : backward<Job, false> {
     template <typename Tiles>
     METHOD void finish(const Tiles &tiles)
     {
-        this->store(tiles, job.dq, job.key_size, dq, {job.scale, job.scale});
+        this->store(tiles, job.dq, job.key_size, dq, {gradient_scale(job), gradient_scale(job)});
     }
 };
 
@@ -435,9 +561,12 @@ struct key_gradient : backward<Job, true> {
             this->draw_words(in.head);
         this->differentiate(tiles, in, p, ds);
         auto weights = tiles.weights(p);
+        tiles.hold(weights);
+        tiles.hand_over();
         tiles.template accumulate<1>(dv, weights);
         auto gradients = tiles.weights(ds);
         tiles.template accumulate<0>(dk, gradients);
+        this->template learn<true>();
     }
 
     template <typename Tiles>
@@ -449,7 +578,7 @@ struct key_gradient : backward<Job, true> {
     template <typename Tiles>
     METHOD void finish(const Tiles &tiles)
     {
-        this->store(tiles, job.dk, job.key_size, dk, {job.scale, job.scale});
+        this->store(tiles, job.dk, job.key_size, dk, {gradient_scale(job), gradient_scale(job)});
         this->store(tiles, job.dv, job.value_size, dv, {job.keep_scale, job.keep_scale});
     }
 };

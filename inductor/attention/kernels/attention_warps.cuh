@@ -24,7 +24,7 @@ struct alignas(16) padded_tile {
     METHOD void load(const Job &job, const tensor<element> &from, int batch, int head, int first,
                      int length)
     {
-        constexpr int step = Job::aligned ? chunk : 1, threads = 2 * Job::group_rows;
+        constexpr int step = Job::aligned ? chunk : 1, threads = 2 * block_rows<Job>;
         const int size = Operand ? job.value_size : job.key_size;
         const element *const origin = from.row(batch, head, first);
 #pragma unroll 8
@@ -55,8 +55,8 @@ struct alignas(16) warp_stage {
 template <typename Job>
 struct warp_memory {
     warp_stage<Job> stages[Job::stages];
-    padded_tile<Job, Job::group_rows, 0> first;
-    padded_tile<Job, Job::group_rows, 1> second;
+    padded_tile<Job, block_rows<Job>, 0> first;
+    padded_tile<Job, block_rows<Job>, 1> second;
 };
 
 template <int Operand, typename Pair>
@@ -88,7 +88,7 @@ INLINE void measure_query(const Job &job, int batch, int head, int query,
         }
     }
     statistic[SHIFT] = shift_of<Job>(logsumexp);
-    statistic[DELTA] = quad_sum(dot);
+    statistic[DELTA] = delta_of(job, batch, head, query, statistic[SHIFT], quad_sum(dot));
 }
 
 /* The `Tiles` of attention_passes.cuh. Its products are done when they return. */
@@ -146,6 +146,14 @@ struct warp_tiles {
             accumulate_scalars(sum, weights, from, slice * 2 * Count);
     }
 
+    INLINE void hold(const real *)
+    {
+    }
+
+    INLINE void hand_over()
+    {
+    }
+
     template <int Pending, typename... Results>
     METHOD void wait(Results &...) const
     {
@@ -181,19 +189,27 @@ struct warp_tiles {
     INLINE void accumulate_matrices(real (&sum)[Count], const real *weights, const Tile &from,
                                     int first)
     {
-        const int lane = lane_index();
-        const u32 right = ptx::shared_address(&from.at[lane % 16][first + lane / 16 * 8]);
         UNROLL
         for (int k = 0; k < Job::columns; k += 16) {
-            u32 a[4], b[4];
+            u32 a[4];
             UNROLL
             for (int i = 0; i < 4; i++)
                 a[i] = pack<element>(weights[k / 2 + 2 * i], weights[k / 2 + 2 * i + 1]);
-            UNROLL
-            for (int n = 0; n < 2 * Count; n += 16) {
-                ptx::ldmatrix<true>(b, right + k * sizeof from.at[0] + 2 * n);
-                add_products(sum + n / 2, a, b);
-            }
+            add_rows(sum, a, from.at + k, first);
+        }
+    }
+
+    /* `sum` gains a[16x16] times these 16 rows, from column `first` on. */
+    template <int Count, typename Row>
+    INLINE void add_rows(real (&sum)[Count], const u32 (&a)[4], const Row *rows, int first)
+    {
+        const int lane = lane_index();
+        const u32 right = ptx::shared_address(&rows[lane % 16][first + lane / 16 * 8]);
+        UNROLL
+        for (int n = 0; n < 2 * Count; n += 16) {
+            u32 b[4];
+            ptx::ldmatrix<true>(b, right + 2 * n);
+            add_products(sum + n / 2, a, b);
         }
     }
 
@@ -250,7 +266,7 @@ struct warp_tiles {
 template <bool RowsAreKeys, typename Job>
 INLINE void load_stage(const Job &job, const work &item, const tile &in, warp_stage<Job> &to)
 {
-    constexpr int threads = 2 * Job::group_rows;
+    constexpr int threads = 2 * block_rows<Job>;
     const int head = RowsAreKeys ? in.head : in.head / (job.heads / job.key_heads);
     const int length = frame<Job, RowsAreKeys>::columns(job);
     to.first.load(job, RowsAreKeys ? job.q : job.k, item.batch, head, in.column, length);

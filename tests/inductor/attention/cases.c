@@ -62,6 +62,14 @@ static reel_tensor *learned_bias(reel_tensor *score, const reel_position *at, vo
     return reel_add(score, reel_index(((const tables *)user)->table, place, 2));
 }
 
+static reel_tensor *lowered(reel_tensor *score, const reel_position *at, void *user)
+{
+    (void)user;
+    reel_tensor *low = reel_sub_scalar(reel_sub(score, reel_detach(score)), 1e9);
+    return reel_where(reel_lt(reel_remainder(at->query, number(at, 100)), number(at, 20)), low,
+                      score);
+}
+
 static const reel_attention_options rules[] = {
     [RULE_CAUSAL] = {.causal = true},
     [RULE_WINDOW] = {.causal = true, .visible = window},
@@ -70,6 +78,7 @@ static const reel_attention_options rules[] = {
     [RULE_ALIBI] = {.causal = true, .score = alibi},
     [RULE_SOFT_CAP] = {.score = soft_cap},
     [RULE_LEARNED_BIAS] = {.causal = true, .score = learned_bias},
+    [RULE_LOWERED] = {.score = lowered},
 };
 
 static int either(int given, int otherwise)
@@ -225,7 +234,8 @@ static void check_run(const attention_case *setup, reel_step *step, reel_step *e
         reel_run(step);
     for (int i = 0; i < outputs; i++) {
         float *second = fetch(step, output_names[i], &count);
-        assert_memory_equal(first[i], second, count * sizeof *second);
+        if (i < 4 || !setup->any_order)
+            assert_memory_equal(first[i], second, count * sizeof *second);
         free(first[i]);
         free(second);
     }
@@ -235,11 +245,15 @@ void check_attention_case(const char *device, const attention_case *given)
 {
     /* Fresh contexts, so that both drop the same weights. */
     reel_context *ctx = context_open_with(emulated_open, &(reel_options){.device = device});
+    if (given->small_card) {
+        ctx->device->target.processors = 4;
+        ctx->device->target.cache_bytes = 1 << 19;
+    }
     reel_context *oracle = reel_open(&(reel_options){.device = "cpu"});
     reel_step *exact = reel_compile(record_attention_case(oracle, given, REEL_F64),
                                     &(reel_compile_options){.mode = REEL_EAGER});
     reel_step *step = reel_compile(record_attention_case(ctx, given, given->dtype),
-                                   &(reel_compile_options){.deterministic = true});
+                                   &(reel_compile_options){.deterministic = !given->any_order});
     assert_ok(oracle);
     assert_ok(ctx);
     for (int round = 0; round == 0 || (round < MOST_LENGTHS && given->lengths[round]); round++) {

@@ -12,6 +12,7 @@ typedef enum {
     RULE_ALIBI,
     RULE_SOFT_CAP,
     RULE_LEARNED_BIAS, /* by distance, which is in range only where the causal mask shows it */
+    RULE_LOWERED,      /* every score of some queries is -1e9, and still has a gradient */
 } attention_rule;
 
 enum { MOST_LENGTHS = 6 };
@@ -23,7 +24,9 @@ typedef struct {
     reel_dtype dtype;
     int batch, heads, key_heads, queries, keys, size, value_size;
     double dropout, scale;
-    bool packed; /* q, k and v are views of one [batch, length, heads, size] tensor */
+    bool packed;     /* q, k and v are views of one [batch, length, heads, size] tensor */
+    bool any_order;  /* of the sums of a learned bias, as without `deterministic` */
+    bool small_card; /* of four multiprocessors and little cache, so that a few heads fill it */
     reel_attention_backend backend;
     /* If any is given, `queries` bounds a dim that both lengths follow, set to each in turn. */
     int lengths[MOST_LENGTHS];

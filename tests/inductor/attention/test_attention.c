@@ -145,6 +145,12 @@ static void shape_many_heads(void **state)
                      .rule = RULE_DOCUMENTS, .batch = 7, .heads = 22, .queries = 200, .size = 8});
 }
 
+/* Their log-sum-exp is rounded so coarsely that backward must correct their weights. */
+static void rows_of_very_low_scores(void **state)
+{
+    check_dtypes(*state, (attention_case){.rule = RULE_LOWERED, .queries = 200, .size = 16});
+}
+
 static void cudnn_agrees(void **state)
 {
     skip_without_gpu();
@@ -302,6 +308,7 @@ int main(int argc, char **argv)
         DEVICE_TEST(shape_wide_heads),
         DEVICE_TEST(shape_every_step_of_the_head),
         DEVICE_TEST(shape_many_heads),
+        DEVICE_TEST(rows_of_very_low_scores),
         DEVICE_TEST(cudnn_agrees),
         DEVICE_TEST(bad_index_in_a_callback_is_an_error),
         DEVICE_TEST(bad_callback_names_its_op),

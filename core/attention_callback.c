@@ -1,6 +1,6 @@
 /* A callback records on the tape like any other code, on scalar arguments. This picks out the nodes
  * that depend on those, and rebuilds them as a graph of one-element values. */
-#include "autograd/callback.h"
+#include "core/attention_callback.h"
 
 #include "core/build.h"
 

@@ -12,3 +12,8 @@ typedef struct {
 /* `mask` is bool or real, and broadcasts to the scores. `position` holds the four arguments from
  * the batch to the key. On failure the error is set. */
 mask_terms mask_at(node *mask, node *const *position);
+
+/* Its two halves, for a pass: the mask's element at that position, and the terms of such a value.
+ */
+node *mask_element(node *mask, node *const *position);
+mask_terms mask_take_apart(node *value, node *const *position);

@@ -4,14 +4,14 @@
  *
  * The element is then taken apart: what hides keys lets the kernel skip them, and "key <= query"
  * becomes the causal flag. */
-#include "autograd/attention_mask.h"
+#include "core/attention_mask.h"
 
 #include "core/build.h"
 
 #include <math.h>
 
 /* Following more ops than this would cost the kernel more than reading their result. */
-enum { MOST_OPS = 48, MOST_VISITS = 1024 };
+enum { MOST_OPS = 48, MOST_VECTOR_OPS = 4, MOST_VISITS = 1024 };
 enum { BY_QUERY = 1, BY_KEY = 2, BY_BOTH = 3, QUERY = 2, KEY = 3, POSITION_COUNT = 4 };
 
 typedef struct {
@@ -63,9 +63,41 @@ static node *value_of(const inlining *work, coordinate at)
                     : node_full(work->graph, REEL_I64, &no_axes, 0);
 }
 
-static node *read_element(const inlining *work, node *x, const place *at)
+static unsigned variation(const node *x, const place *at)
 {
-    node *index = value_of(work, flattened(work, x->shape, at, 0, x->shape->rank));
+    unsigned varies = 0;
+    for (int axis = 0; axis < x->shape->rank; axis++)
+        varies |= at->along[axis].varies;
+    return varies;
+}
+
+/* A bias that was looked up in a table has its heads innermost. The kernel takes one head at a
+ * time, so it reads a copy in which that head's elements lie together. */
+static node *with_scores_innermost(node *x, place *at)
+{
+    int innermost = x->shape->rank - 1;
+    while (innermost > 0 && size_is(x->shape->sizes[innermost], 1))
+        innermost--;
+    if (variation(x, at) != BY_BOTH || at->along[innermost].varies)
+        return x;
+    const place given = *at;
+    int8_t order[REEL_MAX_RANK];
+    int count = 0;
+    for (unsigned varies = 0; varies <= BY_BOTH; varies++) {
+        for (int axis = 0; axis < x->shape->rank; axis++) {
+            if (given.along[axis].varies == varies) {
+                at->along[count] = given.along[axis];
+                order[count++] = (int8_t)axis;
+            }
+        }
+    }
+    return node_permute(x, order);
+}
+
+static node *read_element(const inlining *work, node *x, place at)
+{
+    x = with_scores_innermost(x, &at);
+    node *index = value_of(work, flattened(work, x->shape, &at, 0, x->shape->rank));
     node *flat = node_reshape(x, &(shape){1, {shape_elements(x->shape)}});
     return node_reshape(node_gather(flat, 0, node_reshape(index, &(shape){1, {size_of(1)}})),
                         &no_axes);
@@ -141,11 +173,13 @@ static int followed_inputs(const node *x)
     return -1;
 }
 
-/* Whether it is made of positions and numbers alone, within a few ops. */
+/* Whether it is made of positions and numbers alone, within a few ops. Views cost nothing. */
 static bool needs_no_memory(const node *x, int *budget)
 {
+    while (node_class(x) == CLASS_VIEW || x->op == OP_CAST || x->op == OP_DETACH)
+        x = x->in[0];
     int count = followed_inputs(x);
-    bool computed = count >= 0 && --*budget >= 0;
+    bool computed = count == 0 || (count > 0 && --*budget >= 0);
     for (int i = 0; computed && i < count; i++)
         computed = needs_no_memory(x->in[i], budget);
     return computed;
@@ -153,12 +187,9 @@ static bool needs_no_memory(const node *x, int *budget)
 
 static bool is_worth_following(inlining *work, const node *x, const place *at)
 {
-    unsigned varies = 0;
-    for (int axis = 0; axis < x->shape->rank; axis++)
-        varies |= at->along[axis].varies;
-    int budget = MOST_OPS;
+    int budget = MOST_VECTOR_OPS;
     return followed_inputs(x) >= 0 && work->ops < MOST_OPS && ++work->visits < MOST_VISITS &&
-           (varies == BY_BOTH || needs_no_memory(x, &budget));
+           (variation(x, at) == BY_BOTH || needs_no_memory(x, &budget));
 }
 
 static node *element(inlining *work, node *x, const place *at)
@@ -167,7 +198,7 @@ static node *element(inlining *work, node *x, const place *at)
         return x->shape->rank ? node_constant(work->graph, x->dtype, &no_axes, x->is.constant.value)
                               : x;
     if (!is_worth_following(work, x, at))
-        return read_element(work, x, at);
+        return read_element(work, x, *at);
     if (x->op == OP_SIZE)
         return x;
     if (x->op == OP_IOTA)
@@ -215,14 +246,30 @@ static bool add_linear(const inlining *work, const node *x, int sign, double sum
     return true;
 }
 
-static bool is_causal(const inlining *work, const node *test, bool holds)
+/* Writes the condition that the test holds, or that it does not, as sum <= 0, if it has that form.
+ */
+static bool as_inequality(const inlining *work, const node *test, bool holds, double sum[3])
 {
     if ((test->op != OP_LESS && test->op != OP_LESS_EQUAL) || test->in[0]->dtype != REEL_I64)
         return false;
-    /* As sum <= 0, where a < b means a - b + 1 <= 0, and not a <= b means b < a. */
-    double sum[3] = {0, 0, (test->op == OP_LESS) == holds};
-    return add_linear(work, test->in[!holds], 1, sum) &&
-           add_linear(work, test->in[holds], -1, sum) && sum[0] == -1 && sum[1] == 1 && sum[2] == 0;
+    /* a < b means a - b + 1 <= 0, and not a <= b means b < a. */
+    sum[0] = sum[1] = 0;
+    sum[2] = (test->op == OP_LESS) == holds;
+    return add_linear(work, test->in[!holds], 1, sum) && add_linear(work, test->in[holds], -1, sum);
+}
+
+static bool is_causal(const inlining *work, const node *test, bool holds)
+{
+    double sum[3];
+    return as_inequality(work, test, holds, sum) && sum[0] == -1 && sum[1] == 1 && sum[2] == 0;
+}
+
+/* transformers spells a mask that shows everything as "query >= 0". */
+static bool is_certain(const inlining *work, const node *test, bool holds)
+{
+    double sum[3];
+    return is_number(test, holds) ||
+           (as_inequality(work, test, holds, sum) && sum[0] <= 0 && sum[1] <= 0 && sum[2] <= 0);
 }
 
 /* Keeps the keys for which the test holds, or those for which it does not. */
@@ -241,7 +288,7 @@ static void require(inlining *work, node *test, bool holds)
         require(work, test->in[1], holds);
     } else if (is_causal(work, test, holds)) {
         work->terms.causal = true;
-    } else if (!is_number(test, holds)) {
+    } else if (!is_certain(work, test, holds)) {
         if (!holds)
             test = node_binary(OP_XOR, test, node_full(work->graph, REEL_BOOL, &no_axes, 1));
         node **visible = &work->terms.visible;
@@ -266,25 +313,37 @@ static void add_bias(inlining *work, node *bias)
     }
 }
 
+node *mask_element(node *mask, node *const *position)
+{
+    inlining work = {.position = position, .graph = mask->graph};
+    place scores = {0};
+    for (int axis = 0; axis < POSITION_COUNT; axis++)
+        scores.along[axis].value = position[axis];
+    scores.along[QUERY].varies = BY_QUERY;
+    scores.along[KEY].varies = BY_KEY;
+    place at = broadcast_from(mask, &scores, POSITION_COUNT);
+    return element(&work, mask, &at);
+}
+
+mask_terms mask_take_apart(node *value, node *const *position)
+{
+    inlining work = {.position = position, .graph = value->graph};
+    if (value->dtype == REEL_BOOL)
+        require(&work, value, true);
+    else
+        add_bias(&work, value);
+    return work.terms;
+}
+
 static void inline_mask(void *data)
 {
     inlining *work = data;
-    place scores = {0};
-    for (int axis = 0; axis < POSITION_COUNT; axis++)
-        scores.along[axis].value = work->position[axis];
-    scores.along[QUERY].varies = BY_QUERY;
-    scores.along[KEY].varies = BY_KEY;
-    place at = broadcast_from(work->mask, &scores, POSITION_COUNT);
-    node *value = element(work, work->mask, &at);
-    if (value->dtype == REEL_BOOL)
-        require(work, value, true);
-    else
-        add_bias(work, value);
+    work->terms = mask_take_apart(mask_element(work->mask, work->position), work->position);
 }
 
 mask_terms mask_at(node *mask, node *const *position)
 {
-    inlining work = {.mask = mask, .position = position, .graph = mask->graph};
+    inlining work = {.mask = mask, .position = position};
     return error_guard(mask->graph->memory->error, inline_mask, &work) ? work.terms
                                                                        : (mask_terms){0};
 }
