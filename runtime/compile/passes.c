@@ -87,6 +87,10 @@ static const graph *differentiated(passage *self, const graph *tape, const cycle
         after(self, "autocast", aot_autocast(joint, precision == REEL_FP8 ? REEL_BF16 : precision));
     if (optimise) {
         joint = after(self, "scale-thin-operands", aot_scale_thin_operands(joint));
+        /* Tensor ranks could not divide the fused op's dropout. */
+        if (self->step->compiled.target.cuda && self->step->recipe->dist.splits.count == 0)
+            joint = after(self, "fuse-attention",
+                          aot_fuse_attention(joint, self->step->compiled.options.deterministic));
         joint = after(self, "share-heads", aot_share_heads(joint));
     }
     if (stretched)
