@@ -19,7 +19,7 @@
 REEL_BEGIN_API
 
 /* The version of these headers, and that of the library in use, as "major.minor.patch". */
-#define REEL_VERSION "1.0.0"
+#define REEL_VERSION "1.1.0"
 const char *reel_version(void);
 
 typedef enum { REEL_LOG_WARNING, REEL_LOG_PROGRESS } reel_log_level;
