@@ -8,6 +8,8 @@
 #include "core/build.h"
 #include "core/encoding.h"
 
+#include <string.h>
+
 enum { LONGEST_REPEATED = 8 }; /* chain of views and casts; a longer one is shared from there on */
 
 typedef struct {
@@ -107,9 +109,8 @@ static node *expand_for(narrowing *work, const node *old, const node *reader)
     return made;
 }
 
-/* All ranks draw alike, so their copies of a weight stay equal. So do all variables, which leaves
- * each rounding unbiased, and lets a weight and its moments share one draw in their kernel. */
-static node *uniform_for(narrowing *work, const shape *extents)
+/* All ranks draw alike, so their copies of a weight stay equal. */
+static node *uniform_for(narrowing *work, const variable *written, const shape *extents)
 {
     if (!work->key) {
         const char *name = RANDOM_COUNTER_PREFIX "rounding";
@@ -125,7 +126,7 @@ static node *uniform_for(narrowing *work, const shape *extents)
     }
     if (work->into->phase > work->last_rounding)
         work->last_rounding = work->into->phase;
-    return node_random(work->key, 0, extents);
+    return node_random(work->key, hash_stably(written->name, strlen(written->name)), extents);
 }
 
 /* Adds to the bits of an f32, and keeps those of the mask. */
@@ -145,7 +146,7 @@ static void add_write(narrowing *work, variable *to, node *value)
 static void write_bf16(narrowing *work, variable *to, node *x)
 {
     enum { DROPPED = 1 << 16 };
-    node *noise = node_cast(times(uniform_for(work, x->shape), DROPPED), REEL_I32);
+    node *noise = node_cast(times(uniform_for(work, to, x->shape), DROPPED), REEL_I32);
     node *rounded = node_where(node_binary(OP_EQUAL, x, x), carry_into(x, noise, -DROPPED), x);
     add_write(work, to, node_cast(rounded, REEL_BF16));
 }
@@ -163,7 +164,7 @@ static void write_quartic(narrowing *work, variable *to, node *x)
     node *scale = node_binary(OP_MAXIMUM, carry_into(most, word(into, FRACTION), EXPONENT), most);
     node *share = node_binary(OP_MUL, magnitude, node_binary(OP_DIV, node_real(into, 1), scale));
     node *root = node_unary(OP_RSQRT, node_unary(OP_RSQRT, share));
-    node *code = node_binary(OP_ADD, times(root, LARGEST_CODE), uniform_for(work, &blocks));
+    node *code = node_binary(OP_ADD, times(root, LARGEST_CODE), uniform_for(work, to, &blocks));
     code = node_binary(OP_MINIMUM, code, node_real(into, LARGEST_CODE));
     node *zero = node_real(into, 0);
     code = node_where(node_binary(OP_EQUAL, x, zero), zero,
