@@ -8,7 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { DEADLINE_SECONDS = 1, GPU_DEADLINE_SECONDS = 5, STALL_SECONDS = 120, PROMPT_SECONDS = 50 };
+/* The deadline also covers the start of NCCL, which takes seconds on a busy machine. */
+enum { DEADLINE_SECONDS = 1, GPU_DEADLINE_SECONDS = 12, STALL_SECONDS = 120, PROMPT_SECONDS = 50 };
 
 static int be_rank(const char *mishap)
 {

@@ -1,6 +1,7 @@
 /* `nanogpt train` on packed examples, on the device under test. families.py holds the CPU's numbers
  * against `transformers`. */
 #include "tests/apps/fixture.h"
+#include "tests/support/shares.h"
 
 #include <math.h>
 
@@ -133,5 +134,5 @@ int main(void)
         IN_FOLDER(defaults_suit_the_model_and_the_ranks),
         IN_FOLDER(lean_runs_learn_and_export_from_the_whole_weights),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return run_share_of(tests);
 }

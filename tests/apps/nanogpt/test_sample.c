@@ -1,5 +1,6 @@
 /* `nanogpt sample`, `nanogpt eval` and `nanogpt export` as their users run them. */
 #include "tests/apps/fixture.h"
+#include "tests/support/shares.h"
 
 #define SAMPLE "$NANOGPT sample small.py --num_samples=1 --max_new_tokens=42 "
 #define SAMPLE_EXPORTED SAMPLE "--init_from=exported "
@@ -112,5 +113,5 @@ int main(void)
         IN_FOLDER(json_is_never_plain_text_without_a_word),
         IN_FOLDER(texts_in_records_are_learnt_by_character),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return run_share_of(tests);
 }

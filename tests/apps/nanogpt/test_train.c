@@ -3,6 +3,7 @@
 
 #include "apps/nanogpt/sources.h"
 #include "apps/nanogpt/train/processes.h"
+#include "tests/support/shares.h"
 
 #include <math.h>
 #include <signal.h>
@@ -297,5 +298,5 @@ int main(void)
         IN_FOLDER(what_a_saved_model_overrides_or_loses_is_announced),
         IN_FOLDER(a_launcher_of_one_rank_does_not_stop_gpus),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return run_share_of(tests);
 }

@@ -1,6 +1,7 @@
 /* Attention against the interpreter, on the device under test. An argument picks tests by a glob.
  * REEL_TARGET=sm_75 or sm_80 runs those cards' kernels on a later GPU. */
 #include "tests/inductor/attention/cases.h"
+#include "tests/support/shares.h"
 
 #include <math.h>
 #include <string.h>
@@ -317,5 +318,5 @@ int main(int argc, char **argv)
     };
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return run_share_of(tests);
 }

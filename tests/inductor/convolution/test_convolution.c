@@ -1,5 +1,6 @@
 /* Convolutions and both their gradients. */
 #include "tests/inductor/convolution/layers.h"
+#include "tests/support/shares.h"
 
 static void convolve(recording *on, int64_t images, const reel_conv2d_options *options)
 {
@@ -212,5 +213,5 @@ int main(void)
         cmocka_unit_test(single_taps_and_few_channels_convolve),
         cmocka_unit_test(stride_padding_dilation_and_groups_combine),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return run_share_of(tests);
 }

@@ -5,6 +5,7 @@
 #include "autograd/record.h"
 #include "runtime/context/context.h"
 #include "runtime/step/step.h"
+#include "tests/support/shares.h"
 
 #include <string.h>
 
@@ -553,5 +554,5 @@ int main(int argc, char **argv)
     };
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return run_share_of(tests);
 }
