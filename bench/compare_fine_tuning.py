@@ -213,7 +213,7 @@ def main() -> None:
     parser.add_argument("shapes", nargs="*", help=f"of {', '.join(SHAPES)}; default: all but tiny")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--iters", type=int, default=10, help="to time")
-    parser.add_argument("--peer-mode", default="max-autotune-no-cudagraphs", help="or eager")
+    parser.add_argument("--peer-mode", default="default", help="torch.compile's, or eager")
     parser.add_argument("--no-peer", action="store_true", help="time nanogpt alone")
     parser.add_argument("--verbose", action="store_true", help="show nanogpt's lines, with times")
     parser.add_argument("--nanogpt", default=str(HERE.parent / "build" / "nanogpt"))

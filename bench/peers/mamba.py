@@ -1,8 +1,6 @@
 """A language model like Mamba-2, in the chunked form. One product hands the states on."""
 
 import math
-from collections.abc import Callable
-from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -21,23 +19,10 @@ def decays(ends: Tensor, starts: Tensor, diagonal: int) -> Tensor:
 
 
 def state_space(x: Tensor, a: Tensor, b: Tensor, c: Tensor, chunk: int) -> Tensor:
-    """x is [batch, length, heads, size], a [batch, length, heads], b, c [batch, length, state]."""
-    batch, length, heads, size = x.shape
-    chunks = length // chunk
-    x = x.reshape(batch, chunks, chunk, heads, size).permute(0, 3, 1, 2, 4)
-    a = a.reshape(batch, chunks, chunk, heads).permute(0, 3, 1, 2).cumsum(-1)
-    b, c = b.reshape(batch, 1, chunks, chunk, -1), c.reshape(batch, 1, chunks, chunk, -1)
-    within = (c @ b.transpose(-1, -2) * decays(a, a, 0)) @ x
-    total = a[..., -1]
-    added = b.transpose(-1, -2) @ (x * (total[..., None] - a).exp()[..., None])
-    running = total.cumsum(-1)
-    states = (decays(running - total, running, -1) @ added.flatten(3)).reshape(added.shape)
-    y = within + c @ states * a.exp()[..., None]
-    return y.permute(0, 2, 3, 1, 4).reshape(batch, length, heads, size)
+    """x is [batch, length, heads, size], a [batch, length, heads], b, c [batch, length, state].
 
-
-def state_space_by_einsum(x: Tensor, a: Tensor, b: Tensor, c: Tensor, chunk: int) -> Tensor:
-    """The same, with all heads in each product by b or c."""
+    Each product by b or c takes all heads at once, which is faster than one product for each.
+    """
     batch, length, heads, size = x.shape
     chunks = length // chunk
     x = x.reshape(batch, chunks, chunk, heads, size)
@@ -54,15 +39,11 @@ def state_space_by_einsum(x: Tensor, a: Tensor, b: Tensor, c: Tensor, chunk: int
     return y.reshape(batch, length, heads, size)
 
 
-Form = Callable[[Tensor, Tensor, Tensor, Tensor, int], Tensor]
-
-
 class Layer(nn.Module):
-    def __init__(self, width: int, size: int, form: Form) -> None:
+    def __init__(self, width: int, size: int) -> None:
         """`size` is that of a head, of the state and of a chunk."""
         super().__init__()
         self.inner, self.heads, self.size = 2 * width, 2 * width // size, size
-        self.form = form
         self.mixed = self.inner + 2 * size
         self.norm = nn.RMSNorm(width, 1e-5)
         self.in_proj = nn.Linear(width, self.inner + self.mixed + self.heads, bias=False)
@@ -79,16 +60,16 @@ class Layer(nn.Module):
         mixed = F.silu(self.conv(mixed.transpose(1, 2))[..., :length].transpose(1, 2))
         x, b, c = mixed.split([self.inner, self.size, self.size], -1)
         x, dt = x.reshape(batch, length, self.heads, -1), F.softplus(dt + self.dt_bias)
-        y = self.form(x * dt[..., None], dt * -self.a_log.exp(), b, c, self.size)
+        y = state_space(x * dt[..., None], dt * -self.a_log.exp(), b, c, self.size)
         y = (y + x * self.skip[:, None]).flatten(2)
         return u + self.out_proj(self.gated_norm(y * F.silu(z)))
 
 
 class Mamba(nn.Module):
-    def __init__(self, vocabulary: int, width: int, layers: int, size: int, form: Form) -> None:
+    def __init__(self, vocabulary: int, width: int, layers: int, size: int) -> None:
         super().__init__()
         self.embedding = nn.Embedding(vocabulary, width)
-        self.layers = nn.Sequential(*(Layer(width, size, form) for _ in range(layers)))
+        self.layers = nn.Sequential(*(Layer(width, size) for _ in range(layers)))
         self.norm = nn.RMSNorm(width, 1e-5)
         self.head = nn.Linear(width, vocabulary, bias=False)
 
@@ -97,13 +78,10 @@ class Mamba(nn.Module):
         return F.cross_entropy(logits.flatten(0, 1), targets.flatten())
 
 
-def mamba(form: Form, small: bool) -> Workload:
+def mamba(small: bool) -> Workload:
     if small:
-        return Workload(Mamba(50, 24, 2, 8, form), token_inputs(50, 2, 32))
-    return Workload(Mamba(32000, 768, 4, 64, form), token_inputs(32000, 8, 1024))
+        return Workload(Mamba(50, 24, 2, 8), token_inputs(50, 2, 32))
+    return Workload(Mamba(32000, 768, 4, 64), token_inputs(32000, 8, 1024))
 
 
-PEERS = {
-    "mamba": partial(mamba, state_space),
-    "mamba-einsum": partial(mamba, state_space_by_einsum),
-}
+PEERS = {"mamba": mamba}
