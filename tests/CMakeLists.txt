@@ -52,6 +52,8 @@ function(reel_add_room room outer_helpers)
         string(REGEX REPLACE ".*/test_(.*)\\.c$" "\\1" name ${program})
         add_executable(test_${stem}_${name} ${program})
         target_link_libraries(test_${stem}_${name} PRIVATE tests_${stem})
+        # Its own code runs for less time than optimising it would take.
+        target_compile_options(test_${stem}_${name} PRIVATE -O0)
         set_target_properties(test_${stem}_${name} PROPERTIES
             OUTPUT_NAME test_${name} RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${room})
         reel_add_test(${room}/${name} test_${stem}_${name})

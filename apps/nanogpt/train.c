@@ -90,12 +90,16 @@ static const char *weights_to_split(pool *memory, const settings *given, const m
                        model->vocab_size % given->tensor_ranks ? "" : design->split_vocabulary);
 }
 
-/* Rank 0 holds the folder for all. */
+/* Rank 0 holds the folder for all. Every rank gives a reason when it fails, here and below, since a
+ * launcher kills the others as soon as the first has ended. */
 static bool claim_as_rank(pool *memory, const settings *given, reel_context *ctx)
 {
-    double refused = reel_rank(ctx) == 0 && !out_dir_claim(memory, given->out_dir, true);
-    reel_all_reduce_host(ctx, &refused, 1, REEL_MAX);
-    return context_is_well(ctx, memory->error) && refused == 0;
+    double failed = reel_rank(ctx) == 0 && !out_dir_claim(memory, given->out_dir, true);
+    reel_all_reduce_host(ctx, &failed, 1, REEL_MAX);
+    if (failed && reel_rank(ctx) != 0)
+        return refuse(memory->error, "rank 0 cannot write to %s, or another run is using it",
+                      given->out_dir);
+    return context_is_well(ctx, memory->error) && failed == 0;
 }
 
 static bool train_as_rank(pool *memory, const settings *given, const training_plan *plan,
@@ -115,14 +119,13 @@ static bool train_as_rank(pool *memory, const settings *given, const training_pl
     if (!given->eval_only)
         catch_closed_pipe();
     if (given->gradient_accumulation_steps % ranks)
-        return speaks && refuse(memory->error,
-                                "gradient_accumulation_steps is %" PRId64
-                                ", but must be a multiple of the %d ranks%s",
-                                given->gradient_accumulation_steps, ranks,
-                                given->tensor_ranks > 1 ? " that take different batches" : "");
+        return refuse(memory->error,
+                      "gradient_accumulation_steps is %" PRId64
+                      ", but must be a multiple of the %d ranks%s",
+                      given->gradient_accumulation_steps, ranks,
+                      given->tensor_ranks > 1 ? " that take different batches" : "");
     if (given->update_early && given->gradient_accumulation_steps > ranks)
-        return speaks &&
-               refuse(memory->error,
+        return refuse(memory->error,
                       "update_early needs one micro-step a rank: gradient_accumulation_steps=%d",
                       ranks);
     double tokens =
