@@ -5,28 +5,26 @@
 #include "core/evaluate.h"
 
 typedef struct {
-    int uses;
     const node *addend;   /* the variable that is added here */
     const node *gradient; /* for an addition that has moved: what now includes it */
 } node_facts;
 
-static bool is_lone_gradient(const node_facts *facts, const node *x)
+static bool is_lone_gradient(const int *uses, const node *x)
 {
-    return x->phase == PHASE_BACKWARD && facts[x->id].uses == 1 && x->op != OP_CONSTANT;
+    return x->phase == PHASE_BACKWARD && uses[x->id] == 1 && x->op != OP_CONSTANT;
 }
 
-static void note_sum(node_facts *facts, const graph_output *write)
+static void note_sum(node_facts *facts, const int *uses, const graph_output *write)
 {
     const node *sum = write->value;
     for (int i = 0; sum->op == OP_ADD && sum->phase == PHASE_UPDATE && i < 2; i++) {
         const node *old = sum->in[i];
         const node *gradient = sum->in[1 - i];
-        if (old->op != OP_VARIABLE || old->is.variable != write->variable ||
-            facts[old->id].uses != 1 || !is_lone_gradient(facts, gradient) ||
-            !shape_equal(gradient->shape, old->shape))
+        if (old->op != OP_VARIABLE || old->is.variable != write->variable || uses[old->id] != 1 ||
+            !is_lone_gradient(uses, gradient) || !shape_equal(gradient->shape, old->shape))
             continue;
         facts[sum->id].gradient = gradient;
-        while (gradient->op == OP_SCATTER_ADD && is_lone_gradient(facts, gradient->in[0]))
+        while (gradient->op == OP_SCATTER_ADD && is_lone_gradient(uses, gradient->in[0]))
             gradient = gradient->in[0];
         facts[gradient->id].addend = old;
     }
@@ -46,13 +44,9 @@ static node *copy_with_addend(graph *into, const node *gradient, const node *add
 graph *aot_accumulate_early(const graph *joint)
 {
     node_facts *facts = NEW_ARRAY(joint->memory, node_facts, joint->nodes.count);
-    FOR_EACH (item, joint->nodes)
-        for (int i = 0; i < (*item)->in_count; i++)
-            facts[(*item)->in[i]->id].uses++;
+    const int *uses = graph_count_uses(joint, NULL);
     FOR_EACH (output, joint->outputs)
-        facts[output->value->id].uses++;
-    FOR_EACH (output, joint->outputs)
-        note_sum(facts, output);
+        note_sum(facts, uses, output);
 
     graph *into = graph_like(joint);
     node **renamed = NEW_ARRAY(joint->memory, node *, joint->nodes.count);

@@ -109,8 +109,8 @@ static reel_dtype dtype_for(const node *operand)
 
 static bool is_chosen(const rounding *work, const node *op)
 {
-    if (op->op != OP_MATMUL || op->in_count != 2 || op->shape->rank != 2 ||
-        op->in[0]->dtype != REEL_BF16 || op->phase == PHASE_UPDATE || op->without_autocast)
+    if (!is_matrix_product(op) || op->in[0]->dtype != REEL_BF16 || op->phase == PHASE_UPDATE ||
+        op->without_autocast)
         return false;
     const size m = op->shape->sizes[0], n = op->shape->sizes[1], k = op->in[0]->shape->sizes[1];
     const int64_t least = work->options->least_size ? work->options->least_size : USUAL_LEAST_SIZE;

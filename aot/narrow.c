@@ -192,13 +192,7 @@ static node *write_narrow(narrowing *work, variable *to, node *value)
         error_escape(work->into->memory->error, REEL_INVALID,
                      "reel_compile: the tape writes \"%s\", which is stored with %s and so frozen",
                      to->name, block_format_of(to->encoding)->asked);
-    node *exact = value->dtype == REEL_F32 ? value : unrounded(value, 0);
-    exact = graph_add(work->into, &(node){.op = OP_CAST,
-                                          .dtype = REEL_F32,
-                                          .shape = exact->shape,
-                                          .in = &exact,
-                                          .in_count = 1,
-                                          .is.cast = CAST_STORES});
+    node *exact = node_stored(value->dtype == REEL_F32 ? value : unrounded(value, 0));
     (to->codes ? write_quartic : write_bf16)(work, to, exact);
     return node_convert(exact, value->dtype);
 }

@@ -17,7 +17,7 @@ bool can_batch(const node *op)
     return has_spare_axis(op) &&
            (class == CLASS_POINTWISE || class == CLASS_REDUCTION || class == CLASS_VIEW ||
             class == CLASS_MOVE || node_attributes(op) == ATTRIBUTES_AXIS || op->op == OP_RANDOM ||
-            (op->op == OP_MATMUL && op->in_count == 2));
+            is_lone_matmul(op));
 }
 
 node *all_steps(const batching *self, const node *op)
@@ -62,12 +62,6 @@ static node *steps_along(node *steps, int axis)
     return node_reshape(node_permute(steps, order), &merged);
 }
 
-static node *product(node *a, node *b, reel_dtype dtype)
-{
-    return node_make(
-        a->graph, (node){.op = OP_MATMUL, .dtype = dtype, .in = (node *[]){a, b}, .in_count = 2});
-}
-
 static void shift_axes(node *op)
 {
     attributes *is = &op->is;
@@ -96,9 +90,9 @@ node *batched(const batching *self, const node *op)
     const shape steps = shape_of_steps(self->length, op->shape);
     if (op->op == OP_RANDOM)
         return draws(self, op, &steps);
-    if (op->op == OP_MATMUL && op->shape->rank == 2 && self->fixed[op->in[1]->id]) {
+    if (is_matrix_product(op) && self->fixed[op->in[1]->id]) {
         node *rows = steps_along(self->values[op->in[0]->id], 0);
-        return node_reshape(product(rows, self->values[op->in[1]->id], op->dtype), &steps);
+        return node_reshape(node_matmul_as(rows, self->values[op->in[1]->id], op->dtype), &steps);
     }
     node all = *op;
     all.shape = &steps;
@@ -178,6 +172,6 @@ node *totalled(const batching *self, const node *op, total_kind kind)
     /* The left operand of a weight's gradient is a transpose, which this undoes. */
     const int last = op->shape->rank - 1;
     node *left = steps_along(node_transpose(all_steps(self, op->in[0]), last, last + 1), last - 1);
-    return product(node_transpose(left, last - 1, last),
-                   steps_along(all_steps(self, op->in[1]), last - 1), wide);
+    return node_matmul_as(node_transpose(left, last - 1, last),
+                          steps_along(all_steps(self, op->in[1]), last - 1), wide);
 }

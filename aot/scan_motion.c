@@ -301,16 +301,13 @@ static void move_work(graph *into, const node *op, node *const *inputs, const bo
 static const node **find_only_casts(const graph *joint)
 {
     const node **casts = NEW_ARRAY(joint->memory, const node *, joint->nodes.count);
-    int *readers = NEW_ARRAY(joint->memory, int, joint->nodes.count);
-    FOR_EACH (output, joint->outputs)
-        readers[output->value->id]++;
-    FOR_EACH (each, joint->nodes)
-        for (int i = 0; i < (*each)->in_count; i++) {
-            const node *read = (*each)->in[i];
-            const bool narrows =
-                (*each)->op == OP_CAST && read->dtype == REEL_F32 && dtype_is_half((*each)->dtype);
-            casts[read->id] = readers[read->id]++ == 0 && narrows ? *each : NULL;
-        }
+    const int *uses = graph_count_uses(joint, NULL);
+    FOR_EACH (each, joint->nodes) {
+        const node *op = *each;
+        if (op->op == OP_CAST && op->in[0]->dtype == REEL_F32 && dtype_is_half(op->dtype) &&
+            uses[op->in[0]->id] == 1)
+            casts[op->in[0]->id] = op;
+    }
     return casts;
 }
 

@@ -11,8 +11,8 @@ static const node *thin_product_behind(const node *value, const int *uses)
 {
     while (value->op == OP_RESHAPE && uses[value->id] == 1)
         value = value->in[0];
-    return value->op == OP_MATMUL && value->in_count == 2 && uses[value->id] == 1 &&
-                   value->dtype == REEL_BF16 && value->in[0]->dtype == REEL_BF16 &&
+    return is_lone_matmul(value) && uses[value->id] == 1 && value->dtype == REEL_BF16 &&
+                   value->in[0]->dtype == REEL_BF16 &&
                    THINNER * node_elements(value->in[0]) <= node_elements(value)
                ? value
                : NULL;
@@ -42,11 +42,5 @@ static node *scale_operand(const node *op, node *const *inputs, const void *uses
 
 const graph *aot_scale_thin_operands(const graph *tape)
 {
-    int *uses = NEW_ARRAY(tape->memory, int, tape->nodes.count);
-    FOR_EACH (at, tape->nodes)
-        for (int i = 0; i < (*at)->in_count; i++)
-            uses[(*at)->in[i]->id]++;
-    FOR_EACH (output, tape->outputs)
-        uses[output->value->id]++;
-    return graph_expand(tape, scales_thin_product, scale_operand, uses);
+    return graph_expand(tape, scales_thin_product, scale_operand, graph_count_uses(tape, NULL));
 }

@@ -129,7 +129,7 @@ static bool find_product(node *value, use_counts uses, written *found)
     if (!has_rows_of(value, &found->scores) || !is_wide_enough(value) ||
         !has_readers(uses, value, found->step_count ? 1 : 2))
         return false;
-    if (value->op == OP_MATMUL && value->in_count == 2) {
+    if (is_lone_matmul(value)) {
         found->product = value;
         return true;
     }
@@ -178,7 +178,7 @@ static bool is_written_attention(const node *op, const void *user)
 {
     const tape_facts *facts = user;
     written found;
-    return op->op == OP_MATMUL && op->in_count == 2 && op->dtype == op->in[1]->dtype &&
+    return is_lone_matmul(op) && op->dtype == op->in[1]->dtype &&
            recognise(op->in[0], op->in[1], facts->uses, &found);
 }
 
@@ -318,13 +318,7 @@ static const bool *learned_nodes(const graph *tape)
 
 const graph *aot_fuse_attention(const graph *tape, bool deterministic)
 {
-    const bool *live = graph_live_nodes(tape);
-    int *uses = NEW_ARRAY(tape->memory, int, tape->nodes.count);
-    FOR_EACH (at, tape->nodes)
-        for (int i = 0; live[(*at)->id] && i < (*at)->in_count; i++)
-            uses[(*at)->in[i]->id]++;
-    FOR_EACH (output, tape->outputs)
-        uses[output->value->id]++;
+    const int *uses = graph_count_uses(tape, graph_live_nodes(tape));
     return graph_expand(tape, is_written_attention, fuse,
                         &(tape_facts){uses, learned_nodes(tape), deterministic});
 }

@@ -92,6 +92,11 @@ node *node_random(node *key, uint64_t stream, const shape *extents)
     return key ? node_make(key->graph, draw) : NULL;
 }
 
+node *node_stored(node *x)
+{
+    return apply(OP_CAST, &x, 1, NULL, (attributes){.cast = CAST_STORES});
+}
+
 static node *as_index(node *index)
 {
     return index && index->dtype == REEL_I32 ? node_convert(index, REEL_I64) : index;
@@ -223,6 +228,12 @@ node *node_scatter(op_kind op, node *base, int axis, node *index, node *source)
 node *node_matmul(node *a, node *b)
 {
     return apply_promoted(OP_MATMUL, (node *[]){a, b}, 2, 2, (attributes){0});
+}
+
+node *node_matmul_as(node *a, node *b, reel_dtype dtype)
+{
+    node product = {.op = OP_MATMUL, .dtype = dtype, .in = (node *[]){a, b}, .in_count = 2};
+    return a ? node_make(a->graph, product) : NULL;
 }
 
 node *node_grouped(op_kind op, node *a, node *b, node *ends)

@@ -51,6 +51,7 @@ node *node_where(node *condition, node *a, node *b);
 node *node_bitcast(node *x, reel_dtype dtype);
 node *node_cast(node *x, reel_dtype dtype);    /* asked for, so autocast keeps it */
 node *node_convert(node *x, reel_dtype dtype); /* a promotion; x itself if it has that dtype */
+node *node_stored(node *x);                    /* a copy with storage of its own, which stays */
 node *node_check(node *index, size limit, const char *what);
 node *node_reduce(op_kind op, node *x, unsigned axes); /* integers sum and multiply in i64 */
 node *node_cumsum(node *x, int axis);                  /* likewise */
@@ -68,6 +69,7 @@ node *node_gather(node *base, int axis, node *index);
 node *node_scatter(op_kind op, node *base, int axis, node *index, node *source);
 
 node *node_matmul(node *a, node *b);
+node *node_matmul_as(node *a, node *b, reel_dtype dtype); /* of operands that have one dtype */
 node *node_grouped(op_kind op, node *a, node *b, node *ends);
 
 /* These copy their attributes, but not the callback graphs, which must live in the same arena.

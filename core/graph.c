@@ -153,6 +153,19 @@ bool *graph_live_nodes(const graph *whole)
     return live;
 }
 
+int *graph_count_uses(const graph *whole, const bool *among)
+{
+    int *uses = NEW_ARRAY(whole->memory, int, whole->nodes.count);
+    if (!uses)
+        return NULL;
+    FOR_EACH (at, whole->nodes)
+        for (int i = 0; (!among || among[(*at)->id]) && i < (*at)->in_count; i++)
+            uses[(*at)->in[i]->id]++;
+    FOR_EACH (output, whole->outputs)
+        uses[output->value->id]++;
+    return uses;
+}
+
 /* Makes these the graph's only nodes, in this order. */
 static graph *renumber(graph *own, node **order, int count)
 {

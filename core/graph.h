@@ -333,6 +333,9 @@ graph *graph_reorder(graph *own, node *const *first, int count);
 void graph_mark_ancestors(const graph *whole, bool *marked);
 bool *graph_live_nodes(const graph *whole); /* by id: whether an output needs it */
 
+/* By id: how many outputs and inputs of nodes it is. Only the nodes `among` count; NULL is all. */
+int *graph_count_uses(const graph *whole, const bool *among);
+
 void node_describe(const node *op, text *out);  /* block3/mlp: matmul(f32[8,4], f32[4,2]) */
 void node_dump_type(const node *op, text *out); /* f32[8,2] */
 
@@ -352,6 +355,12 @@ static inline op_class node_class(const node *op)
     return op_table[op->op].class;
 }
 
+/* The size of its last axis, or 1 for a scalar. */
+static inline size node_width(const node *value)
+{
+    return value->shape->rank ? value->shape->sizes[value->shape->rank - 1] : size_of(1);
+}
+
 static inline node *without_reshapes(node *value)
 {
     while (value->op == OP_RESHAPE)
@@ -365,17 +374,34 @@ static inline bool is_opaque(const node *op)
     return node_class(op) == CLASS_OPAQUE || node_class(op) == CLASS_COLLECTIVE;
 }
 
-/* Whether it is the product of one pair of matrices, and adds to nothing. */
+/* Whether it is a matmul, with scales or without. */
+static inline bool is_dense_product(const node *op)
+{
+    return op->op == OP_MATMUL || op->op == OP_SCALED_MATMUL;
+}
+
+/* Whether it is a @ b: one term, no addend and no scales. */
+static inline bool is_lone_matmul(const node *op)
+{
+    return op->op == OP_MATMUL && op->in_count == 2;
+}
+
+/* Likewise, of two matrices without leading axes. */
+static inline bool is_matrix_product(const node *op)
+{
+    return is_lone_matmul(op) && op->shape->rank == 2;
+}
+
+/* Like is_lone_matmul, but it may have scales. */
 static inline bool is_lone_product(const node *op)
 {
-    return (op->op == OP_MATMUL && op->in_count == 2) ||
-           (op->op == OP_SCALED_MATMUL && op->in_count == 4);
+    return is_lone_matmul(op) || (op->op == OP_SCALED_MATMUL && op->in_count == 4);
 }
 
 /* Whether it is a product that adds to its third input. */
 static inline bool has_addend(const node *op)
 {
-    return (op->op == OP_MATMUL || op->op == OP_SCALED_MATMUL) && op->in_count % 2 == 1;
+    return is_dense_product(op) && op->in_count % 2 == 1;
 }
 
 static inline bool gathers_weight(const node *op)

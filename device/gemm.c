@@ -61,8 +61,8 @@ bool gemm_describe(const vendor_call *call, gemm *out, error_slot *error)
 
 const operand *gemm_start(const vendor_call *call)
 {
-    bool is_product = call->op->op == OP_MATMUL || call->op->op == OP_SCALED_MATMUL;
-    return &call->operands[is_product && call->count % 2 == 0 ? 2 : call->count - 1];
+    return &call->operands[is_dense_product(call->op) && call->count % 2 == 0 ? 2
+                                                                              : call->count - 1];
 }
 
 int64_t gemm_offset(const gemm *problem, int matrix, int64_t batch)

@@ -172,7 +172,7 @@ static local_way way_to_contract(const node *op, int input, division given)
         return only(op, op->op == OP_SUM ? partial : (division){.kind = WHOLE}, 0, given);
     if (op->op == OP_GATHER && input == 0 && op->is.axis == given.axis && dtype_is_real(op->dtype))
         return only(op, partial, 0, given);
-    if (input > 1 || (op->op != OP_GROUPED_MATMUL && (op->op != OP_MATMUL || op->in_count != 2)))
+    if (input > 1 || (op->op != OP_GROUPED_MATMUL && !is_lone_matmul(op)))
         return NO_WAY;
     local_way way = only(op, partial, 0, along(op->in[0]->shape->rank - 1, given.run));
     way.operands[1] = along(op->in[1]->shape->rank - 2, given.run);

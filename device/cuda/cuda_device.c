@@ -48,7 +48,7 @@ static device_plan *cuda_plan(device *self, const vendor_call *call, size_t *wor
                               error_slot *error)
 {
     cuda_device *gpu = cuda_enter(self);
-    bool is_matmul = call->op->op == OP_MATMUL || call->op->op == OP_SCALED_MATMUL;
+    bool is_matmul = is_dense_product(call->op);
     if (!error_adopt(error, is_matmul ? &gpu->cublas.absence : &gpu->dnn.absence))
         return NULL;
     device_plan *plan = calloc(1, sizeof *plan);

@@ -230,13 +230,6 @@ static node *rows_of_output(const geometry *g, node *output)
         (size[]){g->groups, output_pixels(g), in_group(g, g->output.sizes[CHANNEL_AXIS])});
 }
 
-static node *product(node *a, node *b, reel_dtype dtype)
-{
-    node *operands[] = {a, b};
-    return node_make(a->graph,
-                     (node){.op = OP_MATMUL, .dtype = dtype, .in = operands, .in_count = 2});
-}
-
 static geometry geometry_of(const node *op, const target *on)
 {
     const convolution_roles roles = convolution_roles_of(op);
@@ -261,16 +254,16 @@ static node *as_matmul(const node *op, node *const *in, const void *on)
     node *left = op->op == OP_CONVOLUTION ? patches_of(&g, in[0]) : rows_of_output(&g, in[0]);
     if (op->op == OP_CONVOLUTION) {
         node *filters = node_transpose(deepened(&g, filters_of(&g, in[1])), 1, 2);
-        return join_groups(&g, product(left, filters, op->dtype), &g.output);
+        return join_groups(&g, node_matmul_as(left, filters, op->dtype), &g.output);
     }
     if (op->op == OP_CONVOLUTION_TO_INPUT) {
         reel_dtype dtype =
             has_one_tap(&g) || windows_tile(&g) ? op->dtype : dtype_computed(op->dtype);
-        node *patches = product(left, filters_of(&g, in[1]), dtype);
+        node *patches = node_matmul_as(left, filters_of(&g, in[1]), dtype);
         return node_convert(image_of_patches(&g, patches), op->dtype);
     }
     node *patches = patches_of(&g, in[1]);
-    return weight_of_filters(&g, product(node_transpose(left, 1, 2), patches, op->dtype));
+    return weight_of_filters(&g, node_matmul_as(node_transpose(left, 1, 2), patches, op->dtype));
 }
 
 /* Then the patches are no larger than the image. */

@@ -91,17 +91,6 @@ static node *patches_of(const sequence *s, node *image)
     return resized(x, 2, 0, s->depth);
 }
 
-/* So the weight changes its layout once, and not in each of its repeats. */
-static node *stored(node *x)
-{
-    return graph_add(x->graph, &(node){.op = OP_CAST,
-                                       .dtype = x->dtype,
-                                       .shape = x->shape,
-                                       .in = &x,
-                                       .in_count = 1,
-                                       .is.cast = CAST_STORES});
-}
-
 /* [group, filter, tap x channel] */
 static node *filters_of(const sequence *s, node *weight, bool reversed)
 {
@@ -112,7 +101,7 @@ static node *filters_of(const sequence *s, node *weight, bool reversed)
     if (reversed) {
         node *tap = node_iota(weight->graph, &(shape){1, {taps}}, 0);
         tap = node_binary(OP_SUB, node_integer(weight->graph, s->taps - 1), tap);
-        x = stored(node_gather(x, 3, node_expand(tap, x->shape)));
+        x = node_stored(node_gather(x, 3, node_expand(tap, x->shape)));
     }
     x = with_axis_moved(x, reversed ? 1 : 2, 3);
     return node_reshape(x, &(shape){3, {s->groups, s->filters, size_mul(taps, s->channels)}});
@@ -122,7 +111,8 @@ static node *filters_of(const sequence *s, node *weight, bool reversed)
 static node *repeated(const sequence *s, node *filters)
 {
     const int64_t shift = s->stride * s->channels.constant, margin = (s->stretch - 1) * shift;
-    node *padded = stored(resized(filters, 2, margin, size_add(s->depth, size_of(margin))));
+    /* Stored, so that the weight changes its layout once, and not in each of its repeats. */
+    node *padded = node_stored(resized(filters, 2, margin, size_add(s->depth, size_of(margin))));
     node *places[LONGEST_STRETCH];
     for (int i = 0; i < s->stretch; i++)
         places[i] = node_slice(padded, 2, size_of(margin - i * shift), s->depth, 1);
@@ -141,7 +131,7 @@ static node *weight_of_repeats(const sequence *s, node *repeats, const shape *we
         own = node_convert(own, REEL_F32);
         sum = sum ? node_binary(OP_ADD, sum, own) : own;
     }
-    sum = stored(node_convert(sum, repeats->dtype));
+    sum = node_stored(node_convert(sum, repeats->dtype));
     sum = node_reshape(sum, &(shape){4, {s->groups, s->filters, taps, s->channels}});
     return node_reshape(node_transpose(sum, 2, 3), weight);
 }

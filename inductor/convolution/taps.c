@@ -49,13 +49,7 @@ static node *shifted(node *x, int axis, int64_t offset, size length)
 /* A copy, because a tap's weights lie apart, and a kernel would load each of them by itself. */
 static node *weights_of_tap(node *weight, int axis, int tap)
 {
-    node *spread = node_transpose(node_slice(weight, axis, size_of(tap), size_of(1), 1), 0, 1);
-    return graph_add(spread->graph, &(node){.op = OP_CAST,
-                                            .dtype = spread->dtype,
-                                            .shape = spread->shape,
-                                            .in = &spread,
-                                            .in_count = 1,
-                                            .is.cast = CAST_STORES});
+    return node_stored(node_transpose(node_slice(weight, axis, size_of(tap), size_of(1), 1), 0, 1));
 }
 
 node *as_sum_of_taps(const node *op, node *const *in)

@@ -125,7 +125,7 @@ static size_t define_parameters(writer *code, const product *p, const matmul_pro
     define_number(&code->head, "REAL_BYTES", p->real_bytes);
     define_number(&code->head, "ELEMENT_CONVERTS", !is_real || dtype_is_narrow(dtype));
     define_number(&code->head, "RESULT_CONVERTS", !is_real || dtype_is_narrow(p->result.dtype));
-    define_number(&code->head, "ADDS", at->op->op == OP_MATMUL && at->op->in_count > 2);
+    define_number(&code->head, "ADDS", has_addend(at->op));
     define_number(&code->head, "RAGGED_ROWS", matmul_has_ragged_rows(problem));
     define_number(&code->head, "RAGGED_DEPTH", problem->groups.along_k);
     define_number(&code->head, "LEFT_GATHERED", problem->a.picks != NULL);

@@ -145,7 +145,7 @@ static const node *untransposed(const node *matrix, int *turns)
 /* A matrix times its transpose, or the square of such a product. */
 static bool is_symmetric(const node *product)
 {
-    if (product->op != OP_MATMUL || product->in_count != 2)
+    if (!is_lone_matmul(product))
         return false;
     int turns = 0;
     const node *a = untransposed(product->in[0], &turns), *b = untransposed(product->in[1], &turns);

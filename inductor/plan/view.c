@@ -52,10 +52,16 @@ int64_t view_step(const node *through)
     return place_in_base(through, 1) - place_in_base(through, 0);
 }
 
+bool view_over_dense_base(view *layout, const node *through)
+{
+    *layout = view_dense(NULL, through->dtype, view_base(through)->shape);
+    return view_from_base(layout, through);
+}
+
 bool view_has_strides(const node *through)
 {
-    view layout = view_dense(NULL, through->dtype, view_base(through)->shape);
-    return view_from_base(&layout, through);
+    view layout;
+    return view_over_dense_base(&layout, through);
 }
 
 bool view_equal(const view *a, const view *b)

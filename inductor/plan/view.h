@@ -21,7 +21,9 @@ bool view_apply(view *tensor, const node *op);
 bool view_from_base(view *storage, const node *through);
 bool view_to_base(view *tensor, const node *through);
 
-bool view_has_strides(const node *through); /* over a dense base */
+/* How `through` lies if its base is dense; false if no strides can say that. */
+bool view_over_dense_base(view *layout, const node *through);
+bool view_has_strides(const node *through);
 
 /* How far apart its first two elements lie in a dense base, however many views come between. */
 int64_t view_step(const node *through);

@@ -3,7 +3,6 @@
 #include "inductor/rewrite/rewrite.h"
 
 typedef struct {
-    int uses;
     const variable *written_to;
     const node *sum; /* for a matmul: the addition that it takes over */
     const node *addend;
@@ -11,10 +10,10 @@ typedef struct {
 
 /* Worth it only if the addend is in memory anyway and is not needed afterwards. In 16 bits the
  * product would no longer be rounded before the addition. */
-static bool can_fold(const node_facts *facts, const node *sum, const node *product,
+static bool can_fold(const node_facts *facts, const int *uses, const node *sum, const node *product,
                      const node *addend)
 {
-    if (!is_lone_product(product) || facts[product->id].uses != 1 || !dtype_is_real(sum->dtype) ||
+    if (!is_lone_product(product) || uses[product->id] != 1 || !dtype_is_real(sum->dtype) ||
         dtype_is_narrow(sum->dtype) || addend->id >= product->id ||
         addend->phase > product->phase || !shape_equal(product->shape, sum->shape) ||
         !shape_equal(addend->shape, sum->shape))
@@ -22,17 +21,14 @@ static bool can_fold(const node_facts *facts, const node *sum, const node *produ
     if (addend->op == OP_VARIABLE)
         return facts[sum->id].written_to == addend->is.variable;
     bool folded_sum = addend->op == OP_ADD && facts[addend->id].sum;
-    return facts[addend->id].uses == 1 && (node_class(addend) == CLASS_OPAQUE || folded_sum);
+    return uses[addend->id] == 1 && (node_class(addend) == CLASS_OPAQUE || folded_sum);
 }
 
 static node_facts *find_sums(const graph *old)
 {
     node_facts *facts = NEW_ARRAY(old->memory, node_facts, old->nodes.count);
-    FOR_EACH (at, old->nodes)
-        for (int i = 0; i < (*at)->in_count; i++)
-            facts[(*at)->in[i]->id].uses++;
+    const int *uses = graph_count_uses(old, NULL);
     FOR_EACH (output, old->outputs) {
-        facts[output->value->id].uses++;
         const node *first = output->value;
         while (first->op == OP_SCATTER_ADD) /* which works in place too */
             first = first->in[0];
@@ -41,7 +37,7 @@ static node_facts *find_sums(const graph *old)
     FOR_EACH (at, old->nodes) {
         const node *sum = *at;
         for (int i = 0; sum->op == OP_ADD && i < 2 && !facts[sum->id].sum; i++) {
-            if (!can_fold(facts, sum, sum->in[i], sum->in[1 - i]))
+            if (!can_fold(facts, uses, sum, sum->in[i], sum->in[1 - i]))
                 continue;
             facts[sum->id].sum = facts[sum->in[i]->id].sum = sum;
             facts[sum->in[i]->id].addend = sum->in[1 - i];

@@ -13,17 +13,12 @@ typedef struct {
     bool gated;          /* for a product */
 } node_facts;
 
-static size width_of(const node *value)
-{
-    return value->shape->rank ? value->shape->sizes[value->shape->rank - 1] : size_of(1);
-}
-
 static bool is_half_slice(const node *op)
 {
     return op->op == OP_SLICE && op->is.window.axis == op->shape->rank - 1 &&
            op->is.window.stride == 1 &&
-           size_equal(size_mul(width_of(op), size_of(2)), width_of(op->in[0])) &&
-           (size_is(op->is.window.start, 0) || size_equal(op->is.window.start, width_of(op)));
+           size_equal(size_mul(node_width(op), size_of(2)), node_width(op->in[0])) &&
+           (size_is(op->is.window.start, 0) || size_equal(op->is.window.start, node_width(op)));
 }
 
 static int half_number(const node *slice)
@@ -34,7 +29,7 @@ static int half_number(const node *slice)
 static bool keeps_columns(const node *op, const node *input)
 {
     return (node_class(op) == CLASS_POINTWISE || op->op == OP_RESHAPE) &&
-           size_equal(width_of(op), width_of(input)) &&
+           size_equal(node_width(op), node_width(input)) &&
            size_equal(shape_elements(op->shape), shape_elements(input->shape));
 }
 
@@ -54,9 +49,9 @@ static bool is_candidate(const node *op, const target *on)
 {
     if (op->op == OP_SCALED_MATMUL)
         return op->dtype == REEL_BF16 && target_multiplies(on, op->in[0]->dtype) &&
-               size_divides(size_of(2 * (int64_t)ROW_ALIGNMENT), width_of(op), NULL);
+               size_divides(size_of(2 * (int64_t)ROW_ALIGNMENT), node_width(op), NULL);
     return op->op == OP_MATMUL && provider_of(op)->can_be_term(on, op) &&
-           size_divides(size_of(ROW_ALIGNMENT), width_of(op), NULL);
+           size_divides(size_of(ROW_ALIGNMENT), node_width(op), NULL);
 }
 
 static bool find_gates(const graph *old, const target *on, node_facts *facts)
@@ -106,14 +101,14 @@ static node *half_of(const splitting *work, const node *old, int number, size wi
     if (work->halves[number][old->id])
         return work->halves[number][old->id];
     node *whole = work->whole[old->id];
-    if (size_is(width_of(old), 1))
+    if (size_is(node_width(old), 1))
         return whole;
     return node_slice(whole, old->shape->rank - 1, size_mul(width, size_of(number)), width, 1);
 }
 
 static node *make_half(const splitting *work, const node *op, int number)
 {
-    const size width = size_ceil_div(width_of(op), size_of(2));
+    const size width = size_ceil_div(node_width(op), size_of(2));
     shape narrowed = *op->shape;
     narrowed.sizes[narrowed.rank - 1] = width;
     node half = *op, *inputs[4];

@@ -40,19 +40,14 @@ typedef struct {
     node_facts *facts; /* by id */
 } region;
 
-static size last_size(const node *value)
-{
-    return value->shape->rank ? value->shape->sizes[value->shape->rank - 1] : size_of(1);
-}
-
 /* The length of the value's rows: its last axis, or 1. It is 0 if the value has other rows. */
 static size width_of(const region *in, const node *value)
 {
     const size elements = shape_elements(value->shape);
     if (size_equal(elements, in->rows))
         return size_of(1);
-    return size_equal(elements, size_mul(in->rows, last_size(value))) ? last_size(value)
-                                                                      : size_of(0);
+    return size_equal(elements, size_mul(in->rows, node_width(value))) ? node_width(value)
+                                                                       : size_of(0);
 }
 
 static bool is_inside(const region *in, const node *value)
@@ -70,13 +65,13 @@ static bool serves_all_rows(const region *in, const node *op, const node *operan
 {
     const size elements = shape_elements(operand->shape);
     return size_is(elements, 1) ||
-           (!size_is(width_of(in, op), 1) && size_equal(elements, last_size(operand)));
+           (!size_is(width_of(in, op), 1) && size_equal(elements, node_width(operand)));
 }
 
 /* Whether it gives each row of `op` one element. */
 static bool is_one_a_row(const region *in, const node *op, const node *operand)
 {
-    return size_is(width_of(in, op), 1) || size_is(last_size(operand), 1);
+    return size_is(width_of(in, op), 1) || size_is(node_width(operand), 1);
 }
 
 static bool is_elementwise(const node *op)
@@ -162,7 +157,7 @@ static role role_of_reduction(const region *in, const node *op)
 
 static role role_of_product(const region *in, const node *op)
 {
-    if (op->in_count != 2 || op->shape->rank != 2)
+    if (!is_matrix_product(op))
         return OUTSIDE;
     const node_facts *a = &in->facts[op->in[0]->id], *b = &in->facts[op->in[1]->id];
     const bool a_outside = a->role != INSIDE && a->role != TRANSPOSED;
@@ -240,13 +235,12 @@ static bool grow(region *in, const graph *old)
  * and its gradient are each written and read once more. */
 static bool is_worth_trying(const node *op, const target *on)
 {
-    if (op->op != OP_MATMUL || op->in_count != 2 || op->shape->rank != 2 ||
-        op->phase != PHASE_FORWARD || !dtype_is_half(op->in[0]->dtype) ||
+    if (!is_matrix_product(op) || op->phase != PHASE_FORWARD || !dtype_is_half(op->in[0]->dtype) ||
         !provider_of(op)->follows_device_dims(on, op) || size_is_on_device(op->shape->sizes[0]) ||
         size_most(op->shape->sizes[0]) <= ROW_BLOCK || size_most(op->shape->sizes[0]) > INT32_MAX)
         return false;
     const card_costs costs = costs_of_card(on);
-    const double flops = 2 * (double)node_elements(op) * (double)size_most(last_size(op->in[0]));
+    const double flops = 2 * (double)node_elements(op) * (double)size_most(node_width(op->in[0]));
     const double work = 3 * flops / costs.processor_flop_rate / on->processors +
                         4 * node_bytes(op) / costs.memory_byte_rate;
     const double moving =
@@ -270,11 +264,7 @@ static node *as_matrix(node *x, size rows, size width)
 /* Otherwise the kernel that moves the rows would make them, and keep all that they need alive. */
 static node *stored(node *x)
 {
-    if (node_class(without_reshapes(x)) != CLASS_POINTWISE)
-        return x;
-    node *copy = copy_of(x);
-    copy->is.cast = CAST_STORES;
-    return copy;
+    return node_class(without_reshapes(x)) == CLASS_POINTWISE ? node_stored(x) : x;
 }
 
 static node *take_rows(node *matrix, node *index)
@@ -306,7 +296,7 @@ static node *kept_operand(rewriting *work, const node *op, const node *operand)
         return work->kept[operand->id];
     node *whole = work->whole[operand->id];
     if (serves_all_rows(in, op, operand))
-        return whole->shape->rank <= 2 ? whole : as_matrix(whole, size_of(1), last_size(whole));
+        return whole->shape->rank <= 2 ? whole : as_matrix(whole, size_of(1), node_width(whole));
     if (!is_one_a_row(in, op, operand))
         return on_kept_rows(work, operand);
     if (size_is(width_of(in, operand), 1))

@@ -305,8 +305,8 @@ static node *channels_last(layout_pass *pass, const node *old)
         node *stored = in_order(value, channels_last_order(old));
         bool moves = !size_is(old->shape->sizes[1], 1) &&
                      !size_is(shape_product(old->shape, 2, old->shape->rank), 1);
-        view layout = view_dense(NULL, old->dtype, view_base(stored)->shape);
-        bool dense = view_from_base(&layout, stored) && view_is_dense(&layout);
+        view layout;
+        bool dense = view_over_dense_base(&layout, stored) && view_is_dense(&layout);
         if (!dense || (moves && !same_order(&value->order, channels_last_order(old))))
             stored = copy_of(stored);
         value->channels_last = stored;

@@ -17,7 +17,7 @@ typedef struct chain {
 
 static bool is_outer_product(const node *op)
 {
-    return op->op == OP_MATMUL && op->in_count == 2 && dtype_is_real(op->dtype) &&
+    return is_lone_matmul(op) && dtype_is_real(op->dtype) &&
            size_is(op->in[0]->shape->sizes[op->in[0]->shape->rank - 1], 1);
 }
 

@@ -17,9 +17,8 @@ static bool lacks_matrix_units(const node *op, const void *user)
 static node *widened(const node *op, node *const *in, const void *user)
 {
     (void)user;
-    node *operands[] = {node_cast(in[0], REEL_BF16), node_cast(in[1], REEL_BF16)};
-    node *sums = node_make(
-        in[0]->graph, (node){.op = OP_MATMUL, .dtype = REEL_F32, .in = operands, .in_count = 2});
+    node *left = node_cast(in[0], REEL_BF16);
+    node *sums = node_matmul_as(left, node_cast(in[1], REEL_BF16), REEL_F32);
     return node_convert(node_binary(OP_MUL, sums, node_binary(OP_MUL, in[2], in[3])), op->dtype);
 }
 
@@ -30,8 +29,8 @@ const graph *widen_scaled_products(const graph *old, const target *on)
 
 static bool is_aligned_along(const node *matrix, int axis)
 {
-    view layout = view_dense(NULL, matrix->dtype, view_base(matrix)->shape);
-    return view_from_base(&layout, matrix) && view_is_aligned(&layout, axis, ROW_ALIGNMENT) &&
+    view layout;
+    return view_over_dense_base(&layout, matrix) && view_is_aligned(&layout, axis, ROW_ALIGNMENT) &&
            size_at_most(matrix->shape->sizes[axis], layout.strides[1 - axis]);
 }
 
@@ -71,8 +70,9 @@ static node *contiguous_along(node *matrix, int axis, const node *reader, map *c
 static bool is_read_as_it_lies(const node *op, int input, const inductor_options *options)
 {
     const node *matrix = op->in[input];
-    view layout = view_dense(NULL, matrix->dtype, view_base(matrix)->shape);
-    return view_from_base(&layout, matrix) && provider_of(op)->reads(options, op, input, &layout);
+    view layout;
+    return view_over_dense_base(&layout, matrix) &&
+           provider_of(op)->reads(options, op, input, &layout);
 }
 
 const graph *transpose_scaled_operands(const graph *old, const inductor_options *options)

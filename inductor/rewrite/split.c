@@ -22,8 +22,8 @@ static bool split_pays(const node *op, int parts)
 static bool is_deep(const node *op, const void *user)
 {
     (void)user;
-    return op->op == OP_MATMUL && op->in_count == 2 && op->shape->rank == 2 &&
-           dtype_is_real(op->dtype) && !dtype_is_half(op->dtype) && split_pays(op, 2);
+    return is_matrix_product(op) && dtype_is_real(op->dtype) && !dtype_is_half(op->dtype) &&
+           split_pays(op, 2);
 }
 
 static node *stacked(node *rows, int parts)

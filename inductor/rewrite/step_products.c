@@ -13,8 +13,7 @@ enum { TILE = 64, MOST_PARTS = 8, LEAST_DEPTH = 256 };
 
 static int count_parts(const node *op, const target *on)
 {
-    if (op->op != OP_MATMUL || op->in_count != 2 || op->shape->rank != 2 ||
-        !dtype_is_half(op->in[0]->dtype))
+    if (!is_matrix_product(op) || !dtype_is_half(op->in[0]->dtype))
         return 1;
     const size depth = op->in[0]->shape->sizes[1];
     const int64_t tiles = size_most(size_mul(size_ceil_div(op->shape->sizes[0], size_of(TILE)),
@@ -36,10 +35,8 @@ static node *in_layers(node *rows, int parts)
 
 static node *partial_products(node *const *operands, int parts)
 {
-    node *layers[] = {node_transpose(in_layers(node_transpose(operands[0], 0, 1), parts), 1, 2),
-                      in_layers(operands[1], parts)};
-    return node_make(layers[0]->graph,
-                     (node){.op = OP_MATMUL, .dtype = REEL_F32, .in = layers, .in_count = 2});
+    node *left = node_transpose(in_layers(node_transpose(operands[0], 0, 1), parts), 1, 2);
+    return node_matmul_as(left, in_layers(operands[1], parts), REEL_F32);
 }
 
 /* `sum` is what to add them to, or NULL. */

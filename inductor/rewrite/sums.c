@@ -6,7 +6,6 @@
 #include "inductor/rewrite/rewrite.h"
 
 typedef struct {
-    int uses;
     const node *user;       /* the last one */
     const node *total;      /* the last of the additions that it alone leads to */
     const node *next_term;  /* for a product: the later one that takes it over */
@@ -31,17 +30,13 @@ static bool passes_on(const node *user, const node *value)
 static node_facts *find_totals(const graph *old)
 {
     node_facts *facts = NEW_ARRAY(old->memory, node_facts, old->nodes.count);
-    FOR_EACH (at, old->nodes) {
-        for (int i = 0; i < (*at)->in_count; i++) {
-            facts[(*at)->in[i]->id].uses++;
+    const int *uses = graph_count_uses(old, NULL);
+    FOR_EACH (at, old->nodes)
+        for (int i = 0; i < (*at)->in_count; i++)
             facts[(*at)->in[i]->id].user = *at;
-        }
-    }
-    FOR_EACH (output, old->outputs)
-        facts[output->value->id].uses += 2;
     for (int id = old->nodes.count - 1; id >= 0; id--) {
         node_facts *its = &facts[id];
-        if (its->uses != 1 || !passes_on(its->user, old->nodes.items[id]))
+        if (uses[id] != 1 || !its->user || !passes_on(its->user, old->nodes.items[id]))
             continue;
         its->total = facts[its->user->id].total;
         if (!its->total && its->user->op == OP_ADD)

@@ -40,9 +40,8 @@ static const node *find_product(const scan_attributes *is)
 {
     FOR_EACH (each, is->body->nodes) {
         const node *op = *each;
-        if (op->op == OP_MATMUL && op->in_count == 2 && op->shape->rank == 2 &&
-            dtype_is_half(op->in[0]->dtype) && op->in[1]->op == OP_ARGUMENT &&
-            op->in[1]->is.number >= is->carries + is->slices)
+        if (is_matrix_product(op) && dtype_is_half(op->in[0]->dtype) &&
+            op->in[1]->op == OP_ARGUMENT && op->in[1]->is.number >= is->carries + is->slices)
             return op;
     }
     return NULL;
