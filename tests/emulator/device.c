@@ -18,13 +18,16 @@
 #ifndef __has_feature
 #define __has_feature(feature) 0
 #endif
+/* The program has loaded the other libraries, and linking to them would take a sixth of the time.
+ */
+#define WITH_GCC "CXX=g++ '%s' %d %s %s -shared -nodefaultlibs -lubsan"
 /* Kernels must use the same sanitizer runtime as the program that loads them. */
 #if __has_feature(address_sanitizer)
 #define COMPILE "CXX=clang++ '%s' %d %s %s -shared -fsanitize=address"
 #elif defined(__SANITIZE_ADDRESS__)
-#define COMPILE "CXX=g++ '%s' %d %s %s -shared -fsanitize=address"
+#define COMPILE WITH_GCC " -fsanitize=address"
 #else
-#define COMPILE "CXX=g++ '%s' %d %s %s -shared"
+#define COMPILE WITH_GCC
 #endif
 
 enum { PROCESSORS = 4 };
