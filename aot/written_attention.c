@@ -17,6 +17,7 @@ typedef const int *use_counts;
 typedef struct {
     use_counts uses;
     const bool *learned; /* by id: some gradient passes through it */
+    const bool *watched; /* and one is asked for by it, or by a value that a callback may bypass */
     bool deterministic;
 } tape_facts;
 
@@ -248,18 +249,17 @@ static node *with_heads(node *x, const shape *scores)
     const shape heads = {4,
                          {scores->sizes[BATCH], scores->sizes[HEAD], x->shape->sizes[rank - 2],
                           x->shape->sizes[rank - 1]}};
-    x = without_reshapes(x);
     return shape_equal(x->shape, &heads) ? x : node_reshape(x, &heads);
 }
 
-static bool has_learned_operand(const node *op, const tape_facts *facts)
+static bool has_operand_among(const node *op, const bool *marked)
 {
     written found;
     recognise(op->in[0], op->in[1], NULL, &found);
     for (int step = 0; step < found.step_count; step++) {
         const node *each = found.steps[step];
         for (int i = 0; i < each->in_count; i++)
-            if (each->in[i] != step_below(&found, step) && facts->learned[each->in[i]->id])
+            if (each->in[i] != step_below(&found, step) && marked[each->in[i]->id])
                 return true;
     }
     return false;
@@ -279,10 +279,10 @@ static node *fuse(const node *op, node *const *given, const void *user)
 {
     const tape_facts *facts = user;
     graph *into = given[0]->graph;
-    const bool learns = has_learned_operand(op, facts);
+    const bool learns = has_operand_among(op, facts->learned);
     written found;
     /* Exact sums are slower than the written-out form. */
-    if ((learns && facts->deterministic) || !recognise(given[0], given[1], NULL, &found))
+    if ((learns && facts->deterministic) || has_operand_among(op, facts->watched) || !recognise(given[0], given[1], NULL, &found))
         return graph_copy(into, op, given);
     attention_attributes is = {.dropout = found.dropout, .draws_each = found.draw != NULL};
     capture_list captures = {0};
@@ -316,9 +316,23 @@ static const bool *learned_nodes(const graph *tape)
     return learned;
 }
 
+static const bool *watched_nodes(const graph *tape)
+{
+    bool *watched = NEW_ARRAY(tape->memory, bool, tape->nodes.count);
+    FOR_EACH (at, tape->nodes)
+        if ((*at)->op == OP_GRAD && node_class((*at)->in[2]) != CLASS_SOURCE)
+            watched[(*at)->in[2]->id] = true;
+    FOR_EACH (at, tape->nodes) {
+        const op_class class = node_class(*at);
+        for (int i = 0; (class == CLASS_POINTWISE || class == CLASS_VIEW) && i < (*at)->in_count; i++)
+            watched[(*at)->id] |= watched[(*at)->in[i]->id];
+    }
+    return watched;
+}
+
 const graph *aot_fuse_attention(const graph *tape, bool deterministic)
 {
     const int *uses = graph_count_uses(tape, graph_live_nodes(tape));
     return graph_expand(tape, is_written_attention, fuse,
-                        &(tape_facts){uses, learned_nodes(tape), deterministic});
+                        &(tape_facts){uses, learned_nodes(tape), watched_nodes(tape), deterministic});
 }

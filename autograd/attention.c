@@ -40,7 +40,7 @@ static mask_terms read_mask(const call *op, reel_tensor *mask, const reel_positi
     node *position[] = {tensor_read(at->batch), tensor_read(at->head), tensor_read(at->query),
                         tensor_read(at->key)};
     node *values = tensor_read(mask);
-    return values ? mask_at(values, position) : (mask_terms){0};
+    return values ? mask_at(values, position, &op->tape->inlined_in_masks) : (mask_terms){0};
 }
 
 /* Records the callbacks and the mask, on scores of `dtype`, as the attention's two graphs. */

@@ -18,8 +18,11 @@ reel_tensor *tape_local_grad(reel_tensor *y, reel_tensor *upstream, reel_tensor 
     if (!call_real(&op, y) || !call_real(&op, x) || !call_fits(&op, upstream, tensor_shape(y)))
         return NULL;
     node *value = tensor_read(y);
-    return call_result(&op, value ? node_grad(value, tensor_read(upstream), value_seen_by(value, x))
-                                  : NULL);
+    node *seen = value ? value_seen_by(value, x) : NULL;
+    if (seen && map_find(&op.tape->inlined_in_masks, &seen->id, sizeof seen->id))
+        return call_fail(&op, "an attention computes x as part of its mask, so no gradient passes "
+                              "through x; add x in a `score` callback, or ask by what it is made of");
+    return call_result(&op, value ? node_grad(value, tensor_read(upstream), seen) : NULL);
 }
 
 reel_tensor *reel_grad_with(reel_tensor *y, reel_tensor *upstream, reel_tensor *x)

@@ -45,6 +45,7 @@ struct reel_tape {
     bool updates_early;
     map update_owners;
     bool in_callback; /* of an attention */
+    map inlined_in_masks; /* by id: the nodes that attentions compute for themselves */
     const open_scan *scan;
 };
 

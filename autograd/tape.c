@@ -23,6 +23,7 @@ reel_tape *tape_new(const tape_setup *setup)
     map empty = {.memory = &tape->memory};
     tape->input_names = tape->output_names = tape->tensor_by_variable = empty;
     tape->token_by_size = tape->size_by_token = tape->update_owners = empty;
+    tape->inlined_in_masks = empty;
 
     size_table *sizes = size_table_new(setup->error);
     tape->scope = sizes ? NEW(&tape->memory, scope) : NULL;

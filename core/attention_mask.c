@@ -29,6 +29,7 @@ typedef struct {
     graph *graph;
     int ops, visits;
     mask_terms terms;
+    map *bypassed; /* NULL where no gradient comes */
 } inlining;
 
 static coordinate moved(const inlining *work, coordinate at, op_kind op, size by)
@@ -192,13 +193,13 @@ static bool is_worth_following(inlining *work, const node *x, const place *at)
            (variation(x, at) == BY_BOTH || needs_no_memory(x, &budget));
 }
 
-static node *element(inlining *work, node *x, const place *at)
+static node *element(inlining *work, node *x, const place *at);
+
+static node *computed_element(inlining *work, node *x, const place *at)
 {
     if (x->op == OP_CONSTANT)
         return x->shape->rank ? node_constant(work->graph, x->dtype, &no_axes, x->is.constant.value)
                               : x;
-    if (!is_worth_following(work, x, at))
-        return read_element(work, x, *at);
     if (x->op == OP_SIZE)
         return x;
     if (x->op == OP_IOTA)
@@ -223,6 +224,20 @@ static node *element(inlining *work, node *x, const place *at)
         return node_convert(inputs[0], x->dtype);
     work->ops++;
     return node_make(work->graph, (node){.op = x->op, .in = inputs, .in_count = x->in_count});
+}
+
+static node *element(inlining *work, node *x, const place *at)
+{
+    if (x->op != OP_CONSTANT && !is_worth_following(work, x, at))
+        return read_element(work, x, *at);
+    map *bypassed = work->bypassed;
+    if (bypassed && dtype_is_real(x->dtype))
+        map_set(bypassed, &x->id, sizeof x->id, x);
+    if (!dtype_is_real(x->dtype) || x->op == OP_DETACH)
+        work->bypassed = NULL;
+    node *computed = computed_element(work, x, at);
+    work->bypassed = bypassed;
+    return computed;
 }
 
 static bool is_number(const node *x, double value)
@@ -313,9 +328,9 @@ static void add_bias(inlining *work, node *bias)
     }
 }
 
-node *mask_element(node *mask, node *const *position)
+static node *element_at(node *mask, node *const *position, map *bypassed)
 {
-    inlining work = {.position = position, .graph = mask->graph};
+    inlining work = {.position = position, .graph = mask->graph, .bypassed = bypassed};
     place scores = {0};
     for (int axis = 0; axis < POSITION_COUNT; axis++)
         scores.along[axis].value = position[axis];
@@ -323,6 +338,11 @@ node *mask_element(node *mask, node *const *position)
     scores.along[KEY].varies = BY_KEY;
     place at = broadcast_from(mask, &scores, POSITION_COUNT);
     return element(&work, mask, &at);
+}
+
+node *mask_element(node *mask, node *const *position)
+{
+    return element_at(mask, position, NULL);
 }
 
 mask_terms mask_take_apart(node *value, node *const *position)
@@ -338,12 +358,13 @@ mask_terms mask_take_apart(node *value, node *const *position)
 static void inline_mask(void *data)
 {
     inlining *work = data;
-    work->terms = mask_take_apart(mask_element(work->mask, work->position), work->position);
+    node *value = element_at(work->mask, work->position, work->bypassed);
+    work->terms = mask_take_apart(value, work->position);
 }
 
-mask_terms mask_at(node *mask, node *const *position)
+mask_terms mask_at(node *mask, node *const *position, map *bypassed)
 {
-    inlining work = {.mask = mask, .position = position};
+    inlining work = {.mask = mask, .position = position, .bypassed = bypassed};
     return error_guard(mask->graph->memory->error, inline_mask, &work) ? work.terms
                                                                        : (mask_terms){0};
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/graph.h"
+#include "core/map.h"
 
 /* Scalars that stand for the mask inside the kernel. Either is NULL if there is no need of it. */
 typedef struct {
@@ -10,8 +11,9 @@ typedef struct {
 } mask_terms;
 
 /* `mask` is bool or real, and broadcasts to the scores. `position` holds the four arguments from
- * the batch to the key. On failure the error is set. */
-mask_terms mask_at(node *mask, node *const *position);
+ * the batch to the key. The nodes that a gradient now goes past are added to `bypassed`, by id. On
+ * failure the error is set. */
+mask_terms mask_at(node *mask, node *const *position, map *bypassed);
 
 /* Its two halves, for a pass: the mask's element at that position, and the terms of such a value.
  */

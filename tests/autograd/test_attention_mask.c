@@ -151,11 +151,29 @@ static void a_mask_must_fit_the_scores(void **state)
     reel_close(ctx);
 }
 
+static void a_gradient_that_would_miss_the_attention_is_refused(void **state)
+{
+    (void)state;
+    reel_context *ctx = test_open(1);
+    reel_tape *tape = reel_tape_new(ctx);
+    reel_tensor *x = reel_randn(tape, REEL_F32, REEL_SHAPE(BATCH, HEADS, LENGTH, WIDTH));
+    reel_tensor *table = reel_input(tape, "table", REEL_F32, REEL_SHAPE(LENGTH, LENGTH));
+    reel_tensor *bias = reel_mul_scalar(table, 0.5), *compared = reel_neg(table);
+    reel_tensor *mask = reel_masked_fill(bias, reel_gt_scalar(compared, 1), -INFINITY);
+    reel_tensor *y = reel_attention(x, x, x, &(reel_attention_options){.mask = mask});
+    assert_non_null(reel_grad(reel_sum_all(y), table));
+    assert_non_null(reel_grad(reel_sum_all(y), compared));
+    assert_null(reel_grad(reel_sum_all(y), bias));
+    assert_fails_with(ctx, "part of its mask");
+    reel_close(ctx);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(masks_give_the_written_out_results),
         cmocka_unit_test(a_mask_must_fit_the_scores),
+        cmocka_unit_test(a_gradient_that_would_miss_the_attention_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

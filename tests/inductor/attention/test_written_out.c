@@ -8,18 +8,22 @@
 
 enum { BATCH = 2, HEADS = 2, LENGTH = 40, SIZE = 16 };
 
-typedef enum { CAUSAL, BIASED_AND_DROPPED, WATCHED, BIAS_FOR_EVERY_SCORE, LEARNED_FACTOR } form;
+typedef enum { CAUSAL, BIASED_AND_DROPPED, WATCHED, WATCHED_BIAS, BIAS_FOR_EVERY_SCORE, LEARNED_FACTOR } form;
 
 /* The first product has the heads among its batch, as bmm needs them. */
 static void record_form(recording *on, form kind)
 {
     const reel_shape rows = REEL_SHAPE(BATCH, HEADS, LENGTH, SIZE);
     reel_tensor *q = parameter(on, rows), *k = parameter(on, rows), *v = parameter(on, rows);
-    reel_tensor *scores =
-        reel_matmul(reel_flatten(q, 0, 1), reel_transpose(reel_flatten(k, 0, 1), 1, 2));
+    reel_tensor *queries = reel_flatten(q, 0, 1);
+    reel_tensor *scores = reel_matmul(queries, reel_transpose(reel_flatten(k, 0, 1), 1, 2));
     scores = reel_unflatten(reel_div_scalar(scores, 4), 0, REEL_SHAPE(BATCH, HEADS));
     reel_tensor *key = reel_arange(on->tape, LENGTH);
-    if (kind == BIASED_AND_DROPPED) {
+    reel_tensor *bias = NULL;
+    if (kind == WATCHED_BIAS) {
+        bias = reel_mul_scalar(parameter(on, REEL_SHAPE(LENGTH, LENGTH)), 0.5);
+        scores = reel_add(scores, bias);
+    } else if (kind == BIASED_AND_DROPPED) {
         reel_tensor *lengths = some_indices(on, LENGTH, REEL_SHAPE(BATCH, 1, 1, 1));
         scores = reel_add(reel_tanh(scores), parameter(on, REEL_SHAPE(HEADS, LENGTH, LENGTH)));
         scores = reel_masked_fill(scores, reel_gt(key, lengths), -1e4);
@@ -34,6 +38,9 @@ static void record_form(recording *on, form kind)
     if (kind == WATCHED)
         expect_result(on, weights);
     expect_same(on, reel_matmul(reel_dropout(weights, kind == BIASED_AND_DROPPED ? 0.25 : 0), v));
+    if (bias)
+        expect_result(on, reel_grad(on->loss, bias));
+    expect_result(on, reel_grad(on->loss, queries));
 }
 
 static void record_both(recording *on)
@@ -79,6 +86,7 @@ static void what_would_not_gain_stays(void **state)
 {
     (void)state;
     assert_false(is_fused_with(WATCHED, ""));
+    assert_false(is_fused_with(WATCHED_BIAS, ""));
     assert_false(is_fused_with(LEARNED_FACTOR, ""));
     assert_false(is_fused_with(BIAS_FOR_EVERY_SCORE, ""));
 }
