@@ -282,7 +282,8 @@ static node *fuse(const node *op, node *const *given, const void *user)
     const bool learns = has_operand_among(op, facts->learned);
     written found;
     /* Exact sums are slower than the written-out form. */
-    if ((learns && facts->deterministic) || has_operand_among(op, facts->watched) || !recognise(given[0], given[1], NULL, &found))
+    if ((learns && facts->deterministic) || has_operand_among(op, facts->watched) ||
+        !recognise(given[0], given[1], NULL, &found))
         return graph_copy(into, op, given);
     attention_attributes is = {.dropout = found.dropout, .draws_each = found.draw != NULL};
     capture_list captures = {0};
@@ -324,7 +325,8 @@ static const bool *watched_nodes(const graph *tape)
             watched[(*at)->in[2]->id] = true;
     FOR_EACH (at, tape->nodes) {
         const op_class class = node_class(*at);
-        for (int i = 0; (class == CLASS_POINTWISE || class == CLASS_VIEW) && i < (*at)->in_count; i++)
+        for (int i = 0; (class == CLASS_POINTWISE || class == CLASS_VIEW) && i < (*at)->in_count;
+             i++)
             watched[(*at)->id] |= watched[(*at)->in[i]->id];
     }
     return watched;
@@ -333,6 +335,7 @@ static const bool *watched_nodes(const graph *tape)
 const graph *aot_fuse_attention(const graph *tape, bool deterministic)
 {
     const int *uses = graph_count_uses(tape, graph_live_nodes(tape));
-    return graph_expand(tape, is_written_attention, fuse,
-                        &(tape_facts){uses, learned_nodes(tape), watched_nodes(tape), deterministic});
+    return graph_expand(
+        tape, is_written_attention, fuse,
+        &(tape_facts){uses, learned_nodes(tape), watched_nodes(tape), deterministic});
 }

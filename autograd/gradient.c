@@ -20,8 +20,9 @@ reel_tensor *tape_local_grad(reel_tensor *y, reel_tensor *upstream, reel_tensor 
     node *value = tensor_read(y);
     node *seen = value ? value_seen_by(value, x) : NULL;
     if (seen && map_find(&op.tape->inlined_in_masks, &seen->id, sizeof seen->id))
-        return call_fail(&op, "an attention computes x as part of its mask, so no gradient passes "
-                              "through x; add x in a `score` callback, or ask by what it is made of");
+        return call_fail(&op,
+                         "an attention computes x as part of its mask, so no gradient passes "
+                         "through x; add x in a `score` callback, or ask by what it is made of");
     return call_result(&op, value ? node_grad(value, tensor_read(upstream), seen) : NULL);
 }
 

@@ -44,7 +44,7 @@ struct reel_tape {
     reel_storage state_storage; /* see tape_store_state */
     bool updates_early;
     map update_owners;
-    bool in_callback; /* of an attention */
+    bool in_callback;     /* of an attention */
     map inlined_in_masks; /* by id: the nodes that attentions compute for themselves */
     const open_scan *scan;
 };

@@ -223,7 +223,9 @@ static void offer(matmul_offers *offers)
     if (source->picks && (size_most(source->stacked.shape.sizes[1]) > INT32_MAX ||
                           size_most(source->stride) > INT32_MAX))
         return;
-    const bool mirrors = problem->symmetric && problem->rounds && !problem->totals;
+    /* Totals and the sums of an operand each count on a whole row of tiles. */
+    const bool mirrors =
+        problem->symmetric && problem->rounds && !problem->totals && !problem->summed_terms;
     for (int i = 0; i < COUNT_OF(tiles) - (offers->n > BOX); i++) {
         matmul_way way = {&matmul_hopper, tiles[i].m,   tiles[i].n,  box_depth(problem->a.whole),
                           .splits = 1,    .cluster = 1, .setting = i};

@@ -8,7 +8,14 @@
 
 enum { BATCH = 2, HEADS = 2, LENGTH = 40, SIZE = 16 };
 
-typedef enum { CAUSAL, BIASED_AND_DROPPED, WATCHED, WATCHED_BIAS, BIAS_FOR_EVERY_SCORE, LEARNED_FACTOR } form;
+typedef enum {
+    CAUSAL,
+    BIASED_AND_DROPPED,
+    WATCHED,
+    WATCHED_BIAS,
+    BIAS_FOR_EVERY_SCORE,
+    LEARNED_FACTOR
+} form;
 
 /* The first product has the heads among its batch, as bmm needs them. */
 static void record_form(recording *on, form kind)

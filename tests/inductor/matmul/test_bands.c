@@ -155,12 +155,37 @@ static const program *plan_training(reel_tensor *loss)
     return step->compiled.variants.items[0]->program;
 }
 
-static int count_totalling(const program *planned)
+static int count_kernels_with(const program *planned, const char *part)
 {
     int count = 0;
     FOR_EACH (each, planned->launches)
-        count += (*each)->kernel && strstr((*each)->kernel->source, "store_total");
+        count += (*each)->kernel && strstr((*each)->kernel->source, part);
     return count;
+}
+
+static int count_totalling(const program *planned)
+{
+    return count_kernels_with(planned, "store_total");
+}
+
+/* Tiles that lie side by side share the sums of an operand, and a triangle lacks some of them. */
+static void test_a_product_that_sums_its_operand_is_not_mirrored(void **state)
+{
+    (void)state;
+    reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
+    for (int summed = 0; summed < 2; summed++) {
+        reel_tape *tape = reel_tape_new(ctx);
+        reel_tensor *x = reel_input(tape, "x", REEL_BF16, REEL_SHAPE(4096, 4096));
+        reel_output(reel_linear(x, x), "gram");
+        if (summed)
+            reel_output(column_sums(x), "sums");
+        reel_step *step = reel_compile(tape, &(reel_compile_options){.target = "sm_90"});
+        assert_ok(ctx);
+        const program *planned = step->compiled.variants.items[0]->program;
+        assert_int_equal(count_kernels_with(planned, "summed_terms = 1"), summed);
+        assert_int_equal(count_kernels_with(planned, "symmetric = 1"), !summed);
+    }
+    reel_close(ctx);
 }
 
 static void test_a_bias_gradient_needs_no_pass_on_sm_90(void **state)
@@ -219,6 +244,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_runs),
         cmocka_unit_test(test_images),
         cmocka_unit_test(test_operands),
+        cmocka_unit_test(test_a_product_that_sums_its_operand_is_not_mirrored),
         cmocka_unit_test(test_convolution),
         cmocka_unit_test(test_batch_norm),
         cmocka_unit_test(test_batch_norm_sums_in_convolutions_on_sm_90),
