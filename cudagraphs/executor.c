@@ -18,8 +18,7 @@ static bool load_kernels(executor *self)
     if (!sources || !self->functions)
         return false;
     FOR_EACH (each, self->code->kernels)
-        sources[(*each)->id] =
-            (kernel_source){(*each)->name, (*each)->source, (*each)->shared_bytes, (*each)->alone};
+        sources[(*each)->id] = kernel_source_of(*each);
     self->kernels = kernels_load(self->on, sources, count, self->functions);
     return self->kernels != NULL;
 }

@@ -85,21 +85,45 @@ static unit *load_cached_unit(kernel_set *set, cache_key key)
     return found;
 }
 
+/* An export must not hand out the kernels of other programs, so it can take from the cache only
+ * what has a unit to itself. That is worth it for templates, which are slow. */
+static bool goes_alone(const kernel_set *set, int kernel)
+{
+    const kernel_source *source = &set->sources[kernel];
+    return source->alone || (source->family && set->wanted == TO_EXPORT);
+}
+
+static cache_key unit_key(const kernel_set *set, const int *kernels, int count)
+{
+    cache_key key = built_by(set->on->toolchain, (cache_key){0});
+    for (int i = 0; i < count; i++)
+        key = cache_key_add(key, &set->keys[kernels[i]], sizeof key);
+    return key;
+}
+
+static bool find_unit_key(kernel_set *set, int kernel, cache_key *key)
+{
+    if (set->wanted == TO_EXPORT) {
+        *key = unit_key(set, &kernel, 1);
+        return goes_alone(set, kernel);
+    }
+    const char *toolchain = set->on->toolchain[0] ? set->on->toolchain : set->on->any_toolchain;
+    text pointer = {.memory = &set->memory};
+    if (!cache_load(&set->on->shared->cache, built_by(toolchain, set->keys[kernel]), &pointer) ||
+        pointer.length != sizeof *key)
+        return false;
+    memcpy(key, pointer.data, sizeof *key);
+    return true;
+}
+
 static void find_cached(kernel_set *set)
 {
-    const char *toolchain = set->on->toolchain[0] ? set->on->toolchain : set->on->any_toolchain;
     map seen = {.memory = &set->memory};
     for (int i = 0; i < set->count && error_ok(&set->error); i++) {
         set->keys[i] = key_of(set, set->sources[i].source);
-        /* A shared unit may hold the kernels of other programs, which must not be handed out. */
-        if (set->wanted == TO_EXPORT && !set->sources[i].alone)
-            continue;
-        text pointer = {.memory = &set->memory};
         cache_key key;
-        if (!cache_load(&set->on->shared->cache, built_by(toolchain, set->keys[i]), &pointer) ||
-            pointer.length != sizeof key)
+        if (!find_unit_key(set, i, &key))
             continue;
-        memcpy(&key, pointer.data, sizeof key);
         set->unit_of[i] = map_find(&seen, &key, sizeof key);
         if (!set->unit_of[i] && (set->unit_of[i] = load_cached_unit(set, key)))
             map_set(&seen, &key, sizeof key, set->unit_of[i]);
@@ -127,20 +151,23 @@ static int shared_unit_count(int kernels)
     return wanted > fewest ? wanted : fewest;
 }
 
-/* The slow kernels come first, so that they start first. The rest go to the lightest unit. */
-static void divide_missing(kernel_set *set)
+static bool is_missing_of(const kernel_set *set, int kernel, const char *family)
+{
+    const char *own = set->sources[kernel].family;
+    return !set->unit_of[kernel] && (own && family ? strcmp(own, family) == 0 : own == family);
+}
+
+/* Each kernel goes to the lightest unit. */
+static void divide_family(kernel_set *set, const char *family)
 {
     int sharing = 0;
-    for (int i = 0; i < set->count; i++) {
-        if (!set->unit_of[i] && set->sources[i].alone)
-            assign(set, i, add_unit(set));
-        sharing += !set->unit_of[i];
-    }
+    for (int i = 0; i < set->count; i++)
+        sharing += is_missing_of(set, i, family);
     int first = set->units.count;
     for (int i = shared_unit_count(sharing); i > 0; i--)
         add_unit(set);
     for (int i = 0; i < set->count && error_ok(&set->error); i++) {
-        if (set->unit_of[i])
+        if (!is_missing_of(set, i, family))
             continue;
         unit *lightest = set->units.items[first];
         for (int j = first + 1; j < set->units.count; j++) {
@@ -151,13 +178,23 @@ static void divide_missing(kernel_set *set)
     }
 }
 
+/* The slowest units come first, so that they start first. */
+static void divide_missing(kernel_set *set)
+{
+    for (int i = 0; i < set->count; i++)
+        if (!set->unit_of[i] && goes_alone(set, i))
+            assign(set, i, add_unit(set));
+    divide_family(set, NULL);
+    for (int i = 0; i < set->count && error_ok(&set->error); i++)
+        if (!set->unit_of[i])
+            divide_family(set, set->sources[i].family);
+}
+
 static bool store_unit(const kernel_set *set, const unit *built, const text *binary)
 {
     const device *on = set->on;
     const disk_cache *cache = &on->shared->cache;
-    cache_key key = built_by(on->toolchain, (cache_key){0});
-    FOR_EACH (kernel, built->kernels)
-        key = cache_key_add(key, &set->keys[*kernel], sizeof key);
+    cache_key key = unit_key(set, built->kernels.items, built->kernels.count);
     bool stored = cache_store(cache, key, binary->data, binary->length);
     FOR_EACH (kernel, built->kernels) {
         cache_key source = set->keys[*kernel];

@@ -9,6 +9,9 @@ typedef struct {
     const char *source; /* may include embedded files */
     size_t shared_bytes;
     bool alone; /* gets a translation unit to itself */
+    /* The template of which it is an instance, or NULL. A unit holds one family, and so parses
+     * its template once: NVRTC parses on one thread at a time. */
+    const char *family;
 } kernel_source;
 
 typedef struct kernel_set kernel_set;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/graph.h"
+#include "device/kernels.h"
 #include "device/target.h"
 #include "device/tensor_map.h"
 
@@ -63,7 +64,13 @@ typedef struct {
     size_t shared_bytes; /* dynamic */
     int cluster;         /* blocks; 0 for none */
     bool alone;          /* slow to compile, or a user's: gets a translation unit to itself */
+    const char *family;  /* static; see kernel_source */
 } kernel;
+
+static inline kernel_source kernel_source_of(const kernel *code)
+{
+    return (kernel_source){code->name, code->source, code->shared_bytes, code->alone, code->family};
+}
 
 typedef struct {
     view tensor;

@@ -197,7 +197,7 @@ static writer begin_walk(site *at, const division *plan)
 
 static void launch_walk(writer *code, const char *name, size blocks)
 {
-    const kernel described = {.name = name, .threads = THREADS, .alone = true};
+    const kernel described = {.name = name, .threads = THREADS, .family = "depthwise"};
     writer_launch(code, described, blocks)->flops = convolution_flops(code->at->op);
 }
 

@@ -178,7 +178,8 @@ static void launch_combining(const product_writer *split)
     self.code.passed.bytes += view_bytes(&split->partials);
     pass_epilogue(&self);
     writer_launch(
-        &self.code, (kernel){.name = "matmul_combine", .threads = COMBINING_THREADS, .alone = true},
+        &self.code,
+        (kernel){.name = "matmul_combine", .threads = COMBINING_THREADS, .family = "combine"},
         size_ceil_div(shape_elements(at->op->shape), size_of((int64_t)width * COMBINING_THREADS)));
 }
 
@@ -189,7 +190,7 @@ void launch_product(product_writer *self, kernel code, size blocks)
     code.name = arena_printf(at->memory, "%smatmul_%s", problem->groups.ends ? "grouped_" : "",
                              self->way->method->name);
     code.shared_bytes = self->way->method->shared_bytes(problem, self->way);
-    code.alone = true;
+    code.family = self->way->method->name;
     writer_launch(&self->code, code, blocks)->flops =
         problem->count * matmul_flops(problem) / (self->way->triangle ? 2 : 1);
     if (!self->epilogue)

@@ -88,8 +88,7 @@ static void list_kernels(saving *job, const compiled_variant *each, map *seen)
         if (map_find(seen, code->name, strlen(code->name)))
             continue;
         map_set(seen, code->name, strlen(code->name), *listed);
-        LIST_PUSH(&job->scratch, job->sources,
-                  (kernel_source){code->name, code->source, code->shared_bytes, code->alone});
+        LIST_PUSH(&job->scratch, job->sources, kernel_source_of(code));
     }
 }
 

@@ -242,8 +242,9 @@ static int compile_ahead(referee self, contest *const *next, int count)
                 if (map_find(&seen, code->name, strlen(code->name)))
                     continue;
                 map_set(&seen, code->name, strlen(code->name), self.match);
-                LIST_PUSH(&memory, sources,
-                          (kernel_source){code->name, code->source, code->shared_bytes, true});
+                LIST_PUSH(
+                    &memory, sources,
+                    (kernel_source){.name = code->name, .source = code->source, .alone = true});
             }
         }
     }

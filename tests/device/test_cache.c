@@ -16,8 +16,8 @@
 enum { PROCESSES = 8 };
 
 static const kernel_source sources[] = {
-    {"one", "void one(int **out) { **out += 1; }", 0, false},
-    {"ten", "void ten(int **out) { **out += 10; }", 0, false},
+    {"one", "void one(int **out) { **out += 1; }", 0, false, NULL},
+    {"ten", "void ten(int **out) { **out += 10; }", 0, false, NULL},
 };
 
 typedef struct {
@@ -92,6 +92,22 @@ static void another_program_finds_the_same_kernel(void **state)
     outcome second = run_from(1);
     assert_int_equal(second.sum, 20);
     assert_int_equal(second.compiled, 0);
+}
+
+/* The second of a family needs the first, and the two families' names clash. */
+static void a_unit_holds_one_family(void **state)
+{
+    (void)state;
+    const kernel_source mixed[] = {
+        {"a", "enum { x }; void a(void) {}", 0, false, "first"},
+        {"b", "enum { x }; void b(void) {}", 0, false, "second"},
+        {"c", "int c(void) { return x; }", 0, false, "first"},
+        {"d", "enum { x }; void d(void) {}", 0, false, NULL},
+    };
+    error_slot error = {0};
+    device *on = device_open("cpu", &error, (warning_log){0});
+    assert_true(kernels_compile(on, mixed, COUNT_OF(mixed)));
+    device_close(on);
 }
 
 static void many_processes_start_on_one_empty_cache(void **state)
@@ -212,6 +228,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(another_program_finds_the_same_kernel),
+        TEST(a_unit_holds_one_family),
         TEST(many_processes_start_on_one_empty_cache),
         TEST(damaged_entries_are_rebuilt),
         TEST(what_others_can_write_is_not_loaded),

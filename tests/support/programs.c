@@ -87,8 +87,7 @@ void assert_nvrtc_compiles(const target *card, const kernel_list *kernels)
     FOR_EACH (each, *kernels) {
         const kernel *code = *each;
         assert_in_range(code->shared_bytes, 0, card->shared_bytes);
-        LIST_PUSH(&memory, sources,
-                  (kernel_source){code->name, code->source, code->shared_bytes, code->alone});
+        LIST_PUSH(&memory, sources, kernel_source_of(code));
     }
     device *compiler = gpu_open_compiler(card, &error);
     if (compiler) {

@@ -60,9 +60,10 @@ static bool is_new_form(map *forms, const kernel *code, const char *target_name)
     const size_t name_length = strlen(code->name);
     const char *stem = arena_printf(forms->memory, "%.*s",
                                     (int)(strrchr(code->name, '_') - code->name), code->name);
+    const bool is_template = code->alone || code->family;
     bool found =
-        is_new(forms, arena_printf(forms->memory, "%s %s", code->alone ? stem : "", target_name));
-    if (code->alone)
+        is_new(forms, arena_printf(forms->memory, "%s %s", is_template ? stem : "", target_name));
+    if (is_template)
         found |= is_new(forms, arena_printf(forms->memory, "%s %d %zu", stem, code->threads,
                                             code->shared_bytes));
     text line = {.memory = forms->memory};
