@@ -40,7 +40,8 @@ static const graph *prepare(passage *self, const graph *shaped, const inductor_o
         shaped = after(self, "split-gated-products", split_gated_products(shaped, &options.target));
     if (!options.eager && !options.frugal)
         shaped = after(self, "join-summed-products", join_summed_products(shaped, &options.target));
-    if (!options.eager)
+    /* Between phases, a caller may write any variable that the cut leaves out of backward. */
+    if (!options.eager && !options.separate_phases)
         shaped = after(self, "recompute-beside", recompute_beside_operands(shaped));
     shaped = after(self, "choose-layouts", choose_layouts(shaped, &options));
     if (options.fp8)

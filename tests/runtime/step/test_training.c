@@ -159,6 +159,30 @@ static void every_forward_draws_a_new_mask(void **state)
     reel_close(ctx);
 }
 
+/* No gradient depends on the norm's bias, though the ReLU's mask could be made from it again. */
+static void what_only_forward_reads_may_change_before_backward(void **state)
+{
+    (void)state;
+    enum { WIDTH = 16 };
+    reel_context *ctx = test_open(1);
+    reel_tape *tape = reel_tape_new(ctx);
+    reel_tensor *x = reel_param(tape, "x", REEL_F32, REEL_SHAPE(WIDTH, WIDTH), reel_init_normal(0, 1));
+    reel_tensor *y = reel_relu(reel_nn_batch_norm(x, "norm", NULL));
+    reel_output(reel_grad(reel_sum_all(reel_matmul(y, y)), x), "dx");
+    reel_step *step = reel_compile(tape, &(reel_compile_options){.separate_phases = true});
+    float gradients[2][WIDTH * WIDTH], bias[WIDTH] = {0};
+    for (int round = 0; round < 2; round++) {
+        reel_run_phase(step, REEL_FORWARD);
+        bias[0] = 5 * (float)round;
+        reel_write(ctx, "norm.bias", bias, sizeof bias);
+        reel_run_phase(step, REEL_BACKWARD);
+        reel_fetch(step, "dx", gradients[round], sizeof gradients[round]);
+        assert_ok(ctx);
+    }
+    assert_floats_close(gradients[1], gradients[0], WIDTH * WIDTH, 0);
+    reel_close(ctx);
+}
+
 static void phases_run_apart_with_the_callers_gradient(void **state)
 {
     (void)state;
@@ -254,6 +278,7 @@ int main(void)
         cmocka_unit_test(two_steps_share_one_cycle),
         cmocka_unit_test(phases_run_apart_with_the_callers_gradient),
         cmocka_unit_test(every_forward_draws_a_new_mask),
+        cmocka_unit_test(what_only_forward_reads_may_change_before_backward),
         cmocka_unit_test(copies_of_weights_follow_every_write),
         cmocka_unit_test(timing_leaves_training_as_it_was),
         cmocka_unit_test(a_profile_lists_every_launch),
