@@ -8,6 +8,7 @@
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/saved/format.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 enum { MAGIC_BYTES = sizeof SAVED_STEP_MAGIC - 1, JETSON_ORIN = 87 };
@@ -88,6 +89,20 @@ static void check_device(const step_file *file)
                      name_of(&on->target).text);
 }
 
+/* The blocks of some kernels wait for each other, and each takes a whole multiprocessor. */
+static void check_grid(const step_file *file, const launch *task)
+{
+    const device *on = file->step->context->device;
+    for (int i = 0; task->loop && i < task->loop->launches.count; i++)
+        check_grid(file, task->loop->launches.items[i]);
+    if (task->kernel && task->kernel->cluster == WHOLE_GRID &&
+        size_most(task->blocks) > on->target.processors)
+        error_escape(on->error, REEL_UNSUPPORTED,
+                     "%s has a kernel that needs %" PRId64 " multiprocessors at once, and %s has "
+                     "%d; save the step on this card, without a target",
+                     file->bytes.path, size_most(task->blocks), on->name, on->target.processors);
+}
+
 static void decode(void *data)
 {
     step_file *file = data;
@@ -100,6 +115,9 @@ static void decode(void *data)
     compiled->code->by_kernel.memory = &compiled->memory;
     code_step(file);
     codec_require(&file->bytes, file->bytes.next == file->bytes.end, "bytes after its last part");
+    FOR_EACH (each, compiled->variants)
+        FOR_EACH (task, (*each)->program->launches)
+            check_grid(file, *task);
     step_declare(file->step);
 }
 

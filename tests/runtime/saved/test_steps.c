@@ -243,12 +243,11 @@ static reel_tape *record_wide_model(reel_context *ctx)
     return tape;
 }
 
-static void a_gpus_own_kernels_and_libraries_run_without_nvrtc(void **state)
+/* Gives the context that loaded the step. */
+static reel_context *check_saved_training(const files *in, reel_tape *(*record)(reel_context *ctx))
 {
-    skip_without_gpu();
-    const files *in = *state;
     reel_context *contexts[] = {test_open(4), open_without_compiler(in, 4)};
-    reel_step *steps[] = {reel_compile(record_wide_model(contexts[0]), &in_bf16), NULL};
+    reel_step *steps[] = {reel_compile(record(contexts[0]), &in_bf16), NULL};
     reel_save_step(steps[0], in->step);
     assert_ok(contexts[0]);
     steps[1] = reel_load_step(contexts[1], in->step);
@@ -259,10 +258,48 @@ static void a_gpus_own_kernels_and_libraries_run_without_nvrtc(void **state)
         assert_close(fetch_float(steps[1], "loss"), fetch_float(steps[0], "loss"), 0);
     }
     reel_close(contexts[0]);
-    close_having_compiled_nothing(contexts[1]);
+    return contexts[1];
 }
 
-int main(void)
+static void a_gpus_own_kernels_and_libraries_run_without_nvrtc(void **state)
+{
+    skip_without_gpu();
+    close_having_compiled_nothing(check_saved_training(*state, record_wide_model));
+}
+
+/* On sm_90 the count of the head's rows lives on the device, and the cell takes the whole card. */
+static reel_tape *record_masked_recurrence(reel_context *ctx)
+{
+    enum { CLASSES = 30522 };
+    reel_tape *tape = reel_tape_new(ctx);
+    const reel_shape places = REEL_SHAPE(64, 64);
+    reel_tensor *x = reel_randn(tape, REEL_F32, REEL_SHAPE(64, 64, 256));
+    reel_tensor *ignored = reel_gt_scalar(reel_rand(tape, REEL_F32, places), 0.3);
+    reel_tensor *targets = reel_masked_fill(reel_randint(tape, places, CLASSES), ignored, -1);
+    x = reel_nn_linear(reel_nn_gru(x, "gru", 256, NULL).output, "head", CLASSES, NULL);
+    reel_tensor *loss = reel_cross_entropy(x, targets, -1);
+    reel_output(loss, "loss");
+    reel_minimize(loss, reel_sgd(reel_scalar(tape, 1), NULL), NULL);
+    return tape;
+}
+
+static void skipped_rows_and_resident_cells_run_from_a_file(void **state)
+{
+    skip_without_gpu();
+    const files *in = *state;
+    reel_context *ctx = check_saved_training(in, record_masked_recurrence);
+    if (ctx->device->target.has_wgmma) {
+        const char *plan = reel_explain(reel_load_step(ctx, in->step), REEL_AS_TEXT);
+        assert_contains(plan, "compact");
+        assert_contains(plan, "scan_resident");
+        ctx->device->target.processors = 2;
+        assert_null(reel_load_step(ctx, in->step));
+        assert_fails_with(ctx, "multiprocessors at once");
+    }
+    close_having_compiled_nothing(ctx);
+}
+
+int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         files_test(a_scan_keeps_its_loop_and_its_run_time_length),
@@ -272,6 +309,9 @@ int main(void)
         files_test(unequal_cycles_may_be_flushed_anywhere),
         files_test(values_from_a_models_file_are_kept_or_asked_for),
         files_test(a_gpus_own_kernels_and_libraries_run_without_nvrtc),
+        files_test(skipped_rows_and_resident_cells_run_from_a_file),
     };
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
