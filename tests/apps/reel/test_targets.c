@@ -1,5 +1,5 @@
 /* Whole models, planned for every generation of GPU with no GPU at hand: their launches do not
- * race, and NVRTC compiles their kernels.
+ * race, their large accesses are coalesced, and NVRTC compiles their kernels.
  *
  * usage: test_targets              compiles one small workload for every target
  *        test_targets WORKLOAD...  the same for these
@@ -27,23 +27,26 @@ static reel_step *plan(const workload *model, const char *target_name, size_t bu
     return step;
 }
 
-static void check_races(const workload *model, const char *target_name, size_t budget)
+static void check_plan(const workload *model, const char *target_name, size_t budget)
 {
     reel_step *step = plan(model, target_name, budget);
     assert_compiled_without_races(step);
+    FOR_EACH (each, step->compiled.variants.items[0]->program->launches)
+        if ((*each)->scattered_bytes > 0)
+            fail_msg("%s is not coalesced", (*each)->origin);
     reel_close(step->context);
 }
 
 /* Only sm_90 has matmuls with epilogues; the other cards plan much as sm_80 does. */
-static void no_plan_has_a_race(void **state)
+static void no_plan_has_a_race_or_a_scattered_access(void **state)
 {
     (void)state;
     for (const workload *const *each = workloads; *each; each++) {
-        check_races(*each, "sm_90", 0);
-        check_races(*each, "sm_80", 0);
-        check_races(*each, "cpu", 0);
+        check_plan(*each, "sm_90", 0);
+        check_plan(*each, "sm_80", 0);
+        check_plan(*each, "cpu", 0);
     }
-    check_races(workload_named("gpt2"), "sm_90", (size_t)3 << 29);
+    check_plan(workload_named("gpt2"), "sm_90", (size_t)3 << 29);
 }
 
 static bool is_new(map *forms, const char *form)
@@ -123,7 +126,7 @@ int main(int argc, char **argv)
 {
     char *smallest[] = {"mlp", NULL};
     const struct CMUnitTest usual[] = {
-        cmocka_unit_test(no_plan_has_a_race),
+        cmocka_unit_test(no_plan_has_a_race_or_a_scattered_access),
         cmocka_unit_test_prestate(named_workloads_compile, argc > 1 ? argv + 1 : smallest),
     };
     const struct CMUnitTest all[] = {cmocka_unit_test(every_form_of_kernel_compiles)};

@@ -166,7 +166,8 @@ static void what_only_forward_reads_may_change_before_backward(void **state)
     enum { WIDTH = 16 };
     reel_context *ctx = test_open(1);
     reel_tape *tape = reel_tape_new(ctx);
-    reel_tensor *x = reel_param(tape, "x", REEL_F32, REEL_SHAPE(WIDTH, WIDTH), reel_init_normal(0, 1));
+    reel_tensor *x =
+        reel_param(tape, "x", REEL_F32, REEL_SHAPE(WIDTH, WIDTH), reel_init_normal(0, 1));
     reel_tensor *y = reel_relu(reel_nn_batch_norm(x, "norm", NULL));
     reel_output(reel_grad(reel_sum_all(reel_matmul(y, y)), x), "dx");
     reel_step *step = reel_compile(tape, &(reel_compile_options){.separate_phases = true});
