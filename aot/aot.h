@@ -19,6 +19,9 @@ graph *aot_autocast(const graph *tape, reel_dtype precision);
 /* s (a @ b) becomes (s a) @ b, where a is much the smaller. Gives `tape` itself if none is. */
 const graph *aot_scale_thin_operands(const graph *tape);
 
+/* (a @ b)[rows] becomes a[rows] @ b, where a is much the smaller. Likewise. */
+const graph *aot_slice_before_products(const graph *tape);
+
 /* Attention that was written out in 16 bits becomes the one op, for a GPU. Likewise. */
 const graph *aot_fuse_attention(const graph *tape, bool deterministic);
 

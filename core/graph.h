@@ -196,8 +196,10 @@ typedef union {
     const char *name;   /* INPUT */
     variable *variable; /* VARIABLE: its value at the start of the run */
     const void *data;   /* DATA: dense elements in the graph's arena */
-    int number;         /* ARGUMENT, RESULT */
-    int gathered;       /* GROUPED_MATMUL, GROUPED_OUTER: 0 or 1 */
+    /* ARGUMENT, RESULT. ANY_TO_DIM(bool flags [R, 1]) gives an i64 scalar, 1 if any flag is set and
+     * otherwise 0, and sets this dim on the device to it. Only the code generator makes it. */
+    int number;
+    int gathered; /* GROUPED_MATMUL, GROUPED_OUTER: 0 or 1 */
     struct {
         scalar value;
         /* Promotes as a Python number does, and in a 16-bit op keeps the precision of f32. */
@@ -262,6 +264,8 @@ typedef union {
  *   two matrices of 8-bit reals and of two f32 scalars, in bf16 or f32.
  * PEAK(x, floor): the greater of an f32 scalar and the largest magnitude in x. Only the code
  *   generator makes it.
+ * OVERLAY(base [R, N], top [dim * R, N]): the top if it has rows, and otherwise the base. Both are
+ *   written to the same storage, in that order. Only the code generator makes it.
  * CTC_PATHS(emissions, starts, skips): for each [frame, sequence, state], the chance of all paths
  *   that reach it, as a logarithm like the operands. The first frame is `starts`. After each
  * emission a path stays, moves on one state, or moves on two with the chance that `skips` has for

@@ -38,7 +38,8 @@ static function *function_for(const bundle *in, const kernel_part *part)
 static bool has_room(const site *at, const bundle *in, const kernel_part *part)
 {
     if (in->first->threads != part->threads || in->first->alone || part->alone ||
-        in->first->blocks_per_processor != part->blocks_per_processor)
+        in->first->blocks_per_processor != part->blocks_per_processor ||
+        site_seldom_runs(at, in->first->blocks) || site_seldom_runs(at, part->blocks))
         return false;
     return in->words + part->body->parameters.count + site_dim_words(at) <= MOST_WORDS &&
            (in->functions.count < MOST_FUNCTIONS || function_for(in, part));
@@ -59,6 +60,27 @@ static void add_part(arena *memory, bundle *to, const kernel_part *part, phase p
     to->phase = part_phase > to->phase ? part_phase : to->phase;
 }
 
+static const char *part_arguments(const kernel_part *part, arena *memory)
+{
+    text arguments = {.memory = memory};
+    for (int i = 0; i < part->body->parameters.count; i++)
+        text_printf(&arguments, "(%s)w[%d], ",
+                    print_parameter_type(memory, &part->body->parameters.items[i]), i);
+    text_printf(&arguments, "a->dims, block, (char *)scratch");
+    return text_string(&arguments);
+}
+
+/* Thousands of idle blocks take long to launch, so a few take turns at a part that seldom runs. */
+static void print_turns(const kernel_part *part, text *out)
+{
+    text_line(out, "void *const *w = a->words;");
+    text_line(out, "for (; block < %s; block += gridDim.x) {",
+              code_for_size(out->memory, part->blocks));
+    text_line(out, "$_part0(%s);", part_arguments(part, out->memory));
+    text_line(out, "__syncthreads();");
+    text_line(out, "}");
+}
+
 static void print_call(const function *called, int number, int first_word, bool last, text *out)
 {
     const kernel_part *part = called->parts.items[0];
@@ -73,11 +95,7 @@ static void print_call(const function *called, int number, int first_word, bool 
                   part->body->parameters.count);
         text_line(out, "block %%= %s;", blocks);
     }
-    text arguments = {.memory = out->memory};
-    for (int i = 0; i < part->body->parameters.count; i++)
-        text_printf(&arguments, "(%s)w[%d], ",
-                    print_parameter_type(out->memory, &part->body->parameters.items[i]), i);
-    text_line(out, "$_part%d(%sa->dims, block, (char *)scratch);", number, text_string(&arguments));
+    text_line(out, "$_part%d(%s);", number, part_arguments(part, out->memory));
     text_line(out, "return;");
     text_line(out, "}");
     if (!last)
@@ -101,7 +119,10 @@ static writer write_kernel(site *at, const bundle *joined, size blocks)
         const function *each = &joined->functions.items[i];
         text_printf(&out.functions, "%s void $_part%d%s\n", cuda ? "INLINE" : "static", i,
                     each->parts.items[0]->source);
-        print_call(each, i, word, i == joined->functions.count - 1, &out.body);
+        if (site_seldom_runs(at, joined->first->blocks))
+            print_turns(joined->first, &out.body);
+        else
+            print_call(each, i, word, i == joined->functions.count - 1, &out.body);
         word += each->parts.count * each->parts.items[0]->body->parameters.count;
         FOR_EACH (part, each->parts)
             pass_loop_parameters(at, &out.passed, (*part)->body);
@@ -159,6 +180,8 @@ static void launch_bundle(site *at, const bundle *joined)
     FOR_EACH (each, joined->functions)
         blocks =
             size_add(blocks, size_mul(each->parts.items[0]->blocks, size_of(each->parts.count)));
+    if (site_seldom_runs(at, joined->first->blocks))
+        blocks = size_min(blocks, size_of(2 * (int64_t)at->options->target.processors));
     writer out = write_kernel(at, joined, blocks);
     kernel code = {.name = list_ops(at->memory, joined, "_", OPS_IN_A_NAME),
                    .threads = joined->first->threads,

@@ -47,6 +47,17 @@ view site_device_dim(site *at, int dim)
     return *home;
 }
 
+bool site_seldom_runs(const site *at, size blocks)
+{
+    if (!size_is_on_device(blocks))
+        return false;
+    const size_table *sizes = at->assembly->program->sizes;
+    int64_t *dims = NEW_ARRAY(at->memory, int64_t, size_dim_count(sizes));
+    for (int dim = 0; dim < size_dim_count(sizes); dim++)
+        dims[dim] = size_dim_at(sizes, dim).on_device ? 0 : size_dim_at(sizes, dim).most;
+    return size_evaluate(blocks, dims) == 0;
+}
+
 view site_fault_record(site *at, const node *check)
 {
     assembly *work = at->assembly;

@@ -201,6 +201,15 @@ static void note_all_completed(launching *work, const group *fused, int first_la
             note_completed(work, fused->operand_sums[term], first_launch);
 }
 
+/* A launch reports the least that it does. */
+static void discount_seldom_launches(launching *work)
+{
+    const site anywhere = {.memory = work->plan->memory, .assembly = &work->assembly};
+    FOR_EACH (each, work->assembly.program->launches)
+        if (site_seldom_runs(&anywhere, (*each)->blocks))
+            (*each)->flops = (*each)->bytes = (*each)->scattered_bytes = 0;
+}
+
 void make_launches(plan *self)
 {
     program *made = self->code;
@@ -230,4 +239,5 @@ void make_launches(plan *self)
                 note_all_completed(&work, *finished, first_launch);
         }
     }
+    discount_seldom_launches(&work);
 }

@@ -86,6 +86,9 @@ view site_counters(site *at, reel_dtype dtype, const shape *extents);
  * ordered after its writer by their operands. */
 view site_device_dim(site *at, int dim);
 
+/* Whether there are no such blocks unless a kernel raises one of those dims from 0. */
+bool site_seldom_runs(const site *at, size blocks);
+
 /* What writer.h builds on. The first appends a launch of `code`, which is copied, and compiled once
  * however often it is given. The others append to a launch's arguments, and record what it touches.
  */

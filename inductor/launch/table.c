@@ -3,7 +3,8 @@
 
 extern const provider provider_argsort, provider_attention, provider_collective, provider_compact,
     provider_convolution, provider_ctc_paths, provider_cumsum, provider_grouped, provider_kernel,
-    provider_matmul, provider_scan, provider_scatter, provider_transfer;
+    provider_matmul, provider_overlay, provider_any_to_dim, provider_scan, provider_scatter,
+    provider_transfer;
 
 const provider *provider_of(const node *op)
 {
@@ -13,6 +14,8 @@ const provider *provider_of(const node *op)
         [OP_CUMSUM] = &provider_cumsum,
         [OP_ARGSORT] = &provider_argsort,
         [OP_COMPACT] = &provider_compact,
+        [OP_ANY_TO_DIM] = &provider_any_to_dim,
+        [OP_OVERLAY] = &provider_overlay,
         [OP_CTC_PATHS] = &provider_ctc_paths,
         [OP_MATMUL] = &provider_matmul,
         [OP_GROUPED_MATMUL] = &provider_grouped,

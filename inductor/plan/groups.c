@@ -57,6 +57,8 @@ void make_groups(plan *self)
         LIST_PUSH(self->memory, its->group->members, value);
         FOR_EACH (read, its->reads)
             depend(self, read->from, value, *read);
+        if (its->covered)
+            depend(self, its->covered, value, (reading){.from = its->covered, .kind = READ_OTHER});
         /* Every rank must meet its collectives in the same order. */
         if (node_class(value) == CLASS_COLLECTIVE) {
             if (collective)

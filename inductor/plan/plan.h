@@ -66,6 +66,7 @@ typedef struct {
     view *storage;              /* NULL unless it is stored */
     bool shares_storage; /* with an output, a variable or another value; so it is always written */
     const node *overwriter; /* the value that takes over its storage */
+    const node *covered;    /* the one whose storage it may take over, without reading it */
     bool cached;            /* it is the next group's `fresh` */
     group *group;
 } value_plan;

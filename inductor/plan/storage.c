@@ -223,6 +223,40 @@ static void place_operand(placing *work, const node *op, int input)
         copy_input(work, op, input);
 }
 
+/* The product from which a value is made element by element, if there is one. */
+static const node *product_behind(const placing *work, const node *value)
+{
+    while (value && is_generated(work->plan, value)) {
+        const node *latest = NULL;
+        FOR_EACH (read, facts(work, value)->reads)
+            if (read->kind == READ_SAME && (!latest || read->from->id > latest->id))
+                latest = read->from;
+        value = latest;
+    }
+    return value && is_lone_matmul(value) ? value : NULL;
+}
+
+/* An overlay's top needs no memory of its own, and neither does the product behind it. Copies of
+ * both operands are made in the right order, and have no other reader. */
+static void place_overlay(placing *work, const node *op)
+{
+    const node *base = op->in[0], *top = op->in[1], *product = product_behind(work, top);
+    view place = *facts(work, op)->storage;
+    const bool based = facts(work, base)->readers.count == 1 &&
+                       facts(work, top)->readers.count == 1 && base->id < top->id &&
+                       hand_down(work, base, place, op);
+    place.shape = *top->shape;
+    if (!based || !hand_down(work, top, place, NULL)) {
+        copy_input(work, op, 0);
+        copy_input(work, op, 1);
+        return;
+    }
+    facts(work, top)->covered = base;
+    if (product && product->id > base->id && product->dtype == top->dtype &&
+        shape_equal(product->shape, top->shape) && hand_down(work, product, place, top))
+        facts(work, product)->covered = base;
+}
+
 static bool read_after_phase(const placing *work, const node *value, phase last)
 {
     int reader = last_reader(work, value);
@@ -255,7 +289,9 @@ static void place_value(placing *work, const node *value)
     if (!its->storage->buffer)
         give_temporary(work, value);
     int overwritten = overwritten_input(value);
-    if (overwritten >= 0)
+    if (value->op == OP_OVERLAY)
+        place_overlay(work, value);
+    else if (overwritten >= 0)
         place_operand(work, value, overwritten);
     else
         check_first_write(work, value);

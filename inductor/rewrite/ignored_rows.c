@@ -6,10 +6,10 @@
  * leave the region: as a sum or a product over the rows, to which masked rows add nothing, or by
  * being put back among zeros once they are narrow. If everything does, the region runs on the kept
  * rows alone. Their count is a dim that lives on the device. */
-#include "core/build.h"
 #include "core/evaluate.h"
 #include "inductor/launch/provider.h"
 #include "inductor/rewrite/rewrite.h"
+#include "inductor/rewrite/rows.h"
 #include "inductor/tune/costs.h"
 
 #include <inttypes.h>
@@ -256,21 +256,10 @@ typedef struct {
     node *picks, *places; /* columns: the row that each kept one is, and the other way */
 } rewriting;
 
-static node *as_matrix(node *x, size rows, size width)
-{
-    return node_reshape(x, &(shape){2, {rows, width}});
-}
-
 /* Otherwise the kernel that moves the rows would make them, and keep all that they need alive. */
 static node *stored(node *x)
 {
     return node_class(without_reshapes(x)) == CLASS_POINTWISE ? node_stored(x) : x;
-}
-
-static node *take_rows(node *matrix, node *index)
-{
-    const shape taken = {2, {index->shape->sizes[0], matrix->shape->sizes[1]}};
-    return node_gather(matrix, 0, node_expand(index, &taken));
 }
 
 /* It is made as early as it can be, since ops of any phase may share it. */
@@ -377,7 +366,6 @@ static void rewrite_node(rewriting *work, const node *op)
     }
 }
 
-/* `number` tells the regions of one graph apart. A step's variants share their dims. */
 static void order_rows(rewriting *work, int number)
 {
     const region *in = work->in;
@@ -439,10 +427,5 @@ static const graph *rewrite_first_region(const graph *old, const target *on, int
 
 const graph *skip_ignored_rows(const graph *joint, const target *on)
 {
-    const graph *next = joint;
-    for (int number = 0; next; number++) {
-        joint = next;
-        next = rewrite_first_region(joint, on, number);
-    }
-    return joint;
+    return rewrite_regions(joint, on, rewrite_first_region);
 }

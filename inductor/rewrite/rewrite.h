@@ -8,6 +8,10 @@
  * a later mask keeps. */
 const graph *skip_ignored_rows(const graph *joint, const target *on);
 
+/* Then: a head's epilogue stores exponentials in place of the logits, and both gradient products
+ * read those, so that a softmax loss has no pass of its own. */
+const graph *fuse_head_losses(const graph *joint, const target *on);
+
 /* Convolutions that neither the template nor cuDNN runs well become ordinary matmuls, or
  * pointwise work. */
 const graph *expand_convolutions(const graph *old, const target *on);

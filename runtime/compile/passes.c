@@ -87,6 +87,9 @@ static const graph *differentiated(passage *self, const graph *tape, const cycle
         after(self, "autocast", aot_autocast(joint, precision == REEL_FP8 ? REEL_BF16 : precision));
     if (optimise) {
         joint = after(self, "scale-thin-operands", aot_scale_thin_operands(joint));
+        /* The rows that are left would seldom suit an fp8 product. */
+        if (precision != REEL_FP8)
+            joint = after(self, "slice-before-products", aot_slice_before_products(joint));
         /* Tensor ranks could not divide the fused op's dropout. */
         if (self->step->compiled.target.cuda && self->step->recipe->dist.splits.count == 0)
             joint = after(self, "fuse-attention",
@@ -154,8 +157,10 @@ static compiled_variant *compile_run(reel_step *step, const cycle_place *places,
     int joint_stages = self->stages.count;
     /* A budget goes back to all the rows, since chunks of the kept ones would each need kernels of
      * their own. A check would read the rows that nothing writes. */
-    if (optimise && !compiled->options.checks)
+    if (optimise && !compiled->options.checks) {
         joint = after(self, "skip-ignored-rows", skip_ignored_rows(joint, &compiled->target));
+        joint = after(self, "fuse-losses", fuse_head_losses(joint, &compiled->target));
+    }
     const graph *cut = optimise ? after(self, "partition", partition_graph(joint)) : joint;
     int cut_stages = self->stages.count;
     survey_effects(step, cut, made);

@@ -75,7 +75,15 @@ template <typename Config, int Columns>
 struct run_totals {
     static constexpr int count = Config::totals, lanes = Columns == 8 ? 8 : 4;
 
-    float own[Columns][count] = {};
+    float own[Columns][count];
+
+    // Adding to -0 changes nothing, so the compiler leaves those additions out.
+    __device__ run_totals()
+    {
+#pragma unroll
+        for (int i = 0; i < Columns * count; i++)
+            own[i / count][i % count] = -0.0F;
+    }
 
     // For a whole warp.
     template <typename Epilogue>
