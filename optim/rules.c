@@ -120,6 +120,8 @@ static reel_tensor *mix(double a, reel_tensor *x, double b, reel_tensor *y)
  * They take the smaller Gram matrix, which is symmetric, so a tall matrix need not be turned. */
 static reel_tensor *orthogonalise(reel_tensor *matrix, bool tall, int steps)
 {
+    /* Rounded first, as in PyTorch, it waits for its norm in half the bytes. */
+    matrix = reel_cast(reel_cast(matrix, REEL_BF16), REEL_F32);
     reel_tensor *norm = reel_clamp(reel_sqrt(reel_sum_all(reel_square(matrix))), 1e-7, INFINITY);
     reel_tensor *x = reel_cast(reel_div(matrix, norm), REEL_BF16);
     for (int step = 0; x && step < steps; step++) {

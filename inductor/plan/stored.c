@@ -276,15 +276,19 @@ static int distinct_ops(const plan *self, const node *op, const expression *all,
     return ops;
 }
 
+static bool widens(const node *op)
+{
+    return op->op == OP_CAST && node_bytes(op) > node_bytes(op->in[0]);
+}
+
 /* A cast to a wider type is no reason to store it so. */
 static int readers_beyond_widening(const plan *self, const node *op)
 {
     int readers = 0;
-    FOR_EACH (user, self->values[op->id].users) {
-        const bool widens = (*user)->op == OP_CAST && node_bytes(*user) > node_bytes(op);
-        readers +=
-            widens || node_class(*user) == CLASS_VIEW ? readers_beyond_widening(self, *user) : 1;
-    }
+    FOR_EACH (user, self->values[op->id].users)
+        readers += widens(*user) || node_class(*user) == CLASS_VIEW
+                       ? readers_beyond_widening(self, *user)
+                       : 1;
     return readers;
 }
 
@@ -339,6 +343,13 @@ void choose_stored_values(plan *self)
         if (its->stored)
             continue;
         work[op->id] = expression_of(self, op, work);
+        /* What is worth storing is stored before it is widened. */
+        if (widens(op) && node_class(op->in[0]) == CLASS_POINTWISE && !uses[op->id].needs_memory &&
+            !outlasts_sums(&uses[op->id]) && uses[op->id].last_phase == op->in[0]->phase &&
+            is_worth_storing(self, op, uses, &work[op->id])) {
+            self->values[op->in[0]->id].stored = true;
+            work[op->id] = expression_of(self, op, work);
+        }
         if (outlasts_sums(&uses[op->id]))
             work[op->id].ops = distinct_ops(self, op, work, seen, op);
         its->ops = work[op->id].ops;
