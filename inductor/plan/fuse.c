@@ -1,6 +1,7 @@
 /* Merges groups into kernels: a reader with its producer, and readers of the same value with each
  * other. Larger domains go first, as they save the most bytes, and so that no merge of small
  * values stands in their way. */
+#include "inductor/plan/hosts.h"
 #include "inductor/plan/order.h"
 #include "inductor/rewrite/rewrite.h"
 
@@ -26,7 +27,7 @@ typedef struct {
     plan *plan;
     ordering order;
     LIST(candidate) candidates;
-    bool last_round, takes_transposes;
+    bool takes_totals, last_round, takes_transposes;
 } fusion;
 
 static group *group_at(const fusion *work, const node *op)
@@ -177,6 +178,9 @@ static bool try_merge(fusion *work, candidate *pair)
     pair->retired = first == second || !small_enough(first, second);
     if (pair->retired || !transposes_allow(work, first, second) ||
         !join_domains(&first->space, &second->space, &space))
+        return false;
+    if (!work->takes_totals &&
+        (starts_total(work->plan, first) || starts_total(work->plan, second)))
         return false;
     if ((work->plan->options->frugal && only_results_meet(work, pair)) ||
         sums_bar_epilogue(work, pair))
@@ -365,15 +369,36 @@ static void fuse_band_sums(fusion *work)
     }
 }
 
+/* Totals wait until the other kernels have formed, and then each joins its best host. */
+static void fuse_totals(fusion *work)
+{
+    const plan *self = work->plan;
+    arena *scratch = arena_child(self->memory);
+    work->takes_totals = true;
+    FOR_EACH (each, self->groups) {
+        if (!starts_total(self, *each))
+            continue;
+        const node *total = (*each)->members.items[0];
+        const host_list hosts = find_hosts(self, total, scratch);
+        FOR_EACH (chosen, hosts)
+            if (try_merge(work, &(candidate){chosen->member, total, true, false}))
+                break;
+        arena_release(scratch);
+    }
+}
+
 void fuse_groups(plan *self)
 {
     fusion *work = NEW(self->memory, fusion);
     work->plan = self;
     work->order.plan = self;
+    work->takes_totals = !self->options->target.cuda || self->options->frugal;
     fuse_band_sums(work);
     find_candidates(work);
     for (int64_t most = INT64_MAX; most > 0;)
         most = fuse_tier(work, most / 4, most);
+    if (!work->takes_totals)
+        fuse_totals(work);
     work->last_round = true;
     fuse_tier(work, 0, INT64_MAX);
     /* Last product first, so that work on two products goes to the one that is made later. */

@@ -22,9 +22,10 @@ enum {
 typedef struct {
     const target *on;
     op_kind op;
-    bool feeds_back;    /* the result is broadcast over the input's shape again */
-    bool beside_rows;   /* it sums columns whose rows are reduced too, maybe in the same kernel */
-    const node *summed; /* whose epilogue might start it */
+    bool feeds_back;  /* the result is broadcast over the input's shape again */
+    bool beside_rows; /* it sums columns whose rows are reduced too, maybe in the same kernel */
+    size row; /* if it runs over several rows that other reductions take singly: their length */
+    const node *summed;    /* whose epilogue might start it */
     operand_place operand; /* or the product that reads what it sums */
     int64_t segments;      /* of all the partial reductions that could share its kernel */
 } request;
@@ -103,13 +104,18 @@ static node *reduce_columns(const request *how, node *x, size outer, size length
 
 static node *reduce_in_pieces(const request *how, node *x, size outer, size length, size inner)
 {
-    size piece = piece_of(length, size_is(inner, 1) ? PIECE : SHORT_STRIDED_ROW);
+    /* Pieces that are the rows of other reductions can share their kernel. */
+    const bool by_rows = size_is(inner, 1) && !size_is(how->row, 0);
+    size piece =
+        by_rows ? how->row : piece_of(length, size_is(inner, 1) ? PIECE : SHORT_STRIDED_ROW);
     size pieces = size_ceil_div(length, piece), padded = size_mul(pieces, piece);
     if (!size_equal(padded, length))
         x = node_pad(node_reshape(x, &(shape){3, {outer, length, inner}}), 1, size_of(0), padded, 1,
                      op_identity(how->op, x->dtype));
     x = reduced_rows(how->op, x, size_mul(outer, pieces), piece, inner);
-    return reduce_run(how, x, outer, pieces, inner);
+    request rest = *how;
+    rest.row = size_of(0);
+    return reduce_run(&rest, x, outer, pieces, inner);
 }
 
 static node *unrolled(op_kind op, node *x, size outer, int64_t length, size inner)
@@ -199,7 +205,9 @@ static node *reduce_run(const request *how, node *x, size outer, size length, si
     if (starts_with_runs(how, x, length, inner)) {
         const size runs = size_floor_div(length, size_of(SUMMED_RUN));
         x = reduced_rows(how->op, x, size_mul(outer, runs), size_of(SUMMED_RUN), inner);
-        return reduce_run(how, x, outer, runs, inner);
+        request rest = *how;
+        rest.row = size_of(0);
+        return reduce_run(&rest, x, outer, runs, inner);
     }
     const bool early = suits_epilogue(how, x, outer, length);
     const int64_t band = early ? band_for(on, how->summed, length, inner) : 0;
@@ -337,6 +345,19 @@ static void find_rows(reduction_pass *pass, const graph *old)
     }
 }
 
+/* The `row` of a request. */
+static size row_within(const reduction_pass *pass, const node *reduction)
+{
+    const shape *extents = reduction->in[0]->shape;
+    if (!pass->on->cuda || reduction->phase != PHASE_BACKWARD || node_elements(reduction) > 1 ||
+        extents->rank < 2)
+        return size_of(0);
+    const size last = extents->sizes[extents->rank - 1];
+    const int64_t key[] = {node_elements(reduction->in[0]), size_most(last)};
+    const bool suits = size_least(last) >= SHORT_RUN && size_most(last) <= PIECE;
+    return suits && map_find(&pass->rows, key, sizeof key) ? last : size_of(0);
+}
+
 /* The first step of a reduction, as [outer, length, inner]. */
 static shape first_step_of(const node *reduction)
 {
@@ -436,6 +457,7 @@ static node *shape_reduction(const reduction_pass *pass, const node *old)
                    .op = old->op,
                    .feeds_back = pieces || map_find(&pass->fed_back, &kind, sizeof kind),
                    .beside_rows = map_find(&pass->rows, rows, sizeof rows) != NULL,
+                   .row = pieces ? size_of(0) : row_within(pass, old),
                    .summed = pass->summed[old->id],
                    .operand = pass->operands[old->id],
                    .segments = segments ? *segments : 1};

@@ -216,6 +216,59 @@ static void sums_for_each_sample_ride_along_with_the_rows(void **state)
     assert_true(plan(modulated_norm).bytes < 3.2 * IMAGE_BYTES);
 }
 
+enum { MIXED_LAYERS = 4, TOKENS = 4096, WIDTH = 512 };
+static const double STREAM_BYTES = 4.0 * TOKENS * WIDTH;
+
+/* Each layer starts from a mix of the stream and of its first value, by scalars that may learn. */
+static reel_tensor *mixed_stream(reel_tape *tape, bool learns)
+{
+    reel_tensor *first = learned(tape, "x", REEL_F32, REEL_SHAPE(TOKENS, WIDTH)), *x = first;
+    reel_tensor *shares = learned(tape, "shares", REEL_F32, REEL_SHAPE(MIXED_LAYERS));
+    reel_tensor *weight = learned(tape, "weight", REEL_F32, REEL_SHAPE(WIDTH, WIDTH));
+    for (int i = 0; i < MIXED_LAYERS; i++) {
+        x = reel_add(x, reel_mul(reel_select(shares, 0, i), first));
+        x = reel_add(x, reel_linear(reel_rms_norm(x, 1e-6), weight));
+    }
+    reel_tensor *upstream = reel_input(tape, "upstream", REEL_F32, reel_shape_of(x));
+    if (learns)
+        reel_output(reel_grad_with(x, upstream, shares), "dshares");
+    return reel_grad_with(x, upstream, first);
+}
+
+static reel_tensor *fixed_mix(reel_tape *tape)
+{
+    return mixed_stream(tape, false);
+}
+
+static reel_tensor *learned_mix(reel_tape *tape)
+{
+    return mixed_stream(tape, true);
+}
+
+/* They are all taken where the first value's gradient is added up, which reads it once more. */
+static void gradients_of_scalars_need_no_pass_of_their_own(void **state)
+{
+    (void)state;
+    const double extra = (plan(learned_mix).bytes - plan(fixed_mix).bytes) / STREAM_BYTES;
+    if (extra > 1.1)
+        fail_msg("they move %.2f streams", extra);
+}
+
+static reel_tensor *rounded_and_normalised(reel_tape *tape)
+{
+    reel_tensor *x = reel_add(reel_input(tape, "a", REEL_F32, REEL_SHAPE(TOKENS, WIDTH)),
+                              reel_input(tape, "b", REEL_F32, REEL_SHAPE(TOKENS, WIDTH)));
+    x = reel_cast(reel_cast(x, REEL_BF16), REEL_F32);
+    return reel_div(x, reel_sum_all(reel_square(x)));
+}
+
+/* Two operands, half a stream out and in again, and the result. */
+static void a_value_is_stored_before_it_is_widened(void **state)
+{
+    (void)state;
+    assert_true(plan(rounded_and_normalised).bytes < 4.1 * STREAM_BYTES);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -223,6 +276,8 @@ int main(void)
         cmocka_unit_test(views_leave_no_access_scattered),
         cmocka_unit_test(norms_of_images_take_two_passes_each_way),
         cmocka_unit_test(sums_for_each_sample_ride_along_with_the_rows),
+        cmocka_unit_test(gradients_of_scalars_need_no_pass_of_their_own),
+        cmocka_unit_test(a_value_is_stored_before_it_is_widened),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
