@@ -117,7 +117,8 @@ enum { LINE_SUM_BYTES = 40 * 1024, MOST_LINES_EACH = 16, MOST_MEETING = 16, LINE
  * place or, as relative positions do, the next one. */
 static int64_t line_pitch(const scattering *job)
 {
-    return ((size_most(job->base->shape.sizes[job->axis]) + 1) / 4 * 4) + 2;
+    const int64_t length = size_most(job->base->shape.sizes[job->axis]);
+    return ((length + (length / 32) + 1) / 4 * 4) + 2;
 }
 
 /* How many lines a block should sum in shared memory, or 0. That rewrites whole lines, so it needs
@@ -137,6 +138,13 @@ static int64_t lines_in_shared_memory(const scattering *job)
     return lines;
 }
 
+static bool has_wide_runs(const scattering *job, const view *tensor)
+{
+    const int bytes = (int)smaller(LINE_RUN * (int64_t)dtype_bytes(tensor->dtype), 16);
+    return size_divides(size_of(LINE_RUN), tensor->shape.sizes[job->axis], NULL) &&
+           view_is_aligned(tensor, job->axis, bytes);
+}
+
 static launch *sum_lines(const scattering *job, int64_t lines_each)
 {
     writer scatter = begin_scatter(job);
@@ -144,6 +152,9 @@ static launch *sum_lines(const scattering *job, int64_t lines_each)
     define_number(&scatter.head, "PITCH", line_pitch(job));
     define_number(&scatter.head, "LINES_EACH", lines_each);
     define_number(&scatter.head, "RUN", LINE_RUN);
+    define_number(&scatter.head, "BASE_IS_WIDE", has_wide_runs(job, job->base));
+    define_number(&scatter.head, "INDEX_IS_WIDE", has_wide_runs(job, job->index));
+    define_number(&scatter.head, "SOURCE_IS_WIDE", has_wide_runs(job, job->source));
     define_number(&scatter.head, "THREADS", THREADS);
     kernel code = {.name = "scatter_lines",
                    .threads = THREADS,

@@ -55,6 +55,10 @@ static void record_lines(recording *on)
     reel_tensor *whole = reel_cast(reel_transpose(index, 0, 1), REEL_BF16);
     expect_result(on, reel_scatter_add(reel_zeros(on->tape, REEL_BF16, REEL_SHAPE(LENGTH, LINES)),
                                        0, reel_transpose(index, 0, 1), whole));
+    /* Whole runs, which move in one access. */
+    expect_result(on, reel_scatter_add(some_reals(on, REEL_F32, REEL_SHAPE(LINES, 36)), 1,
+                                       some_indices(on, 36, REEL_SHAPE(LINES, 20)),
+                                       some_reals(on, REEL_F32, REEL_SHAPE(LINES, 20))));
 }
 
 static void short_lines_are_summed(void **state)
