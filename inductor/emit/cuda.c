@@ -501,6 +501,14 @@ static void emit_positions(emitter *self)
                                     tile_columns(grid, body)));
 }
 
+static void declare_fault_notes(printer *to)
+{
+    to->notes_faults = true;
+    for (int i = 0; i < to->body->parameters.count; i++)
+        if (to->body->parameters.items[i].kind == PARAMETER_FAULT)
+            text_line(&to->out, "fault_note fault%d{p%d};", i, i);
+}
+
 kernel_part emit_cuda_part(loop *body, const target *on, thread_load load)
 {
     geometry grid = choose_geometry(body, on, load);
@@ -515,6 +523,7 @@ kernel_part emit_cuda_part(loop *body, const target *on, thread_load load)
     self.shared_bytes = self.kept.end;
     const bool stashes = self.kept.end > 0;
     emit_positions(&self);
+    declare_fault_notes(to);
     FOR_EACH (value, body->values)
         if (to->live[(*value)->id] && !(*value)->by_row && !is_chunked(&self, *value))
             define(&self, *value);

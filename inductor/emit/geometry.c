@@ -30,6 +30,16 @@ static int power_of_two_for(int64_t wanted, int least, int most)
     return power;
 }
 
+/* A thread takes many elements of one row, to share what it works out for that row. */
+static void cover_laborious_rows(geometry *made, const loop *body)
+{
+    enum { FEWEST_ACROSS = 8, MOST_CHUNKS = 8, MOST_ELEMENTS = 16 };
+    const int64_t runs = divide_up(size_most(body->columns), body->lanes);
+    const int64_t most = smaller(MOST_CHUNKS, MOST_ELEMENTS / body->lanes);
+    made->across = power_of_two_for(divide_up(runs, most), FEWEST_ACROSS, THREADS);
+    made->chunks = (int)smaller(divide_up(runs, made->across), most);
+}
+
 static void cover_tiles(geometry *made, const loop *body, const target *on)
 {
     int64_t runs = divide_up(size_most(body->columns), body->lanes);
@@ -103,6 +113,27 @@ static int64_t elements_to_hold(const loop *body)
     return bytes_by_row(body) * HELD_ELEMENTS <= HELD_BYTES ? HELD_ELEMENTS : HELD_ELEMENTS / 2;
 }
 
+/* The threads for a row. One that a warp holds easily needs no barrier. A longer one is spread
+ * thin, since many light threads overlap their loads and their arithmetic better than a few heavy
+ * ones; but not in a tile that is turned, which needs its rows. */
+static int threads_for_row(loop *body, int most)
+{
+    enum { EASY_ELEMENTS = 16, THIN_ELEMENTS = 8 };
+    const int64_t runs = divide_up(size_most(body->columns), body->lanes);
+    const int64_t elements = runs * body->lanes;
+    const int fewest = power_of_two_for(divide_up(elements, elements_to_hold(body)),
+                                        power_of_two_for(runs, 1, WARP), most);
+    if (elements <= (int64_t)WARP * EASY_ELEMENTS || mark_scattered_accesses(body, 0) > 0)
+        return fewest;
+    /* A thread needs two loads of 16 bytes in flight, and column sums keep few blocks resident. */
+    const bool thin = !body->partial_blocks && body->lanes <= 4 && bytes_by_row(body) >= 4;
+    int across = power_of_two_for(divide_up(elements, thin ? THIN_ELEMENTS : EASY_ELEMENTS), fewest,
+                                  THREADS);
+    while (across > fewest && 4 * runs < 3 * round_up(runs, across))
+        across /= 2; /* more than a quarter of its places would be empty */
+    return across;
+}
+
 /* Short rows share a warp, so that each thread has enough loads in flight and none is idle. */
 static int narrowed(int across, const loop *body, const target *on)
 {
@@ -164,7 +195,7 @@ static void make_room_for_sums(geometry *made, const loop *body)
     made->down = made->threads / made->across;
 }
 
-static void cover_rows(geometry *made, const loop *body, const target *on)
+static void cover_rows(geometry *made, loop *body, const target *on)
 {
     int64_t runs = divide_up(size_most(body->columns), body->lanes), rows = size_most(body->rows);
     bool few_rows = rows < on->processors;
@@ -173,8 +204,7 @@ static void cover_rows(geometry *made, const loop *body, const target *on)
                                               : 512;
     if (body->passes == 1 && runs <= THREADS * 8)
         most = THREADS;
-    made->across = power_of_two_for(divide_up(runs * body->lanes, elements_to_hold(body)),
-                                    power_of_two_for(runs, 1, 32), most);
+    made->across = threads_for_row(body, most);
     while (made->across < runs && made->across < THREADS &&
            rows * made->across < on->processors * THREADS)
         made->across *= 2;
@@ -238,6 +268,8 @@ geometry choose_geometry(loop *body, const target *on, thread_load load)
                                (fills_device(body, on) && size_most(body->rows) > 1 &&
                                 count_column_loads(body) > 1)))
         cover_columns(&made, body, on);
+    else if (!made.reduces && has_laborious_rows(body, on))
+        cover_laborious_rows(&made, body);
     else if (!made.reduces)
         cover_tiles(&made, body, on);
     else if (body->lanes_on_rows)

@@ -212,8 +212,9 @@ const char *print_value(const printer *to, const loop_value *value, const char *
                       in[0], print_index(to, value->at));
     case VALUE_CHECK:
         return guarded(to,
-                       FORMAT(to, "checked_index(%s, %s, p%d)", in[0],
-                              print_size(to, value->extent), value->parameter),
+                       FORMAT(to, "checked_index(%s, %s, %s%d)", in[0],
+                              print_size(to, value->extent), to->notes_faults ? "fault" : "p",
+                              value->parameter),
                        guard, value->in[1]);
     default:
         if (op_compares(value->op) && is_index(value->in[0]) && is_index(value->in[1])) {

@@ -12,6 +12,7 @@ typedef struct {
     const loop *body;
     const char **names; /* by value id: how to read the value at the current position */
     bool *live;         /* by value id: whether any store depends on it */
+    bool notes_faults;  /* checks go to a fault_note of loops.cuh, not straight to their records */
     text out;
 } printer;
 

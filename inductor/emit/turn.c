@@ -71,11 +71,17 @@ const char *turn_load(printer *to, const geometry *grid, const loop_value *load)
 {
     const char *tile = FORMAT(to, "loaded%d", load->id);
     bool *needed = loop_operands_of(to->body, load->at, load->in[0]);
-    needed[load->id] = true;
     declare_tile(to, grid, tile, load->dtype);
-    text_line(&to->out, "%s.fill([&](ix row, ix column) {", tile);
-    to->names = define_singly(to, needed);
-    text_line(&to->out, "return t%d;", load->id);
+    text_line(&to->out, "%s.fill<%d>([&](ix row, ix column) {", tile, load->turned_run);
+    needed[load->id] = load->turned_run == 1;
+    const char **usual = define_singly(to, needed);
+    if (load->turned_run == 1)
+        text_line(&to->out, "return packed<%s, 1>{{{t%d}}};", print_type(load), load->id);
+    else
+        text_line(&to->out, "return load_wide<%d>(p%d + (%s), %s);", load->turned_run,
+                  load->parameter, print_index(to, load->at),
+                  print_condition(to, "true", load->in[0]));
+    to->names = usual;
     text_line(&to->out, "});");
     return current_element(to, tile);
 }

@@ -354,16 +354,19 @@ loop *build_loop(const plan *self, const group *members, arena *memory)
         return by_channels;
     const node *final = members->members.items[members->members.count - 1];
     const shape *last = final->op == OP_PEAK ? final->in[0]->shape : final->shape;
-    if (flat_cost == 0)
-        return spread_out(self, flat);
     loop *best = flat;
-    if (last->rank >= 2 && size_most(last->sizes[last->rank - 1]) >= 8) {
+    if ((flat_cost > 0 || (on->cuda && fills_device(flat, on))) && last->rank >= 2 &&
+        size_most(last->sizes[last->rank - 1]) >= 8) {
         loop *by_rows =
             build_with_width(self, memory, members, shape_product(last, 0, last->rank - 1),
                              last->sizes[last->rank - 1], NULL);
-        best = choose_lanes(by_rows, on) < flat_cost ? by_rows : flat;
+        const double cost = choose_lanes(by_rows, on);
+        if (cost < flat_cost || (cost == flat_cost && has_laborious_rows(by_rows, on)))
+            best = by_rows;
     }
-    return spread_out(self, on->cuda ? turned_if_better(self, members, flat, best) : best);
+    if (on->cuda && flat_cost > 0)
+        best = turned_if_better(self, members, flat, best);
+    return spread_out(self, best);
 }
 
 loop *build_epilogue(const plan *self, const group *members, const product_form *form)

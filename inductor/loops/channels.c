@@ -3,6 +3,7 @@
 #include "inductor/loops/channels.h"
 
 #include "core/integers.h"
+#include "inductor/loops/lanes.h"
 
 enum { MOST_CHANNELS = 16384, FEWEST_ROWS = 16 };
 
@@ -50,4 +51,29 @@ int count_column_loads(const loop *body)
     FOR_EACH (value, body->values)
         count += (*value)->kind == VALUE_LOAD && (*value)->by_column && !(*value)->by_row;
     return count;
+}
+
+/* Roughly, with those that make an address or divide. */
+static int instructions_of(const loop_value *value)
+{
+    return value->kind == VALUE_LOAD || value->kind == VALUE_DIGIT ? 4 : 1;
+}
+
+bool has_laborious_rows(const loop *body, const target *on)
+{
+    enum { HIDDEN_INSTRUCTIONS = 3 }; /* for each byte, which the wait for memory hides */
+    if (!on->cuda || !fills_device(body, on) || size_most(body->rows) == 1)
+        return false;
+    double for_row = 0, for_lanes = 0, bytes = 0;
+    FOR_EACH (each, body->values) {
+        const loop_value *value = *each;
+        const int times =
+            value->lanes == LANES_VARY && !is_wide_load(body, value) ? body->lanes : 1;
+        for_row += value->by_row && !value->by_column ? instructions_of(value) : 0;
+        for_lanes += value->by_column ? times * instructions_of(value) : 0;
+    }
+    FOR_EACH (each, body->parameters)
+        bytes += each->bytes;
+    bytes *= body->lanes / (double)size_most(size_mul(body->rows, body->columns));
+    return for_row > for_lanes && for_row + for_lanes > HIDDEN_INSTRUCTIONS * bytes;
 }

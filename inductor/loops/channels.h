@@ -1,4 +1,5 @@
-/* Finds the rows and columns in pointwise work whose operands repeat, as a norm's scales do. */
+/* Finds what repeats in pointwise work: operands from row to row, as a norm's scales do, or work
+ * from column to column. */
 #pragma once
 
 #include "inductor/loops/loop.h"
@@ -9,6 +10,10 @@ bool find_channels(const loop *flat, domain *space);
 
 /* How many loads a thread could keep while it goes from row to row. */
 int count_column_loads(const loop *body);
+
+/* Whether a thread that took only its lanes of a row would be held up by what it works out for that
+ * row, such as the places and weights of an interpolation's taps. */
+bool has_laborious_rows(const loop *body, const target *on);
 
 /* Whether a GPU has enough to do even if each thread takes several rows. */
 static inline bool fills_device(const loop *body, const target *on)

@@ -105,6 +105,7 @@ static void mark_load(loop *body, loop_value *load, int tile_rows)
     load->turned = load->by_row && load->by_column && load->pass == 0 &&
                    !is_wide_load(body, load) &&
                    gains_by_turning(body, load->parameter, load->at, tile_rows);
+    load->turned_run = load->turned ? rows_in_one_access(body, load, tile_rows) : 1;
     body->parameters.items[load->parameter].scattered |= !load->turned;
     const bool *operands = load->turned ? loop_operands_of(body, load->at, load->in[0]) : NULL;
     for (int id = 0; operands && id < load->id; id++)

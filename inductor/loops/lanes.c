@@ -74,6 +74,23 @@ bool is_wide_access(const loop *body, int parameter, const loop_index *at, const
            (bytes <= WIDEST_ACCESS || !has_ragged_end(body));
 }
 
+int rows_in_one_access(loop *body, const loop_value *load, int rows)
+{
+    const int lanes = body->lanes;
+    const bool on_rows = body->lanes_on_rows;
+    const size_t element = dtype_bytes(body->parameters.items[load->parameter].dtype);
+    int count = element < 2 ? 1 : WIDEST_ACCESS / (int)element;
+    body->lanes_on_rows = true;
+    for (; count > 1; count /= 2) {
+        set_lanes(body, count);
+        if (rows % count == 0 && divides(count, body->row->extent) && is_wide_load(body, load))
+            break;
+    }
+    body->lanes_on_rows = on_rows;
+    set_lanes(body, lanes);
+    return count;
+}
+
 typedef struct {
     double single_bytes, wide_bytes;
     size_t widest, narrowest; /* element sizes of the accesses that matter */

@@ -14,6 +14,9 @@ bool has_ragged_end(const loop *body);
 /* Whether one aligned access serves all lanes. */
 bool is_wide_access(const loop *body, int parameter, const loop_index *at, const loop_value *mask);
 
+/* How many neighbouring rows one aligned access of the load could serve; a divisor of `rows`. */
+int rows_in_one_access(loop *body, const loop_value *load, int rows);
+
 static inline bool is_wide_load(const loop *body, const loop_value *value)
 {
     return value->kind == VALUE_LOAD &&

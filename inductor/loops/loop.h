@@ -83,6 +83,7 @@ struct loop_value {
     /* A GPU's block makes this load column by column, along with all that it depends on; or this
      * check, for such a load. */
     bool turned;
+    int turned_run; /* the rows that one access of such a load serves */
 };
 
 typedef struct {

@@ -374,21 +374,70 @@ static node *copy_beside(node *x, const node *neighbour)
     return copy_of(x);
 }
 
-/* Readers in one phase share a copy. */
-static node *shared_copy(node *x, const node *reader, map *copies)
+/* A copy of a view, in the list of those with the same base. */
+typedef struct made_copy {
+    node *copy;
+    const struct made_copy *next;
+} made_copy;
+
+/* Backward has clones of forward's views. */
+static bool is_same_view(const node *a, const node *b)
 {
-    const int key[] = {x->id, (int)reader->phase};
-    node *copy = map_find(copies, key, sizeof key);
-    if (!copy)
-        map_set(copies, key, sizeof key, copy = copy_beside(x, reader));
+    for (; a != b; a = a->in[0], b = b->in[0]) {
+        if (a->op != b->op || (a->op != OP_RESHAPE && a->op != OP_PERMUTE) ||
+            !shape_equal(a->shape, b->shape))
+            return false;
+        for (int axis = 0; a->op == OP_PERMUTE && axis < a->shape->rank; axis++)
+            if (a->is.order[axis] != b->is.order[axis])
+                return false;
+    }
+    return true;
+}
+
+static node *find_copy(const node *x, const node *reader, phase earliest, const map *copies)
+{
+    const made_copy *each = map_find(copies, &view_base(x)->id, sizeof(int));
+    for (; each; each = each->next)
+        if (each->copy->phase >= earliest && each->copy->phase <= reader->phase &&
+            is_same_view(each->copy->in[0], x))
+            return each->copy;
+    return NULL;
+}
+
+static node *shared_copy(node *x, const node *reader, phase earliest, map *copies)
+{
+    node *copy = find_copy(x, reader, earliest, copies);
+    if (!copy) {
+        made_copy *made = NEW(copies->memory, made_copy);
+        copy = copy_beside(x, reader);
+        *made = (made_copy){copy, map_find(copies, &view_base(x)->id, sizeof(int))};
+        map_set(copies, &view_base(x)->id, sizeof(int), made);
+    }
     graph_stamp_like(x->graph, reader);
     return copy;
 }
 
+/* The first phase whose copies an operand may share. Backward keeps forward's copy only in place of
+ * the value itself, which is then read by nothing else. */
+static phase first_shared_phase(const placing *work, const node *op, int input)
+{
+    const node *value = view_base(op->in[input]);
+    if (node_class(value) == CLASS_SOURCE || facts(work, value)->shares_storage ||
+        node_elements(value) != node_elements(op->in[input]))
+        return op->phase;
+    FOR_EACH (reader, facts(work, value)->readers) {
+        const bool *copied = work->copied_inputs[(*reader)->id];
+        for (int i = 0; (*reader)->phase != value->phase && i < (*reader)->in_count; i++)
+            if (!copied || (view_base((*reader)->in[i]) == value && (*reader != op || i != input)))
+                return op->phase;
+    }
+    return value->phase < op->phase ? value->phase : op->phase;
+}
+
 /* What is repeated is copied once. A tensor that arrived in parts is put together in its own order,
- * and so is a matrix that a transposition would take out of memory order. Most ops read these views
- * as well, and any other asks for a second copy. */
-static node *copy_operand(node *x, const node *reader, int input, map *copies)
+ * and so is a matrix that a transposition would take out of memory order, or that has been copied
+ * already. Most ops read these views as well, and any other asks for a second copy. */
+static node *copy_operand(node *x, const node *reader, int input, phase earliest, map *copies)
 {
     if (x->op == OP_EXPAND && !view_has_strides(x->in[0]))
         return node_expand(copy_beside(x->in[0], reader), x->shape);
@@ -398,9 +447,10 @@ static node *copy_operand(node *x, const node *reader, int input, map *copies)
         gathers_weight(view_base(x)))
         return copy_beside(x, reader);
     if (x->op == OP_PERMUTE && x->in[0]->op == OP_RESHAPE && !is_copy(view_base(x)) &&
-        view_step(x->in[0]) == 1 && view_step(x) != 1)
-        return node_permute(shared_copy(x->in[0], reader, copies), x->is.order);
-    return shared_copy(x, reader, copies);
+        ((view_step(x->in[0]) == 1 && view_step(x) != 1) ||
+         find_copy(x->in[0], reader, earliest, copies)))
+        return node_permute(shared_copy(x->in[0], reader, earliest, copies), x->is.order);
+    return shared_copy(x, reader, earliest, copies);
 }
 
 /* An output's copy follows its value at once, before any variable that it reads is written. */
@@ -430,7 +480,9 @@ static graph *with_copies(const placing *work)
         node **inputs = graph_renamed_inputs(into, *at, now);
         const bool *copied = work->copied_inputs[(*at)->id];
         for (int i = 0; copied && i < (*at)->in_count; i++)
-            inputs[i] = copied[i] ? copy_operand(inputs[i], *at, i, &copies) : inputs[i];
+            if (copied[i])
+                inputs[i] =
+                    copy_operand(inputs[i], *at, i, first_shared_phase(work, *at, i), &copies);
         now[(*at)->id] = graph_copy(into, *at, inputs);
         if (work->copied_sources[(*at)->id])
             now[(*at)->id] = copy_beside(now[(*at)->id], *at);

@@ -99,6 +99,26 @@ INLINE packed<T, N> load_passing(const T *from, bool wanted)
     }
 }
 
+/* Keeps a bad index until the thread is done. No load could move ahead of a store to its record. */
+struct fault_note {
+    i64 *record;
+    i64 index = 0;
+    bool seen = false;
+    __device__ ~fault_note()
+    {
+        if (seen)
+            checked_index(index, 0, record);
+    }
+};
+
+INLINE i64 checked_index(i64 index, i64 limit, fault_note &note)
+{
+    const bool bad = (u64)index >= (u64)limit;
+    note.seen |= bad;
+    note.index = bad ? index : note.index;
+    return bad ? 0 : index;
+}
+
 /* The block asks L2 for `count` elements. */
 template <typename T>
 INLINE void prefetch_row(const T *first, int count)

@@ -9,7 +9,8 @@
  * must call each of fill, clear and drain. */
 template <typename T, typename Index, int ROWS, int COLUMNS, int PITCH, int THREADS>
 struct turned_tile {
-    static constexpr int TURNS = (ROWS * COLUMNS + THREADS - 1) / THREADS;
+    template <int RUN>
+    static constexpr int TURNS = (ROWS / RUN * COLUMNS + THREADS - 1) / THREADS;
     char *scratch;
     Index top, left, rows, columns;
 
@@ -24,29 +25,36 @@ struct turned_tile {
         return local((u32)(row - top), (u32)(column - left));
     }
 
-    template <typename Visit>
+    /* Visits the first of each RUN rows of a column. */
+    template <int RUN, typename Visit>
     __device__ __forceinline__ void by_columns(Visit visit) const
     {
+        constexpr int RUNS = ROWS / RUN;
 #pragma unroll
-        for (int turn = 0; turn < TURNS; turn++) {
+        for (int turn = 0; turn < TURNS<RUN>; turn++) {
             const u32 i = turn * THREADS + threadIdx.x;
-            const bool even = THREADS % ROWS == 0; /* then a thread keeps its row */
-            const int down = even ? threadIdx.x % ROWS : i % ROWS;
-            const int across = even ? turn * (THREADS / ROWS) + threadIdx.x / ROWS : i / ROWS;
+            const bool even = THREADS % RUNS == 0; /* then a thread keeps its rows */
+            const int down = (even ? threadIdx.x % RUNS : i % RUNS) * RUN;
+            const int across = even ? turn * (THREADS / RUNS) + threadIdx.x / RUNS : i / RUNS;
             if (across < COLUMNS && top + down < rows && left + across < columns)
                 visit(turn, down, across);
         }
     }
 
-    template <typename Load>
+    /* `load` gives RUN rows of a column, all of which exist. */
+    template <int RUN, typename Load>
     __device__ __forceinline__ void fill(Load load) const
     {
-        T loaded[TURNS] = {};
-        by_columns([&](int turn, int down, int across) {
+        decltype(load(0, 0)) loaded[TURNS<RUN>] = {};
+        by_columns<RUN>([&](int turn, int down, int across) {
             loaded[turn] = load(top + down, left + across);
         });
         __syncthreads();
-        by_columns([&](int turn, int down, int across) { local(down, across) = loaded[turn]; });
+        by_columns<RUN>([&](int turn, int down, int across) {
+#pragma unroll
+            for (int i = 0; i < RUN; i++)
+                local(down + i, across) = loaded[turn][i];
+        });
         __syncthreads();
     }
 
@@ -60,7 +68,7 @@ struct turned_tile {
     __device__ __forceinline__ void drain(Store store) const
     {
         __syncthreads();
-        by_columns([&](int, int down, int across) {
+        by_columns<1>([&](int, int down, int across) {
             store(top + down, left + across, local(down, across));
         });
     }

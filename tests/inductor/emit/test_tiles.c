@@ -66,6 +66,9 @@ static void record_large_transposition(recording *on)
     reel_tensor *y = reel_softmax(reel_add(rows, picked), -1);
     expect_result(on, reel_transpose(y, 1, 2));
     expect_result(on, reel_sum_over(y, REEL_AXES(0, 1)));
+    /* One access takes several of its rows, unless they are padding. */
+    reel_tensor *halves = some_reals(on, REEL_BF16, REEL_SHAPE(4, 257, 264));
+    expect_result(on, reel_pad(reel_transpose(halves, 1, 2), 2, 1, 2, 0));
 }
 
 static void test_large_transposition(void **state)
@@ -74,12 +77,28 @@ static void test_large_transposition(void **state)
     check_agreement(record_large_transposition, in_f32);
 }
 
+/* The loss's gradient is computed again for each of the taps that read it. */
+static void record_resampled_loss(recording *on)
+{
+    reel_tensor *x = reel_permute(parameter(on, REEL_SHAPE(2, 28, 20, 21)), REEL_AXES(0, 3, 1, 2));
+    x = reel_interpolate(x, REEL_SHAPE(56, 40), &(reel_interpolate_options){.mode = REEL_LINEAR});
+    x = reel_permute(x, REEL_AXES(0, 2, 3, 1));
+    expect_same(on, reel_cross_entropy(x, some_indices(on, 21, REEL_SHAPE(2, 56, 40)), 3));
+}
+
+static void test_resampled_loss(void **state)
+{
+    (void)state;
+    check_agreement(record_resampled_loss, in_f32);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_channels),
         cmocka_unit_test(test_modulated_rows),
         cmocka_unit_test(test_large_transposition),
+        cmocka_unit_test(test_resampled_loss),
     };
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
