@@ -197,8 +197,50 @@ static void propagate_results(const sweep *state, node *op, node *const *gradien
             contribute(state, op->in[i], contributions[i]);
 }
 
+/* Looks through casts and reshapes that change nothing. NULL if a target is on the way. */
+static node *unchanged_source(const sweep *state, node *x)
+{
+    for (; !entry_of(state, x)->target; x = x->in[0])
+        if ((x->op != OP_CAST && x->op != OP_RESHAPE) || x->dtype != x->in[0]->dtype ||
+            !shape_equal(x->shape, x->in[0]->shape))
+            return x;
+    return NULL;
+}
+
+/* Whether its derivative is where(y <= constant, 0, upstream), as a ReLU's is. */
+static bool is_masked_by_value(const node *op)
+{
+    if (op->op != OP_CUSTOM_GRAD || op->in_count != 4 || op->in[3]->op != OP_WHERE ||
+        !shape_equal(op->in[2]->shape, op->shape))
+        return false;
+    node *const *choice = op->in[3]->in;
+    return choice[0]->op == OP_LESS_EQUAL && choice[0]->in[0] == op->in[0] &&
+           choice[0]->in[1]->op == OP_CONSTANT && choice[0]->in[1]->shape->rank == 0 &&
+           choice[1]->op == OP_CONSTANT && choice[1]->shape->rank == 0 &&
+           choice[1]->is.constant.value.real == 0 && choice[2] == op->in[1];
+}
+
+/* A max pool's gradient reaches only elements that equal its results. So the mask of a ReLU before
+ * it can be taken from those, and backward does not need the larger tensor. */
+static bool propagate_past_mask(const sweep *state, node *op, node *gradient)
+{
+    if (op->op != OP_CUSTOM_GRAD || op->in[1]->is.number != ARGUMENT_ROUTED_UPSTREAM ||
+        !is_wanted(state, op, 2))
+        return false;
+    const node *masked = unchanged_source(state, op->in[2]);
+    if (!masked || !is_masked_by_value(masked))
+        return false;
+    node *const *choice = masked->in[3]->in;
+    node *mask = node_binary(OP_LESS_EQUAL, op, choice[0]->in[1]), *contributions[4];
+    custom_derivative(op, node_where(mask, choice[1], gradient), contributions);
+    contribute(state, masked->in[2], contributions[2]);
+    return true;
+}
+
 static void propagate(const sweep *state, node *op, node *gradient)
 {
+    if (propagate_past_mask(state, op, gradient))
+        return;
     if (op->op == OP_RESULT) {
         if (!is_wanted(state, op, 0))
             return;

@@ -89,7 +89,7 @@ static void finish(void *data)
                      "given NULL, such as reel_cat of no tensors gives");
     work->result = copy_graph(work, &whole);
     FOR_EACH (each, work->result->nodes)
-        if ((*each)->op == OP_ARGUMENT && (*each)->is.number != ARGUMENT_UPSTREAM)
+        if ((*each)->op == OP_ARGUMENT && (*each)->is.number >= 0)
             error_escape(tape->setup.error, REEL_INVALID,
                          "compile: a tensor from inside an attention callback or a scan's body is "
                          "used outside it");

@@ -51,13 +51,23 @@ reel_tensor *reel_detach(reel_tensor *x)
     return op.tape ? call_result(&op, node_detach(tensor_read(x))) : NULL;
 }
 
-reel_tensor *tensor_upstream(reel_tensor *y)
+static reel_tensor *placeholder_for(reel_tensor *y, int number)
 {
     call op = CALL("custom_grad", y);
     if (!call_real(&op, y) || !tensor_read(y))
         return NULL;
-    return call_result(
-        &op, node_argument(op.tape->graph, ARGUMENT_UPSTREAM, reel_dtype_of(y), tensor_shape(y)));
+    return call_result(&op,
+                       node_argument(op.tape->graph, number, reel_dtype_of(y), tensor_shape(y)));
+}
+
+reel_tensor *tensor_upstream(reel_tensor *y)
+{
+    return placeholder_for(y, ARGUMENT_UPSTREAM);
+}
+
+reel_tensor *tensor_routed_upstream(reel_tensor *y)
+{
+    return placeholder_for(y, ARGUMENT_ROUTED_UPSTREAM);
 }
 
 reel_tensor *tensor_derive(reel_tensor *y, reel_tensor *upstream, reel_tensor *x, reel_tensor *dx)

@@ -200,7 +200,7 @@ static reel_tensor *largest_in(const call *op, reel_tensor *x, pool_window windo
     winner = reel_maximum(winner, reel_cast(first_real_tap(largest, window), narrow));
     /* This changes no result, but has forward compute the winner, so that it can be saved. */
     largest = reel_where(reel_eq(winner, reel_int(op->tape, last)), taps[last], largest);
-    reel_tensor *upstream = tensor_upstream(largest);
+    reel_tensor *upstream = tensor_routed_upstream(largest);
     return tensor_derive(largest, upstream, x,
                          gradient_of_winners(upstream, winner, window, reel_int(op->tape, 0)));
 }

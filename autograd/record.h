@@ -183,4 +183,5 @@ reel_tensor *tensor_own(reel_tensor *x);
 
 /* A derivative of a composite's own: record y, then its upstream, then dx from that. */
 reel_tensor *tensor_upstream(reel_tensor *y);
+reel_tensor *tensor_routed_upstream(reel_tensor *y); /* see ARGUMENT_ROUTED_UPSTREAM */
 reel_tensor *tensor_derive(reel_tensor *y, reel_tensor *upstream, reel_tensor *x, reel_tensor *dx);

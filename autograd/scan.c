@@ -167,7 +167,7 @@ static void check_member(const recording *self, const node *op)
         op_fail(op, "it cannot go into a scan's body; do it after the scan");
     if (op->op == OP_GRAD && is_captured(self, op->in[2]))
         op_fail(op, "in a scan's body, a gradient must be by a value of the body");
-    if (op->op == OP_ARGUMENT && op->is.number != ARGUMENT_UPSTREAM)
+    if (op->op == OP_ARGUMENT && op->is.number >= 0)
         op_fail(op, "a tensor from inside a callback or a scan's body is used outside it");
 }
 

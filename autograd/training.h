@@ -3,9 +3,6 @@
 
 #include "core/variable.h"
 
-/* The number of the OP_ARGUMENT that stands for the upstream of a custom derivative. */
-enum { ARGUMENT_UPSTREAM = -1 };
-
 typedef LIST(reel_tensor *) tensor_list;
 
 arena *tape_memory(reel_tape *tape);

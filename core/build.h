@@ -99,6 +99,9 @@ node *node_cast_like(node *x, node *other);
 /* Record y, then the placeholder (node_argument, with y's dtype and shape), then each dx. `pairs`
  * holds x0, dx0, x1, dx1, ...; a dx may be broadcast from its x, and have another real dtype. */
 node *node_custom_grad(node *y, node *placeholder, node *const *pairs, int pair_count);
+/* The numbers of the OP_ARGUMENT that is its placeholder. With the second, each element of y is one
+ * of x's, to which the derivative only passes its gradient on. */
+enum { ARGUMENT_UPSTREAM = -1, ARGUMENT_ROUTED_UPSTREAM = -2 };
 node *node_micro_step(graph *into, int cycle, bool last);
 
 /* Like graph_add, but the op's rule checks the description and completes its dtype and shape. */

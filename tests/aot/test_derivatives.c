@@ -298,6 +298,27 @@ static void product_with_zeros_and_tied_maxima(void **state)
     }
 }
 
+/* The mask comes from the pool's results, unless the unmasked gradient is asked for too. */
+static void a_pool_after_a_relu_masks_only_the_gradient_before_it(void **state)
+{
+    pipeline *line = *state;
+    const float values[] = {-1, -2, 0, 3, 3, -4, 5};
+    const double before[] = {0, 0, 0, 3, 0, 0, 1}, after[] = {1, 0, 0, 3, 0, 0, 1};
+    reel_tensor *x = reel_constant(line->tape, REEL_F32, REEL_SHAPE(1, 7), values, sizeof values);
+    reel_tensor *y = reel_relu(x);
+    reel_tensor *pooled = reel_max_pool(y, REEL_SHAPE(3), &(reel_pool_options){.stride = {1}});
+    reel_output(reel_grad(reel_sum_all(pooled), x), "alone");
+    reel_tensor *loss = reel_sum_all(pooled);
+    reel_output(reel_grad(loss, x), "before");
+    reel_output(reel_grad(loss, y), "after");
+    map results = pipeline_run(line, pipeline_graph(line, REEL_F32, PARTITIONED), false);
+    for (int i = 0; i < COUNT_OF(values); i++) {
+        assert_close(result_named(&results, "alone").values[i], before[i], 0);
+        assert_close(result_named(&results, "before").values[i], before[i], 0);
+        assert_close(result_named(&results, "after").values[i], after[i], 0);
+    }
+}
+
 static void resampling_and_padding_go_backward_without_atomics(void **state)
 {
     pipeline *line = *state;
@@ -325,6 +346,7 @@ int main(void)
         pipeline_test(attention_to_the_second_order),
         pipeline_test(custom_derivative_replaces_the_ops_own_at_both_orders),
         pipeline_test(product_with_zeros_and_tied_maxima),
+        pipeline_test(a_pool_after_a_relu_masks_only_the_gradient_before_it),
         pipeline_test(resampling_and_padding_go_backward_without_atomics),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
