@@ -182,14 +182,24 @@ static double save_cost(const node *op, const usage *use, double price)
     return node_bytes(op) * (passes + (is_source(op) ? 0 : price));
 }
 
+/* Not from a small operand, such as a gate for each sample; nor through an op that is never
+ * recomputed. */
+static bool continues_stream(const node *op, const node *input, const cut_policy *policy)
+{
+    enum { SMALL = 16 }; /* times fewer elements */
+    return policy->heavy || (!is_opaque(op) && node_elements(input) * SMALL > node_elements(op));
+}
+
 /* A recomputed chain is in memory all at once, which a cut cannot see. So chains are broken: at the
  * residual stream if there is one, and otherwise every so many layers. */
 static bool breaks_chain(const node *op, usage *uses, const cut_policy *policy, int longest)
 {
     usage *use = &uses[op->id];
     for (int i = 0; i < op->in_count; i++) {
-        use->run = larger(use->run, uses[op->in[i]->id].run);
-        use->skipped = larger(use->skipped, uses[op->in[i]->id].skipped);
+        const node *input = op->in[i];
+        use->run = larger(use->run, uses[input->id].run);
+        if (continues_stream(op, input, policy))
+            use->skipped = larger(use->skipped, uses[input->id].skipped);
     }
     use->run += ends_stage(op);
     use->skipped += use->outlives_stage && !is_free(op);
