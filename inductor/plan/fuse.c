@@ -387,12 +387,23 @@ static void fuse_totals(fusion *work)
     }
 }
 
+/* Before their readers take them, which would keep every term until the last is made. */
+static void fuse_running_sums(fusion *work)
+{
+    FOR_EACH (at, work->plan->graph->nodes) {
+        const node *term = work->plan->values[(*at)->id].adds_up;
+        if (term && !work->plan->values[term->id].overwriter)
+            try_epilogue(work, group_at(work, term), group_at(work, *at));
+    }
+}
+
 void fuse_groups(plan *self)
 {
     fusion *work = NEW(self->memory, fusion);
     work->plan = self;
     work->order.plan = self;
     work->takes_totals = !self->options->target.cuda || self->options->frugal;
+    fuse_running_sums(work);
     fuse_band_sums(work);
     find_candidates(work);
     for (int64_t most = INT64_MAX; most > 0;)

@@ -61,6 +61,7 @@ typedef struct {
     bool assembled; /* a cat whose parts are written straight into it, so it has no kernel */
     int ops;        /* in its expression */
     const node *sums_bands_of; /* the op in whose epilogue this reduction should run, if any */
+    const node *adds_up;       /* the same for a running sum */
     LIST(reading) reads;
     LIST(const node *) readers; /* in graph order */
     view *storage;              /* NULL unless it is stored */

@@ -265,6 +265,7 @@ static int distinct_ops(const plan *self, const node *op, const expression *all,
         return 0;
     seen[op->id] = root;
     int ops = node_class(op) == CLASS_VIEW ? 0 : cost_of(op);
+    ops += op->op == OP_GATHER; /* for its address */
     for (int i = 0; i < op->in_count; i++) {
         const node *input = op->in[i], *base = view_base(input);
         if (keeps_positions(op, input) &&
@@ -299,6 +300,27 @@ static bool is_cheaper_to_reread(const node *op, const usage *use, const express
     const double kernels = use->first_wait < use->last_wait ? 2 : 1;
     return kernels * bytes_read(work, op) > (kernels + 1.25) * node_bytes(op) ||
            (work->ops > MOST_REPEATED_OPS && dtype_is_narrow(op->dtype));
+}
+
+/* The convolution that `op` adds to an earlier term, if the sum then waits for a later op. As its
+ * epilogue the sum moves no more bytes, and its terms die at once. Matmuls are joined instead. */
+static const node *last_term_so_far(const plan *self, const node *op, const expression *work)
+{
+    const value_plan *its = &self->values[op->id];
+    if (op->op != OP_ADD || its->users.count != 1 || its->users.items[0]->op != OP_ADD)
+        return NULL;
+    const node *total = its->users.items[0], *next = view_base(total->in[total->in[0] == op]);
+    const node *last = op->in[op->in[1]->id > op->in[0]->id];
+    int dying = 0;
+    for (int i = 0; i < work->leaf_count; i++)
+        dying += node_bytes(work->leaves[i]) >= node_bytes(op) &&
+                 self->values[work->leaves[i]->id].users.count == 1;
+    const bool waits = dying > 1 && is_opaque(next) && next->id > op->id;
+    return waits && node_attributes(last) == ATTRIBUTES_CONVOLUTION &&
+                   shape_equal(last->shape, op->shape) &&
+                   provider_of(last)->takes_epilogue(self->options, last)
+               ? last
+               : NULL;
 }
 
 static bool is_worth_storing(const plan *self, const node *op, const usage *all,
@@ -353,8 +375,10 @@ void choose_stored_values(plan *self)
         if (outlasts_sums(&uses[op->id]))
             work[op->id].ops = distinct_ops(self, op, work, seen, op);
         its->ops = work[op->id].ops;
-        its->stored = uses[op->id].needs_memory || node_class(op) == CLASS_REDUCTION ||
-                      is_copy(op) || (self->options->eager && cost_of(op) > 0) ||
+        its->adds_up = last_term_so_far(self, op, &work[op->id]);
+        its->stored = its->adds_up || uses[op->id].needs_memory ||
+                      node_class(op) == CLASS_REDUCTION || is_copy(op) ||
+                      (self->options->eager && cost_of(op) > 0) ||
                       is_worth_storing(self, op, uses, &work[op->id]);
     }
     arena_release(scratch);
