@@ -6,11 +6,40 @@
 #include "inductor/convolution/problem.h"
 
 #include "core/convolution.h"
+#include "core/integers.h"
 #include "inductor/plan/view.h"
 
 #include <stdlib.h>
 
 enum { ALIGNED_ELEMENTS = 8, LARGEST_EXTENT = 1 << 30 };
+
+/* An axis with a stride in the gradient of the image. Each comb needs a tap. */
+static bool describe_combs(const node *op, const convolution_shapes *shapes, int i,
+                           matmul_patches *out)
+{
+    const convolution_attributes *is = op->is.convolution;
+    const int axis = FIRST_SPATIAL_AXIS + i, margin = most_walk_margin(out->axes);
+    const size extent = shapes->image.sizes[axis], taps = shapes->weight.sizes[axis];
+    const size outputs = shapes->output.sizes[axis];
+    const int64_t stride = is->stride[i], padding = is->padding[i];
+    if (!size_is_constant(extent) || !size_is_constant(taps) || !size_is_constant(outputs) ||
+        is->dilation[i] != 1 || stride > MOST_WALK_STRIDE || taps.constant < stride ||
+        taps.constant > most_tap_offset(out->axes) || padding >= taps.constant)
+        return false;
+    const int64_t places = divide_up(extent.constant, stride);
+    const int64_t first = -((taps.constant - 1 - padding) / stride);
+    const int64_t last = first + places - outputs.constant;
+    out->places[i] = (int)places;
+    out->taps[i] = (int)taps.constant;
+    out->dilation[i] = out->walk.stride[i] = 1;
+    out->walk.first[i] = (int)first;
+    out->walk.last[i] = (int)last;
+    out->combs[i] = (int)stride;
+    out->padding[i] = (int)padding;
+    out->extents[i] = (int)extent.constant;
+    out->comb_count *= (int)stride;
+    return llabs(first) <= margin && llabs(last) <= margin;
+}
 
 /* Without strides, the gradient of the image is a convolution with the taps reversed. */
 static bool describe_axis(const node *op, const convolution_shapes *shapes, int i,
@@ -18,15 +47,18 @@ static bool describe_axis(const node *op, const convolution_shapes *shapes, int 
 {
     const convolution_attributes *is = op->is.convolution;
     const bool reversed = op->op == OP_CONVOLUTION_TO_INPUT;
+    if (reversed && is->stride[i] > 1)
+        return describe_combs(op, shapes, i, out);
     const size places = (reversed ? shapes->image : shapes->output).sizes[FIRST_SPATIAL_AXIS + i];
     const size taps = shapes->weight.sizes[FIRST_SPATIAL_AXIS + i];
     const int farthest = most_tap_offset(out->axes), margin = most_walk_margin(out->axes);
     if (!size_is_constant(places) || !size_is_constant(taps) || is->dilation[i] > farthest ||
-        taps.constant > farthest || is->stride[i] > (reversed ? 1 : MOST_WALK_STRIDE))
+        taps.constant > farthest || is->stride[i] > MOST_WALK_STRIDE)
         return false;
     const int64_t reach = (taps.constant - 1) * is->dilation[i];
     const int64_t padding = reversed ? reach - is->padding[i] : is->padding[i];
-    out->places[i] = (int)places.constant;
+    out->places[i] = out->extents[i] = (int)places.constant;
+    out->combs[i] = 1;
     out->taps[i] = (int)taps.constant;
     out->dilation[i] = (int)(reversed ? -is->dilation[i] : is->dilation[i]);
     out->walk.first[i] = (int)-padding;
@@ -64,7 +96,8 @@ static bool describe_patches(const node *op, matmul_patches *out)
         !size_divides(size_of(ALIGNED_ELEMENTS), shapes.weight.sizes[1 - summed], NULL))
         return false;
     *out = (matmul_patches){.axes = op->shape->rank - FIRST_SPATIAL_AXIS,
-                            .channels = (int)channels.constant};
+                            .channels = (int)channels.constant,
+                            .comb_count = 1};
     for (int i = 0; i < out->axes - 1; i++)
         if (!describe_axis(op, &shapes, i, out))
             return false;
@@ -75,6 +108,33 @@ static bool describe_patches(const node *op, matmul_patches *out)
 bool convolution_is_implicit(const node *op, const target *on)
 {
     return matmul_hopper_runs(on, op->in[0]->dtype) && describe_patches(op, &(matmul_patches){0});
+}
+
+bool convolution_has_combs(const node *op)
+{
+    matmul_patches patches;
+    return describe_patches(op, &patches) && patches.comb_count > 1;
+}
+
+/* The places of the window in all the images, or in one comb of them. */
+static size count_places(const node *op, const matmul_patches *patches)
+{
+    size places = op->in[0]->shape->sizes[BATCH_AXIS];
+    for (int i = 0; i < patches->axes; i++)
+        places = size_mul(places, size_of(patches->places[i]));
+    return places;
+}
+
+int64_t convolution_summing_blocks(const target *on, const node *op)
+{
+    matmul_patches patches;
+    if (op->op == OP_CONVOLUTION_TO_WEIGHT || !matmul_hopper_runs(on, op->in[0]->dtype) ||
+        !describe_patches(op, &patches))
+        return 0;
+    const size rows = count_places(op, &patches);
+    if (patches.comb_count == 1)
+        return matmul_uneven_bands(rows);
+    return size_is_constant(rows) ? patches.comb_count * divide_up(rows.constant, TALLEST_BAND) : 0;
 }
 
 static view *matrix_over(const site *at, const view *dense, size rows, size columns)
@@ -146,5 +206,11 @@ matmul_problem convolution_describe(const site *at)
                                  matrix_over(at, result, pixels, width));
     take_patches(&made.a, at, first, patches);
     stack_taps(&made.b, second, taps);
+    if (patches->comb_count > 1) { /* whose rows lie apart, and whose depth is the mean */
+        made.batches = size_of(patches->comb_count);
+        made.m = count_places(at->op, patches);
+        made.k = size_floor_div(depth, made.batches);
+        made.result.mappable = false;
+    }
     return made;
 }

@@ -8,4 +8,9 @@ enum { BOX_CHANNELS = 64 }; /* TMA loads so many of a pixel's channels at once *
 /* Whether the template can load its patches straight from the image, through TMA. */
 bool convolution_is_implicit(const node *op, const target *on);
 
+bool convolution_has_combs(const node *op); /* see matmul_combs.cuh */
+
+/* As a provider's summing_blocks, or 0 if it is not implicit. */
+int64_t convolution_summing_blocks(const target *on, const node *op);
+
 matmul_problem convolution_describe(const site *at); /* of an implicit one */

@@ -55,7 +55,14 @@ static bool takes_epilogue(const inductor_options *options, const node *op)
 static bool sums_bands(const target *on, const node *op, size band)
 {
     (void)band;
-    return convolution_is_implicit(op, on) && op->op != OP_CONVOLUTION_TO_WEIGHT;
+    return convolution_is_implicit(op, on) && op->op != OP_CONVOLUTION_TO_WEIGHT &&
+           !convolution_has_combs(op);
+}
+
+static int64_t partial_blocks(const target *on, const node *op)
+{
+    return depthwise_runs(op, on) ? depthwise_summing_blocks(on, op)
+                                  : convolution_summing_blocks(on, op);
 }
 
 static void lower_convolution(site *at)
@@ -70,9 +77,10 @@ static void lower_convolution(site *at)
         ways.problem = convolution_describe(at);
         ways.template_count = matmul_ways(&ways.problem, on, ways.templates, &(int){0});
     }
-    site_choose(at, lower_way_numbered, &ways,
-                ways.template_count + (on->has_cudnn ? ENGINES_TRIED : 0),
-                on->has_cudnn ? ways.template_count : 0);
+    const bool engines = on->has_cudnn && !(ways.template_count &&
+                                            matmul_deals_bands(&ways.problem, &ways.templates[0]));
+    site_choose(at, lower_way_numbered, &ways, ways.template_count + (engines ? ENGINES_TRIED : 0),
+                engines ? ways.template_count : 0);
 }
 
 const provider provider_convolution = {.reads = takes_layout,
@@ -80,4 +88,4 @@ const provider provider_convolution = {.reads = takes_layout,
                                        .lower = lower_convolution,
                                        .takes_epilogue = takes_epilogue,
                                        .sums_bands = sums_bands,
-                                       .summing_blocks = depthwise_summing_blocks};
+                                       .summing_blocks = partial_blocks};

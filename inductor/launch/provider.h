@@ -7,6 +7,7 @@
 
 enum { ROW_ALIGNMENT = 16 }; /* bytes, for matrix units and TMA */
 enum { MOST_TERMS = 8 };     /* that one matmul adds up */
+enum { TALLEST_BAND = 64 };  /* of rows that an epilogue adds up */
 
 /* One op, or one fused kernel, on its way to becoming launches. */
 typedef struct site {

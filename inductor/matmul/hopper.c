@@ -16,6 +16,8 @@ enum { TEAM_EPILOGUE_OPS = 24, LIGHT_EPILOGUE_OPS = 48, TOTALLING_OPS = 10 };
 /* The steps along k that one warpgroup takes for an instruction; and for a tensor, if it has more
  * than two, since it then waits for memory. */
 static const double steps_an_op = 0.4, steps_a_tensor = 6;
+/* The most epilogue_share that a team hides, if it waits for memory four times in each tile. */
+static const double sliding_team_share = 0.5;
 /* From this depth, helpers have time to wait for memory, and prefetches would only crowd L2. */
 enum { SHALLOWEST_UNPREFETCHED = 2048 };
 
@@ -101,6 +103,9 @@ static bool epilogue_dominates(const matmul_offers *offers)
 static crew choose_crew(const matmul_offers *offers, const matmul_way *way)
 {
     const matmul_problem *problem = offers->problem;
+    if (sliding_pixels(problem, way))
+        return problem->epilogue_reads && epilogue_share(problem) > sliding_team_share ? TWO_HELPERS
+                                                                                       : TWO_TEAMS;
     if (promotes(problem) || way->triangle || waves_of(offers, way) < 2 ||
         way->tile_m * way->tile_n > LARGEST_LONE_TILE)
         return CONSUMERS_ALONE;
@@ -114,12 +119,11 @@ static crew choose_crew(const matmul_offers *offers, const matmul_way *way)
         return TWO_TEAMS;
     bool is_light = problem->epilogue_ops <= LIGHT_EPILOGUE_OPS && problem->epilogue_reads <= 2;
     bool fits_registers = way->tile_n <= 128 || is_light;
-    return epilogue_dominates(offers) && fits_registers && !sliding_pixels(problem, way)
-               ? TWO_HELPERS
-               : ONE_HELPER;
+    return epilogue_dominates(offers) && fits_registers ? TWO_HELPERS : ONE_HELPER;
 }
 
-/* `slowdown` is against the first, with the card full. The last is only for results no wider. */
+/* `slowdown` is against the first, with the card full. The last is only for results no wider,
+ * unless it slides, and then it is as fast as the first. */
 static const struct {
     int m, n;
     double slowdown;
@@ -141,6 +145,8 @@ static int most_stages(const matmul_offers *offers, const matmul_way *way)
     if (has_head_start(problem, way, offers->on))
         return MOST_EARLY_STAGES;
     const bool is_thin = span_of(problem, problem->m) < BOX || span_of(problem, problem->n) < BOX;
+    if (overlapping_pixels(problem, way))
+        return MOST_THIN_STAGES;
     return is_thin && !problem->shares_processors ? MOST_THIN_STAGES : MOST_STAGES;
 }
 
@@ -158,8 +164,12 @@ static void estimate(matmul_offers *offers, matmul_way way)
     /* A producer has too few registers to gather for a taller tile. */
     if (matmul_gathers(offers->problem) && way.tile_m > 2 * BOX)
         return;
+    const bool slides = sliding_pixels(offers->problem, &way);
+    if (way.tile_m > 3 * BOX && offers->n > BOX && !slides)
+        return;
     const card_costs *costs = &offers->costs;
-    const double slowdown = tiles[way.setting].slowdown, area = way.tile_m * way.tile_n;
+    const double slowdown = slides ? 1 : tiles[way.setting].slowdown,
+                 area = way.tile_m * way.tile_n;
     const double waves = waves_of(offers, &way), steps = steps_of(offers, &way);
     way.setting = choose_crew(offers, &way);
     way.stages = (int)fmax(2, fmin(steps * waves, most_stages(offers, &way)));
@@ -226,7 +236,7 @@ static void offer(matmul_offers *offers)
     /* Totals and the sums of an operand each count on a whole row of tiles. */
     const bool mirrors =
         problem->symmetric && problem->rounds && !problem->totals && !problem->summed_terms;
-    for (int i = 0; i < COUNT_OF(tiles) - (offers->n > BOX); i++) {
+    for (int i = 0; i < COUNT_OF(tiles); i++) {
         matmul_way way = {&matmul_hopper, tiles[i].m,   tiles[i].n,  box_depth(problem->a.whole),
                           .splits = 1,    .cluster = 1, .setting = i};
         offer_splits(offers, way, estimate);
@@ -315,6 +325,7 @@ static void configure(product_writer *self, bool by_tma)
                     epilogue_share(problem) > 1);
     define_number(out, "totals", problem->totals);
     define_number(out, "band", problem->totals ? problem->band : 0);
+    define_flag(out, "partial_totals", problem->partial_totals);
     define_number(out, "summed_terms", problem->summed_terms);
     define_flag(out, "whole_tiles",
                 is_tiled_by(problem, (int64_t)way->tile_m * way->cluster, way->tile_n));
@@ -356,13 +367,11 @@ static void pass_bands(product_writer *self, int term)
 static void pass_product(product_writer *self, const matmul_problem *problem, bool by_tma,
                          const view *tickets)
 {
-    matmul_matrix a = problem->a;
-    const int pixels = sliding_pixels(problem, self->way);
-    const int a_span = a.patches ? self->way->tile_m : span_of(problem, problem->m);
-    if (pixels)
-        a.patches = padded_lines(a.patches, self->code.at->memory);
-    pass_operand_map(self, &a, pixels ? pixels : a_span);
-    pass_operand_map(self, &problem->b, span_of(problem, problem->n));
+    operand_load loads[] = {{problem->a, span_of(problem, problem->m)},
+                            {problem->b, span_of(problem, problem->n)}};
+    fit_loads_to_patches(problem, self->way, &loads[0], &loads[1], self->code.at->memory);
+    for (int i = 0; i < COUNT_OF(loads); i++)
+        pass_operand_map(self, &loads[i].matrix, loads[i].span);
     if (by_tma)
         pass_map(&self->code, &problem->result, STRIP, true);
     for (int i = 0; i < problem->later_count; i++) {
@@ -395,7 +404,7 @@ static void pass_other_products(product_writer *self, const product_form *form, 
 static bool draws_tickets(const site *at, const matmul_problem *problem, const matmul_way *way)
 {
     return problem->shares_processors && !problem->groups.ends && way->cluster == 1 &&
-           size_least(problem->k) > 0 &&
+           size_least(problem->k) > 0 && !matmul_has_combs(problem) &&
            size_most(tile_count(problem, way)) > at->options->target.processors;
 }
 
@@ -405,10 +414,9 @@ static void launch_hopper(site *at, const matmul_problem *problem, const matmul_
     const bool by_tma = staged && tma_may_store(problem) && epilogue_keeps_product(at->epilogue);
     const product_form form = {.rounded = staged, .written = by_tma};
     const bool draws = draws_tickets(at, problem, way);
-    const char *variety = ragged                                               ? "ragged"
-                          : draws                                              ? "ticket"
-                          : sliding_pixels(problem, way)                       ? "sliding"
-                          : skips_taps(problem, way)                           ? "skipping"
+    const char *variety = ragged                        ? "ragged"
+                          : draws                       ? "ticket"
+                          : matmul_has_patches(problem) ? variety_for_patches(problem, way)
                           : has_head_start(problem, way, &at->options->target) ? "head_start"
                                                                                : NULL;
     const char *header = arena_printf(at->memory, "matmul_%s.cuh", variety ? variety : "hopper");

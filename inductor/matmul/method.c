@@ -1,6 +1,7 @@
 /* Collects the ways to run a matmul, and ranks them by the time that they should take. */
 #include "inductor/matmul/method.h"
 
+#include "core/integers.h"
 #include "inductor/emit/epilogue.h"
 
 #include <math.h>
@@ -21,6 +22,18 @@ static bool overflows(const matmul_offers *offers, const matmul_way *way)
 static bool leaves_epilogue(const matmul_problem *problem, const matmul_way *way)
 {
     return problem->totals && way->tile_m && (!way->method->takes_totals || way->splits > 1);
+}
+
+int64_t matmul_uneven_bands(size rows)
+{
+    return size_is_constant(rows) && rows.constant % (TALLEST_BAND / 4)
+               ? divide_up(rows.constant, TALLEST_BAND)
+               : 0;
+}
+
+bool matmul_deals_bands(const matmul_problem *problem, const matmul_way *way)
+{
+    return problem->partial_totals && way->method->takes_totals && way->splits == 1;
 }
 
 double matmul_separate_epilogue_time(const matmul_offers *offers)
@@ -60,6 +73,21 @@ static bool beats_reference(const matmul_offers *offers)
             offers->ranked[0].microseconds < reference);
 }
 
+/* Keeps the ways whose results can be compared with the first's. */
+static int keep_comparable(const matmul_problem *problem, matmul_way *ways, int count,
+                           int *reference)
+{
+    int kept = 0, plainest = 0;
+    for (int i = 0; i < count; i++) {
+        if (matmul_deals_bands(problem, &ways[i]) != matmul_deals_bands(problem, &ways[0]))
+            continue;
+        plainest = i == *reference ? kept : plainest;
+        ways[kept++] = ways[i];
+    }
+    *reference = plainest;
+    return kept;
+}
+
 int matmul_ways(const matmul_problem *problem, const target *on, matmul_way *ways, int *reference)
 {
     matmul_offers offers = {problem,
@@ -86,7 +114,7 @@ int matmul_ways(const matmul_problem *problem, const target *on, matmul_way *way
             ways[count++] = offers.ranked[i];
     for (int i = 1; i < offers.reference_count && count < MOST_WAYS; i++)
         ways[count++] = offers.references[i];
-    return count;
+    return problem->partial_totals ? keep_comparable(problem, ways, count, reference) : count;
 }
 
 static void launch_way(site *at, const matmul_problem *problem, const matmul_way *way)
@@ -99,6 +127,7 @@ static void launch_way(site *at, const matmul_problem *problem, const matmul_way
     matmul_problem alone = *problem;
     alone.fused = false;
     alone.totals = 0;
+    alone.partial_totals = false;
     way->method->launch(&bare, &alone, way);
     launch_epilogue(at);
 }

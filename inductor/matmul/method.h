@@ -66,6 +66,14 @@ const char *matmul_launch(site *at, const matmul_problem *problem, const matmul_
 bool matmul_hopper_runs(const target *on, reel_dtype dtype);
 bool matmul_can_be_term(const target *on, const node *product);
 
+/* Where no band divides so many rows, that method's totals are a partial reduction to this number
+ * of blocks. Otherwise 0. */
+int64_t matmul_uneven_bands(size rows);
+
+/* Whether the way deals the rows of such a reduction out by bands. Other ways leave other blocks,
+ * so a contest can compare only those that do, or those that do not. */
+bool matmul_deals_bands(const matmul_problem *problem, const matmul_way *way);
+
 /* How many products like this one fit among a kernel's arguments, with these words each besides. */
 int matmul_hopper_room(const matmul_problem *problem, int words);
 

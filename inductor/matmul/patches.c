@@ -5,64 +5,142 @@
 
 #include <stdlib.h>
 
-enum { SLIDING_TILE_N = 64, MOST_SLIDING_TAPS = 3, SWIZZLED_ROWS = 8 };
-enum { LEAST_SKIPPED_SHARE = 16 }; /* one in so many tiles */
+enum { SLIDING_TILE_M = 256, MOST_SLIDING_GAPS = 16, MOST_SLIDING_TAPS = 3, SWIZZLED_ROWS = 8 };
+enum { LEAST_SKIPPED_SHARE = 16 };        /* one in so many tiles */
+enum { BOX = 64, MOST_PADDED_SHARE = 8 }; /* of the pixels in a line that is padded */
 
 static int reach_across(const matmul_patches *patches)
 {
     return (patches->taps[patches->axes - 1] - 1) * abs(patches->dilation[patches->axes - 1]);
 }
 
-bool skips_taps(const matmul_problem *problem, const matmul_way *way)
+/* The places that a padded line gains. The padding before the next line also serves as that after
+ * this one. */
+static int gap_between_lines(const matmul_patches *patches)
 {
-    const matmul_patches *patches = problem->a.patches;
-    if (!patches || way->splits > 1 || way->cluster > 1 || patches->taps[0] == 1)
+    return (int)larger(reach_across(patches) + patches->walk.first[patches->axes - 1], 0);
+}
+
+/* Whether so much of the first spatial axis is padding that it runs on matmul_skipping.cuh. */
+static bool skips_taps(const matmul_problem *problem, const matmul_way *way)
+{
+    const matmul_patches *patches = problem->a.patches ? problem->a.patches : problem->b.patches;
+    if (way->splits > 1 || way->cluster > 1 || patches->taps[0] == 1 || patches->places[0] == 1 ||
+        matmul_has_combs(problem))
         return false;
     int64_t slice = 1;
     for (int i = 1; i < patches->axes; i++)
         slice *= patches->places[i];
-    const int64_t margin = -patches->walk.first[0] * slice - way->tile_m;
+    const int64_t margin =
+        -patches->walk.first[0] * slice - (problem->a.patches ? way->tile_m : BOX);
     return margin * LEAST_SKIPPED_SHARE >= patches->places[0] * slice;
+}
+
+/* The most padding between the rows of a tile. */
+static int gaps_in_tile(const matmul_patches *patches)
+{
+    const int64_t lines = divide_up(SLIDING_TILE_M - 1, patches->places[patches->axes - 1]);
+    return (int)lines * gap_between_lines(patches);
 }
 
 int sliding_pixels(const matmul_problem *problem, const matmul_way *way)
 {
     const matmul_patches *patches = problem->a.patches;
-    if (!patches || way->tile_n > SLIDING_TILE_N || way->splits > 1 || way->cluster > 1 ||
-        problem->shares_processors)
+    if (!patches || way->tile_m != SLIDING_TILE_M || way->splits > 1 || !problem->rounds ||
+        problem->shares_processors || matmul_has_combs(problem))
         return 0;
-    const int across = patches->axes - 1;
+    const int across = patches->axes - 1, gaps = gaps_in_tile(patches);
     if (patches->walk.stride[across] != 1 || patches->taps[across] == 1 ||
-        patches->taps[across] > MOST_SLIDING_TAPS)
+        patches->taps[across] > MOST_SLIDING_TAPS || gaps > MOST_SLIDING_GAPS ||
+        reach_across(patches) > BOX)
         return 0;
-    const int64_t lines = 1 + divide_up(way->tile_m - 1, patches->places[across]);
-    const int64_t padding = lines * reach_across(patches);
-    return padding <= way->tile_m / 2 ? (int)round_up(way->tile_m + padding, SWIZZLED_ROWS) : 0;
+    return (int)round_up(way->tile_m + gaps + reach_across(patches), SWIZZLED_ROWS);
 }
 
-const matmul_patches *padded_lines(const matmul_patches *patches, arena *memory)
+int overlapping_pixels(const matmul_problem *problem, const matmul_way *way)
+{
+    const matmul_patches *patches = problem->b.patches;
+    if (!patches || patches->channels != BOX || !size_divides(size_of(BOX), problem->m, NULL) ||
+        problem->shares_processors)
+        return 0;
+    const int across = patches->axes - 1, gap = gap_between_lines(patches);
+    const bool suits = patches->walk.stride[across] == 1 && patches->taps[across] > 1 &&
+                       way->tile_n == patches->taps[across] * BOX &&
+                       reach_across(patches) <= SWIZZLED_ROWS &&
+                       gap * MOST_PADDED_SHARE <= patches->places[across];
+    return suits ? BOX + SWIZZLED_ROWS : 0;
+}
+
+const char *variety_for_patches(const matmul_problem *problem, const matmul_way *way)
+{
+    return matmul_has_combs(problem)          ? "combs"
+           : sliding_pixels(problem, way)     ? "sliding"
+           : overlapping_pixels(problem, way) ? "overlapping"
+           : skips_taps(problem, way)         ? "skipping"
+                                              : NULL;
+}
+
+/* With one tap across, and with `gap` more places in each line. */
+static const matmul_patches *padded_lines(const matmul_patches *patches, int gap, arena *memory)
 {
     matmul_patches *lines = arena_copy(memory, patches, sizeof *patches);
     const int across = patches->axes - 1;
-    lines->places[across] += reach_across(patches);
-    lines->walk.last[across] += reach_across(patches);
+    lines->places[across] += gap;
+    lines->walk.last[across] += gap;
     lines->taps[across] = 1;
     return lines;
 }
 
+/* The output's gradient as images of one line, whose walk goes on through the gap. */
+static void walk_lines(matmul_matrix *gradient, const matmul_patches *patches, arena *memory)
+{
+    view *lines = &gradient->stacked;
+    const size pixels = lines->shape.sizes[1], filters = lines->shape.sizes[2];
+    const size places = size_of(patches->places[patches->axes - 1]);
+    const matmul_patches walked = {
+        .walk = {.last = {0, gap_between_lines(patches)}, .stride = {1, 1}},
+        .bytes = view_bytes(lines)};
+    lines->shape = (shape){4, {size_floor_div(pixels, places), size_of(1), places, filters}};
+    lines->strides[0] = lines->strides[1] = size_mul(places, gradient->stride);
+    lines->strides[2] = gradient->stride;
+    lines->strides[3] = size_of(1);
+    gradient->patches = arena_copy(memory, &walked, sizeof walked);
+}
+
+void fit_loads_to_patches(const matmul_problem *problem, const matmul_way *way, operand_load *a,
+                          operand_load *b, arena *memory)
+{
+    const matmul_patches *left = problem->a.patches, *right = problem->b.patches;
+    if (sliding_pixels(problem, way)) {
+        a->matrix.patches = padded_lines(left, gap_between_lines(left), memory);
+        a->span = sliding_pixels(problem, way);
+    } else if (overlapping_pixels(problem, way)) {
+        walk_lines(&a->matrix, right, memory);
+        b->matrix.patches = padded_lines(right, gap_between_lines(right), memory);
+        b->span = overlapping_pixels(problem, way);
+    } else if (left) {
+        a->span = way->tile_m;
+    }
+}
+
 int stage_rows(const matmul_problem *problem, const matmul_way *way)
 {
-    const int pixels = sliding_pixels(problem, way);
-    const matmul_patches *patches = problem->a.patches;
-    return pixels ? pixels + patches->taps[patches->axes - 1] * way->tile_n
-                  : way->tile_m + way->tile_n;
+    const matmul_patches *left = problem->a.patches;
+    if (sliding_pixels(problem, way))
+        return sliding_pixels(problem, way) + left->taps[left->axes - 1] * way->tile_n;
+    const int pixels = overlapping_pixels(problem, way);
+    return way->tile_m + (pixels ? pixels : way->tile_n);
 }
 
 static const char *window_type(const matmul_patches *patches, int axis, arena *memory)
 {
-    return arena_printf(memory, "matmul::window<%d, %d, %d, %d, %d>", patches->places[axis],
-                        patches->taps[axis], patches->walk.first[axis], patches->walk.stride[axis],
-                        patches->dilation[axis]);
+    const char *window = arena_printf(
+        memory, "matmul::window<%d, %d, %d, %d, %d>", patches->places[axis], patches->taps[axis],
+        patches->walk.first[axis], patches->walk.stride[axis], patches->dilation[axis]);
+    if (patches->comb_count == 1)
+        return window;
+    return arena_printf(memory, "matmul::combed_window<%s, %d, %d, %d>", window,
+                        patches->combs[axis], patches->padding[axis], patches->extents[axis]);
 }
 
 void configure_patches(const matmul_problem *problem, const matmul_way *way, text *out)
@@ -72,15 +150,27 @@ void configure_patches(const matmul_problem *problem, const matmul_way *way, tex
     define_flag(out, "b_is_patches", problem->b.patches != NULL);
     if (!all)
         return;
-    if (sliding_pixels(problem, way)) {
-        define_number(out, "stage_pixels", sliding_pixels(problem, way));
+    const int sliding = sliding_pixels(problem, way),
+              overlapping = overlapping_pixels(problem, way);
+    if (sliding || overlapping) {
+        define_number(out, "stage_pixels", sliding ? sliding : overlapping);
+        if (sliding)
+            define_number(out, "padded_pixels",
+                          way->tile_m + round_up(larger(gaps_in_tile(all), 1), SWIZZLED_ROWS));
         text_line(out, "typedef %s across;", window_type(all, all->axes - 1, out->memory));
-        all = padded_lines(all, out->memory);
+        all = padded_lines(all, gap_between_lines(all), out->memory);
+        define_number(out, "pitch", all->places[all->axes - 1]);
     } else if (skips_taps(problem, way)) {
-        define_number(out, "first_extent", size_most(problem->a.stacked.shape.sizes[1]));
+        const matmul_matrix *images = problem->a.patches ? &problem->a : &problem->b;
+        define_number(out, "first_extent", size_most(images->stacked.shape.sizes[1]));
     }
     text windows = {.memory = out->memory};
     for (int i = 0; i < all->axes; i++)
-        text_printf(&windows, ", %s", window_type(all, i, out->memory));
-    text_line(out, "typedef matmul::patches<%d%s> patches;", all->channels, text_string(&windows));
+        text_printf(&windows, "%s%s", i ? ", " : "", window_type(all, i, out->memory));
+    text_line(out, "typedef matmul::patches<%d, %s> patches;", all->channels,
+              text_string(&windows));
+    if (matmul_has_combs(problem)) {
+        text_line(out, "typedef matmul::combs<%s> combs;", text_string(&windows));
+        define_number(out, "bands_in_comb", divide_up(size_most(problem->m), TALLEST_BAND));
+    }
 }

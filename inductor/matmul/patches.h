@@ -5,12 +5,21 @@
 
 void configure_patches(const matmul_problem *problem, const matmul_way *way, text *out);
 
-/* Whether so much of the first spatial axis is padding that it runs on matmul_skipping.cuh. */
-bool skips_taps(const matmul_problem *problem, const matmul_way *way);
+/* The name of the template's variety, or NULL for the plain one. */
+const char *variety_for_patches(const matmul_problem *problem, const matmul_way *way);
 
-/* If it runs on matmul_sliding.cuh, the pixels of a stage; otherwise 0. Those come from a walk over
- * the padded lines. */
+/* The pixels of a stage if it runs on matmul_sliding.cuh, or on matmul_overlapping.cuh; otherwise
+ * 0. They come from a walk over padded lines. */
 int sliding_pixels(const matmul_problem *problem, const matmul_way *way);
-const matmul_patches *padded_lines(const matmul_patches *patches, arena *memory);
+int overlapping_pixels(const matmul_problem *problem, const matmul_way *way);
+
+/* An operand as its tensor map describes it, with how far a box reaches along m or n. */
+typedef struct {
+    matmul_matrix matrix;
+    int span;
+} operand_load;
+
+void fit_loads_to_patches(const matmul_problem *problem, const matmul_way *way, operand_load *a,
+                          operand_load *b, arena *memory);
 
 int stage_rows(const matmul_problem *problem, const matmul_way *way); /* of both operands */

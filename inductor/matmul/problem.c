@@ -86,7 +86,10 @@ static void survey_epilogue(const site *at, matmul_problem *problem)
         problem->epilogue_writes += store->kind != STORE_PEAK && store->kind != STORE_PARTIAL;
     }
     const domain *space = &at->epilogue->group->space;
-    if (problem->totals)
+    problem->partial_totals = space->sums_columns;
+    if (problem->partial_totals)
+        problem->band = TALLEST_BAND;
+    else if (problem->totals)
         problem->band = size_equal(space->step, body->columns) ? (int)space->width.constant : 1;
     loop_mark_operands(body, needed, NULL);
     FOR_EACH (each, body->values) {

@@ -8,6 +8,9 @@ typedef struct {
     pixel_walk walk;
     int places[MOST_WALK_AXES], taps[MOST_WALK_AXES], dilation[MOST_WALK_AXES];
     int axes, channels;
+    /* For matmul_combs.cuh, if there is more than one comb: the convolution's strides and
+     * paddings, and the sizes of the image that it makes. */
+    int comb_count, combs[MOST_WALK_AXES], padding[MOST_WALK_AXES], extents[MOST_WALK_AXES];
     double bytes; /* of the images */
 } matmul_patches;
 
@@ -51,6 +54,7 @@ typedef struct {
     int epilogue_ops;       /* instructions for each element */
     int totals;             /* sums over bands of rows, in the epilogue */
     int band;               /* how many rows; with 1, the sums are over runs of columns */
+    bool partial_totals;    /* they are a partial reduction, with a block for each band */
     unsigned summed_terms;  /* a bit for each term whose a lies by rows, and is summed in bands */
     int epilogue_reads, epilogue_writes; /* of tensors as large as the product */
 } matmul_problem;
@@ -77,6 +81,11 @@ double matmul_flops(const matmul_problem *problem); /* of one product, at the bo
 static inline bool matmul_has_patches(const matmul_problem *problem)
 {
     return problem->a.patches || problem->b.patches;
+}
+
+static inline bool matmul_has_combs(const matmul_problem *problem)
+{
+    return problem->a.patches && problem->a.patches->comb_count > 1;
 }
 
 static inline bool matmul_has_device_dims(const matmul_problem *problem)

@@ -61,6 +61,16 @@ static bool sums_bands(const target *on, const node *op, size band)
            size_divides(band, op->shape->sizes[op->shape->rank - 2], NULL);
 }
 
+static int64_t partial_blocks(const target *on, const node *op)
+{
+    const int rows = op->shape->rank - 2;
+    return op->op == OP_MATMUL && dtype_is_half(op->dtype) && !has_addend(op) &&
+                   matmul_hopper_runs(on, op->in[0]->dtype) &&
+                   size_is(shape_product(op->shape, 0, rows), 1)
+               ? matmul_uneven_bands(op->shape->sizes[rows])
+               : 0;
+}
+
 static bool sums_operands(const target *on, const node *op)
 {
     return matmul_hopper_runs(on, op->in[0]->dtype);
@@ -238,6 +248,7 @@ const provider provider_matmul = {.reads = reads_layout,
                                   .lower = lower_matmul,
                                   .takes_epilogue = takes_epilogue,
                                   .sums_bands = sums_bands,
+                                  .summing_blocks = partial_blocks,
                                   .sums_operands = sums_operands,
                                   .most_in_launch = most_in_launch,
                                   .can_be_term = matmul_can_be_term,

@@ -65,6 +65,8 @@ void offer_splits(matmul_offers *offers, matmul_way way,
     double splits =
         fmin(offers->on->processors / tiles, steps_of(offers, &way) / FEWEST_SPLIT_STEPS);
     way.splits = (int)fmin(splits, MOST_SPLITS);
+    if (matmul_has_combs(offers->problem))
+        return;
     /* The last split runs past k, and TMA knows only its bound. */
     if (way.splits > 1 && !size_is_on_device(offers->problem->k) && offers->problem->count == 1 &&
         !offers->problem->later_count && !offers->problem->groups.ends && !offers->problem->swapped)
@@ -106,7 +108,7 @@ product_writer begin_product(site *at, const matmul_problem *problem, const matm
     define_number(out, "stages", way->stages);
     define_number(out, "splits", way->splits);
     define_number(out, "shared_bytes", (int64_t)way->method->shared_bytes(problem, way));
-    define_flag(out, "ragged_k", problem->groups.along_k);
+    define_flag(out, "ragged_k", problem->groups.along_k || matmul_has_combs(problem));
     if (problem->groups.ends) {
         define_flag(out, "a_gathered", problem->a.picks != NULL);
         define_flag(out, "b_gathered", problem->b.picks != NULL);
@@ -123,8 +125,10 @@ void declare_problem(product_writer *self, const char *operand_fields)
     code->waits_itself = true;
     if (self->way)
         text_line(&code->head, "};");
-    text_line(&code->head, "struct $_problem { %s%s $_epilogue epilogue; };", operand_fields,
-              problem->groups.ends ? " matmul::row_groups groups;" : "");
+    text_line(&code->head, "struct $_problem { %s%s %s epilogue; };", operand_fields,
+              problem->groups.ends ? " matmul::row_groups groups;" : "",
+              matmul_has_combs(problem) ? "matmul::combed_epilogue<$_config, $_epilogue>"
+                                        : "$_epilogue");
     text_line(&code->fields, "$_problem problems[%d];", problem->count);
     text_line(&code->body, "const $_problem &given = a->problems[0];");
     text_line(&code->body, "const i64 *dims = given.epilogue.dims;");

@@ -344,6 +344,7 @@ inline constexpr bool is_e5m2<e5m2> = true;
 #define PTX_VALUES_96 PTX_VALUES_80, PTX_8(40)
 #define PTX_VALUES_112 PTX_VALUES_96, PTX_8(48)
 #define PTX_VALUES_128 PTX_VALUES_112, PTX_8(56)
+#define PTX_VALUES_136 PTX_VALUES_128, "+f"(d[64]), "+f"(d[65]), "+f"(d[66]), "+f"(d[67])
 #define PTX_VALUES_144 PTX_VALUES_128, PTX_8(64)
 #define PTX_VALUES_160 PTX_VALUES_144, PTX_8(72)
 #define PTX_VALUES_176 PTX_VALUES_160, PTX_8(80)
@@ -360,6 +361,7 @@ inline constexpr bool is_e5m2<e5m2> = true;
 #define PTX_NAMES_96 PTX_NAMES_80 ",%40,%41,%42,%43,%44,%45,%46,%47"
 #define PTX_NAMES_112 PTX_NAMES_96 ",%48,%49,%50,%51,%52,%53,%54,%55"
 #define PTX_NAMES_128 PTX_NAMES_112 ",%56,%57,%58,%59,%60,%61,%62,%63"
+#define PTX_NAMES_136 PTX_NAMES_128 ",%64,%65,%66,%67"
 #define PTX_NAMES_144 PTX_NAMES_128 ",%64,%65,%66,%67,%68,%69,%70,%71"
 #define PTX_NAMES_160 PTX_NAMES_144 ",%72,%73,%74,%75,%76,%77,%78,%79"
 #define PTX_NAMES_176 PTX_NAMES_160 ",%80,%81,%82,%83,%84,%85,%86,%87"
@@ -400,8 +402,8 @@ template <typename T, bool TransposeA, bool TransposeB, typename B = T, int Coun
 __device__ __forceinline__ void wgmma_ss(float (&d)[Count], unsigned long long a,
                                          unsigned long long b, bool accumulate)
 {
-    static_assert(Count == 16 || (Count >= 32 && Count <= 64 && Count % 8 == 0) || Count == 96 ||
-                  Count == 128);
+    static_assert(Count == 16 || (Count >= 32 && Count <= 64 && Count % 8 == 0) || Count == 68 ||
+                  Count == 96 || Count == 128);
     static_assert(sizeof(T) == 2 || !(TransposeA || TransposeB || (is_e5m2<T> && is_e5m2<B>)));
     PTX_SS(32, 16, 17, 18, 19, 20);
     PTX_SS(64, 32, 33, 34, 35, 36);
@@ -409,6 +411,7 @@ __device__ __forceinline__ void wgmma_ss(float (&d)[Count], unsigned long long a
     PTX_SS(96, 48, 49, 50, 51, 52);
     PTX_SS(112, 56, 57, 58, 59, 60);
     PTX_SS(128, 64, 65, 66, 67, 68);
+    PTX_SS(136, 68, 69, 70, 71, 72);
     PTX_SS(192, 96, 97, 98, 99, 100);
     PTX_SS(256, 128, 129, 130, 131, 132);
 }

@@ -72,7 +72,6 @@ const operand_place *find_summed_operands(const graph *old);
 
 /* Whether the op's epilogue can run the row reduction [A, band, columns] to [A, 1, columns]; and
  * the tallest such band that divides `length`, or 0. */
-enum { TALLEST_BAND = 64 };
 bool can_sum_bands(const target *on, const node *op, size band, size columns);
 int64_t band_for(const target *on, const node *op, size length, size columns);
 

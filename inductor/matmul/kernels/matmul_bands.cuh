@@ -2,7 +2,7 @@
 // rows. A warpgroup has 64 rows of 64 columns at a time, 16 rows in each warp. Each total is added
 // up in a fixed order and written once, so it is the same whatever the tiles are.
 //
-// Of Config it uses totals and band.
+// Of Config it uses totals, band and partial_totals.
 #ifndef REEL_MATMUL_BANDS_CUH
 #define REEL_MATMUL_BANDS_CUH
 
@@ -12,6 +12,12 @@ namespace matmul
 {
 
 constexpr int total_scratch = 4 * 64; // floats of shared memory, for each total and warpgroup
+
+// The number of the warpgroup's own, after those of the teams.
+__device__ __forceinline__ int warpgroup_barrier()
+{
+    return 3 + threadIdx.x / 128;
+}
 
 // Adds up the sums of lanes that have the same columns: those that are `Distance` apart, and so on
 // down. Each takes half of them, so every step needs half the shuffles. A lane ends with two.
@@ -35,7 +41,6 @@ __device__ __forceinline__ void fold_columns(float (&own)[Columns][Count])
 template <typename Config, int Columns>
 struct band_totals {
     static constexpr int count = Config::totals;
-    static constexpr int first_barrier = 3; // after those of the teams
 
     float own[Columns][count] = {};
 
@@ -46,7 +51,7 @@ struct band_totals {
                           int pair, float *scratch)
     {
         constexpr int warps = Config::band / 16;
-        const int thread = threadIdx.x % 128, barrier = first_barrier + threadIdx.x / 128;
+        const int thread = threadIdx.x % 128, barrier = warpgroup_barrier();
         fold_columns<Columns>(own);
         ptx::barrier_sync(barrier, 128);
 #pragma unroll
@@ -64,7 +69,8 @@ struct band_totals {
 #pragma unroll
             for (int warp = 1; warp < warps; warp++)
                 total += scratch[(i * warps + warp) * 64 + thread % 64];
-            epilogue.store_total(corner.batch, row, column, i * warps / 4, total);
+            epilogue.store_total(corner.batch, Config::partial_totals ? row / Config::band : row,
+                                 column, i * warps / 4, total);
         }
     }
 };

@@ -1,6 +1,6 @@
-// A scheduler for matmul_hopper.cuh where a is made of patches with much padding, as a dilated
-// convolution has. A tile leaves out the taps of the first spatial axis under which all its rows
-// see only padding.
+// Schedulers for matmul_hopper.cuh where an operand is made of patches with much padding, as a
+// dilated convolution has. A tile leaves out the steps along k at which it sees only the padding of
+// the first spatial axis.
 //
 // Config is as for dense_scheduler, with no cluster and no splits. `first_extent` is the images'
 // size along that axis.
@@ -12,7 +12,8 @@
 namespace matmul
 {
 
-template <typename Config>
+// Where a is made of patches, k goes through the taps.
+template <typename Config, bool OfWeight = Config::b_is_patches>
 struct skipping_scheduler : dense_scheduler<Config> {
     static_assert(Config::cluster == 1 && Config::splits == 1);
     using axis = typename Config::patches::first;
@@ -64,6 +65,70 @@ struct skipping_scheduler : dense_scheduler<Config> {
 #pragma unroll 1
         for (int step = own.first; step < own.end; step++, slot.advance())
             ring.fill(slot, tile, step * Config::tile_k);
+    }
+};
+
+// In the weight's gradient k goes through the places, and a tile takes one run of each image.
+template <typename Config>
+struct skipping_scheduler<Config, true> : dense_scheduler<Config> {
+    static_assert(Config::cluster == 1 && Config::splits == 1);
+    using patches = typename Config::patches;
+    using axis = typename patches::first;
+    static constexpr int places = axis::places * patches::slice; // of an image
+
+    struct runs {
+        int count, first, steps;
+    };
+
+    template <typename Problem>
+    __device__ static skipping_scheduler make(const Problem *, const shape &size, unsigned char *)
+    {
+        return {{{}, size}};
+    }
+
+    // Where the first place sees the axis, under the tap of this column.
+    __device__ int start_under(unsigned column) const
+    {
+        const unsigned last = this->size.n - 1;
+        return axis::corner(0) + axis::offset(min(column, last) / ((last + 1) / axis::taps));
+    }
+
+    // A run's last step goes on into the padding, and must not reach the next run.
+    __device__ runs runs_of(const place &tile) const
+    {
+        const int stride = axis::corner(1) - axis::corner(0);
+        const int before = max(-start_under(tile.column + Config::tile_n - 1), 0);
+        const int within = max(Config::first_extent - start_under(tile.column), 0);
+        const int first = divide_up(before, stride);
+        const int length = (min(divide_up(within, stride), axis::places) - first) * patches::slice;
+        if (length <= 0 || length + Config::tile_k > places)
+            return {1, 0, this->steps};
+        return {this->size.k / places, first * int(patches::slice),
+                int(divide_up(length, Config::tile_k))};
+    }
+
+    __device__ int steps_of(const place &tile) const
+    {
+        const runs own = runs_of(tile);
+        return own.count * own.steps;
+    }
+
+    __device__ int steps_at(unsigned turn) const
+    {
+        place tile;
+        this->find(turn, tile);
+        return steps_of(tile);
+    }
+
+    template <typename Ring, typename Slot>
+    __device__ void feed(const Ring &ring, Slot &slot, const place &tile) const
+    {
+        const runs own = runs_of(tile);
+#pragma unroll 1
+        for (int image = 0; image < own.count; image++)
+#pragma unroll 1
+            for (int step = 0; step < own.steps; step++, slot.advance())
+                ring.fill(slot, tile, image * places + own.first + step * Config::tile_k);
     }
 };
 

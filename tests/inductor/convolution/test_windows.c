@@ -19,6 +19,23 @@ static void stems_and_deep_volumes_convolve_in_16_bits(void **state)
     check_agreement(record_stems, (agreement){REEL_F16, .tolerance = 1e-3, AT_SIZES(2, 1)});
 }
 
+/* The image has its channels last, so a mask and its column sums are its gradient's epilogue. */
+static void derive_image(recording *on, reel_shape image, reel_shape weight,
+                         reel_conv_options options)
+{
+    const int last = image.rank - 1;
+    reel_axes channels_first = {image.rank, {0, last}};
+    for (int axis = 1; axis < last; axis++)
+        channels_first.axes[axis + 1] = axis;
+    reel_tensor *operands[] = {some_reals(on, on->dtype, image),
+                               some_reals(on, on->dtype, REEL_SHAPE(image.sizes[last]))};
+    reel_tensor *x = reel_permute(reel_relu(reel_add(operands[0], operands[1])), channels_first);
+    reel_tensor *y = reel_conv(x, some_reals(on, on->dtype, weight), &options);
+    reel_tensor *upstream = some_reals(on, on->dtype, reel_shape_of(y));
+    for (int i = 0; i < 2; i++)
+        expect_result(on, reel_grad_with(y, upstream, operands[i]));
+}
+
 /* A real card gets enough tiles for several turns of every block. */
 static void convolve_many(recording *on, reel_shape weight, const reel_conv2d_options *options)
 {
@@ -26,20 +43,63 @@ static void convolve_many(recording *on, reel_shape weight, const reel_conv2d_op
     expect_result(on, reel_conv2d(x, some_reals(on, on->dtype, weight), options));
 }
 
-/* In the first, whole tiles see only padding under one tap. In the second, a row of taps shares its
- * loads, and lines end anywhere in a tile. */
+/* In the first two, whole tiles see only padding under one tap. In the others, a row of taps shares
+ * its loads, and lines end anywhere in a tile. */
 static void record_dilated(recording *on)
 {
     convolve_many(on, REEL_SHAPE(8, 64, 3, 1),
                   &(reel_conv2d_options){.padding = {19, 0}, .dilation = {19, 1}});
-    convolve_many(on, REEL_SHAPE(8, 64, 1, 3),
-                  &(reel_conv2d_options){.padding = {0, 1}, .dilation = {1, 2}});
+    convolve_plainly(on, REEL_SHAPE(2, 128, 25, 15), REEL_SHAPE(8, 128, 3, 1), 1,
+                     (reel_conv_options){{2, 1}, {15, 0}, {15, 1}, .groups = 1});
+    if (test_on_gpu())
+        convolve_many(on, REEL_SHAPE(8, 64, 1, 3),
+                      &(reel_conv2d_options){.padding = {0, 2}, .dilation = {1, 2}});
+    derive_image(on, REEL_SHAPE(test_on_gpu() ? 55 : 3, 23, 29, 72), REEL_SHAPE(64, 72, 1, 3),
+                 (reel_conv_options){.padding = {0, 1}});
 }
 
 static void taps_are_skipped_or_share_their_loads(void **state)
 {
     (void)state;
     check_agreement(record_dilated, (agreement){.dtype = REEL_F16, .tolerance = 1e-3});
+}
+
+/* The strides divide neither axis of the first, and its last column lies under no window. */
+static void record_strided(recording *on)
+{
+    derive_image(on, REEL_SHAPE(test_on_gpu() ? 200 : 23, 15, 17, 8), REEL_SHAPE(64, 8, 3, 4),
+                 (reel_conv_options){.stride = {2, 3}, .padding = {1, 0}});
+    if (!test_on_gpu())
+        return;
+    derive_image(on, REEL_SHAPE(3, 5, 8, 6, 72), REEL_SHAPE(128, 72, 2, 3, 5),
+                 (reel_conv_options){{1, 2, 2}, {1, 1, 2}, {2, 1, 1}, .groups = 1});
+    convolve_by(on, reel_conv_transpose, REEL_SHAPE(2, 64, 301), REEL_SHAPE(64, 136, 8),
+                (reel_conv_options){.stride = {4}, .padding = {2}, .output_padding = {1}});
+}
+
+static void strided_gradients_go_comb_by_comb(void **state)
+{
+    (void)state;
+    check_agreement(record_strided, (agreement){.dtype = REEL_F16, .tolerance = 1e-3});
+}
+
+/* Lines end anywhere in a step along k. Padding is less than the taps' reach, or none, or more. */
+static void record_narrow_weights(recording *on)
+{
+    convolve_plainly(on, REEL_SHAPE(3, 64, 41, 19), REEL_SHAPE(64, 64, 3, 3), 1,
+                     (reel_conv_options){.padding = {1, 1}});
+    if (!test_on_gpu())
+        return;
+    convolve_plainly(on, REEL_SHAPE(4, 64, 30, 45), REEL_SHAPE(128, 64, 3, 3), 1,
+                     (reel_conv_options){.stride = {2, 1}, .dilation = {1, 3}});
+    convolve_plainly(on, REEL_SHAPE(2, 64, 5, 14, 21), REEL_SHAPE(64, 64, 2, 2, 3), 1,
+                     (reel_conv_options){.padding = {1, 0, 3}});
+}
+
+static void taps_of_a_weights_gradient_share_their_loads(void **state)
+{
+    (void)state;
+    check_agreement(record_narrow_weights, (agreement){.dtype = REEL_F16, .tolerance = 1e-3});
 }
 
 static void record_wide_windows(recording *on)
@@ -66,6 +126,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(stems_and_deep_volumes_convolve_in_16_bits),
         cmocka_unit_test(taps_are_skipped_or_share_their_loads),
+        cmocka_unit_test(strided_gradients_go_comb_by_comb),
+        cmocka_unit_test(taps_of_a_weights_gradient_share_their_loads),
         cmocka_unit_test(long_kernels_and_separate_windows_convolve),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -22,7 +22,8 @@ static int64_t many(int64_t rows)
     return test_on_gpu() ? 19 * rows : rows;
 }
 
-/* The three heights of a band, with tiles that reach past both edges, and each crew of warps. */
+/* The three heights of a band and a short last one, with tiles that reach past both edges, and
+ * each crew of warps. */
 static void record_bands(recording *on)
 {
     reel_tensor *y = wide_product(on, many(11 * 64), 320, 16);
@@ -37,6 +38,7 @@ static void record_bands(recording *on)
     expect_result(on, reel_sum(y, 0));
 
     expect_result(on, reel_sum(wide_product(on, 67 * 16, 62, 200), 0));
+    expect_result(on, reel_sum(wide_product(on, many(5 * 64) + 7, 72, 24), 0));
 }
 
 /* Along the rows of a 16-bit product, and over all of an f32 gradient. Less is not worth it. */
