@@ -113,25 +113,19 @@ static int64_t elements_to_hold(const loop *body)
     return bytes_by_row(body) * HELD_ELEMENTS <= HELD_BYTES ? HELD_ELEMENTS : HELD_ELEMENTS / 2;
 }
 
-/* The threads for a row. One that a warp holds easily needs no barrier. A longer one is spread
- * thin, since many light threads overlap their loads and their arithmetic better than a few heavy
- * ones; but not in a tile that is turned, which needs its rows. */
+/* The threads for a row. Light threads overlap their loads and their arithmetic better than heavy
+ * ones, and do not spill. But a tile that is turned needs its rows, and so few threads for each. */
 static int threads_for_row(loop *body, int most)
 {
-    enum { EASY_ELEMENTS = 16, THIN_ELEMENTS = 8 };
+    enum { LIGHT_ELEMENTS = 16 };
     const int64_t runs = divide_up(size_most(body->columns), body->lanes);
     const int64_t elements = runs * body->lanes;
     const int fewest = power_of_two_for(divide_up(elements, elements_to_hold(body)),
                                         power_of_two_for(runs, 1, WARP), most);
-    if (elements <= (int64_t)WARP * EASY_ELEMENTS || mark_scattered_accesses(body, 0) > 0)
-        return fewest;
-    /* A thread needs two loads of 16 bytes in flight, and column sums keep few blocks resident. */
-    const bool thin = !body->partial_blocks && body->lanes <= 4 && bytes_by_row(body) >= 4;
-    int across = power_of_two_for(divide_up(elements, thin ? THIN_ELEMENTS : EASY_ELEMENTS), fewest,
-                                  THREADS);
-    while (across > fewest && 4 * runs < 3 * round_up(runs, across))
-        across /= 2; /* more than a quarter of its places would be empty */
-    return across;
+    const int light = power_of_two_for(divide_up(elements, LIGHT_ELEMENTS), fewest, THREADS);
+    /* Empty places cost arithmetic too. */
+    const bool fills = 8 * runs >= 7 * round_up(runs, light);
+    return light > fewest && fills && mark_scattered_accesses(body, 0) == 0 ? light : fewest;
 }
 
 /* Short rows share a warp, so that each thread has enough loads in flight and none is idle. */
