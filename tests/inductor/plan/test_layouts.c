@@ -269,6 +269,24 @@ static void a_value_is_stored_before_it_is_widened(void **state)
     assert_true(plan(rounded_and_normalised).bytes < 4.1 * STREAM_BYTES);
 }
 
+/* Rows of 196 are padded, so each product reads a copy. */
+static reel_tensor *mixed_tokens(reel_tape *tape)
+{
+    reel_tensor *x = reel_exp(given(tape, "x", REEL_SHAPE(64, 196, 512)));
+    reel_tensor *weight = learned(tape, "weight", REEL_BF16, REEL_SHAPE(8, 196));
+    reel_tensor *y = reel_linear(reel_transpose(x, 1, 2), weight);
+    return reel_grad_with(y, y, weight);
+}
+
+/* The input, its copy, and two readers of that. */
+static void backward_keeps_the_copy_that_forward_made(void **state)
+{
+    (void)state;
+    const double inputs = plan(mixed_tokens).bytes / (2.0 * 64 * 196 * 512);
+    if (inputs > 4.5)
+        fail_msg("it moves %.2f inputs", inputs);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -278,6 +296,7 @@ int main(void)
         cmocka_unit_test(sums_for_each_sample_ride_along_with_the_rows),
         cmocka_unit_test(gradients_of_scalars_need_no_pass_of_their_own),
         cmocka_unit_test(a_value_is_stored_before_it_is_widened),
+        cmocka_unit_test(backward_keeps_the_copy_that_forward_made),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
