@@ -1,7 +1,8 @@
-/* Prints a matmul's epilogue. Templates call `load` ahead of time, so the loads whose addresses
- * follow from the position alone go there, as many as registers allow. */
+/* Prints a matmul's epilogue and riders. Templates call `load` ahead of time, so the loads whose
+ * addresses follow from the position alone go there, as many as registers allow. */
 #include "inductor/emit/epilogue.h"
 
+#include "core/integers.h"
 #include "inductor/emit/bundle.h"
 
 /* For each element, of operands that differ from row to row: what may be loaded before `apply`, and
@@ -10,7 +11,8 @@ enum { EARLY_BYTES = 10, AHEAD_BYTES = 4 };
 
 typedef struct {
     printer to;
-    bool *early; /* by value id */
+    bool *early;        /* by value id */
+    const rider *rides; /* NULL for an epilogue */
 } emitter;
 
 static reel_dtype loaded_dtype(const loop *body, const loop_value *load)
@@ -25,7 +27,7 @@ static size_t bytes_an_element(const loop *body, const loop_value *load)
     return dtype_bytes(is_wide_load(body, load) ? loaded_dtype(body, load) : load->dtype);
 }
 
-static bool *find_early_loads(const printer *to)
+static bool *find_early_loads(const printer *to, size_t most_bytes)
 {
     const loop *body = to->body;
     bool *early = NEW_ARRAY(to->memory, bool, body->values.count);
@@ -33,7 +35,8 @@ static bool *find_early_loads(const printer *to)
     size_t bytes = 0;
     FOR_EACH (each, body->values) {
         const loop_value *value = *each;
-        bool late = value->kind == VALUE_PRODUCT || value->kind == VALUE_CHECK;
+        bool late = value->kind == VALUE_PRODUCT || value->kind == VALUE_STAGED ||
+                    value->kind == VALUE_CHECK;
         for (int i = 0; i < COUNT_OF(value->in); i++)
             late |= value->in[i] && from_data[value->in[i]->id];
         for (int i = 0; value->at && i < value->at->count; i++)
@@ -43,7 +46,7 @@ static bool *find_early_loads(const printer *to)
         if (late || value->kind != VALUE_LOAD || !to->live[value->id])
             continue;
         bytes += bytes_an_element(body, value);
-        early[value->id] = bytes <= EARLY_BYTES;
+        early[value->id] = bytes <= most_bytes;
     }
     return early;
 }
@@ -60,6 +63,7 @@ static void name_values(emitter *self)
         const loop_value *value = *each;
         const char *name = value->kind == VALUE_ROW       ? "row"
                            : value->kind == VALUE_COLUMN  ? "column"
+                           : value->kind == VALUE_SEGMENT ? "stretch"
                            : value->kind == VALUE_PRODUCT ? "sums"
                                                           : variable_of(self, value);
         if (value->lanes == LANES_COUNTING)
@@ -83,12 +87,40 @@ static void declare(printer *to, const loop_value *value)
                   value->lanes == LANES_VARY ? "[LANES]" : "");
 }
 
+/* Of the loop's columns, in one of the rider's own rows. */
+static int columns_in_row(const rider *own)
+{
+    return (int)smaller(own->group->space.width.constant, own->reach / 2);
+}
+
+/* Leaves the same bits in all lanes of a warp that share one of the rider's rows. */
+static void define_reduction(emitter *self, const loop_value *value)
+{
+    printer *to = &self->to;
+    text_line(&to->out, "f32 all%d[] = {%s};", value->id, print_identity(to, value->op, REEL_F32));
+    text_line(&to->out, "const auto combine%d = [](f32 a, f32 b) -> f32 { return %s; };", value->id,
+              print_combined(to, value->op, REEL_F32, "a", "b"));
+    text_line(&to->out, "EACH_LANE *all%d = combine%d(*all%d, %s);", value->id, value->id,
+              value->id, to->names[value->in[0]->id]);
+    text_line(&to->out, "combine_in_warp<1, %d / LANES>(all%d, combine%d);",
+              columns_in_row(self->rides), value->id, value->id);
+    text_line(&to->out, "const f32 v%d = *all%d;", value->id, value->id);
+}
+
 static void define(emitter *self, const loop_value *value)
 {
     printer *to = &self->to;
     if (value->kind == VALUE_ROW || value->kind == VALUE_COLUMN || value->kind == VALUE_CONSTANT ||
-        value->kind == VALUE_PRODUCT)
+        value->kind == VALUE_PRODUCT || value->kind == VALUE_SEGMENT)
         return;
+    if (value->kind == VALUE_REDUCE) {
+        define_reduction(self, value);
+        return;
+    }
+    if (value->kind == VALUE_STAGED) {
+        text_line(&to->out, "const auto v%d = product(%s);", value->id, print_index(to, value->at));
+        return;
+    }
     if (!self->early[value->id])
         declare(to, value);
     if (is_wide_load(to->body, value))
@@ -102,12 +134,15 @@ static void define(emitter *self, const loop_value *value)
         text_line(&to->out, "%s = %s;", variable_of(self, value), print_value(to, value, NULL));
 }
 
-static void open_method(printer *to, size m, const char *result, const char *name, const char *more)
+static void open_method(emitter *self, size m, const char *result, const char *name,
+                        const char *more)
 {
-    text_line(&to->out, "__device__ %s %s(int batch, int line, ix column%s) const", result, name,
-              more);
+    printer *to = &self->to;
+    text_line(&to->out, "__device__ %s %s(%s, ix column%s) const", result, name,
+              self->rides ? "ix row, ix stretch" : "int batch, int line", more);
     text_line(&to->out, "{");
-    text_line(&to->out, "const ix row = (ix)batch * %s + line;", print_size(to, m));
+    if (!self->rides)
+        text_line(&to->out, "const ix row = (ix)batch * %s + line;", print_size(to, m));
 }
 
 static void define_addresses(emitter *self)
@@ -138,17 +173,34 @@ static bool waits_for_registers(const emitter *self, const loop_value *load)
     return load->by_column && (load->by_row ? bytes > AHEAD_BYTES : vectors > 1);
 }
 
+/* What is the same in every stretch of a row, a rider loads once for all those of a tile. */
+static bool differs_by_stretch(const loop *body, const loop_value *load)
+{
+    const bool *needed = loop_operands_of(body, load->at, load->in[0]);
+    bool differs = false;
+    FOR_EACH (value, body->values)
+        differs |= (*value)->kind == VALUE_SEGMENT && needed[(*value)->id];
+    return differs;
+}
+
+static bool is_loaded_late(const emitter *self, const loop_value *load)
+{
+    if (self->rides && load->kind == VALUE_LOAD)
+        return differs_by_stretch(self->to.body, load);
+    return waits_for_registers(self, load);
+}
+
 static void emit_loads(emitter *self, size m, bool cached)
 {
     printer *to = &self->to;
     const loop *body = to->body;
-    open_method(to, m, cached ? "void" : "operands", cached ? "load_cached" : "load_ahead",
+    open_method(self, m, cached ? "void" : "operands", cached ? "load_cached" : "load_ahead",
                 cached ? ", operands &early" : "");
     define_addresses(self);
     if (!cached)
         text_line(&to->out, "operands early = {};");
     FOR_EACH (value, body->values)
-        if (self->early[(*value)->id] && waits_for_registers(self, *value) == cached)
+        if (self->early[(*value)->id] && is_loaded_late(self, *value) == cached)
             define(self, *value);
     FOR_EACH (store, body->stores)
         if (!cached && store->kind == STORE_PEAK)
@@ -171,8 +223,12 @@ static void emit_early_methods(emitter *self, size m)
         if (store->kind == STORE_PEAK)
             text_line(&to->out, "f32 seen%d;", (int)(store - body->stores.items));
     text_line(&to->out, "};");
+    emit_loads(self, m, false);
+    emit_loads(self, m, true);
+    if (self->rides)
+        return;
 
-    open_method(to, m, "void", "prefetch", "");
+    open_method(self, m, "void", "prefetch", "");
     define_addresses(self);
     FOR_EACH (each, body->values) {
         const loop_value *load = *each;
@@ -183,9 +239,7 @@ static void emit_early_methods(emitter *self, size m)
     }
     text_line(&to->out, "}");
 
-    emit_loads(self, m, false);
-    emit_loads(self, m, true);
-    open_method(to, m, "operands", "load", "");
+    open_method(self, m, "operands", "load", "");
     text_line(&to->out, "operands early = load_ahead(batch, line, column);");
     text_line(&to->out, "load_cached(batch, line, column, early);");
     text_line(&to->out, "return early;");
@@ -224,7 +278,7 @@ static void emit_store_total(emitter *self, size m)
         for (int i = 0; store->kind == STORE_PARTIAL && i < store->at->count; i++)
             needed[store->at->terms[i].atom->id] = true;
     loop_mark_operands(body, needed, NULL);
-    open_method(to, m, "void", "store_total", ", int number, f32 total");
+    open_method(self, m, "void", "store_total", ", int number, f32 total");
     FOR_EACH (value, body->values)
         if (needed[(*value)->id])
             define(self, *value);
@@ -241,8 +295,11 @@ static void emit_apply(emitter *self, size m)
     printer *to = &self->to;
     const loop *body = to->body;
     const int totals = count_totals(body);
-    open_method(to, m, "void", "apply",
-                FORMAT(to, ", const sum *sums, const operands &early%s",
+    if (self->rides)
+        text_line(&to->out, "template <typename Row>");
+    open_method(self, m, "void", "apply",
+                FORMAT(to, ", const %s, const operands &early%s",
+                       self->rides ? "Row &product" : "sum *sums",
                        totals ? FORMAT(to, ", f32 (*totals)[%d]", totals) : ""));
     FOR_EACH (value, body->values)
         if (to->live[(*value)->id] && !self->early[(*value)->id])
@@ -254,6 +311,11 @@ static void emit_apply(emitter *self, size m)
                       to->names[store->value->id]);
         if (store->kind == STORE_PEAK || store->kind == STORE_PARTIAL)
             continue;
+        if (store->kind == STORE_ROW) {
+            text_line(&to->out, "if ((ux)column %% %d == 0) %s", columns_in_row(self->rides),
+                      print_store(to, store));
+            continue;
+        }
         if (!is_wide_access(body, store->parameter, store->at, NULL)) {
             text_line(&to->out, "EACH_LANE %s", print_store(to, store));
             continue;
@@ -267,17 +329,16 @@ static void emit_apply(emitter *self, size m)
     text_line(&to->out, "}");
 }
 
-const loop *emit_epilogue(const site *at, const product_form *form, int width, text *out)
+static void emit_type(const site *at, const loop *body, const rider *rides, const char *name,
+                      text *out)
 {
-    loop *body = build_epilogue(at->epilogue->plan, at->epilogue->group, form);
-    set_lanes(body, width);
-    emitter self = {.to = start_printer(body, "")};
+    emitter self = {.to = start_printer(body, ""), .rides = rides};
     printer *to = &self.to;
     to->out = *out;
-    self.early = find_early_loads(to);
+    self.early = find_early_loads(to, rides ? SIZE_MAX : EARLY_BYTES);
     name_values(&self);
 
-    text_line(&to->out, "struct $_epilogue {");
+    text_line(&to->out, "struct $_%s {", name);
     text_line(&to->out, "i64 dims[%d];", site_dim_words(at));
     for (int i = 0; i < body->parameters.count; i++)
         text_line(&to->out, "%s p%d;", print_parameter_type(to->memory, &body->parameters.items[i]),
@@ -285,7 +346,11 @@ const loop *emit_epilogue(const site *at, const product_form *form, int width, t
     text_line(&to->out, "typedef %s sum;", computed_type(at->op->dtype));
     text_line(&to->out, loop_is_small(body) ? "typedef i32 ix; typedef u32 ux;"
                                             : "typedef i64 ix; typedef u64 ux;");
-    text_line(&to->out, "static constexpr int width = %d, LANES = width, l = 0;", width);
+    text_line(&to->out, "static constexpr int width = %d, LANES = width, l = 0;", body->lanes);
+    if (rides) {
+        text_line(&to->out, "typedef %s window;", print_window(to->memory, rides->window));
+        text_line(&to->out, "static constexpr int reach = %d;", rides->reach);
+    }
     size m = at->op->shape->sizes[at->op->shape->rank - 2];
     emit_early_methods(&self, m);
     emit_apply(&self, m);
@@ -293,6 +358,27 @@ const loop *emit_epilogue(const site *at, const product_form *form, int width, t
         emit_store_total(&self, m);
     text_line(&to->out, "};");
     *out = to->out;
+}
+
+const char *print_window(arena *memory, column_window window)
+{
+    return arena_printf(memory, "matmul::column_window<%d, %d, %d>", (int)window.first,
+                        (int)window.count, (int)window.period);
+}
+
+const loop *emit_epilogue(const site *at, const product_form *form, int width, text *out)
+{
+    loop *body = build_epilogue(at->epilogue->plan, at->epilogue->group, form);
+    set_lanes(body, width);
+    emit_type(at, body, NULL, "epilogue", out);
+    return body;
+}
+
+const loop *emit_rider(const site *at, int number, text *out)
+{
+    const rider *own = &at->epilogue->group->riders.items[number];
+    const loop *body = build_rider(at->epilogue->plan, at->epilogue->group, own, at->memory);
+    emit_type(at, body, own, arena_printf(at->memory, "rider%d", number), out);
     return body;
 }
 

@@ -35,6 +35,10 @@ static inline const view *epilogue_operand_sums(const epilogue *fused, int term)
 /* Appends `struct $_epilogue`, whose fields are the dims and then the loop's parameters. */
 const loop *emit_epilogue(const site *at, const product_form *form, int width, text *out);
 
+/* Likewise `struct $_riderNUMBER`; see matmul_riders.cuh. */
+const loop *emit_rider(const site *at, int number, text *out);
+const char *print_window(arena *memory, column_window window);
+
 site site_without_epilogue(const site *at); /* which writes the product to its storage */
 
 /* Appends the kernel that reads the product from its storage, if anything was fused. */

@@ -27,20 +27,27 @@ static site site_for(launching *work, const group *fused)
                   .phase = fused->phase};
 }
 
-/* Adds `change` once for each buffer that the group reads from outside. */
-static void count_reads(launching *work, const group *fused, int change)
+static void count_reads_by(launching *work, const group *part, const group *fused, int change)
 {
     const value_plan *values = work->plan->values;
-    int call = ++work->calls;
-    FOR_EACH (member, fused->members) {
+    FOR_EACH (member, part->members) {
         FOR_EACH (read, values[(*member)->id].reads) {
             int id = values[read->from->id].storage->buffer->id;
-            if (values[read->from->id].group != fused && work->counted_in[id] != call) {
+            if (values[read->from->id].group != fused && work->counted_in[id] != work->calls) {
                 work->readers_left[id] += change;
-                work->counted_in[id] = call;
+                work->counted_in[id] = work->calls;
             }
         }
     }
+}
+
+/* Adds `change` once for each buffer that the group reads from outside. */
+static void count_reads(launching *work, const group *fused, int change)
+{
+    work->calls++;
+    count_reads_by(work, fused, fused, change);
+    FOR_EACH (each, fused->riders)
+        count_reads_by(work, each->group, fused, change);
 }
 
 static site site_of_op(launching *work, const group *fused)
@@ -199,6 +206,8 @@ static void note_all_completed(launching *work, const group *fused, int first_la
     for (int term = 0; term < MOST_TERMS; term++)
         if (fused->operand_sums[term])
             note_completed(work, fused->operand_sums[term], first_launch);
+    FOR_EACH (each, fused->riders)
+        note_all_completed(work, each->group, first_launch);
 }
 
 /* A launch reports the least that it does. */

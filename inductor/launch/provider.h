@@ -9,6 +9,16 @@ enum { ROW_ALIGNMENT = 16 }; /* bytes, for matrix units and TMA */
 enum { MOST_TERMS = 8 };     /* that one matmul adds up */
 enum { TALLEST_BAND = 64 };  /* of rows that an epilogue adds up */
 
+/* `count` columns from `first`, of every `period`. */
+typedef struct {
+    int64_t first, count, period;
+} column_window;
+
+static inline double window_share(column_window window)
+{
+    return (double)window.count / (double)window.period;
+}
+
 /* One op, or one fused kernel, on its way to becoming launches. */
 typedef struct site {
     arena *memory;
@@ -53,6 +63,8 @@ typedef struct {
     int64_t (*summing_blocks)(const target *on, const node *op);
     /* Whether it can sum bands of its left operands. Only a matmul is asked. */
     bool (*sums_operands)(const target *on, const node *op);
+    /* Whether the op, with these operands, can run riders; see plan/riders.c. NULL means no. */
+    bool (*carries_riders)(const inductor_options *options, const node *op, const view *inputs);
     /* How many independent ops of this one's sizes should share a site, at most. NULL means one. */
     int (*most_in_launch)(const inductor_options *options, const node *op);
     /* Whether the op could take further terms, or be one, and would keep its epilogue. */

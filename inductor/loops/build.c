@@ -6,8 +6,10 @@
 
 typedef struct {
     const group *group;
-    const product_form *product; /* if the first member is a matmul or a convolution */
-    map members;                 /* node to value */
+    const product_form *product;  /* if the first member is a matmul or a convolution */
+    map members;                  /* node to value */
+    const group *carrier;         /* of a rider */
+    const loop_value *other_half; /* what the next reduction takes besides, in a rider */
 } building;
 
 typedef struct {
@@ -38,12 +40,16 @@ static address address_of(lowering *self, const node *stored, const loop_index *
     const loop_index *at = index_through(in, flat, storage);
     if (self->plan->options->check_bounds)
         at = bounds_checked(self, stored, at, mask);
+    const building *work = self->user;
+    /* The halves of a rider's stretch share their pointers. */
+    const size start = work->carrier ? storage->offset : at->constant;
     int64_t offset = 0;
-    if (size_is_constant(at->constant) && at->constant.constant > 0 && !mask)
-        offset = at->constant.constant - (at->count ? at->constant.constant % POINTER_STEP : 0);
-    double most =
-        (double)size_most(size_mul(in->rows, in->columns)) * (double)dtype_bytes(stored->dtype);
-    const node *fresh = ((const building *)self->user)->group->fresh;
+    if (size_is_constant(start) && start.constant > 0 && !mask)
+        offset = start.constant - (at->count ? start.constant % POINTER_STEP : 0);
+    const size visited =
+        work->carrier ? work->group->space.elements : size_mul(in->rows, in->columns);
+    double most = (double)size_most(visited) * (double)dtype_bytes(stored->dtype);
+    const node *fresh = work->group->fresh;
     loop_parameter memory = {.buffer = storage->buffer,
                              .dtype = storage->dtype,
                              .number = offset,
@@ -55,6 +61,20 @@ static address address_of(lowering *self, const node *stored, const loop_index *
                      index_add(in, at, index_constant(in, size_of(offset)), size_of(-1))};
 }
 
+static const loop_value *read_carrier(lowering *self, const node *stored, const loop_index *at,
+                                      const loop_value *mask)
+{
+    loop *in = self->body;
+    if (!is_opaque(stored))
+        return lower_inline(self, stored, at, mask);
+    const size back = size_sub(size_of(0), node_width(stored));
+    return loop_add(in, &(loop_value){.kind = VALUE_STAGED,
+                                      .dtype = REEL_F32,
+                                      .fits = stored->dtype,
+                                      .in = {mask},
+                                      .at = index_add(in, at, index_of(in, in->row), back)});
+}
+
 /* Fusion has shown that a member is only ever read where it is being computed. */
 static const loop_value *read_stored(lowering *self, const node *stored, const loop_index *at,
                                      const loop_value *mask)
@@ -63,6 +83,8 @@ static const loop_value *read_stored(lowering *self, const node *stored, const l
     const loop_value *member = map_find(&work->members, (const void *)&stored, sizeof(node *));
     if (member)
         return member;
+    if (work->carrier && self->plan->values[stored->id].group == work->carrier)
+        return read_carrier(self, stored, at, mask);
     address from = address_of(self, stored, at, mask, false);
     return loop_add(self->body, &(loop_value){.kind = VALUE_LOAD,
                                               .dtype = computed_dtype(stored->dtype),
@@ -74,7 +96,8 @@ static const loop_value *read_stored(lowering *self, const node *stored, const l
 
 bool keeps_product(const plan *self, const group *members)
 {
-    return members->members.count == 1 || is_needed_outside(self, members->members.items[0]);
+    return (members->members.count == 1 && !members->riders.count) ||
+           is_needed_outside(self, members->members.items[0]);
 }
 
 /* Among those of all segments. */
@@ -193,10 +216,18 @@ static void add_member(lowering *self, const node *member, const loop_index *fla
         return;
     }
     bool per_row = !size_equal(shape_elements(member->shape), work->group->space.elements);
-    const loop_index *at = per_row ? row_number(in) : flat;
+    const loop_index *at = !per_row        ? flat
+                           : work->carrier ? index_divide(in, flat, work->group->space.width)
+                                           : row_number(in);
     const loop_value *value;
     if (node_class(member) == CLASS_REDUCTION) {
         const loop_value *input = lower_element(self, member->in[0], flat, NULL);
+        if (work->other_half)
+            input = loop_add(in, &(loop_value){.kind = VALUE_OP,
+                                               .op = member->op,
+                                               .dtype = member->dtype,
+                                               .fits = member->dtype,
+                                               .in = {input, work->other_half}});
         value = loop_add(in, &(loop_value){.kind = VALUE_REDUCE,
                                            .op = member->op,
                                            .dtype = member->dtype,
@@ -226,7 +257,7 @@ static void add_member(lowering *self, const node *member, const loop_index *fla
 static loop *build_over(const plan *planned, arena *memory, const group *members,
                         const domain *space, const product_form *product)
 {
-    building work = {members, product, {.memory = memory}};
+    building work = {members, product, .members.memory = memory};
     const int64_t segments = space->segments > 1 ? space->segments : 1;
     lowering self = start_lowering(planned, memory, size_floor_div(space->rows, size_of(segments)),
                                    space->width);
@@ -376,4 +407,46 @@ loop *build_epilogue(const plan *self, const group *members, const product_form 
     const int row_axes = product->op == OP_CONVOLUTION_TO_WEIGHT ? 1 : rank - 1;
     return build_with_width(self, self->memory, members, shape_product(product->shape, 0, row_axes),
                             shape_product(product->shape, row_axes, rank), form);
+}
+
+/* Both halves of a stretch have the same such value. */
+static void add_stretch_member(lowering *halves, const node *member, const loop_index *const *flat)
+{
+    building *first = halves[0].user, *second = halves[1].user;
+    if (node_class(member) == CLASS_REDUCTION)
+        first->other_half = lower_element(&halves[1], member->in[0], flat[1], NULL);
+    add_member(&halves[0], member, flat[0]);
+    first->other_half = NULL;
+    const void *key = (const void *)&member;
+    map_set(&second->members, key, sizeof(node *), map_find(&first->members, key, sizeof(node *)));
+}
+
+loop *build_rider(const plan *self, const group *carrier, const rider *own, arena *memory)
+{
+    const domain *space = &own->group->space;
+    const size rows = carrier->members.items[0]->shape->sizes[0], reach = size_of(own->reach);
+    const size half = size_of(own->reach / 2), columns = size_of(own->columns);
+    building first = {own->group, .members.memory = memory, .carrier = carrier}, second = first;
+    lowering lower = start_lowering(self, memory, rows, half);
+    lower.read = read_stored;
+    lowering halves[] = {lower, lower};
+    halves[0].user = &first;
+    halves[1].user = &second;
+    loop *in = lower.body;
+    const loop_value stretch = {
+        .kind = VALUE_SEGMENT, .dtype = REEL_I64, .extent = size_floor_div(columns, reach)};
+    const loop_index *flat[2];
+    flat[0] = index_add(in, index_of(in, in->column), index_of(in, loop_add(in, &stretch)), reach);
+    flat[0] = index_add(in, flat[0], index_of(in, in->row), columns);
+    flat[1] = index_add(in, flat[0], index_constant(in, half), size_of(1));
+    FOR_EACH (member, own->group->members) {
+        if (space->reduces_rows && size_equal(space->width, reach) && (*member)->op != OP_PEAK &&
+            size_equal(shape_elements((*member)->shape), space->rows))
+            add_stretch_member(halves, *member, flat);
+        else
+            for (int i = 0; i < 2; i++)
+                add_member(&halves[i], *member, flat[i]);
+    }
+    set_lanes(in, RIDER_LANES);
+    return in;
 }

@@ -65,12 +65,16 @@ bool has_ragged_end(const loop *body)
     return !body->lanes_on_rows && !divides(body->lanes, body->columns);
 }
 
-bool is_wide_access(const loop *body, int parameter, const loop_index *at, const loop_value *mask)
+bool is_aligned_run(const loop *body, const loop_index *at)
 {
     bool aligned;
+    return index_pattern(at, body->lanes, &aligned) == LANES_COUNTING && aligned;
+}
+
+bool is_wide_access(const loop *body, int parameter, const loop_index *at, const loop_value *mask)
+{
     size_t bytes = (size_t)body->lanes * dtype_bytes(body->parameters.items[parameter].dtype);
-    return index_pattern(at, body->lanes, &aligned) == LANES_COUNTING && aligned &&
-           (!mask || mask->lanes == LANES_SAME) &&
+    return is_aligned_run(body, at) && (!mask || mask->lanes == LANES_SAME) &&
            (bytes <= WIDEST_ACCESS || !has_ragged_end(body));
 }
 

@@ -11,6 +11,8 @@ void set_lanes(loop *body, int lanes);
 /* Whether the last lanes of a row may lie past its end. */
 bool has_ragged_end(const loop *body);
 
+bool is_aligned_run(const loop *body, const loop_index *at); /* over the lanes */
+
 /* Whether one aligned access serves all lanes. */
 bool is_wide_access(const loop *body, int parameter, const loop_index *at, const loop_value *mask);
 

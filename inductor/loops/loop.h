@@ -12,6 +12,8 @@ enum { POINTER_STEP = 16 };
 
 enum { TURNED_ROWS = 32 }; /* in the usual tile of pointwise work with turned accesses */
 
+enum { RIDER_LANES = 8 };
+
 enum { LEAST_TURNED_BYTES = 512 << 10 };
 
 typedef struct loop_value loop_value;
@@ -51,6 +53,7 @@ typedef enum {
     VALUE_CHECK,   /* in[0] against extent, where the mask in[1] is true; reports to `parameter` */
     VALUE_REDUCE,  /* in[0] over the columns */
     VALUE_PRODUCT, /* in an epilogue, the sum that its matmul made for `at` */
+    VALUE_STAGED, /* in a rider, column `at` of the product's row; any value where in[0] is false */
 } value_kind;
 
 /* How a value differs between the neighbouring elements, or lanes, that are computed together. */
@@ -146,6 +149,12 @@ typedef struct {
 
 /* The loop of a group that starts with a product, over the rows of all its batches. */
 loop *build_epilogue(const plan *self, const group *members, const product_form *form);
+
+/* The loop of a rider, with its lanes. Its rows are the product's, and its segment is a stretch.
+ * Its columns are the first half of that, and each also does the work of the same column in the
+ * second half, since a rotation's two results share all their operands. A reduction is over the
+ * columns of one of the group's own rows. */
+loop *build_rider(const plan *self, const group *carrier, const rider *own, arena *memory);
 
 /* Whether a group's first member must reach its storage. */
 bool keeps_product(const plan *self, const group *members);

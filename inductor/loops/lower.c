@@ -348,6 +348,18 @@ const loop_value *lower_definition(lowering *self, const node *op, const loop_in
     return compute(self, op, at, NULL);
 }
 
+const loop_value *lower_inline(lowering *self, const node *op, const loop_index *at,
+                               const loop_value *mask)
+{
+    const void *key[] = {op, at, mask};
+    const loop_value *value = map_find(&self->known, (const void *)key, sizeof key);
+    if (!value) {
+        value = compute(self, op, at, mask);
+        map_set(&self->known, (const void *)key, sizeof key, (void *)value);
+    }
+    return value;
+}
+
 /* Follows as many views as one set of strides can express, and returns the node that they lead to.
  */
 static const node *follow_views(const node *op, view *layout)
@@ -374,11 +386,5 @@ const loop_value *lower_element(lowering *self, const node *op, const loop_index
     bool free = node_class(op) == CLASS_GENERATOR && op->op != OP_RANDOM;
     if (self->plan->values[op->id].stored && !free)
         return self->read(self, op, at, mask);
-    const void *key[] = {op, at, mask};
-    const loop_value *value = map_find(&self->known, (const void *)key, sizeof key);
-    if (!value) {
-        value = compute(self, op, at, mask);
-        map_set(&self->known, (const void *)key, sizeof key, (void *)value);
-    }
-    return value;
+    return lower_inline(self, op, at, mask);
 }

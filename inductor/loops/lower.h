@@ -24,6 +24,10 @@ const loop_value *lower_element(lowering *self, const node *op, const loop_index
 /* The element of a stored value that is no reduction, computed from its inputs. */
 const loop_value *lower_definition(lowering *self, const node *op, const loop_index *at);
 
+/* The same for one that is needed at several places, or only under a mask. */
+const loop_value *lower_inline(lowering *self, const node *op, const loop_index *at,
+                               const loop_value *mask);
+
 const loop_value *lower_position(loop *in, const loop_index *at);
 
 /* `index` if it is below the check's limit; else 0, and the kernel reports it. */

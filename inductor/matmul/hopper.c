@@ -109,6 +109,9 @@ static crew choose_crew(const matmul_offers *offers, const matmul_way *way)
     if (promotes(problem) || way->triangle || waves_of(offers, way) < 2 ||
         way->tile_m * way->tile_n > LARGEST_LONE_TILE)
         return CONSUMERS_ALONE;
+    /* A rider waits for its tables, so it wants all the warps that it can have. */
+    if (problem->riders && way->tile_m == 2 * BOX)
+        return TWO_HELPERS;
     /* A team has one warp a scheduler to feed the tensor cores, which a long epilogue starves. */
     bool team_suffices = !problem->epilogue_reads && problem->epilogue_ops <= TEAM_EPILOGUE_OPS &&
                          !epilogue_dominates(offers);
@@ -156,6 +159,9 @@ static void estimate(matmul_offers *offers, matmul_way way)
     if (promotes(offers->problem) && way.tile_m * way.tile_n > LARGEST_LONE_TILE)
         return;
     if (matmul_turns_bytes(offers->problem) && way.tile_m != SWIZZLE)
+        return;
+    if (offers->problem->riders &&
+        (way.splits > 1 || way.triangle || way.tile_n % offers->problem->reach))
         return;
     /* Three taps of 64 channels, for the weight's gradient of a narrow convolution. */
     if (way.tile_m == BOX && way.tile_n > 2 * BOX &&
@@ -326,6 +332,8 @@ static void configure(product_writer *self, bool by_tma)
     define_number(out, "totals", problem->totals);
     define_number(out, "band", problem->totals ? problem->band : 0);
     define_flag(out, "partial_totals", problem->partial_totals);
+    define_flag(out, "carries", problem->riders > 0);
+    text_line(out, "typedef %s kept;", print_window(at->memory, problem->kept));
     define_number(out, "summed_terms", problem->summed_terms);
     define_flag(out, "whole_tiles",
                 is_tiled_by(problem, (int64_t)way->tile_m * way->cluster, way->tile_n));
@@ -372,8 +380,11 @@ static void pass_product(product_writer *self, const matmul_problem *problem, bo
     fit_loads_to_patches(problem, self->way, &loads[0], &loads[1], self->code.at->memory);
     for (int i = 0; i < COUNT_OF(loads); i++)
         pass_operand_map(self, &loads[i].matrix, loads[i].span);
-    if (by_tma)
+    if (by_tma) {
         pass_map(&self->code, &problem->result, STRIP, true);
+        self->code.passed.bytes -=
+            (1 - window_share(problem->kept)) * view_bytes(problem->result.whole);
+    }
     for (int i = 0; i < problem->later_count; i++) {
         pass_map(&self->code, &problem->later[i].a, BOX, false);
         pass_map(&self->code, &problem->later[i].b, BOX, false);
@@ -450,7 +461,6 @@ static void launch_hopper(site *at, const matmul_problem *problem, const matmul_
     launch_product(&self, code, size_min(tile_count(problem, way), size_of(resident)));
 }
 
-const matmul_method matmul_hopper = {"wgmma",         offer,
-                                     shared_bytes,    launch_hopper,
-                                     .bundles = true, .adds_terms = true,
-                                     .scales = true,  .takes_totals = true};
+const matmul_method matmul_hopper = {"wgmma",        offer,           shared_bytes,
+                                     launch_hopper,  .bundles = true, .adds_terms = true,
+                                     .scales = true, .carries = true, .takes_totals = true};

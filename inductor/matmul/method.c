@@ -100,7 +100,7 @@ int matmul_ways(const matmul_problem *problem, const target *on, matmul_way *way
     for (int i = 0; i < COUNT_OF(methods); i++)
         if ((!methods[i]->is_reference || !offers.reference_count) &&
             (methods[i]->adds_terms || !problem->later_count) &&
-            (methods[i]->scales || !problem->scales))
+            (methods[i]->scales || !problem->scales) && (methods[i]->carries || !problem->riders))
             methods[i]->offer(&offers);
     int count = 0;
     if (offers.ranked_count && beats_reference(&offers))

@@ -40,6 +40,7 @@ typedef struct matmul_method {
     bool bundles;    /* one launch serves all the products of a site; otherwise each gets a call */
     bool adds_terms; /* it takes a problem with later terms */
     bool scales;     /* and one with scales */
+    bool carries;    /* and one with riders, unless k is split */
     bool takes_totals; /* of its operands; and in its epilogue, unless k is split */
     bool is_reference; /* plain enough that the others are checked against it */
 } matmul_method;
@@ -52,7 +53,7 @@ void matmul_offer(matmul_offers *offers, matmul_way way);
 double matmul_separate_epilogue_time(const matmul_offers *offers); /* as a kernel of its own */
 
 /* Fills in the ways worth timing, with the rules' choice first. Returns their number, and the place
- * of the plainest in `reference`; but a problem with patches or terms has no such way. */
+ * of the plainest in `reference`; but a problem with patches, terms or riders has no such way. */
 int matmul_ways(const matmul_problem *problem, const target *on, matmul_way *ways, int *reference);
 
 /* As site_choose, for what matmul_ways gave. */

@@ -61,6 +61,7 @@ static int instructions_for(const loop_value *value)
         return 0;
     switch (value->kind) {
     case VALUE_PRODUCT:
+    case VALUE_STAGED:
     case VALUE_LOAD:
         return 2;
     case VALUE_ROUGH:
@@ -99,6 +100,24 @@ static void survey_epilogue(const site *at, matmul_problem *problem)
     }
 }
 
+/* Their work counts as the epilogue's, spread over all columns, and their tables as one tensor. */
+static void survey_riders(const site *at, matmul_problem *problem)
+{
+    const group *carrier = at->epilogue->group;
+    FOR_EACH (each, carrier->riders) {
+        const loop *body = build_rider(at->epilogue->plan, carrier, each, at->memory);
+        int ops = body->stores.count;
+        FOR_EACH (value, body->values)
+            ops += instructions_for(*value);
+        problem->epilogue_ops += (int)(ops * window_share(each->window) / 2);
+        problem->reach = each->reach > problem->reach ? each->reach : problem->reach;
+    }
+    problem->kept = kept_columns(at->epilogue->plan, carrier);
+    problem->riders = carrier->riders.count;
+    problem->epilogue_reads += problem->riders > 0;
+    problem->fused |= problem->riders > 0;
+}
+
 matmul_problem matmul_describe_views(const site *at, const view *a, const view *b,
                                      const view *product)
 {
@@ -119,6 +138,7 @@ matmul_problem matmul_describe_views(const site *at, const view *a, const view *
     };
     if (made.fused)
         survey_epilogue(at, &made);
+    survey_riders(at, &made);
     return made;
 }
 

@@ -57,6 +57,8 @@ typedef struct {
     bool partial_totals;    /* they are a partial reduction, with a block for each band */
     unsigned summed_terms;  /* a bit for each term whose a lies by rows, and is summed in bands */
     int epilogue_reads, epilogue_writes; /* of tensors as large as the product */
+    int riders, reach;                   /* their number, and the longest reach of any */
+    column_window kept;                  /* what is stored, and goes through the epilogue */
 } matmul_problem;
 
 matmul_problem matmul_describe(const site *at);

@@ -97,6 +97,9 @@ product_writer begin_product(site *at, const matmul_problem *problem, const matm
     } else {
         self.epilogue = emit_epilogue(at, &form, width, out);
     }
+    self.riders = NEW_ARRAY(at->memory, const loop *, problem->riders);
+    for (int i = 0; i < problem->riders; i++)
+        self.riders[i] = emit_rider(at, i, out);
     text_line(out, "struct $_config {");
     text_line(out, "typedef %s element;",
               stored_type(problem->scales ? REEL_BF16 : problem->a.whole->dtype));
@@ -125,8 +128,12 @@ void declare_problem(product_writer *self, const char *operand_fields)
     code->waits_itself = true;
     if (self->way)
         text_line(&code->head, "};");
-    text_line(&code->head, "struct $_problem { %s%s %s epilogue; };", operand_fields,
-              problem->groups.ends ? " matmul::row_groups groups;" : "",
+    text riders = {.memory = memory};
+    for (int i = 0; i < problem->riders; i++)
+        text_printf(&riders, "%s$_rider%d%s", i ? ", " : " matmul::riders<", i,
+                    i + 1 == problem->riders ? "> riders;" : "");
+    text_line(&code->head, "struct $_problem { %s%s%s %s epilogue; };", operand_fields,
+              problem->groups.ends ? " matmul::row_groups groups;" : "", text_string(&riders),
               matmul_has_combs(problem) ? "matmul::combed_epilogue<$_config, $_epilogue>"
                                         : "$_epilogue");
     text_line(&code->fields, "$_problem problems[%d];", problem->count);
@@ -156,9 +163,15 @@ void pass_epilogue(product_writer *self)
     launch *to = &self->code.passed;
     if (self->problem->groups.ends)
         pass_groups(self);
+    for (int i = 0; i < self->problem->riders; i++) {
+        site_pass_dims(at, to);
+        pass_loop_parameters(at, to, self->riders[i]);
+    }
     site_pass_dims(at, to);
     if (self->epilogue) {
+        const double before = to->bytes;
         pass_loop_parameters(at, to, self->epilogue);
+        to->bytes = before + window_share(self->problem->kept) * (to->bytes - before);
         return;
     }
     site_pass_view(at, to, &self->partials, true);

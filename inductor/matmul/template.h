@@ -21,13 +21,14 @@ void offer_splits(matmul_offers *offers, matmul_way way,
                   void (*estimate)(matmul_offers *offers, matmul_way way));
 
 /* A kernel in the making. Its arguments are a `$_problem` for each product: the operands, any
- * groups, and then the epilogue. */
+ * groups or riders, and then the epilogue. */
 typedef struct {
     writer code;
     const matmul_problem *problem;
     const matmul_way *way;
     view partials;        /* where a split product leaves its sums */
     const loop *epilogue; /* NULL for a split product */
+    const loop **riders;
 } product_writer;
 
 /* Defines `$_epilogue`, which takes up to `widest` columns at once, and opens `$_config`. */

@@ -415,6 +415,7 @@ void fuse_groups(plan *self)
     /* Last product first, so that work on two products goes to the one that is made later. */
     for (int id = self->graph->nodes.count - 1; id >= 0; id--)
         fuse_epilogue(work, self->graph->nodes.items[id]);
+    attach_riders(self, &work->order);
     work->takes_transposes = true;
     fuse_tier(work, 0, INT64_MAX);
 

@@ -26,3 +26,5 @@ typedef enum { MADE_ADJACENT, PATH_BETWEEN, TOO_FAR_APART } adjacency;
 adjacency make_adjacent(ordering *order, group *earlier, group *later);
 
 void sort_by_position(group **groups, int count);
+
+void attach_riders(plan *self, ordering *order); /* a step of fusion, after the epilogues */

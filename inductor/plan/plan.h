@@ -35,6 +35,16 @@ typedef struct {
     reading how;
 } dependency;
 
+/* A group that runs on a product's tiles, where each of its elements may read any within the same
+ * aligned stretch of `reach` columns. */
+enum { SHORT_REACH = 64, LONG_REACH = 128 };
+typedef struct {
+    const struct group *group;
+    column_window window; /* of the product */
+    int64_t columns;      /* that it covers in all */
+    int reach;
+} rider;
+
 /* Stored values that one kernel computes; or an opaque op with its results and its epilogue; or a
  * bundle of such ops. */
 typedef struct group {
@@ -44,6 +54,7 @@ typedef struct group {
     bool transposes;                  /* it has a member that is stored by columns */
     /* By term: the band sums of a product's left operand, which belong to it but are no members. */
     const node *operand_sums[MOST_TERMS];
+    LIST(rider) riders; /* whose members likewise belong to it */
     domain space;
     phase phase;
     LIST(const dependency *) inputs, outputs;
@@ -108,6 +119,16 @@ void keep_products_cached(plan *self);
 /* Empties `gone` into `kept`, whose position stays. */
 void merge_groups(plan *self, group *kept, group *gone, const domain *space);
 void drop_empty_groups(plan *self);
+
+/* Completes a rider of which only the group is given. False if that cannot ride on the product. */
+bool place_rider(const plan *self, const group *carrier, rider *own);
+
+/* The window that consists of `count` rising stretches of `length` columns, if there is one. */
+bool fit_window(const int64_t *starts, int64_t count, int64_t length, int64_t width,
+                column_window *window);
+
+/* The columns of a product, and of its epilogue, that more than its riders read. */
+column_window kept_columns(const plan *self, const group *product);
 
 /* Whether a group's member must reach its storage. */
 bool is_needed_outside(const plan *self, const node *member);

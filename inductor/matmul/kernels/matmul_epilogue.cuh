@@ -14,6 +14,7 @@
 
 #include "matmul_bands.cuh"
 #include "matmul_main_loop.cuh"
+#include "matmul_riders.cuh"
 
 namespace matmul
 {
@@ -131,7 +132,7 @@ struct staged_epilogue : Config {
     __device__ void store_subtile(const place &tile, int strip, int index, bool paced) const
     {
         if constexpr (Config::stores_product) {
-            if (lane == 0) {
+            if (lane == 0 && Config::kept::has(tile.column + index * box)) {
                 ptx::tma_store<Config::keeps_product>(
                     &problem_of(tile).product, base + subtile(strip, index),
                     tile.column + index * box, tile.row + strip * 16, tile.batch);
@@ -155,8 +156,9 @@ struct staged_epilogue : Config {
     __device__ bool is_skipped(const place &tile, int strip, int index) const
     {
         const shape size = tiles.bounds(tile);
-        return Config::whole_subtiles && !Config::whole_tiles &&
-               (tile.row + strip * 16 >= size.m || tile.column + index * box >= size.n);
+        return !Config::kept::has(tile.column + index * box) ||
+               (Config::whole_subtiles && !Config::whole_tiles &&
+                (tile.row + strip * 16 >= size.m || tile.column + index * box >= size.n));
     }
 
     // A lane takes 8 columns in each of 4 rows of a subtile, so that a warp touches whole lines.
@@ -231,6 +233,16 @@ struct staged_epilogue : Config {
         }
     }
 
+    __device__ void run_riders(const place &tile, int strip) const
+    {
+        if constexpr (Config::carries) {
+            const place corner = {tile.batch, tile.row + strip * 16, tile.column};
+            if (Config::whole_tiles || corner.row < tiles.bounds(tile).m)
+                problem_of(tile).riders.template run<Config>(tiles.bounds(tile), corner,
+                                                             memory + subtile(strip, 0));
+        }
+    }
+
     // Asks L2 for the epilogue's operands of a subtile.
     __device__ void prefetch_subtile(const place &tile, int strip, int index) const
     {
@@ -275,6 +287,8 @@ struct staged_epilogue : Config {
             if (has_next)
                 prefetch_subtile(next, strip, index);
             finish_subtile(pieces, tile, strip, index);
+            if (index == b_boxes - 1)
+                run_riders(tile, strip);
             if (helpers && index == b_boxes - 1)
                 hand_back(strip);
         }

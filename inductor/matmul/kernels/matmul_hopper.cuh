@@ -34,11 +34,13 @@
 //     prefetches                  it asks L2 for its operands a tile ahead
 //     totals, band                sums that it takes down the columns, over 16, 32 or 64 rows each;
 //                                 or with a band of 1, along the rows
-//     partial_totals              the last band may be short, and a total's row is its band's
-//     number summed_terms                see matmul_operand_sums.cuh whole_tiles                 no
-//     tile reaches past the edge of the result whole_subtiles              nor does a part of 16 x
-//     64 that starts inside it ragged_k                    tiles differ in depth; see
-//     matmul_ragged.cuh
+//     partial_totals              the last band may be short, and totals go by its number
+//     carries                     the Problem has `riders`; see matmul_riders.cuh
+//     kept                        a type: the window of columns to store and give to the epilogue
+//     summed_terms                see matmul_operand_sums.cuh
+//     whole_tiles                 no tile reaches past the edge of the result
+//     whole_subtiles              nor does a part of 16 x 64 that starts inside it
+//     ragged_k                    tiles differ in depth; see matmul_ragged.cuh
 #ifndef REEL_MATMUL_HOPPER_CUH
 #define REEL_MATMUL_HOPPER_CUH
 
