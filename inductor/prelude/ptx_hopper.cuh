@@ -255,10 +255,11 @@ __device__ __forceinline__ unsigned cluster_rank()
     return rank;
 }
 
-// Joins every thread of the cluster that has not exited.
+// Joins every thread of the cluster that has not exited. It orders only what
+// fence_mbarrier_init has released.
 __device__ __forceinline__ void cluster_sync()
 {
-    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+    asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
 
 // A thread of any block that loads the new count also sees what was written before it.

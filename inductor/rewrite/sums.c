@@ -5,6 +5,8 @@
 #include "inductor/launch/provider.h"
 #include "inductor/rewrite/rewrite.h"
 
+#include <string.h>
+
 typedef struct {
     const node *user;       /* the last one */
     const node *total;      /* the last of the additions that it alone leads to */
@@ -69,6 +71,12 @@ static bool link_terms(const graph *old, const target *on, node_facts *facts)
     return found;
 }
 
+static int64_t depth_of(node *const *operands)
+{
+    return size_most(operands[1]->shape->sizes[0]);
+}
+
+/* Only a later term can take less than a whole step along k, so the deepest comes first. */
 static node *sum_of_terms(graph *into, const node *last, const node_facts *facts, node **now)
 {
     node whole = *last;
@@ -77,6 +85,13 @@ static node *sum_of_terms(graph *into, const node *last, const node_facts *facts
     for (const node *term = last; term; term = facts[term->id].prior_term) {
         *--next = now[term->in[1]->id];
         *--next = now[term->in[0]->id];
+    }
+    for (next = operands + 2; next < operands + whole.in_count; next += 2) {
+        if (depth_of(next) <= depth_of(operands))
+            continue;
+        node *const pair[] = {next[0], next[1]};
+        memcpy(next, operands, sizeof pair);
+        memcpy(operands, pair, sizeof pair);
     }
     return graph_copy(into, &whole, operands);
 }

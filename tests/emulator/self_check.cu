@@ -107,6 +107,7 @@ __global__ void multiply_with_wgmma(const void *map_a, const void *map_b, int ex
     const unsigned tiles = ptx::shared_address(shared), full = tiles + 16384;
     if (threadIdx.x == 0)
         ptx::mbarrier_init(full, 1);
+    ptx::fence_mbarrier_init();
     ptx::cluster_sync();
     if (threadIdx.x == 0) {
         const unsigned rank = ptx::cluster_rank();

@@ -77,12 +77,12 @@ struct staged_epilogue : Config {
         return MainLoop::bytes + (strip % staged_strips * b_boxes + index) * subtile_bytes;
     }
 
-    // For one whole warp.
     __device__ void set_up() const
     {
-        if (hands_over && lane < strips) {
-            ptx::mbarrier_init(staged(lane), 1);
-            ptx::mbarrier_init(drained(lane), 1);
+#pragma unroll
+        for (int strip = 0; hands_over && strip < strips; strip++) {
+            ptx::mbarrier_init(staged(strip), 1);
+            ptx::mbarrier_init(drained(strip), 1);
         }
     }
 

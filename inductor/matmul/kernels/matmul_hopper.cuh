@@ -160,7 +160,8 @@ struct hopper {
             if constexpr (Config::stores_product)
                 ptx::tma_prefetch_map(&problems->product);
         }
-        if (warp == 1) {
+        // One thread, since each lane's mbarrier_init would wait for a fence of its own.
+        if (warp == 1 && ptx::elect_one()) {
             ring.set_up(Scheduler::arrivals);
             finisher.set_up();
             ptx::fence_mbarrier_init();

@@ -96,12 +96,12 @@ struct wgmma_loop : Config {
         return barrier(stages + stage);
     }
 
-    // For one whole warp.
     __device__ void set_up(int arrivals) const
     {
-        if (lane < stages) {
-            ptx::mbarrier_init(loaded(lane), arrivals);
-            ptx::mbarrier_init(consumed(lane), (4 * consumers + summers) * cluster);
+#pragma unroll
+        for (int stage = 0; stage < stages; stage++) {
+            ptx::mbarrier_init(loaded(stage), arrivals);
+            ptx::mbarrier_init(consumed(stage), (4 * consumers + summers) * cluster);
         }
     }
 
