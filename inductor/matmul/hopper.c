@@ -1,4 +1,5 @@
 /* Matmuls on the template matmul_hopper.cuh, which explains the roles of its warpgroups. */
+#include "core/integers.h"
 #include "inductor/matmul/patches.h"
 #include "inductor/matmul/template.h"
 
@@ -18,14 +19,20 @@ enum { TEAM_EPILOGUE_OPS = 24, LIGHT_EPILOGUE_OPS = 48, TOTALLING_OPS = 10 };
 static const double steps_an_op = 0.4, steps_a_tensor = 6;
 /* The most epilogue_share that a team hides, if it waits for memory four times in each tile. */
 static const double sliding_team_share = 0.5;
-/* From this depth, helpers have time to wait for memory, and prefetches would only crowd L2. */
+/* From this depth an epilogue has time to wait for memory, and L2 would lose its prefetches. */
 enum { SHALLOWEST_UNPREFETCHED = 2048 };
 
 /* The matrix units add 8-bit products with about 14 bits, so a long sum would lose its small terms.
  * Past this depth, a gradient's sums move to a second set of registers every few steps. */
 enum { DEEPEST_NARROW_SUM = 4096 };
 
-typedef enum { CONSUMERS_ALONE, TWO_TEAMS, ONE_HELPER, TWO_HELPERS } crew; /* a way's setting */
+typedef enum {
+    CONSUMERS_ALONE,
+    CONSUMERS_HOLDING,
+    TWO_TEAMS,
+    ONE_HELPER,
+    TWO_HELPERS
+} crew; /* a way's setting */
 
 typedef struct {
     int consumers, teams, helpers;
@@ -77,6 +84,7 @@ static size_t shared_bytes(const matmul_problem *problem, const matmul_way *way)
 {
     const roles crew_roles = roles_of(way);
     int staged_rows = crew_roles.helpers ? way->tile_m : BOX * crew_roles.consumers;
+    staged_rows /= way->setting == CONSUMERS_HOLDING ? 2 : 1;
     int elements = way->stages * stage_rows(problem, way) * BOX +
                    (is_staged(problem, way) ? staged_rows * way->tile_n : 0);
     int banded = problem->band > 1 ? problem->totals : 0;
@@ -100,12 +108,45 @@ static bool epilogue_dominates(const matmul_offers *offers)
     return epilogue_share(offers->problem) > 1;
 }
 
+/* TMA stores whole pieces of 16 bytes, so it runs over the end of a row that stops inside one. */
+static bool tma_may_store(const matmul_problem *problem)
+{
+    const buffer *in = problem->result.whole->buffer;
+    if (!problem->result.mappable || problem->result.transposed || matmul_has_ragged_rows(problem))
+        return false;
+    return size_divides(size_of(8), problem->n, NULL) ||
+           (in && !size_is(in->pitch, 0) &&
+            size_equal(in->shape.sizes[in->shape.rank - 1], problem->n));
+}
+
+static bool has_light_epilogue(const matmul_problem *problem)
+{
+    return problem->epilogue_ops <= LIGHT_EPILOGUE_OPS && problem->epilogue_reads <= 2;
+}
+
+/* Then even a team can wait for the epilogue's operands, and its ring has one more stage. */
+static bool has_time_to_spare(const matmul_problem *problem)
+{
+    return matmul_depth(problem) >= SHALLOWEST_UNPREFETCHED && epilogue_share(problem) <= 1 &&
+           has_light_epilogue(problem) && !problem->totals && !problem->riders &&
+           !problem->scales && !problem->groups.ends;
+}
+
+static bool may_hold(const matmul_problem *problem, const matmul_way *way)
+{
+    return way->tile_n == 4 * BOX && is_staged(problem, way) && !problem->fused &&
+           !problem->scales && !problem->groups.ends && !matmul_has_patches(problem) &&
+           size_least(problem->k) > 0 && tma_may_store(problem);
+}
+
 static crew choose_crew(const matmul_offers *offers, const matmul_way *way)
 {
     const matmul_problem *problem = offers->problem;
     if (sliding_pixels(problem, way))
         return problem->epilogue_reads && epilogue_share(problem) > sliding_team_share ? TWO_HELPERS
                                                                                        : TWO_TEAMS;
+    if (may_hold(problem, way) && waves_of(offers, way) > 1)
+        return CONSUMERS_HOLDING;
     if (promotes(problem) || way->triangle || waves_of(offers, way) < 2 ||
         way->tile_m * way->tile_n > LARGEST_LONE_TILE)
         return CONSUMERS_ALONE;
@@ -118,10 +159,9 @@ static crew choose_crew(const matmul_offers *offers, const matmul_way *way)
     /* A group's share of k is short, so storing its sums is a large part of a tile's time. */
     if (!is_staged(problem, way))
         return problem->groups.along_k && team_suffices ? TWO_TEAMS : CONSUMERS_ALONE;
-    if (!problem->fused || team_suffices || way->tile_m == BOX)
+    if (!problem->fused || team_suffices || has_time_to_spare(problem) || way->tile_m == BOX)
         return TWO_TEAMS;
-    bool is_light = problem->epilogue_ops <= LIGHT_EPILOGUE_OPS && problem->epilogue_reads <= 2;
-    bool fits_registers = way->tile_n <= 128 || is_light;
+    bool fits_registers = way->tile_n <= 128 || has_light_epilogue(problem);
     return epilogue_dominates(offers) && fits_registers ? TWO_HELPERS : ONE_HELPER;
 }
 
@@ -189,13 +229,15 @@ static void estimate(matmul_offers *offers, matmul_way way)
                             costs->hopper.element_op_time * offers->problem->epilogue_ops);
     finish *= way.triangle ? 2 : 1;
     bool hidden = roles_of(&way).teams + roles_of(&way).helpers > 1 + epilogue_dominates(offers);
-    way.microseconds += finish * (hidden ? 1 : 1 + (waves - 1) / 2);
+    const double exposed = hidden ? 0 : way.setting == CONSUMERS_HOLDING ? 0.25 : 0.5;
+    way.microseconds += finish * (1 + (waves - 1) * exposed);
 
     matmul_way paired = way;
     paired.cluster = 2;
     paired.microseconds =
         costs->hopper.pair_slowdown * way.microseconds + costs->hopper.pair_start_time;
-    if (offers->on->has_clusters && waves > 1 && way.tile_m > BOX && !way.triangle &&
+    if (offers->on->has_clusters && way.splits == 1 &&
+        !has_head_start(offers->problem, &way, offers->on) && way.tile_m > BOX && !way.triangle &&
         !offers->problem->shares_processors && !offers->problem->groups.ends &&
         !matmul_has_patches(offers->problem) && waves_of(offers, &paired) == waves)
         matmul_offer(offers, paired);
@@ -265,25 +307,34 @@ static void pass_map(writer *code, const matmul_matrix *matrix, int span, bool w
     code->passed.bytes += matrix->patches ? matrix->patches->bytes : view_bytes(matrix->whole);
 }
 
-/* Row by row, `a` is read once, which is best while L2 can hold all of `b`. */
+/* Of the square that one tile from each multiprocessor would make up. */
+static double side_of_turn(const target *on, const matmul_way *way)
+{
+    return sqrt((double)on->processors * way->tile_m * way->tile_n);
+}
+
+/* Row by row, `a` is read once. That is best while L2 can hold all of `b`, or a turn spans it. */
 static int rows_in_group(const target *on, const matmul_problem *problem, const matmul_way *way)
 {
     double bytes = (double)dtype_bytes(problem->b.whole->dtype) * (double)size_most(problem->n) *
                    matmul_depth(problem) / way->splits;
-    if (bytes <= costs_of_card(on).most_cached_share * (double)on->cache_bytes)
+    if (bytes <= costs_of_card(on).most_cached_share * (double)on->cache_bytes ||
+        (double)size_most(problem->n) <= side_of_turn(on, way))
         return 1;
     return (matmul_depth(problem) < 1024 + BOX ? 32 : 16) / way->cluster;
 }
 
-/* TMA stores whole pieces of 16 bytes, so it runs over the end of a row that stops inside one. */
-static bool tma_may_store(const matmul_problem *problem)
+/* Whether b is large, and L2 cannot hold a turn's operands. Tickets are drawn in no fixed turns. */
+static bool retraces(const target *on, const matmul_problem *problem, const matmul_way *way)
 {
-    const buffer *in = problem->result.whole->buffer;
-    if (!problem->result.mappable || problem->result.transposed || matmul_has_ragged_rows(problem))
-        return false;
-    return size_divides(size_of(8), problem->n, NULL) ||
-           (in && !size_is(in->pitch, 0) &&
-            size_equal(in->shape.sizes[in->shape.rank - 1], problem->n));
+    const card_costs costs = costs_of_card(on);
+    const double cache = (double)on->cache_bytes;
+    const double turn_bytes = 2 * side_of_turn(on, way) * (double)size_most(problem->k) *
+                              (double)dtype_bytes(problem->b.whole->dtype);
+    return way->splits == 1 && !problem->shares_processors && !problem->summed_terms &&
+           !matmul_has_patches(problem) && !problem->groups.ends && size_is(problem->batches, 1) &&
+           view_bytes(problem->b.whole) > costs.least_cached_share * cache &&
+           turn_bytes > costs.most_cached_share * cache;
 }
 
 static void configure_terms(const matmul_problem *problem, text *out)
@@ -317,6 +368,8 @@ static void configure(product_writer *self, bool by_tma)
     define_number(out, "consumers", roles_of(way).consumers);
     define_number(out, "teams", roles_of(way).teams);
     define_number(out, "helpers", roles_of(way).helpers);
+    define_flag(out, "holds", way->setting == CONSUMERS_HOLDING);
+    define_flag(out, "retraces", retraces(&at->options->target, problem, way));
     define_number(out, "cluster", way->cluster);
     define_number(out, "group", rows_in_group(&at->options->target, problem, way));
     define_number(out, "problems", problem->count);
@@ -327,8 +380,8 @@ static void configure(product_writer *self, bool by_tma)
     define_flag(out, "keeps_product", epilogue_caches_product(at->epilogue));
     define_flag(out, "fused", problem->fused);
     define_flag(out, "prefetches",
-                !roles_of(way).helpers || matmul_depth(problem) < SHALLOWEST_UNPREFETCHED ||
-                    epilogue_share(problem) > 1);
+                roles_of(way).teams + roles_of(way).helpers == 1 ||
+                    matmul_depth(problem) < SHALLOWEST_UNPREFETCHED || epilogue_share(problem) > 1);
     define_number(out, "totals", problem->totals);
     define_number(out, "band", problem->totals ? problem->band : 0);
     define_flag(out, "partial_totals", problem->partial_totals);
@@ -419,6 +472,18 @@ static bool draws_tickets(const site *at, const matmul_problem *problem, const m
            size_most(tile_count(problem, way)) > at->options->target.processors;
 }
 
+/* A few blocks less may take no more turns. Each turn then tends to cover whole rows of tiles,
+ * whose operands are read only once. */
+static int64_t resident_blocks(const target *on, const matmul_problem *problem,
+                               const matmul_way *way)
+{
+    const int64_t room = on->processors / way->cluster;
+    const int64_t clusters = larger(size_most(tile_count(problem, way)) / way->cluster, 1);
+    const int64_t fewest = divide_up(clusters, divide_up(clusters, room));
+    const bool has_fixed_shares = !problem->groups.ends && !problem->shares_processors;
+    return way->cluster * (has_fixed_shares && fewest >= room - room / 16 ? fewest : room);
+}
+
 static void launch_hopper(site *at, const matmul_problem *problem, const matmul_way *way)
 {
     const bool staged = is_staged(problem, way), ragged = problem->groups.ends != NULL;
@@ -457,7 +522,7 @@ static void launch_hopper(site *at, const matmul_problem *problem, const matmul_
     kernel code = {.threads = WARPGROUP *
                               (1 + crew_roles.teams * crew_roles.consumers + crew_roles.helpers),
                    .cluster = way->cluster > 1 ? way->cluster : 0};
-    int resident = at->options->target.processors / way->cluster * way->cluster;
+    const int64_t resident = resident_blocks(&at->options->target, problem, way);
     launch_product(&self, code, size_min(tile_count(problem, way), size_of(resident)));
 }
 

@@ -16,7 +16,7 @@ static const card_costs h100 = {
                .element_time = 8e-5,
                .element_op_time = 4e-6,
                .pair_slowdown = 0.99,
-               .pair_start_time = 0.5},
+               .pair_start_time = 0.1},
     .mma = {.start_time = 0.2,
             .step_time = 0.15,
             .load_time = 5e-5,

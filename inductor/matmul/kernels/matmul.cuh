@@ -46,6 +46,7 @@ struct matrix {
 struct place {
     int batch, row, column;
     int problem;           // among those that share a launch
+    bool backwards;        // along k, if the scheduler retraces
     int group, start, end; // in a grouped product; the group has that part of m or of k
 };
 

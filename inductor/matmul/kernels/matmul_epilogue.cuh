@@ -33,8 +33,9 @@ struct staged_epilogue : Config {
     static constexpr int bands = MainLoop::bands;
     // Without helpers, a warp drains each of its strips before it stages the next.
     static constexpr int staged_strips = helpers ? strips : 4 * Config::consumers;
+    static constexpr int staged_boxes = Config::holds ? b_boxes / 2 : b_boxes;
     static constexpr int staging_bytes =
-        Config::rounds ? staged_strips * b_boxes * subtile_bytes : 0;
+        Config::rounds ? staged_strips * staged_boxes * subtile_bytes : 0;
     // The warpgroups that run the epilogue. Their scratch for totals follows the staging area.
     static constexpr int finishers = helpers ? helpers : teams * Config::consumers;
     static constexpr int bytes =
@@ -74,7 +75,7 @@ struct staged_epilogue : Config {
 
     __device__ static unsigned subtile(int strip, int index)
     {
-        return MainLoop::bytes + (strip % staged_strips * b_boxes + index) * subtile_bytes;
+        return MainLoop::bytes + (strip % staged_strips * staged_boxes + index) * subtile_bytes;
     }
 
     __device__ void set_up() const
@@ -95,19 +96,30 @@ struct staged_epilogue : Config {
             words[j] = ptx::pack<element>(sums[8 * number + 2 * j], sums[8 * number + 2 * j + 1]);
     }
 
-    __device__ void stage_strip(const float (&sums)[tile_n / 2], int strip) const
+    __device__ void stage_square(const unsigned (&words)[4], int strip, int number) const
     {
         const unsigned row =
             base + subtile(strip, 0) + lane % 16 * 128 + (lane / 16 ^ lane % 8) * 16;
+        ptx::stmatrix((row ^ number % 4 * 32) + number / 4 * subtile_bytes, words);
+    }
+
+    // Shows what the warp has staged to its other lanes, and to TMA.
+    __device__ static void publish()
+    {
+        if constexpr (Config::stores_product)
+            ptx::fence_proxy_async();
+        __syncwarp();
+    }
+
+    __device__ void stage_strip(const float (&sums)[tile_n / 2], int strip) const
+    {
 #pragma unroll
         for (int i = 0; i < tile_n / 16; i++) {
             unsigned words[4];
             round_square(words, sums, i);
-            ptx::stmatrix((row ^ i % 4 * 32) + i / 4 * subtile_bytes, words);
+            stage_square(words, strip, i);
         }
-        if constexpr (Config::stores_product)
-            ptx::fence_proxy_async();
-        __syncwarp();
+        publish();
     }
 
     // The strip becomes 16 columns of every strip, so all consumers come here together.

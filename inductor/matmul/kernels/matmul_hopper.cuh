@@ -22,8 +22,10 @@
 //     tile_m, tile_n, tile_k      multiples of 64, and 128 bytes
 //     stages, shared_bytes        the length of the ring, and what the host allows for
 //     consumers, teams, helpers   warpgroups that share a tile; 1 or 2; warpgroups (one team only)
+//     holds                       see matmul_holding.cuh
 //     cluster                     blocks, one above the other, that share their loads of b
 //     group                       rows of clusters that are walked column by column
+//     retraces                    every other turn goes backwards along k
 //     symmetric                   tiles are square, and those above the diagonal are not computed
 //                                 but mirrored, by one team of consumers without helpers
 //     splits                      parts that k is dealt out to
@@ -45,6 +47,7 @@
 #define REEL_MATMUL_HOPPER_CUH
 
 #include "matmul_epilogue.cuh"
+#include "matmul_holding.cuh"
 #include "matmul_operand_sums.cuh"
 #include "matmul_scaled.cuh"
 #include "matmul_scheduler.cuh"
@@ -187,7 +190,10 @@ struct hopper {
                         Later{});
         } else if (!helpers || warp < 4 + 4 * consumers) {
             set_registers<consumer_registers>();
-            consume(warp - 4);
+            if constexpr (Config::holds)
+                holding_consumer<Config, Problem, Scheduler>{finisher, warp - 4}.run();
+            else
+                consume(warp - 4);
         } else if constexpr (helpers > 0) {
             set_registers<helper_registers>();
             help(warp - 4 - 4 * consumers);

@@ -54,6 +54,12 @@ struct ring_slot {
     }
 };
 
+struct no_interlude {
+    __device__ void operator()(int) const
+    {
+    }
+};
+
 template <typename Config, typename Problem>
 struct wgmma_loop : Config {
     using a_element = typename Config::a_element;
@@ -231,9 +237,9 @@ struct wgmma_loop : Config {
     }
 
     // A stage is released one step late, once its wgmma is known to be done.
-    template <typename Term, bool First>
+    template <typename Term, bool First, typename Interlude = no_interlude>
     __device__ void multiply_term(accumulators &sums, ring_slot<stages> &slot, int steps,
-                                  int member, int &previous) const
+                                  int member, int &previous, Interlude interlude = {}) const
     {
 #pragma unroll 1
         for (int step = 0; step < steps; step++, slot.advance()) {
@@ -243,17 +249,19 @@ struct wgmma_loop : Config {
             if (!First || step > 0)
                 release(previous);
             previous = slot.stage;
+            interlude(step);
         }
     }
 
-    template <typename... Terms>
+    // `interlude` gets the number of each step of the first term, while that step runs.
+    template <typename... Terms, typename Interlude = no_interlude>
     __device__ void multiply(accumulators &sums, ring_slot<stages> &slot, int steps, int team,
-                             int member, terms<Terms...>) const
+                             int member, terms<Terms...>, Interlude interlude = {}) const
     {
         using first =
             term<box, Config::a_transposed, Config::b_transposed, Config::a_span, Config::b_span>;
         int previous = 0;
-        multiply_term<first, true>(sums, slot, steps, member, previous);
+        multiply_term<first, true>(sums, slot, steps, member, previous, interlude);
         (multiply_term<Terms, false>(sums, slot, Terms::steps, member, previous), ...);
         if constexpr (teams > 1)
             ptx::barrier_arrive(2 - team, 256 * consumers);

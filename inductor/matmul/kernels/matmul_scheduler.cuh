@@ -1,6 +1,7 @@
 // The scheduler of matmul_hopper.cuh: which tile a block takes at each turn, and how deep it is.
 //
-// Of Config it uses tile_m, tile_n, tile_k, splits, cluster, group, symmetric and problems.
+// Of Config it uses tile_m, tile_n, tile_k, splits, cluster, group, retraces, symmetric and
+// problems.
 #ifndef REEL_MATMUL_SCHEDULER_CUH
 #define REEL_MATMUL_SCHEDULER_CUH
 
@@ -32,8 +33,10 @@ struct dense_scheduler : Config {
     {
     }
 
+    // A turn that starts where the last one ended finds there in L2 the operand that they share.
     __device__ bool find(unsigned turn, place &tile) const
     {
+        tile.backwards = turn % 2;
         return locate(blockIdx.x / cluster + turn * (gridDim.x / cluster), tile);
     }
 
@@ -91,6 +94,8 @@ struct dense_scheduler : Config {
     // Where along k a step of the tile starts.
     __device__ int k_of(const place &tile, int step) const
     {
+        if (Config::retraces && tile.backwards)
+            step = steps - 1 - step;
         return (tile.batch % splits * steps + step) * tile_k;
     }
 

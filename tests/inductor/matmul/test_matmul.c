@@ -180,6 +180,31 @@ static void record_thin(recording *on)
     expect_result(on, reel_linear(matrix_stored(on, 24, 456, false), x));
 }
 
+/* The widest tile, with edges on every side, and a thin term that was recorded first. */
+static void record_wide_over(recording *on, int64_t rows, int64_t depth)
+{
+    reel_tensor *sum =
+        reel_matmul(matrix_stored(on, rows, 16, false), matrix_stored(on, 16, 504, false));
+    for (int term = 0; term < 2; term++)
+        sum = reel_add(sum, reel_linear(matrix_stored(on, rows, depth, term),
+                                        matrix_stored(on, 504, depth, false)));
+    expect_result(on, reel_slice(sum, 0, 1, rows, 1)); /* which is no epilogue */
+}
+
+/* With so small a cache, the second turn goes backwards along k. */
+static void record_wide(recording *on)
+{
+    use_few_processors(on);
+    target *card = &tape_context(on->tape)->device->target;
+    if (card->cuda)
+        card->cache_bytes = 1 << 20;
+    record_wide_over(on, 504, 712);
+    if (test_on_gpu()) /* deep enough for teams to take an epilogue that reads */
+        expect_result(on, reel_mul(reel_linear(matrix_stored(on, 1000, 2056, false),
+                                               matrix_stored(on, 376, 2056, false)),
+                                   matrix_stored(on, 1000, 376, false)));
+}
+
 static void record_gated_over(recording *on, int64_t rows, int64_t width)
 {
     reel_tensor *halves[2], *x = parameter(on, REEL_SHAPE(2, rows / 2, 72));
@@ -254,6 +279,13 @@ static void test_thin(void **state)
 {
     (void)state;
     check_agreement(record_thin, (agreement){REEL_BF16, .tolerance = 4e-3});
+}
+
+/* As test_sums. */
+static void test_wide(void **state)
+{
+    (void)state;
+    check_agreement(record_wide, (agreement){REEL_BF16, .tolerance = 8e-3});
 }
 
 static void test_f16(void **state)
@@ -477,6 +509,17 @@ static void test_summed_products_share_their_accumulators_on_sm_90(void **state)
     reel_close(ctx);
 }
 
+static void test_the_widest_tile_keeps_a_long_ring_on_sm_90(void **state)
+{
+    (void)state;
+    reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
+    const program *planned = plan_recording(ctx, &(recording){0}, record_wide_over, 16384);
+    assert_int_equal(count_kernels_with(planned, "matmul_wgmma", "holds = 1"), 1);
+    assert_int_equal(count_kernels_with(planned, "matmul_wgmma", "stages = 4"), 1);
+    assert_int_equal(count_kernels_with(planned, "matmul_wgmma", "term<16,"), 1);
+    reel_close(ctx);
+}
+
 static void test_a_packed_gate_is_an_epilogue_on_sm_90(void **state)
 {
     (void)state;
@@ -537,6 +580,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_symmetric),
         cmocka_unit_test(test_thin),
         cmocka_unit_test(test_sums),
+        cmocka_unit_test(test_wide),
         cmocka_unit_test(test_f16),
         cmocka_unit_test(test_run_time_sizes),
         cmocka_unit_test(test_equal_layers),
@@ -548,6 +592,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_equal_weight_gradients_share_a_launch_on_sm_90),
         cmocka_unit_test(test_layers_on_one_input_share_a_launch_on_sm_90),
         cmocka_unit_test(test_summed_products_share_their_accumulators_on_sm_90),
+        cmocka_unit_test(test_the_widest_tile_keeps_a_long_ring_on_sm_90),
         cmocka_unit_test(test_a_packed_gate_is_an_epilogue_on_sm_90),
         cmocka_unit_test(test_symmetric_products_compute_one_triangle_on_sm_90),
         cmocka_unit_test(test_muon_takes_its_matrices_in_rounds_on_sm_90),
