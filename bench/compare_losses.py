@@ -1,35 +1,43 @@
 #!/usr/bin/env python3
 """Compares the validation losses of a small Llama in bf16, in fp8 and with each lean option.
 
-The runs share a seed, and so their first weights and their batches. One more in bf16 has another
-seed, to show what chance alone does. The text should be longer than the 4 million characters that
-a run reads, or the model overfits it. Further arguments are keys for `nanogpt train`.
+Each option is trained once for each seed, and compared with the run in bf16 that had the same first
+weights and batches. Every run is judged on the same text, in bf16. The text should be several times
+the 4 million tokens that a run reads, or the model overfits it. Further arguments are keys for
+`nanogpt train`.
 """
 
 import argparse
+import os
+import random
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
-# At this width and batch, fp8 takes every product of the blocks. Early updates cannot be clipped.
+# At this width and batch, fp8 takes every product of the blocks. The rate and the clipping are
+# nanoGPT's for this width. The rate ends at zero, so that the last batches leave no noise.
 MODEL = (
-    "--family=llama --n_layer=2 --n_head=8 --n_embd=1024 --block_size=256 --batch_size=16 "
-    "--gradient_accumulation_steps=1 --grad_clip=0.0 --max_iters=1000 --lr_decay_iters=1000 "
-    "--warmup_iters=100 --eval_interval=1000 --eval_iters=60 --log_interval=1000 "
-    "--dtype=bfloat16 --seed=1"
+    "--family=llama --n_layer=2 --n_head=6 --n_embd=768 --block_size=256 --batch_size=16 "
+    "--gradient_accumulation_steps=1 --max_iters=1000 --lr_decay_iters=1000 --warmup_iters=100 "
+    "--min_lr=0.0 --eval_interval=1000 --eval_iters=1 --log_interval=1000 --dtype=bfloat16"
 )
+JUDGING = "--dtype=bfloat16 --block_size=256 --batch_size=64"
+JUDGED_BYTES = 2 * 500_000  # of val.bin, which has two for a token
+PIECE_LINES = 100
+
+# A GPU adds in no fixed order, so the repeat shows how far chance alone parts two paired runs.
 RUNS = {
     "bf16": "",
+    "bf16 again": "",
     "fp8": "--dtype=float8",
-    "bf16, another seed": "--seed=2",
     "weights in bf16": "--weight_bits=16",
     "moments in bf16": "--moment_bits=16",
     "moments in 8 bits": "--moment_bits=8",
-    "weights in bf16, moments in 8 bits, early updates": (
-        "--weight_bits=16 --moment_bits=8 --update_early=True"
-    ),
+    "weights in bf16, moments in 8 bits": "--weight_bits=16 --moment_bits=8",
 }
 
 
@@ -40,28 +48,68 @@ def output_of(command: list[str]) -> str:
     return result.stdout
 
 
-def last_validation_loss(command: list[str]) -> float:
+def prepare(program: str, text: Path, tokenizer: str, data: Path) -> None:
+    """The end of a text is held out. Shuffling it in pieces makes that end like the rest."""
+    lines = text.read_bytes().splitlines(keepends=True)
+    pieces = [b"".join(lines[i : i + PIECE_LINES]) for i in range(0, len(lines), PIECE_LINES)]
+    random.Random(0).shuffle(pieces)
+    shuffled, held_out = data / "shuffled.txt", data / "val.bin"
+    shuffled.write_bytes(b"".join(pieces))
+    output_of([program, "prepare", str(shuffled), f"--tokenizer={tokenizer}"])
+    os.truncate(held_out, min(held_out.stat().st_size, JUDGED_BYTES))
+
+
+def judged_loss(program: str, data: Path, out_dir: str, keys: list[str]) -> float:
+    log = output_of([program, "eval", f"--dataset={data}", f"--out_dir={out_dir}", *keys])
+    return float(re.findall(r"loss ([^\s,]+)", log)[-1])
+
+
+def trained_loss(program: str, data: Path, keys: list[str]) -> float:
+    device = [key for key in keys if key.startswith("--device=")]
     with tempfile.TemporaryDirectory() as folder:
-        log = output_of([*command, f"--out_dir={folder}"])
-    return float(re.findall(r"val loss ([^\s,]+)", log)[-1])
+        output_of([program, "train", f"--dataset={data}", f"--out_dir={folder}", *keys])
+        return judged_loss(program, data, folder, [*JUDGING.split(), *device])
+
+
+def print_table(losses: dict[str, list[float]]) -> None:
+    """The first run is the one to compare with."""
+    print("| run | mean loss | spread of seeds | against bf16 | its standard error | each seed |")
+    print("|---|---|---|---|---|---|")
+    first = next(iter(losses.values()))
+    for name, own in losses.items():
+        mean = statistics.mean(own)
+        changes = [loss / paired - 1 for loss, paired in zip(own, first, strict=True)]
+        error = statistics.stdev(changes) / len(changes) ** 0.5
+        cells = [name, f"{mean:.4f}", f"{statistics.stdev(own) / mean:.2%}"]
+        cells += ["", ""] if own is first else [f"{statistics.mean(changes):+.2%}", f"{error:.2%}"]
+        print("|", " | ".join([*cells, " ".join(f"{loss:.4f}" for loss in own)]), "|")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("text", help="a text file")
+    parser.add_argument("text", type=Path, help="a text file")
+    parser.add_argument("--tokenizer", default="char", help="as for `nanogpt prepare`")
+    parser.add_argument("--seeds", type=int, default=8, help="how many, at least 2")
+    parser.add_argument("--only", action="append", choices=list(RUNS)[1:], help="beside bf16")
     parser.add_argument("--program", default="build/nanogpt")
-    parser.add_argument("--jobs", type=int, default=len(RUNS), help="runs at once, 1 GiB each")
+    parser.add_argument("--jobs", type=int, default=8, help="runs at once, 1 GiB each")
     arguments, keys = parser.parse_known_args()
-    with tempfile.TemporaryDirectory() as data, ThreadPoolExecutor(arguments.jobs) as pool:
-        output_of([arguments.program, "prepare", arguments.text, f"--out_dir={data}"])
-        shared = [arguments.program, "train", f"--dataset={data}", *MODEL.split(), *keys]
-        commands = [[*shared, *own.split()] for own in RUNS.values()]
-        # The first two leave nearly all the kernels of the rest in the cache.
-        losses = list(pool.map(last_validation_loss, commands[:2]))
-        losses += pool.map(last_validation_loss, commands[2:])
-    print("| run | validation loss | against bf16 |\n|---|---|---|")
-    for name, loss in zip(RUNS, losses, strict=True):
-        print(f"| {name} | {loss:.4f} | {loss / losses[0] - 1:+.2%} |")
+    if arguments.seeds < 2 or arguments.jobs < 1:
+        parser.error("it takes at least 2 seeds and 1 job")
+    if not arguments.text.is_file():
+        parser.error(f"{arguments.text} is not a file")
+    names = list(dict.fromkeys(["bf16", *(arguments.only or RUNS)]))
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(arguments.jobs) as pool:
+        prepare(arguments.program, arguments.text, arguments.tokenizer, Path(folder))
+
+        def run(name: str, seed: int) -> float:
+            own = [*MODEL.split(), *keys, *RUNS[name].split(), f"--seed={seed}"]
+            return trained_loss(arguments.program, Path(folder), own)
+
+        # Seed by seed, so that the first runs leave their kernels in the cache for the rest.
+        seeds = range(1, arguments.seeds + 1)
+        losses = list(pool.map(run, names * len(seeds), [seed for seed in seeds for _ in names]))
+    print_table({name: losses[i :: len(names)] for i, name in enumerate(names)})
 
 
 if __name__ == "__main__":
