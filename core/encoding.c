@@ -10,9 +10,11 @@
 
 #define SCALES_SUFFIX "_scales"
 
+enum { WEIGHT_BLOCK = 64, NF4_IN_WORD = 32 / NF4_BITS };
+
 static const block_format formats[ENCODING_COUNT] = {
-    [ENCODING_INT8] = {".int8", "REEL_IN_8_BITS", 64, REEL_I8, 1},
-    [ENCODING_NF4] = {".nf4", "REEL_IN_4_BITS", 64, REEL_I32, 32 / NF4_BITS},
+    [ENCODING_INT8] = {".int8", "REEL_IN_8_BITS", WEIGHT_BLOCK, REEL_I8, 1},
+    [ENCODING_NF4] = {".nf4", "REEL_IN_4_BITS", WEIGHT_BLOCK, REEL_I32, NF4_IN_WORD},
     [ENCODING_QUARTIC] = {".quartic8", "REEL_IN_8_BITS", 256, REEL_I8, 1},
 };
 
@@ -60,17 +62,25 @@ static float encode_int8(const float *values, int count, float most, int8_t *cod
     return scale;
 }
 
-static float encode_nf4(const float *values, int count, float most, uint32_t *words)
+static float encode_nf4(const float *values, float most, uint32_t *words)
 {
     const float scale = scale_above(most);
-    const int packed = formats[ENCODING_NF4].packed;
-    for (int i = 0; i < count; i++) {
-        float twice = 2 * (values[i] / scale);
-        uint32_t code = 0;
-#pragma omp simd reduction(+ : code)
-        for (int level = 1; level < COUNT_OF(nf4_levels); level++)
-            code += twice > nf4_levels[level - 1] + nf4_levels[level];
-        words[i / packed] |= code << (NF4_BITS * (i % packed));
+    float twice[WEIGHT_BLOCK];
+    uint32_t codes[WEIGHT_BLOCK] = {0};
+#pragma omp simd
+    for (int i = 0; i < WEIGHT_BLOCK; i++)
+        twice[i] = 2 * (values[i] / scale);
+    for (int level = 1; level < COUNT_OF(nf4_levels); level++) {
+        const float border = nf4_levels[level - 1] + nf4_levels[level];
+#pragma omp simd
+        for (int i = 0; i < WEIGHT_BLOCK; i++)
+            codes[i] += twice[i] > border;
+    }
+    for (int word = 0; word < WEIGHT_BLOCK / NF4_IN_WORD; word++) {
+        uint32_t packed = 0;
+        for (int i = 0; i < NF4_IN_WORD; i++)
+            packed |= codes[word * NF4_IN_WORD + i] << (NF4_BITS * i);
+        words[word] = packed;
     }
     return scale;
 }
@@ -95,7 +105,7 @@ float encode_block(encoding which, const float *values, void *codes)
     if (most == 0 || !isfinite(most))
         return most == 0 ? 0 : NAN;
     if (which == ENCODING_NF4)
-        return encode_nf4(values, format->block, most, codes);
+        return encode_nf4(values, most, codes);
     return (which == ENCODING_INT8 ? encode_int8 : encode_quartic)(values, format->block, most,
                                                                    codes);
 }

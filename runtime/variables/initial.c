@@ -87,6 +87,17 @@ static void make_run(const variable *which, uint64_t seed, int64_t first, int co
             ((float *)elements)[i] = (float)offset + (float)scale * draws[i];
         return;
     }
+    /* A large model is mostly in bf16, and scalar_cast would take most of the time to start it. */
+    if (which->dtype == REEL_BF16 && isfinite(offset + scale)) {
+#pragma omp simd
+        for (int i = 0; i < count; i++) {
+            const float value = (float)(offset + scale * draws[i]);
+            uint32_t bits;
+            memcpy(&bits, &value, sizeof bits);
+            ((uint16_t *)elements)[i] = (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+        }
+        return;
+    }
     for (int i = 0; i < count; i++) {
         scalar value = {.real = offset + scale * draws[i]};
         scalar_store(elements, which->dtype, i, scalar_cast(value, REEL_F64, which->dtype));
