@@ -44,13 +44,18 @@ static void cover_tiles(geometry *made, const loop *body, const target *on)
 {
     int64_t runs = divide_up(size_most(body->columns), body->lanes);
     made->across = power_of_two_for(runs, 1, THREADS);
-    int loads = 0;
-    FOR_EACH (value, body->values)
+    int loads = 0, seeds = 0;
+    FOR_EACH (value, body->values) {
         loads += (*value)->kind == VALUE_LOAD && (*value)->by_column;
+        seeds += (*value)->kind == VALUE_SEED;
+    }
+    /* Stochastic rounding has a seed for each result, and those cost a thread as much as its draws.
+     */
+    const int enough = seeds > 1 ? 32 : 16;
     double waves = (double)runs * (double)size_most(body->rows) / (on->processors * 2048.0);
     made->chunks = 1;
     while (made->chunks < 4 && made->chunks * 2 <= runs / made->across &&
-           made->chunks * 2 <= waves && made->chunks * body->lanes * loads < 16)
+           made->chunks * 2 <= waves && made->chunks * body->lanes * loads < enough)
         made->chunks *= 2;
 }
 

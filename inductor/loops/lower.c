@@ -229,13 +229,30 @@ static bool may_be_rough(const plan *in, const node *op)
     return operand->op == OP_CAST && dtype_is_half(operand->in[0]->dtype);
 }
 
+static const loop_value *bits_of_draw(loop *in, const loop_value *draw)
+{
+    const loop_value bits = {.kind = VALUE_RANDOM, .in = {draw->in[0]}, .at = draw->at};
+    return typed(in, bits, REEL_I32);
+}
+
 /* Dropout compares a draw with a constant, which its bits can do as they are. */
 static const loop_value *draw_is_below(loop *in, const loop_value *draw, double bound)
 {
-    const loop_value bits = {.kind = VALUE_RANDOM, .in = {draw->in[0]}, .at = draw->at};
     const scalar count = {.integer = (int64_t)ceil(fmin(fmax((float)bound, 0), 1) * 0x1p24)};
-    return apply(in, OP_LESS, REEL_BOOL, typed(in, bits, REEL_I32), constant(in, REEL_I32, count),
+    return apply(in, OP_LESS, REEL_BOOL, bits_of_draw(in, draw), constant(in, REEL_I32, count),
                  NULL);
+}
+
+/* Stochastic rounding takes the whole part of a draw times a power of two: its leading bits. */
+static const loop_value *lower_cast(loop *in, const loop_value *x, reel_dtype to)
+{
+    int exponent = 0;
+    if (to != REEL_I32 || x->kind != VALUE_OP || x->op != OP_MUL || x->dtype != REEL_F32 ||
+        x->in[0]->kind != VALUE_RANDOM || x->in[1]->kind != VALUE_CONSTANT ||
+        frexp(x->in[1]->constant.real, &exponent) != 0.5 || exponent < 1 || exponent > 25)
+        return converted(in, x, to);
+    const loop_value *dropped = constant(in, REEL_I32, (scalar){.integer = 25 - exponent});
+    return apply(in, OP_SHIFT_RIGHT, REEL_I32, bits_of_draw(in, x->in[0]), dropped, NULL);
 }
 
 /* Near 0, where the rough form has few digits, x itself has all those of a 16-bit result. */
@@ -323,7 +340,7 @@ static const loop_value *compute(lowering *self, const node *op, const loop_inde
     case OP_RANDOM:
         return lower_random(self, op, at);
     case OP_CAST:
-        return converted(in, lower_element(self, op->in[0], at, mask), op->dtype);
+        return lower_cast(in, lower_element(self, op->in[0], at, mask), op->dtype);
     case OP_BITCAST: {
         loop_value same = {.kind = VALUE_BITCAST, .from = op->in[0]->dtype};
         same.in[0] = lower_element(self, op->in[0], at, mask);
