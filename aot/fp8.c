@@ -43,7 +43,8 @@ typedef struct {
     const fp8_options *options;
     graph *into;
     node **renamed;
-    scaled *rounded; /* by old id */
+    scaled *rounded;         /* by old id */
+    const bool *needed_wide; /* likewise */
     name_glob except;
     bool delays;
     map names, weights_by_variable;
@@ -184,9 +185,10 @@ static scaled round_value(rounding *work, const node *product, const node *old)
     node *x = work->renamed[old->id];
     const reel_dtype dtype = dtype_for(old);
     into->phase = old->phase;
+    into->recomputed = old->recomputed; /* an expansion for one reader is rounded only for that */
     node *maximum = fp8_maximum(x), *scale;
     if (work->delays) {
-        const history kept = history_named(work->options->variables, into->memory,
+        const history kept = history_named(work->options->weights->variables, into->memory,
                                            name_for(work, product, old), fp8_first_scale(dtype));
         LIST_PUSH(into->memory, work->delayed,
                   (delayed_scale){kept, maximum, dtype, product->scope});
@@ -250,16 +252,19 @@ static node *read_copy(rounding *work, variable *original, copy_form form)
                              .dtype = shapes[form].rank ? REEL_E4M3 : REEL_F32,
                              .shape = shapes[form],
                              .original = original};
-    its->copies[form] = declared(work->options->variables, &wanted, memory->error);
+    its->copies[form] = declared(work->options->weights->variables, &wanted, memory->error);
     return node_variable(work->into, its->copies[form]);
 }
 
-/* Weights of 16 bits are rounded in each run like any value, and so take no more memory. */
-static bool is_cast_weight(const node *x)
+/* Frozen weights and those of 16 bits are rounded in each run like any value, and so take no more
+ * memory. */
+static bool is_cast_weight(const rounding *work, const node *x)
 {
-    return x->op == OP_CAST && x->is.cast == CAST_AUTOCAST && x->in[0]->op == OP_VARIABLE &&
-           x->in[0]->dtype == REEL_F32 &&
-           variable_whole(x->in[0]->is.variable)->kind == VARIABLE_PARAMETER;
+    if (x->op != OP_CAST || x->is.cast != CAST_AUTOCAST || x->in[0]->op != OP_VARIABLE ||
+        x->in[0]->dtype != REEL_F32)
+        return false;
+    const variable *whole = variable_whole(x->in[0]->is.variable);
+    return whole->kind == VARIABLE_PARAMETER && !weight_is_frozen(work->options->weights, whole);
 }
 
 static scaled round_operand(rounding *work, const node *product, int number)
@@ -269,7 +274,7 @@ static scaled round_operand(rounding *work, const node *product, int number)
     const node *x = beneath_views(matrix);
     scaled *known = &work->rounded[x->id], made;
     work->into->phase = PHASE_FORWARD;
-    if (is_cast_weight(matrix) && work->options->copies_weights) {
+    if (is_cast_weight(work, matrix) && work->options->copies_weights) {
         /* Both operands must be contiguous along k. */
         const bool by_rows = transposed == (number == 1);
         variable *original = matrix->in[0]->is.variable;
@@ -278,12 +283,12 @@ static scaled round_operand(rounding *work, const node *product, int number)
         transposed = number == 1;
     } else {
         if (!known->values)
-            *known = is_cast_weight(matrix) ? round_weight(work->renamed[x->in[0]->id])
-                                            : round_value(work, product, x);
-        work->into->phase = product->phase;
+            *known = is_cast_weight(work, matrix) ? round_weight(work->renamed[x->in[0]->id])
+                                                  : round_value(work, product, x);
+        graph_stamp_like(work->into, product);
         made = *known;
         /* Kept for backward, the rounded weights of a whole model would all exist at once. */
-        if (product->phase > x->phase && variable_behind(x) && !is_cast_weight(matrix)) {
+        if (product->phase > x->phase && variable_behind(x) && !is_cast_weight(work, matrix)) {
             work->into->recomputed = true;
             made.values = fp8_rounded(work->renamed[x->id], made.scale, made.values->dtype);
             work->into->recomputed = product->recomputed;
@@ -294,6 +299,30 @@ static scaled round_operand(rounding *work, const node *product, int number)
     return made;
 }
 
+/* For each node, whether anything reads it but the pointwise work of the update. */
+static const bool *find_needed_wide(const graph *joint)
+{
+    bool *needed = NEW_ARRAY(joint->memory, bool, joint->nodes.count);
+    FOR_EACH (output, joint->outputs)
+        needed[output->value->id] = true;
+    for (int id = joint->nodes.count - 1; id >= 0; id--) {
+        const node *user = joint->nodes.items[id];
+        const bool needs = node_class(user) == CLASS_VIEW
+                               ? needed[id]
+                               : node_class(user) != CLASS_POINTWISE || user->phase != PHASE_UPDATE;
+        for (int i = 0; i < user->in_count; i++)
+            needed[user->in[i]->id] |= needs;
+    }
+    return needed;
+}
+
+/* Its operands have left a gradient 30 times further off than bf16 does, so on its way to the
+ * update it can do with half the bytes. */
+static node *kept_in_bf16(node *gradient)
+{
+    return node_cast(node_stored(node_cast(gradient, REEL_BF16)), gradient->dtype);
+}
+
 static node *scaled_product(rounding *work, const node *old)
 {
     graph_stamp_like(work->into, old);
@@ -301,10 +330,12 @@ static node *scaled_product(rounding *work, const node *old)
     if (work->options->calibrates)
         return graph_copy_renamed(work->into, old, work->renamed);
     work->into->phase = old->phase;
-    return node_make(work->into, (node){.op = OP_SCALED_MATMUL,
-                                        .dtype = old->dtype,
-                                        .in = (node *[]){a.values, b.values, a.scale, b.scale},
-                                        .in_count = 4});
+    node *made =
+        node_make(work->into, (node){.op = OP_SCALED_MATMUL,
+                                     .dtype = old->dtype,
+                                     .in = (node *[]){a.values, b.values, a.scale, b.scale},
+                                     .in_count = 4});
+    return old->dtype == REEL_F32 && !work->needed_wide[old->id] ? kept_in_bf16(made) : made;
 }
 
 static void write_variable(graph *into, variable *which, node *value)
@@ -323,7 +354,8 @@ static void update_copies(rounding *work, const weight *its, const node *updated
     for (int form = 0; form < COPY_FORMS; form++)
         if (its->copies[form])
             write_variable(into, its->copies[form], form_of(rounded, maximum, (copy_form)form));
-    const history kept = history_of_copies(work->options->variables, into->memory, its->original);
+    const history kept =
+        history_of_copies(work->options->weights->variables, into->memory, its->original);
     write_variable(into, kept.scale, scale);
     write_variable(into, kept.maximum, maximum);
 }
@@ -360,6 +392,7 @@ const graph *aot_fp8(const graph *joint, const fp8_options *options)
                      .into = graph_like(joint),
                      .renamed = NEW_ARRAY(memory, node *, joint->nodes.count),
                      .rounded = NEW_ARRAY(memory, scaled, joint->nodes.count),
+                     .needed_wide = find_needed_wide(joint),
                      .names = {.memory = memory},
                      .weights_by_variable = {.memory = memory}};
     if (options->except && glob_parse(memory, options->except, &work.except))

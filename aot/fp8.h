@@ -7,10 +7,10 @@
  *   value can then round it and measure it in the same pass. The update does so for weights. */
 #pragma once
 
-#include "core/graph.h"
+#include "aot/aot.h"
 
 typedef struct {
-    variable_table *variables;
+    const weight_facts *weights;
     const char *except; /* a glob of the scopes that stay in bf16, or NULL */
     int64_t least_size; /* of products, by the harmonic mean of m, n and k; 0 for the default */
     bool may_delay;

@@ -23,7 +23,7 @@ static const double sliding_team_share = 0.5;
 enum { SHALLOWEST_UNPREFETCHED = 2048 };
 
 /* The matrix units add 8-bit products with about 14 bits, so a long sum would lose its small terms.
- * Past this depth, a gradient's sums move to a second set of registers every few steps. */
+ * Past this depth, a gradient's sums are promoted every few steps; see matmul_scaled.cuh. */
 enum { DEEPEST_NARROW_SUM = 4096 };
 
 typedef enum {
@@ -87,7 +87,7 @@ static size_t shared_bytes(const matmul_problem *problem, const matmul_way *way)
     staged_rows /= way->setting == CONSUMERS_HOLDING ? 2 : 1;
     int elements = way->stages * stage_rows(problem, way) * BOX +
                    (is_staged(problem, way) ? staged_rows * way->tile_n : 0);
-    int banded = problem->band > 1 ? problem->totals : 0;
+    int banded = problem->band > 1 || problem->swapped ? problem->totals : 0;
     int finishers =
         crew_roles.helpers ? crew_roles.helpers : crew_roles.teams * crew_roles.consumers;
     return 2 * (size_t)elements + (size_t)finishers * (size_t)banded * TOTAL_BYTES + BARRIER_BYTES +
@@ -147,8 +147,8 @@ static crew choose_crew(const matmul_offers *offers, const matmul_way *way)
                                                                                        : TWO_TEAMS;
     if (may_hold(problem, way) && waves_of(offers, way) > 1)
         return CONSUMERS_HOLDING;
-    if (promotes(problem) || way->triangle || waves_of(offers, way) < 2 ||
-        way->tile_m * way->tile_n > LARGEST_LONE_TILE)
+    if (promotes(problem) || matmul_turns_bytes(problem) || way->triangle ||
+        waves_of(offers, way) < 2 || way->tile_m * way->tile_n > LARGEST_LONE_TILE)
         return CONSUMERS_ALONE;
     /* A rider waits for its tables, so it wants all the warps that it can have. */
     if (problem->riders && way->tile_m == 2 * BOX)
@@ -196,7 +196,8 @@ static int most_stages(const matmul_offers *offers, const matmul_way *way)
 /* The way arrives with its row of `tiles` as the setting. */
 static void estimate(matmul_offers *offers, matmul_way way)
 {
-    if (promotes(offers->problem) && way.tile_m * way.tile_n > LARGEST_LONE_TILE)
+    /* Three consumers have too few registers to promote. */
+    if (promotes(offers->problem) && way.tile_m > 2 * BOX && way.tile_n > BOX)
         return;
     if (matmul_turns_bytes(offers->problem) && way.tile_m != SWIZZLE)
         return;

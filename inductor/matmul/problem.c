@@ -118,6 +118,18 @@ static void survey_riders(const site *at, matmul_problem *problem)
     problem->fused |= problem->riders > 0;
 }
 
+/* Such a product is staged too. Straight from the accumulators, its rows would be written in halves
+ * of a sector. */
+static bool is_only_read_in_bf16(const site *at)
+{
+    if (at->op->op != OP_SCALED_MATMUL || !epilogue_is_fused(at->epilogue) ||
+        epilogue_keeps_product(at->epilogue))
+        return false;
+    const value_plan *its = &at->epilogue->plan->values[at->op->id];
+    const node *user = its->users.count == 1 ? its->users.items[0] : NULL;
+    return user && user->op == OP_CAST && user->dtype == REEL_BF16;
+}
+
 matmul_problem matmul_describe_views(const site *at, const view *a, const view *b,
                                      const view *product)
 {
@@ -132,10 +144,11 @@ matmul_problem matmul_describe_views(const site *at, const view *a, const view *
         .a = describe_matrix(a, columns),
         .b = describe_matrix(b, rows),
         .result = describe_matrix(product, columns),
-        .rounds = dtype_is_half(at->op->dtype) && !has_addend(at->op),
         .shares_processors = at->options->shares_processors,
         .fused = epilogue_is_fused(at->epilogue),
     };
+    made.rounds = !has_addend(at->op) && (dtype_is_half(at->op->dtype) ||
+                                          (is_only_read_in_bf16(at) && !made.b.transposed));
     if (made.fused)
         survey_epilogue(at, &made);
     survey_riders(at, &made);

@@ -56,8 +56,7 @@ static bool takes_epilogue(const inductor_options *options, const node *op)
 static bool sums_bands(const target *on, const node *op, size band)
 {
     const bool staged = dtype_is_half(op->dtype) && !has_addend(op);
-    return matmul_hopper_runs(on, op->in[0]->dtype) &&
-           (staged || (size_is(band, 1) && op->op == OP_MATMUL)) &&
+    return matmul_hopper_runs(on, op->in[0]->dtype) && (staged || size_is(band, 1)) &&
            size_divides(band, op->shape->sizes[op->shape->rank - 2], NULL);
 }
 

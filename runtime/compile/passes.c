@@ -65,7 +65,7 @@ static const graph *in_fp8(reel_step *step, const graph *joint, bool copies, boo
 {
     const reel_compile_options *asked = &step->compiled.options;
     /* Calibrating takes backward's inputs, which a caller of phases has yet to feed. */
-    joint = aot_fp8(joint, &(fp8_options){.variables = &step->context->variables,
+    joint = aot_fp8(joint, &(fp8_options){.weights = &step->recipe->weights,
                                           .except = asked->fp8_except,
                                           .least_size = asked->fp8_least_size,
                                           .may_delay = !asked->separate_phases,

@@ -2,7 +2,7 @@
 // rows. A warpgroup has 64 rows of 64 columns at a time, 16 rows in each warp. Each total is added
 // up in a fixed order and written once, so it is the same whatever the tiles are.
 //
-// Of Config it uses totals, band and partial_totals.
+// Of Config it uses totals, band, partial_totals and swapped.
 #ifndef REEL_MATMUL_BANDS_CUH
 #define REEL_MATMUL_BANDS_CUH
 
@@ -50,7 +50,7 @@ struct band_totals {
     __device__ void store(const Epilogue &epilogue, const shape &size, const place &corner,
                           int pair, float *scratch)
     {
-        constexpr int warps = Config::band / 16;
+        constexpr int warps = Config::swapped ? 4 : Config::band / 16;
         const int thread = threadIdx.x % 128, barrier = warpgroup_barrier();
         fold_columns<Columns>(own);
         ptx::barrier_sync(barrier, 128);
@@ -69,8 +69,12 @@ struct band_totals {
 #pragma unroll
             for (int warp = 1; warp < warps; warp++)
                 total += scratch[(i * warps + warp) * 64 + thread % 64];
-            epilogue.store_total(corner.batch, Config::partial_totals ? row / Config::band : row,
-                                 column, i * warps / 4, total);
+            if constexpr (Config::swapped)
+                epilogue.store_total(corner.batch, column, row, i, total);
+            else
+                epilogue.store_total(corner.batch,
+                                     Config::partial_totals ? row / Config::band : row, column,
+                                     i * warps / 4, total);
         }
     }
 };

@@ -38,8 +38,9 @@ struct staged_epilogue : Config {
         Config::rounds ? staged_strips * staged_boxes * subtile_bytes : 0;
     // The warpgroups that run the epilogue. Their scratch for totals follows the staging area.
     static constexpr int finishers = helpers ? helpers : teams * Config::consumers;
+    static constexpr bool sums_across_warps = Config::band > 1 || Config::swapped;
     static constexpr int bytes =
-        staging_bytes + (Config::band > 1) * finishers * Config::totals * total_scratch * 4;
+        staging_bytes + sums_across_warps * finishers * Config::totals * total_scratch * 4;
     static constexpr int barrier_count = 2 * strips;
     // Whether the warps that fill a strip of the staging area are not always those that drain it.
     static constexpr bool hands_over = helpers > 0 || teams > 1;
@@ -98,8 +99,8 @@ struct staged_epilogue : Config {
 
     __device__ void stage_square(const unsigned (&words)[4], int strip, int number) const
     {
-        const unsigned row =
-            base + subtile(strip, 0) + lane % 16 * 128 + (lane / 16 ^ lane % 8) * 16;
+        const unsigned line = MainLoop::turns_a ? lane % 8 * 2 + lane / 8 % 2 : lane % 16;
+        const unsigned row = base + subtile(strip, 0) + line * 128 + (lane / 16 ^ line % 8) * 16;
         ptx::stmatrix((row ^ number % 4 * 32) + number / 4 * subtile_bytes, words);
     }
 
@@ -359,7 +360,7 @@ struct staged_epilogue : Config {
         const shape size = tiles.bounds(tile);
 #pragma unroll
         for (int number = 0; number < 2 * b_boxes; number++) {
-            const int row = tile.row + strip * 16 + lane / 4 + number % 2 * 8;
+            const int row = place_of_pair(tile, strip, number % 2).row;
             const int column = tile.column + number / 2 * box + lane % 4 * 2;
             span<Epilogue, 2, Config::whole_tiles> pairs[8];
             run_totals<Config, 2> run;
@@ -371,6 +372,35 @@ struct staged_epilogue : Config {
                 pairs[i].apply(own, size, tile.batch, row, column + 8 * i,
                                &sums[number / 2 * 32 + 4 * i + number % 2 * 2], run.own);
             run.store(own, size, tile.batch, row, column);
+        }
+    }
+
+    // After a swap, a run of the result is a band of the tile.
+    __device__ void finish_swapped_runs(const float (&sums)[tile_n / 2], const place &tile,
+                                        int strip) const
+    {
+        const Epilogue &own = problem_of(tile).epilogue;
+        const shape made = tiles.bounds(tile), size = {made.batches, made.n, made.m, made.k};
+#pragma unroll
+        for (int index = 0; index < b_boxes; index++) {
+            span<Epilogue, 2, Config::whole_tiles> pairs[16];
+            band_totals<Config, 16> totals;
+#pragma unroll
+            for (int i = 0; i < 16; i++) {
+                const pair_place at = place_of_pair(tile, strip, 16 * index + i);
+                pairs[i].load(own, size, tile.batch, at.row, at.column);
+            }
+#pragma unroll
+            for (int i = 0; i < 16; i++) {
+                const pair_place at = place_of_pair(tile, strip, 16 * index + i);
+                const float both[] = {sums[at.first], sums[at.second]};
+                float shares[2][Config::totals] = {};
+                pairs[i].apply(own, size, tile.batch, at.row, at.column, both, shares);
+#pragma unroll
+                for (int t = 0; t < Config::totals; t++)
+                    totals.own[i][t] = shares[0][t] + shares[1][t];
+            }
+            store_totals(totals, tile, strip, index, 2 * lane);
         }
     }
 
@@ -417,7 +447,9 @@ struct staged_epilogue : Config {
             finish_through_staging(sums, tile, first, turn);
 #pragma unroll
         for (int band = 0; band < bands; band++)
-            if constexpr (!Config::rounds && Config::band == 1)
+            if constexpr (Config::swapped && Config::band == 1)
+                finish_swapped_runs(sums[band], tile, first + 4 * band);
+            else if constexpr (!Config::rounds && Config::band == 1)
                 finish_runs_in_registers(sums[band], tile, first + 4 * band);
             else if constexpr (!Config::rounds)
                 finish_in_registers(sums[band], tile, first + 4 * band);

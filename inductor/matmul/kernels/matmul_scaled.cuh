@@ -4,6 +4,10 @@
 // the other way. But it also takes `a` from registers, so a transposed `a` is turned on its way
 // there, and needs no transposed copy. That leaves a thread with the sums of rows 2i and 2i + 1 of
 // its strip, in the places of rows i and i + 8.
+//
+// wgmma adds bytes' products with about 14 bits, so a long sum would lose its small terms. A loop
+// that promotes moves the sums' leading bits to bf16 every few steps, and goes on from the exact
+// remainders. That takes half the registers of a second set of f32, so the widest tile still fits.
 #ifndef REEL_MATMUL_SCALED_CUH
 #define REEL_MATMUL_SCALED_CUH
 
@@ -64,44 +68,75 @@ struct scaled_loop {
 #pragma unroll
             for (int part = 0; part < 4; part++)
                 ptx::wgmma_rs<typename Ring::a_element, false, typename Ring::b_element>(
-                    sums[0], left[part], right + 2 * part, step > 0 || part > 0);
+                    sums[0], left[part], right + 2 * part, true);
             ptx::wgmma_commit();
             ptx::wgmma_wait<0>();
             ring.release(next.stage);
         }
     }
 
-    __device__ void multiply_steps(accumulators &sums, slot &next, int steps) const
+    __device__ void multiply_straight(accumulators &sums, slot &next, int steps) const
     {
-        if constexpr (Ring::turns_a) {
-            multiply_turned(sums, next, steps);
-        } else {
-            int last = 0;
-            ring.template multiply_term<term<box, false, false>, true>(sums, next, steps, member,
-                                                                       last);
-            ptx::wgmma_wait<0>();
-            ring.release(last);
+        int previous = 0;
+#pragma unroll 1
+        for (int step = 0; step < steps; step++, next.advance()) {
+            ptx::mbarrier_wait(ring.loaded(next.stage), next.parity);
+            ring.template multiply_stage<term<box, false, false>>(sums, next.stage, member, true);
+            ptx::wgmma_wait<1>();
+            if (step > 0)
+                ring.release(previous);
+            previous = next.stage;
         }
+        ptx::wgmma_wait<0>();
+        ring.release(previous);
+    }
+
+    __device__ void add_steps(accumulators &sums, slot &next, int steps) const
+    {
+        if constexpr (Ring::turns_a)
+            multiply_turned(sums, next, steps);
+        else
+            multiply_straight(sums, next, steps);
         ptx::pin_registers(sums[0]);
+    }
+
+    // Each word holds two bf16.
+    __device__ static float leading_part(const unsigned (&words)[columns / 2], int i)
+    {
+        return __uint_as_float(i % 2 ? words[i / 2] & 0xffff0000 : words[i / 2] << 16);
+    }
+
+    __device__ void add_with_promotions(accumulators &sums, slot &next, int steps) const
+    {
+        unsigned leading[columns / 2] = {};
+#pragma unroll 1
+        while (steps > 0) {
+            add_steps(sums, next, min(steps, steps_between_promotions));
+            steps -= steps_between_promotions;
+#pragma unroll
+            for (int i = 0; i < columns; i++)
+                sums[0][i] += leading_part(leading, i);
+            if (steps <= 0)
+                break;
+#pragma unroll
+            for (int i = 0; i < columns; i += 2) {
+                leading[i / 2] = ptx::pack<typename Config::element>(sums[0][i], sums[0][i + 1]);
+                sums[0][i] -= leading_part(leading, i);
+                sums[0][i + 1] -= leading_part(leading, i + 1);
+            }
+            ptx::pin_registers(sums[0]);
+        }
     }
 
     __device__ void multiply(accumulators &sums, slot &next, int steps, const Problem &given) const
     {
         const float scale = *given.scales[0] * *given.scales[1];
         if constexpr (Config::promotes) {
-            memset(sums, 0, sizeof sums);
-            accumulators part;
-#pragma unroll 1
-            for (; steps > 0; steps -= steps_between_promotions) {
-                multiply_steps(part, next, min(steps, steps_between_promotions));
-#pragma unroll
-                for (int i = 0; i < columns; i++)
-                    sums[0][i] = fmaf(part[0][i], scale, sums[0][i]);
-            }
-            return;
+            ring.forget(sums);
+            add_with_promotions(sums, next, steps);
         } else if constexpr (Ring::turns_a) {
             ring.forget(sums);
-            multiply_steps(sums, next, steps);
+            add_steps(sums, next, steps);
         } else {
             ring.multiply(sums, next, steps, team, member, terms<>{});
         }

@@ -123,19 +123,66 @@ static void check_deep_layer(bool by_library, int64_t rows, int64_t inputs, int6
     reel_tensor *w = exact_values(&on, REEL_SHAPE(outputs, inputs), 0);
     reel_tensor *y = reel_linear(x, w);
     expect_result(&on, y);
-    expect_result(&on, reel_grad_with(y, exact_values(&on, reel_shape_of(y), 0.25), w));
+    reel_tensor *upstream = exact_values(&on, reel_shape_of(y), 0.25);
+    /* Only a parameter's gradient is made in f32, from operands as they lie. */
+    reel_tensor *weight = parameter(&on, reel_shape_of(w));
+    reel_tensor *gradient = reel_grad_with(reel_linear(x, weight), upstream, weight);
+    expect_result(&on, gradient);
+    /* A large gradient starts its norm in its epilogue, if the phases share a program. */
+    const bool large = inputs * outputs >= 1 << 20;
+    if (large) {
+        expect_result(&on, reel_sqrt(reel_sum_all(reel_square(gradient))));
+        expect_result(&on, reel_grad_with(y, upstream, x));
+    }
     reel_compile_options options = in_fp8;
-    options.separate_phases = true;
+    options.separate_phases = !large;
     compare_with_f32(ctx, &on, options, 1e-2);
 }
 
 static void deep_sums_keep_their_small_terms(void **state)
 {
     (void)state;
-    if (test_on_gpu())
-        check_deep_layer(false, 8192, 1536, 4608);
-    else
-        check_deep_layer(false, 4096 + 656, 16, 16);
+    if (!test_on_gpu()) {
+        check_deep_layer(false, 4096 + 656, 32, 16);
+        return;
+    }
+    /* The first turns its left operand, and the second its right. */
+    check_deep_layer(false, 8192, 2048, 4608);
+    check_deep_layer(false, 8192, 4096 - 64, 2048 - 16);
+}
+
+/* SGD leaves the clipped gradient in a weight that was zero. */
+static void check_update(int64_t rows, int64_t inputs, int64_t outputs)
+{
+    float *weights[2];
+    const size_t count = (size_t)(inputs * outputs);
+    for (int side = 0; side < 2; side++) {
+        reel_context *ctx = test_open(3);
+        recording on = {.tape = reel_tape_new(ctx), .dtype = REEL_F32};
+        reel_tensor *x = exact_values(&on, REEL_SHAPE(rows, inputs), 0.25);
+        reel_tensor *upstream = exact_values(&on, REEL_SHAPE(rows, outputs), 0);
+        reel_tensor *y =
+            reel_linear(x, reel_param(on.tape, "w", REEL_F32, REEL_SHAPE(outputs, inputs),
+                                      reel_init_constant(0)));
+        reel_minimize(reel_sum_all(reel_mul(y, upstream)), reel_sgd(reel_scalar(on.tape, 1), NULL),
+                      &(reel_minimize_options){.clip_norm = 1, .frozen = "x*"});
+        reel_run(reel_compile(on.tape, side ? NULL : &in_fp8));
+        weights[side] = malloc(count * sizeof(float));
+        reel_read(ctx, "w", weights[side], count * sizeof(float));
+        assert_ok(ctx);
+        reel_close(ctx);
+    }
+    const double error = relative_error(weights[0], weights[1], count);
+    free(weights[0]);
+    free(weights[1]);
+    assert_true(error > 0 && error < 1e-2);
+}
+
+static void gradients_reach_the_update_in_bf16(void **state)
+{
+    (void)state;
+    skip_without_gpu();
+    check_update(8192, 2048, 4608 - 16);
 }
 
 static void the_library_takes_the_same_operands(void **state)
@@ -151,6 +198,7 @@ int main(void)
         cmocka_unit_test(norms_and_epilogues_round_and_measure),
         cmocka_unit_test(the_largest_magnitude_is_found_or_is_nan),
         cmocka_unit_test(deep_sums_keep_their_small_terms),
+        cmocka_unit_test(gradients_reach_the_update_in_bf16),
         cmocka_unit_test(the_library_takes_the_same_operands),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -230,9 +230,10 @@ static reel_step_info plan_frozen(reel_dtype declared, reel_storage storage, ree
     reel_minimize(reel_mean_all(x), reel_sgd(reel_scalar(tape, 1), NULL),
                   &(reel_minimize_options){.frozen = "*.weight"});
     reel_step_info info;
-    reel_describe_step(
-        reel_compile(tape, &(reel_compile_options){.precision = precision, .target = "sm_90"}),
-        &info);
+    reel_describe_step(reel_compile(tape, &(reel_compile_options){.precision = precision,
+                                                                  .target = "sm_90",
+                                                                  .fp8_least_size = 1}),
+                       &info);
     assert_ok(ctx);
     reel_close(ctx);
     return info;
@@ -250,6 +251,7 @@ static void frozen_weights_cost_their_stored_size(void **state)
         {REEL_F32, REEL_AS_DECLARED, REEL_BF16, 32}, {REEL_BF16, REEL_AS_DECLARED, REEL_F32, 16},
         {REEL_BF16, REEL_AS_DECLARED, REEL_F16, 16}, {REEL_F32, REEL_IN_BF16, REEL_BF16, 16},
         {REEL_F32, REEL_IN_8_BITS, REEL_BF16, 8.25}, {REEL_BF16, REEL_IN_4_BITS, REEL_BF16, 4.25},
+        {REEL_F32, REEL_AS_DECLARED, REEL_FP8, 32},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
         reel_step_info info = plan_frozen(cases[i].declared, cases[i].storage, cases[i].precision);

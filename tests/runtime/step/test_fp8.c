@@ -221,6 +221,28 @@ static void small_products_and_excepted_scopes_stay_in_bf16(void **state)
     reel_close(ctx);
 }
 
+static void a_gradient_reaches_the_update_in_bf16_and_with_its_norm(void **state)
+{
+    (void)state;
+    enum { TOKENS = 256, WIDE = 8192, NARROW = 2048 };
+    reel_context *ctx = open_cpu();
+    reel_tape *tape = reel_tape_new(ctx);
+    const reel_linear_options plain = {.no_bias = true};
+    reel_tensor *x = reel_input(tape, "x", REEL_F32, REEL_SHAPE(TOKENS, NARROW));
+    x = reel_nn_linear(reel_relu(reel_nn_linear(x, "up", WIDE, &plain)), "down", NARROW, &plain);
+    reel_minimize(reel_mean_all(reel_square(x)), reel_sgd(reel_scalar(tape, 1), NULL),
+                  &(reel_minimize_options){.clip_norm = 1});
+    reel_compile_options options = in_fp8;
+    options.target = "sm_90";
+    reel_step *step = reel_compile(tape, &options);
+    reel_step_info info;
+    reel_describe_step(step, &info);
+    assert_ok(ctx);
+    assert_in_range(info.temporary_bytes, 0, 3 * 2 * WIDE * NARROW);
+    assert_int_equal(count_of("int totals = 1;", reel_explain(step, REEL_AS_TEXT)), 2);
+    reel_close(ctx);
+}
+
 enum { HEAD_WIDTH = 16, WORDS = 4096 };
 
 /* As many tokens as words. With a budget, the logits alone would take all of it. */
@@ -278,6 +300,7 @@ int main(void)
         cmocka_unit_test(training_learns_and_resumes_bit_for_bit),
         cmocka_unit_test(a_weight_may_start_from_zero),
         cmocka_unit_test(small_products_and_excepted_scopes_stay_in_bf16),
+        cmocka_unit_test(a_gradient_reaches_the_update_in_bf16_and_with_its_norm),
         cmocka_unit_test(a_budget_takes_the_loss_in_chunks),
         cmocka_unit_test(phases_need_no_history),
     };
