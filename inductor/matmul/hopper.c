@@ -111,12 +111,9 @@ static bool epilogue_dominates(const matmul_offers *offers)
 /* TMA stores whole pieces of 16 bytes, so it runs over the end of a row that stops inside one. */
 static bool tma_may_store(const matmul_problem *problem)
 {
-    const buffer *in = problem->result.whole->buffer;
     if (!problem->result.mappable || problem->result.transposed || matmul_has_ragged_rows(problem))
         return false;
-    return size_divides(size_of(8), problem->n, NULL) ||
-           (in && !size_is(in->pitch, 0) &&
-            size_equal(in->shape.sizes[in->shape.rank - 1], problem->n));
+    return size_divides(size_of(8), problem->n, NULL) || matmul_ends_in_padding(problem);
 }
 
 static bool has_light_epilogue(const matmul_problem *problem)

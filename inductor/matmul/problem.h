@@ -90,6 +90,14 @@ static inline bool matmul_has_combs(const matmul_problem *problem)
     return problem->a.patches && problem->a.patches->comb_count > 1;
 }
 
+/* Whether what follows each row of the result is padding, and not another part of a cat. */
+static inline bool matmul_ends_in_padding(const matmul_problem *problem)
+{
+    const buffer *in = problem->result.whole->buffer;
+    return in && !size_is(in->pitch, 0) &&
+           size_equal(in->shape.sizes[in->shape.rank - 1], problem->n);
+}
+
 static inline bool matmul_has_device_dims(const matmul_problem *problem)
 {
     return size_is_on_device(problem->m) || size_is_on_device(problem->k);

@@ -151,6 +151,7 @@ static bundled survey_member(const site *at, int number)
     describe_layout(&its.a, &form);
     describe_layout(&its.b, &form);
     describe_layout(&its.result, &form);
+    text_printf(&form, " %d ", matmul_ends_in_padding(&its));
     for (int i = 0; i < its.later_count; i++) {
         describe_layout(&its.later[i].a, &form);
         describe_layout(&its.later[i].b, &form);

@@ -498,6 +498,27 @@ static void test_layers_on_one_input_share_a_launch_on_sm_90(void **state)
     reel_close(ctx);
 }
 
+/* Both results have rows 1024 apart, but TMA may write past the end of only the padded one. */
+static void test_a_part_of_a_cat_shares_no_launch_with_a_padded_result(void **state)
+{
+    (void)state;
+    reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
+    for (int joined = 0; joined < 2; joined++) {
+        recording on = {.tape = reel_tape_new(ctx)};
+        reel_tensor *x = some_reals(&on, REEL_BF16, REEL_SHAPE(2048, 4096));
+        for (int i = 0; i < 2; i++) {
+            reel_tensor *y = reel_linear(x, some_reals(&on, REEL_BF16, REEL_SHAPE(1022, 4096)));
+            reel_tensor *parts[] = {y, some_reals(&on, REEL_BF16, REEL_SHAPE(2048, 2))};
+            expect_result(&on, reel_cumsum(joined && i ? reel_cat(parts, 2, 1) : y, 0));
+        }
+        reel_step *step = reel_compile(on.tape, &(reel_compile_options){.target = "sm_90"});
+        assert_ok(ctx);
+        const program *planned = step->compiled.variants.items[0]->program;
+        assert_int_equal(count_kernels_with(planned, "matmul_wgmma", "problems = 2"), !joined);
+    }
+    reel_close(ctx);
+}
+
 static void test_summed_products_share_their_accumulators_on_sm_90(void **state)
 {
     (void)state;
@@ -591,6 +612,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_a_product_stays_in_the_cache_only_if_it_fits),
         cmocka_unit_test(test_equal_weight_gradients_share_a_launch_on_sm_90),
         cmocka_unit_test(test_layers_on_one_input_share_a_launch_on_sm_90),
+        cmocka_unit_test(test_a_part_of_a_cat_shares_no_launch_with_a_padded_result),
         cmocka_unit_test(test_summed_products_share_their_accumulators_on_sm_90),
         cmocka_unit_test(test_the_widest_tile_keeps_a_long_ring_on_sm_90),
         cmocka_unit_test(test_a_packed_gate_is_an_epilogue_on_sm_90),
