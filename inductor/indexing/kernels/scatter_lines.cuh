@@ -9,10 +9,8 @@
 //     LENGTH, PITCH                 of a line of the base, and of its sums in shared memory
 //     LINES_EACH, THREADS           of a block
 //     RUN                           neighbours in a line that a thread takes; its entries with
-//     equal
-//                                   indices share one atomic
-//     NAME_IS_WIDE                  for each of the three: whether all its runs are whole and
-//     aligned
+//                                   equal indices share one atomic
+//     NAME_IS_WIDE                  for each of the three: whether its runs are whole and aligned
 
 // Calls visit(line of the block, start of a run) so that neighbouring threads take neighbours in
 // memory.
