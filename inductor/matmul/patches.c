@@ -71,6 +71,11 @@ int overlapping_pixels(const matmul_problem *problem, const matmul_way *way)
     return suits ? BOX + SWIZZLED_ROWS : 0;
 }
 
+bool patches_vary_in_depth(const matmul_problem *problem, const matmul_way *way)
+{
+    return matmul_has_combs(problem) || (matmul_has_patches(problem) && skips_taps(problem, way));
+}
+
 const char *variety_for_patches(const matmul_problem *problem, const matmul_way *way)
 {
     return matmul_has_combs(problem)          ? "combs"

@@ -8,6 +8,9 @@ void configure_patches(const matmul_problem *problem, const matmul_way *way, tex
 /* The name of the template's variety, or NULL for the plain one. */
 const char *variety_for_patches(const matmul_problem *problem, const matmul_way *way);
 
+/* Whether some tiles take fewer steps along k than others. False if there are no patches. */
+bool patches_vary_in_depth(const matmul_problem *problem, const matmul_way *way);
+
 /* The pixels of a stage if it runs on matmul_sliding.cuh, or on matmul_overlapping.cuh; otherwise
  * 0. They come from a walk over padded lines. */
 int sliding_pixels(const matmul_problem *problem, const matmul_way *way);

@@ -2,6 +2,7 @@
 #include "inductor/matmul/template.h"
 
 #include "inductor/emit/bundle.h"
+#include "inductor/matmul/patches.h"
 
 #include <math.h>
 
@@ -111,7 +112,7 @@ product_writer begin_product(site *at, const matmul_problem *problem, const matm
     define_number(out, "stages", way->stages);
     define_number(out, "splits", way->splits);
     define_number(out, "shared_bytes", (int64_t)way->method->shared_bytes(problem, way));
-    define_flag(out, "ragged_k", problem->groups.along_k || matmul_has_combs(problem));
+    define_flag(out, "ragged_k", problem->groups.along_k || patches_vary_in_depth(problem, way));
     if (problem->groups.ends) {
         define_flag(out, "a_gathered", problem->a.picks != NULL);
         define_flag(out, "b_gathered", problem->b.picks != NULL);
