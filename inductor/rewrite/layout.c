@@ -103,7 +103,7 @@ static arranged arrange(node *stored, const axis_order *order, const shape *exte
 }
 
 /* The operands that are as large as the result decide; if they disagree, the natural order wins.
- * NULL if none of them cares. */
+ * But a gradient follows its mask, which lies as its value does. NULL if none of them cares. */
 static const axis_order *shared_order(const node *op, const arranged *operands)
 {
     const axis_order *order = NULL;
@@ -112,6 +112,8 @@ static const axis_order *shared_order(const node *op, const arranged *operands)
         bool smaller = node_class(op) == CLASS_POINTWISE && !shape_equal(&extents, op->shape);
         if (operands[i].indifferent || smaller)
             continue;
+        if (i == 0 && op->op == OP_WHERE && op->phase == PHASE_BACKWARD)
+            return &operands[i].order;
         if (!order || same_order(&operands[i].order, &NATURAL))
             order = &operands[i].order;
     }

@@ -287,6 +287,26 @@ static void backward_keeps_the_copy_that_forward_made(void **state)
         fail_msg("it moves %.2f inputs", inputs);
 }
 
+/* The gradient comes back from the linear layer with its channels first. */
+static reel_tensor *pooled_and_flattened(reel_tape *tape)
+{
+    reel_tensor *bias = learned(tape, "bias", REEL_BF16, REEL_SHAPE(512));
+    reel_tensor *x = channels_first(given(tape, "x", REEL_SHAPE(64, 14, 14, 512)));
+    reel_tensor *weight = learned(tape, "weight", REEL_BF16, REEL_SHAPE(512, 512, 3, 3));
+    x = reel_conv(x, weight, &(reel_conv_options){.padding = {1, 1}, .bias = bias});
+    x = reel_flatten(reel_max_pool2d(reel_relu(x), 2, NULL), 1, 3);
+    reel_tensor *head = learned(tape, "head", REEL_BF16, REEL_SHAPE(64, 512 * 7 * 7));
+    reel_tensor *loss = reel_sum_all(reel_square(reel_linear(x, head)));
+    reel_output(reel_grad(loss, weight), "by weight");
+    return reel_grad(loss, bias);
+}
+
+static void a_gradient_lies_as_its_mask_does(void **state)
+{
+    (void)state;
+    assert_true(plan(pooled_and_flattened).scattered_bytes == 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -297,6 +317,7 @@ int main(void)
         cmocka_unit_test(gradients_of_scalars_need_no_pass_of_their_own),
         cmocka_unit_test(a_value_is_stored_before_it_is_widened),
         cmocka_unit_test(backward_keeps_the_copy_that_forward_made),
+        cmocka_unit_test(a_gradient_lies_as_its_mask_does),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
