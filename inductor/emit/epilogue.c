@@ -374,12 +374,22 @@ const loop *emit_epilogue(const site *at, const product_form *form, int width, t
     return body;
 }
 
-const loop *emit_rider(const site *at, int number, text *out)
+const loop *rider_loop(const site *at, int number)
 {
     const rider *own = &at->epilogue->group->riders.items[number];
-    const loop *body = build_rider(at->epilogue->plan, at->epilogue->group, own, at->memory);
-    emit_type(at, body, own, arena_printf(at->memory, "rider%d", number), out);
-    return body;
+    return build_rider(at->epilogue->plan, at->op, own, at->memory);
+}
+
+int emit_riders(const site *at, text *out)
+{
+    int words = 0;
+    for (int i = 0; i < epilogue_riders(at->epilogue); i++) {
+        const loop *body = rider_loop(at, i);
+        emit_type(at, body, &at->epilogue->group->riders.items[i],
+                  arena_printf(at->memory, "rider%d", i), out);
+        words += site_dim_words(at) + body->parameters.count;
+    }
+    return words;
 }
 
 site site_without_epilogue(const site *at)

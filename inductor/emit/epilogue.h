@@ -14,6 +14,11 @@ static inline bool epilogue_is_fused(const epilogue *fused)
     return fused->group->members.count > 1;
 }
 
+static inline int epilogue_riders(const epilogue *fused)
+{
+    return fused->group->riders.count;
+}
+
 /* Whether anything but the epilogue reads the product. */
 static inline bool epilogue_keeps_product(const epilogue *fused)
 {
@@ -35,8 +40,10 @@ static inline const view *epilogue_operand_sums(const epilogue *fused, int term)
 /* Appends `struct $_epilogue`, whose fields are the dims and then the loop's parameters. */
 const loop *emit_epilogue(const site *at, const product_form *form, int width, text *out);
 
-/* Likewise `struct $_riderNUMBER`; see matmul_riders.cuh. */
-const loop *emit_rider(const site *at, int number, text *out);
+/* Likewise `struct $_rider0` and so on; see matmul_riders.cuh. Returns the words of all their
+ * fields. */
+int emit_riders(const site *at, text *out);
+const loop *rider_loop(const site *at, int number);
 const char *print_window(arena *memory, column_window window);
 
 site site_without_epilogue(const site *at); /* which writes the product to its storage */

@@ -421,12 +421,14 @@ static void add_stretch_member(lowering *halves, const node *member, const loop_
     map_set(&second->members, key, sizeof(node *), map_find(&first->members, key, sizeof(node *)));
 }
 
-loop *build_rider(const plan *self, const group *carrier, const rider *own, arena *memory)
+loop *build_rider(const plan *self, const node *product, const rider *own, arena *memory)
 {
     const domain *space = &own->group->space;
-    const size rows = carrier->members.items[0]->shape->sizes[0], reach = size_of(own->reach);
+    const size rows = product->shape->sizes[0], reach = size_of(own->reach);
     const size half = size_of(own->reach / 2), columns = size_of(own->columns);
-    building first = {own->group, .members.memory = memory, .carrier = carrier}, second = first;
+    building first = {own->group, .members.memory = memory,
+                      .carrier = self->values[product->id].group},
+             second = first;
     lowering lower = start_lowering(self, memory, rows, half);
     lower.read = read_stored;
     lowering halves[] = {lower, lower};

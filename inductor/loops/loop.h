@@ -154,7 +154,7 @@ loop *build_epilogue(const plan *self, const group *members, const product_form 
  * Its columns are the first half of that, and each also does the work of the same column in the
  * second half, since a rotation's two results share all their operands. A reduction is over the
  * columns of one of the group's own rows. */
-loop *build_rider(const plan *self, const group *carrier, const rider *own, arena *memory);
+loop *build_rider(const plan *self, const node *product, const rider *own, arena *memory);
 
 /* Whether a group's first member must reach its storage. */
 bool keeps_product(const plan *self, const group *members);

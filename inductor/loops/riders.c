@@ -110,9 +110,9 @@ static bool rows_fit(const domain *space, int reach)
             space->width.constant >= RIDER_LANES && reach % space->width.constant == 0);
 }
 
-bool place_rider(const plan *self, const group *carrier, rider *own)
+bool place_rider(const plan *self, const node *product, rider *own)
 {
-    const size *sizes = carrier->members.items[0]->shape->sizes;
+    const size *sizes = product->shape->sizes;
     size columns;
     if (!size_is_constant(sizes[1]) ||
         !size_divides(sizes[0], own->group->space.elements, &columns) ||
@@ -123,7 +123,7 @@ bool place_rider(const plan *self, const group *carrier, rider *own)
         if (own->columns % own->reach || !rows_fit(&own->group->space, own->reach))
             continue;
         arena *scratch = arena_child(self->memory);
-        const loop *body = build_rider(self, carrier, own, scratch);
+        const loop *body = build_rider(self, product, own, scratch);
         const bool placed = moves_little(body, own) && find_window(body, sizes[1].constant, own);
         arena_release(scratch);
         if (placed)

@@ -383,7 +383,7 @@ static void configure(product_writer *self, bool by_tma)
     define_number(out, "totals", problem->totals);
     define_number(out, "band", problem->totals ? problem->band : 0);
     define_flag(out, "partial_totals", problem->partial_totals);
-    define_flag(out, "carries", problem->riders > 0);
+    define_number(out, "carriers", problem->carriers);
     text_line(out, "typedef %s kept;", print_window(at->memory, problem->kept));
     define_number(out, "summed_terms", problem->summed_terms);
     define_flag(out, "whole_tiles",
@@ -423,8 +423,8 @@ static void pass_bands(product_writer *self, int term)
     self->code.passed.bytes += bands ? view_bytes(bands) : 0;
 }
 
-static void pass_product(product_writer *self, const matmul_problem *problem, bool by_tma,
-                         const view *tickets)
+static void pass_product(product_writer *self, const site *member, const matmul_problem *problem,
+                         bool by_tma, const view *tickets)
 {
     operand_load loads[] = {{problem->a, span_of(problem, problem->m)},
                             {problem->b, span_of(problem, problem->n)}};
@@ -448,6 +448,7 @@ static void pass_product(product_writer *self, const matmul_problem *problem, bo
         pass_bands(self, i);
     if (tickets)
         site_pass_view(self->code.at, &self->code.passed, tickets, true);
+    pass_riders(self, member);
     pass_epilogue(self);
 }
 
@@ -459,7 +460,7 @@ static void pass_other_products(product_writer *self, const product_form *form, 
         const matmul_problem its = matmul_describe(&other);
         self->epilogue =
             emit_epilogue(&other, form, self->epilogue->lanes, &(text){.memory = other.memory});
-        pass_product(self, &its, form->written, tickets);
+        pass_product(self, &other, &its, form->written, tickets);
     }
 }
 
@@ -513,7 +514,7 @@ static void launch_hopper(site *at, const matmul_problem *problem, const matmul_
               "matmul::%s%shopper<$_config, $_problem>{a->problems, size, swizzled}.run();",
               variety ? variety : "", variety ? "_" : "");
     const view tickets = draws ? site_counters(at, REEL_I32, &no_axes) : (view){0};
-    pass_product(&self, problem, by_tma, draws ? &tickets : NULL);
+    pass_product(&self, at, problem, by_tma, draws ? &tickets : NULL);
     pass_other_products(&self, &form, draws ? &tickets : NULL);
 
     const roles crew_roles = roles_of(way);

@@ -105,7 +105,7 @@ static void survey_riders(const site *at, matmul_problem *problem)
 {
     const group *carrier = at->epilogue->group;
     FOR_EACH (each, carrier->riders) {
-        const loop *body = build_rider(at->epilogue->plan, carrier, each, at->memory);
+        const loop *body = build_rider(at->epilogue->plan, at->op, each, at->memory);
         int ops = body->stores.count;
         FOR_EACH (value, body->values)
             ops += instructions_for(*value);
@@ -113,6 +113,8 @@ static void survey_riders(const site *at, matmul_problem *problem)
         problem->reach = each->reach > problem->reach ? each->reach : problem->reach;
     }
     problem->kept = kept_columns(at->epilogue->plan, carrier);
+    for (int i = 0; i < problem->count; i++)
+        problem->carriers += epilogue_riders(site_of_member(at, i).epilogue) > 0;
     problem->riders = carrier->riders.count;
     problem->epilogue_reads += problem->riders > 0;
     problem->fused |= problem->riders > 0;

@@ -58,6 +58,7 @@ typedef struct {
     unsigned summed_terms;  /* a bit for each term whose a lies by rows, and is summed in bands */
     int epilogue_reads, epilogue_writes; /* of tensors as large as the product */
     int riders, reach;                   /* their number, and the longest reach of any */
+    int carriers;                        /* the products that have them, which come first */
     column_window kept;                  /* what is stored, and goes through the epilogue */
 } matmul_problem;
 

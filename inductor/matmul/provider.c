@@ -133,8 +133,9 @@ static const char *lower_way_numbered(site *at, const void *ways, int number)
 /* One product of a bundle. */
 typedef struct {
     site at;
-    const char *form; /* equal for those that one kernel's code serves */
-    int room;         /* for them in a launch */
+    const char *form;   /* equal for those that one kernel's code serves */
+    const char *riders; /* likewise, but one without any can join the others */
+    int room;           /* for them in a launch */
 } bundled;
 
 static void describe_layout(const matmul_matrix *matrix, text *out)
@@ -147,7 +148,7 @@ static bundled survey_member(const site *at, int number)
 {
     const site one = site_of_member(at, number);
     const matmul_problem its = matmul_describe(&one);
-    text form = {.memory = at->memory};
+    text form = {.memory = at->memory}, riders = form;
     describe_layout(&its.a, &form);
     describe_layout(&its.b, &form);
     describe_layout(&its.result, &form);
@@ -157,11 +158,14 @@ static bundled survey_member(const site *at, int number)
         describe_layout(&its.later[i].b, &form);
         text_printf(&form, " %d ", (int)its.later[i].k);
     }
-    text_printf(&form, " %d %d %d %d", its.b.whole->dtype, its.fused, its.symmetric,
-                epilogue_keeps_product(one.epilogue));
+    text_printf(&form, " %d %d %d %d %s", its.b.whole->dtype, epilogue_is_fused(one.epilogue),
+                its.symmetric, epilogue_keeps_product(one.epilogue),
+                print_window(at->memory, its.kept));
     const loop *body = emit_epilogue(&one, &(product_form){0}, 1, &form);
-    int room = matmul_hopper_room(&its, site_dim_words(at) + body->parameters.count);
-    return (bundled){one, text_string(&form), its.a.mappable && its.b.mappable && room ? room : 1};
+    const int words = site_dim_words(at) + body->parameters.count + emit_riders(&one, &riders);
+    const int room = matmul_hopper_room(&its, words);
+    return (bundled){one, text_string(&form), text_string(&riders),
+                     its.a.mappable && its.b.mappable && room ? room : 1};
 }
 
 static void lower_alone(site *at)
@@ -226,7 +230,8 @@ static int lower_first_of(bundled *left, int count)
     site *members = NEW_ARRAY(first.at.memory, site, count);
     int alike = 0, kept = 0;
     for (int i = 0; i < count; i++) {
-        if (strcmp(left[i].form, first.form) == 0)
+        if (strcmp(left[i].form, first.form) == 0 &&
+            (!*left[i].riders || strcmp(left[i].riders, first.riders) == 0))
             members[alike++] = left[i].at;
         else
             left[kept++] = left[i];
@@ -247,8 +252,10 @@ static void lower_matmul(site *at)
     }
     int count = 1 + at->other_count;
     bundled *left = NEW_ARRAY(at->memory, bundled, count);
-    for (int i = 0; i < count; i++)
-        left[i] = survey_member(at, i);
+    for (int carriers = 1, next = 0; carriers >= 0; carriers--)
+        for (int i = 0; i < count; i++)
+            if ((epilogue_riders(site_of_member(at, i).epilogue) > 0) == carriers)
+                left[next++] = survey_member(at, i);
     while (count)
         count = lower_first_of(left, count);
 }

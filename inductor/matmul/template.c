@@ -98,9 +98,7 @@ product_writer begin_product(site *at, const matmul_problem *problem, const matm
     } else {
         self.epilogue = emit_epilogue(at, &form, width, out);
     }
-    self.riders = NEW_ARRAY(at->memory, const loop *, problem->riders);
-    for (int i = 0; i < problem->riders; i++)
-        self.riders[i] = emit_rider(at, i, out);
+    self.rider_words = emit_riders(at, out);
     text_line(out, "struct $_config {");
     text_line(out, "typedef %s element;",
               stored_type(problem->scales ? REEL_BF16 : problem->a.whole->dtype));
@@ -158,16 +156,23 @@ static void pass_groups(product_writer *self)
     site_pass_view(at, to, picks ? picks : &(view){0}, false);
 }
 
+void pass_riders(product_writer *self, const site *member)
+{
+    site *at = self->code.at;
+    for (int i = 0; i < epilogue_riders(member->epilogue); i++) {
+        site_pass_dims(at, &self->code.passed);
+        pass_loop_parameters(at, &self->code.passed, rider_loop(member, i));
+    }
+    for (int i = 0; !epilogue_riders(member->epilogue) && i < self->rider_words; i++)
+        site_pass_size(at, &self->code.passed, size_of(0));
+}
+
 void pass_epilogue(product_writer *self)
 {
     site *at = self->code.at;
     launch *to = &self->code.passed;
     if (self->problem->groups.ends)
         pass_groups(self);
-    for (int i = 0; i < self->problem->riders; i++) {
-        site_pass_dims(at, to);
-        pass_loop_parameters(at, to, self->riders[i]);
-    }
     site_pass_dims(at, to);
     if (self->epilogue) {
         const double before = to->bytes;

@@ -28,7 +28,7 @@ typedef struct {
     const matmul_way *way;
     view partials;        /* where a split product leaves its sums */
     const loop *epilogue; /* NULL for a split product */
-    const loop **riders;
+    int rider_words;      /* in each problem, also one that has no riders */
 } product_writer;
 
 /* Defines `$_epilogue`, which takes up to `widest` columns at once, and opens `$_config`. */
@@ -38,7 +38,9 @@ product_writer begin_product(site *at, const matmul_problem *problem, const matm
 /* Closes `$_config`. In the body, `given` is then the first problem, and `size` its shape. */
 void declare_problem(product_writer *self, const char *operand_fields);
 
-void pass_epilogue(product_writer *self); /* after the operands */
+/* These follow the operands. */
+void pass_riders(product_writer *self, const site *member);
+void pass_epilogue(product_writer *self);
 
 /* Appends the launch and, for a split product, the one that adds up its parts. */
 void launch_product(product_writer *self, kernel code, size blocks);

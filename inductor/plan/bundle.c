@@ -33,8 +33,7 @@ static int most_in_bundle(const plan *self, const group *fused)
     for (int term = 0; term < MOST_TERMS; term++)
         if (fused->operand_sums[term])
             return 1;
-    const provider *by =
-        fused->generated || fused->riders.count ? NULL : provider_of(fused->members.items[0]);
+    const provider *by = fused->generated ? NULL : provider_of(fused->members.items[0]);
     return by && by->most_in_launch ? by->most_in_launch(self->options, fused->members.items[0])
                                     : 1;
 }

@@ -78,6 +78,11 @@ void merge_groups(plan *self, group *kept, group *gone, const domain *space)
         self->values[(*member)->id].group = kept;
         LIST_PUSH(memory, kept->members, *member);
     }
+    FOR_EACH (each, gone->riders) {
+        FOR_EACH (member, each->group->members)
+            self->values[(*member)->id].group = kept;
+        LIST_PUSH(memory, kept->riders, *each);
+    }
     FOR_EACH (edge, gone->inputs)
         if (self->values[(*edge)->before->id].group != kept)
             LIST_PUSH(memory, kept->inputs, *edge);

@@ -121,7 +121,7 @@ void merge_groups(plan *self, group *kept, group *gone, const domain *space);
 void drop_empty_groups(plan *self);
 
 /* Completes a rider of which only the group is given. False if that cannot ride on the product. */
-bool place_rider(const plan *self, const group *carrier, rider *own);
+bool place_rider(const plan *self, const node *product, rider *own);
 
 /* The window that consists of `count` rising stretches of `length` columns, if there is one. */
 bool fit_window(const int64_t *starts, int64_t count, int64_t length, int64_t width,

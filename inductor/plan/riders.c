@@ -77,7 +77,8 @@ static void try_rider(plan *self, ordering *order, group *product, group *reader
     qsort((void *)reader->members.items, (size_t)reader->members.count, sizeof(node *),
           node_compare_ids);
     rider own = {.group = arena_copy(self->memory, reader, sizeof *reader)};
-    if (!place_rider(self, product, &own) || make_adjacent(order, product, reader) != MADE_ADJACENT)
+    if (!place_rider(self, product->members.items[0], &own) ||
+        make_adjacent(order, product, reader) != MADE_ADJACENT)
         return;
     const int members = product->members.count;
     reader->ops = reader->reductions = 0;
@@ -143,7 +144,8 @@ column_window kept_columns(const plan *self, const group *product)
         if (boxes[box])
             starts[marked++] = box * SHORT_REACH;
     column_window kept;
-    return marked && fit_window(starts, marked, SHORT_REACH, width, &kept) ? kept : all;
+    return marked && marked < count && fit_window(starts, marked, SHORT_REACH, width, &kept) ? kept
+                                                                                             : all;
 }
 
 void attach_riders(plan *self, ordering *order)

@@ -248,9 +248,10 @@ struct staged_epilogue : Config {
 
     __device__ void run_riders(const place &tile, int strip) const
     {
-        if constexpr (Config::carries) {
+        if constexpr (Config::carriers > 0) {
             const place corner = {tile.batch, tile.row + strip * 16, tile.column};
-            if (Config::whole_tiles || corner.row < tiles.bounds(tile).m)
+            if (tile.problem < Config::carriers &&
+                (Config::whole_tiles || corner.row < tiles.bounds(tile).m))
                 problem_of(tile).riders.template run<Config>(tiles.bounds(tile), corner,
                                                              memory + subtile(strip, 0));
         }

@@ -37,7 +37,7 @@
 //     totals, band                sums that it takes down the columns, over 16, 32 or 64 rows each;
 //                                 or with a band of 1, along the rows
 //     partial_totals              the last band may be short, and totals go by its number
-//     carries                     the Problem has `riders`; see matmul_riders.cuh
+//     carriers                    so many Problems, the first, run `riders`; see matmul_riders.cuh
 //     kept                        a type: the window of columns to store and give to the epilogue
 //     summed_terms                see matmul_operand_sums.cuh
 //     whole_tiles                 no tile reaches past the edge of the result

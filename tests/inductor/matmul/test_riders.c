@@ -64,6 +64,18 @@ static void record_head_by_head(recording *on)
     expect_result(on, reel_cumsum(columns(y, 128, 192), -1));
 }
 
+/* Three products in one launch, of which the first has no rider. */
+static void record_bundled(recording *on)
+{
+    reel_tensor *x = reals(on, REEL_SHAPE(test_on_gpu() ? 4096 : 384, DEPTH));
+    for (int i = 0; i < 3; i++) {
+        reel_tensor *y = reel_linear(x, reals(on, REEL_SHAPE(test_on_gpu() ? 1024 : 128, DEPTH)));
+        expect_result(on, reel_cumsum(y, -1));
+        if (i > 0)
+            expect_result(on, reel_flip(reel_unflatten(y, -1, REEL_SHAPE(-1, 8, 16)), -2));
+    }
+}
+
 /* Sums in another order round a few 16-bit products the other way. */
 static void test_side_by_side(void **state)
 {
@@ -79,18 +91,27 @@ static void test_head_by_head(void **state)
                                                      AT_SIZES(test_on_gpu() ? 401 : 11, 0)});
 }
 
-/* The launches that write or read as much as a part of the packed product. */
-static int count_large_launches(int64_t head_size, bool interleaved)
+static void test_bundled(void **state)
+{
+    (void)state;
+    check_agreement(record_bundled, (agreement){REEL_BF16, .tolerance = 1e-3});
+}
+
+enum { PACKED, APART, INTERLEAVED };
+
+/* The launches that write or read as much as the queries. */
+static int count_large_launches(int64_t head_size, int form)
 {
     reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
     reel_tape *tape = reel_tape_new(ctx);
     reel_tensor *x = reel_input(tape, "x", REEL_BF16, REEL_SHAPE(8, 1024, 768)), *qkv[3];
-    reel_chunk(reel_linear(x, reel_input(tape, "w", REEL_BF16, REEL_SHAPE(2304, 768))), -1, 3, qkv);
+    reel_tensor *weight = reel_input(tape, "w", REEL_BF16, REEL_SHAPE(2304, 768));
+    reel_chunk(form == APART ? weight : reel_linear(x, weight), form == APART ? 0 : -1, 3, qkv);
     for (int i = 0; i < 3; i++)
-        qkv[i] = reel_split_heads(qkv[i], 768 / head_size);
+        qkv[i] = reel_split_heads(form == APART ? reel_linear(x, qkv[i]) : qkv[i], 768 / head_size);
     for (int i = 0; i < 2; i++)
         qkv[i] = reel_rotary(reel_rms_norm(qkv[i], 1e-6), reel_arange(tape, 1024),
-                             &(reel_rotary_options){.interleaved = interleaved});
+                             &(reel_rotary_options){.interleaved = form == INTERLEAVED});
     reel_output(reel_attention(qkv[0], qkv[1], qkv[2], NULL), "y");
     const reel_step *step = reel_compile(tape, &(reel_compile_options){.target = "sm_90"});
     assert_ok(ctx);
@@ -104,10 +125,12 @@ static int count_large_launches(int64_t head_size, bool interleaved)
 static void test_heads_need_no_pass_on_sm_90(void **state)
 {
     (void)state;
-    assert_int_equal(count_large_launches(64, false), 2);
-    assert_int_equal(count_large_launches(128, false), 2);
-    assert_true(count_large_launches(96, false) > 2); /* such heads straddle tiles */
-    assert_true(count_large_launches(64, true) > 2);  /* and such pairs lie within a lane's run */
+    assert_int_equal(count_large_launches(64, PACKED), 2);
+    assert_int_equal(count_large_launches(128, PACKED), 2);
+    assert_int_equal(count_large_launches(64, APART), 3); /* only the values are stored */
+    assert_true(count_large_launches(96, PACKED) > 2);    /* such heads straddle tiles */
+    assert_true(count_large_launches(64, INTERLEAVED) >
+                2); /* and such pairs lie within a lane's run */
 }
 
 int main(int argc, char **argv)
@@ -115,6 +138,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_side_by_side),
         cmocka_unit_test(test_head_by_head),
+        cmocka_unit_test(test_bundled),
         cmocka_unit_test(test_heads_need_no_pass_on_sm_90),
     };
     if (argc > 1)
