@@ -13,6 +13,7 @@ enum {
     FEWEST_THREADS = 192,
     WARP = 32,
     ENOUGH_ELEMENTS = 12, /* of a row, for a thread to have enough loads in flight */
+    LIGHT_ELEMENTS = 16,  /* which leave it registers to spare */
     HELD_ELEMENTS = 32,   /* of a row, in one thread's registers */
     HELD_BYTES = 768,     /* likewise, of all its loads */
     STREAMED_CHUNKS = 4,
@@ -122,7 +123,6 @@ static int64_t elements_to_hold(const loop *body)
  * ones, and do not spill. But a tile that is turned needs its rows, and so few threads for each. */
 static int threads_for_row(loop *body, int most)
 {
-    enum { LIGHT_ELEMENTS = 16 };
     const int64_t runs = divide_up(size_most(body->columns), body->lanes);
     const int64_t elements = runs * body->lanes;
     const int fewest = power_of_two_for(divide_up(elements, elements_to_hold(body)),
@@ -161,12 +161,15 @@ static int64_t registers_for(const loop *body, int64_t chunks)
 }
 
 /* The registers past which a row is spread over twice the threads. A warp's row that would not
- * halve well is better left to a smaller block, and one of several warps can bear a few spills. */
+ * halve well is better left to a smaller block. A few spills are better than threads with next to
+ * no elements, or than a block that has the multiprocessor to itself. */
 static int64_t most_registers(const geometry *made, const loop *body)
 {
     enum { USUAL = REGISTERS / 2 / THREADS, HARMLESS_SPILLS = 24 };
-    if (made->across > WARP)
-        return USUAL + HARMLESS_SPILLS;
+    if (made->across > WARP) {
+        const bool light = made->chunks * body->lanes <= LIGHT_ELEMENTS;
+        return light || made->across >= THREADS ? USUAL + HARMLESS_SPILLS : USUAL;
+    }
     const bool halves = made->chunks % 2 == 0 && made->chunks / 2 * body->lanes >= ENOUGH_ELEMENTS;
     return halves ? USUAL : REGISTERS / 2 / FEWEST_THREADS;
 }
