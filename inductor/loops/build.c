@@ -277,13 +277,14 @@ static loop *build_over(const plan *planned, arena *memory, const group *members
     return in;
 }
 
-/* In a scan's body nothing else runs beside a kernel, so a small one should reach all of a GPU. */
-static loop *spread_out(const plan *self, loop *body)
+/* A small kernel should reach all of a GPU if its lanes access memory singly anyway, or if nothing
+ * else runs beside it, as in a scan's body. */
+static loop *spread_out(const plan *self, loop *body, bool accesses_singly)
 {
     enum { THREADS = 256 };
     const target *on = &self->options->target;
     const int64_t elements = size_most(size_mul(body->rows, body->columns));
-    while (self->options->arguments && on->cuda && body->lanes > 1 &&
+    while ((self->options->arguments || accesses_singly) && on->cuda && body->lanes > 1 &&
            2 * elements <= (int64_t)on->processors * THREADS * body->lanes)
         set_lanes(body, body->lanes / 2);
     return body;
@@ -386,18 +387,19 @@ loop *build_loop(const plan *self, const group *members, arena *memory)
     const node *final = members->members.items[members->members.count - 1];
     const shape *last = final->op == OP_PEAK ? final->in[0]->shape : final->shape;
     loop *best = flat;
+    double cost = flat_cost;
     if ((flat_cost > 0 || (on->cuda && fills_device(flat, on))) && last->rank >= 2 &&
         size_most(last->sizes[last->rank - 1]) >= 8) {
         loop *by_rows =
             build_with_width(self, memory, members, shape_product(last, 0, last->rank - 1),
                              last->sizes[last->rank - 1], NULL);
-        const double cost = choose_lanes(by_rows, on);
+        cost = choose_lanes(by_rows, on);
         if (cost < flat_cost || (cost == flat_cost && has_laborious_rows(by_rows, on)))
             best = by_rows;
     }
     if (on->cuda && flat_cost > 0)
         best = turned_if_better(self, members, flat, best);
-    return spread_out(self, best);
+    return spread_out(self, best, flat_cost > 0 && cost > 0 && !best->turned_rows);
 }
 
 loop *build_epilogue(const plan *self, const group *members, const product_form *form)
