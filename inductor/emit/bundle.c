@@ -2,6 +2,7 @@
  * code, such as the updates of equally shaped weights, share one function. */
 #include "inductor/emit/bundle.h"
 
+#include "core/integers.h"
 #include "inductor/launch/writer.h"
 
 #include <string.h>
@@ -12,6 +13,8 @@ enum { MOST_WORDS = 480, MOST_FUNCTIONS = 24, OPS_IN_A_NAME = 4 };
 /* Blocks for each multiprocessor, up to which it pays that each lets the next kernel start early.
  */
 enum { MOST_SIGNALLING = 16 };
+
+enum { LEAST_SHARED_BYTES = 512 << 10 };
 
 typedef struct {
     LIST(const kernel_part *) parts; /* all with the same code */
@@ -81,12 +84,47 @@ static void print_turns(const kernel_part *part, text *out)
     text_line(out, "}");
 }
 
-static void print_call(const function *called, int number, int first_word, bool last, text *out)
+static bool shares_tensor(const loop *a, const loop *b)
+{
+    FOR_EACH (one, a->parameters)
+        FOR_EACH (other, b->parameters)
+            if (one->buffer == other->buffer && one->bytes >= LEAST_SHARED_BYTES &&
+                other->bytes >= LEAST_SHARED_BYTES)
+                return true;
+    return false;
+}
+
+static int64_t common_divisor(int64_t a, int64_t b)
+{
+    return b ? common_divisor(b, a % b) : a;
+}
+
+/* Parts that work on slices of one tensor may share its lines. So they advance together, in rounds
+ * that each take an equal share of every part's blocks, and L2 brings the pieces together. */
+static int64_t count_rounds(const site *at, const bundle *joined)
+{
+    int64_t rounds = 0;
+    if (!at->options->target.cuda || joined->part_count == 1)
+        return 1;
+    FOR_EACH (each, joined->functions) {
+        FOR_EACH (part, each->parts) {
+            if (!size_is_constant((*part)->blocks) ||
+                !shares_tensor(joined->first->body, (*part)->body))
+                return 1;
+            rounds = common_divisor(rounds, (*part)->blocks.constant);
+        }
+    }
+    return larger(rounds, 1);
+}
+
+/* `block` counts within its round. */
+static void print_call(const function *called, int number, int first_word, int64_t rounds,
+                       bool last, text *out)
 {
     const kernel_part *part = called->parts.items[0];
-    const char *blocks = code_for_size(out->memory, part->blocks);
-    const char *all =
-        code_for_size(out->memory, size_mul(part->blocks, size_of(called->parts.count)));
+    const size share = size_floor_div(part->blocks, size_of(rounds));
+    const char *blocks = code_for_size(out->memory, share);
+    const char *all = code_for_size(out->memory, size_mul(share, size_of(called->parts.count)));
     text_line(out, last && !size_is_on_device(part->blocks) ? "{" : "if (block < %s) {", all);
     if (called->parts.count == 1) {
         text_line(out, "void *const *w = a->words + %d;", first_word);
@@ -95,6 +133,8 @@ static void print_call(const function *called, int number, int first_word, bool 
                   part->body->parameters.count);
         text_line(out, "block %%= %s;", blocks);
     }
+    if (rounds > 1)
+        text_line(out, "block += round * %s;", blocks);
     text_line(out, "$_part%d(%s);", number, part_arguments(part, out->memory));
     text_line(out, "return;");
     text_line(out, "}");
@@ -115,6 +155,12 @@ static writer write_kernel(site *at, const bundle *joined, size blocks)
     if (cuda && size_most(blocks) <= (int64_t)MOST_SIGNALLING * at->options->target.processors)
         text_line(&out.body, "ptx::launch_dependents();");
     text_line(&out.body, "const i64 *dims = a->dims;");
+    const int64_t rounds = count_rounds(at, joined);
+    if (rounds > 1) {
+        const char *each = code_for_size(at->memory, size_floor_div(blocks, size_of(rounds)));
+        text_line(&out.body, "const u32 round = block / %s;", each);
+        text_line(&out.body, "block %%= %s;", each);
+    }
     for (int i = 0, word = 0; i < joined->functions.count; i++) {
         const function *each = &joined->functions.items[i];
         text_printf(&out.functions, "%s void $_part%d%s\n", cuda ? "INLINE" : "static", i,
@@ -122,7 +168,7 @@ static writer write_kernel(site *at, const bundle *joined, size blocks)
         if (site_seldom_runs(at, joined->first->blocks))
             print_turns(joined->first, &out.body);
         else
-            print_call(each, i, word, i == joined->functions.count - 1, &out.body);
+            print_call(each, i, word, rounds, i == joined->functions.count - 1, &out.body);
         word += each->parts.count * each->parts.items[0]->body->parameters.count;
         FOR_EACH (part, each->parts)
             pass_loop_parameters(at, &out.passed, (*part)->body);

@@ -31,10 +31,12 @@ static void test_channels(void **state)
     check_agreement(record_channels, in_bf16);
 }
 
-/* A norm of each row, with a scale and a shift for each sample and a bias for all. */
+/* A norm of each row, with a scale and a shift for each sample and a bias for all. The gradient
+ * of the scalar before it is a total of those rows. */
 static void compare_modulated(recording *on, int64_t rows, int64_t width)
 {
     reel_tensor *x = parameter(on, REEL_SHAPE(2, rows, width));
+    x = reel_mul(x, parameter(on, REEL_SHAPE(1)));
     x = reel_layer_norm(reel_add(x, parameter(on, REEL_SHAPE(width))), 1e-5);
     x = reel_mul(x, parameter(on, REEL_SHAPE(2, 1, width)));
     expect_same(on, reel_add(x, parameter(on, REEL_SHAPE(2, 1, width))));
@@ -92,6 +94,22 @@ static void test_resampled_loss(void **state)
     check_agreement(record_resampled_loss, in_f32);
 }
 
+/* Parts of one launch, two of them alike, whose blocks alternate. */
+static void record_slices(recording *on)
+{
+    reel_tensor *x = some_reals(on, REEL_F32, REEL_SHAPE(2048, 256));
+    reel_tensor *parts[] = {reel_neg(reel_slice(x, 1, 192, 256, 1)),
+                            reel_abs(reel_slice(x, 1, 64, 192, 1)),
+                            reel_neg(reel_slice(x, 1, 0, 64, 1))};
+    expect_result(on, reel_cat(parts, 3, 1));
+}
+
+static void test_slices(void **state)
+{
+    (void)state;
+    check_agreement(record_slices, in_f32);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -99,6 +117,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_modulated_rows),
         cmocka_unit_test(test_large_transposition),
         cmocka_unit_test(test_resampled_loss),
+        cmocka_unit_test(test_slices),
     };
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
