@@ -183,21 +183,29 @@ static node *column_numbers(const rewriting *work)
                      REEL_I32);
 }
 
-static node *logits_padded_with(const rewriting *work, const columns *all, double fill)
+/* NULL if there is no padding. */
+static node *is_padding(const rewriting *work)
+{
+    if (size_equal(work->width, work->padded_width))
+        return NULL;
+    return node_binary(OP_LESS_EQUAL, node_integer(work->into, work->width.constant),
+                       column_numbers(work));
+}
+
+/* `left_out` may be NULL. */
+static node *logits_but(const rewriting *work, const columns *all, node *left_out, double fill)
 {
     node *logits = widened(value_at(work, all, work->in->logits));
-    if (size_equal(work->width, work->padded_width))
-        return logits;
-    node *width = node_integer(work->into, work->width.constant);
-    return node_where(node_binary(OP_LESS, column_numbers(work), width), logits,
-                      node_real(work->into, fill));
+    return left_out ? node_where(left_out, node_real(work->into, fill), logits) : logits;
 }
 
 /* The target has a column of its own. */
 static node *other_logits(const rewriting *work, const columns *all, node *targets)
 {
-    return node_where(node_binary(OP_EQUAL, column_numbers(work), node_cast(targets, REEL_I32)),
-                      node_real(work->into, -INFINITY), logits_padded_with(work, all, -INFINITY));
+    node *is_target = node_binary(OP_EQUAL, column_numbers(work), node_cast(targets, REEL_I32));
+    node *padding = is_padding(work);
+    return logits_but(work, all, padding ? node_binary(OP_OR, is_target, padding) : is_target,
+                      -INFINITY);
 }
 
 /* An epilogue takes the first step. */
@@ -230,7 +238,7 @@ static void make_from_target(rewriting *work, node *x, node *weights)
         work->exponentials = with_slope(work, &all, powers);
     work->others = sum_by_runs(work, powers);
     if (work->in->sums_logits)
-        work->logit_sums = sum_by_runs(work, logits_padded_with(work, &all, 0));
+        work->logit_sums = sum_by_runs(work, logits_but(work, &all, is_padding(work), 0));
 }
 
 /* 1 if any row is out of range. */
