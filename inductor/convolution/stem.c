@@ -1,6 +1,8 @@
 /* The rows of one stride become channels, in the image and in the weight alike. Then zeros are
  * added to the channels and to the taps across, until each row of taps fills whole boxes. A 7 x 7
- * kernel with a stride of 2 and 3 channels becomes 4 x 8 with 8 channels. */
+ * kernel with a stride of 2 and 3 channels becomes 4 x 8 with 8 channels. A small kernel without
+ * a stride would be mostly zeros that way, so there all its rows become channels, and the folded
+ * rows overlap: 3 x 3 becomes 1 x 4 with 16 channels. */
 #include "inductor/convolution/stem.h"
 
 #include "core/convolution.h"
@@ -13,6 +15,7 @@ enum { ALIGNED_ELEMENTS = 8, MOST_CHANNELS = 16, MOST_GROWTH = 8 };
 typedef struct {
     int down, across;    /* the last two axes */
     int64_t rows;        /* that are folded into one */
+    int64_t step;        /* from one such set of rows to the next */
     int64_t channels;    /* of each of them */
     shape image, weight; /* once they are folded */
     convolution_attributes is;
@@ -37,6 +40,19 @@ static int64_t padded_channels(int64_t channels, int64_t rows, int64_t taps, int
     return best;
 }
 
+/* So many rows that a whole window is one box, if that spares two boxes; otherwise the stride. */
+static int64_t rows_to_fold(const size *weight, int down, const int64_t *strides)
+{
+    const int64_t height = weight[down].constant, width = weight[down + 1].constant;
+    for (int64_t rows = height; divide_up(height, strides[0]) > 2 && rows <= height + 1; rows++) {
+        const int64_t folded =
+            rows * padded_channels(weight[CHANNEL_AXIS].constant, rows, width, strides[1]);
+        if (taps_in_boxes(width, folded) * folded == BOX_CHANNELS)
+            return rows;
+    }
+    return strides[0];
+}
+
 static folding folding_of(const node *op)
 {
     const convolution_shapes shapes = convolution_shapes_of(op);
@@ -46,7 +62,8 @@ static folding folding_of(const node *op)
     int64_t *strides = made.is.stride + down - FIRST_SPATIAL_AXIS;
     int64_t *paddings = made.is.padding + down - FIRST_SPATIAL_AXIS;
     size *image = made.image.sizes, *weight = made.weight.sizes;
-    made.rows = strides[0];
+    made.rows = rows_to_fold(weight, down, strides);
+    made.step = strides[0];
     made.channels = padded_channels(weight[CHANNEL_AXIS].constant, made.rows,
                                     weight[across].constant, strides[1]);
     image[CHANNEL_AXIS] = weight[CHANNEL_AXIS] = size_of(made.rows * made.channels);
@@ -108,13 +125,31 @@ static shape with_rows_apart(const folding *by, const shape *folded, bool rows_f
     return apart;
 }
 
-static node *fold(const folding *by, node *x, const int64_t padding[2], const shape *to)
+/* Gives each set of rows an axis of its own, after their number. */
+static node *sets_of_rows(const folding *by, node *x, int64_t step, const shape *apart)
 {
+    if (step == by->rows)
+        return node_reshape(x, apart);
+    shape single = *apart;
+    single.sizes[by->across] = size_of(1);
+    node **rows = NEW_ARRAY(x->graph->memory, node *, by->rows);
+    for (int row = 0; row < by->rows; row++)
+        rows[row] = node_reshape(
+            node_slice(x, by->down, size_of(row), apart->sizes[by->down], step), &single);
+    return node_cat(rows, (int)by->rows, by->across);
+}
+
+static node *fold(const folding *by, node *x, int64_t step, const int64_t padding[2],
+                  const shape *to)
+{
+    const size height =
+        size_add(size_mul(to->sizes[by->down], size_of(step)), size_of(by->rows - step));
     x = resized(x, CHANNEL_AXIS, 0, size_of(by->channels));
-    x = resized(x, by->down, padding[0], size_mul(to->sizes[by->down], size_of(by->rows)));
+    x = resized(x, by->down, padding[0], height);
     x = resized(x, by->across, padding[1], to->sizes[by->across]);
     const shape apart = with_rows_apart(by, to, false);
-    return node_reshape(with_axis_moved(node_reshape(x, &apart), by->across, CHANNEL_AXIS), to);
+    x = with_axis_moved(sets_of_rows(by, x, step, &apart), by->across, CHANNEL_AXIS);
+    return node_reshape(x, to);
 }
 
 static node *unfold(const folding *by, node *x, const shape *to)
@@ -134,8 +169,8 @@ node *with_rows_folded(const node *op, node *const *in)
     const folding by = folding_of(op);
     const bool forward = op->op == OP_CONVOLUTION;
     const int64_t *padding = op->is.convolution->padding + by.down - FIRST_SPATIAL_AXIS;
-    node *operands[] = {in[0], fold(&by, in[!forward], padding, &by.image),
-                        forward ? fold(&by, in[1], (int64_t[2]){0}, &by.weight) : NULL};
+    node *operands[] = {in[0], fold(&by, in[!forward], by.step, padding, &by.image),
+                        forward ? fold(&by, in[1], by.rows, (int64_t[2]){0}, &by.weight) : NULL};
     node *made = node_make(in[0]->graph, folded_op(op, &by, operands + forward));
     return forward ? made : unfold(&by, made, op->shape);
 }

@@ -8,7 +8,8 @@
 
 enum {
     LARGEST_EXTENT = 1 << 30,
-    MOST_SPLITS = 64,
+    MOST_SPLITS = 64, /* unless each has LONG_SPLIT_STEPS */
+    LONG_SPLIT_STEPS = 64,
     FEWEST_SPLIT_STEPS = 4,
     COMBINING_THREADS = 256
 };
@@ -65,7 +66,7 @@ void offer_splits(matmul_offers *offers, matmul_way way,
     double tiles = fmax((double)size_most(tile_count(offers->problem, &way)), 1);
     double splits =
         fmin(offers->on->processors / tiles, steps_of(offers, &way) / FEWEST_SPLIT_STEPS);
-    way.splits = (int)fmin(splits, MOST_SPLITS);
+    way.splits = (int)fmin(splits, fmax(MOST_SPLITS, steps_of(offers, &way) / LONG_SPLIT_STEPS));
     if (matmul_has_combs(offers->problem))
         return;
     /* The last split runs past k, and TMA knows only its bound. */

@@ -5,6 +5,8 @@ static void record_stems(recording *on)
 {
     convolve_plainly(on, REEL_SHAPE(dim_n(on, 2), 5, 3, 9, 10), REEL_SHAPE(8, 5, 2, 4, 7), 1,
                      (reel_conv_options){.stride = {1, 3, 2}, .padding = {1, 2, 3}});
+    convolve_plainly(on, REEL_SHAPE(2, 3, 7, 9), REEL_SHAPE(8, 3, 3, 3), 1,
+                     (reel_conv_options){.padding = {1, 2}});
     if (!test_on_gpu())
         return;
     convolve_plainly(on, REEL_SHAPE(2, 3, 20, 23), REEL_SHAPE(16, 3, 7, 5), 1,
