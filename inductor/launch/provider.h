@@ -9,6 +9,8 @@ enum { ROW_ALIGNMENT = 16 }; /* bytes, for matrix units and TMA */
 enum { MOST_TERMS = 8 };     /* that one matmul adds up */
 enum { TALLEST_BAND = 64 };  /* of rows that an epilogue adds up */
 
+enum { SHORT_REACH = 64, LONG_REACH = 128 }; /* of a rider, in columns */
+
 /* `count` columns from `first`, of every `period`. */
 typedef struct {
     int64_t first, count, period;
@@ -63,8 +65,9 @@ typedef struct {
     int64_t (*summing_blocks)(const target *on, const node *op);
     /* Whether it can sum bands of its left operands. Only a matmul is asked. */
     bool (*sums_operands)(const target *on, const node *op);
-    /* Whether the op, with these operands, can run riders; see plan/riders.c. NULL means no. */
-    bool (*carries_riders)(const inductor_options *options, const node *op, const view *inputs);
+    /* The longest reach of the riders that the op should run with these operands; see
+     * plan/riders.c. NULL or 0 means none. */
+    int (*rider_reach)(const inductor_options *options, const node *op, const view *inputs);
     /* How many independent ops of this one's sizes should share a site, at most. NULL means one. */
     int (*most_in_launch)(const inductor_options *options, const node *op);
     /* Whether the op could take further terms, or be one, and would keep its epilogue. */

@@ -110,7 +110,7 @@ static bool rows_fit(const domain *space, int reach)
             space->width.constant >= RIDER_LANES && reach % space->width.constant == 0);
 }
 
-bool place_rider(const plan *self, const node *product, rider *own)
+bool place_rider(const plan *self, const node *product, int longest_reach, rider *own)
 {
     const size *sizes = product->shape->sizes;
     size columns;
@@ -119,7 +119,7 @@ bool place_rider(const plan *self, const node *product, rider *own)
         !size_is_constant(columns) || columns.constant < 1 || columns.constant > sizes[1].constant)
         return false;
     own->columns = columns.constant;
-    for (own->reach = SHORT_REACH; own->reach <= LONG_REACH; own->reach *= 2) {
+    for (own->reach = SHORT_REACH; own->reach <= longest_reach; own->reach *= 2) {
         if (own->columns % own->reach || !rows_fit(&own->group->space, own->reach))
             continue;
         arena *scratch = arena_child(self->memory);

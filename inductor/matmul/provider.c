@@ -76,21 +76,22 @@ static bool sums_operands(const target *on, const node *op)
 }
 
 /* Only the Hopper template can, so it must suit the product: which needs enough tiles, since k is
- * not split, and enough depth to hide the riders behind. */
-static bool carries_riders(const inductor_options *options, const node *op, const view *inputs)
+ * not split, and enough depth to hide the riders behind. A long reach takes a narrower tile,
+ * which costs a deep product more than the pass that it spares. */
+static int rider_reach(const inductor_options *options, const node *op, const view *inputs)
 {
-    enum { SHALLOWEST = 512, SMALLEST_TILE = 64 * 64 };
+    enum { SHALLOWEST = 512, SHALLOWEST_WIDE = 2048, SMALLEST_TILE = 64 * 64 };
     const target *on = &options->target;
     if (op->op != OP_MATMUL || op->shape->rank != 2 || has_addend(op) ||
         !dtype_is_half(op->dtype) || op->in[0]->dtype != op->dtype ||
         !matmul_hopper_runs(on, op->dtype) || node_elements(op) >= INT32_MAX ||
         node_elements(op) < (int64_t)SMALLEST_TILE * on->processors ||
         size_least(node_width(op->in[0])) < SHALLOWEST || node_elements(op->in[0]) >= INT32_MAX)
-        return false;
+        return 0;
     for (int i = 0; i < op->in_count; i++)
         if (!matmul_is_mappable(&inputs[i]))
-            return false;
-    return true;
+            return 0;
+    return size_most(node_width(op->in[0])) < SHALLOWEST_WIDE ? LONG_REACH : SHORT_REACH;
 }
 
 /* It takes several products with few tiles to fill the card evenly. The very small are better left
@@ -275,7 +276,7 @@ const provider provider_matmul = {.reads = reads_layout,
                                   .sums_bands = sums_bands,
                                   .summing_blocks = partial_blocks,
                                   .sums_operands = sums_operands,
-                                  .carries_riders = carries_riders,
+                                  .rider_reach = rider_reach,
                                   .most_in_launch = most_in_launch,
                                   .can_be_term = matmul_can_be_term,
                                   .follows_device_dims = follows_device_dims,

@@ -37,7 +37,6 @@ typedef struct {
 
 /* A group that runs on a product's tiles, where each of its elements may read any within the same
  * aligned stretch of `reach` columns. */
-enum { SHORT_REACH = 64, LONG_REACH = 128 };
 typedef struct {
     const struct group *group;
     column_window window; /* of the product */
@@ -121,7 +120,7 @@ void merge_groups(plan *self, group *kept, group *gone, const domain *space);
 void drop_empty_groups(plan *self);
 
 /* Completes a rider of which only the group is given. False if that cannot ride on the product. */
-bool place_rider(const plan *self, const node *product, rider *own);
+bool place_rider(const plan *self, const node *product, int longest_reach, rider *own);
 
 /* The window that consists of `count` rising stretches of `length` columns, if there is one. */
 bool fit_window(const int64_t *starts, int64_t count, int64_t length, int64_t width,

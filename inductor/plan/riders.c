@@ -24,17 +24,17 @@ bool fit_window(const int64_t *starts, int64_t count, int64_t length, int64_t wi
     return window->first + window->count <= window->period;
 }
 
-static bool carries_riders(const plan *self, const node *op)
+static int longest_reach(const plan *self, const node *op)
 {
     const provider *by = is_opaque(op) ? provider_of(op) : NULL;
-    if (!by || !by->carries_riders || self->values[op->id].overwriter)
-        return false;
+    if (!by || !by->rider_reach || self->values[op->id].overwriter)
+        return 0;
     view *inputs = NEW_ARRAY(self->memory, view, op->in_count);
     for (int i = 0; i < op->in_count; i++) {
         inputs[i] = *self->values[view_base(op->in[i])->id].storage;
         view_from_base(&inputs[i], op->in[i]);
     }
-    return by->carries_riders(self->options, op, inputs);
+    return by->rider_reach(self->options, op, inputs);
 }
 
 static bool is_member(const group *fused, const node *value)
@@ -68,7 +68,7 @@ static bool only_reads_elements(const plan *self, const group *product, const gr
     return true;
 }
 
-static void try_rider(plan *self, ordering *order, group *product, group *reader)
+static void try_rider(plan *self, ordering *order, group *product, int reach, group *reader)
 {
     if (!reader->generated || reader->transposes || reader->space.sums_columns ||
         reader->phase != product->phase || product->ops + reader->ops > MOST_RIDER_OPS ||
@@ -77,7 +77,7 @@ static void try_rider(plan *self, ordering *order, group *product, group *reader
     qsort((void *)reader->members.items, (size_t)reader->members.count, sizeof(node *),
           node_compare_ids);
     rider own = {.group = arena_copy(self->memory, reader, sizeof *reader)};
-    if (!place_rider(self, product->members.items[0], &own) ||
+    if (!place_rider(self, product->members.items[0], reach, &own) ||
         make_adjacent(order, product, reader) != MADE_ADJACENT)
         return;
     const int members = product->members.count;
@@ -152,10 +152,11 @@ void attach_riders(plan *self, ordering *order)
 {
     FOR_EACH (at, self->graph->nodes) {
         group *product = self->values[(*at)->id].group;
-        if (!carries_riders(self, *at) || !can_repeat_epilogue(self, product))
+        const int reach = longest_reach(self, *at);
+        if (!reach || !can_repeat_epilogue(self, product))
             continue;
         for (int i = 0; i < product->members.count; i++)
             FOR_EACH (reader, self->values[product->members.items[i]->id].readers)
-                try_rider(self, order, product, self->values[(*reader)->id].group);
+                try_rider(self, order, product, reach, self->values[(*reader)->id].group);
     }
 }
