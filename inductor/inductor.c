@@ -3,6 +3,7 @@
 
 /* Each attempt mends all that it finds, and copies never need mending. */
 enum { MOST_ATTEMPTS = 16 };
+enum { DEVICE_PAGE_BYTES = 2 << 20 }; /* to which a GPU's driver rounds an allocation */
 
 static plan plan_storage(const graph *whole, const inductor_options *options)
 {
@@ -41,18 +42,22 @@ static program *generate(const graph *shaped, const inductor_options *options, u
     return made.code;
 }
 
-/* An op that moves to join others keeps its operands or its result alive, which must not raise the
- * peak. Tuning keeps that choice, so that it meets the same sites whichever ways win. */
-program *inductor_compile(const graph *shaped, const inductor_options *options)
+/* What speed may cost. */
+static size_t allowance(const program *code)
 {
-    if (options->tuner)
-        return generate(shaped, options, options->untuned->bundling);
+    return code->temporary_bytes / 100;
+}
+
+/* An op that moves to join others keeps its operands or its result alive, which must not raise the
+ * peak. */
+static program *generate_bundled(const graph *shaped, const inductor_options *options)
+{
     program *bundled = generate(shaped, options, options->eager ? 0 : ALL_BUNDLES);
     const unsigned possible = bundled->bundling;
     if (!possible)
         return bundled;
     program *apart = generate(shaped, options, 0);
-    const size_t allowed = apart->temporary_bytes + apart->temporary_bytes / 100;
+    const size_t allowed = apart->temporary_bytes + allowance(apart);
     /* The peak is often at the start of backward, and later on there is room to wait. */
     for (unsigned late = 1; late <= LATEST_DELAY && bundled->temporary_bytes > allowed &&
                             possible & BUNDLES_DELAYED && !options->frugal;
@@ -62,4 +67,22 @@ program *inductor_compile(const graph *shaped, const inductor_options *options)
          kinds = (kinds - 1) & possible)
         bundled = kinds ? generate(shaped, options, kinds) : apart;
     return bundled;
+}
+
+/* Tuning keeps the choices of the rules' program, so that it meets the same sites whichever ways
+ * win. */
+program *inductor_compile(const graph *shaped, const inductor_options *options)
+{
+    inductor_options sparing = *options;
+    sparing.no_spare_scratch = true;
+    if (options->tuner)
+        return generate(shaped, options->untuned->spare_bytes ? options : &sparing,
+                        options->untuned->bundling);
+    program *made = generate_bundled(shaped, options);
+    if (made->spare_bytes <= allowance(made) || made->spare_bytes <= DEVICE_PAGE_BYTES)
+        return made;
+    const program *without = generate(shaped, &sparing, made->bundling);
+    if (made->temporary_bytes <= without->temporary_bytes + allowance(without))
+        return made;
+    return generate_bundled(shaped, &sparing);
 }

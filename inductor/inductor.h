@@ -13,6 +13,7 @@ typedef struct {
     bool check_bounds;      /* generated kernels test every access */
     bool inspected;         /* each launch lists the values that it completes */
     bool frugal;            /* memory is short, so none is spent on running launches side by side */
+    bool no_spare_scratch;  /* a site takes no scratch that only buys speed */
     bool shares_processors; /* collectives hold some multiprocessors while kernels run */
     bool sharded;           /* the gradients of all weights would not fit */
     struct tuner *tuner;    /* times candidates on the device; NULL to choose by rules */

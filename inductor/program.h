@@ -153,7 +153,8 @@ typedef struct {
     LIST(launch *) launches;
     LIST(const node *) checks; /* the OP_CHECK of each fault_record */
     size_t temporary_bytes, host_bytes;
-    unsigned bundling; /* the kinds of bundle that its plan has; see plan.h */
+    size_t spare_bytes; /* of the largest scratch that only buys speed */
+    unsigned bundling;  /* the kinds of bundle that its plan has; see plan.h */
 } program;
 
 void program_dump(const program *code, text *out); /* buffers and launches, without sources */

@@ -172,7 +172,12 @@ static void write_score_backward(job_writer *out)
     slot_close(members, "all[n]");
 }
 
-static void write_rules(job_writer *out)
+static bool asks_callback(const attention_problem *problem)
+{
+    return problem->visible.body && !problem->bits.buffer;
+}
+
+static void define_weights(job_writer *out)
 {
     const attention_problem *problem = out->problem;
     text *members = &out->code.functions;
@@ -180,12 +185,18 @@ static void write_rules(job_writer *out)
     define_flag(members, "has_dropout", problem->is->dropout > 0);
     define_flag(members, "draws_each", problem->is->draws_each);
     define_flag(members, "has_cells", problem->cells.buffer);
-    const bool asks_callback = problem->visible.body && !problem->bits.buffer;
     define_flag(members, "has_bits", problem->bits.buffer);
-    define_flag(members, "has_visible", asks_callback);
+    define_flag(members, "has_visible", asks_callback(problem));
     define_flag(members, "has_score", problem->score.body);
     define_flag(members, "corrects", problem->backward && problem->correction.buffer);
-    if (asks_callback)
+}
+
+static void write_rules(job_writer *out)
+{
+    const attention_problem *problem = out->problem;
+    text *members = &out->code.functions;
+    define_weights(out);
+    if (asks_callback(problem))
         write_visible(out, !problem->backward && !problem->cells.buffer);
     /* Its error in a score is far below the rounding of a 16-bit weight. */
     if (problem->score.body && dtype_is_half(problem->dtype) &&
@@ -205,10 +216,10 @@ static void write_tiling(job_writer *out, const attention_tiling *tiling, attent
     text *members = &out->code.functions;
     const attention_problem *problem = out->problem;
     const size columns = size_of(tiling->columns);
-    const bool by_queries = pass == PASS_KEY_GRADIENT || pass == PASS_BOTH_GRADIENTS;
-    const size along = size_max(pass == PASS_KEY_GRADIENT ? size_of(0) : problem->keys,
+    const bool by_queries = holds_keys(pass) || pass == PASS_BOTH_GRADIENTS;
+    const size along = size_max(holds_keys(pass) ? size_of(0) : problem->keys,
                                 by_queries ? problem->queries : size_of(0));
-    const bool whole = (pass == PASS_KEY_GRADIENT || size_divides(columns, problem->keys, NULL)) &&
+    const bool whole = (holds_keys(pass) || size_divides(columns, problem->keys, NULL)) &&
                        (!by_queries || size_divides(columns, problem->queries, NULL));
     define_flag(members, "whole_tiles", whole);
     define_flag(members, "ever_masked", !whole || problem->is->causal || problem->visible.body);
@@ -218,6 +229,9 @@ static void write_tiling(job_writer *out, const attention_tiling *tiling, attent
     define_flag(members, "lazy_peaks", tiling->lazy_peaks);
     define_flag(members, "both_gradients", pass == PASS_BOTH_GRADIENTS);
     define_flag(members, "all_gradients", pass == PASS_ALL_GRADIENTS);
+    define_flag(members, "sums_queries", pass == PASS_SUMMED_GRADIENTS);
+    define_number(members, "term_places", tiling->term_places);
+    define_flag(members, "overlaps", tiling->overlaps);
     define_number(members, "consumers", tiling->threads / 128 - 1);
     define_number(members, "groups", tiling->groups);
     define_number(members, "group_rows", tiling->group_rows);
@@ -264,19 +278,34 @@ static int section_heads(const attention_problem *problem)
     return (int)fmin(fmax((double)problem->at->options->target.cache_bytes / 4 / head, 1), 1024);
 }
 
-static bool pass_uses(attention_pass pass, int tensor)
+/* A bit for each that it uses. */
+static unsigned tensors_of(attention_pass pass)
 {
+    const unsigned all = (1U << TENSOR_COUNT) - 1;
     if (pass == PASS_QUERY_GRADIENT)
-        return tensor <= DQ;
-    return pass != PASS_KEY_GRADIENT || (tensor != DQ && tensor != OUT);
+        return all & ~(1U << DK | 1U << DV);
+    if (pass == PASS_KEY_GRADIENT)
+        return all & ~(1U << OUT | 1U << DQ);
+    return pass == PASS_SUMMED_GRADIENTS ? all & ~(1U << OUT) : all;
 }
 
-static void set_operands(job_writer *out, attention_pass pass)
+/* Only the large tensors count, and each once. */
+static double bytes_of(const attention_problem *problem, unsigned used)
+{
+    double bytes = 0;
+    for (int i = 0; i < TENSOR_COUNT; i++)
+        if (problem->tensors[i].buffer && used >> i & 1)
+            bytes += view_bytes(&problem->tensors[i]);
+    return bytes;
+}
+
+/* A launch that `measures` writes the statistics. */
+static void set_operands(job_writer *out, unsigned used, bool measures)
 {
     static const char *const fields[] = {"q", "k", "v", "out", "dout", "dq", "dk", "dv"};
     const attention_problem *problem = out->problem;
     for (int i = 0; i < TENSOR_COUNT; i++)
-        if (pass_uses(pass, i))
+        if (used >> i & 1)
             set_tensor(out, fields[i], &problem->tensors[i], i >= (problem->backward ? DQ : OUT));
     set_tensor(out, "cells", &problem->cells, false);
     set_tensor(out, "bits", &problem->bits, false);
@@ -286,7 +315,10 @@ static void set_operands(job_writer *out, attention_pass pass)
         text_line(&out->code.body, "job.correction = %s;",
                   typed_pointer(out, &problem->correction, !problem->backward));
     text_line(&out->code.body, "job.statistics = %s;",
-              typed_pointer(out, &problem->statistics, pass == PASS_QUERY_GRADIENT));
+              typed_pointer(out, &problem->statistics, measures));
+    if (problem->additions.buffer)
+        text_line(&out->code.body, "job.additions = %s;",
+                  pointer(out, &problem->additions, "u32", true));
 }
 
 /* The greatest draw that is dropped. random_uniform keeps a draw's upper 24 bits. */
@@ -296,14 +328,14 @@ static unsigned drop_threshold(const attention_attributes *is)
                           : random_attention_threshold(is->dropout);
 }
 
-static void set_problem(job_writer *out, attention_pass pass)
+static void set_problem(job_writer *out, unsigned used, bool measures)
 {
     const attention_problem *problem = out->problem;
     double dropout = problem->is->dropout;
     set_sizes(out, problem->batches, problem->heads);
     set_head_sizes(out);
     set_size(out, "section", size_of(section_heads(problem)));
-    set_operands(out, pass);
+    set_operands(out, used, measures);
     text_line(&out->code.body, "job.scale = %a;", problem->is->scale);
     text_line(&out->code.body, "job.keep_rate = %a;", 1 - dropout);
     text_line(&out->code.body, "job.keep_scale = %a;", dropout < 1 ? 1 / (1 - dropout) : 0);
@@ -339,12 +371,21 @@ static size work_count(const attention_problem *problem, const attention_tiling 
         return size_mul(problem->heads, size_min(problem->batches, of_head));
     }
     size least = size_of(pass == PASS_ALL_GRADIENTS);
-    if (pass != PASS_KEY_GRADIENT)
+    if (!holds_keys(pass))
         count = size_mul(problem->heads, size_max(size_ceil_div(problem->queries, rows), least));
-    if (pass == PASS_KEY_GRADIENT || pass == PASS_BOTH_GRADIENTS)
+    if (holds_keys(pass) || pass == PASS_BOTH_GRADIENTS)
         count = size_add(count, size_mul(problem->key_heads, size_ceil_div(problem->keys, rows)));
     return size_mul(count,
                     size_mul(problem->batches, size_of((int64_t)tiling->slices * tiling->parts)));
+}
+
+static const char *hopper_header(attention_pass pass, const attention_tiling *tiling)
+{
+    if (pass == PASS_ALL_GRADIENTS)
+        return "attention_short_hopper.cuh";
+    if (pass == PASS_SUMMED_GRADIENTS)
+        return "attention_long_hopper.cuh";
+    return tiling->overlaps ? "attention_overlapped_hopper.cuh" : "attention_hopper.cuh";
 }
 
 static job_writer begin_pass(const attention_problem *problem, attention_pass pass,
@@ -354,15 +395,15 @@ static job_writer begin_pass(const attention_problem *problem, attention_pass pa
     const bool is_short = pass == PASS_ALL_GRADIENTS;
     if (!tiling->hopper)
         return begin_job(problem, is_short ? "attention_short_warps.cuh" : "attention_warps.cuh");
-    const char *header = is_short ? "attention_short_hopper.cuh" : "attention_hopper.cuh";
-    if (pass == PASS_KEY_GRADIENT)
+    const char *header = hopper_header(pass, tiling);
+    if (holds_keys(pass))
         return begin_mapped_job(problem, header, by_keys, COUNT_OF(by_keys), tiling->columns);
     return begin_mapped_job(problem, header, by_queries,
                             pass == PASS_FORWARD ? 3 : COUNT_OF(by_queries), tiling->columns);
 }
 
-static const char *const pass_names[] = {"forward", "query_gradient", "key_gradient", "gradients",
-                                         "all_gradients"};
+static const char *const pass_names[] = {"forward",   "query_gradient", "key_gradient",
+                                         "gradients", "all_gradients",  "summed_gradients"};
 
 static void call_template(job_writer *out, attention_pass pass, const attention_tiling *tiling)
 {
@@ -374,13 +415,16 @@ static void call_template(job_writer *out, attention_pass pass, const attention_
         view tickets = site_counters(out->code.at, REEL_I32, &(shape){0});
         text_line(body, "job.tickets = %s;", pointer(out, &tickets, "u32", true));
     }
-    if (tiling->chained) {
+    if (pass == PASS_ALL_GRADIENTS && tiling->chained) {
         size tiles = size_ceil_div(problem->keys, size_of(CELL));
         view additions = site_counters(out->code.at, REEL_I32,
                                        &(shape){3, {problem->batches, problem->heads, tiles}});
         text_line(body, "job.additions = %s;", pointer(out, &additions, "u32", true));
     }
-    if (pass == PASS_ALL_GRADIENTS && hopper)
+    if (pass == PASS_SUMMED_GRADIENTS) {
+        text_line(body, "job.sums = %s;", pointer(out, &problem->sums, "f32", true));
+        text_line(body, "attention::run_long_hopper(job, in.maps, shared);");
+    } else if (pass == PASS_ALL_GRADIENTS && hopper)
         text_line(body, "attention::run_short_hopper(job, in.maps, shared);");
     else if (pass == PASS_ALL_GRADIENTS)
         text_line(body, "attention::run_short_warps(job, shared);");
@@ -388,7 +432,7 @@ static void call_template(job_writer *out, attention_pass pass, const attention_
         text_line(body, "attention::run_both_gradients(job, blockIdx.x, shared);");
     else if (hopper)
         text_line(body, "attention::run_hopper<attention::%s<$_job>>(job, in.maps, shared);",
-                  pass_names[pass]);
+                  tiling->overlaps ? "overlapped_forward" : pass_names[pass]);
     else
         text_line(body, "attention::run_warps<attention::%s<$_job>>(job, blockIdx.x, shared);",
                   pass_names[pass]);
@@ -411,7 +455,7 @@ void attention_launch_pass(const attention_problem *problem, attention_pass pass
     out.code.resident = tiling.resident;
     write_rules(&out);
     write_tiling(&out, &tiling, pass);
-    set_problem(&out, pass);
+    set_problem(&out, tensors_of(pass), pass == PASS_QUERY_GRADIENT);
     call_template(&out, pass, &tiling);
     if (tiling.hopper)
         blocks = size_min(blocks, size_of(problem->at->options->target.processors));
@@ -420,11 +464,27 @@ void attention_launch_pass(const attention_problem *problem, attention_pass pass
                    .shared_bytes = tiling.shared_bytes,
                    .alone = true};
     launch *made = launch_job(&out, code, blocks);
-    made->bytes = 0; /* only the large tensors count, and each once */
+    made->bytes = bytes_of(problem, tensors_of(pass));
     made->flops = pass_flops(problem, pass);
-    for (int i = 0; i < TENSOR_COUNT; i++)
-        if (problem->tensors[i].buffer && pass_uses(pass, i))
-            made->bytes += view_bytes(&problem->tensors[i]);
+}
+
+void attention_launch_measure(const attention_problem *problem)
+{
+    const unsigned read = 1U << OUT | 1U << DOUT;
+    const attention_tiling tiling = attention_tile(problem, PASS_SUMMED_GRADIENTS);
+    job_writer out = begin_job(problem, "attention_queries.cuh");
+    text *members = &out.code.functions;
+    define_weights(&out);
+    define_flag(members, "sums_queries", true);
+    define_number(members, "groups", tiling.groups);
+    define_number(members, "group_rows", tiling.group_rows);
+    define_number(members, "columns", tiling.columns);
+    define_number(members, "value_width", tiling.value_width);
+    set_problem(&out, read | 1U << DQ, true);
+    text_line(&out.code.body, "attention::measure_queries<%d>(job);", PLAIN_THREADS);
+    kernel code = {.name = "attention_measure", .threads = PLAIN_THREADS};
+    launch *made = launch_job(&out, code, shape_elements(&problem->additions.shape));
+    made->bytes = bytes_of(problem, read);
 }
 
 void attention_launch_sum(const attention_problem *problem, const attention_problem *parts,

@@ -155,9 +155,9 @@ static void clear_learned(attention_problem *problem)
     }
 }
 
-static void launch_key_gradient(const attention_problem *problem)
+static void launch_by_keys(const attention_problem *problem, attention_pass pass)
 {
-    const int count = attention_tile(problem, PASS_KEY_GRADIENT).parts;
+    const int count = attention_tile(problem, pass).parts;
     attention_problem parts = *problem;
     for (int i = DK; count > 1 && i <= DV; i++) {
         if (!problem->tensors[i].buffer)
@@ -166,9 +166,21 @@ static void launch_key_gradient(const attention_problem *problem)
         extents.sizes[HEAD] = size_mul(extents.sizes[HEAD], size_of(count));
         parts.tensors[i] = site_scratch(problem->at, problem->dtype, &extents);
     }
-    attention_launch_pass(&parts, PASS_KEY_GRADIENT);
+    attention_launch_pass(&parts, pass);
     if (count > 1)
         attention_launch_sum(problem, &parts, count);
+}
+
+/* A work that holds all the keys adds to no sum. */
+static void make_sums(attention_problem *problem)
+{
+    const attention_tiling tiling = attention_tile(problem, PASS_SUMMED_GRADIENTS);
+    const size tiles = size_ceil_div(problem->queries, size_of(CELL));
+    shape extents = {3, {problem->batches, problem->heads, tiles}};
+    problem->additions = site_scratch(problem->at, REEL_I32, &extents);
+    extents.sizes[extents.rank++] = size_of((int64_t)CELL * tiling.key_width);
+    if (size_most(problem->keys) > (int64_t)tiling.groups * tiling.group_rows)
+        problem->sums = site_spare_scratch(problem->at, problem->real, &extents);
 }
 
 static void generate_backward(attention_problem *problem)
@@ -176,15 +188,21 @@ static void generate_backward(attention_problem *problem)
     site *at = problem->at;
     const attention_pass pass = attention_backward_pass(problem);
     clear_learned(problem);
-    if (pass != PASS_QUERY_GRADIENT) {
+    if (pass == PASS_BOTH_GRADIENTS || pass == PASS_ALL_GRADIENTS) {
         attention_launch_pass(problem, pass);
         return;
     }
     size padded = size_mul(size_ceil_div(problem->queries, size_of(CELL)), size_of(CELL));
     shape statistics = {4, {problem->batches, problem->heads, size_of(2), padded}};
     problem->statistics = site_scratch(at, problem->real, &statistics);
+    if (pass == PASS_SUMMED_GRADIENTS) {
+        make_sums(problem);
+        attention_launch_measure(problem);
+        launch_by_keys(problem, pass);
+        return;
+    }
     attention_launch_pass(problem, PASS_QUERY_GRADIENT);
-    launch_key_gradient(problem);
+    launch_by_keys(problem, PASS_KEY_GRADIENT);
     for (int i = 0; i < problem->is->learned_count; i++)
         if (problem->learned[i].sums.buffer)
             attention_launch_finish(problem, &problem->learned[i]);

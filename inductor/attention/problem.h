@@ -30,7 +30,7 @@ typedef struct {
     reel_dtype dtype, real; /* of the operands, and of the scores */
     size batches, heads, key_heads, queries, keys, key_size, value_size;
     view tensors[TENSOR_COUNT];
-    view key, logsumexp, correction, statistics, cells, bits;
+    view key, logsumexp, correction, statistics, additions, sums, cells, bits;
     const view *captures;
     int capture_count;
     learned_gradient *learned;
@@ -41,14 +41,21 @@ typedef enum {
     PASS_FORWARD,
     PASS_QUERY_GRADIENT,
     PASS_KEY_GRADIENT,
-    PASS_BOTH_GRADIENTS, /* those two side by side */
-    PASS_ALL_GRADIENTS,  /* in one visit to each score */
+    PASS_BOTH_GRADIENTS,   /* those two side by side */
+    PASS_ALL_GRADIENTS,    /* in one visit to each score, by blocks of queries */
+    PASS_SUMMED_GRADIENTS, /* the same by blocks of keys, which add up the queries' gradient */
 } attention_pass;
+
+static inline bool holds_keys(attention_pass pass)
+{
+    return pass == PASS_KEY_GRADIENT || pass == PASS_SUMMED_GRADIENTS;
+}
 
 /* The constants of the templates' `Job`. */
 typedef struct {
-    bool hopper, tensor_cores, aligned, lazy_peaks, holds_output, early_start, holds_sums, chained;
-    int groups, group_rows, columns, stages, slots, in_registers;
+    bool hopper, tensor_cores, aligned, lazy_peaks, holds_output, early_start, holds_sums, chained,
+        overlaps;
+    int groups, group_rows, columns, stages, slots, in_registers, term_places;
     int key_width, value_width, key_depth, value_depth;
     int parts, slices, key_slice, value_slice;
     int threads, resident; /* blocks on a multiprocessor */
@@ -65,6 +72,7 @@ void attention_launch_pass(const attention_problem *problem, attention_pass pass
 /* `parts` is `problem` with the gradients that the keys' pass has made. */
 void attention_launch_sum(const attention_problem *problem, const attention_problem *parts,
                           int count);
+void attention_launch_measure(const attention_problem *problem); /* for PASS_SUMMED_GRADIENTS */
 void attention_launch_survey(const attention_problem *problem);
 void attention_launch_clear(const attention_problem *problem, const learned_gradient *gradient);
 void attention_launch_finish(const attention_problem *problem, const learned_gradient *gradient);

@@ -10,20 +10,25 @@ enum {
     ACCUMULATOR_BYTES = 1024,  /* of a row: 128 registers in each of the four lanes that share it */
     HOPPER_NOTES_BYTES = 1536, /* alignment to 1024 bytes, barriers and the producer's notes */
     OUTGOING_BYTES = 8192,     /* of a warpgroup */
-    HANDED_BYTES = 32768,      /* to the collector of attention_short_hopper.cuh */
+    HANDED_BYTES = 32768,      /* of the weights and gradients that warpgroups leave for others */
+    STAGE_NOTES_BYTES =
+        64, /* beside the adders' notes, those bytes have room for only two stages' */
     MOST_STAGES = 8,
     REGISTERS = 1 << 16,  /* of a multiprocessor */
     SPARE_REGISTERS = 32, /* of a thread, beside its scores and sums */
     MOST_RESIDENT = 16,   /* blocks that a multiprocessor of every card can hold */
     ONE_TILE_BLOCKS = 5,  /* on a multiprocessor */
     COLLECTED_ROWS = 4 * CELL,
+    MOST_SURVEYED_KEYS = 1 << 15, /* each tile of a work looks at the cells of all the others */
+    LONG_WORK = 32 * CELL,        /* queries that a block of keys meets on average */
+    EVEN_ROUNDS = 4, /* of works, beyond which a partly filled last one matters little */
     MOST_PARTS = 8,
     LEAST_TILES_IN_PART = 16, /* or adding up the parts takes longer than it saves */
 };
 
 static bool rows_are_keys(attention_pass pass)
 {
-    return pass == PASS_KEY_GRADIENT || pass == PASS_BOTH_GRADIENTS;
+    return holds_keys(pass) || pass == PASS_BOTH_GRADIENTS;
 }
 
 static bool is_aligned(const attention_problem *problem)
@@ -119,6 +124,16 @@ static int wide_columns(const attention_problem *problem)
     return (int)round_up(divide_up(keys, divide_up(keys, 2 * (int64_t)CELL)), 16);
 }
 
+/* With many short heads, four groups take one whole and read its keys once. That leaves too few
+ * registers for a callback, or for more than a cell of columns. */
+static bool takes_whole_heads(const attention_problem *problem)
+{
+    return widest_head(problem) <= CELL && !problem->score.body && !problem->visible.body &&
+           divide_up(size_most(problem->queries), CELL) == 4 &&
+           size_most(problem->keys) <= 4 * (int64_t)CELL &&
+           all_heads(problem) >= (int64_t)EVEN_ROUNDS * problem->at->options->target.processors;
+}
+
 static attention_tiling tile_for_hopper(const attention_problem *problem, attention_pass pass)
 {
     attention_tiling tiling = {
@@ -138,22 +153,28 @@ static attention_tiling tile_for_hopper(const attention_problem *problem, attent
         tiling.groups = 2;
     if (rows <= CELL)
         tiling.groups = 1;
+    const bool whole_heads = pass == PASS_FORWARD && takes_whole_heads(problem);
+    if (whole_heads)
+        tiling.groups = 4;
     if (problem->tiles == TILES_OTHER_ROWS && width <= 64 && pass != PASS_KEY_GRADIENT)
         tiling.groups = tiling.groups == 2 ? 3 : 2;
     if (pass == PASS_FORWARD) {
         /* What a callback loads for 128 columns does not fit the registers. */
         const bool loads = problem->score.body && callback_loads_by_key(problem->score.body);
-        tiling.columns = width <= 128 && !loads && problem->tiles != TILES_FEWER_COLUMNS
-                             ? wide_columns(problem)
-                             : CELL;
-        tiling.in_registers = width > 64 && width <= 128;
+        tiling.columns =
+            width <= 128 && !loads && !whole_heads && problem->tiles != TILES_FEWER_COLUMNS
+                ? wide_columns(problem)
+                : CELL;
         /* A callback may make scores climb from tile to tile, as ALiBi does. */
         tiling.lazy_peaks = !problem->score.body && size_most(problem->keys) > tiling.columns;
+        const bool is_middling = width > 64 && width <= 128;
+        tiling.overlaps = is_middling && tiling.lazy_peaks && problem->is->dropout == 0;
+        tiling.in_registers = is_middling && !tiling.overlaps;
     } else {
         tiling.in_registers = width <= (pass == PASS_QUERY_GRADIENT ? 128 : 64) ? 2 : 0;
     }
     /* Rows that stay in shared memory need a second place, for the next work's. */
-    tiling.slots = pass == PASS_FORWARD && width <= 64 ? 2 : 1;
+    tiling.slots = pass == PASS_FORWARD && !tiling.in_registers && width <= 128 ? 2 : 1;
     const size_t room = problem->at->options->target.shared_bytes;
     tiling.stages = 2;
     if (hopper_bytes(&tiling, pass) > room)
@@ -187,6 +208,42 @@ static attention_tiling tile_short_for_hopper(const attention_problem *problem)
     while (hopper_bytes(&tiling, PASS_ALL_GRADIENTS) > problem->at->options->target.shared_bytes)
         tiling.stages--;
     tiling.shared_bytes = hopper_bytes(&tiling, PASS_ALL_GRADIENTS);
+    return tiling;
+}
+
+static size_t long_bytes(const attention_tiling *tiling)
+{
+    const size_t row = 2 * (size_t)(tiling->key_width + tiling->value_width);
+    const size_t column = row + 3 * sizeof(float);
+    const size_t term = sizeof(float) * CELL * tiling->key_width;
+    return CELL * (row * tiling->groups * tiling->slots + column * tiling->stages) +
+           term * tiling->term_places + HANDED_BYTES + HOPPER_NOTES_BYTES +
+           (size_t)(tiling->stages - 2) * STAGE_NOTES_BYTES;
+}
+
+static attention_tiling tile_long_for_hopper(const attention_problem *problem)
+{
+    const bool narrow = widest_head(problem) <= CELL;
+    attention_tiling tiling = {
+        .hopper = true,
+        .tensor_cores = true,
+        .aligned = true,
+        .chained = true,
+        .early_start = !narrow,
+        .groups = 2,
+        .group_rows = CELL,
+        .columns = CELL,
+        .stages = MOST_STAGES,
+        .slots = narrow ? 2 : 1,
+        .in_registers = narrow ? 2 : 0,
+        .term_places = narrow ? 3 : 2,
+        .threads = 3 * 128,
+        .resident = 1,
+    };
+    cut_heads(problem, PASS_SUMMED_GRADIENTS, &tiling);
+    while (long_bytes(&tiling) > problem->at->options->target.shared_bytes)
+        tiling.stages--;
+    tiling.shared_bytes = long_bytes(&tiling);
     return tiling;
 }
 
@@ -331,12 +388,38 @@ static bool suits_short(const attention_problem *problem)
            (suits_short_hopper(problem) || suits_short_warps(problem));
 }
 
+static bool has_dear_scores(const attention_problem *problem)
+{
+    const graph *score = problem->score.body;
+    return score && (callback_loads_by_key(score) || callback_is_soft_cap(score));
+}
+
+/* Adding up the queries' gradient through L2 costs about what it saves in products. That leaves a
+ * gain where a callback makes the scores dear, or where wide heads and long works hide the cost of
+ * measuring the queries and of starting each work. A mask may leave the works short. */
+static bool suits_long_hopper(const attention_problem *problem)
+{
+    if (!suits_hopper(problem) || widest_head(problem) > 2 * (int64_t)CELL ||
+        size_least(size_min(problem->key_size, problem->value_size)) == 0 ||
+        size_most(problem->keys) <= CELL || !problem->tensors[DQ].buffer ||
+        (problem->visible.body && size_most(problem->keys) > MOST_SURVEYED_KEYS))
+        return false;
+    const int64_t length = size_least(size_min(problem->queries, problem->keys));
+    const bool is_long = !problem->visible.body && length / (1 + problem->is->causal) >= LONG_WORK;
+    const bool is_wide =
+        size_least(size_min(problem->key_size, problem->value_size)) > 2 * CELL - 16;
+    return !problem->at->options->no_spare_scratch &&
+           (has_dear_scores(problem) || (is_long && is_wide));
+}
+
 attention_pass attention_backward_pass(const attention_problem *problem)
 {
     if (problem->is->learned_count && problem->at->options->deterministic)
         return PASS_QUERY_GRADIENT; /* exact sums take two visits */
     if (suits_short(problem))
         return PASS_ALL_GRADIENTS;
+    if (suits_long_hopper(problem))
+        return PASS_SUMMED_GRADIENTS;
     /* So small that a launch costs more than the work that joining repeats. */
     if (!suits_hopper(problem) && size_most(problem->queries) <= 2 * (int64_t)CELL)
         return PASS_BOTH_GRADIENTS;
@@ -361,9 +444,11 @@ attention_tiling attention_tile(const attention_problem *problem, attention_pass
     if (pass == PASS_ALL_GRADIENTS)
         tiling = suits_short_hopper(problem) ? tile_short_for_hopper(problem)
                                              : tile_short_for_warps(problem);
+    else if (pass == PASS_SUMMED_GRADIENTS)
+        tiling = tile_long_for_hopper(problem);
     else
         tiling =
             suits_hopper(problem) ? tile_for_hopper(problem, pass) : tile_for_warps(problem, pass);
-    tiling.parts = tiling.hopper && pass == PASS_KEY_GRADIENT ? count_parts(problem, &tiling) : 1;
+    tiling.parts = tiling.hopper && holds_keys(pass) ? count_parts(problem, &tiling) : 1;
     return tiling;
 }

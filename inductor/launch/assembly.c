@@ -15,6 +15,19 @@ view site_scratch(site *at, reel_dtype dtype, const shape *extents)
     return new_buffer(at, BUFFER_TEMPORARY, dtype, extents);
 }
 
+void site_note_spare_bytes(site *at, size_t bytes)
+{
+    program *code = at->assembly->program;
+    code->spare_bytes = bytes > code->spare_bytes ? bytes : code->spare_bytes;
+}
+
+view site_spare_scratch(site *at, reel_dtype dtype, const shape *extents)
+{
+    const view made = site_scratch(at, dtype, extents);
+    site_note_spare_bytes(at, made.buffer->bytes);
+    return made;
+}
+
 view site_result(site *at, int number)
 {
     const view *result = &at->results[number];

@@ -13,6 +13,7 @@ typedef struct assembly {
 
 /* The program's own copy of a kernel that has its final name. */
 const kernel *site_adopt_kernel(site *at, const kernel *named);
+void site_note_spare_bytes(site *at, size_t bytes);
 void site_record_use(site *at, launch *by, buffer *used, bool writes);
 
 void make_launches(plan *self);

@@ -158,6 +158,7 @@ void site_nest(site *at, const graph *body, const binding *arguments, int argume
     borrowed->memory = at->memory;
     /* A copy has checks of its own, should two scans share the body. */
     const program *code = inductor_compile(graph_prune(borrowed), &options);
+    site_note_spare_bytes(at, code->spare_bytes);
     const moving work = {at, find_homes(at, code, arguments, outputs)};
     FOR_EACH (each, code->launches) {
         move_launch(&work, *each);

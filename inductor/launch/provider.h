@@ -88,6 +88,9 @@ bool takes_any_layout(const inductor_options *options, const node *op, int numbe
 
 /* A dense temporary that lives for this site's launches. Its contents start undefined. */
 view site_scratch(site *at, reel_dtype dtype, const shape *extents);
+/* One that the site could do without, and must if its options say so. They do where it would raise
+ * the peak of memory. */
+view site_spare_scratch(site *at, reel_dtype dtype, const shape *extents);
 view site_result(site *at, int number); /* in such a temporary, if nothing reads it */
 
 /* A temporary for all sites that ask with this description of its contents. The first gets a view

@@ -235,6 +235,23 @@ __device__ __forceinline__ void bulk_load(unsigned tile, const void *source, uns
                  : "memory");
 }
 
+__device__ __forceinline__ void bulk_store(void *to, unsigned tile, unsigned bytes)
+{
+    asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;"
+                 :
+                 : "l"(to), "r"(tile), "r"(bytes)
+                 : "memory");
+}
+
+// A store that adds floats to those in global memory.
+__device__ __forceinline__ void bulk_add(void *to, unsigned tile, unsigned bytes)
+{
+    asm volatile("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;"
+                 :
+                 : "l"(to), "r"(tile), "r"(bytes)
+                 : "memory");
+}
+
 // Closes this thread's group of stores.
 __device__ __forceinline__ void tma_commit()
 {
@@ -246,6 +263,13 @@ template <int Pending>
 __device__ __forceinline__ void tma_wait_read()
 {
     asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
+}
+
+// The same, until they have also been written.
+template <int Pending>
+__device__ __forceinline__ void tma_wait()
+{
+    asm volatile("cp.async.bulk.wait_group %0;" ::"n"(Pending) : "memory");
 }
 
 __device__ __forceinline__ unsigned cluster_rank()

@@ -208,7 +208,10 @@ static void move_box(const block *owner, const pending_transfer *job, bool loads
                 continue;
             }
             char *global = start + (size_t)column * bytes;
-            memcpy(loads ? shared : global, loads ? global : shared, bytes);
+            if (job->transfer.adds)
+                *(float *)global += *(const float *)shared;
+            else
+                memcpy(loads ? shared : global, loads ? global : shared, bytes);
         }
     }
 }

@@ -122,6 +122,7 @@ typedef struct {
     void *global;
     unsigned bytes;
     int walks, tap[3]; /* im2col mode, and its offsets along width, height and depth */
+    bool adds;         /* a store of floats, to what is there */
 } emulator_transfer;
 void emulator_tma_load(const emulator_transfer *transfer, unsigned barrier, unsigned cluster_mask);
 void emulator_tma_store(const emulator_transfer *transfer);

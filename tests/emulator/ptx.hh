@@ -133,8 +133,19 @@ inline void bulk_load(unsigned tile, const void *source, unsigned barrier, unsig
     const emulator_transfer row = {tile, nullptr, 0, {}, const_cast<void *>(source), bytes, 0, {}};
     emulator_tma_load(&row, barrier, 1 << cluster_rank());
 }
+inline void bulk_store(void *to, unsigned tile, unsigned bytes)
+{
+    const emulator_transfer row = {tile, nullptr, 0, {}, to, bytes, 0, {}};
+    emulator_tma_store(&row);
+}
+inline void bulk_add(void *to, unsigned tile, unsigned bytes)
+{
+    const emulator_transfer row = {tile, nullptr, 0, {}, to, bytes, 0, {}, true};
+    emulator_tma_store(&row);
+}
 inline void tma_commit() { emulator_commit(EMULATOR_STORES); }
 template <int Pending> void tma_wait_read() { emulator_wait(EMULATOR_STORES, Pending); }
+template <int Pending> void tma_wait() { tma_wait_read<Pending>(); }
 
 template <int Swizzle = 128>
 unsigned long long wgmma_descriptor(unsigned tile, unsigned leading, unsigned stride)

@@ -33,11 +33,14 @@
  *                                         16-byte accesses
  *     both_gradients                      and one launch makes all gradients
  *     all_gradients, holds_sums           see attention_short_warps.cuh
- *     chained                             see attention_short_hopper.cuh
+ *     chained                             works wait for earlier ones
+ *     sums_queries, term_places           for attention_long_hopper.cuh: the keys' pass also makes
+ *                                         the queries' gradient, with so many terms on their way
  *     consumers                           for attention_hopper.cuh: warpgroups beside the producer
  *     slots, in_registers                 also for it: places for a block's resident rows, and
  *                                         how many of those operands stay in registers
  *     key_depth, value_depth              also for it: the head sizes in whole steps of 16
+ *     overlaps                            see attention_overlapped_hopper.cuh
  *     early_start                         and the next work sets out before its rows have a place
  *     holds_output                        and the output is among the resident operands */
 #ifndef REEL_ATTENTION_CUH
@@ -82,7 +85,8 @@ struct problem {
     Real *statistics;         /* [batch, head, statistic, queries rounded up to whole cells] */
     tensor<u8> cells;         /* a row of `sight` for each CELL queries */
     tensor<i32> bits;         /* for each 32 keys, a row with a word for each query */
-    u32 *tickets, *additions; /* the latter for each head and tile of keys */
+    u32 *tickets, *additions; /* the latter for each head and tile of columns */
+    Real *sums;               /* likewise, of the queries' gradient */
     Real scale, keep_rate, keep_scale; /* the last is the inverse of the second, or 0 */
     u32 drop_threshold;
     u64 seed;
@@ -267,44 +271,53 @@ struct frame {
 template <typename Job, bool RowsAreKeys>
 struct tile_cursor {
     using shape = frame<Job, RowsAreKeys>;
-    static constexpr int span = 32 * Job::columns;
 
-    int head, last_head, first, end, base;
+    int first, tiles, base = -32;
     u32 pending = 0, sights = 0;
 
     METHOD tile_cursor(const Job &job, const work &item)
     {
-        const int sharing = RowsAreKeys ? job.heads / job.key_heads : 1;
-        head = item.head * sharing;
-        last_head = head + sharing - 1;
-        first = Job::causal && RowsAreKeys ? item.row / Job::columns * Job::columns : 0;
-        end = shape::columns(job);
+        int end = shape::columns(job);
         if (Job::causal && !RowsAreKeys && !shape::opens_keys(job, item))
             end = min(end, item.row + block_rows<Job>);
-        base = first - span;
+        first = Job::causal && RowsAreKeys ? item.row / Job::columns : 0;
+        tiles = ceil_div(end, Job::columns) - first;
+    }
+
+    INLINE int sharing(const Job &job)
+    {
+        return RowsAreKeys ? job.heads / job.key_heads : 1;
+    }
+
+    /* The keys' works go from the last queries back, with all heads at each. So those that start
+     * together stay together, and find each other's tiles in L2. */
+    METHOD tile tile_at(const Job &job, const work &item, u32 index) const
+    {
+        const int step = index / sharing(job), head = index % sharing(job);
+        return {item.head * sharing(job) + head,
+                (first + (RowsAreKeys ? tiles - 1 - step : step)) * Job::columns};
     }
 
     METHOD tile next(const Job &job, const work &item)
     {
         while (!pending) {
-            base += span;
-            if (base >= end) {
-                if (head >= last_head)
-                    return {};
-                head++;
-                base = first;
-            }
-            const int column = base + lane_index() * Job::columns;
-            const bool is_own =
-                Job::parts == 1 || (column / Job::columns + head) % Job::parts == item.part;
-            sights = column < end && is_own ? shape::sights_at(job, item, head, column) : 0;
-            if (Job::all_gradients && column < end && (sights || shape::opens_keys(job, item)))
-                sights |= Job::chained ? shape::place_among_works(job, item, column) : LISTED;
+            base += 32;
+            if (base >= tiles * sharing(job))
+                return {};
+            const int index = base + lane_index();
+            const tile in = tile_at(job, item, index);
+            const bool is_own = index < tiles * sharing(job) &&
+                                (Job::parts == 1 || index % Job::parts == item.part);
+            sights = is_own ? shape::sights_at(job, item, in.head, in.column) : 0;
+            if (Job::all_gradients && is_own && (sights || shape::opens_keys(job, item)))
+                sights |= Job::chained ? shape::place_among_works(job, item, in.column) : LISTED;
             pending = __ballot_sync(ALL_LANES, sights);
         }
         const int lane = __ffs(pending) - 1;
         pending &= pending - 1;
-        return {head, base + lane * Job::columns, __shfl_sync(ALL_LANES, sights, lane)};
+        tile found = tile_at(job, item, base + lane);
+        found.sights = __shfl_sync(ALL_LANES, sights, lane);
+        return found;
     }
 };
 
@@ -325,12 +338,12 @@ INLINE typename Job::real *statistics_of(const Job &job, int batch, int head, in
     return job.statistics + row * (ceil_div(job.queries, CELL) * CELL);
 }
 
-/* How many warps have stored this tile's gradients so far. */
+/* Counts the additions to this tile's gradients so far. */
 template <typename Job>
 INLINE u32 *additions_of(const Job &job, int batch, const tile &in)
 {
-    return job.additions + (i64)(batch * job.heads + in.head) * ceil_div(job.keys, CELL) +
-           in.column / CELL;
+    const int tiles = ceil_div(Job::sums_queries ? job.queries : job.keys, CELL);
+    return job.additions + (i64)(batch * job.heads + in.head) * tiles + in.column / CELL;
 }
 
 template <typename Job>

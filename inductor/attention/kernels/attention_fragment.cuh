@@ -72,6 +72,18 @@ INLINE u32 pack(f32 low, f32 high)
     return ptx::is_bf16<Element> ? pack_bf16(low, high) : pack_f16(low, high);
 }
 
+/* Adds the dot product of two runs of eight 16-bit elements. */
+template <typename Element>
+INLINE f32 add_dot(f32 sum, uint4 left, uint4 right)
+{
+    const u32 a[] = {left.x, left.y, left.z, left.w}, b[] = {right.x, right.y, right.z, right.w};
+    UNROLL
+    for (int i = 0; i < 8; i++)
+        sum = fma(widen(Element{(u16)(a[i / 2] >> i % 2 * 16)}),
+                  widen(Element{(u16)(b[i / 2] >> i % 2 * 16)}), sum);
+    return sum;
+}
+
 INLINE f32 power_of_two(f32 x)
 {
     return fast_exp2(x);

@@ -19,6 +19,8 @@ struct alignas(64) tensor_map {
 
 constexpr int BOX = 64, ROW_BYTES = 2 * BOX, ATOM_BYTES = 8 * ROW_BYTES;
 
+constexpr int ADDERS = 3; /* the warps beside the producer; see attention_long_hopper.cuh */
+
 /* Slots in shared memory that the producer fills and the consumers empty, in turn. */
 template <int Slots>
 struct ring {
@@ -67,7 +69,7 @@ struct turn {
     INLINE void arrive(u32 barrier)
     {
         __syncwarp();
-        if (lane_index() == 0)
+        if (ptx::elect_one())
             ptx::mbarrier_arrive(barrier);
     }
 
@@ -85,6 +87,12 @@ struct turn {
     {
         lap ^= slot == Slots - 1;
         slot = slot == Slots - 1 ? 0 : slot + 1;
+    }
+
+    METHOD void pass()
+    {
+        release();
+        advance();
     }
 };
 
@@ -109,19 +117,22 @@ struct hopper_memory {
 
     u16 resident[Job::slots][Job::groups][BOX * resident_width];
     u16 streamed[Job::stages][Job::columns * (Job::key_width + Job::value_width)];
-    uint4 outgoing[4 * Job::consumers][16][8];
+    uint4 outgoing[4 * Job::consumers * (Job::sums_queries ? 2 : 1)][16][8];
     f32 statistics[Job::stages][STATISTICS][Job::columns];
-    u32 words[Job::stages][Job::columns];
-    f32 logsumexp[Job::slots][Job::groups * BOX];
+    u32 words[Job::stages][Job::has_dropout ? Job::columns : 2];
+    f32 logsumexp[Job::slots][measures ? Job::groups * BOX : 1];
     work_note works[Job::slots];
     tile_note tiles[Job::stages];
     ring<Job::slots> work_ring;
     ring<Job::stages> tile_ring;
+    ring<Job::overlaps ? Job::stages : 1> value_ring;
 
     METHOD void initialize()
     {
-        work_ring.initialize(1, 4 * Job::consumers);
+        work_ring.initialize(1, 4 * Job::consumers + (Job::sums_queries ? ADDERS : 0));
         tile_ring.initialize(1, 4 * Job::consumers);
+        if constexpr (Job::overlaps)
+            value_ring.initialize(1, 4 * Job::consumers);
         ptx::fence_mbarrier_init();
     }
 
@@ -153,6 +164,8 @@ struct producer {
     layout &memory;
     turn<Job::slots> slot = {memory.work_ring};
     turn<Job::stages> stage = {memory.tile_ring};
+    turn<Job::overlaps ? Job::stages : 1> values = {memory.value_ring};
+    tile unvalued = {}; /* with Job::overlaps, a tile of which only the keys have been sent */
 
     METHOD void run()
     {
@@ -171,7 +184,7 @@ struct producer {
     METHOD void send_work(work item, bool is_first)
     {
         /* Against the kernel before, whose last results are still in L2. */
-        if (!layout::measures)
+        if (!layout::measures && !Job::sums_queries)
             item.batch = job.batches - 1 - item.batch;
         tile_cursor<Job, keyed> cursor(job, item);
         tile in = cursor.next(job, item);
@@ -192,6 +205,7 @@ struct producer {
         send_rows(item, has_tiles);
         while (in.sights)
             send_next_tile();
+        send_values(item.batch);
     }
 
     /* Every block's last ticket is refused, and the counter ends at 0. A block's number is its
@@ -276,13 +290,14 @@ struct producer {
 
     METHOD void send_tile(int batch, const tile &in)
     {
+        constexpr int operands = Job::overlaps ? 1 : 2;
         constexpr u32 statistics_bytes = keyed ? sizeof memory.statistics[0] : 0;
         const int head = keyed ? in.head : in.head / (job.heads / job.key_heads);
         const u32 to = ptx::shared_address(memory.streamed[stage.slot]);
         stage.await_empty();
         if (ptx::elect_one()) {
             UNROLL
-            for (int n = 0; n < 2; n++)
+            for (int n = 0; n < operands; n++)
                 fetch<Job::columns>(to + layout::offset(n, Job::columns), maps + n, stage.full(),
                                     layout::width(n), batch, head, in.column);
             for (int which = 0; keyed && which < STATISTICS; which++)
@@ -298,9 +313,25 @@ struct producer {
                     memory.words[stage.slot][done + lane_index()] =
                         dropout_word<!keyed>(job, batch, in.head, in.column + done + lane_index());
         }
-        if constexpr (Job::chained)
+        if constexpr (Job::chained && !keyed)
             await_works_before(batch, in);
-        publish(stage, sizeof memory.streamed[0] + statistics_bytes);
+        publish(stage, layout::offset(operands, Job::columns) + statistics_bytes);
+        send_values(batch);
+        unvalued = in;
+    }
+
+    METHOD void send_values(int batch)
+    {
+        if (!Job::overlaps || !unvalued.sights)
+            return;
+        const u32 to = ptx::shared_address(memory.streamed[values.slot]);
+        const int head = unvalued.head / (job.heads / job.key_heads);
+        values.await_empty();
+        if (ptx::elect_one())
+            fetch<Job::columns>(to + layout::offset(1, Job::columns), maps + 1, values.full(),
+                                layout::width(1), batch, head, unvalued.column);
+        publish(values, 2 * Job::columns * Job::value_width);
+        unvalued.sights = 0;
     }
 
     /* Bytes may arrive before they are expected: the phase cannot end without this arrival. */
@@ -326,8 +357,9 @@ struct hopper_tiles {
         u32 at[Job::columns / 16][4];
     };
 
-    turn<Job::slots> slot;
-    turn<Job::stages> stage;
+    const layout &memory;
+    turn<Job::slots> slot = {memory.work_ring};
+    turn<Job::stages> stage = {memory.tile_ring};
     int group;
     u32 resident, streamed;
     int slice;
@@ -339,8 +371,7 @@ struct hopper_tiles {
     u32 held[Pass::residents]
             [(Job::key_width > Job::value_width ? Job::key_width : Job::value_width) / 16][4];
 
-    METHOD hopper_tiles(turn<Job::slots> slot, turn<Job::stages> stage, int group)
-        : slot(slot), stage(stage), group(group)
+    METHOD hopper_tiles(const layout &memory, int group) : memory(memory), group(group)
     {
     }
 
@@ -363,34 +394,33 @@ struct hopper_tiles {
         }
     }
 
-    /* The same for the output, where shared memory has no room for it. */
-    INLINE void read_output(u32 (&to)[4], const Job &job, const work &item, int k)
+    /* 16 bytes of one of this thread's rows. */
+    METHOD uint4 resident_chunk(int operand, int half, int column) const
     {
-        UNROLL
-        for (int i = 0; i < 4; i++) {
-            const int row = item.row + i % 2 * 8, column = k + i / 2 * 8 + quad_column();
-            const bool exists = (u32)row < (u32)job.queries && column < job.value_size;
-            to[i] = exists ? *(const u32 *)(job.out.row(item.batch, item.head, row) + column) : 0;
-        }
+        const int row = threadIdx.x / 32 % 4 * 16 + lane_index() / 4 + 8 * half;
+        const int chunk = column % BOX / 8 ^ row % 8;
+        const char *const first = (const char *)&memory + (resident - ptx::shared_address(&memory));
+        return *(const uint4 *)(first + layout::offset(operand, BOX) +
+                                (column / BOX * BOX + row) * ROW_BYTES + 16 * chunk);
     }
 
+    /* The output comes from global memory where shared memory has no room for it. Odd rows take a
+     * slab's halves in the other order, so that they meet other banks. */
     METHOD void measure_rows(const Job &job, const work &item,
                              f32 (&statistic)[2][STATISTICS]) const
     {
         f32 dot[2] = {};
         UNROLL
-        for (int k = 0; k < Job::value_depth; k += 16) {
-            u32 gradient[4], out[4];
-            read_resident(gradient, 1, k);
+        for (int i = 0; i < Job::value_width / 16; i++) {
+            const int half = i % 2, row = item.row + 8 * half;
+            const int column = (i / 2 ^ lane_index() / 4 % 2) * 32 + 4 * quad_column();
+            const uint4 gradient = resident_chunk(1, half, column);
+            uint4 out = {};
             if constexpr (Job::holds_output)
-                read_resident(out, 2, k);
-            else
-                read_output(out, job, item, k);
-            UNROLL
-            for (int i = 0; i < 8; i++)
-                dot[half_of(i)] =
-                    fma(widen(element{(u16)(gradient[i / 2] >> i % 2 * 16)}),
-                        widen(element{(u16)(out[i / 2] >> i % 2 * 16)}), dot[half_of(i)]);
+                out = resident_chunk(2, half, column);
+            else if ((u32)row < (u32)job.queries && column < job.value_size)
+                out = *(const uint4 *)(job.out.row(item.batch, item.head, row) + column);
+            dot[half] = add_dot<element>(dot[half], gradient, out);
         }
         UNROLL
         for (int half = 0; half < 2; half++) {
@@ -481,7 +511,7 @@ struct hopper_tiles {
     }
 
     /* Waits for the stage, and returns its tile as this group sees it. */
-    METHOD tile look(const layout &memory)
+    METHOD tile look()
     {
         stage.await_full();
         tile in = memory.tiles[stage.slot].in;
@@ -495,26 +525,47 @@ struct hopper_tiles {
     }
 };
 
-/* The next tile is looked up while the last products of this one run. */
-template <typename Pass, typename Job>
-INLINE void walk_tiles(Pass &pass, hopper_tiles<Pass, Job> &tiles,
-                       const hopper_memory<Pass, Job> &memory)
+/* Lays a warp's 16 rows as the copy engine would have. */
+INLINE void leave_rows(uint4 (&to)[16][8], const u32 (&words)[BOX / 16][4])
 {
-    tile in = tiles.look(memory);
+    const int lane = lane_index();
+    const u32 own = ptx::shared_address(&to[lane % 16][lane / 16 ^ lane % 8]);
+    UNROLL
+    for (int i = 0; i < BOX / 16; i++)
+        ptx::stmatrix(own ^ i * 32, words[i]);
+}
+
+/* Starts adding the transpose of `factors` times `rows` to `sum`, where both have BOX rows. */
+template <typename Element, int Count>
+INLINE void add_over_rows(f32 (&sum)[Count], u32 factors, u32 rows, bool keeps_sum = true)
+{
+    const u64 left = ptx::wgmma_descriptor(factors, BOX * ROW_BYTES, ATOM_BYTES);
+    const u64 right = ptx::wgmma_descriptor(rows, BOX * ROW_BYTES, ATOM_BYTES);
+    UNROLL
+    for (int k = 0; k < BOX; k += 16)
+        ptx::wgmma_ss<Element, true, true>(sum, left + k * ROW_BYTES / 16,
+                                           right + k * ROW_BYTES / 16, keeps_sum || k > 0);
+}
+
+/* The next tile is looked up while the last products of this one run. */
+template <typename Pass, typename Tiles, typename Step, typename Skip>
+INLINE void walk_tiles(Pass &pass, Tiles &tiles, Step step, Skip skip)
+{
+    tile in = tiles.look();
     for (bool more = true; more;) {
-        const turn<Job::stages> current = tiles.stage;
+        const auto current = tiles.stage;
         more = !tiles.is_last;
         const auto move_on = [&] {
             tiles.stage.advance();
             if (more)
-                in = tiles.look(memory);
+                in = tiles.look();
         };
         if (in.sights & SOME_SHOWN) {
-            pass.step(tiles, in);
+            step(in);
             move_on();
             pass.settle(tiles);
         } else {
-            tiles.hand_over();
+            skip();
             move_on();
         }
         current.release();
@@ -533,9 +584,11 @@ INLINE void consume(const Job &job, hopper_memory<Pass, Job> &memory, int group)
         auto note = memory.works[slot.slot];
         if (!note.exists)
             return;
-        hopper_tiles<Pass, Job> tiles(slot, stage, group);
+        hopper_tiles<Pass, Job> tiles(memory, group);
+        tiles.slot = slot;
+        tiles.stage = stage;
         tiles.resident = ptx::shared_address(memory.resident[slot.slot][group]);
-        tiles.logsumexp = &memory.logsumexp[slot.slot][row];
+        tiles.logsumexp = memory.logsumexp[slot.slot] + (memory.measures ? row : 0);
         tiles.outgoing = &memory.outgoing[threadIdx.x / 32 - 4];
         note.item.row += row;
         tiles.slice = note.item.slice = Job::slices > 1 ? note.item.slice : 0;
@@ -543,8 +596,14 @@ INLINE void consume(const Job &job, hopper_memory<Pass, Job> &memory, int group)
         tiles.hold_residents();
         if constexpr (frees_rows_at_once)
             slot.release();
-        if (note.has_tiles)
-            walk_tiles(pass, tiles, memory);
+        if constexpr (Job::overlaps) {
+            if (note.has_tiles)
+                pass.walk(tiles);
+        } else if (note.has_tiles) {
+            walk_tiles(
+                pass, tiles, [&](const tile &in) { pass.step(tiles, in); },
+                [&] { tiles.hand_over(); });
+        }
         if (!frees_rows_at_once && !(Job::early_start && note.has_tiles))
             slot.release();
         stage = tiles.stage;

@@ -1,8 +1,8 @@
 /* The three passes of flash attention, written once for every kind of matrix unit.
  *
- * The backward pass is two, so that every gradient has one writer: it repeats bit for bit, and
- * needs no wider copy of the queries' gradient to add into. Operand 0 is as wide as the keys, and
- * operand 1 as the values:
+ * The backward pass is two, so that every gradient has one writer and needs no wider copy to add
+ * into. The kernels that visit each score once build on one of the two. Operand 0 is as wide as the
+ * keys, and operand 1 as the values:
  *
  *     pass             resident 0, 1   streamed 0, 1
  *     forward          Q               K, V
@@ -257,12 +257,8 @@ struct forward : row_pair<Job, false> {
         tiles.template wait<0>(s);
         this->apply_rules(in, s);
         decltype(tiles.weights(s)) weights;
-        if (!weigh_by_old_peaks(tiles, s, weights)) {
-            real shift[2];
-            raise_peaks(s, shift);
-            weigh(tiles, s, shift, s, total);
-            weights = tiles.weights(s);
-        }
+        if (!weigh_by_old_peaks(tiles, s, weights))
+            weights = weigh_by_new_peaks(tiles, s);
         tiles.hold(weights);
         tiles.hand_over();
         tiles.template accumulate<1>(out, weights);
@@ -305,6 +301,15 @@ struct forward : row_pair<Job, false> {
             total[1] += sums[1];
         }
         return Job::lazy_peaks;
+    }
+
+    template <typename Tiles>
+    METHOD auto weigh_by_new_peaks(const Tiles &tiles, real (&s)[count])
+    {
+        real shift[2];
+        raise_peaks(s, shift);
+        weigh(tiles, s, shift, s, total);
+        return tiles.weights(s);
     }
 
     METHOD void raise_peaks(const real (&s)[count], real (&shift)[2])

@@ -20,7 +20,7 @@ template <typename Job>
 struct collected_memory {
     /* For each consumer, what multiplies each resident operand: the scores' gradients, and the
      * weights. They lie as the copy engine would have laid them, a row for each query. */
-    uint4 factors[2][2][BOX][8];
+    uint4 factors[2][2][4][16][8];
     hopper_memory<query_gradient<Job>, Job> tiles;
     ring<1> handed[2];
 };
@@ -37,16 +37,7 @@ struct collected_rows : query_gradient<Job> {
     using queries::count, queries::queries;
     using tiles_type = hopper_tiles<queries, Job>;
 
-    INLINE void leave(uint4 (&to)[BOX][8], const typename tiles_type::packed &words)
-    {
-        const int lane = lane_index(), row = threadIdx.x / 32 % 4 * 16 + lane % 16;
-        const u32 own = ptx::shared_address(&to[row][lane / 16 ^ lane % 8]);
-        UNROLL
-        for (int i = 0; i < Job::columns / 16; i++)
-            ptx::stmatrix(own ^ i * 32, words.at[i]);
-    }
-
-    METHOD void step(tiles_type &tiles, const tile &in, uint4 (&factors)[2][BOX][8],
+    METHOD void step(tiles_type &tiles, const tile &in, uint4 (&factors)[2][4][16][8],
                      turn<1> &handed)
     {
         f32 p[count], ds[count];
@@ -54,8 +45,8 @@ struct collected_rows : query_gradient<Job> {
         auto gradients = tiles.weights(ds);
         const auto weights = tiles.weights(p);
         handed.await_empty();
-        leave(factors[0], gradients);
-        leave(factors[1], weights);
+        leave_rows(factors[0][threadIdx.x / 32 % 4], gradients.at);
+        leave_rows(factors[1][threadIdx.x / 32 % 4], weights.at);
         tiles.template accumulate<0>(this->dq, gradients);
         ptx::fence_proxy_async();
         handed.fill();
@@ -70,7 +61,7 @@ INLINE void consume_rows(const Job &job, collected_memory<Job> &all, int consume
 {
     constexpr int rounds = Job::groups / 2;
     auto &memory = all.tiles;
-    hopper_tiles<query_gradient<Job>, Job> tiles(memory.work_ring, memory.tile_ring, 0);
+    hopper_tiles<query_gradient<Job>, Job> tiles(memory, 0);
     turn<1> handed = all.handed[consumer];
     tiles.outgoing = &memory.outgoing[threadIdx.x / 32 - 4];
     tiles.slice = 0;
@@ -92,7 +83,7 @@ INLINE void consume_rows(const Job &job, collected_memory<Job> &all, int consume
         };
         collected_rows<Job> passes[] = {begin(0), begin(rounds - 1)};
         for (bool more = note.has_tiles; more; tiles.stage.advance()) {
-            const tile whole = tiles.look(memory);
+            const tile whole = tiles.look();
             more = !tiles.is_last;
             UNROLL
             for (int round = 0; round < rounds; round++) {
@@ -107,18 +98,6 @@ INLINE void consume_rows(const Job &job, collected_memory<Job> &all, int consume
         for (int round = 0; round < rounds; round++)
             passes[round].finish(tiles);
     }
-}
-
-/* Starts sum += the transpose of `factors` times `rows`, where both have a row for each query. */
-template <typename Element>
-INLINE void add_over_queries(f32 (&sum)[BOX / 2], u32 factors, u32 rows)
-{
-    const u64 left = ptx::wgmma_descriptor(factors, BOX * ROW_BYTES, ATOM_BYTES);
-    const u64 right = ptx::wgmma_descriptor(rows, BOX * ROW_BYTES, ATOM_BYTES);
-    UNROLL
-    for (int k = 0; k < BOX; k += 16)
-        ptx::wgmma_ss<Element, true, true>(sum, left + k * ROW_BYTES / 16,
-                                           right + k * ROW_BYTES / 16, true);
 }
 
 /* Starts reading what earlier works have stored there. */
@@ -209,8 +188,8 @@ struct collector {
         ptx::wgmma_fence();
         UNROLL
         for (int n = 0; n < 2; n++)
-            add_over_queries<element>(sums[n], ptx::shared_address(all.factors[consumer][n]),
-                                      rows + all.tiles.offset(n, BOX));
+            add_over_rows<element>(sums[n], ptx::shared_address(all.factors[consumer][n]),
+                                   rows + all.tiles.offset(n, BOX));
         ptx::wgmma_commit();
         ptx::wgmma_wait<0>();
         ptx::pin_registers(sums[0]);

@@ -77,6 +77,8 @@ static const reel_attention_options rules[] = {
     [RULE_PREFIX] = {.visible = prefix},
     [RULE_ALIBI] = {.causal = true, .score = alibi},
     [RULE_SOFT_CAP] = {.score = soft_cap},
+    [RULE_CAPPED_CAUSAL] = {.causal = true, .score = soft_cap},
+    [RULE_CAPPED_DOCUMENTS] = {.visible = documents, .score = soft_cap},
     [RULE_LEARNED_BIAS] = {.causal = true, .score = learned_bias},
     [RULE_LOWERED] = {.score = lowered},
 };
@@ -256,6 +258,8 @@ void check_attention_case(const char *device, const attention_case *given)
                                    &(reel_compile_options){.deterministic = !given->any_order});
     assert_ok(oracle);
     assert_ok(ctx);
+    if (given->kernel && ctx->device->target.has_wgmma)
+        assert_non_null(strstr(reel_explain(step, REEL_AS_JSON), given->kernel));
     for (int round = 0; round == 0 || (round < MOST_LENGTHS && given->lengths[round]); round++) {
         feed(step, given->lengths[round], round);
         feed(exact, given->lengths[round], round);

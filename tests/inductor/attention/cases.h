@@ -11,6 +11,8 @@ typedef enum {
     RULE_PREFIX,
     RULE_ALIBI,
     RULE_SOFT_CAP,
+    RULE_CAPPED_CAUSAL,
+    RULE_CAPPED_DOCUMENTS,
     RULE_LEARNED_BIAS, /* by distance, which is in range only where the causal mask shows it */
     RULE_LOWERED,      /* every score of some queries is -1e9, and still has a gradient */
 } attention_rule;
@@ -28,6 +30,7 @@ typedef struct {
     bool any_order;  /* of the sums of a learned bias, as without `deterministic` */
     bool small_card; /* of four multiprocessors and little cache, so that a few heads fill it */
     reel_attention_backend backend;
+    const char *kernel; /* one that the step must have on sm_90, by a part of its name */
     /* If any is given, `queries` bounds a dim that both lengths follow, set to each in turn. */
     int lengths[MOST_LENGTHS];
 } attention_case;

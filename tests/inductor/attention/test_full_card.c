@@ -69,11 +69,56 @@ static void wide_heads_follow_each_other(void **state)
         .rule = RULE_DOCUMENTS, .batch = 2, .heads = 2, .queries = 260, .size = 72});
 }
 
+static void four_groups_take_a_whole_head(void **state)
+{
+    (void)state;
+    check_filling((attention_case){.batch = 4, .heads = 4, .queries = 197, .keys = 70, .size = 8});
+}
+
 static void blocks_share_few_keys(void **state)
 {
     (void)state;
     check_filling((attention_case){
         .heads = 3, .key_heads = 1, .queries = 1100, .keys = 70, .size = 16, .value_size = 24});
+}
+
+/* Works are first, in the middle and last in a tile's sum, and some keys see no queries. */
+static void keys_add_to_the_same_queries(void **state)
+{
+    (void)state;
+    check_filling((attention_case){.rule = RULE_CAPPED_CAUSAL,
+                                   .heads = 4,
+                                   .key_heads = 2,
+                                   .queries = 330,
+                                   .keys = 400,
+                                   .size = 72,
+                                   .value_size = 24,
+                                   .kernel = "summed_gradients"});
+}
+
+/* A mask takes works out of a tile's sum, and leaves some tiles with none. */
+static void few_keys_add_to_the_same_queries(void **state)
+{
+    (void)state;
+    check_filling((attention_case){.rule = RULE_CAPPED_DOCUMENTS,
+                                   .batch = 3,
+                                   .queries = 700,
+                                   .size = 16,
+                                   .dropout = 0.2,
+                                   .kernel = "summed_gradients"});
+}
+
+/* With whole tiles and three groups, the last block of queries starts at row -64. CUDA 13.0 has
+ * widened such a row without its sign, and read far out of bounds. */
+static void a_block_starts_before_the_first_query(void **state)
+{
+    (void)state;
+    check_filling((attention_case){.rule = RULE_CAUSAL,
+                                   .heads = 2,
+                                   .key_heads = 1,
+                                   .queries = 320,
+                                   .size = 16,
+                                   .kernel = "query_gradient"});
 }
 
 int main(int argc, char **argv)
@@ -84,7 +129,11 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_collector_serves_two_groups),
         cmocka_unit_test(works_add_to_the_same_keys),
         cmocka_unit_test(wide_heads_follow_each_other),
+        cmocka_unit_test(four_groups_take_a_whole_head),
         cmocka_unit_test(blocks_share_few_keys),
+        cmocka_unit_test(keys_add_to_the_same_queries),
+        cmocka_unit_test(few_keys_add_to_the_same_queries),
+        cmocka_unit_test(a_block_starts_before_the_first_query),
     };
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);

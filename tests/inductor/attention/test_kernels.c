@@ -95,6 +95,27 @@ static void few_launches(void **state)
         assert_int_equal(launches_with(plan(*state, "sm_90", setup), "run_hopper"), 3);
 }
 
+static void wgmma_serves_grouped_heads_of_short_and_odd_lengths(void **state)
+{
+    attention_case setup = {.rule = RULE_CAUSAL, .dtype = REEL_BF16, .heads = 6, .key_heads = 2};
+    for (setup.size = 32; setup.size <= 256; setup.size += 16) {
+        setup.queries = setup.size % 32 ? 65 : 333;
+        const program *planned = plan(*state, "sm_90", setup);
+        assert_int_equal(launches_with(planned, "run_hopper"), 3);
+        assert_int_equal(launches_with(planned, "run_warps"), 0);
+    }
+}
+
+/* The sums of the queries' gradient would be the peak of a step that has little else. */
+static void one_visit_takes_no_more_memory(void **state)
+{
+    attention_case setup = {
+        .rule = RULE_CAUSAL, .dtype = REEL_BF16, .heads = 1, .queries = 4096, .size = 128};
+    assert_int_equal(launches_with(plan(*state, "sm_90", setup), "run_long_hopper"), 1);
+    setup.heads = 16;
+    assert_int_equal(launches_with(plan(*state, "sm_90", setup), "run_long_hopper"), 0);
+}
+
 static void cudnn_serves_other_cards_unless_told_otherwise(void **state)
 {
     attention_case setup = {.rule = RULE_CAUSAL, .dtype = REEL_BF16, .queries = 1024, .size = 64};
@@ -236,6 +257,8 @@ int main(void)
         cmocka_unit_test(emulated_mma_with_a_learned_bias),
         cmocka_unit_test(emulated_multiply_adds),
         cmocka_unit_test(few_launches),
+        cmocka_unit_test(wgmma_serves_grouped_heads_of_short_and_odd_lengths),
+        cmocka_unit_test(one_visit_takes_no_more_memory),
         cmocka_unit_test(cudnn_serves_other_cards_unless_told_otherwise),
         cmocka_unit_test(cudnn_gets_no_backward_over_a_ragged_tile_of_keys),
         cmocka_unit_test(memory_is_linear_in_the_length),
