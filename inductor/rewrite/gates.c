@@ -50,7 +50,7 @@ static bool is_candidate(const node *op, const target *on)
     if (op->op == OP_SCALED_MATMUL)
         return op->dtype == REEL_BF16 && target_multiplies(on, op->in[0]->dtype) &&
                size_divides(size_of(2 * (int64_t)ROW_ALIGNMENT), node_width(op), NULL);
-    return op->op == OP_MATMUL && provider_of(op)->can_be_term(on, op) &&
+    return is_matrix_product(op) && provider_of(op)->can_be_term(on, op) &&
            size_divides(size_of(ROW_ALIGNMENT), node_width(op), NULL);
 }
 

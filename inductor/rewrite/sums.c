@@ -54,7 +54,7 @@ static bool link_terms(const graph *old, const target *on, node_facts *facts)
     FOR_EACH (at, old->nodes) {
         const node *product = *at;
         node_facts *its = &facts[product->id];
-        if (product->op != OP_MATMUL || !its->total ||
+        if (!is_matrix_product(product) || !its->total ||
             !provider_of(product)->can_be_term(on, product))
             continue;
         const node *prior = latest[its->total->id];
