@@ -83,7 +83,7 @@ static crew choose_crew(const matmul_offers *offers, const matmul_way *way)
                                                                                        : TWO_TEAMS;
     if (may_hold(problem, way) && waves_of(offers, way) > 1)
         return CONSUMERS_HOLDING;
-    if (promotes(problem) || matmul_turns_bytes(problem) || way->triangle ||
+    if (problem->promoted_terms || matmul_turns_bytes(problem) || way->triangle ||
         waves_of(offers, way) < 2 || way->tile_m * way->tile_n > LARGEST_LONE_TILE)
         return CONSUMERS_ALONE;
     /* A rider waits for its tables, so it wants all the warps that it can have. */
@@ -125,7 +125,7 @@ static int most_stages(const matmul_offers *offers, const matmul_way *way)
 static void estimate(matmul_offers *offers, matmul_way way)
 {
     /* Three consumers have too few registers to promote. */
-    if (promotes(offers->problem) && way.tile_m > 2 * BOX && way.tile_n > BOX)
+    if (offers->problem->promoted_terms && way.tile_m > 2 * BOX && way.tile_n > BOX)
         return;
     if (matmul_turns_bytes(offers->problem) && way.tile_m != SWIZZLE)
         return;

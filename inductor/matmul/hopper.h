@@ -6,10 +6,6 @@
 
 enum { BOX = 64, STRIP = 16, SWIZZLE = 128 };
 
-/* The matrix units add 8-bit products with about 14 bits, so a long sum would lose its small terms.
- * Past this depth, a gradient's sums are promoted every few steps; see matmul_scaled.cuh. */
-enum { DEEPEST_NARROW_SUM = 4096 };
-
 typedef enum {
     CONSUMERS_ALONE,
     CONSUMERS_HOLDING,
@@ -56,12 +52,6 @@ static inline int span_of(const matmul_problem *problem, size extent)
     while (may_narrow && span > STRIP && size_most(extent) <= span / 2)
         span /= 2;
     return span;
-}
-
-static inline bool promotes(const matmul_problem *problem)
-{
-    return (problem->a.whole->dtype == REEL_E5M2 || problem->b.whole->dtype == REEL_E5M2) &&
-           size_most(problem->k) > DEEPEST_NARROW_SUM;
 }
 
 /* TMA stores whole pieces of 16 bytes, so it runs over the end of a row that stops inside one. */

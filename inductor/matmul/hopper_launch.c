@@ -80,7 +80,7 @@ static void configure(product_writer *self, bool by_tma)
     text *out = &self->code.head;
     text_line(out, "typedef %s a_element; typedef %s b_element;",
               stored_type(problem->a.whole->dtype), stored_type(problem->b.whole->dtype));
-    define_flag(out, "promotes", promotes(problem));
+    define_number(out, "promoted_terms", problem->promoted_terms);
     define_flag(out, "swapped", problem->swapped);
     define_flag(out, "symmetric", way->triangle);
     define_number(out, "a_span", span_of(problem, problem->m));

@@ -190,11 +190,42 @@ static bool is_symmetric(const node *product)
     return a == b && (turns % 2 || is_symmetric(a));
 }
 
+/* Whether pointwise work makes the value from a softmax's exponentials, within so many ops. */
+static bool comes_from_softmax(const node *value, int *ops_left)
+{
+    const op_class class = node_class(value);
+    if (--*ops_left < 0 || (class != CLASS_POINTWISE && class != CLASS_VIEW && class != CLASS_MOVE))
+        return false;
+    if (value->op == OP_EXP && value->in[0]->op == OP_SUB)
+        return node_elements(value->in[0]->in[1]) < node_elements(value);
+    for (int i = 0; i < value->in_count; i++)
+        if (2 * node_elements(value->in[i]) > node_elements(value) &&
+            comes_from_softmax(value->in[i], ops_left))
+            return true;
+    return false;
+}
+
+/* The matrix units add 8-bit products with about 14 bits, and cut off the rest. A gradient's long
+ * sum would lose its small terms. In a softmax's gradient those all have one sign, and are a
+ * thousandth of the largest, so there even a short sum comes out biased. */
+static int terms_between_promotions(const node *product)
+{
+    enum { DEEPEST_PLAIN = 4096, USUAL = 2048, OF_SOFTMAX = 512, MOST_OPS = 64 };
+    const node *gradient = product->in[product->in[1]->dtype == REEL_E5M2];
+    const int64_t depth = size_most(product->in[0]->shape->sizes[1]);
+    if (gradient->dtype != REEL_E5M2 || depth <= OF_SOFTMAX)
+        return 0;
+    if (comes_from_softmax(gradient, &(int){MOST_OPS}))
+        return OF_SOFTMAX;
+    return depth > DEEPEST_PLAIN ? USUAL : 0;
+}
+
 matmul_problem matmul_describe(const site *at)
 {
     matmul_problem made =
         matmul_describe_views(at, &at->inputs[0], &at->inputs[1], &at->results[0]);
     if (at->op->op == OP_SCALED_MATMUL) {
+        made.promoted_terms = terms_between_promotions(at->op);
         made.scales = at->inputs + at->op->in_count - 2;
         return made.b.transposed ? with_operands_swapped(&made) : made;
     }

@@ -46,6 +46,7 @@ typedef struct {
     int later_count;
     matmul_groups groups;
     const view *scales; /* the two of a product of 8-bit reals, or NULL */
+    int promoted_terms; /* after so many, its sums are promoted; or 0. See matmul_scaled.cuh */
     bool swapped;       /* m, n, a and b are those of the result's transpose */
     bool rounds;        /* the result has 16 bits, and no addend */
     bool symmetric;

@@ -159,6 +159,7 @@ static bundled survey_member(const site *at, int number)
         describe_layout(&its.later[i].b, &form);
         text_printf(&form, " %d ", (int)its.later[i].k);
     }
+    text_printf(&form, " %d", its.promoted_terms);
     text_printf(&form, " %d %d %d %d %s", its.b.whole->dtype, epilogue_is_fused(one.epilogue),
                 its.symmetric, epilogue_keeps_product(one.epilogue),
                 print_window(at->memory, its.kept));

@@ -11,7 +11,7 @@
 //     problems                    products of the same sizes whose tiles make up the list
 //     a_element, b_element        types: `element`, or 8-bit reals, which come with the Problem's
 //                                 two `scales`; see matmul_scaled.cuh
-//     promotes                    their sums are kept from losing small terms
+//     promoted_terms              their sums are promoted after every so many terms, unless 0
 //     swapped                     they have changed places, so the epilogue takes the transpose
 //     a_transposed, b_transposed  the operand is contiguous along m or n instead of k
 //     a_batched, b_batched        false if all batches share the operand

@@ -21,11 +21,13 @@ struct scaled_loop {
     using Ring = wgmma_loop<Config, Problem>;
     using accumulators = typename Ring::accumulators;
     using slot = ring_slot<Config::stages>;
-    static constexpr int columns = Config::tile_n / 2, steps_between_promotions = 16;
+    static constexpr int columns = Config::tile_n / 2;
+    static constexpr int steps_between_promotions = Config::promoted_terms / Config::tile_k;
 
     static_assert(!Config::b_transposed);
     static_assert(!Ring::turns_a || Config::tile_m == 128);
-    static_assert(!(Ring::turns_a || Config::promotes) || (Config::teams == 1 && Ring::bands == 1));
+    static_assert(!(Ring::turns_a || steps_between_promotions > 0) ||
+                  (Config::teams == 1 && Ring::bands == 1));
 
     const Ring ring;
     const int team, member;
@@ -131,7 +133,7 @@ struct scaled_loop {
     __device__ void multiply(accumulators &sums, slot &next, int steps, const Problem &given) const
     {
         const float scale = *given.scales[0] * *given.scales[1];
-        if constexpr (Config::promotes) {
+        if constexpr (steps_between_promotions > 0) {
             ring.forget(sums);
             add_with_promotions(sums, next, steps);
         } else if constexpr (Ring::turns_a) {

@@ -279,6 +279,16 @@ static void a_budget_takes_the_loss_in_chunks(void **state)
     reel_close(ctx);
 }
 
+static void a_softmax_has_its_sums_promoted_sooner(void **state)
+{
+    (void)state;
+    reel_context *ctx = open_cpu();
+    const char *plan = reel_explain(compile_wide_head(ctx, false, "sm_90"), REEL_AS_TEXT);
+    assert_ok(ctx);
+    assert_int_equal(count_of("promoted_terms = 512;", plan), 1);
+    reel_close(ctx);
+}
+
 static void phases_need_no_history(void **state)
 {
     (void)state;
@@ -302,6 +312,7 @@ int main(void)
         cmocka_unit_test(small_products_and_excepted_scopes_stay_in_bf16),
         cmocka_unit_test(a_gradient_reaches_the_update_in_bf16_and_with_its_norm),
         cmocka_unit_test(a_budget_takes_the_loss_in_chunks),
+        cmocka_unit_test(a_softmax_has_its_sums_promoted_sooner),
         cmocka_unit_test(phases_need_no_history),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
