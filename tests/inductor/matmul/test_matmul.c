@@ -361,9 +361,10 @@ static void test_older_cards(void **state)
     check_agreement(record_large, how);
     how.hold_back = as_turing;
     check_agreement(record_large_turned, how);
+    /* The usual 10 seconds can pass while another test has the tuner's lock. */
     if (test_on_gpu())
-        check_agreement(record_large, (agreement){REEL_F16, 4e-3, .least_contests = 1,
-                                                  .hold_back = without_wgmma});
+        check_agreement(record_large, (agreement){REEL_F16, 4e-3, .options.tune_seconds = 250,
+                                                  .least_contests = 1, .hold_back = without_wgmma});
 }
 
 /* The perceptron on which torch.compile's tuner failed with "XBLOCK is not defined". */
