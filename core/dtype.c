@@ -1,6 +1,8 @@
 /* Element types: their facts, promotion, and the narrow reals in portable C. */
 #include "core/dtype.h"
 
+#include "core/float_bits.h"
+
 #include <float.h>
 #include <math.h>
 #include <string.h>
@@ -81,36 +83,6 @@ reel_dtype dtype_promote(reel_dtype a, reel_dtype b)
     if (a != b && facts[a].order == facts[b].order)
         return dtype_is_real(a) ? REEL_F32 : REEL_I32;
     return facts[a].order > facts[b].order ? a : b;
-}
-
-static uint32_t bits_of(float value)
-{
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits;
-}
-
-static float from_bits(uint32_t bits)
-{
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
-/* Drops the low `count` bits, rounding to nearest even. */
-static uint32_t shift_rounding(uint32_t bits, int count)
-{
-    return (bits + (1U << (count - 1)) - 1 + (bits >> count & 1)) >> count;
-}
-
-static uint16_t to_bf16(float value)
-{
-    return isnan(value) ? 0x7fc0 : (uint16_t)shift_rounding(bits_of(value), 16);
-}
-
-static float from_bf16(uint16_t bits)
-{
-    return from_bits((uint32_t)bits << 16);
 }
 
 enum { F16_SIGN = 0x8000, F16_INFINITY = 0x7c00, F16_NAN = 0x7e00, F16_LEAST_NORMAL = 0x400 };

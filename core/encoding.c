@@ -2,6 +2,7 @@
 #include "core/encoding.h"
 
 #include "core/dtype.h"
+#include "core/float_bits.h"
 
 #include <math.h>
 #include <reel/tape.h>
@@ -34,24 +35,17 @@ static float largest_magnitude(const float *values, int count)
     uint32_t most = 0;
 #pragma omp simd reduction(max : most)
     for (int i = 0; i < count; i++) {
-        uint32_t bits;
-        memcpy(&bits, &values[i], sizeof bits);
-        bits &= INT32_MAX;
+        const uint32_t bits = bits_of(values[i]) & INT32_MAX;
         most = bits > most ? bits : most;
     }
-    float magnitude;
-    memcpy(&magnitude, &most, sizeof magnitude);
-    return magnitude;
+    return from_bits(most);
 }
 
 /* The least bf16 that is no smaller, so that no code overflows. */
 static float scale_above(float least)
 {
-    uint32_t bits;
-    memcpy(&bits, &least, sizeof bits);
-    bits = bits ? (bits + 0xffff) & 0xffff0000 : 0x10000;
-    memcpy(&least, &bits, sizeof bits);
-    return least;
+    const uint32_t bits = bits_of(least);
+    return from_bits(bits ? (bits + 0xffff) & 0xffff0000 : 0x10000);
 }
 
 static float encode_int8(const float *values, int count, float most, int8_t *codes)

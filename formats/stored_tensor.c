@@ -2,6 +2,7 @@
 #include "formats/stored_tensor.h"
 
 #include "core/dtype.h"
+#include "core/float_bits.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -105,7 +106,7 @@ static void copy_run(const stored_tensor *tensor, const char *stored, int64_t st
         else if (from == dtype)
             memcpy(dense + i * width, element, width);
         else if (from == REEL_BF16 && dtype == REEL_F32) /* the commonest, and exact */
-            ((uint32_t *)dense)[i] = (uint32_t) * (const uint16_t *)element << 16;
+            ((float *)dense)[i] = from_bf16(*(const uint16_t *)element);
         else if (from == REEL_BOOL)
             scalar_store(dense, dtype, i,
                          scalar_cast((scalar){.integer = *element != 0}, from, dtype));

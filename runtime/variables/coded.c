@@ -2,6 +2,7 @@
 #include "runtime/variables/coded.h"
 
 #include "core/encoding.h"
+#include "core/float_bits.h"
 #include "core/integers.h"
 #include "device/parallel.h"
 #include "runtime/variables/initial.h"
@@ -36,10 +37,8 @@ static void widen(const void *elements, reel_dtype dtype, int count, float *valu
 {
     if (dtype == REEL_F32)
         memcpy(values, elements, (size_t)count * sizeof *values);
-    for (int i = 0; dtype == REEL_BF16 && i < count; i++) {
-        uint32_t bits = (uint32_t)((const uint16_t *)elements)[i] << 16;
-        memcpy(&values[i], &bits, sizeof bits);
-    }
+    for (int i = 0; dtype == REEL_BF16 && i < count; i++)
+        values[i] = from_bf16(((const uint16_t *)elements)[i]);
     for (int i = 0; dtype == REEL_F16 && i < count; i++)
         values[i] = (float)scalar_load(elements, dtype, i).real;
 }

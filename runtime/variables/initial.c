@@ -5,6 +5,7 @@
 #include "runtime/variables/initial.h"
 
 #include "core/encoding.h"
+#include "core/float_bits.h"
 #include "core/random.h"
 #include "device/parallel.h"
 #include "runtime/variables/orthogonal.h"
@@ -23,17 +24,12 @@ enum { RUN = 1024, SHARE = 256 * RUN, CHUNK = 16 * SHARE };
 #define FOR_EACH_VECTOR_WIDTH
 #endif
 
-typedef union {
-    float real;
-    int32_t bits;
-} float_bits;
-
 /* For a normal x > 0: x = m 2^e with m near 1, and ln m = 2 atanh((m - 1) / (m + 1)). */
 static inline float logarithm(float x)
 {
     const int32_t root_of_half = 0x3f3504f3;
-    int32_t shifted = (float_bits){.real = x}.bits - root_of_half;
-    float m = (float_bits){.bits = (shifted & 0x7fffff) + root_of_half}.real;
+    int32_t shifted = (int32_t)bits_of(x) - root_of_half;
+    float m = from_bits((uint32_t)((shifted & 0x7fffff) + root_of_half));
     float s = (m - 1) / (m + 1);
     float z = s * s;
     float series = 2 + z * (2.0F / 3 + z * (2.0F / 5 + z * (2.0F / 7 + z * (2.0F / 9))));
@@ -88,14 +84,10 @@ static void make_run(const variable *which, uint64_t seed, int64_t first, int co
         return;
     }
     /* A large model is mostly in bf16, and scalar_cast would take most of the time to start it. */
-    if (which->dtype == REEL_BF16 && isfinite(offset + scale)) {
+    if (which->dtype == REEL_BF16) {
 #pragma omp simd
-        for (int i = 0; i < count; i++) {
-            const float value = (float)(offset + scale * draws[i]);
-            uint32_t bits;
-            memcpy(&bits, &value, sizeof bits);
-            ((uint16_t *)elements)[i] = (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
-        }
+        for (int i = 0; i < count; i++)
+            ((uint16_t *)elements)[i] = to_bf16((float)(offset + scale * draws[i]));
         return;
     }
     for (int i = 0; i < count; i++) {
