@@ -155,13 +155,6 @@ struct combs_scheduler : dense_scheduler<Config> {
         return combs::taps_in(tile.batch) * tap_steps;
     }
 
-    __device__ int steps_at(unsigned turn) const
-    {
-        place tile;
-        this->find(turn, tile);
-        return steps_of(tile);
-    }
-
     template <typename Ring, typename Slot>
     __device__ void feed(const Ring &ring, Slot &slot, const place &tile) const
     {

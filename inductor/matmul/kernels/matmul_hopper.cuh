@@ -102,6 +102,14 @@ struct hopper {
         ring.await_neighbours(slot);
     }
 
+    __device__ int steps_at(unsigned turn) const
+    {
+        place tile = {};
+        if constexpr (Config::ragged_k)
+            tiles.find(turn, tile);
+        return tiles.steps_of(tile);
+    }
+
     __device__ void consume(int warp) const
     {
         const int team = warp / 4 / consumers, member = warp / 4 % consumers;
@@ -115,7 +123,7 @@ struct hopper {
             if constexpr (MainLoop::starts_from_zeros)
                 ring.forget(sums);
             if (teams > 1 && turn > 0) {
-                slot.skip(tiles.steps_at(turn - 1) + Later::steps);
+                slot.skip(steps_at(turn - 1) + Later::steps);
                 ptx::barrier_sync(1 + team, 256 * consumers);
             }
             if constexpr (MainLoop::is_scaled)

@@ -153,14 +153,6 @@ struct ragged_scheduler : Config {
         return divide_up(ragged_k ? tile.end - tile.start : size.k, box);
     }
 
-    __device__ int steps_at(unsigned turn) const
-    {
-        place tile = {};
-        if constexpr (ragged_k)
-            find(turn, tile);
-        return steps_of(tile);
-    }
-
     __device__ shape bounds(const place &tile) const
     {
         return {size.batches, ragged_k ? size.m : tile.end, size.n, size.k};

@@ -99,11 +99,6 @@ struct dense_scheduler : Config {
         return (tile.batch % splits * steps + step) * tile_k;
     }
 
-    __device__ int steps_at(unsigned) const
-    {
-        return steps;
-    }
-
     __device__ int steps_of(const place &) const
     {
         return steps;

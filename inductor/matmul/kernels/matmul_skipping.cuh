@@ -51,13 +51,6 @@ struct skipping_scheduler : dense_scheduler<Config> {
         return own.end - own.first;
     }
 
-    __device__ int steps_at(unsigned turn) const
-    {
-        place tile;
-        this->find(turn, tile);
-        return steps_of(tile);
-    }
-
     template <typename Ring, typename Slot>
     __device__ void feed(const Ring &ring, Slot &slot, const place &tile) const
     {
@@ -111,13 +104,6 @@ struct skipping_scheduler<Config, true> : dense_scheduler<Config> {
     {
         const runs own = runs_of(tile);
         return own.count * own.steps;
-    }
-
-    __device__ int steps_at(unsigned turn) const
-    {
-        place tile;
-        this->find(turn, tile);
-        return steps_of(tile);
     }
 
     template <typename Ring, typename Slot>
