@@ -171,13 +171,22 @@ static bool transposes_allow(const fusion *work, const group *a, const group *b)
            !has_rows(&b->space);
 }
 
+/* A product that has taken sums in its epilogue may take pointwise work that they read, too. */
+static bool epilogue_allows(const group *a, const group *b)
+{
+    const group *joining = a->generated ? a : b;
+    return (a->generated && b->generated) || (joining->generated && !has_rows(&joining->space) &&
+                                              size_equal(a->space.elements, b->space.elements) &&
+                                              a->ops + b->ops <= MOST_EPILOGUE_OPS);
+}
+
 static bool try_merge(fusion *work, candidate *pair)
 {
     group *first = group_at(work, pair->first), *second = group_at(work, pair->second);
     domain space;
     pair->retired = first == second || !small_enough(first, second);
     if (pair->retired || !transposes_allow(work, first, second) ||
-        !join_domains(&first->space, &second->space, &space))
+        !epilogue_allows(first, second) || !join_domains(&first->space, &second->space, &space))
         return false;
     if (!work->takes_totals &&
         (starts_total(work->plan, first) || starts_total(work->plan, second)))
@@ -196,9 +205,10 @@ static bool try_merge(fusion *work, candidate *pair)
     pair->retired = found != PATH_BETWEEN;
     if (found != MADE_ADJACENT)
         return false;
-    bool first_larger =
+    const bool first_larger =
         first->inputs.count + first->outputs.count >= second->inputs.count + second->outputs.count;
-    merge_groups(work->plan, first_larger ? first : second, first_larger ? second : first, &space);
+    const bool keeps_first = !first->generated || (second->generated && first_larger);
+    merge_groups(work->plan, keeps_first ? first : second, keeps_first ? second : first, &space);
     return true;
 }
 

@@ -102,11 +102,27 @@ static void record_normalised(recording *on)
     expect_same(on, reel_linear(x, parameter(on, REEL_SHAPE(8, 16))));
 }
 
+/* A stored factor that the sums of two products read, and that has many other readers. */
+static void record_shared_factor(recording *on)
+{
+    reel_tensor *factor = reel_tanh(reals(on, REEL_SHAPE(11 * 64, 64)));
+    for (int i = 0; i < 2; i++) {
+        expect_result(on, reel_sum(reel_mul(wide_product(on, 11 * 64, 64, 16), factor), 0));
+        expect_result(on, reel_linear(factor, reals(on, REEL_SHAPE(8, 64))));
+    }
+}
+
 /* Sums in another order round a few 16-bit products the other way. */
 static void test_bands(void **state)
 {
     (void)state;
     check_agreement(record_bands, (agreement){REEL_BF16, .tolerance = 1e-3});
+}
+
+static void test_shared_factor(void **state)
+{
+    (void)state;
+    check_agreement(record_shared_factor, (agreement){REEL_BF16, .tolerance = 1e-3});
 }
 
 static void without_library(target *card)
@@ -243,6 +259,7 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_bands),
+        cmocka_unit_test(test_shared_factor),
         cmocka_unit_test(test_runs),
         cmocka_unit_test(test_images),
         cmocka_unit_test(test_operands),
