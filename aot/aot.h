@@ -28,6 +28,9 @@ const graph *aot_fuse_attention(const graph *tape, bool deterministic);
 /* An attention over repeated heads of keys and values reads each head once. Likewise. */
 const graph *aot_share_heads(const graph *tape);
 
+/* An attention whose heads are too wide for a GPU's kernels is written out. Likewise. */
+const graph *aot_write_out_wide_heads(const graph *tape);
+
 /* For a step that is short of memory: cuts scans into stretches that backward runs again. */
 const graph *aot_stretch_scans(const graph *tape);
 

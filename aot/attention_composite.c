@@ -1,19 +1,20 @@
-/* Attention written out in primitives, with all its scores in memory. That is too costly for a
- * first derivative, but it is how the fused backward gets a derivative of its own. */
+/* Attention written out in primitives, with all its scores in memory. It is how the fused backward
+ * gets a derivative of its own, and how a GPU runs heads that are too wide for its kernels. */
+#include "aot/aot.h"
 #include "aot/backward.h"
+#include "core/attention.h"
 #include "core/random.h"
 
 #include <math.h>
 
-enum { Q, K, V, RANDOM_KEY, OUTPUT, LOG_SUM_EXP, UPSTREAM };
 enum { OPERAND_GRADIENTS = 3 };
-enum { BATCH, HEAD, QUERY, KEY };
+enum { QUERY = HEAD + 1, KEY }; /* the scores' last axes */
 
 /* The values that belong to a score are flat, as the callbacks' gathers need them. */
 typedef struct {
     graph *graph;
     const attention_attributes *is;
-    node *const *in; /* in the order of OP_ATTENTION_BACKWARD's inputs */
+    node *const *in, *const *captures;
     shape scores, flat;
     node *visible;
 } composite;
@@ -38,7 +39,7 @@ static node *flat_positions(const composite *self, int axis)
 static node *replay(const composite *self, const node *old, node **in, node *score)
 {
     if (old->op == OP_ARGUMENT && old->is.number >= ARGUMENT_FIRST_CAPTURE)
-        return self->in[ATTENTION_BACKWARD_CAPTURES + old->is.number - ARGUMENT_FIRST_CAPTURE];
+        return self->captures[old->is.number - ARGUMENT_FIRST_CAPTURE];
     if (old->op == OP_ARGUMENT && old->is.number == ARGUMENT_SCORE)
         return node_where(self->visible, score, node_detach(score));
     if (old->op == OP_ARGUMENT && old->is.number >= ARGUMENT_BATCH)
@@ -142,10 +143,16 @@ static node *times_shared(node *x, node *shared)
     return node_reshape(node_matmul(node_reshape(x, &rows), shared), &result);
 }
 
-static node *attend(const attention_attributes *is, node *const *in)
+static node *attend(const node *op, node *const *in)
 {
+    const attention_attributes *is = op->is.attention;
     node *products = times_shared(in[Q], node_transpose(in[K], 2, 3));
-    composite self = {products->graph, is, in, *products->shape,
+    products = node_convert(products, dtype_computed(products->dtype));
+    composite self = {products->graph,
+                      is,
+                      in,
+                      in + first_capture(op),
+                      *products->shape,
                       .flat = {1, {shape_elements(products->shape)}}};
     self.visible = node_full(self.graph, REEL_BOOL, &self.flat, 1);
     if (is->causal) {
@@ -160,7 +167,31 @@ static node *attend(const attention_attributes *is, node *const *in)
         scores = run_callback(&self, is->score, scores);
     scores = node_where(self.visible, scores, number(&self, -INFINITY));
     node *weights = softmax(&self, node_reshape(scores, &self.scores));
-    return times_shared(is->dropout > 0 ? drop_out(&self, weights) : weights, in[V]);
+    weights = is->dropout > 0 ? drop_out(&self, weights) : weights;
+    return times_shared(node_convert(weights, in[V]->dtype), in[V]);
+}
+
+static bool is_output_of_wide_heads(const node *result, const void *unused)
+{
+    (void)unused;
+    if (result->op != OP_RESULT || result->in[0]->op != OP_ATTENTION)
+        return false;
+    const node *op = result->in[0];
+    const size width = size_max(op->in[K]->shape->sizes[FEATURE], op->in[V]->shape->sizes[FEATURE]);
+    return size_most(width) > MAX_HEAD_SIZE && !op->is.attention->asks_generated &&
+           !op->is.attention->asks_cudnn;
+}
+
+static node *write_out(const node *result, node *const *inputs, const void *unused)
+{
+    (void)result;
+    (void)unused;
+    return attend(inputs[0], inputs[0]->in);
+}
+
+const graph *aot_write_out_wide_heads(const graph *tape)
+{
+    return graph_expand(tape, is_output_of_wide_heads, write_out, NULL);
 }
 
 static int input_of_result(const node *op, int result)
@@ -178,8 +209,7 @@ void attention_backward_derivative(node *op, node *const *gradients, node **cont
     node **in = NEW_ARRAY(memory, node *, op->in_count);
     for (int i = 0; i < op->in_count; i++)
         in[i] = node_cast(op->in[i], i <= V ? dtype_computed(op->dtype) : op->in[i]->dtype);
-    node *const *first =
-        backward_sweep(attend(op->is.attention, in), in[UPSTREAM], in, op->in_count);
+    node *const *first = backward_sweep(attend(op, in), in[OUTPUT_GRADIENT], in, op->in_count);
 
     /* The results for one capture are only ever added up, so they have one gradient. */
     node **by_input = NEW_ARRAY(memory, node *, op->in_count);

@@ -9,7 +9,7 @@
 
 #include <math.h>
 
-enum { MOST_STEPS = 32, LEAST_LENGTH = 32, MOST_HEAD_SIZE = 256, MOST_KEYS = 1 << 24 };
+enum { MOST_STEPS = 32, LEAST_LENGTH = 32, MOST_KEYS = 1 << 24 };
 
 /* How many live nodes and outputs read each node, or NULL once the pattern is known to hold. */
 typedef const int *use_counts;
@@ -154,7 +154,7 @@ static bool suits_the_op(const written *found, const node *values)
                            values->shape->sizes[values->shape->rank - 1]};
     for (int i = 0; i < COUNT_OF(widths); i++)
         if (!size_is_constant(widths[i]) || widths[i].constant == 0 || widths[i].constant % 8 ||
-            widths[i].constant > MOST_HEAD_SIZE || widths[i].constant >= keys)
+            widths[i].constant > MAX_HEAD_SIZE || widths[i].constant >= keys)
             return false;
     return dtype_is_half(values->dtype) && queries->dtype == values->dtype &&
            size_most(found->scores.sizes[LENGTH]) >= LEAST_LENGTH && keys >= LEAST_LENGTH &&

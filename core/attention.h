@@ -6,6 +6,8 @@
 enum { Q, K, V, RANDOM_KEY, OUTPUT, LOG_SUM_EXP, OUTPUT_GRADIENT, CORRECTION }; /* the inputs */
 enum { BATCH, HEAD, LENGTH, FEATURE };                                          /* their axes */
 
+enum { MAX_HEAD_SIZE = 256 }; /* of a GPU's kernels */
+
 /* Backward takes each weight as exp(score - log-sum-exp). Where a whole row's scores are huge, as
  * under a mask of -1e9, rounding that one number scales all of the row's weights, and the
  * correction is the factor that undoes it. Scores of 16-bit operands alone never get there, so

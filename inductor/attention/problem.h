@@ -5,10 +5,7 @@
 #include "inductor/attention/callback.h"
 #include "inductor/launch/provider.h"
 
-enum {
-    CELL = 64, /* as in attention.cuh */
-    MAX_HEAD_SIZE = 256,
-};
+enum { CELL = 64 }; /* as in attention.cuh */
 
 enum { OUT = V + 1, DOUT, DQ, DK, DV, TENSOR_COUNT }; /* places in `tensors`, after Q, K and V */
 

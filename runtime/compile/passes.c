@@ -96,6 +96,8 @@ static const graph *differentiated(passage *self, const graph *tape, const cycle
                           aot_fuse_attention(joint, self->step->compiled.options.deterministic));
         joint = after(self, "share-heads", aot_share_heads(joint));
     }
+    if (self->step->compiled.target.cuda)
+        joint = after(self, "write-out-wide-heads", aot_write_out_wide_heads(joint));
     if (stretched)
         joint = after(self, "stretch-scans", aot_stretch_scans(joint));
     joint = after(self, "differentiate", aot_differentiate(joint));

@@ -121,6 +121,20 @@ static void shape_wide_heads(void **state)
     check_dtypes(*state, (attention_case){.queries = 100, .size = 192, .value_size = 128});
 }
 
+static void shape_too_wide_for_the_kernels(void **state)
+{
+    attention_case setup = {.rule = RULE_LEARNED_BIAS,
+                            .dtype = REEL_F32,
+                            .heads = 2,
+                            .key_heads = 1,
+                            .queries = 12,
+                            .size = 264,
+                            .dropout = 0.25};
+    check_attention_case(test_device(), &setup);
+    const reel_compile_options for_a_gpu = {.target = "sm_90"};
+    assert_non_null(reel_compile(record_attention_case(*state, &setup, REEL_BF16), &for_a_gpu));
+}
+
 static void shape_every_step_of_the_head(void **state)
 {
     skip_without_gpu();
@@ -307,6 +321,7 @@ int main(int argc, char **argv)
         DEVICE_TEST(shape_peaked),
         DEVICE_TEST(shape_odd_head),
         DEVICE_TEST(shape_wide_heads),
+        DEVICE_TEST(shape_too_wide_for_the_kernels),
         DEVICE_TEST(shape_every_step_of_the_head),
         DEVICE_TEST(shape_many_heads),
         DEVICE_TEST(rows_of_very_low_scores),
