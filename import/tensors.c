@@ -7,6 +7,8 @@
 #include <string.h>
 
 static const char samples_name[] = "data/sample_inputs/model.pt";
+/* What makes a sample on PyTorch's meta device, which has no values. */
+static const char meta_tensor[] = "torch._utils._rebuild_meta_tensor_no_storage";
 
 /* A pickle may hold cycles, so the search for its tensors is bounded. */
 enum { DEEPEST_SAMPLE = 32, MOST_SAMPLE_VALUES = 1 << 20 };
@@ -127,7 +129,7 @@ static void take_sample(sample_search *search, const py_value *value)
 {
     reel_module *module = search->module;
     error_slot *error = module->memory.error;
-    if (search->found == module->inputs.count)
+    if (search->found >= module->inputs.count)
         fx_damaged(module->file.path, error, "it has more samples than inputs");
     module_source *source = &module->sources[module->inputs.items[search->found++]];
     stored_tensor sample;
@@ -152,6 +154,10 @@ static void search_samples(sample_search *search, const py_value *value, int dep
         take_sample(search, value);
     } else if (py_is(value, PY_CALL) || py_is(value, PY_NAME)) {
         const py_value *called = py_is(value, PY_CALL) ? value->items[0] : value;
+        if (py_is(called, PY_NAME) && strcmp(called->string, meta_tensor) == 0) {
+            search->found++;
+            return;
+        }
         error_escape(module->memory.error, REEL_FILE_ERROR,
                      "%s: its sample inputs hold a pickled %.100s, which is not a tensor; set "
                      "example_inputs to None before saving",
