@@ -52,6 +52,7 @@ typedef struct fx_value {
     fx_slot *slot;
     reel_tensor *tensor;
     bool detached;        /* it shares the tensor's storage, but passes no gradient on to it */
+    int64_t spacing;      /* if not 0, the tensor is known to hold 0, spacing, 2 spacing, ... */
     reel_tensor *history; /* takes the gradient instead, if it is detached and gets written */
 } fx_value;
 

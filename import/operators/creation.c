@@ -51,7 +51,9 @@ reel_tensor *aten_arange(aten_call *op)
     int64_t stride = step < 0 ? -step : step;
     int64_t span = step < 0 ? reel_size_sub(tape, start, end) : reel_size_sub(tape, end, start);
     int64_t count = reel_size_div(tape, reel_size_add(tape, span, stride - 1), stride);
-    return plus_int(times_int(reel_arange(tape, count), step), start);
+    reel_tensor *values = plus_int(times_int(reel_arange(tape, count), step), start);
+    const int64_t spacing = start == 0 && !result_slot(op)->written ? step : 0;
+    return give_value(op, (fx_value){.kind = FX_TENSOR, .tensor = values, .spacing = spacing});
 }
 
 reel_tensor *aten_linspace(aten_call *op)

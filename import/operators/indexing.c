@@ -241,7 +241,22 @@ reel_tensor *aten_embedding(aten_call *op)
                        : reel_embedding_padded(indices, weight, padding);
 }
 
-/* Bag i has the indices from offsets[i] on. Those after a last offset go to a spare bag. */
+/* Bag i has the rows from offsets[i] on. Those after a last offset go to a spare bag. */
+static reel_tensor *bag_sums(aten_call *op, reel_tensor *rows)
+{
+    reel_tensor *offsets = tensor_arg(op, "offsets");
+    const int64_t bags = reel_size(offsets, 0), count = reel_size(rows, 0);
+    /* PyTorch gives a matrix of indices as bags of equal length, which need no scatter. */
+    const int64_t length = argument_named(op, "offsets")->spacing;
+    if (length > 0 && reel_size_mul(op->tape, bags, length) == count)
+        return reel_squeeze(reel_sum(reel_unflatten(rows, 0, REEL_SHAPE(bags, length)), 1), 1);
+    reel_tensor *starts = reel_zeros(op->tape, REEL_I64, REEL_SHAPE(count));
+    starts = reel_index_add(reel_pad(starts, 0, 0, 1, 0), 0, offsets, reel_int(op->tape, 1));
+    reel_tensor *bag = plus_int(reel_slice(reel_cumsum(starts, 0), 0, 0, -1, 1), -1);
+    const reel_shape sums = with_size(reel_shape_of(rows), 0, bags);
+    return reel_index_add(reel_zeros(op->tape, reel_dtype_of(rows), sums), 0, bag, rows);
+}
+
 reel_tensor *aten_embedding_bag(aten_call *op)
 {
     enum { SUM, MEAN };
@@ -249,22 +264,15 @@ reel_tensor *aten_embedding_bag(aten_call *op)
     if (bool_arg(op, "scale_grad_by_freq", false) || (mode != SUM && mode != MEAN))
         call_refuse(op, "reel has only plain sums and means of bags");
     reel_tensor *indices = tensor_arg(op, "indices");
-    reel_tensor *offsets = tensor_arg(op, "offsets");
-    reel_tensor *starts = reel_zeros(op->tape, REEL_I64, reel_shape_of(indices));
-    starts = reel_index_add(reel_pad(starts, 0, 0, 1, 0), 0, offsets, reel_int(op->tape, 1));
-    reel_tensor *bag = plus_int(reel_slice(reel_cumsum(starts, 0), 0, 0, -1, 1), -1);
-
     reel_tensor *rows = reel_embedding(indices, self_arg(op));
-    reel_tensor *padding = reel_int(op->tape, fixed_arg(op, "padding_idx", -1));
-    reel_tensor *counted = reel_unsqueeze(reel_cast_like(reel_ne(indices, padding), rows), 1);
+    const int64_t padding = fixed_arg(op, "padding_idx", -1);
+    reel_tensor *counted = reel_unsqueeze(reel_ne(indices, reel_int(op->tape, padding)), 1);
+    if (padding >= 0)
+        rows = reel_mul(rows, reel_cast_like(counted, rows));
     reel_tensor *weights = optional_arg(op, "per_sample_weights");
-    rows = reel_mul(rows, weights ? reel_mul(counted, reel_unsqueeze(weights, 1)) : counted);
-    reel_shape bags = with_size(reel_shape_of(rows), 0, reel_size(offsets, 0));
-    reel_tensor *sums = reel_index_add(reel_zeros(op->tape, result_dtype(op), bags), 0, bag, rows);
-    if (mode == MEAN) {
-        reel_tensor *counts = reel_zeros(op->tape, REEL_F32, with_size(bags, 1, 1));
-        sums = reel_div(sums, reel_clamp(reel_index_add(counts, 0, bag, counted), 1, INFINITY));
-    }
+    reel_tensor *sums = bag_sums(op, weights ? reel_mul(rows, reel_unsqueeze(weights, 1)) : rows);
+    if (mode == MEAN)
+        sums = reel_div(sums, reel_clamp(bag_sums(op, reel_cast(counted, REEL_F32)), 1, INFINITY));
     return bool_arg(op, "include_last_offset", false) ? reel_slice(sums, 0, 0, -1, 1) : sums;
 }
 

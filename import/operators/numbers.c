@@ -83,7 +83,8 @@ reel_tensor *aten_item(aten_call *op)
     return reel_detach(reel_reshape(self_arg(op), REEL_SCALAR));
 }
 
-/* Assertions repeat what the export found, and what the check of the inputs covers. */
+/* Assertions repeat what the export found, and what the check of the inputs covers. A dtype
+ * that is worked out is in the file too. */
 reel_tensor *aten_nothing(aten_call *op)
 {
     for (int i = 0; i < op->node->arguments.count; i++)

@@ -168,6 +168,9 @@ CASES = {
         x.scatter_reduce(1, j, y, "amax", include_self=False); x.scatter_reduce(0, j, y, "amin")
         x.scatter_reduce(1, j, y, "prod"); x.masked_scatter(mask, y); F.embedding(j, x, 2)
         F.embedding_bag(j, x); F.embedding_bag(ids, x, ids[1:3], mode="sum", padding_idx=2)
+        F.embedding_bag(j, x, mode="sum", per_sample_weights=y); x.to(promote_types(x.dtype, int8))
+        F.embedding_bag(j, x, padding_idx=2); F.embedding_bag(ids, x, arange(0, 4, 3))
+        F.embedding_bag(ids, x, arange(0, 4, 2).clamp_(0, 1))
         bucketize(x, row.sort()[0]); searchsorted(j.sort()[0], i, right=True); isin(i, ids)
         x.detach().histc(4, -1, 1)
     """,
