@@ -30,6 +30,8 @@ class Task(nn.Module):
 
 Builder = Callable[[bool], Task]
 ZOO: dict[str, Builder] = {}
+# Their plans and profiles guide no tuning, so their times show what other models may expect.
+HELD_OUT: dict[str, Builder] = {}
 
 
 def in_zoo(builder: Builder) -> Builder:
@@ -37,9 +39,14 @@ def in_zoo(builder: Builder) -> Builder:
     return builder
 
 
+def held_out(builder: Builder) -> Builder:
+    HELD_OUT[builder.__name__] = builder
+    return builder
+
+
 def build(name: str, small: bool) -> Task:
     torch.manual_seed(0)
-    task = ZOO[name](small)
+    task = (ZOO | HELD_OUT)[name](small)
     for module in task.modules() if small else ():
         if isinstance(module, nn.Dropout):
             module.p = 0.0
@@ -458,3 +465,92 @@ def dit(small: bool) -> Task:
         class_labels=labels.clone(),
         noise=noise,
     )
+
+
+# Held out.
+
+
+class FactorisationMachine(nn.Module):
+    """DeepFM: each field's weight, all products of two fields' vectors, and an MLP over them."""
+
+    def __init__(self, fields: int, rows: int, width: int, hidden: int) -> None:
+        super().__init__()
+        self.register_buffer("starts", torch.arange(fields) * rows)
+        self.weights = nn.Embedding(fields * rows, 1)
+        self.vectors = nn.Embedding(fields * rows, width)
+        nn.init.normal_(self.vectors.weight, std=0.01)
+        self.deep = nn.Sequential()
+        for inputs in (fields * width, hidden, hidden):
+            self.deep.extend([nn.Linear(inputs, hidden), nn.ReLU(), nn.Dropout(0.5)])
+        self.deep.append(nn.Linear(hidden, 1))
+
+    def forward(self, ids: Tensor) -> Tensor:
+        ids = ids + self.starts
+        vectors = self.vectors(ids)
+        pairs = (vectors.sum(1).square() - vectors.square().sum(1)).sum(1) / 2
+        return self.weights(ids).sum((1, 2)) + pairs + self.deep(vectors.flatten(1)).squeeze(1)
+
+
+def click_loss(model: Any, inputs: Inputs) -> Tensor:
+    return F.binary_cross_entropy_with_logits(model(inputs["ids"]), inputs["clicks"])
+
+
+@held_out
+def deepfm(small: bool) -> Task:
+    batch, fields, rows, width, hidden = (8, 3, 9, 4, 16) if small else (32768, 39, 30000, 16, 400)
+    return Task(
+        FactorisationMachine(fields, rows, width, hidden),
+        click_loss,
+        ids=torch.randint(rows, (batch, fields)),
+        clicks=torch.rand(batch).round(),
+    )
+
+
+@held_out
+def regnet(small: bool) -> Task:
+    from torchvision.models.regnet import BlockParams, RegNet, regnet_y_3_2gf
+
+    if not small:
+        return photos(regnet_y_3_2gf(), small, 128)
+    stages = BlockParams([1, 2], [16, 32], [8, 8], [1.0, 1.0], [2, 2], se_ratio=0.25)
+    return photos(RegNet(stages), small, 128)
+
+
+@held_out
+def pixart(small: bool) -> Task:
+    from diffusers import PixArtTransformer2DModel
+
+    heads, head_size, caption_width = (2, 16, 24) if small else (16, 72, 4096)
+    batch, side, words = (2, 8, 6) if small else (8, 64, 120)
+    model = PixArtTransformer2DModel(
+        num_attention_heads=heads,
+        attention_head_dim=head_size,
+        cross_attention_dim=heads * head_size,
+        caption_channels=caption_width,
+        out_channels=4,
+        num_layers=2 if small else 8,
+        sample_size=side,
+    )
+    noise = torch.randn(batch, 4, side, side)
+    return Task(
+        model,
+        noise_loss,
+        hidden_states=noise + noise.flip(0),
+        encoder_hidden_states=torch.randn(batch, words, caption_width),
+        encoder_attention_mask=padding(torch.empty(batch, words)),
+        timestep=torch.randint(1000, (batch,)),
+        noise=noise,
+    )
+
+
+@held_out
+def olmo2(small: bool) -> Task:
+    layers_of_1b = {
+        "vocab_size": 50304,
+        "hidden_size": 2048,
+        "intermediate_size": 8192,
+        "num_hidden_layers": 4,
+        "num_attention_heads": 16,
+    }
+    model = transformer("Olmo2ForCausalLM", small, layers_of_1b, NARROW | FEW_WORDS)
+    return next_words(model, small, 4, 2048)
