@@ -89,7 +89,8 @@ reel_tensor *aten_instance_norm(aten_call *op)
         follow(op, "running_mean", reel_mean(rows, 2));
         follow(op, "running_var", reel_var(rows, 2, 1));
     }
-    return group_norm(op, x, fixed_size(op, x, 1));
+    /* Autocast widens a group norm, but not this one. */
+    return reel_cast_like(group_norm(op, x, fixed_size(op, x, 1)), x);
 }
 
 reel_tensor *aten_weight_norm(aten_call *op)
