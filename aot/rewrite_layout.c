@@ -69,25 +69,89 @@ static node *rewrite_slice(simplifier *state, const node *op)
     return over(state, joined, x->in[0]);
 }
 
-/* Joining the parts in the permuted order spares a reshape of the whole its copy. Selecting q, k
- * and v from one permuted projection has such a gradient. */
-static node *cat_of_permuted(simplifier *state, const node *permute)
+/* A view of a cat, as the cat along `axis` of the same view of each part. */
+static node *cat_of_views(simplifier *state, const node *view, const node *cat, int axis)
 {
-    const node *cat = permute->in[0];
     node joined = *cat;
-    joined.shape = permute->shape;
+    joined.shape = view->shape;
+    joined.is.axis = axis;
     joined.in = NEW_ARRAY(state->into->memory, node *, cat->in_count);
-    for (int axis = 0; axis < joined.shape->rank; axis++)
-        if (permute->is.order[axis] == cat->is.axis)
-            joined.is.axis = axis;
     for (int i = 0; i < cat->in_count; i++) {
-        shape extents = *permute->shape;
-        extents.sizes[joined.is.axis] = cat->in[i]->shape->sizes[cat->is.axis];
-        node part = *permute;
+        shape extents = *view->shape;
+        extents.sizes[axis] = cat->in[i]->shape->sizes[cat->is.axis];
+        node part = *view;
         part.shape = &extents;
         joined.in[i] = over(state, part, cat->in[i]);
     }
     return simplified(state, joined);
+}
+
+static bool is_short_cat(const node *x)
+{
+    return x->op == OP_CAT && x->in_count <= MOST_PARTS_SEARCHED;
+}
+
+/* Whether the reshape changes only axes after the one along which its operand is joined. */
+static bool reshapes_within_parts(const node *x)
+{
+    if (x->op != OP_RESHAPE || !is_short_cat(x->in[0]) || x->shape->rank <= x->in[0]->is.axis)
+        return false;
+    for (int axis = 0; axis <= x->in[0]->is.axis; axis++)
+        if (!size_equal(x->shape->sizes[axis], x->in[0]->shape->sizes[axis]))
+            return false;
+    return true;
+}
+
+/* Joining the parts in the permuted order spares a reshape of the whole its copy. Selecting q, k
+ * and v from one permuted projection has such a gradient. NULL if no cat is permuted. */
+static node *cat_of_permuted(simplifier *state, const node *permute)
+{
+    const node *cat = permute->in[0];
+    if (reshapes_within_parts(cat))
+        cat = cat_of_views(state, cat, cat->in[0], cat->in[0]->is.axis);
+    for (int axis = 0; is_short_cat(cat) && axis < permute->shape->rank; axis++)
+        if (permute->is.order[axis] == cat->is.axis)
+            return cat_of_views(state, permute, cat, axis);
+    return NULL;
+}
+
+/* The permutation that moves the parts of `permute`'s axes as it moves the whole ones. `parts` are
+ * the result's; it fills in the operand's. */
+static node permute_of_parts(const node *permute, const shape *parts, shape *operand)
+{
+    const shape *whole = permute->shape;
+    int owners[REEL_MAX_RANK];
+    shape_find_owners(whole, parts, owners);
+    node finer = *permute;
+    finer.shape = parts;
+    operand->rank = 0;
+    for (int axis = 0; axis < whole->rank; axis++) {
+        for (int part = 0; part < parts->rank; part++) {
+            if (permute->is.order[owners[part]] == axis) {
+                finer.is.order[part] = (int8_t)operand->rank;
+                operand->sizes[operand->rank++] = parts->sizes[part];
+            }
+        }
+    }
+    return finer;
+}
+
+/* Axes that are merged, moved and split again are moved apart, since no strides may describe the
+ * merged one. PyTorch's own attention layer does that with batch and heads. */
+static node *without_merging(simplifier *state, const node *reshape)
+{
+    const node *permute = reshape->in[0], *merged = permute->in[0];
+    shape parts, operand, before;
+    if (merged->op != OP_RESHAPE || !shape_common_split(permute->shape, reshape->shape, &parts) ||
+        parts.rank <= permute->shape->rank)
+        return NULL;
+    const node finer = permute_of_parts(permute, &parts, &operand);
+    if (!shape_common_split(merged->in[0]->shape, merged->shape, &before) ||
+        !shape_equal(&before, &operand))
+        return NULL;
+    node apart = *merged;
+    apart.shape = &operand;
+    return over(state, *reshape, over(state, finer, over(state, apart, merged->in[0])));
 }
 
 static node *rewrite_view(simplifier *state, const node *op)
@@ -101,9 +165,10 @@ static node *rewrite_view(simplifier *state, const node *op)
         return rewrite_slice(state, op);
     if (shape_equal(op->shape, x->shape))
         return x;
-    if (op->op == OP_RESHAPE && x->op == OP_PERMUTE && x->in[0]->op == OP_CAT &&
-        x->in[0]->in_count <= MOST_PARTS_SEARCHED)
-        return over(state, *op, cat_of_permuted(state, x));
+    if (op->op == OP_RESHAPE && x->op == OP_PERMUTE) {
+        node *joined = cat_of_permuted(state, x);
+        return joined ? over(state, *op, joined) : without_merging(state, op);
+    }
     return x->op == op->op ? over(state, *op, x->in[0]) : NULL;
 }
 

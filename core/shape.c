@@ -45,6 +45,13 @@ shape shape_of_constants(const reel_shape *constants)
     return result;
 }
 
+void shape_find_owners(const shape *whole, const shape *split, int *owners)
+{
+    for (int axis = 0, next = 0; axis < whole->rank; axis++)
+        for (int first = next; !size_equal(shape_product(split, first, next), whole->sizes[axis]);)
+            owners[next++] = axis;
+}
+
 bool shape_common_split(const shape *a, const shape *b, shape *out)
 {
     const shape *sides[] = {a, b};

@@ -108,6 +108,8 @@ bool shape_broadcast(const shape *a, const shape *b, shape *out);
 /* The fewest axes that either shape can be made from by merging neighbours and adding axes of 1.
  * False if there are none, as for [2, 3] and [3, 2], or too many. */
 bool shape_common_split(const shape *a, const shape *b, shape *out);
+/* For each axis of such a split, the one of `whole` that it is a part of. */
+void shape_find_owners(const shape *whole, const shape *split, int *owners);
 shape shape_of_constants(const reel_shape *constants);
 bool shape_equal(const shape *a, const shape *b);
 void shape_dump(const shape *extents, text *out); /* [8,length,768] */

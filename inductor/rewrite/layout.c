@@ -18,6 +18,7 @@ typedef struct {
 } axis_order;
 
 static const axis_order NATURAL = {{0, 1, 2, 3, 4, 5, 6, 7}};
+static const axis_order SWAPPED = {{1, 0, 2, 3, 4, 5, 6, 7}};
 
 /* Axis i of the old node is axis order.axes[i] of `stored`. */
 typedef struct arranged {
@@ -156,10 +157,29 @@ static void renumber_axes(node *description, const axis_order *order)
     }
 }
 
+/* The parts of a stack do not say where its new axis lies. If all later axes are in their natural
+ * places, it takes its own. */
+static axis_order stacking_order(const node *cat, axis_order order)
+{
+    const int axis = cat->is.axis;
+    if (!size_is(cat->shape->sizes[axis], cat->in_count) || axis == cat->shape->rank - 1 ||
+        memcmp(order.axes + axis + 1, NATURAL.axes + axis + 1, REEL_MAX_RANK - axis - 1) != 0)
+        return order;
+    for (int other = 0; other < axis; other++)
+        if (order.axes[other] > order.axes[axis])
+            order.axes[other]--;
+    order.axes[axis] = (int8_t)axis;
+    return order;
+}
+
 /* For the ops that work in any order of axes. */
 static arranged follow_operands(layout_pass *pass, const node *op, const arranged *operands)
 {
     const axis_order *shared = shared_order(op, operands), *order = shared ? shared : &NATURAL;
+    if (op->op == OP_CAT) {
+        const axis_order stacked = stacking_order(op, *order);
+        order = arena_copy(pass->into->memory, &stacked, sizeof stacked);
+    }
     node description = *op;
     description.in = NEW_ARRAY(pass->into->memory, node *, op->in_count);
     for (int i = 0; i < op->in_count; i++)
@@ -209,6 +229,15 @@ static bool is_transposed(const arranged *value)
            value->order.axes[last] != last_long_axis(value->stored->shape);
 }
 
+/* Whether the matrix's rows are the value's first two axes, which lie the other way round, as
+ * length and batch do in PyTorch's own attention layer. */
+static bool swaps_rows(const arranged *value, const shape *matrix)
+{
+    const shape extents = logical_shape(value);
+    return matrix->rank == 2 && same_order(&value->order, &SWAPPED) &&
+           size_equal(shape_product(&extents, 0, 2), matrix->sizes[0]);
+}
+
 static arranged reshaped(layout_pass *pass, const arranged *value, const shape *to)
 {
     const arranged *source = value->finer ? value->finer : value;
@@ -219,18 +248,10 @@ static arranged reshaped(layout_pass *pass, const arranged *value, const shape *
                         .indifferent = value->indifferent};
     const shape from = logical_shape(source);
     shape split;
-    if (is_transposed(source) && shape_common_split(&from, to, &split) &&
-        reshape_in_place(source, &split, &finer))
+    if (shape_common_split(&from, to, &split) && reshape_in_place(source, &split, &finer) &&
+        (is_transposed(source) || (!source->indifferent && swaps_rows(&finer, to))))
         result.finer = arena_copy(pass->into->memory, &finer, sizeof finer);
     return result;
-}
-
-/* For each axis of `fine`, the one of `whole` that it is a part of. */
-static void find_owners(const shape *whole, const shape *fine, int *owners)
-{
-    for (int axis = 0, next = 0; axis < whole->rank; axis++)
-        for (int first = next; !size_equal(shape_product(fine, first, next), whole->sizes[axis]);)
-            owners[next++] = axis;
 }
 
 /* A shape that broadcasts to `whole`, as one that broadcasts to `fine`. */
@@ -250,7 +271,7 @@ static arranged follow_finer(layout_pass *pass, const node *old, arranged *opera
 {
     const shape *whole = old->in[leader]->shape, fine = logical_shape(operands[leader].finer);
     int owners[REEL_MAX_RANK] = {0};
-    find_owners(whole, &fine, owners);
+    shape_find_owners(whole, &fine, owners);
     for (int i = 0; i < old->in_count; i++) {
         const shape split = split_alike(old->in[i]->shape, whole, &fine, owners);
         if (old->in[i]->shape->rank > 0)
@@ -365,6 +386,32 @@ static arranged keep_logical(layout_pass *pass, const node *old)
     return arrange(in_order(&result, order), order, old->shape);
 }
 
+/* The matrix with its rows as they are stored, if they are swapped. Otherwise NULL. */
+static node *swapped_rows(const layout_pass *pass, const node *matrix)
+{
+    const arranged *finer = pass->now[matrix->id].finer;
+    return finer && swaps_rows(finer, matrix->shape) ? finer->stored : NULL;
+}
+
+/* A product takes its rows in any order, and its terms in any that both operands share. */
+static arranged multiply(layout_pass *pass, const node *old)
+{
+    const node *a = old->in[0], *b = old->in[1];
+    node *rows = swapped_rows(pass, a), *terms = swapped_rows(pass, b);
+    if (rows) {
+        node *operands[] = {node_reshape(rows, a->shape), logical(pass, b)};
+        const shape split = {3, {rows->shape->sizes[0], rows->shape->sizes[1], node_width(old)}};
+        node *product = node_reshape(graph_copy(pass->into, old, operands), &split);
+        return reshaped(pass, &(arranged){.stored = product, .order = SWAPPED}, old->shape);
+    }
+    node *turned = a->op == OP_PERMUTE ? swapped_rows(pass, a->in[0]) : NULL;
+    if (!terms || !turned || !size_equal(turned->shape->sizes[0], terms->shape->sizes[0]))
+        return keep_logical(pass, old);
+    node *operands[] = {node_transpose(node_reshape(turned, a->in[0]->shape), 0, 1),
+                        node_reshape(terms, b->shape)};
+    return (arranged){.stored = graph_copy(pass->into, old, operands), .order = NATURAL};
+}
+
 /* Two nodes for one variable, input or result would be two names for the same storage. */
 static arranged once(layout_pass *pass, const node *old, const void *key, size_t key_bytes)
 {
@@ -407,6 +454,8 @@ static arranged arrange_node(layout_pass *pass, const node *old)
         return follow(pass, old);
     case OP_GATHER:
         return picks_whole_runs(pass, old) ? follow(pass, old) : keep_logical(pass, old);
+    case OP_MATMUL:
+        return is_matrix_product(old) ? multiply(pass, old) : keep_logical(pass, old);
     case OP_CONVOLUTION:
     case OP_CONVOLUTION_TO_INPUT:
     case OP_CONVOLUTION_TO_WEIGHT:

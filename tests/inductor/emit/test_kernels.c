@@ -111,6 +111,20 @@ static void record_merged_axes(recording *on)
     expect_same(on, reel_tanh(reel_reshape(image, REEL_SHAPE(27, 200))));
 }
 
+/* Products whose rows are two swapped axes: alone, with a stack, and beside rows in order. */
+static void record_swapped_rows(recording *on)
+{
+    reel_tensor *x = reel_transpose(parameter(on, REEL_SHAPE(2, 3, 8)), 0, 1);
+    reel_tensor *y = reel_linear(x, parameter(on, REEL_SHAPE(8, 8)));
+    reel_tensor *stacked = reel_stack((reel_tensor *[]){y, x}, 2, 2);
+    y = reel_linear(reel_flatten(stacked, 2, 3), parameter(on, REEL_SHAPE(4, 16)));
+    expect_same(on, reel_transpose(y, 0, 1));
+    expect_same(on, reel_matmul(reel_transpose(reel_flatten(x, 0, 1), 0, 1),
+                                parameter(on, REEL_SHAPE(6, 4))));
+    y = reel_transpose(reel_reshape(x, REEL_SHAPE(3, 4, 4)), 0, 1);
+    expect_same(on, reel_reshape(y, REEL_SHAPE(2, 2, 3, 4)));
+}
+
 static void record_loss(recording *on)
 {
     EACH(classes, 65, 17003)
@@ -153,6 +167,12 @@ IN_BOTH_PRECISIONS(unrolled_loop)
 IN_BOTH_PRECISIONS(views)
 IN_BOTH_PRECISIONS(merged_axes)
 IN_BOTH_PRECISIONS(loss)
+
+static void test_swapped_rows(void **state)
+{
+    (void)state;
+    check_agreement(record_swapped_rows, in_f32);
+}
 
 static void test_run_time_sizes(void **state)
 {
@@ -198,12 +218,19 @@ static void test_rough_forms(void **state)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_pointwise),      cmocka_unit_test(test_rough_forms),
-        cmocka_unit_test(test_rows),           cmocka_unit_test(test_long_rows),
-        cmocka_unit_test(test_stashed_rows),   cmocka_unit_test(test_columns),
-        cmocka_unit_test(test_unrolled_loop),  cmocka_unit_test(test_views),
-        cmocka_unit_test(test_merged_axes),    cmocka_unit_test(test_loss),
-        cmocka_unit_test(test_run_time_sizes), cmocka_unit_test(test_bounds_checks_change_nothing),
+        cmocka_unit_test(test_pointwise),
+        cmocka_unit_test(test_rough_forms),
+        cmocka_unit_test(test_rows),
+        cmocka_unit_test(test_long_rows),
+        cmocka_unit_test(test_stashed_rows),
+        cmocka_unit_test(test_columns),
+        cmocka_unit_test(test_unrolled_loop),
+        cmocka_unit_test(test_views),
+        cmocka_unit_test(test_merged_axes),
+        cmocka_unit_test(test_swapped_rows),
+        cmocka_unit_test(test_loss),
+        cmocka_unit_test(test_run_time_sizes),
+        cmocka_unit_test(test_bounds_checks_change_nothing),
     };
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);

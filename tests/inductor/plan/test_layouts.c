@@ -307,6 +307,49 @@ static void a_gradient_lies_as_its_mask_does(void **state)
     assert_true(plan(pooled_and_flattened).scattered_bytes == 0);
 }
 
+enum { LENGTH = 256, HEADS = 8 };
+
+/* With the views of PyTorch's own layer, which puts the length first, or with the usual ones. */
+static reel_tensor *attention_layer(reel_tape *tape, bool length_first)
+{
+    reel_tensor *x = learned(tape, "x", REEL_BF16, REEL_SHAPE(SAMPLES, LENGTH, WIDTH));
+    reel_tensor *weight = learned(tape, "weight", REEL_BF16, REEL_SHAPE(3 * WIDTH, WIDTH));
+    reel_tensor *all = reel_linear(length_first ? reel_transpose(x, 0, 1) : x, weight), *parts[3];
+    all = reel_unsqueeze(reel_unflatten(all, 2, REEL_SHAPE(3, WIDTH)), 0);
+    all = reel_squeeze(reel_transpose(all, 0, 3), 3);
+    for (int i = 0; i < 3; i++) {
+        reel_tensor *part = reel_select(all, 0, i);
+        reel_tensor *merged = reel_reshape(part, REEL_SHAPE(LENGTH, SAMPLES * HEADS, -1));
+        parts[i] = length_first
+                       ? reel_unflatten(reel_transpose(merged, 0, 1), 0, REEL_SHAPE(SAMPLES, HEADS))
+                       : reel_split_heads(part, HEADS);
+    }
+    reel_tensor *y = reel_merge_heads(reel_attention(parts[0], parts[1], parts[2], NULL));
+    y = reel_linear(length_first ? reel_transpose(y, 0, 1) : y,
+                    learned(tape, "out", REEL_BF16, REEL_SHAPE(WIDTH, WIDTH)));
+    y = length_first ? reel_transpose(y, 0, 1) : y;
+    reel_tensor *upstream = given(tape, "upstream", reel_shape_of(y));
+    reel_output(reel_grad_with(y, upstream, weight), "dweight");
+    reel_output(reel_grad_with(y, upstream, x), "dx");
+    return y;
+}
+
+static reel_tensor *length_first_attention(reel_tape *tape)
+{
+    return attention_layer(tape, true);
+}
+
+static reel_tensor *batch_first_attention(reel_tape *tape)
+{
+    return attention_layer(tape, false);
+}
+
+static void putting_the_length_first_costs_no_copy(void **state)
+{
+    (void)state;
+    assert_true(plan(length_first_attention).bytes <= plan(batch_first_attention).bytes);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -318,6 +361,7 @@ int main(void)
         cmocka_unit_test(a_value_is_stored_before_it_is_widened),
         cmocka_unit_test(backward_keeps_the_copy_that_forward_made),
         cmocka_unit_test(a_gradient_lies_as_its_mask_does),
+        cmocka_unit_test(putting_the_length_first_costs_no_copy),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
