@@ -309,7 +309,7 @@ static form form_of(const node *op, const target *on)
     if (costs_of_card(on).fitted && dtype_is_half(op->dtype)) {
         if (is_better_as_matmul(op, on))
             return AS_MATMUL;
-        if (!on_template && has_long_kernel(op))
+        if ((!on_template || op->is.convolution->groups > 1) && has_long_kernel(op))
             return AS_STRETCHES;
     }
     if (is_stem(op, on))

@@ -7,11 +7,14 @@
 
 #include "core/convolution.h"
 #include "core/integers.h"
+#include "inductor/launch/writer.h"
+#include "inductor/matmul/patches.h"
 #include "inductor/plan/view.h"
 
 #include <stdlib.h>
 
 enum { ALIGNED_ELEMENTS = 8, LARGEST_EXTENT = 1 << 30 };
+enum { LONGEST_RANGE = 2 * BOX_CHANNELS, MOST_WIDENING = 16 }; /* of a grouped convolution */
 
 /* An axis with a stride in the gradient of the image. Each comb needs a tap. */
 static bool describe_combs(const node *op, const convolution_shapes *shapes, int i,
@@ -76,7 +79,7 @@ static bool describe_runs(const node *op, const convolution_shapes *shapes, matm
     const size channels = size_of(out->channels), unit = size_of(ALIGNED_ELEMENTS);
     const size run = size_mul(shapes->weight.sizes[axis], channels);
     const size places = shapes->output.sizes[axis];
-    out->channels = (int)run.constant;
+    out->channels = out->groups.read = (int)run.constant;
     out->places[i] = (int)places.constant;
     out->taps[i] = out->dilation[i] = out->walk.stride[i] = 1;
     return op->op != OP_CONVOLUTION_TO_INPUT && is->padding[i] == 0 && is->dilation[i] == 1 &&
@@ -86,18 +89,43 @@ static bool describe_runs(const node *op, const convolution_shapes *shapes, matm
            size_divides(unit, size_mul(shapes->image.sizes[axis], channels), NULL);
 }
 
+/* The channels that a tile reads of each pixel; see matmul_channel_groups.cuh. 0 if they would be
+ * mostly those of other groups. */
+static int range_of(channel_groups groups)
+{
+    const int64_t all = (int64_t)groups.count * groups.made;
+    int64_t longest = 0;
+    for (int64_t tile = 0; tile < all; tile += BOX_CHANNELS) {
+        const int64_t first = tile / groups.made * groups.read;
+        const int64_t end = divide_up(smaller(tile + BOX_CHANNELS, all), groups.made) * groups.read;
+        longest = larger(longest, end - first + first % ALIGNED_ELEMENTS);
+    }
+    const int64_t range = round_up(longest, BOX_CHANNELS);
+    const bool suits = range <= smaller(LONGEST_RANGE, (int64_t)MOST_WIDENING * groups.read) &&
+                       groups.count * groups.read % ALIGNED_ELEMENTS == 0;
+    return suits ? (int)range : 0;
+}
+
 static bool describe_patches(const node *op, matmul_patches *out)
 {
     const convolution_shapes shapes = convolution_shapes_of(op);
-    const int summed = op->op != OP_CONVOLUTION_TO_INPUT; /* the weight's axis */
-    const size channels = shapes.weight.sizes[summed];
-    if (op->is.convolution->groups != 1 || !convolution_elements_within(&shapes, LARGEST_EXTENT) ||
-        !size_is_constant(channels) ||
-        !size_divides(size_of(ALIGNED_ELEMENTS), shapes.weight.sizes[1 - summed], NULL))
+    const bool reversed = op->op == OP_CONVOLUTION_TO_INPUT;
+    const size read = (reversed ? shapes.output : shapes.image).sizes[CHANNEL_AXIS];
+    const size made = (reversed ? shapes.image : shapes.output).sizes[CHANNEL_AXIS];
+    const int count = (int)op->is.convolution->groups;
+    if (!convolution_elements_within(&shapes, LARGEST_EXTENT) || !size_is_constant(read) ||
+        !size_divides(size_of(ALIGNED_ELEMENTS), made, NULL) ||
+        (count > 1 && (!size_is_constant(made) ||
+                       size_most(shape_elements(&shapes.weight)) > LARGEST_EXTENT / MOST_WIDENING)))
         return false;
+    const channel_groups groups = {count, count > 1 ? (int)made.constant / count : 1,
+                                   (int)read.constant / count};
     *out = (matmul_patches){.axes = op->shape->rank - FIRST_SPATIAL_AXIS,
-                            .channels = (int)channels.constant,
+                            .channels = count > 1 ? range_of(groups) : groups.read,
+                            .groups = groups,
                             .comb_count = 1};
+    if (out->channels == 0)
+        return false;
     for (int i = 0; i < out->axes - 1; i++)
         if (!describe_axis(op, &shapes, i, out))
             return false;
@@ -156,7 +184,8 @@ static void take_patches(matmul_matrix *operand, const site *at, const view *ima
     const int across = patches->axes, last = across + 1;
     view *walked = &operand->stacked;
     *walked = *images;
-    if (!size_is(images->shape.sizes[last], patches->channels)) {
+    if (!size_is(images->shape.sizes[last],
+                 (int64_t)patches->groups.count * patches->groups.read)) {
         const size stride = size_of(at->op->is.convolution->stride[across - 1]);
         walked->strides[across] = size_mul(stride, images->shape.sizes[last]);
         walked->shape.sizes[across] = size_of(patches->places[across - 1]);
@@ -187,6 +216,7 @@ matmul_problem convolution_describe(const site *at)
     for (int i = 0; i < patches->axes; i++)
         taps = size_mul(taps, size_of(patches->taps[i]));
     const size depth = size_mul(taps, size_of(patches->channels));
+    const bool grouped = patches->groups.count > 1;
     const bool to_weight = at->op->op == OP_CONVOLUTION_TO_WEIGHT;
     const shape *places = to_weight ? &first->shape : &result->shape;
     const size pixels = shape_product(places, 0, places->rank - 1);
@@ -197,15 +227,16 @@ matmul_problem convolution_describe(const site *at)
                                      matrix_over(at, second, pixels, depth),
                                      matrix_over(at, result, width, depth));
         take_patches(&made.b, at, second, patches);
+        made.result.mappable &= !grouped;
         return made;
     }
-    const view *weight = at->op->op == OP_CONVOLUTION
+    const view *weight = at->op->op == OP_CONVOLUTION || grouped
                              ? transposed(matrix_over(at, second, width, depth))
                              : matrix_over(at, second, depth, width);
     made = matmul_describe_views(at, matrix_over(at, first, pixels, depth), weight,
                                  matrix_over(at, result, pixels, width));
     take_patches(&made.a, at, first, patches);
-    stack_taps(&made.b, second, taps);
+    stack_taps(&made.b, grouped ? matrix_over(at, second, width, depth) : second, taps);
     if (patches->comb_count > 1) { /* whose rows lie apart, and whose depth is the mean */
         made.batches = size_of(patches->comb_count);
         made.m = count_places(at->op, patches);
@@ -213,4 +244,22 @@ matmul_problem convolution_describe(const site *at)
         made.result.mappable = false;
     }
     return made;
+}
+
+view convolution_widen_weight(site *at, const matmul_problem *problem)
+{
+    enum { THREADS = 256 };
+    const matmul_patches *patches = problem->a.patches;
+    const view *weight = &at->inputs[1];
+    const view wide = site_scratch(at, weight->dtype, &problem->b.stacked.shape);
+    writer code = writer_begin(at, "matmul_channel_groups.cuh");
+    pass_pointer(&code, "weight", weight, false);
+    pass_pointer(&code, "wide", &wide, true);
+    text_line(&code.body, "matmul::widen_weight<%s, %d, %d, %d>(a->weight, a->wide);",
+              print_channel_groups(at->memory, patches->groups), patches->channels,
+              (int)wide.shape.sizes[0].constant, at->op->op == OP_CONVOLUTION_TO_INPUT);
+    writer_launch(
+        &code, (kernel){.name = "widen_weight", .threads = THREADS},
+        size_ceil_div(shape_elements(&wide.shape), size_of((int64_t)THREADS * ALIGNED_ELEMENTS)));
+    return wide;
 }

@@ -13,4 +13,8 @@ bool convolution_has_combs(const node *op); /* see matmul_combs.cuh */
 /* As a provider's summing_blocks, or 0 if it is not implicit. */
 int64_t convolution_summing_blocks(const target *on, const node *op);
 
-matmul_problem convolution_describe(const site *at); /* of an implicit one */
+/* Of an implicit one. Where a is made of grouped patches, b is the weight as if it were widened. */
+matmul_problem convolution_describe(const site *at);
+
+/* Appends the kernel that widens it; see matmul_channel_groups.cuh. */
+view convolution_widen_weight(site *at, const matmul_problem *problem);

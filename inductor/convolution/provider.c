@@ -29,11 +29,21 @@ static void call_engine(site *at, int engine)
     launch_epilogue(at);
 }
 
+static const char *launch_template(site *at, const matmul_problem *problem, const matmul_way *way)
+{
+    if (!matmul_has_channel_groups(&problem->a))
+        return matmul_launch(at, problem, way);
+    site widened = *at;
+    widened.inputs = (view[]){at->inputs[0], convolution_widen_weight(at, problem)};
+    const matmul_problem wide = convolution_describe(&widened);
+    return matmul_launch(&widened, &wide, way);
+}
+
 static const char *lower_way_numbered(site *at, const void *ways, int number)
 {
     const choices *offered = ways;
     if (number < offered->template_count)
-        return matmul_launch(at, &offered->problem, &offered->templates[number]);
+        return launch_template(at, &offered->problem, &offered->templates[number]);
     call_engine(at, number - offered->template_count);
     return arena_printf(at->memory, "cuDNN %d", number - offered->template_count);
 }

@@ -134,13 +134,17 @@ static void estimate(matmul_offers *offers, matmul_way way)
         return;
     /* Three taps of 64 channels, for the weight's gradient of a narrow convolution. */
     if (way.tile_m == BOX && way.tile_n > 2 * BOX &&
-        (!offers->problem->b.patches || offers->m > BOX))
+        (!offers->problem->b.patches ||
+         (offers->m > BOX && !matmul_has_channel_groups(&offers->problem->b))))
         return;
     /* A producer has too few registers to gather for a taller tile. */
     if (matmul_gathers(offers->problem) && way.tile_m > 2 * BOX)
         return;
+    if (!tile_suits_patches(offers->problem, &way))
+        return;
     const bool slides = sliding_pixels(offers->problem, &way);
-    if (way.tile_m > 3 * BOX && offers->n > BOX && !slides)
+    if (way.tile_m > 3 * BOX && offers->n > BOX && !slides &&
+        !matmul_has_channel_groups(&offers->problem->a))
         return;
     const card_costs *costs = &offers->costs;
     const double slowdown = slides ? 1 : tiles[way.setting].slowdown,

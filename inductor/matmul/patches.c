@@ -60,7 +60,8 @@ int sliding_pixels(const matmul_problem *problem, const matmul_way *way)
 int overlapping_pixels(const matmul_problem *problem, const matmul_way *way)
 {
     const matmul_patches *patches = problem->b.patches;
-    if (!patches || patches->channels != BOX || !size_divides(size_of(BOX), problem->m, NULL) ||
+    if (!patches || patches->channels != BOX ||
+        (patches->groups.count == 1 && !size_divides(size_of(BOX), problem->m, NULL)) ||
         problem->shares_processors)
         return 0;
     const int across = patches->axes - 1, gap = gap_between_lines(patches);
@@ -69,6 +70,12 @@ int overlapping_pixels(const matmul_problem *problem, const matmul_way *way)
                        reach_across(patches) <= SWIZZLED_ROWS &&
                        gap * MOST_PADDED_SHARE <= patches->places[across];
     return suits ? BOX + SWIZZLED_ROWS : 0;
+}
+
+bool tile_suits_patches(const matmul_problem *problem, const matmul_way *way)
+{
+    return (!matmul_has_channel_groups(&problem->a) || way->tile_n == BOX) &&
+           (!matmul_has_channel_groups(&problem->b) || way->tile_m == BOX);
 }
 
 bool patches_vary_in_depth(const matmul_problem *problem, const matmul_way *way)
@@ -148,6 +155,23 @@ static const char *window_type(const matmul_patches *patches, int axis, arena *m
                         patches->combs[axis], patches->padding[axis], patches->extents[axis]);
 }
 
+const char *print_channel_groups(arena *memory, channel_groups groups)
+{
+    return arena_printf(memory, "matmul::channel_groups<%d, %d, %d>", groups.count, groups.made,
+                        groups.read);
+}
+
+const char *epilogue_for_patches(const matmul_problem *problem, arena *memory)
+{
+    if (matmul_has_combs(problem))
+        return "matmul::moved_epilogue<matmul::combing<$_config>, $_epilogue>";
+    if (!matmul_has_channel_groups(&problem->b))
+        return "$_epilogue";
+    return arena_printf(memory, "matmul::moved_epilogue<matmul::narrowing<%s, %d>, $_epilogue>",
+                        print_channel_groups(memory, problem->b.patches->groups),
+                        problem->b.patches->channels);
+}
+
 void configure_patches(const matmul_problem *problem, const matmul_way *way, text *out)
 {
     const matmul_patches *all = problem->a.patches ? problem->a.patches : problem->b.patches;
@@ -172,8 +196,8 @@ void configure_patches(const matmul_problem *problem, const matmul_way *way, tex
     text windows = {.memory = out->memory};
     for (int i = 0; i < all->axes; i++)
         text_printf(&windows, "%s%s", i ? ", " : "", window_type(all, i, out->memory));
-    text_line(out, "typedef matmul::patches<%d, %s> patches;", all->channels,
-              text_string(&windows));
+    text_line(out, "typedef matmul::patches<%d, %s, %s> patches;", all->channels,
+              print_channel_groups(out->memory, all->groups), text_string(&windows));
     if (matmul_has_combs(problem)) {
         text_line(out, "typedef matmul::combs<%s> combs;", text_string(&windows));
         define_number(out, "bands_in_comb", divide_up(size_most(problem->m), TALLEST_BAND));

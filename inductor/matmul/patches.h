@@ -5,6 +5,14 @@
 
 void configure_patches(const matmul_problem *problem, const matmul_way *way, text *out);
 
+const char *print_channel_groups(arena *memory, channel_groups groups);
+
+/* The type that takes the product's sums, given the generated `$_epilogue`. */
+const char *epilogue_for_patches(const matmul_problem *problem, arena *memory);
+
+/* Whether a tile of this shape can read them. True if there are no patches. */
+bool tile_suits_patches(const matmul_problem *problem, const matmul_way *way);
+
 /* The name of the template's variety, or NULL for the plain one. */
 const char *variety_for_patches(const matmul_problem *problem, const matmul_way *way);
 

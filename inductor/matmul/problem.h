@@ -3,11 +3,17 @@
 
 #include "inductor/launch/provider.h"
 
+/* See matmul_channel_groups.cuh. */
+typedef struct {
+    int count, made, read;
+} channel_groups;
+
 /* See matmul_patches.cuh. Each array has an entry for each spatial axis. */
 typedef struct {
     pixel_walk walk;
     int places[MOST_WALK_AXES], taps[MOST_WALK_AXES], dilation[MOST_WALK_AXES];
-    int axes, channels;
+    int axes, channels; /* of a pixel, that a tile reads */
+    channel_groups groups;
     /* For matmul_combs.cuh, if there is more than one comb: the convolution's strides and
      * paddings, and the sizes of the image that it makes. */
     int comb_count, combs[MOST_WALK_AXES], padding[MOST_WALK_AXES], extents[MOST_WALK_AXES];
@@ -85,6 +91,12 @@ double matmul_flops(const matmul_problem *problem); /* of one product, at the bo
 static inline bool matmul_has_patches(const matmul_problem *problem)
 {
     return problem->a.patches || problem->b.patches;
+}
+
+/* Whether this operand is made of the patches of a grouped convolution. */
+static inline bool matmul_has_channel_groups(const matmul_matrix *operand)
+{
+    return operand->patches && operand->patches->groups.count > 1;
 }
 
 static inline bool matmul_has_combs(const matmul_problem *problem)

@@ -77,7 +77,11 @@ void offer_splits(matmul_offers *offers, matmul_way way,
 
 static int width_within(const matmul_problem *problem, int most)
 {
-    while (!size_divides(size_of(most), problem->swapped ? problem->m : problem->n, NULL))
+    const size columns = matmul_has_channel_groups(&problem->b)
+                             ? size_of(problem->b.patches->groups.read)
+                         : problem->swapped ? problem->m
+                                            : problem->n;
+    while (!size_divides(size_of(most), columns, NULL))
         most /= 2;
     return most;
 }
@@ -134,8 +138,7 @@ void declare_problem(product_writer *self, const char *operand_fields)
                     i + 1 == problem->riders ? "> riders;" : "");
     text_line(&code->head, "struct $_problem { %s%s%s %s epilogue; };", operand_fields,
               problem->groups.ends ? " matmul::row_groups groups;" : "", text_string(&riders),
-              matmul_has_combs(problem) ? "matmul::combed_epilogue<$_config, $_epilogue>"
-                                        : "$_epilogue");
+              self->epilogue ? epilogue_for_patches(problem, memory) : "$_epilogue");
     text_line(&code->fields, "$_problem problems[%d];", problem->count);
     text_line(&code->body, "const $_problem &given = a->problems[0];");
     text_line(&code->body, "const i64 *dims = given.epilogue.dims;");
@@ -191,7 +194,9 @@ static void launch_combining(const product_writer *split)
 {
     site *at = split->code.at;
     int width = width_within(split->problem, 4);
-    product_writer self = {writer_begin(at, "matmul.cuh"), .problem = split->problem};
+    const char *header =
+        matmul_has_channel_groups(&split->problem->b) ? "matmul_channel_groups.cuh" : "matmul.cuh";
+    product_writer self = {writer_begin(at, header), .problem = split->problem};
     self.epilogue = emit_epilogue(at, &(product_form){0}, width, &self.code.head);
     declare_problem(&self, "const f32 *partials; i64 pitch;");
     text_line(&self.code.body,
@@ -201,10 +206,12 @@ static void launch_combining(const product_writer *split)
     site_pass_size(at, &self.code.passed, split->partials.strides[1]);
     self.code.passed.bytes += view_bytes(&split->partials);
     pass_epilogue(&self);
+    const size elements =
+        size_mul(self.problem->batches, size_mul(self.problem->m, self.problem->n));
     writer_launch(
         &self.code,
         (kernel){.name = "matmul_combine", .threads = COMBINING_THREADS, .family = "combine"},
-        size_ceil_div(shape_elements(at->op->shape), size_of((int64_t)width * COMBINING_THREADS)));
+        size_ceil_div(elements, size_of((int64_t)width * COMBINING_THREADS)));
 }
 
 void launch_product(product_writer *self, kernel code, size blocks)

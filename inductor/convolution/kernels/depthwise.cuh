@@ -41,8 +41,6 @@ struct axis {
     }
 };
 
-#define EACH(index, count) _Pragma("unroll") for (int index = 0; index < (count); index++)
-
 template <typename T>
 __device__ __forceinline__ f32 widen(u32 pair, int which)
 {
@@ -79,20 +77,22 @@ struct window {
     {
         const int corner = (at.image * Height + top) * Width + at.strip * Pitch - Margin;
         const element *first = images + corner * Config::channels;
-        EACH(y, Rows) EACH(x, Columns)
-        {
-            const element *from = first + (y * Width + x) * Config::channels;
-            if (y >= Sure && unsigned(top + y) >= Height)
-                loaded[y][x] = 0;
-            else if (has_column(at, x))
-                loaded[y][x] = width == 1 ? from->bits : *reinterpret_cast<const u32 *>(from);
-        }
+        EACH (y, Rows)
+            EACH (x, Columns) {
+                const element *from = first + (y * Width + x) * Config::channels;
+                if (y >= Sure && unsigned(top + y) >= Height)
+                    loaded[y][x] = 0;
+                else if (has_column(at, x))
+                    loaded[y][x] = width == 1 ? from->bits : *reinterpret_cast<const u32 *>(from);
+            }
     }
 
     __device__ void widen_into(f32 (*values)[Columns][width]) const
     {
-        EACH(y, Rows)
-        EACH(x, Columns) EACH(c, width) values[y][x][c] = widen<element>(loaded[y][x], c);
+        EACH (y, Rows)
+            EACH (x, Columns)
+                EACH (c, width)
+                    values[y][x][c] = widen<element>(loaded[y][x], c);
     }
 };
 
@@ -138,16 +138,16 @@ struct walker : Config {
     template <typename Meet>
     __device__ static void each_meeting(Meet meet)
     {
-        EACH(row, open_rows) EACH(y, down::skip)
-        {
-            const int tap_y = down::tap(y + (open_groups - 1) * down::skip, row);
-            EACH(x, input_columns) EACH(column, output_columns)
-            {
-                const int tap_x = across::tap(x, column);
-                if (unsigned(tap_y) < down::taps && unsigned(tap_x) < across::taps)
-                    meet(y, x, row, column, tap_y * across::taps + tap_x);
+        EACH (row, open_rows)
+            EACH (y, down::skip) {
+                const int tap_y = down::tap(y + (open_groups - 1) * down::skip, row);
+                EACH (x, input_columns)
+                    EACH (column, output_columns) {
+                        const int tap_x = across::tap(x, column);
+                        if (unsigned(tap_y) < down::taps && unsigned(tap_x) < across::taps)
+                            meet(y, x, row, column, tap_y * across::taps + tap_x);
+                    }
             }
-        }
     }
 
     // Adds up the block's walkers in a fixed order, and calls store(number, channel, total).
@@ -157,24 +157,25 @@ struct walker : Config {
         __shared__ f32 shares[walkers * Count * block_channels];
         __syncthreads();
         if (own < walkers)
-            EACH(number, Count)
-        EACH(c, width)
-        shares[(own * Count + number) * block_channels + lane * width + c] = value(number, c);
+            EACH (number, Count)
+                EACH (c, width)
+                    shares[(own * Count + number) * block_channels + lane * width + c] =
+                        value(number, c);
         __syncthreads();
         for (unsigned i = threadIdx.x; i < Count * block_channels; i += blockDim.x) {
             f32 total = 0;
-            EACH(other, walkers)
-            total += shares[other * Count * block_channels + i];
+            EACH (other, walkers)
+                total += shares[other * Count * block_channels + i];
             store(i / block_channels, first_channel + i % block_channels, total);
         }
     }
 
     __device__ static void drop_group(f32 (&rows)[open_rows][output_columns][width])
     {
-        EACH(y, open_rows)
-        EACH(x, output_columns)
-        EACH(c, width)
-        rows[y][x][c] = y + down::spread < open_rows ? rows[y + down::spread][x][c] : 0;
+        EACH (y, open_rows)
+            EACH (x, output_columns)
+                EACH (c, width)
+                    rows[y][x][c] = y + down::spread < open_rows ? rows[y + down::spread][x][c] : 0;
     }
 };
 
@@ -200,12 +201,12 @@ struct convolution : walker<Config> {
             staged[i] = from[i];
         __syncthreads();
         const element *own = reinterpret_cast<const element *>(staged) + this->lane * width * taps;
-        EACH(c, width)
-        EACH(tap, taps)
-        into[Config::reversed ? taps - 1 - tap : tap][c] =
-            widen<element>(own[c * taps + tap].bits, 0);
-        EACH(tap, taps)
-        ptx::pin_registers(into[tap]); // or they would be widened again at every step
+        EACH (c, width)
+            EACH (tap, taps)
+                into[Config::reversed ? taps - 1 - tap : tap][c] =
+                    widen<element>(own[c * taps + tap].bits, 0);
+        EACH (tap, taps)
+            ptx::pin_registers(into[tap]); // or they would be widened again at every step
     }
 
     using open_sums = f32[open_rows][output_columns][width];
@@ -219,13 +220,14 @@ struct convolution : walker<Config> {
         const int top = max(group, at.top) * down::spread;
         const int first =
             (at.image * down::outputs + top) * across::outputs + at.strip * output_columns;
-        EACH(y, down::spread) EACH(x, output_columns)
-        {
-            const bool inside =
-                (y <= (down::outputs - 1) % down::spread || top + y < down::outputs) &&
-                (x <= (across::outputs - 1) % output_columns || at.strip < base::strips - 1);
-            visit(y, x, first + (inside ? y * across::outputs + x : 0), inside && group >= at.top);
-        }
+        EACH (y, down::spread)
+            EACH (x, output_columns) {
+                const bool inside =
+                    (y <= (down::outputs - 1) % down::spread || top + y < down::outputs) &&
+                    (x <= (across::outputs - 1) % output_columns || at.strip < base::strips - 1);
+                visit(y, x, first + (inside ? y * across::outputs + x : 0),
+                      inside && group >= at.top);
+            }
     }
 
     template <typename Meanwhile>
@@ -276,9 +278,9 @@ struct convolution : walker<Config> {
             this->load_step(next, images, at, step + 1, stop);
             finish_group(sums, totals, epilogue, at, step - down::ahead, [&] {
                 base::each_meeting([&](int y, int x, int row, int column, int tap) {
-                    EACH(c, width)
-                    sums[row][column][c] =
-                        fmaf(inputs[y][x][c], factors[tap][c], sums[row][column][c]);
+                    EACH (c, width)
+                        sums[row][column][c] =
+                            fmaf(inputs[y][x][c], factors[tap][c], sums[row][column][c]);
                 });
             });
         }
@@ -314,8 +316,7 @@ struct weight_gradient : walker<Config> {
         typename base::step_inputs next;
         output_row newest;
         this->load_step(next, images, at, at.top, stop);
-        EACH(row, open_rows)
-        {
+        EACH (row, open_rows) {
             newest.template load<0>(upstream + this->channel, at, at.top - down::ahead + row);
             newest.widen_into(rows + row);
         }
@@ -327,8 +328,8 @@ struct weight_gradient : walker<Config> {
             this->load_step(next, images, at, step + 1, stop);
             newest.template load<0>(upstream + this->channel, at, step + 1 + down::behind);
             base::each_meeting([&](int y, int x, int row, int column, int tap) {
-                EACH(c, width)
-                sums[tap][c] = fmaf(inputs[y][x][c], rows[row][column][c], sums[tap][c]);
+                EACH (c, width)
+                    sums[tap][c] = fmaf(inputs[y][x][c], rows[row][column][c], sums[tap][c]);
             });
             base::drop_group(rows);
         }
@@ -342,8 +343,7 @@ struct weight_gradient : walker<Config> {
         f32 sums[taps][width] = {};
         for (int number = part * walkers + this->own; number < all; number += parts * walkers)
             add_strip(sums, images, upstream, base::template place_of<bands>(number));
-        EACH(y, down::taps)
-        {
+        EACH (y, down::taps) {
             f32 *row = partials + (i64(part) * taps + y * across::taps) * Config::channels;
             this->template add_up<across::taps>(
                 [&](int x, int c) { return sums[y * across::taps + x][c]; },
@@ -372,8 +372,6 @@ __device__ __forceinline__ void combine(const f32 *partials, T *weights)
     if (threadIdx.x < side && index < Channels * Taps)
         weights[index % Channels * Taps + index / Channels].bits = ptx::pack<T>(total[0], 0);
 }
-
-#undef EACH
 
 } // namespace depthwise
 

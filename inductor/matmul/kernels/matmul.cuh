@@ -23,6 +23,8 @@
 #include "loops.cuh"
 #include "ptx.cuh"
 
+#define EACH(index, count) _Pragma("unroll") for (int index = 0; index < (count); index++)
+
 namespace matmul
 {
 
@@ -124,6 +126,59 @@ struct span {
             if (Inside || (row < size.m && column + i * width < size.n))
                 epilogue.apply(batch, row, column + i * width, sums + i * width, operands[i],
                                (totals + i * width)...);
+    }
+};
+
+// A place in an epilogue's matrix. One that does not exist stands for a near one, which may be
+// read.
+struct cell {
+    int row, column;
+    bool exists;
+};
+
+// For a product whose elements lie otherwise than its epilogue counts them. Move::find gives the
+// cell for a batch, row and column, and Move::band the number of a batch's band.
+template <typename Move, typename Epilogue>
+struct moved_epilogue : private Epilogue {
+    using Epilogue::dims, Epilogue::width;
+    using typename Epilogue::operands, typename Epilogue::sum;
+
+    __device__ void prefetch(int batch, int row, int column) const
+    {
+        const cell own = Move::find(batch, row, column);
+        Epilogue::prefetch(0, own.row, own.column);
+    }
+
+    __device__ operands load_ahead(int batch, int row, int column) const
+    {
+        const cell own = Move::find(batch, row, column);
+        return Epilogue::load_ahead(0, own.row, own.column);
+    }
+
+    __device__ void load_cached(int batch, int row, int column, operands &early) const
+    {
+        const cell own = Move::find(batch, row, column);
+        Epilogue::load_cached(0, own.row, own.column, early);
+    }
+
+    __device__ operands load(int batch, int row, int column) const
+    {
+        const cell own = Move::find(batch, row, column);
+        return Epilogue::load(0, own.row, own.column);
+    }
+
+    template <typename... Totals>
+    __device__ void apply(int batch, int row, int column, const sum *sums, const operands &early,
+                          Totals *...totals) const
+    {
+        const cell own = Move::find(batch, row, column);
+        if (own.exists)
+            Epilogue::apply(0, own.row, own.column, sums, early, totals...);
+    }
+
+    __device__ void store_total(int batch, int band, int column, int number, float total) const
+    {
+        Epilogue::store_total(0, Move::band(batch, band), column, number, total);
     }
 };
 

@@ -83,58 +83,21 @@ struct combs<Axis, Later...> {
     }
 };
 
-// Gives an epilogue over the pixels of all images the rows of each comb.
-template <typename Config, typename Epilogue>
-struct combed_epilogue : private Epilogue {
+// For a moved_epilogue over the pixels of all images.
+template <typename Config>
+struct combing {
     using combs = typename Config::combs;
-    using Epilogue::dims, Epilogue::width;
-    using typename Epilogue::operands, typename Epilogue::sum;
 
-    __device__ static int pixel(int comb, unsigned row, bool &inside)
-    {
-        return row / combs::places * combs::pixels +
-               combs::pixel(comb, row % combs::places, inside);
-    }
-
-    __device__ static int nearest_pixel(int comb, int row)
+    __device__ static cell find(int comb, unsigned row, int column)
     {
         bool inside = true;
-        return pixel(comb, row, inside);
+        const int pixel = combs::pixel(comb, row % combs::places, inside);
+        return {int(row / combs::places * combs::pixels + pixel), column, inside};
     }
 
-    __device__ void prefetch(int comb, int row, int column) const
+    __device__ static int band(int comb, int number)
     {
-        Epilogue::prefetch(0, nearest_pixel(comb, row), column);
-    }
-
-    __device__ operands load_ahead(int comb, int row, int column) const
-    {
-        return Epilogue::load_ahead(0, nearest_pixel(comb, row), column);
-    }
-
-    __device__ void load_cached(int comb, int row, int column, operands &early) const
-    {
-        Epilogue::load_cached(0, nearest_pixel(comb, row), column, early);
-    }
-
-    __device__ operands load(int comb, int row, int column) const
-    {
-        return Epilogue::load(0, nearest_pixel(comb, row), column);
-    }
-
-    template <typename... Totals>
-    __device__ void apply(int comb, int row, int column, const sum *sums, const operands &early,
-                          Totals *...totals) const
-    {
-        bool inside = true;
-        const int own = pixel(comb, row, inside);
-        if (inside)
-            Epilogue::apply(0, own, column, sums, early, totals...);
-    }
-
-    __device__ void store_total(int comb, int band, int column, int number, float total) const
-    {
-        Epilogue::store_total(0, comb * Config::bands_in_comb + band, column, number, total);
+        return comb * Config::bands_in_comb + number;
     }
 };
 

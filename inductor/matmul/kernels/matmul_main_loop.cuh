@@ -136,7 +136,7 @@ struct wgmma_loop : Config {
         const int batch = tile.batch / splits;
         if constexpr (Config::a_is_patches) {
             constexpr unsigned channels = Config::patches::channels;
-            Config::patches::load(a_target, a, arrival, tile.row, k);
+            Config::patches::load(a_target, a, arrival, tile.row, k, tile.column);
             load<b_boxes, cluster, Config::b_transposed>(b_target, b, arrival, tile.column,
                                                          k % channels, k / channels);
             return;
@@ -147,7 +147,7 @@ struct wgmma_loop : Config {
 #pragma unroll
             for (int i = 0; i < b_boxes; i++)
                 Config::patches::load(b_target + i * box_bytes, b, arrival, k,
-                                      tile.column + i * box);
+                                      tile.column + i * box, tile.row);
         } else {
             load<b_boxes, cluster, Config::b_transposed>(b_target, b, arrival, tile.column, k,
                                                          Config::b_batched ? batch : 0);

@@ -51,7 +51,8 @@ struct overlapping_loop : wgmma_loop<Config, Problem> {
         for (int i = 0; i < a_boxes; i++)
             ptx::tma_load_pixels(target + i * box_bytes, &given.a, arrival, tile.row + i * box,
                                  k % Config::pitch, 0, k / Config::pitch, 0, 0);
-        Config::patches::load(target + a_bytes, &given.b, arrival, k, tile.column / across::taps);
+        Config::patches::load(target + a_bytes, &given.b, arrival, k, tile.column / across::taps,
+                              tile.row);
     }
 
     // The swizzle is a function of the address alone, so a box may start at any row.

@@ -3,10 +3,12 @@
 // it lie the channels of one tap after another.
 //
 // For each spatial axis, a window has its Places, its Taps, the First place's corner, and its
-// Stride and Dilation; Channels is a multiple of 64.
+// Stride and Dilation. Channels, a multiple of 64, is how many of a pixel's a tile reads, and
+// Groups says which; see matmul_channel_groups.cuh.
 #ifndef REEL_MATMUL_PATCHES_CUH
 #define REEL_MATMUL_PATCHES_CUH
 
+#include "matmul_channel_groups.cuh"
 #include "ptx_hopper.cuh"
 
 namespace matmul
@@ -29,45 +31,48 @@ struct window {
     }
 };
 
-template <unsigned Channels, typename... Windows>
+template <unsigned Channels, typename Groups, typename... Windows>
 struct patches;
 
-template <unsigned Channels, typename Down, typename Across>
-struct patches<Channels, Down, Across> {
+template <unsigned Channels, typename Groups, typename Down, typename Across>
+struct patches<Channels, Groups, Down, Across> {
     static constexpr unsigned channels = Channels;
 
     // The first axis, and the rows for each of its places.
     using first = Down;
     static constexpr unsigned slice = Across::places;
 
-    // As many rows as the map's box has. Columns past the last tap arrive as zeros.
+    // As many rows as the map's box has, for the tile that makes the channels from `made` on.
+    // Columns past the last tap arrive as zeros.
     __device__ static void load(unsigned target, const void *map, unsigned barrier, unsigned row,
-                                unsigned column)
+                                unsigned column, unsigned made)
     {
         const unsigned line = row / Across::places, tap = column / channels;
+        const unsigned channel = Groups::first_read(made) + column % channels;
         ptx::tma_load_pixels(target, map, barrier,
-                             tap < Down::taps * Across::taps ? column % channels : channels,
+                             tap < Down::taps * Across::taps ? channel : Groups::all_read,
                              Across::corner(row), Down::corner(line), line / Down::places,
                              Across::offset(tap), Down::offset(tap / Across::taps));
     }
 };
 
-template <unsigned Channels, typename Deep, typename Down, typename Across>
-struct patches<Channels, Deep, Down, Across> {
+template <unsigned Channels, typename Groups, typename Deep, typename Down, typename Across>
+struct patches<Channels, Groups, Deep, Down, Across> {
     static constexpr unsigned channels = Channels;
 
     using first = Deep;
     static constexpr unsigned slice = Down::places * Across::places;
 
     __device__ static void load(unsigned target, const void *map, unsigned barrier, unsigned row,
-                                unsigned column)
+                                unsigned column, unsigned made)
     {
         const unsigned line = row / Across::places, plane = line / Down::places;
         const unsigned tap = column / channels, layer = tap / (Down::taps * Across::taps);
-        ptx::tma_load_voxels(
-            target, map, barrier, layer < Deep::taps ? column % channels : channels,
-            Across::corner(row), Down::corner(line), Deep::corner(plane), plane / Deep::places,
-            Across::offset(tap), Down::offset(tap / Across::taps), Deep::offset(layer));
+        const unsigned channel = Groups::first_read(made) + column % channels;
+        ptx::tma_load_voxels(target, map, barrier, layer < Deep::taps ? channel : Groups::all_read,
+                             Across::corner(row), Down::corner(line), Deep::corner(plane),
+                             plane / Deep::places, Across::offset(tap),
+                             Down::offset(tap / Across::taps), Deep::offset(layer));
     }
 };
 

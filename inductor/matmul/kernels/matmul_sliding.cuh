@@ -75,7 +75,7 @@ struct sliding_loop : wgmma_loop<Config, Problem> {
         const unsigned target = base + next.stage * stage_bytes, arrival = this->loaded(next.stage);
         ptx::mbarrier_wait(this->consumed(next.stage), next.parity ^ 1);
         ptx::mbarrier_arrive_expect(arrival, stage_bytes);
-        Config::patches::load(target, &given.a, arrival, padded(tile.row), k);
+        Config::patches::load(target, &given.a, arrival, padded(tile.row), k, tile.column);
 #pragma unroll
         for (int tap = 0; tap < across::taps; tap++)
             this->template load<b_boxes, 1, Config::b_transposed>(

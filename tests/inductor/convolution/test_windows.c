@@ -104,6 +104,22 @@ static void taps_of_a_weights_gradient_share_their_loads(void **state)
     check_agreement(record_narrow_weights, (agreement){.dtype = REEL_F16, .tolerance = 1e-3});
 }
 
+/* In the first a tile covers whole groups, and the last tile is short. In the second groups
+ * straddle the tiles, and make more channels than they read. */
+static void record_groups(recording *on)
+{
+    convolve_plainly(on, REEL_SHAPE(test_on_gpu() ? 90 : 2, 80, 17, 21), REEL_SHAPE(80, 4, 3, 3),
+                     test_on_gpu() ? 2 : 1, (reel_conv_options){.padding = {1, 1}, .groups = 20});
+    convolve_by(on, reel_conv, REEL_SHAPE(2, 72, 6, 5), REEL_SHAPE(120, 12, 3, 2),
+                (reel_conv_options){.stride = {2, 1}, .padding = {1, 0}, .groups = 6});
+}
+
+static void tiles_read_the_channels_of_their_own_groups(void **state)
+{
+    (void)state;
+    check_agreement(record_groups, (agreement){.dtype = REEL_F16, .tolerance = 1e-3});
+}
+
 static void record_wide_windows(recording *on)
 {
     convolve_by(on, reel_conv, REEL_SHAPE(dim_n(on, 2), 36, 90), REEL_SHAPE(32, 18, 64),
@@ -123,14 +139,17 @@ static void long_kernels_and_separate_windows_convolve(void **state)
     check_agreement(record_wide_windows, (agreement){REEL_F16, .tolerance = 1e-3, AT_SIZES(2, 1)});
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(stems_and_deep_volumes_convolve_in_16_bits),
         cmocka_unit_test(taps_are_skipped_or_share_their_loads),
         cmocka_unit_test(strided_gradients_go_comb_by_comb),
         cmocka_unit_test(taps_of_a_weights_gradient_share_their_loads),
+        cmocka_unit_test(tiles_read_the_channels_of_their_own_groups),
         cmocka_unit_test(long_kernels_and_separate_windows_convolve),
     };
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

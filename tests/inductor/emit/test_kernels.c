@@ -11,8 +11,7 @@ static const agreement in_bf16 = {.dtype = REEL_BF16, .tolerance = 2e-3};
 
 static void record_pointwise(recording *on)
 {
-    EACH(width, 1, 3, 8, 257, 2056)
-    {
+    EACH (width, 1, 3, 8, 257, 2056) {
         reel_tensor *x = parameter(on, REEL_SHAPE(5, *width));
         reel_tensor *shifted = reel_add(x, parameter(on, REEL_SHAPE(*width)));
         expect_same(on, reel_mul(reel_gelu(shifted), parameter(on, REEL_SHAPE(5, 1))));
@@ -27,15 +26,15 @@ static reel_tensor *norm_of_sum(recording *on, reel_tensor *x)
 
 static void record_rows(recording *on)
 {
-    EACH(width, 5, 65, 768, 1025)
-    expect_same(on, norm_of_sum(on, parameter(on, REEL_SHAPE(131, *width))));
+    EACH (width, 5, 65, 768, 1025)
+        expect_same(on, norm_of_sum(on, parameter(on, REEL_SHAPE(131, *width))));
     expect_same(on, norm_of_sum(on, parameter(on, REEL_SHAPE(4, 4104))));
 }
 
 static void record_long_rows(recording *on)
 {
-    EACH(width, 33001, 40008)
-    expect_same(on, reel_softmax(parameter(on, REEL_SHAPE(2, *width)), -1));
+    EACH (width, 33001, 40008)
+        expect_same(on, reel_softmax(parameter(on, REEL_SHAPE(2, *width)), -1));
     expect_same(on, reel_max(parameter(on, REEL_SHAPE(2, 20011)), -1));
     expect_same(on, reel_sum_all(reel_square(parameter(on, REEL_SHAPE(300, 128)))));
 }
@@ -43,8 +42,7 @@ static void record_long_rows(recording *on)
 /* Shared memory holds capped logits, a whole row for one block, and a part of one. */
 static void record_stashed_rows(recording *on)
 {
-    EACH(width, 40008, 70000, 150000)
-    {
+    EACH (width, 40008, 70000, 150000) {
         reel_tensor *logits = parameter(on, REEL_SHAPE(1, *width));
         if (*width < 100000)
             logits = reel_mul_scalar(reel_tanh(reel_div_scalar(logits, 3)), 3);
@@ -127,8 +125,7 @@ static void record_swapped_rows(recording *on)
 
 static void record_loss(recording *on)
 {
-    EACH(classes, 65, 17003)
-    {
+    EACH (classes, 65, 17003) {
         reel_tensor *hidden = parameter(on, REEL_SHAPE(6, 16));
         reel_tensor *logits = reel_linear(hidden, parameter(on, REEL_SHAPE(*classes, 16)));
         reel_tensor *targets = reel_mul(reel_arange(on->tape, 6), reel_int(on->tape, *classes / 6));
