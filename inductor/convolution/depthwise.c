@@ -20,6 +20,9 @@ enum { THREADS = 128, COMBINING_THREADS = 256, MOST_SHARERS = 32, PARTS_A_SHARER
 enum { REGISTERS = 1 << 16, MOST_REGISTERS = 168, SPARE_REGISTERS = 26, MOST_RESIDENT = 4 };
 enum { LONGEST_PAIRED_KERNEL = 6, STEP_PIXELS = 8 };
 enum { SECTOR_CHANNELS = 16, LINE_CHANNELS = 64 };
+/* See depthwise_planes.cuh. */
+enum { PLANES = 32, PLANE_THREADS = 512, PLANE_SIDE = 16, RUN = 8 };
+enum { FEWEST_PLANE_TAPS = 25, LONGEST_PLANE_KERNEL = RUN + 1 };
 enum { STARTING_STEPS = 2 }; /* what it costs to start a strip */
 
 typedef struct {
@@ -30,7 +33,7 @@ typedef struct {
     axis down, across;
     size images;
     int channels;
-    bool to_weight;
+    bool to_weight, in_planes;
     int rows; /* that bands divide: groups, or steps for the weight's gradient */
     int width, strip, band, lanes, walkers;
     int resident; /* blocks on a multiprocessor */
@@ -136,7 +139,7 @@ static void choose_block(division *plan)
 
 static int chunks_of(const division *plan)
 {
-    return plan->channels / (plan->lanes * plan->width);
+    return (int)divide_up(plan->channels, plan->lanes * plan->width);
 }
 
 /* How many blocks' worth of strips a chunk has, at the bounds of the dims. */
@@ -169,6 +172,43 @@ static void choose_band(division *plan, const target *on)
     plan->band = best;
 }
 
+/* Cuts the images into even tiles for the matrix units, if they gain. A tile is then a strip that
+ * the whole block walks. */
+static bool choose_planes(division *plan, const target *on)
+{
+    const axis *down = &plan->down, *across = &plan->across;
+    plan->rows = down->outputs;
+    plan->band = (int)divide_up(down->outputs, divide_up(down->outputs, PLANE_SIDE));
+    plan->strip = (int)divide_up(across->outputs, divide_up(across->outputs, PLANE_SIDE));
+    plan->width = ALIGNED_CHANNELS;
+    plan->lanes = PLANES / ALIGNED_CHANNELS;
+    plan->walkers = plan->resident = 1;
+    const double filled = (double)plan->band / PLANE_SIDE * plan->strip /
+                          (double)round_up(plan->strip, RUN) * plan->channels /
+                          (PLANES * chunks_of(plan));
+    return on->has_wgmma && down->skip * down->spread * across->skip * across->spread == 1 &&
+           larger(down->taps, across->taps) <= LONGEST_PLANE_KERNEL &&
+           taps_of(plan) >= FEWEST_PLANE_TAPS && filled >= 0.5;
+}
+
+/* Two tiles, each as inputs and as outputs; or the products of the weight's gradient. */
+static size_t shared_bytes(const division *plan)
+{
+    const int64_t runs = divide_up(plan->strip, RUN), height = PLANE_SIDE + plan->down.taps / 2 * 2;
+    const int64_t tile = PLANES * (height * (runs + 1) + PLANE_SIDE * runs + 2) * 2 * RUN;
+    const int64_t products = (int64_t)sizeof(float[PLANE_THREADS][4]) * plan->down.taps;
+    return plan->in_planes ? (size_t)larger(2 * tile, products) : 0;
+}
+
+/* The blocks of a chunk. Those that take strip after strip make one wave, and all take as many. */
+static int64_t parts_of(const division *plan, const target *on)
+{
+    const int64_t room = larger(plan->resident * on->processors / chunks_of(plan), 1);
+    return plan->to_weight || plan->in_planes
+               ? divide_up(crews_of(plan), divide_up(crews_of(plan), room))
+               : crews_of(plan);
+}
+
 static void define_axis(text *out, const char *name, const axis *along)
 {
     text_line(out, "typedef depthwise::axis<%d, %d, %d, %d, %d, %d> %s;", along->inputs,
@@ -177,7 +217,7 @@ static void define_axis(text *out, const char *name, const axis *along)
 
 static writer begin_walk(site *at, const division *plan)
 {
-    writer code = writer_begin(at, "depthwise.cuh");
+    writer code = writer_begin(at, plan->in_planes ? "depthwise_planes.cuh" : "depthwise.cuh");
     text *out = &code.head;
     text_line(out, "struct $_config {");
     text_line(out, "typedef %s element;", stored_type(at->op->dtype));
@@ -190,32 +230,39 @@ static writer begin_walk(site *at, const division *plan)
     define_number(out, "strip", plan->strip);
     define_number(out, "band", plan->band);
     define_flag(out, "reversed", at->op->op == OP_CONVOLUTION_TO_INPUT);
+    define_number(out, "shared_bytes", (int64_t)shared_bytes(plan));
     text_line(out, "};");
     pass_size(&code, "count", plan->images);
     return code;
 }
 
-static void launch_walk(writer *code, const char *name, size blocks)
+static void launch_walk(writer *code, const char *name, const division *plan)
 {
-    const kernel described = {.name = name, .threads = THREADS, .family = "depthwise"};
+    const kernel described = {.name = name,
+                              .threads = plan->in_planes ? PLANE_THREADS : THREADS,
+                              .shared_bytes = shared_bytes(plan),
+                              .family = "depthwise"};
+    const size blocks = size_of(parts_of(plan, &code->at->options->target) * chunks_of(plan));
     writer_launch(code, described, blocks)->flops = convolution_flops(code->at->op);
 }
 
 static void launch_convolution(site *at, const division *plan)
 {
     writer code = begin_walk(at, plan);
-    code.resident = plan->resident - 1; /* the epilogue may need more registers */
+    code.resident =
+        plan->in_planes ? 1 : plan->resident - 1; /* the epilogue may need more registers */
     pass_pointer(&code, "images", &at->inputs[0], false);
     pass_pointer(&code, "weights", &at->inputs[1], false);
-    const loop *epilogue = emit_epilogue(at, &(product_form){0}, plan->width, &code.head);
+    const loop *epilogue =
+        emit_epilogue(at, &(product_form){.rounded = plan->in_planes}, plan->width, &code.head);
     text_line(&code.fields, "$_epilogue epilogue;");
     site_pass_dims(at, &code.passed);
     pass_loop_parameters(at, &code.passed, epilogue);
     text_line(&code.body,
-              "depthwise::convolution<$_config, $_epilogue, %d>().run(a->images, "
+              "depthwise::%sconvolution<$_config, $_epilogue, %d>().run(a->images, "
               "a->weights, a->epilogue, a->count);",
-              at->epilogue->group->reductions);
-    launch_walk(&code, "depthwise", size_of(crews_of(plan) * chunks_of(plan)));
+              plan->in_planes ? "plane_" : "", at->epilogue->group->reductions);
+    launch_walk(&code, "depthwise", plan);
 }
 
 static void launch_combining(site *at, const division *plan, const view *partials, int parts)
@@ -233,12 +280,9 @@ static void launch_combining(site *at, const division *plan, const view *partial
         size_ceil_div(shape_elements(at->op->shape), size_of(COMBINING_THREADS / sharers)));
 }
 
-/* One wave of blocks, which all take as many strips. */
 static void launch_weight_gradient(site *at, const division *plan)
 {
-    const target *on = &at->options->target;
-    const int64_t room = larger(plan->resident * on->processors / chunks_of(plan), 1);
-    const int parts = (int)divide_up(crews_of(plan), divide_up(crews_of(plan), room));
+    const int parts = (int)parts_of(plan, &at->options->target);
     const view partials =
         site_scratch(at, REEL_F32, &(shape){2, {size_of(parts), shape_elements(at->op->shape)}});
     writer code = begin_walk(at, plan);
@@ -246,9 +290,11 @@ static void launch_weight_gradient(site *at, const division *plan)
     pass_pointer(&code, "upstream", &at->inputs[0], false);
     pass_pointer(&code, "images", &at->inputs[1], false);
     pass_pointer(&code, "partials", &partials, true);
-    text_line(&code.body, "depthwise::weight_gradient<$_config>().run(a->images, a->upstream, "
-                          "a->partials, a->count);");
-    launch_walk(&code, "depthwise_to_weight", size_of((int64_t)parts * chunks_of(plan)));
+    text_line(&code.body,
+              "depthwise::%sweight_gradient<$_config>().run(a->images, a->upstream, "
+              "a->partials, a->count);",
+              plan->in_planes ? "plane_" : "");
+    launch_walk(&code, "depthwise_to_weight", plan);
     launch_combining(at, plan, &partials, parts);
 }
 
@@ -260,6 +306,9 @@ static division divide(const node *op, const target *on)
                      .images = shapes.image.sizes[BATCH_AXIS],
                      .channels = (int)op->is.convolution->groups,
                      .to_weight = op->op == OP_CONVOLUTION_TO_WEIGHT};
+    plan.in_planes = choose_planes(&plan, on);
+    if (plan.in_planes)
+        return plan;
     plan.rows = plan.to_weight ? (int)divide_up(plan.down.inputs, plan.down.skip)
                                : groups_along(&plan.down);
     choose_strip(&plan);
@@ -273,7 +322,7 @@ int64_t depthwise_summing_blocks(const target *on, const node *op)
     if (op->op == OP_CONVOLUTION_TO_WEIGHT || !depthwise_runs(op, on))
         return 0;
     const division plan = divide(op, on);
-    return crews_of(&plan);
+    return parts_of(&plan, on);
 }
 
 void depthwise_launch(site *at)

@@ -54,6 +54,30 @@ static void each_channel_convolves_by_itself(void **state)
     check_agreement(record_depthwise, (agreement){REEL_BF16, .tolerance = 4e-3, AT_SIZES(3, 1, 0)});
 }
 
+/* No tile or chunk of channels divides its axis. A real card gets several turns for every block. */
+static void record_many_taps(recording *on)
+{
+    const reel_shape image = REEL_SHAPE(dim_n(on, test_on_gpu() ? 70 : 2), 40, 31, 26);
+    reel_tensor *operands[] = {some_reals(on, on->dtype, image),
+                               some_reals(on, on->dtype, REEL_SHAPE(40, 1, 5, 8))};
+    reel_tensor *y =
+        reel_conv(operands[0], operands[1], &(reel_conv_options){.padding = {1, 5}, .groups = 40});
+    reel_tensor *wide = reel_cast(y, REEL_F32);
+    expect_result(on, reel_sum_over(reel_abs(wide), REEL_AXES(0, 2, 3)));
+    expect_result(on, reel_sum_over(reel_square(wide), REEL_AXES(0, 2, 3)));
+    expect_gradients(on, y, operands, 2);
+    if (test_on_gpu())
+        convolve_by(on, reel_conv, REEL_SHAPE(2, 4256, 16, 7), REEL_SHAPE(4256, 1, 8, 9),
+                    (reel_conv_options){.padding = {3, 4}, .groups = 4256});
+}
+
+static void many_taps_run_on_the_matrix_units(void **state)
+{
+    (void)state;
+    check_agreement(record_many_taps, (agreement){REEL_BF16, .tolerance = 4e-3,
+                                                  AT_SIZES(test_on_gpu() ? 70 : 2, 1, 0)});
+}
+
 static reel_tensor *sum_up_depthwise(reel_tensor *x, reel_tensor *weight)
 {
     const reel_conv_options options = {.groups = 128};
@@ -68,12 +92,15 @@ static void a_depthwise_layer_starts_the_sums_of_its_channels(void **state)
     assert_int_equal(launches_of(sum_up_depthwise, "sm_80"), 2);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(short_depthwise_kernels_convolve_along_a_sequence),
         cmocka_unit_test(each_channel_convolves_by_itself),
+        cmocka_unit_test(many_taps_run_on_the_matrix_units),
         cmocka_unit_test(a_depthwise_layer_starts_the_sums_of_its_channels),
     };
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
