@@ -28,6 +28,21 @@ struct skipping_scheduler : dense_scheduler<Config> {
         return {{{}, size}};
     }
 
+    // Tiles differ in depth by their place in an image. A turn may span a whole number of images,
+    // so the blocks move on by a part of one, or some would get only the deepest tiles.
+    __device__ bool find(unsigned turn, place &tile) const
+    {
+        const unsigned in_image = axis::places * Config::patches::slice / Config::tile_m *
+                                  divide_up(this->size.n, Config::tile_n);
+        const unsigned shift = in_image * 3 / 8;
+        return this->locate((blockIdx.x + turn * shift) % gridDim.x + turn * gridDim.x, tile);
+    }
+
+    __device__ bool claim(unsigned turn, place &tile) const
+    {
+        return find(turn, tile);
+    }
+
     // A tile that spans two images, or that sees no pixel at all, takes every step.
     __device__ range steps_in(const place &tile) const
     {
