@@ -8,6 +8,7 @@
 /* For each element, of operands that differ from row to row: what may be loaded before `apply`, and
  * what may be loaded a whole step ahead, which takes two sets of registers. */
 enum { EARLY_BYTES = 10, AHEAD_BYTES = 4 };
+enum { EPILOGUE_WORDS = 16 }; /* registers for each column; a byte in four rows takes one */
 
 typedef struct {
     printer to;
@@ -155,6 +156,19 @@ static void define_addresses(emitter *self)
             define(self, *value);
 }
 
+/* The second set must fit beside the first, the vectors that all rows share, and the totals. */
+static size_t bytes_ahead(const emitter *self)
+{
+    const loop *body = self->to.body;
+    int64_t spare = EPILOGUE_WORDS;
+    FOR_EACH (each, body->values)
+        if (self->early[(*each)->id])
+            spare -= (*each)->by_row ? (int64_t)bytes_an_element(body, *each) : (*each)->by_column;
+    FOR_EACH (store, body->stores)
+        spare -= store->kind == STORE_PARTIAL;
+    return (size_t)larger(smaller(spare, AHEAD_BYTES), 0);
+}
+
 /* One vector that all rows share, such as a bias, is worth loading ahead too. The rest has been
  * prefetched or is used by every tile, and so comes from a cache. A seed is made then too, once for
  * several rows. */
@@ -170,7 +184,7 @@ static bool waits_for_registers(const emitter *self, const loop_value *load)
     }
     if (load->kind == VALUE_SEED)
         return true;
-    return load->by_column && (load->by_row ? bytes > AHEAD_BYTES : vectors > 1);
+    return load->by_column && (load->by_row ? bytes > bytes_ahead(self) : vectors > 1);
 }
 
 /* What is the same in every stretch of a row, a rider loads once for all those of a tile. */
