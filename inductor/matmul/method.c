@@ -7,8 +7,8 @@
 #include <math.h>
 
 /* Of equal ways the earlier wins, and of the references only the first that offers any counts. */
-static const matmul_method *const methods[] = {&matmul_hopper, &matmul_mma, &matmul_cpu,
-                                               &matmul_vendor, &matmul_plain};
+static const matmul_method *const methods[] = {&matmul_hopper, &matmul_shallow, &matmul_mma,
+                                               &matmul_cpu,    &matmul_vendor,  &matmul_plain};
 
 enum { RANKED_TRIED = 6 };
 

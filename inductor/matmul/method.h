@@ -45,7 +45,8 @@ typedef struct matmul_method {
     bool is_reference; /* plain enough that the others are checked against it */
 } matmul_method;
 
-extern const matmul_method matmul_cpu, matmul_hopper, matmul_mma, matmul_plain, matmul_vendor;
+extern const matmul_method matmul_cpu, matmul_hopper, matmul_mma, matmul_plain, matmul_shallow,
+    matmul_vendor;
 
 /* Drops stages until the way fits in shared memory, and drops the way if it never does. */
 void matmul_offer(matmul_offers *offers, matmul_way way);

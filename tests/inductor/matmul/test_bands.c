@@ -63,6 +63,22 @@ static void record_images(recording *on)
     expect_result(on, reel_sum(y, 0));
 }
 
+/* So many rows over so short a k that they run on matmul_shallow.cuh: with b turned and a short
+ * last band, and with an operand and sums for each image. */
+static void record_shallow(recording *on)
+{
+    const int64_t images = test_on_gpu() ? 2000 : 64;
+    reel_tensor *y =
+        reel_matmul(reals(on, REEL_SHAPE(48 * images + 7, 40)), reals(on, REEL_SHAPE(40, 72)));
+    expect_result(on, y);
+    expect_result(on, reel_sum(reel_abs(reel_cast(y, REEL_F32)), 0));
+    expect_result(on, reel_sum(reel_square(reel_cast(y, REEL_F32)), 0));
+
+    y = reel_linear(reals(on, REEL_SHAPE(images / 4, 13 * 16, 24)), reals(on, REEL_SHAPE(80, 24)));
+    y = reel_mul(y, reals(on, reel_shape_of(y)));
+    expect_result(on, reel_sum(reel_cast(y, REEL_F32), 1));
+}
+
 static reel_tensor *column_sums(reel_tensor *x)
 {
     return reel_sum(reel_cast(x, REEL_F32), 0);
@@ -142,6 +158,12 @@ static void test_images(void **state)
 {
     (void)state;
     check_agreement(record_images, (agreement){REEL_F16, .tolerance = 1e-3, AT_SIZES(3, 0, 1)});
+}
+
+static void test_shallow(void **state)
+{
+    (void)state;
+    check_agreement(record_shallow, (agreement){REEL_F16, .tolerance = 1e-3});
 }
 
 /* The interpreter rounds each term. */
@@ -262,6 +284,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_shared_factor),
         cmocka_unit_test(test_runs),
         cmocka_unit_test(test_images),
+        cmocka_unit_test(test_shallow),
         cmocka_unit_test(test_operands),
         cmocka_unit_test(test_a_product_that_sums_its_operand_is_not_mirrored),
         cmocka_unit_test(test_convolution),
