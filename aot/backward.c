@@ -105,6 +105,8 @@ static node *fit_product(const sweep *state, node *x, node **product)
         node *swapped[3];
         if (is_autocast(x) && is_weight(x->in[0])) {
             changed.dtype = REEL_F32;
+        } else if (is_autocast(x) && is_transpose(x->in[0])) {
+            continue;
         } else if (is_transpose(x) && changed.op == OP_GROUPED_OUTER) {
             swapped[0] = changed.in[1];
             swapped[1] = changed.in[0];

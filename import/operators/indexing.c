@@ -42,14 +42,26 @@ static selection select_by(aten_call *op, reel_tensor *x, tensors indices)
     return chosen;
 }
 
+/* Positions along the indexed axes, taken as one. Reading them checks each index against its own
+ * axis. */
+static reel_tensor *flat_indices(const selection *chosen)
+{
+    reel_tape *tape = reel_tape_of(chosen->x);
+    reel_shape indexed = reel_shape_of(chosen->x);
+    indexed.rank = chosen->count;
+    reel_tensor *numbers = reel_arange(tape, sizes_product(tape, indexed, 0, chosen->count));
+    return reel_index(reel_reshape(numbers, indexed), chosen->indices, chosen->count);
+}
+
+/* Neighbouring axes are read where they are, so that the gradient lies as x does. */
 static reel_tensor *read_selection(reel_tensor *x, const selection *chosen)
 {
     if (chosen->count == 1)
         return reel_index_select(x, chosen->place, chosen->indices[0]);
-    reel_tensor *y = reel_index(chosen->x, chosen->indices, chosen->count);
-    for (int i = 0; i < chosen->place; i++)
-        y = move_axis(y, chosen->shape.rank + i, i);
-    return y;
+    if (chosen->place == 0)
+        return reel_index(chosen->x, chosen->indices, chosen->count);
+    x = reel_flatten(x, chosen->place, chosen->place + chosen->count - 1);
+    return reel_index_select(x, chosen->place, flat_indices(chosen));
 }
 
 reel_tensor *aten_index(aten_call *op)
@@ -79,13 +91,7 @@ static reel_tensor *put_by_mask(aten_call *op, reel_tensor *x, tensors indices, 
 /* The indexed axes become one, along which whole rows are scattered. */
 static reel_tensor *put(reel_tensor *x, const selection *chosen, reel_tensor *values, bool adds)
 {
-    reel_tape *tape = reel_tape_of(x);
     reel_shape sizes = reel_shape_of(chosen->x);
-    reel_shape indexed = sizes;
-    indexed.rank = chosen->count;
-    /* Reading the rows' numbers checks each index against its own axis. */
-    reel_tensor *numbers = reel_arange(tape, sizes_product(tape, sizes, 0, chosen->count));
-    reel_tensor *rows = reel_index(reel_reshape(numbers, indexed), chosen->indices, chosen->count);
     reel_shape target = reel_shape_of(read_selection(x, chosen));
     while (rank_of(values) > target.rank)
         values = reel_squeeze(values, 0);
@@ -94,7 +100,7 @@ static reel_tensor *put(reel_tensor *x, const selection *chosen, reel_tensor *va
         values = move_axis(values, i, chosen->shape.rank + i);
 
     reel_tensor *flat = reel_flatten(chosen->x, 0, chosen->count - 1);
-    rows = reel_flatten(rows, 0, -1);
+    reel_tensor *rows = reel_flatten(flat_indices(chosen), 0, -1);
     reel_shape written = with_size(reel_shape_of(flat), 0, reel_size(rows, 0));
     rows = reel_expand(along_axis(rows, 0, written.rank), written);
     flat = (adds ? reel_scatter_add : reel_scatter)(flat, 0, rows, reel_reshape(values, written));
