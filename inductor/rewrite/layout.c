@@ -229,6 +229,17 @@ static bool is_transposed(const arranged *value)
            value->order.axes[last] != last_long_axis(value->stored->shape);
 }
 
+/* Whether it would jump at least every few steps, as in a pixel shuffle. No axis has size 1. */
+static bool has_short_runs(const arranged *value)
+{
+    enum { SHORTEST_RUN = 8 };
+    const shape extents = logical_shape(value);
+    int axis = extents.rank - 1;
+    while (axis >= 0 && value->order.axes[axis] == axis)
+        axis--;
+    return axis >= 0 && size_most(shape_product(&extents, axis + 1, extents.rank)) < SHORTEST_RUN;
+}
+
 /* Whether the matrix's rows are the value's first two axes, which lie the other way round, as
  * length and batch do in PyTorch's own attention layer. */
 static bool swaps_rows(const arranged *value, const shape *matrix)
@@ -248,8 +259,9 @@ static arranged reshaped(layout_pass *pass, const arranged *value, const shape *
                         .indifferent = value->indifferent};
     const shape from = logical_shape(source);
     shape split;
-    if (shape_common_split(&from, to, &split) && reshape_in_place(source, &split, &finer) &&
-        (is_transposed(source) || (!source->indifferent && swaps_rows(&finer, to))))
+    if (!source->indifferent && shape_common_split(&from, to, &split) &&
+        reshape_in_place(source, &split, &finer) &&
+        (has_short_runs(&finer) || swaps_rows(&finer, to)))
         result.finer = arena_copy(pass->into->memory, &finer, sizeof finer);
     return result;
 }

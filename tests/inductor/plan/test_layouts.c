@@ -133,12 +133,23 @@ static reel_tensor *upsampled_loss(reel_tape *tape)
     return reel_grad(reel_cross_entropy(channels_last(logits), labels, -1), x);
 }
 
+/* The gradient comes back with its channels last, and is summed for the bias. */
+static reel_tensor *shuffled_pixels(reel_tape *tape)
+{
+    reel_tensor *bias = learned(tape, "bias", REEL_BF16, REEL_SHAPE(256));
+    reel_tensor *x = reel_add(given(tape, "x", REEL_SHAPE(16, 64, 64, 256)), bias);
+    reel_tensor *y = reel_unflatten(channels_first(x), 1, REEL_SHAPE(64, 2, 2));
+    y = reel_reshape(reel_permute(y, REEL_AXES(0, 1, 4, 2, 5, 3)), REEL_SHAPE(16, 64, 128, 128));
+    reel_tensor *upstream = channels_first(given(tape, "upstream", REEL_SHAPE(16, 128, 128, 64)));
+    return reel_grad_with(reel_relu(y), upstream, bias);
+}
+
 static void views_leave_no_access_scattered(void **state)
 {
     (void)state;
     recorder *const kinds[] = {odd_transposition, photos_both_ways, filters_both_ways,
                                token_mixing,      merged_windows,   relative_positions,
-                               upsampled_loss};
+                               upsampled_loss,    shuffled_pixels};
     for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++)
         if (plan(kinds[i]).flagged)
             fail_msg("kind %zu is not coalesced", i);
