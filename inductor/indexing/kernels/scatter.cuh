@@ -22,9 +22,16 @@ struct strand {
     const element_stored *source;
 };
 
+// Atomics on one address take turns, and all the padding of a batch sends its zeros to one row.
 template <typename T>
 INLINE void add_atomically(T *to, const piece &addend)
 {
+    bool adds = false;
+#pragma unroll
+    for (int i = 0; i < WIDTH; i++)
+        adds |= reinterpret_cast<const T *>(&addend)[i] != 0;
+    if (!adds)
+        return;
 #if __CUDA_ARCH__ >= 900 && 100 * __CUDACC_VER_MAJOR__ + __CUDACC_VER_MINOR__ >= 1201
     if constexpr (sizeof(T) == 4 && WIDTH == 4 && T(0.5) != 0) {
         atomicAdd(reinterpret_cast<float4 *>(to), reinterpret_cast<const float4 &>(addend));
