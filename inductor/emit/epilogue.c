@@ -108,6 +108,19 @@ static void define_reduction(emitter *self, const loop_value *value)
     text_line(&to->out, "const f32 v%d = *all%d;", value->id, value->id);
 }
 
+/* Whether lane l is within the row. NULL if all lanes always are. */
+static const char *lane_guard(const printer *to)
+{
+    return has_ragged_end(to->body)
+               ? FORMAT(to, "column + l < %s", print_size(to, to->body->columns))
+               : NULL;
+}
+
+static const char *each_lane_inside(const printer *to)
+{
+    return lane_guard(to) ? FORMAT(to, "EACH_LANE if (%s)", lane_guard(to)) : "EACH_LANE";
+}
+
 static void define(emitter *self, const loop_value *value)
 {
     printer *to = &self->to;
@@ -130,7 +143,7 @@ static void define(emitter *self, const loop_value *value)
                   print_condition(to, "true", value->in[0]));
     else if (value->lanes == LANES_VARY)
         text_line(&to->out, "EACH_LANE %s[l] = %s;", variable_of(self, value),
-                  print_value(to, value, NULL));
+                  print_value(to, value, lane_guard(to)));
     else
         text_line(&to->out, "%s = %s;", variable_of(self, value), print_value(to, value, NULL));
 }
@@ -268,8 +281,8 @@ static void emit_peaks(printer *to)
         const loop_store *store = &body->stores.items[i];
         if (store->kind != STORE_PEAK)
             continue;
-        text_line(&to->out, "f32 peak%d = 0; EACH_LANE widen_peak(peak%d, %s);", i, i,
-                  to->names[store->value->id]);
+        text_line(&to->out, "f32 peak%d = 0; %s widen_peak(peak%d, %s);", i, each_lane_inside(to),
+                  i, to->names[store->value->id]);
         text_line(&to->out, "raise_peak(p%d, early.seen%d, peak%d);", store->parameter, i, i);
     }
 }
@@ -321,7 +334,7 @@ static void emit_apply(emitter *self, size m)
     for (int i = 0, total = 0; i < body->stores.count; i++) {
         const loop_store *store = &body->stores.items[i];
         if (store->kind == STORE_PARTIAL)
-            text_line(&to->out, "EACH_LANE totals[l][%d] += %s;", total++,
+            text_line(&to->out, "%s totals[l][%d] += %s;", each_lane_inside(to), total++,
                       to->names[store->value->id]);
         if (store->kind == STORE_PEAK || store->kind == STORE_PARTIAL)
             continue;
@@ -330,12 +343,16 @@ static void emit_apply(emitter *self, size m)
                       print_store(to, store));
             continue;
         }
+        const char *singly = FORMAT(to, "%s %s", each_lane_inside(to), print_store(to, store));
         if (!is_wide_access(body, store->parameter, store->at, NULL)) {
-            text_line(&to->out, "EACH_LANE %s", print_store(to, store));
+            text_line(&to->out, "%s", singly);
             continue;
         }
         text_line(&to->out, "%s lanes%d[LANES]; EACH_LANE lanes%d[l] = %s;",
                   computed_type(store->member->dtype), i, i, to->names[store->value->id]);
+        if (has_ragged_end(body))
+            text_line(&to->out, "if (column + LANES > %s) { %s } else",
+                      print_size(to, body->columns), singly);
         text_line(&to->out, "store_wide(p%d + (%s), lanes%d);", store->parameter,
                   print_index(to, store->at), i);
     }

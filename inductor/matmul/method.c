@@ -135,8 +135,8 @@ static void launch_way(site *at, const matmul_problem *problem, const matmul_way
 /* The library is hard to beat on any card, unless it needs a second pass or an unaligned kernel. */
 static bool library_suffices(const matmul_problem *problem, const target *on)
 {
-    return on->has_blas && !problem->groups.ends && !problem->fused && problem->a.aligned &&
-           problem->b.aligned && problem->result.aligned;
+    return on->has_blas && !problem->groups.ends && !problem->fused &&
+           matmul_has_whole_rows(problem);
 }
 
 void matmul_choose(site *at, const matmul_problem *problem, lower_way *lower, const void *ways,

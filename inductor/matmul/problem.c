@@ -33,6 +33,8 @@ matmul_matrix matmul_describe_matrix(const view *whole, int inner, bool transpos
     if (size_is(sizes[outer], 1)) /* then the stride is free, but TMA still checks it */
         made.stride =
             size_mul(size_ceil_div(sizes[inner], size_of(ROW_ALIGNMENT)), size_of(ROW_ALIGNMENT));
+    const size unit = size_of(ROW_ALIGNMENT / (int)dtype_bytes(whole->dtype));
+    made.whole_rows = made.aligned && size_divides(unit, sizes[inner], NULL);
     made.mappable = made.aligned && size_at_most(sizes[inner], made.stride) &&
                     stack_batches(&made, sizes[outer], sizes[inner]);
     return made;

@@ -25,6 +25,7 @@ typedef struct {
     bool transposed; /* an operand that is contiguous along m or n; a result, along m */
     size stride;     /* between its rows in memory */
     bool aligned;    /* every such row starts at a multiple of 16 bytes */
+    bool whole_rows; /* and ends at one */
     bool mappable;   /* `stacked` describes it to TMA, as [batches or 1, rows, contiguous axis] */
     view stacked;
     const matmul_patches
@@ -102,6 +103,12 @@ static inline bool matmul_has_channel_groups(const matmul_matrix *operand)
 static inline bool matmul_has_combs(const matmul_problem *problem)
 {
     return problem->a.patches && problem->a.patches->comb_count > 1;
+}
+
+/* The library's fast kernels need that. It cannot know of the padding that aligns a row. */
+static inline bool matmul_has_whole_rows(const matmul_problem *problem)
+{
+    return problem->a.whole_rows && problem->b.whole_rows && problem->result.whole_rows;
 }
 
 /* Whether what follows each row of the result is padding, and not another part of a cat. */

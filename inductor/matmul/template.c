@@ -86,6 +86,17 @@ static int width_within(const matmul_problem *problem, int most)
     return most;
 }
 
+/* Rows of odd length are taken four columns at a time, which is one access even in f32. The
+ * generated code guards the lanes that reach past the end. */
+static int epilogue_width(const matmul_problem *problem, const matmul_way *way, int most)
+{
+    enum { RAGGED_WIDTH = 4 };
+    const int width = width_within(problem, most);
+    const bool may_be_ragged = way->method == &matmul_hopper && way->splits == 1 &&
+                               problem->fused && !problem->scales && size_is_constant(problem->n);
+    return may_be_ragged && width == 1 && most >= RAGGED_WIDTH ? RAGGED_WIDTH : width;
+}
+
 product_writer begin_product(site *at, const matmul_problem *problem, const matmul_way *way,
                              const char *header, product_form form, int widest)
 {
@@ -93,7 +104,7 @@ product_writer begin_product(site *at, const matmul_problem *problem, const matm
     text *out = &self.code.head;
     if (problem->groups.ends)
         text_line(out, "#include \"matmul_groups.cuh\"");
-    int width = width_within(problem, widest);
+    int width = epilogue_width(problem, way, widest);
     if (way->splits > 1) {
         self.partials = site_scratch(
             at, REEL_F32,

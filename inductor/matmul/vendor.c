@@ -37,7 +37,7 @@ static double expected_time(const matmul_offers *offers)
     double traffic =
         offers->batches * (offers->m + offers->n) * row_bytes / costs->memory_byte_rate;
     double time =
-        problem->a.aligned && problem->b.aligned && problem->result.aligned
+        matmul_has_whole_rows(problem)
             ? costs->vendor.start_time +
                   fmax(arithmetic * (problem->rounds ? costs->vendor.narrow_slowdown : 1), traffic)
             : costs->vendor.unaligned_start_time +

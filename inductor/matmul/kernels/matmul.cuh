@@ -107,7 +107,7 @@ struct span {
         for (int i = 0; i < Count / width; i++) {
             const int down = Inside ? row : min(row, size.m - 1);
             const int across =
-                Inside ? column + i * width : min(column + i * width, size.n - width);
+                Inside ? column + i * width : min(column + i * width, (size.n - 1) & -width);
             if constexpr (Part == loading::all)
                 operands[i] = epilogue.load(batch, down, across);
             else if constexpr (Part == loading::ahead)

@@ -37,7 +37,7 @@ static void record_bands(recording *on)
     expect_result(on, y);
     expect_result(on, reel_sum(y, 0));
 
-    expect_result(on, reel_sum(wide_product(on, 67 * 16, 62, 200), 0));
+    expect_result(on, reel_sum(wide_product(on, 67 * 16, 61, 200), 0));
     expect_result(on, reel_sum(wide_product(on, many(5 * 64) + 7, 72, 24), 0));
 }
 

@@ -52,12 +52,17 @@ static void record_epilogues(recording *on)
     expect_same(on, reel_tanh(reel_sub(product(on, 33, 40, 16), turned)));
 }
 
-/* Products that are written side by side, where TMA would store past the end of the first. */
+/* Products that are written side by side, where TMA would store past the end of the first, and an
+ * epilogue's last lanes past the end of the third. */
 static void record_neighbours(recording *on)
 {
-    reel_tensor *right = product(on, 200, 7, 64), *left = product(on, 200, 65, 64);
-    reel_tensor *both = reel_cat((reel_tensor *[]){left, right}, 2, 1);
-    expect_same(on, reel_linear(both, parameter(on, REEL_SHAPE(8, 72))));
+    static const int64_t widths[] = {65, 7, 33, 7};
+    reel_tensor *parts[COUNT_OF(widths)];
+    for (int i = COUNT_OF(widths) - 1; i >= 0; i--)
+        parts[i] = product(on, 200, widths[i], 64);
+    parts[2] = reel_add(parts[2], parameter(on, REEL_SHAPE(33)));
+    expect_same(
+        on, reel_linear(reel_cat(parts, COUNT_OF(parts), 1), parameter(on, REEL_SHAPE(8, 112))));
 }
 
 static void record_batches(recording *on)
@@ -442,6 +447,44 @@ static void test_a_call_to_the_library_counts_each_byte_once(void **state)
 }
 
 /* A residual branch and the norm that reads it. */
+static void test_odd_widths_take_the_fast_ways_on_sm_90(void **state)
+{
+    (void)state;
+    reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
+    reel_tape *tape = reel_tape_new(ctx);
+    reel_tensor *x = reel_input(tape, "x", REEL_F32, REEL_SHAPE(16384, 1677));
+    reel_tensor *y = reel_mul(reel_nn_linear(x, "fc", 1677, NULL), x);
+    reel_minimize(reel_sum_all(reel_cumsum(y, 0)), reel_sgd(reel_scalar(tape, 0.1), NULL), NULL);
+    reel_step *step =
+        reel_compile(tape, &(reel_compile_options){.target = "sm_90", .precision = REEL_BF16});
+    assert_ok(ctx);
+    const program *planned = step->compiled.variants.items[0]->program;
+    FOR_EACH (each, planned->launches)
+        assert_null((*each)->call);
+    assert_int_equal(count_kernels_with(planned, "wgmma", "int width = 4"), 1);
+    reel_close(ctx);
+}
+
+/* Autocast narrows the keys after they are transposed. */
+static void test_a_transposed_operand_gets_its_gradient_in_order(void **state)
+{
+    (void)state;
+    reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
+    reel_tape *tape = reel_tape_new(ctx);
+    reel_tensor *queries = reel_input(tape, "queries", REEL_F32, REEL_SHAPE(4096, 64, 32));
+    reel_tensor *keys = reel_input(tape, "keys", REEL_F32, REEL_SHAPE(4096, 64, 32));
+    reel_tensor *scores = reel_matmul(queries, reel_transpose(reel_rms_norm(keys, 1e-6), 1, 2));
+    reel_output(reel_grad(reel_sum_all(reel_square(scores)), keys), "gradient");
+    reel_step *step =
+        reel_compile(tape, &(reel_compile_options){.target = "sm_90", .precision = REEL_BF16});
+    assert_ok(ctx);
+    const program *planned = step->compiled.variants.items[0]->program;
+    assert_int_equal(count_kernels_with(planned, "", "turned_tile"), 0);
+    FOR_EACH (each, planned->launches)
+        assert_true((*each)->scattered_bytes == 0);
+    reel_close(ctx);
+}
+
 static const program *plan_branch(reel_context *ctx, int64_t rows)
 {
     reel_tape *tape = reel_tape_new(ctx);
@@ -607,6 +650,8 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_run_time_sizes),
         cmocka_unit_test(test_equal_layers),
         cmocka_unit_test(test_older_cards),
+        cmocka_unit_test(test_odd_widths_take_the_fast_ways_on_sm_90),
+        cmocka_unit_test(test_a_transposed_operand_gets_its_gradient_in_order),
         cmocka_unit_test(test_a_call_to_the_library_counts_each_byte_once),
         cmocka_unit_test(test_one_element_operands_in_every_mode),
         cmocka_unit_test(test_gelu_needs_no_kernel_of_its_own_on_sm_90),
