@@ -446,7 +446,6 @@ static void test_a_call_to_the_library_counts_each_byte_once(void **state)
     reel_close(ctx);
 }
 
-/* A residual branch and the norm that reads it. */
 static void test_odd_widths_take_the_fast_ways_on_sm_90(void **state)
 {
     (void)state;
@@ -454,6 +453,7 @@ static void test_odd_widths_take_the_fast_ways_on_sm_90(void **state)
     reel_tape *tape = reel_tape_new(ctx);
     reel_tensor *x = reel_input(tape, "x", REEL_F32, REEL_SHAPE(16384, 1677));
     reel_tensor *y = reel_mul(reel_nn_linear(x, "fc", 1677, NULL), x);
+    reel_output(y, "y");
     reel_minimize(reel_sum_all(reel_cumsum(y, 0)), reel_sgd(reel_scalar(tape, 0.1), NULL), NULL);
     reel_step *step =
         reel_compile(tape, &(reel_compile_options){.target = "sm_90", .precision = REEL_BF16});
@@ -485,6 +485,7 @@ static void test_a_transposed_operand_gets_its_gradient_in_order(void **state)
     reel_close(ctx);
 }
 
+/* A residual branch and the norm that reads it. */
 static const program *plan_branch(reel_context *ctx, int64_t rows)
 {
     reel_tape *tape = reel_tape_new(ctx);
