@@ -452,16 +452,17 @@ static void test_odd_widths_take_the_fast_ways_on_sm_90(void **state)
     reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
     reel_tape *tape = reel_tape_new(ctx);
     reel_tensor *x = reel_input(tape, "x", REEL_F32, REEL_SHAPE(16384, 1677));
-    reel_tensor *y = reel_mul(reel_nn_linear(x, "fc", 1677, NULL), x);
-    reel_output(y, "y");
-    reel_minimize(reel_sum_all(reel_cumsum(y, 0)), reel_sgd(reel_scalar(tape, 0.1), NULL), NULL);
+    reel_tensor *weight = reel_input(tape, "weight", REEL_F32, REEL_SHAPE(1677, 1677));
+    reel_tensor *y = reel_linear(x, weight);
+    reel_output(reel_mul(y, x), "crossed");
+    reel_output(reel_grad_with(y, x, weight), "gradient");
     reel_step *step =
         reel_compile(tape, &(reel_compile_options){.target = "sm_90", .precision = REEL_BF16});
     assert_ok(ctx);
     const program *planned = step->compiled.variants.items[0]->program;
     FOR_EACH (each, planned->launches)
         assert_null((*each)->call);
-    assert_int_equal(count_kernels_with(planned, "wgmma", "int width = 4"), 1);
+    assert_int_equal(count_kernels_with(planned, "wgmma", "int width = 4"), 2);
     reel_close(ctx);
 }
 
