@@ -23,6 +23,7 @@ typedef struct {
     bool read_whole;     /* by an opaque op of backward, or by a gather that repeats it */
     bool outlives_stage; /* a fused op reads it after a later opaque op, as in a residual stream */
     bool read_at_once;   /* by a fused op of its own stage */
+    bool read_early;     /* by anything but backward */
     int stage;           /* the opaque ops on the longest path to it */
     /* Since the last values that must be saved: the opaque ops, and the values that outlive one. */
     int run, skipped;
@@ -78,6 +79,7 @@ static void note_use(const node *user, const node *input, usage *uses)
     const usage *by = &uses[user->id];
     usage *used = &uses[input->id];
     used->read_whole |= gather_repeats(user, input);
+    used->read_early |= user->phase != PHASE_BACKWARD;
     if (node_class(user) == CLASS_VIEW) {
         used->stored |= by->stored;
         used->read_whole |= by->read_whole;
@@ -98,7 +100,8 @@ static void note_use(const node *user, const node *input, usage *uses)
 static void settle(const node *op, usage *use)
 {
     const bool in_memory = is_opaque(op) || node_class(op) == CLASS_SOURCE || op->op == OP_RESULT;
-    use->stored |= in_memory;
+    /* What is rounded for backward alone is written in place of a product; see slopes.c. */
+    use->stored |= in_memory || (op->op == OP_CAST && op->dtype == REEL_BF16 && !use->read_early);
     if (node_class(op) == CLASS_VIEW)
         return;
     use->outlives_stage &= use->stored || use->read_at_once || node_class(op) == CLASS_REDUCTION;

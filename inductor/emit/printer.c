@@ -201,6 +201,8 @@ const char *print_value(const printer *to, const loop_value *value, const char *
         return code_for_bitcast(to->memory, in[0], value->from, value->fits);
     case VALUE_ROUGH:
         return FORMAT(to, "rough_%s(%s)", op_table[value->op].name, in[0]);
+    case VALUE_FAST:
+        return FORMAT(to, "fast_%s(%s)", op_table[value->op].name, in[0]);
     case VALUE_INVERSE:
         return FORMAT(to, "fast_inverse(%s)", in[0]);
     case VALUE_SEED:

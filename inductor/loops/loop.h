@@ -45,6 +45,7 @@ typedef enum {
     VALUE_OP,      /* a pointwise op of ops.def */
     VALUE_ROUGH,   /* the shorter form of an op on an f32; see erf.h */
     VALUE_INVERSE, /* of an f32 on a GPU that is at least 1, and inexact already */
+    VALUE_FAST,    /* a GPU's own instruction for an op whose result is rounded to bf16 */
     VALUE_CAST,    /* between computed types */
     VALUE_ROUND,   /* an f32, rounded to `fits` */
     VALUE_BITCAST, /* in[0], which is of the dtype `from`, read as `fits` */

@@ -255,9 +255,21 @@ static const loop_value *lower_cast(loop *in, const loop_value *x, reel_dtype to
     return apply(in, OP_SHIFT_RIGHT, REEL_I32, bits_of_draw(in, x->in[0]), dropped, NULL);
 }
 
-/* Near 0, where the rough form has few digits, x itself has all those of a 16-bit result. */
-static const loop_value *tanh_for_16_bits(loop *in, const loop_value *x, reel_dtype dtype)
+/* The fast tanh is off by an eighth of a bf16's last place at most. The fast root rounds to the
+ * same bf16, except for a subnormal, where a square has lost its digits anyway. */
+static bool may_be_fast(const node *op)
 {
+    if (op->dtype != REEL_BF16 || op->op != OP_SQRT)
+        return op->dtype == REEL_BF16 && op->op == OP_TANH;
+    const node *operand = view_base(op->in[0]);
+    operand = operand->op == OP_CAST ? view_base(operand->in[0]) : operand;
+    return operand->op == OP_MUL && operand->in[0] == operand->in[1];
+}
+
+/* Near 0, where the rough form has few digits, x itself has all those of an f16. */
+static const loop_value *tanh_for_f16(loop *in, const loop_value *x)
+{
+    const reel_dtype dtype = REEL_F16;
     const loop_value *far =
         typed(in, (loop_value){.kind = VALUE_ROUGH, .op = OP_TANH, .in = {x}}, REEL_F32);
     const loop_value *near = apply(in, OP_LESS, REEL_BOOL, apply(in, OP_ABS, dtype, x, NULL, NULL),
@@ -314,8 +326,12 @@ static const loop_value *lower_pointwise(lowering *self, const node *op, const l
         const scalar inverse = {.real = 1 / (float)constant_operand(op->in[1]).real};
         return apply(in, OP_MUL, op->dtype, operands[0], constant(in, op->dtype, inverse), NULL);
     }
-    if (op->op == OP_TANH && dtype_is_half(op->dtype) && self->plan->options->target.cuda)
-        return tanh_for_16_bits(in, operands[0], op->dtype);
+    if (self->plan->options->target.cuda && may_be_fast(op)) {
+        const loop_value fast = {.kind = VALUE_FAST, .op = op->op, .in = {operands[0]}};
+        return converted(in, typed(in, fast, REEL_F32), op->dtype);
+    }
+    if (op->op == OP_TANH && op->dtype == REEL_F16 && self->plan->options->target.cuda)
+        return tanh_for_f16(in, operands[0]);
     if (op->dtype == REEL_F32 && may_be_rough(self->plan, op))
         return typed(in, (loop_value){.kind = VALUE_ROUGH, .op = op->op, .in = {operands[0]}},
                      REEL_F32);

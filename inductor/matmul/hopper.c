@@ -90,8 +90,9 @@ static crew choose_crew(const matmul_offers *offers, const matmul_way *way)
     if (problem->riders && way->tile_m == 2 * BOX)
         return TWO_HELPERS;
     /* A team has one warp a scheduler to feed the tensor cores, which a long epilogue starves. */
-    bool team_suffices = !problem->epilogue_reads && problem->epilogue_ops <= TEAM_EPILOGUE_OPS &&
-                         !epilogue_dominates(offers);
+    const int ops = problem->epilogue_ops + (problem->band == 1 ? TOTALLING_OPS : 0);
+    bool team_suffices =
+        !problem->epilogue_reads && ops <= TEAM_EPILOGUE_OPS && !epilogue_dominates(offers);
     /* A group's share of k is short, so storing its sums is a large part of a tile's time. */
     if (!is_staged(problem, way))
         return problem->groups.along_k && team_suffices ? TWO_TEAMS : CONSUMERS_ALONE;

@@ -67,7 +67,7 @@ static int instructions_for(const loop_value *value)
     case VALUE_LOAD:
         return 2;
     case VALUE_ROUGH:
-        return value->op == OP_TANH ? 5 : 10;
+        return value->op == OP_TANH || value->op == OP_GELU_SLOPE ? 5 : 10;
     case VALUE_RANDOM:
         return by_cost[COST_RANDOM];
     case VALUE_OP:

@@ -134,10 +134,8 @@ static bool wants_epilogue(const plan *self, const node *op)
     return by && by->takes_epilogue && by->takes_epilogue(self->options, op);
 }
 
-static bool could_be_epilogue(const fusion *work, const group *fused)
+static bool follows_product(const fusion *work, const group *fused)
 {
-    if (has_rows(&fused->space) || fused->ops > MOST_EPILOGUE_OPS)
-        return false;
     FOR_EACH (edge, fused->inputs) {
         const node *op = (*edge)->before;
         if ((*edge)->how.kind == READ_SAME && op->phase == fused->phase &&
@@ -145,6 +143,19 @@ static bool could_be_epilogue(const fusion *work, const group *fused)
             return true;
     }
     return false;
+}
+
+static bool could_be_epilogue(const fusion *work, const group *fused)
+{
+    return !has_rows(&fused->space) && fused->ops <= MOST_EPILOGUE_OPS &&
+           follows_product(work, fused);
+}
+
+/* A saved slope would otherwise be computed where backward reads it. */
+static bool belong_to_different_products(const fusion *work, const group *a, const group *b)
+{
+    return a->phase != b->phase && (!a->generated || follows_product(work, a)) &&
+           (!b->generated || follows_product(work, b));
 }
 
 /* A bias's gradient sums a value that a matmul reads too. The sums would keep that value out of an
@@ -199,7 +210,8 @@ static bool try_merge(fusion *work, candidate *pair)
         return false;
     group *earlier = first->position < second->position ? first : second;
     group *later = earlier == first ? second : first;
-    if (!phases_allow(work, earlier, later) || !dependencies_allow(work, earlier, later, &space))
+    if (!phases_allow(work, earlier, later) || !dependencies_allow(work, earlier, later, &space) ||
+        belong_to_different_products(work, earlier, later))
         return false;
     adjacency found = make_adjacent(&work->order, earlier, later);
     pair->retired = found != PATH_BETWEEN;

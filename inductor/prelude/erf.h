@@ -28,26 +28,21 @@ INLINE f32 normal_cdf_f32(f32 x)
 
 /* GELU's slopes at x and -x add up to 1, and at -|x| it is (root - |x|) 2^p, with p fitted alike.
  */
-INLINE f32 gelu_slope_from(f32 x, f32 p)
-{
-    const f32 root = 0.751791525F;
-    return 0.5F + with_sign_f32(fma_f32(real_abs(x) - root, fast_exp2(p), 0.5F), x);
-}
-
 INLINE f32 gelu_slope_f32(f32 x)
 {
-    const f32 t = real_abs(x);
+    const f32 t = real_abs(x), root = 0.751791525F;
     f32 p = fma_f32(t, -1.92192988e-05F, 0.000345555635F);
     p = fma_f32(p, t, -0.00284344368F);
     p = fma_f32(p, t, 0.0146529539F);
     p = fma_f32(p, t, -0.0547240724F);
     p = fma_f32(p, t, -0.560717133F);
     p = fma_f32(p, t, -0.383184317F);
-    return gelu_slope_from(x, fma_f32(p, t, -0.588404823F));
+    p = fma_f32(p, t, -0.588404823F);
+    return 0.5F + with_sign_f32(fma_f32(t - root, fast_exp2(p), 0.5F), x);
 }
 
 /* The rough forms, for where lower.c finds that the difference is rounded away. The first two have
- * absolute errors of 4e-7 and 6e-6. */
+ * absolute errors of 5e-7. */
 INLINE f32 rough_normal_cdf(f32 x)
 {
     const f32 t = real_abs(x);
@@ -58,14 +53,10 @@ INLINE f32 rough_normal_cdf(f32 x)
     return normal_cdf_from(x, fast_exp2(fma_f32(p, t, -1)));
 }
 
+/* It is mostly wanted beside GELU itself, and then takes four instructions more. */
 INLINE f32 rough_gelu_slope(f32 x)
 {
-    const f32 t = real_abs(x);
-    f32 p = fma_f32(t, -0.000798872600F, 0.00925381600F);
-    p = fma_f32(p, t, -0.0479951537F);
-    p = fma_f32(p, t, -0.564349372F);
-    p = fma_f32(p, t, -0.382564833F);
-    return gelu_slope_from(x, fma_f32(p, t, -0.588419445F));
+    return fma_f32(x, fast_exp2(fma_f32(x * x, -0.72134752F, -1.32574806F)), rough_normal_cdf(x));
 }
 
 /* It has an absolute error of 2e-7, but no bound on the relative one near 0. */

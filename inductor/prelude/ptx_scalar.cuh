@@ -26,6 +26,22 @@ INLINE f32 fast_inverse(f32 x)
     return result;
 }
 
+/* Likewise, and 0 below 2^-126. */
+INLINE f32 fast_sqrt(f32 x)
+{
+    f32 result;
+    asm("sqrt.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+    return result;
+}
+
+/* With a relative error below 2^-11. */
+INLINE f32 fast_tanh(f32 x)
+{
+    f32 result;
+    asm("tanh.approx.f32 %0, %1;" : "=f"(result) : "f"(x));
+    return result;
+}
+
 INLINE f32 widen_f16(u16 bits)
 {
     f32 result;

@@ -4,7 +4,17 @@
 
 #include "inductor/inductor.h"
 
-/* Before the partitioner: a wide product, and all that follows from it, runs only on the rows that
+/* Before the partitioner: forward computes the slope of a costly activation between two products,
+ * so that this can be saved in place of the first product. */
+const graph *save_slopes(const graph *joint, const inductor_options *options);
+
+/* Backward finds what it needs of a ReLU in its square, or in what dropout leaves of it. */
+const graph *read_rectified_results(const graph *joint, const target *on);
+
+/* For those two, by id: whether an opaque op of forward reads the whole value from memory. */
+const bool *find_forward_operands(const graph *joint);
+
+/* Then: a wide product, and all that follows from it, runs only on the rows that
  * a later mask keeps. */
 const graph *skip_ignored_rows(const graph *joint, const target *on);
 

@@ -106,6 +106,12 @@ static const graph *differentiated(passage *self, const graph *tape, const cycle
         joint = after(self, "move-scan-work", aot_move_scan_work(joint));
     if (optimise)
         joint = after(self, "route", aot_route(joint));
+    /* An fp8 product keeps no bf16 operand, and its epilogue has no time to spare. */
+    if (optimise && precision != REEL_FP8) {
+        const inductor_options options = code_options(self->step, false);
+        joint = after(self, "save-slopes", save_slopes(joint, &options));
+        joint = after(self, "read-results", read_rectified_results(joint, &options.target));
+    }
     return after(self, "store-narrow", aot_store_narrow(joint, &self->step->recipe->weights));
 }
 

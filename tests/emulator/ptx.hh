@@ -16,6 +16,8 @@ struct fp8;
 inline void wait_for_producers() {}
 inline float fast_exp2(float x) { return x < -126 ? 0 : exp2f(x); }
 inline float fast_inverse(float x) { return fabsf(x) > 0x1p126F ? 0 : 1 / x; }
+inline float fast_sqrt(float x) { return fabsf(x) < 0x1p-126F ? copysignf(0, x) : sqrtf(x); }
+inline float fast_tanh(float x) { return tanhf(x); }
 inline float widen_f16(unsigned short bits) { return emulator_widen(bits, EMULATOR_F16); }
 inline unsigned pack_bf16(float low, float high)
 { return emulator_narrow(low, EMULATOR_BF16) | unsigned{emulator_narrow(high, EMULATOR_BF16)} << 16; }
