@@ -405,7 +405,10 @@ static bool suits_long_hopper(const attention_problem *problem)
         (problem->visible.body && size_most(problem->keys) > MOST_SURVEYED_KEYS))
         return false;
     const int64_t length = size_least(size_min(problem->queries, problem->keys));
-    const bool is_long = !problem->visible.body && length / (1 + problem->is->causal) >= LONG_WORK;
+    /* Heads that share keys lengthen the works, but each query must still be measured. */
+    const int64_t heads = size_equal(problem->heads, problem->key_heads) ? 1 : 2;
+    const bool is_long =
+        !problem->visible.body && heads * length / (1 + problem->is->causal) >= LONG_WORK;
     const bool is_wide =
         size_least(size_min(problem->key_size, problem->value_size)) > 2 * CELL - 16;
     return !problem->at->options->no_spare_scratch &&

@@ -116,6 +116,15 @@ static void one_visit_takes_no_more_memory(void **state)
     assert_int_equal(launches_with(plan(*state, "sm_90", setup), "run_long_hopper"), 0);
 }
 
+static void shared_keys_take_one_visit_sooner(void **state)
+{
+    attention_case setup = {
+        .rule = RULE_CAUSAL, .dtype = REEL_BF16, .heads = 2, .queries = 2048, .size = 128};
+    assert_int_equal(launches_with(plan(*state, "sm_90", setup), "run_long_hopper"), 0);
+    setup.key_heads = 1;
+    assert_int_equal(launches_with(plan(*state, "sm_90", setup), "run_long_hopper"), 1);
+}
+
 static void cudnn_serves_other_cards_unless_told_otherwise(void **state)
 {
     attention_case setup = {.rule = RULE_CAUSAL, .dtype = REEL_BF16, .queries = 1024, .size = 64};
@@ -259,6 +268,7 @@ int main(void)
         cmocka_unit_test(few_launches),
         cmocka_unit_test(wgmma_serves_grouped_heads_of_short_and_odd_lengths),
         cmocka_unit_test(one_visit_takes_no_more_memory),
+        cmocka_unit_test(shared_keys_take_one_visit_sooner),
         cmocka_unit_test(cudnn_serves_other_cards_unless_told_otherwise),
         cmocka_unit_test(cudnn_gets_no_backward_over_a_ragged_tile_of_keys),
         cmocka_unit_test(memory_is_linear_in_the_length),
