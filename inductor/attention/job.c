@@ -250,6 +250,7 @@ static void write_tiling(job_writer *out, const attention_tiling *tiling, attent
     define_flag(members, "early_start", tiling->early_start);
     define_flag(members, "chained", tiling->chained);
     define_flag(members, "holds_sums", tiling->holds_sums);
+    define_flag(members, "measures_scores", tiling->measures_scores);
     define_flag(members, "holds_output", tiling->holds_output);
     define_number(members, "shared_bytes", (int64_t)tiling->shared_bytes);
 }
@@ -455,7 +456,8 @@ void attention_launch_pass(const attention_problem *problem, attention_pass pass
     out.code.resident = tiling.resident;
     write_rules(&out);
     write_tiling(&out, &tiling, pass);
-    set_problem(&out, tensors_of(pass), pass == PASS_QUERY_GRADIENT);
+    const unsigned used = tensors_of(pass) & ~(tiling.measures_scores ? 1U << OUT : 0);
+    set_problem(&out, used, pass == PASS_QUERY_GRADIENT);
     call_template(&out, pass, &tiling);
     if (tiling.hopper)
         blocks = size_min(blocks, size_of(problem->at->options->target.processors));
@@ -464,7 +466,7 @@ void attention_launch_pass(const attention_problem *problem, attention_pass pass
                    .shared_bytes = tiling.shared_bytes,
                    .alone = true};
     launch *made = launch_job(&out, code, blocks);
-    made->bytes = bytes_of(problem, tensors_of(pass));
+    made->bytes = bytes_of(problem, used);
     made->flops = pass_flops(problem, pass);
 }
 

@@ -346,6 +346,7 @@ static attention_tiling tile_short_for_warps(const attention_problem *problem)
         .columns = one_tile ? (int)keys : CELL,
         .stages = one_tile || !card->has_async_copies ? 1 : 2,
         .slices = 1,
+        .measures_scores = one_tile,
         .holds_sums = one_tile && learns_across_the_batch(problem),
     };
     tiling.key_slice = tiling.key_width = (int)round_up(size_most(problem->key_size), 32);

@@ -33,6 +33,7 @@
  *                                         16-byte accesses
  *     both_gradients                      and one launch makes all gradients
  *     all_gradients, holds_sums           see attention_short_warps.cuh
+ *     measures_scores                     one tile has all keys, so DELTA comes from its scores
  *     chained                             works wait for earlier ones
  *     sums_queries, term_places           for attention_long_hopper.cuh: the keys' pass also makes
  *                                         the queries' gradient, with so many terms on their way

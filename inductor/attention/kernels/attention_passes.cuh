@@ -434,12 +434,33 @@ struct backward : row_pair<Job, RowsAreKeys> {
             tiles.template wait<0>(ds);
             if (corrects)
                 correct(tiles, in, ds);
+            measure_scores(tiles, p, ds);
             UNROLL
             for (int i = 0; i < count; i++)
                 through_softmax(tiles, i, p[i], ds[i]);
         }
         if (corrects)
             correct(tiles, in, p);
+    }
+
+    /* DELTA is also the weighted mean of the gradients of a query's weights, which spares waiting
+     * for the output. The division cancels the rounding of the shift. */
+    template <typename Tiles>
+    METHOD void measure_scores(const Tiles &tiles, const real (&p)[count], const real (&dp)[count])
+    {
+        if constexpr (Job::measures_scores) {
+            real dots[2] = {}, sums[2] = {};
+            UNROLL
+            for (int i = 0; i < count; i++) {
+                dots[half_of(i)] = fma(this->keeps(tiles, i) ? p[i] : 0, dp[i], dots[half_of(i)]);
+                sums[half_of(i)] += p[i];
+            }
+            UNROLL
+            for (int half = 0; half < 2; half++) {
+                const real dot = quad_sum(dots[half]), sum = quad_sum(sums[half]);
+                own[half][DELTA] = sum == 0 ? 0 : dot * fast_inverse(sum);
+            }
+        }
     }
 
     template <typename Tiles>
@@ -459,17 +480,23 @@ struct backward : row_pair<Job, RowsAreKeys> {
     METHOD void through_score(const Tiles &tiles, const tile &in, real (&p)[count],
                               real (&ds)[count])
     {
+        real products[count];
+        bool shown[count];
         UNROLL
         for (int i = 0; i < count; i++) {
-            const bool shown = !Masked || this->shows(in, i);
-            const bool counts = shown && this->exists(half_of(i)) && this->item.slice == 0;
-            const real product = p[i];
-            p[i] = this->weight(this->template score<Masked>(in, i, product, shown),
+            products[i] = p[i];
+            shown[i] = !Masked || this->shows(in, i);
+            p[i] = this->weight(this->template score<Masked>(in, i, p[i], shown[i]),
                                 statistic_at(tiles, SHIFT, i));
+        }
+        measure_scores(tiles, p, ds);
+        UNROLL
+        for (int i = 0; i < count; i++) {
+            const bool counts = shown[i] && this->exists(half_of(i)) && this->item.slice == 0;
             through_softmax(tiles, i, p[i], ds[i]);
-            ds[i] = job.score_backward(product * job.scale, ds[i] * job.keep_scale,
+            ds[i] = job.score_backward(products[i] * job.scale, ds[i] * job.keep_scale,
                                        this->template at<Masked>(in, i), shares[i]);
-            ds[i] = shown ? ds[i] : 0;
+            ds[i] = shown[i] ? ds[i] : 0;
             UNROLL
             for (int n = 0; n < Job::learned_count; n++)
                 shares[i][n].addend = counts ? shares[i][n].addend : 0;

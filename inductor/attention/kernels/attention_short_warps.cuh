@@ -92,7 +92,8 @@ INLINE void prefetch_head(const Job &job, int batch, int head)
     fetch(job.q, job.queries, job.key_size);
     fetch(job.k, job.keys, job.key_size);
     fetch(job.v, job.keys, job.value_size);
-    fetch(job.out, job.queries, job.value_size);
+    if (!Job::measures_scores)
+        fetch(job.out, job.queries, job.value_size);
     fetch(job.dout, job.queries, job.value_size);
 }
 

@@ -76,8 +76,9 @@ INLINE void measure_query(const Job &job, int batch, int head, int query,
     constexpr int step = Job::aligned ? 16 / sizeof(typename Job::element) : 1;
     using piece = vec<typename Job::element, step>;
     real dot = 0, logsumexp = -F32_INFINITY;
-    if (query < job.queries) {
+    if (query < job.queries)
         logsumexp = logsumexp_of(job, batch, head)[query];
+    if (query < job.queries && !Job::measures_scores) {
 #pragma unroll 4
         for (int column = threadIdx.x % 4 * step; column < job.value_size; column += 4 * step) {
             const piece out = *(const piece *)(job.out.row(batch, head, query) + column);
@@ -88,7 +89,8 @@ INLINE void measure_query(const Job &job, int batch, int head, int query,
         }
     }
     statistic[SHIFT] = shift_of<Job>(logsumexp);
-    statistic[DELTA] = delta_of(job, batch, head, query, statistic[SHIFT], quad_sum(dot));
+    if (!Job::measures_scores)
+        statistic[DELTA] = delta_of(job, batch, head, query, statistic[SHIFT], quad_sum(dot));
 }
 
 /* The `Tiles` of attention_passes.cuh. Its products are done when they return. */
