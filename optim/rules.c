@@ -109,25 +109,31 @@ static void adam(const reel_update *update, void *user)
     descend(update, with, reel_div(mean, spread), own_element(update, with->step_sizes));
 }
 
-/* a x + b y, rounded to bf16 once. */
-static reel_tensor *mix(double a, reel_tensor *x, double b, reel_tensor *y)
+/* The quintic of Muon's authors, divided by its argument and written in that one's Gram matrix. */
+static reel_tensor *quintic_factor(reel_tensor *gram)
 {
-    reel_tensor *first = reel_mul_scalar(tensor_widen(x), a);
-    return reel_cast(reel_add(first, reel_mul_scalar(tensor_widen(y), b)), REEL_BF16);
+    reel_tensor *columns = reel_arange(reel_tape_of(gram), reel_size(gram, 0));
+    reel_tensor *factor = reel_add(reel_mul_scalar(tensor_widen(gram), -4.7750),
+                                   reel_mul_scalar(tensor_widen(reel_matmul(gram, gram)), 2.0315));
+    return reel_where(reel_eq(reel_unsqueeze(columns, 1), columns), reel_add_scalar(factor, 3.4445),
+                      factor);
 }
 
-/* Newton-Schulz steps with the quintic of Muon's authors, which brings every singular value near 1.
- * They take the smaller Gram matrix, which is symmetric, so a tall matrix need not be turned. */
+/* Newton-Schulz steps, which bring every singular value near 1. They take the smaller Gram matrix,
+ * which is symmetric, so a tall matrix need not be turned. Only matrices of that size meet
+ * pointwise work: even the division by the norm is left to those of the first step. */
 static reel_tensor *orthogonalise(reel_tensor *matrix, bool tall, int steps)
 {
-    /* Rounded first, as in PyTorch, it waits for its norm in half the bytes. */
-    matrix = reel_cast(reel_cast(matrix, REEL_BF16), REEL_F32);
-    reel_tensor *norm = reel_clamp(reel_sqrt(reel_sum_all(reel_square(matrix))), 1e-7, INFINITY);
-    reel_tensor *x = reel_cast(reel_div(matrix, norm), REEL_BF16);
+    reel_tensor *x = reel_cast(matrix, REEL_BF16);
+    reel_tensor *norm = reel_sqrt(reel_sum_all(reel_square(tensor_widen(x))));
+    reel_tensor *scale = reel_reciprocal(reel_clamp(norm, 1e-7, INFINITY));
     for (int step = 0; x && step < steps; step++) {
         reel_tensor *gram = tall ? reel_matmul(reel_transpose(x, 0, 1), x) : reel_linear(x, x);
-        reel_tensor *polynomial = mix(-4.7750, gram, 2.0315, reel_matmul(gram, gram));
-        x = mix(3.4445, x, 1, tall ? reel_linear(x, polynomial) : reel_matmul(polynomial, x));
+        if (step == 0)
+            gram = reel_cast(reel_mul(reel_mul(tensor_widen(gram), scale), scale), REEL_BF16);
+        reel_tensor *factor = quintic_factor(gram);
+        factor = reel_cast(step == 0 ? reel_mul(factor, scale) : factor, REEL_BF16);
+        x = tall ? reel_linear(x, factor) : reel_matmul(factor, x);
     }
     return x;
 }

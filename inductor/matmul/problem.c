@@ -182,14 +182,23 @@ static const node *untransposed(const node *matrix, int *turns)
     return matrix;
 }
 
-/* A matrix times its transpose, or the square of such a product. */
+/* Looks through casts, and products with one number. */
+static const node *unscaled(const node *matrix)
+{
+    for (int i = 0; matrix->op == OP_MUL && i < 2; i++)
+        if (node_elements(view_base(matrix->in[i])) == 1)
+            return unscaled(matrix->in[1 - i]);
+    return matrix->op == OP_CAST ? unscaled(matrix->in[0]) : matrix;
+}
+
+/* A matrix times its transpose, or the square of a multiple of such a product. */
 static bool is_symmetric(const node *product)
 {
     if (!is_lone_matmul(product))
         return false;
     int turns = 0;
     const node *a = untransposed(product->in[0], &turns), *b = untransposed(product->in[1], &turns);
-    return a == b && (turns % 2 || is_symmetric(a));
+    return a == b && (turns % 2 || is_symmetric(unscaled(a)));
 }
 
 /* Whether pointwise work makes the value from a softmax's exponentials, within so many ops. */
