@@ -2,6 +2,8 @@
  */
 #include "inductor/matmul/hopper.h"
 
+#include "core/integers.h"
+
 #include <math.h>
 
 enum { MOST_STAGES = 6, BARRIER_BYTES = 512 };
@@ -122,6 +124,14 @@ static int most_stages(const matmul_offers *offers, const matmul_way *way)
     return is_thin && !problem->shares_processors ? MOST_THIN_STAGES : MOST_STAGES;
 }
 
+/* Whether pairs would load nothing but zeros for a block's a, or for a box of their b. TMA is slow
+ * at that, and a launch of one turn waits for its slowest pair. */
+static bool pairs_overhang(const matmul_offers *offers, const matmul_way *way)
+{
+    return divide_up((int64_t)offers->m, way->tile_m) % 2 ||
+           divide_up((int64_t)offers->n, BOX) % (way->tile_n / BOX);
+}
+
 /* The way arrives with its row of `tiles` as the setting. */
 static void estimate(matmul_offers *offers, matmul_way way)
 {
@@ -173,7 +183,8 @@ static void estimate(matmul_offers *offers, matmul_way way)
     if (offers->on->has_clusters && way.splits == 1 &&
         !has_head_start(offers->problem, &way, offers->on) && way.tile_m > BOX && !way.triangle &&
         !offers->problem->shares_processors && !offers->problem->groups.ends &&
-        !matmul_has_patches(offers->problem) && waves_of(offers, &paired) == waves)
+        !matmul_has_patches(offers->problem) && waves_of(offers, &paired) == waves &&
+        (waves > 1 || !pairs_overhang(offers, &way)))
         matmul_offer(offers, paired);
     matmul_offer(offers, way);
 }
