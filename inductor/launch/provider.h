@@ -32,7 +32,7 @@ typedef struct site {
     const view *inputs;  /* one for each of op->in */
     const view *results; /* by number; the buffer is NULL for a result that nothing reads */
     const struct epilogue *epilogue; /* what is fused onto the result; see emit/epilogue.h */
-    /* Independent ops of the same sizes, which the provider lowers along with this one. */
+    /* Independent ops of the same sizes or paired ones, which the provider lowers with this one. */
     const struct site *others;
     int other_count;
 } site;
@@ -70,6 +70,8 @@ typedef struct {
     int (*rider_reach)(const inductor_options *options, const node *op, const view *inputs);
     /* How many independent ops of this one's sizes should share a site, at most. NULL means one. */
     int (*most_in_launch)(const inductor_options *options, const node *op);
+    /* Whether two ops of different sizes should share one, because they read the same operand. */
+    bool (*may_pair)(const target *on, const node *first, const node *second);
     /* Whether the op could take further terms, or be one, and would keep its epilogue. */
     bool (*can_be_term)(const target *on, const node *op);
     /* Whether the op would lose no speed if one of its sizes lived on the device. */

@@ -4,7 +4,7 @@
 #include "inductor/matmul/patches.h"
 #include "inductor/matmul/template.h"
 
-enum { BOX = 64, STRIP = 16, SWIZZLE = 128 };
+enum { BOX = 64, STRIP = 16, SWIZZLE = 128, WARPGROUP = 128 };
 
 typedef enum {
     CONSUMERS_ALONE,
@@ -73,5 +73,8 @@ static inline bool has_head_start(const matmul_problem *problem, const matmul_wa
 
 /* Whether the epilogue should ask L2 for its operands a tile ahead. */
 bool hopper_prefetches(const matmul_problem *problem, const matmul_way *way);
+
+/* Its boxes reach `span` along m or n. */
+void hopper_pass_map(writer *code, const matmul_matrix *matrix, int span, bool writes);
 
 void hopper_launch(site *at, const matmul_problem *problem, const matmul_way *way);

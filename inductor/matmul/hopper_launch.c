@@ -4,8 +4,6 @@
 
 #include <math.h>
 
-enum { WARPGROUP = 128 };
-
 int matmul_hopper_room(const matmul_problem *problem, int words)
 {
     enum { ARGUMENT_BYTES = 32764, MAP_BYTES = 128 };
@@ -14,8 +12,7 @@ int matmul_hopper_room(const matmul_problem *problem, int words)
     return ARGUMENT_BYTES / (maps * MAP_BYTES + (words + 7) / 8 * 64);
 }
 
-/* A box reaches `span` along m or n. */
-static void pass_map(writer *code, const matmul_matrix *matrix, int span, bool writes)
+void hopper_pass_map(writer *code, const matmul_matrix *matrix, int span, bool writes)
 {
     tensor_map map = {matrix->stacked,
                       {.box = {1, span, box_depth(matrix->whole)}, .swizzle_bytes = SWIZZLE}};
@@ -124,7 +121,7 @@ static void pass_operand_map(product_writer *self, const matmul_matrix *matrix, 
         mapped.stacked.shape.sizes[1] = size_of(BOX);
         mapped.stacked.strides[0] = matrix->stride;
     }
-    pass_map(&self->code, &mapped, span, false);
+    hopper_pass_map(&self->code, &mapped, span, false);
 }
 
 static void pass_gathered(product_writer *self)
@@ -152,13 +149,13 @@ static void pass_product(product_writer *self, const site *member, const matmul_
     for (int i = 0; i < COUNT_OF(loads); i++)
         pass_operand_map(self, &loads[i].matrix, loads[i].span);
     if (by_tma) {
-        pass_map(&self->code, &problem->result, STRIP, true);
+        hopper_pass_map(&self->code, &problem->result, STRIP, true);
         self->code.passed.bytes -=
             (1 - window_share(problem->kept)) * view_bytes(problem->result.whole);
     }
     for (int i = 0; i < problem->later_count; i++) {
-        pass_map(&self->code, &problem->later[i].a, BOX, false);
-        pass_map(&self->code, &problem->later[i].b, BOX, false);
+        hopper_pass_map(&self->code, &problem->later[i].a, BOX, false);
+        hopper_pass_map(&self->code, &problem->later[i].b, BOX, false);
     }
     if (matmul_gathers(problem))
         pass_gathered(self);
@@ -172,14 +169,12 @@ static void pass_product(product_writer *self, const site *member, const matmul_
     pass_epilogue(self);
 }
 
-/* Their epilogues print alike, so only their arguments are new. */
 static void pass_other_products(product_writer *self, const product_form *form, const view *tickets)
 {
     for (int i = 1; i < self->problem->count; i++) {
         const site other = site_of_member(self->code.at, i);
         const matmul_problem its = matmul_describe(&other);
-        self->epilogue =
-            emit_epilogue(&other, form, self->epilogue->lanes, &(text){.memory = other.memory});
+        go_to_member(self, i, form);
         pass_product(self, &other, &its, form->written, tickets);
     }
 }

@@ -149,6 +149,7 @@ matmul_problem matmul_describe_views(const site *at, const view *a, const view *
         .b = describe_matrix(b, rows),
         .result = describe_matrix(product, columns),
         .shares_processors = at->options->shares_processors,
+        .spares_memory = at->options->no_spare_scratch,
         .fused = epilogue_is_fused(at->epilogue),
     };
     made.rounds = !has_addend(at->op) && (dtype_is_half(at->op->dtype) ||

@@ -59,6 +59,7 @@ typedef struct {
     bool symmetric;
     bool fused;             /* there is an epilogue */
     bool shares_processors; /* with collectives */
+    bool spares_memory;     /* it takes no scratch that only buys speed */
     int epilogue_ops;       /* instructions for each element */
     int totals;             /* sums over bands of rows, in the epilogue */
     int band;               /* how many rows; with 1, the sums are over runs of columns */

@@ -2,6 +2,7 @@
 #include "core/integers.h"
 #include "inductor/emit/epilogue.h"
 #include "inductor/matmul/method.h"
+#include "inductor/matmul/thin_pair.h"
 
 #include <math.h>
 #include <string.h>
@@ -150,6 +151,12 @@ static bundled survey_member(const site *at, int number)
     const site one = site_of_member(at, number);
     const matmul_problem its = matmul_describe(&one);
     text form = {.memory = at->memory}, riders = form;
+    const size sizes[] = {its.m, its.n, its.k};
+    for (int i = 0; i < COUNT_OF(sizes); i++) {
+        size_dump(sizes[i], &form);
+        text_printf(&form, " ");
+    }
+    text_printf(&form, "%d %d ", one.op->dtype, one.op->in_count);
     describe_layout(&its.a, &form);
     describe_layout(&its.b, &form);
     describe_layout(&its.result, &form);
@@ -176,7 +183,7 @@ static void lower_alone(site *at)
     matmul_choose(at, &all.problem, lower_way_numbered, &all, all.count, all.reference);
 }
 
-static void lower_alike(site *members, int count)
+static site bundle_of(const site *members, int count)
 {
     site together = members[0];
     together.others = members + 1;
@@ -184,7 +191,7 @@ static void lower_alike(site *members, int count)
     if (count > 1)
         together.origin =
             arena_printf(together.memory, "%s, and %d alike", together.origin, count - 1);
-    lower_alone(&together);
+    return together;
 }
 
 /* The rules leave memory out, and with it the wait for a launch's first tiles. */
@@ -239,8 +246,40 @@ static int lower_first_of(bundled *left, int count)
             left[kept++] = left[i];
     }
     const int *shares = choose_shares(&first, alike);
-    for (; alike; members += shares[alike], alike -= shares[alike])
-        lower_alike(members, shares[alike]);
+    for (; alike; members += shares[alike], alike -= shares[alike]) {
+        site together = bundle_of(members, shares[alike]);
+        lower_alone(&together);
+    }
+    return kept;
+}
+
+/* Lowers the first thin pair along with those like it, and returns how many products are left. */
+static int lower_first_pairs(bundled *left, int count)
+{
+    arena *memory = left->at.memory;
+    site *across = NEW_ARRAY(memory, site, count), *down = NEW_ARRAY(memory, site, count);
+    bool *taken = NEW_ARRAY(memory, bool, count);
+    const char *forms = NULL;
+    int pairs = 0, kept = 0;
+    for (int i = 0; i < count; i++) {
+        for (int j = 0; j < count && !taken[i]; j++) {
+            if (taken[j] || !matmul_is_thin_pair(&left[i].at, &left[j].at))
+                continue;
+            const char *both = arena_printf(memory, "%s%s", left[i].form, left[j].form);
+            forms = forms ? forms : both;
+            taken[i] = taken[j] = strcmp(both, forms) == 0;
+            across[pairs] = left[i].at;
+            down[pairs] = left[j].at;
+            pairs += taken[i];
+        }
+    }
+    if (pairs) {
+        site bundles[] = {bundle_of(across, pairs), bundle_of(down, pairs)};
+        launch_thin_pairs(&bundles[0], &bundles[1]);
+    }
+    for (int i = 0; i < count; i++)
+        if (!taken[i])
+            left[kept++] = left[i];
     return kept;
 }
 
@@ -258,6 +297,10 @@ static void lower_matmul(site *at)
         for (int i = 0; i < count; i++)
             if ((epilogue_riders(site_of_member(at, i).epilogue) > 0) == carriers)
                 left[next++] = survey_member(at, i);
+    for (int before = 0; count && count != before;) {
+        before = count;
+        count = lower_first_pairs(left, count);
+    }
     while (count)
         count = lower_first_of(left, count);
 }
@@ -279,6 +322,7 @@ const provider provider_matmul = {.reads = reads_layout,
                                   .sums_operands = sums_operands,
                                   .rider_reach = rider_reach,
                                   .most_in_launch = most_in_launch,
+                                  .may_pair = matmul_may_pair,
                                   .can_be_term = matmul_can_be_term,
                                   .follows_device_dims = follows_device_dims,
                                   .takes_matrices = true};

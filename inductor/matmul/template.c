@@ -2,6 +2,7 @@
 #include "inductor/matmul/template.h"
 
 #include "inductor/emit/bundle.h"
+#include "inductor/launch/assembly.h"
 #include "inductor/matmul/patches.h"
 
 #include <math.h>
@@ -53,9 +54,22 @@ double steps_of(const matmul_offers *offers, const matmul_way *way)
 
 double combining_time(const matmul_offers *offers, const matmul_way *way)
 {
-    double bytes = offers->batches * offers->m * offers->n * sizeof(float) * (way->splits + 1);
+    double bytes = offers->problem->count * offers->batches * offers->m * offers->n *
+                   sizeof(float) * (way->splits + 1);
     return way->splits > 1 ? offers->costs.combining_time + bytes / offers->costs.memory_byte_rate
                            : 0;
+}
+
+static bool may_split(const matmul_problem *problem, const matmul_way *way)
+{
+    /* A bundle has tiles enough, but larger ones read less from L2. A thin one can have none. */
+    if (problem->count > 1 &&
+        (!way->method->bundles || problem->totals || problem->spares_memory ||
+         size_most(problem->m) <= way->tile_m / 2 || size_most(problem->n) <= way->tile_n / 2))
+        return false;
+    /* The last split runs past k, and TMA knows only its bound. */
+    return !size_is_on_device(problem->k) && !problem->later_count && !problem->groups.ends &&
+           !problem->swapped && !matmul_has_combs(problem);
 }
 
 void offer_splits(matmul_offers *offers, matmul_way way,
@@ -67,11 +81,7 @@ void offer_splits(matmul_offers *offers, matmul_way way,
     double splits =
         fmin(offers->on->processors / tiles, steps_of(offers, &way) / FEWEST_SPLIT_STEPS);
     way.splits = (int)fmin(splits, fmax(MOST_SPLITS, steps_of(offers, &way) / LONG_SPLIT_STEPS));
-    if (matmul_has_combs(offers->problem))
-        return;
-    /* The last split runs past k, and TMA knows only its bound. */
-    if (way.splits > 1 && !size_is_on_device(offers->problem->k) && offers->problem->count == 1 &&
-        !offers->problem->later_count && !offers->problem->groups.ends && !offers->problem->swapped)
+    if (way.splits > 1 && may_split(offers->problem, &way))
         estimate(offers, way);
 }
 
@@ -97,6 +107,13 @@ static int epilogue_width(const matmul_problem *problem, const matmul_way *way, 
     return may_be_ragged && width == 1 && most >= RAGGED_WIDTH ? RAGGED_WIDTH : width;
 }
 
+view partials_for(site *at, const matmul_problem *problem, int splits)
+{
+    const size batches = size_mul(size_of(problem->count), problem->batches);
+    return site_scratch(at, REEL_F32,
+                        &(shape){4, {batches, size_of(splits), problem->m, problem->n}});
+}
+
 product_writer begin_product(site *at, const matmul_problem *problem, const matmul_way *way,
                              const char *header, product_form form, int widest)
 {
@@ -106,9 +123,9 @@ product_writer begin_product(site *at, const matmul_problem *problem, const matm
         text_line(out, "#include \"matmul_groups.cuh\"");
     int width = epilogue_width(problem, way, widest);
     if (way->splits > 1) {
-        self.partials = site_scratch(
-            at, REEL_F32,
-            &(shape){4, {problem->batches, size_of(way->splits), problem->m, problem->n}});
+        self.partials = partials_for(at, problem, way->splits);
+        if (problem->count > 1)
+            site_note_spare_bytes(at, self.partials.buffer->bytes);
         text_line(out, "typedef matmul::partial_sums<%d, %d> $_epilogue;", width,
                   site_dim_words(at));
     } else {
@@ -134,6 +151,13 @@ product_writer begin_product(site *at, const matmul_problem *problem, const matm
     return self;
 }
 
+static const char *print_shape(const matmul_problem *problem, arena *memory)
+{
+    return arena_printf(memory, "{(int)%s, (int)%s, (int)%s, (int)%s}",
+                        code_for_size(memory, problem->batches), code_for_size(memory, problem->m),
+                        code_for_size(memory, problem->n), code_for_size(memory, problem->k));
+}
+
 void declare_problem(product_writer *self, const char *operand_fields)
 {
     const matmul_problem *problem = self->problem;
@@ -141,8 +165,7 @@ void declare_problem(product_writer *self, const char *operand_fields)
     arena *memory = code->at->memory;
     code->resident = 1;
     code->waits_itself = true;
-    if (self->way)
-        text_line(&code->head, "};");
+    text_line(&code->head, "};");
     text riders = {.memory = memory};
     for (int i = 0; i < problem->riders; i++)
         text_printf(&riders, "%s$_rider%d%s", i ? ", " : " matmul::riders<", i,
@@ -155,9 +178,7 @@ void declare_problem(product_writer *self, const char *operand_fields)
     text_line(&code->body, "const i64 *dims = given.epilogue.dims;");
     if (matmul_has_device_dims(problem))
         text_line(&code->body, "wait_for_producers();");
-    text_line(&code->body, "const matmul::shape size = {(int)%s, (int)%s, (int)%s, (int)%s};",
-              code_for_size(memory, problem->batches), code_for_size(memory, problem->m),
-              code_for_size(memory, problem->n), code_for_size(memory, problem->k));
+    text_line(&code->body, "const matmul::shape size = %s;", print_shape(problem, memory));
 }
 
 static void pass_groups(product_writer *self)
@@ -169,6 +190,25 @@ static void pass_groups(product_writer *self)
     site_pass_size(at, to, matmul_group_count(problem));
     site_pass_view(at, to, problem->groups.ends, false);
     site_pass_view(at, to, picks ? picks : &(view){0}, false);
+}
+
+void go_to_member(product_writer *self, int number, const product_form *form)
+{
+    const site member = site_of_member(self->code.at, number);
+    self->member = number;
+    if (self->epilogue)
+        self->epilogue =
+            emit_epilogue(&member, form, self->epilogue->lanes, &(text){.memory = member.memory});
+}
+
+void pass_partials(writer *code, const matmul_problem *problem, const view *partials, int member,
+                   bool writes)
+{
+    view own = *partials;
+    own.shape.sizes[0] = problem->batches;
+    own.offset = size_mul(size_of(member), size_mul(problem->batches, own.strides[0]));
+    site_pass_view(code->at, &code->passed, &own, writes);
+    code->passed.bytes += view_bytes(&own);
 }
 
 void pass_riders(product_writer *self, const site *member)
@@ -195,34 +235,53 @@ void pass_epilogue(product_writer *self)
         to->bytes = before + window_share(self->problem->kept) * (to->bytes - before);
         return;
     }
-    site_pass_view(at, to, &self->partials, true);
+    pass_partials(&self->code, self->problem, &self->partials, self->member, true);
     site_pass_size(at, to, self->problem->m);
     site_pass_size(at, to, self->problem->n);
-    to->bytes += view_bytes(&self->partials);
 }
 
-static void launch_combining(const product_writer *split)
+/* Returns its blocks. */
+static size write_combining(writer *code, const split_product *split, int number)
 {
-    site *at = split->code.at;
-    int width = width_within(split->problem, 4);
-    const char *header =
-        matmul_has_channel_groups(&split->problem->b) ? "matmul_channel_groups.cuh" : "matmul.cuh";
-    product_writer self = {writer_begin(at, header), .problem = split->problem};
-    self.epilogue = emit_epilogue(at, &(product_form){0}, width, &self.code.head);
-    declare_problem(&self, "const f32 *partials; i64 pitch;");
-    text_line(&self.code.body,
-              "matmul::combine<%d>(given.epilogue, size, given.partials, given.pitch);",
-              split->way->splits);
-    site_pass_view(at, &self.code.passed, &split->partials, false);
-    site_pass_size(at, &self.code.passed, split->partials.strides[1]);
-    self.code.passed.bytes += view_bytes(&split->partials);
-    pass_epilogue(&self);
-    const size elements =
-        size_mul(self.problem->batches, size_mul(self.problem->m, self.problem->n));
+    const matmul_problem *problem = split->problem;
+    arena *memory = split->at->memory;
+    const int width = width_within(problem, 4);
+    code->at = split->at;
+    text_line(&code->head, "namespace $_%d {", number);
+    const loop *epilogue = emit_epilogue(split->at, &(product_form){0}, width, &code->head);
+    text_line(&code->head, "struct problem { const f32 *partials; i64 pitch; %s epilogue; };",
+              epilogue_for_patches(problem, memory));
+    text_line(&code->head, "}");
+    text_line(&code->fields, "$_%d::problem problems%d[%d];", number, number, problem->count);
+    text_line(&code->body, "matmul::combine<%d>(a->problems%d, %s, block);",
+              (int)split->partials.shape.sizes[1].constant, number, print_shape(problem, memory));
+    product_writer self = {*code, problem, .epilogue = epilogue};
+    for (int i = 0; i < problem->count; i++) {
+        if (i)
+            go_to_member(&self, i, &(product_form){0});
+        pass_partials(&self.code, problem, &split->partials, i, false);
+        site_pass_size(split->at, &self.code.passed, split->partials.strides[1]);
+        pass_epilogue(&self);
+    }
+    *code = self.code;
+    const size elements = size_mul(problem->batches, size_mul(problem->m, problem->n));
+    return size_mul(size_of(problem->count),
+                    size_ceil_div(elements, size_of((int64_t)width * COMBINING_THREADS)));
+}
+
+void launch_combining(const split_product *splits, int count)
+{
+    const bool narrows = matmul_has_channel_groups(&splits->problem->b);
+    writer code = writer_begin(splits->at, narrows ? "matmul_channel_groups.cuh" : "matmul.cuh");
+    text_line(&code.body, "const i64 *dims = a->problems0->epilogue.dims;");
+    text_line(&code.body, "int block = blockIdx.x;");
+    size blocks = size_of(0);
+    for (int i = 0; i < count; i++)
+        blocks = size_add(blocks, write_combining(&code, &splits[i], i));
     writer_launch(
-        &self.code,
+        &code,
         (kernel){.name = "matmul_combine", .threads = COMBINING_THREADS, .family = "combine"},
-        size_ceil_div(elements, size_of((int64_t)width * COMBINING_THREADS)));
+        blocks);
 }
 
 void launch_product(product_writer *self, kernel code, size blocks)
@@ -236,7 +295,7 @@ void launch_product(product_writer *self, kernel code, size blocks)
     writer_launch(&self->code, code, blocks)->flops =
         problem->count * matmul_flops(problem) / (self->way->triangle ? 2 : 1);
     if (!self->epilogue)
-        launch_combining(self);
+        launch_combining(&(split_product){self->code.at, problem, self->partials}, 1);
 }
 
 static void locate_batch(writer *code, const char *name, const matmul_matrix *matrix)

@@ -26,7 +26,8 @@ typedef struct {
     writer code;
     const matmul_problem *problem;
     const matmul_way *way;
-    view partials;        /* where a split product leaves its sums */
+    view partials;        /* where split products leave their sums */
+    int member;           /* of the bundle, whose arguments are being passed */
     const loop *epilogue; /* NULL for a split product */
     int rider_words;      /* in each problem, also one that has no riders */
 } product_writer;
@@ -38,9 +39,27 @@ product_writer begin_product(site *at, const matmul_problem *problem, const matm
 /* Closes `$_config`. In the body, `given` is then the first problem, and `size` its shape. */
 void declare_problem(product_writer *self, const char *operand_fields);
 
+/* Goes on to another product of the bundle. Its epilogue prints alike, so only arguments are new.
+ */
+void go_to_member(product_writer *self, int number, const product_form *form);
+
 /* These follow the operands. */
 void pass_riders(product_writer *self, const site *member);
 void pass_epilogue(product_writer *self);
+
+/* Scratch for the splits of all the products of a bundle; and the part of one, as an argument. */
+view partials_for(site *at, const matmul_problem *problem, int splits);
+void pass_partials(writer *code, const matmul_problem *problem, const view *partials, int member,
+                   bool writes);
+
+typedef struct {
+    site *at;
+    const matmul_problem *problem;
+    view partials;
+} split_product;
+
+/* Appends one launch that adds up the splits of them all, and runs their epilogues. */
+void launch_combining(const split_product *splits, int count);
 
 /* Appends the launch and, for a split product, the one that adds up its parts. */
 void launch_product(product_writer *self, kernel code, size blocks);

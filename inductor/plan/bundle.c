@@ -1,4 +1,5 @@
-/* Bundles independent products of the same sizes, each with its epilogue, into one group.
+/* Bundles independent products, each with its epilogue, into one group. They have the same sizes,
+ * or come in pairs that their provider runs as one.
  *
  * Those that share an operand are brought together, as are the steps of an update that works on
  * each matrix in turn. Any others wait for the last of them, so none may have a reader before that:
@@ -69,15 +70,24 @@ static bool feeds(const plan *self, const group *earlier, const group *later)
     return false;
 }
 
-static bool join_siblings(plan *self, ordering *order, group *a, group *b)
+static bool join_groups(plan *self, ordering *order, group *a, group *b)
 {
-    const product_kind kinds[] = {kind_of(a), kind_of(b)};
     group *earlier = a->position < b->position ? a : b, *later = earlier == a ? b : a;
-    if (a == b || memcmp(&kinds[0], &kinds[1], sizeof kinds[0]) != 0 || !fit_together(self, a, b) ||
-        feeds(self, earlier, later) || make_adjacent(order, earlier, later) != MADE_ADJACENT)
+    if (a == b || !fit_together(self, a, b) || feeds(self, earlier, later) ||
+        make_adjacent(order, earlier, later) != MADE_ADJACENT)
         return false;
     merge_parts(self, a, b);
     return true;
+}
+
+static bool belong_together(const plan *self, const group *a, const group *b)
+{
+    const product_kind kinds[] = {kind_of(a), kind_of(b)};
+    const node *first = a->members.items[0], *second = b->members.items[0];
+    const provider *by = provider_of(first);
+    return memcmp(&kinds[0], &kinds[1], sizeof kinds[0]) == 0 ||
+           (a->phase == b->phase && by->may_pair &&
+            by->may_pair(&self->options->target, first, second));
 }
 
 static void bundle_readers_of(plan *self, ordering *order, const node *value)
@@ -90,8 +100,11 @@ static void bundle_readers_of(plan *self, ordering *order, const node *value)
         if (!is_opaque(*reader) || most_in_bundle(self, next) < 2)
             continue;
         bool joined = false;
-        for (int i = 0; i < seen && i < SIBLINGS_TRIED && !joined; i++)
-            joined = join_siblings(self, order, self->values[recent[i]->id].group, next);
+        for (int i = 0; i < seen && i < SIBLINGS_TRIED && !joined; i++) {
+            group *sibling = self->values[recent[i]->id].group;
+            joined =
+                belong_together(self, sibling, next) && join_groups(self, order, sibling, next);
+        }
         if (!joined)
             recent[seen++ % SIBLINGS_TRIED] = *reader;
     }

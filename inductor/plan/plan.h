@@ -49,7 +49,7 @@ typedef struct {
 typedef struct group {
     LIST(const node *) members;       /* in graph order, once fusion is done */
     bool generated;                   /* its kernel comes from the emitters */
-    LIST(const struct group *) parts; /* of a bundle: independent ops of the same sizes */
+    LIST(const struct group *) parts; /* of a bundle: independent ops */
     bool transposes;                  /* it has a member that is stored by columns */
     /* By term: the band sums of a product's left operand, which belong to it but are no members. */
     const node *operand_sums[MOST_TERMS];

@@ -427,9 +427,10 @@ template <typename T, bool TransposeA, bool TransposeB, typename B = T, int Coun
 __device__ __forceinline__ void wgmma_ss(float (&d)[Count], unsigned long long a,
                                          unsigned long long b, bool accumulate)
 {
-    static_assert(Count == 16 || (Count >= 32 && Count <= 64 && Count % 8 == 0) || Count == 68 ||
-                  Count == 96 || Count == 128);
+    static_assert(Count == 8 || Count == 16 || (Count >= 32 && Count <= 64 && Count % 8 == 0) ||
+                  Count == 68 || Count == 96 || Count == 128);
     static_assert(sizeof(T) == 2 || !(TransposeA || TransposeB || (is_e5m2<T> && is_e5m2<B>)));
+    PTX_SS(16, 8, 9, 10, 11, 12);
     PTX_SS(32, 16, 17, 18, 19, 20);
     PTX_SS(64, 32, 33, 34, 35, 36);
     PTX_SS(80, 40, 41, 42, 43, 44);

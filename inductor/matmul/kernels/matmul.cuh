@@ -210,18 +210,21 @@ struct partial_sums {
     }
 };
 
-// Adds up the splits, which lie `pitch` apart, in a fixed order, and runs the real epilogue. A
-// thread takes one span.
-template <int Splits, typename Epilogue>
-__device__ __forceinline__ void combine(const Epilogue &epilogue, const shape &size,
-                                        const f32 *partials, i64 pitch)
+// Adds up each Problem's `partials`, whose splits lie `pitch` apart, in a fixed order, and runs the
+// real epilogue. A thread takes one span. The blocks that this takes are counted off `block`.
+template <int Splits, typename Problem, int Count>
+__device__ __forceinline__ void combine(const Problem (&problems)[Count], const shape &size,
+                                        int &block)
 {
-    constexpr int width = Epilogue::width;
-    const unsigned each = size.m * size.n, index = (blockIdx.x * blockDim.x + threadIdx.x) * width;
-    const unsigned batch = index / each, row = index % each / size.n, column = index % size.n;
-    wait_for_producers();
-    if (batch >= size.batches)
+    constexpr int width = decltype(Problem::epilogue)::width;
+    const unsigned each = size.m * size.n, own = block;
+    const unsigned blocks = Count * divide_up(size.batches * each, blockDim.x * width);
+    const unsigned index = (own / Count * blockDim.x + threadIdx.x) * width;
+    block -= blocks;
+    if (own >= blocks || index >= size.batches * each)
         return;
+    const auto &[partials, pitch, epilogue] = problems[own % Count];
+    const unsigned batch = index / each, row = index % each / size.n, column = index % size.n;
     const auto operands = epilogue.load(batch, row, column);
     f32 sums[width] = {};
 #pragma unroll

@@ -49,7 +49,6 @@ struct staged_epilogue : Config {
 
     static_assert(helpers || bands == 1 || Config::consumers == 1);
     static_assert(!Config::symmetric || (Config::rounds && !hands_over && bands == 1));
-    static_assert(Config::problems == 1 || Config::splits == 1);
 
     // Copies, since a reference would put the whole kernel's state in local memory.
     const MainLoop ring;

@@ -19,6 +19,18 @@ struct alignas(64) tensor_map {
     unsigned long long opaque[16];
 };
 
+// A narrow transposed box has short rows, which wgmma reads again and again along m or n.
+template <bool Transposed, int Span>
+__device__ __forceinline__ auto describe_boxes(unsigned boxes)
+{
+    constexpr int row_bytes = Transposed ? 2 * Span : 128;
+    return ptx::wgmma_descriptor<row_bytes>(boxes, row_bytes < 128 ? 0 : box_bytes, 8 * row_bytes);
+}
+
+// The k of one instruction, in the descriptors' unit of 16 bytes.
+template <bool Transposed, int Span>
+constexpr int quarter_of_box = Transposed ? 2 * Span : 2;
+
 // A further product that is added to the first.
 template <int K, bool ATransposed, bool BTransposed, int ASpan = box, int BSpan = box>
 struct term {
@@ -206,25 +218,16 @@ struct wgmma_loop : Config {
             ptx::mbarrier_arrive(consumed(stage));
     }
 
-    // A narrow transposed box has short rows, which wgmma reads again and again along m or n.
-    template <bool Transposed, int Span>
-    __device__ static auto describe(unsigned boxes)
-    {
-        constexpr int row_bytes = Transposed ? 2 * Span : 128;
-        return ptx::wgmma_descriptor<row_bytes>(boxes, row_bytes < 128 ? 0 : box_bytes,
-                                                8 * row_bytes);
-    }
-
     template <typename Term>
     __device__ void multiply_stage(accumulators &sums, int stage, int member, bool accumulate) const
     {
-        // The k of one instruction, in the descriptors' unit of 16 bytes.
-        constexpr int a_step = Term::a_transposed ? 2 * Term::a_span : 2;
-        constexpr int b_step = Term::b_transposed ? 2 * Term::b_span : 2;
+        constexpr int a_step = quarter_of_box<Term::a_transposed, Term::a_span>;
+        constexpr int b_step = quarter_of_box<Term::b_transposed, Term::b_span>;
         const unsigned tile = base + stage * stage_bytes;
         const auto left =
-            describe<Term::a_transposed, Term::a_span>(tile + member * bands * box_bytes);
-        const auto right = describe<Term::b_transposed, Term::b_span>(tile + a_boxes * box_bytes);
+            describe_boxes<Term::a_transposed, Term::a_span>(tile + member * bands * box_bytes);
+        const auto right =
+            describe_boxes<Term::b_transposed, Term::b_span>(tile + a_boxes * box_bytes);
         ptx::wgmma_fence();
 #pragma unroll
         for (int k = 0; k * 16 < Term::step_depth; k++)

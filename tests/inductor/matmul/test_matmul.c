@@ -185,6 +185,48 @@ static void record_thin(recording *on)
     expect_result(on, reel_linear(matrix_stored(on, 24, 456, false), x));
 }
 
+/* The two gradients of each of two adapters, with edges on every side. */
+static void record_thin_pairs_over(recording *on, int64_t most_rows, int64_t width)
+{
+    const int64_t rows = reel_dim(on->tape, "n", most_rows);
+    /* With the peak of memory here, there is room for partial sums. */
+    reel_tensor *wide = reel_mul(some_reals(on, REEL_F32, REEL_SHAPE(most_rows, 1)),
+                                 some_reals(on, REEL_F32, REEL_SHAPE(width)));
+    reel_tensor *row = reel_slice(reel_cumsum(wide, 0), 0, 1, 2, 1);
+    for (int layer = 0; layer < 2; layer++) {
+        reel_tensor *upstream =
+            reel_add(reel_slice(matrix_stored(on, most_rows, width, false), 0, 0, rows, 1),
+                     reel_cast(row, REEL_BF16));
+        reel_tensor *narrow = reel_slice(matrix_stored(on, most_rows, 8, true), 0, 0, rows, 1);
+        expect_result(
+            on, reel_mul_scalar(reel_matmul(upstream, matrix_stored(on, width, 16, false)), 2));
+        expect_result(on, reel_matmul(reel_transpose(upstream, 0, 1), narrow));
+    }
+}
+
+static void record_thin_pairs(recording *on)
+{
+    target *card = &tape_context(on->tape)->device->target;
+    if (card->cuda)
+        card->processors = 8;
+    record_thin_pairs_over(on, 1000, strcmp(test_device(), "cpu") ? 1928 : 72);
+}
+
+/* Two layers on one input, with too few tiles even together. */
+static void record_deep_siblings_over(recording *on, int64_t depth, int64_t width)
+{
+    reel_tensor *x = matrix_stored(on, 56, depth, false);
+    for (int layer = 0; layer < 2; layer++)
+        expect_result(on, reel_linear_bias(x, matrix_stored(on, width, depth, false),
+                                           some_reals(on, REEL_BF16, REEL_SHAPE(width))));
+}
+
+static void record_deep_siblings(recording *on)
+{
+    use_few_processors(on);
+    record_deep_siblings_over(on, 10008, 40);
+}
+
 /* The widest tile, with edges on every side, and a thin term that was recorded first. */
 static void record_wide_over(recording *on, int64_t rows, int64_t depth)
 {
@@ -278,6 +320,20 @@ static void test_symmetric(void **state)
 {
     (void)state;
     check_agreement(record_symmetric, (agreement){REEL_BF16, .tolerance = 4e-3});
+}
+
+static void test_deep_siblings(void **state)
+{
+    (void)state;
+    check_agreement(record_deep_siblings, (agreement){REEL_BF16, .tolerance = 4e-3});
+}
+
+static void test_thin_pairs(void **state)
+{
+    (void)state;
+    check_agreement(record_thin_pairs,
+                    (agreement){REEL_BF16, .tolerance = 4e-3,
+                                .sizes = (const int64_t[]){1000, 0, 70}, .size_count = 3});
 }
 
 static void test_thin(void **state)
@@ -446,6 +502,7 @@ static void test_a_call_to_the_library_counts_each_byte_once(void **state)
     reel_close(ctx);
 }
 
+/* A residual branch and the norm that reads it. */
 static void test_odd_widths_take_the_fast_ways_on_sm_90(void **state)
 {
     (void)state;
@@ -486,7 +543,6 @@ static void test_a_transposed_operand_gets_its_gradient_in_order(void **state)
     reel_close(ctx);
 }
 
-/* A residual branch and the norm that reads it. */
 static const program *plan_branch(reel_context *ctx, int64_t rows)
 {
     reel_tape *tape = reel_tape_new(ctx);
@@ -587,6 +643,25 @@ static void test_the_widest_tile_keeps_a_long_ring_on_sm_90(void **state)
     reel_close(ctx);
 }
 
+static void test_an_adapters_gradients_share_a_pass_on_sm_90(void **state)
+{
+    (void)state;
+    reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
+    const program *planned = plan_recording(ctx, &(recording){0}, record_thin_pairs_over, 16384);
+    assert_int_equal(count_kernels_with(planned, "matmul_thin_pair", ""), 1);
+    assert_int_equal(count_kernels_with(planned, "matmul_wgmma", ""), 0);
+    reel_close(ctx);
+}
+
+static void test_a_bundle_with_few_tiles_is_split_on_sm_90(void **state)
+{
+    (void)state;
+    reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
+    const program *planned = plan_recording(ctx, &(recording){0}, record_deep_siblings_over, 8200);
+    assert_int_equal(count_kernels_with(planned, "matmul_combine", "problems0[2]"), 1);
+    reel_close(ctx);
+}
+
 static void test_a_packed_gate_is_an_epilogue_on_sm_90(void **state)
 {
     (void)state;
@@ -645,7 +720,9 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_siblings),
         cmocka_unit_test(test_gated),
         cmocka_unit_test(test_symmetric),
+        cmocka_unit_test(test_deep_siblings),
         cmocka_unit_test(test_thin),
+        cmocka_unit_test(test_thin_pairs),
         cmocka_unit_test(test_sums),
         cmocka_unit_test(test_wide),
         cmocka_unit_test(test_f16),
@@ -663,6 +740,8 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_a_part_of_a_cat_shares_no_launch_with_a_padded_result),
         cmocka_unit_test(test_summed_products_share_their_accumulators_on_sm_90),
         cmocka_unit_test(test_the_widest_tile_keeps_a_long_ring_on_sm_90),
+        cmocka_unit_test(test_an_adapters_gradients_share_a_pass_on_sm_90),
+        cmocka_unit_test(test_a_bundle_with_few_tiles_is_split_on_sm_90),
         cmocka_unit_test(test_a_packed_gate_is_an_epilogue_on_sm_90),
         cmocka_unit_test(test_symmetric_products_compute_one_triangle_on_sm_90),
         cmocka_unit_test(test_muon_takes_its_matrices_in_rounds_on_sm_90),
