@@ -4,6 +4,7 @@
 
 #include "core/integers.h"
 #include "core/random.h"
+#include "inductor/attention/riders.h"
 #include "inductor/emit/scalar.h"
 #include "inductor/launch/slot.h"
 #include "inductor/launch/writer.h"
@@ -456,7 +457,10 @@ void attention_launch_pass(const attention_problem *problem, attention_pass pass
     out.code.resident = tiling.resident;
     write_rules(&out);
     write_tiling(&out, &tiling, pass);
-    const unsigned used = tensors_of(pass) & ~(tiling.measures_scores ? 1U << OUT : 0);
+    const double bytes_before = out.code.passed.bytes;
+    unsigned used = tensors_of(pass) & ~(tiling.measures_scores ? 1U << OUT : 0);
+    used = attention_write_riders(problem, used, &out.code);
+    const double rider_bytes = out.code.passed.bytes - bytes_before;
     set_problem(&out, used, pass == PASS_QUERY_GRADIENT);
     call_template(&out, pass, &tiling);
     if (tiling.hopper)
@@ -466,7 +470,7 @@ void attention_launch_pass(const attention_problem *problem, attention_pass pass
                    .shared_bytes = tiling.shared_bytes,
                    .alone = true};
     launch *made = launch_job(&out, code, blocks);
-    made->bytes = bytes_of(problem, used);
+    made->bytes = bytes_of(problem, used) + rider_bytes;
     made->flops = pass_flops(problem, pass);
 }
 

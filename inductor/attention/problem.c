@@ -19,7 +19,7 @@ static void check_limits(const attention_problem *problem)
         op_fail(op, "on a GPU a length is at most 2^30, and batch x heads x length at most 2^31");
 }
 
-static attention_problem problem_at(site *at)
+static attention_problem read_operands(site *at)
 {
     const view *in = at->inputs;
     bool backward = at->op->op == OP_ATTENTION_BACKWARD;
@@ -63,6 +63,13 @@ static void prepare_callbacks(attention_problem *problem)
         problem->score = callback_prepare(is->score, problem->at->op);
     if (is->score && problem->backward)
         problem->score_backward = callback_prepare(is->score_backward, problem->at->op);
+}
+
+attention_problem attention_problem_at(site *at)
+{
+    attention_problem problem = read_operands(at);
+    prepare_callbacks(&problem);
+    return problem;
 }
 
 /* Equal for attentions that have one mask, as the layers of a model do: the callback's code, with
@@ -210,9 +217,8 @@ static void generate_backward(attention_problem *problem)
 
 void attention_generate(site *at, attention_tiles tiles)
 {
-    attention_problem problem = problem_at(at);
+    attention_problem problem = attention_problem_at(at);
     problem.tiles = tiles;
-    prepare_callbacks(&problem);
     if (problem.visible.body)
         survey_cells(&problem);
     if (problem.backward)

@@ -59,6 +59,8 @@ typedef struct {
     size_t shared_bytes;
 } attention_tiling;
 
+attention_problem attention_problem_at(site *at); /* with no scratch yet */
+
 /* The pass that makes all gradients in one launch, or else PASS_QUERY_GRADIENT, the first of two.
  */
 attention_pass attention_backward_pass(const attention_problem *problem);

@@ -1,6 +1,8 @@
 /* Chooses how attention runs: on the CPU, in cuDNN, or in generated GPU kernels. */
 #include "core/build.h"
 #include "inductor/attention/problem.h"
+#include "inductor/attention/riders.h"
+#include "inductor/emit/epilogue.h"
 #include "inductor/tune/tuner.h"
 
 extern const provider provider_attention_cpu, provider_attention_cudnn;
@@ -73,7 +75,7 @@ static bool cudnn_may_compete(const site *at)
 {
     const attention_attributes *is = at->op->is.attention;
     return !is->asks_generated && is->dropout == 0 && !at->options->deterministic &&
-           attention_fits_cudnn(at->options, at->op) &&
+           !epilogue_riders(at->epilogue) && attention_fits_cudnn(at->options, at->op) &&
            cudnn_is_sound_for(&at->options->target, at->op) &&
            takes_operands(at, &provider_attention_cudnn);
 }
@@ -105,10 +107,15 @@ static void lower_attention(site *at)
                     ? "it takes only bf16 or f16 on sm_80 or later, with no callbacks, fixed "
                       "lengths above 1 and a head size that is a multiple of 8 up to 128"
                     : "it is not installed");
+    else if (attention_riders_sum_columns(at)) /* a contest could not compare their totals */
+        attention_generate(at, TILES_USUAL);
     else
         site_choose(at, lower_way_after, &(int){other ? WAY_CUDNN : TILES_USUAL},
                     other || cudnn_may_compete(at) ? WAY_COUNT : TILES_COUNT, other != NULL);
 }
 
-const provider provider_attention = {
-    .reads = reads_layout, .writes = writes_layout, .lower = lower_attention};
+const provider provider_attention = {.reads = reads_layout,
+                                     .writes = writes_layout,
+                                     .lower = lower_attention,
+                                     .rider_reach = attention_rider_reach,
+                                     .takes_heavy_riders = true};

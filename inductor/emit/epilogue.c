@@ -1,4 +1,4 @@
-/* Prints a matmul's epilogue and riders. Templates call `load` ahead of time, so the loads whose
+/* Prints a matmul's epilogue, and riders. Templates call `load` ahead of time, so the loads whose
  * addresses follow from the position alone go there, as many as registers allow. */
 #include "inductor/emit/epilogue.h"
 
@@ -252,19 +252,22 @@ static void emit_early_methods(emitter *self, size m)
     text_line(&to->out, "};");
     emit_loads(self, m, false);
     emit_loads(self, m, true);
-    if (self->rides)
-        return;
-
     open_method(self, m, "void", "prefetch", "");
     define_addresses(self);
     FOR_EACH (each, body->values) {
         const loop_value *load = *each;
-        if (!self->early[load->id] || !load->by_row || !is_wide_load(body, load) || load->in[0])
+        if (!self->early[load->id] || !load->by_row || load->kind != VALUE_LOAD || load->in[0])
             continue;
-        text_line(&to->out, "matmul::prefetch_run(p%d + (%s), %s - column);", load->parameter,
-                  print_index(to, load->at), print_size(to, body->columns));
+        if (self->rides && differs_by_stretch(body, load))
+            text_line(&to->out, "ptx::prefetch_l2(p%d + (%s));", load->parameter,
+                      print_index(to, load->at));
+        else if (!self->rides && is_wide_load(body, load))
+            text_line(&to->out, "matmul::prefetch_run(p%d + (%s), %s - column);", load->parameter,
+                      print_index(to, load->at), print_size(to, body->columns));
     }
     text_line(&to->out, "}");
+    if (self->rides)
+        return;
 
     open_method(self, m, "operands", "load", "");
     text_line(&to->out, "operands early = load_ahead(batch, line, column);");
@@ -312,8 +315,30 @@ static void emit_store_total(emitter *self, size m)
     int number = 0;
     FOR_EACH (store, body->stores)
         if (store->kind == STORE_PARTIAL)
-            text_line(&to->out, "if (number == %d) p%d[%s] = total;", number++, store->parameter,
-                      print_index(to, store->at));
+            text_line(&to->out,
+                      self->rides ? "if (number == %d) atomicAdd(p%d + (%s), total);"
+                                  : "if (number == %d) p%d[%s] = total;",
+                      number++, store->parameter, print_index(to, store->at));
+    text_line(&to->out, "}");
+}
+
+/* A block takes the totals with its own number, and those that no block has. */
+static void emit_clear_totals(emitter *self)
+{
+    printer *to = &self->to;
+    const domain *space = &self->rides->group->space;
+    const int width = (int)space->width.constant;
+    text_line(&to->out, "__device__ void clear_totals() const");
+    text_line(&to->out, "{");
+    text_line(&to->out, "for (ix block = blockIdx.x; block < %d; block += gridDim.x)",
+              (int)space->blocks);
+    text_line(&to->out, "for (ix column = threadIdx.x; column < %d; column += blockDim.x) {",
+              width);
+    for (int i = 0; i < to->body->stores.count; i++)
+        if (to->body->stores.items[i].kind == STORE_PARTIAL)
+            text_line(&to->out, "p%d[block * %d + column] = 0;",
+                      to->body->stores.items[i].parameter, width);
+    text_line(&to->out, "}");
     text_line(&to->out, "}");
 }
 
@@ -378,15 +403,18 @@ static void emit_type(const site *at, const loop *body, const rider *rides, cons
     text_line(&to->out, loop_is_small(body) ? "typedef i32 ix; typedef u32 ux;"
                                             : "typedef i64 ix; typedef u64 ux;");
     text_line(&to->out, "static constexpr int width = %d, LANES = width, l = 0;", body->lanes);
-    if (rides) {
+    if (rides && rides->carrier == at->op)
         text_line(&to->out, "typedef %s window;", print_window(to->memory, rides->window));
-        text_line(&to->out, "static constexpr int reach = %d;", rides->reach);
-    }
+    if (rides)
+        text_line(&to->out, "static constexpr int reach = %d, totals = %d;", rides->reach,
+                  count_totals(body));
     size m = at->op->shape->sizes[at->op->shape->rank - 2];
     emit_early_methods(&self, m);
     emit_apply(&self, m);
     if (count_totals(body))
         emit_store_total(&self, m);
+    if (count_totals(body) && rides)
+        emit_clear_totals(&self);
     text_line(&to->out, "};");
     *out = to->out;
 }
@@ -408,19 +436,29 @@ const loop *emit_epilogue(const site *at, const product_form *form, int width, t
 const loop *rider_loop(const site *at, int number)
 {
     const rider *own = &at->epilogue->group->riders.items[number];
-    return build_rider(at->epilogue->plan, at->op, own, at->memory);
+    return build_rider(at->epilogue->plan, own, at->memory);
+}
+
+int emit_rider(const site *at, int number, text *out)
+{
+    const loop *body = rider_loop(at, number);
+    emit_type(at, body, &at->epilogue->group->riders.items[number],
+              arena_printf(at->memory, "rider%d", number), out);
+    return site_dim_words(at) + body->parameters.count;
 }
 
 int emit_riders(const site *at, text *out)
 {
     int words = 0;
-    for (int i = 0; i < epilogue_riders(at->epilogue); i++) {
-        const loop *body = rider_loop(at, i);
-        emit_type(at, body, &at->epilogue->group->riders.items[i],
-                  arena_printf(at->memory, "rider%d", i), out);
-        words += site_dim_words(at) + body->parameters.count;
-    }
+    for (int i = 0; i < epilogue_riders(at->epilogue); i++)
+        words += emit_rider(at, i, out);
     return words;
+}
+
+void pass_rider(site *at, launch *to, const loop *body)
+{
+    site_pass_dims(at, to);
+    pass_loop_parameters(at, to, body);
 }
 
 site site_without_epilogue(const site *at)

@@ -40,10 +40,12 @@ static inline const view *epilogue_operand_sums(const epilogue *fused, int term)
 /* Appends `struct $_epilogue`, whose fields are the dims and then the loop's parameters. */
 const loop *emit_epilogue(const site *at, const product_form *form, int width, text *out);
 
-/* Likewise `struct $_rider0` and so on; see matmul_riders.cuh. Returns the words of all their
- * fields. */
+/* Likewise `struct $_rider0` and so on; see matmul_riders.cuh. They return the words of the fields.
+ */
+int emit_rider(const site *at, int number, text *out);
 int emit_riders(const site *at, text *out);
 const loop *rider_loop(const site *at, int number);
+void pass_rider(site *at, launch *to, const loop *body);
 const char *print_window(arena *memory, column_window window);
 
 site site_without_epilogue(const site *at); /* which writes the product to its storage */

@@ -54,27 +54,11 @@ static site site_of_op(launching *work, const group *fused)
 {
     const plan *self = work->plan;
     const node *op = fused->members.items[0];
-    view *inputs = NEW_ARRAY(self->memory, view, op->in_count);
-    for (int i = 0; i < op->in_count; i++) {
-        inputs[i] = *self->values[view_base(op->in[i])->id].storage;
-        view_from_base(&inputs[i], op->in[i]);
-    }
-    view *results = NEW_ARRAY(self->memory, view, node_result_count(op));
-    for (int number = 0; number < node_result_count(op); number++) {
-        tensor_type type = node_result_type(op, number);
-        results[number] = view_dense(NULL, type.dtype, &type.shape);
-    }
-    FOR_EACH (member, fused->members)
-        if (!node_is_tuple(*member) && maker_of(*member) == op)
-            results[*member == op ? 0 : (*member)->is.number] =
-                *self->values[(*member)->id].storage;
-    site at = site_for(work, fused);
+    site at = site_of_group(self, fused);
+    at.assembly = &work->assembly;
     at.origin = arena_printf(self->memory, "%s%s%s", op->scope, *op->scope ? ": " : "",
                              op_table[op->op].name);
-    at.op = op;
     at.epilogue = arena_copy(self->memory, &(epilogue){self, fused}, sizeof(epilogue));
-    at.inputs = inputs;
-    at.results = results;
     return at;
 }
 

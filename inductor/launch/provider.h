@@ -65,9 +65,9 @@ typedef struct {
     int64_t (*summing_blocks)(const target *on, const node *op);
     /* Whether it can sum bands of its left operands. Only a matmul is asked. */
     bool (*sums_operands)(const target *on, const node *op);
-    /* The longest reach of the riders that the op should run with these operands; see
-     * plan/riders.c. NULL or 0 means none. */
-    int (*rider_reach)(const inductor_options *options, const node *op, const view *inputs);
+    /* The longest reach of the riders that this result should carry; see plan/riders.c. The site
+     * has no assembly. NULL or 0 means none. */
+    int (*rider_reach)(site *at, int result);
     /* How many independent ops of this one's sizes should share a site, at most. NULL means one. */
     int (*most_in_launch)(const inductor_options *options, const node *op);
     /* Whether two ops of different sizes should share one, because they read the same operand. */
@@ -79,6 +79,9 @@ typedef struct {
     /* Its operands and results are matrices: on a GPU it is much faster if their rows are aligned.
      */
     bool takes_matrices;
+    /* A result carries one rider, over all its columns. That has the registers to read whole
+     * tensors, and to add up columns. */
+    bool takes_heavy_riders;
 } provider;
 
 /* Each in its own file; inductor/launch/table.c says which op goes to which. */

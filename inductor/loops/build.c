@@ -8,7 +8,7 @@ typedef struct {
     const group *group;
     const product_form *product;  /* if the first member is a matmul or a convolution */
     map members;                  /* node to value */
-    const group *carrier;         /* of a rider */
+    const node *carrier;          /* of a rider */
     const loop_value *other_half; /* what the next reduction takes besides, in a rider */
 } building;
 
@@ -65,14 +65,42 @@ static const loop_value *read_carrier(lowering *self, const node *stored, const 
                                       const loop_value *mask)
 {
     loop *in = self->body;
-    if (!is_opaque(stored))
+    if (is_generated(self->plan, stored))
         return lower_inline(self, stored, at, mask);
-    const size back = size_sub(size_of(0), node_width(stored));
+    const size width = carrier_width(stored), back = size_sub(size_of(0), width);
+    if (stored->shape->rank > 2) {
+        view by_positions = view_dense(NULL, stored->dtype, stored->shape);
+        by_positions.strides[1] = node_width(stored);
+        by_positions.strides[2] = width;
+        at = index_through(in, at, &by_positions);
+    }
     return loop_add(in, &(loop_value){.kind = VALUE_STAGED,
                                       .dtype = REEL_F32,
                                       .fits = stored->dtype,
                                       .in = {mask},
                                       .at = index_add(in, at, index_of(in, in->row), back)});
+}
+
+/* After how many columns a value repeats. A rotary table is often made of cat(angles, angles). */
+static size period_of(const node *value)
+{
+    const size width = node_width(value);
+    while (node_class(value) == CLASS_POINTWISE &&
+           (value->in_count == 1 || (value->in_count == 2 && value->in[1]->op == OP_CONSTANT)) &&
+           shape_equal(value->in[0]->shape, value->shape))
+        value = value->in[0];
+    const bool repeats = value->op == OP_CAT && value->is.axis == value->shape->rank - 1 &&
+                         value->in_count == 2 && value->in[0] == value->in[1];
+    return repeats ? node_width(value->in[0]) : width;
+}
+
+/* So that both halves of a rider's stretch share a load. */
+static const loop_index *in_first_period(loop *in, const node *stored, const loop_index *at)
+{
+    if (stored->shape->rank == 0 || size_equal(period_of(stored), node_width(stored)))
+        return at;
+    return index_add(in, index_modulo(in, at, period_of(stored)),
+                     index_divide(in, at, node_width(stored)), node_width(stored));
 }
 
 /* Fusion has shown that a member is only ever read where it is being computed. */
@@ -83,8 +111,11 @@ static const loop_value *read_stored(lowering *self, const node *stored, const l
     const loop_value *member = map_find(&work->members, (const void *)&stored, sizeof(node *));
     if (member)
         return member;
-    if (work->carrier && self->plan->values[stored->id].group == work->carrier)
+    if (work->carrier &&
+        self->plan->values[stored->id].group == self->plan->values[work->carrier->id].group)
         return read_carrier(self, stored, at, mask);
+    if (work->carrier)
+        at = in_first_period(self->body, stored, at);
     address from = address_of(self, stored, at, mask, false);
     return loop_add(self->body, &(loop_value){.kind = VALUE_LOAD,
                                               .dtype = computed_dtype(stored->dtype),
@@ -119,7 +150,7 @@ static const loop_index *flat_position(loop *in, size step)
     return index_add(in, flat, index_divide(in, row, step), size_mul(step, in->columns));
 }
 
-/* An epilogue stores a block's totals as if they were the row with the block's number. */
+/* An epilogue or a rider gives a block's number as its row. */
 static void add_partial(lowering *self, const node *member, const loop_index *flat)
 {
     loop *in = self->body;
@@ -129,8 +160,11 @@ static void add_partial(lowering *self, const node *member, const loop_index *fl
                              .dtype = member->dtype,
                              .written = true,
                              .bytes = node_bytes(member)};
-    loop_store store = {STORE_PARTIAL, addend, member, add_parameter(in, memory),
-                        work->product ? flat : index_of(in, in->column)};
+    const loop_index *at = work->product ? flat : index_of(in, in->column);
+    if (work->carrier)
+        at = index_add(in, index_modulo(in, flat, node_width(member)), index_of(in, in->row),
+                       node_width(member));
+    loop_store store = {STORE_PARTIAL, addend, member, add_parameter(in, memory), at};
     LIST_PUSH(in->memory, in->stores, store);
     in->partial_blocks = (int)member->shape->sizes[1].constant;
 }
@@ -423,13 +457,12 @@ static void add_stretch_member(lowering *halves, const node *member, const loop_
     map_set(&second->members, key, sizeof(node *), map_find(&first->members, key, sizeof(node *)));
 }
 
-loop *build_rider(const plan *self, const node *product, const rider *own, arena *memory)
+loop *build_rider(const plan *self, const rider *own, arena *memory)
 {
     const domain *space = &own->group->space;
-    const size rows = product->shape->sizes[0], reach = size_of(own->reach);
+    const size rows = carrier_rows(own->carrier), reach = size_of(own->reach);
     const size half = size_of(own->reach / 2), columns = size_of(own->columns);
-    building first = {own->group, .members.memory = memory,
-                      .carrier = self->values[product->id].group},
+    building first = {own->group, .members.memory = memory, .carrier = own->carrier},
              second = first;
     lowering lower = start_lowering(self, memory, rows, half);
     lower.read = read_stored;

@@ -123,6 +123,13 @@ bool index_is_within(const loop_index *a, size extent)
            size_at_most(size_add(most, size_of(1)), extent);
 }
 
+bool index_is_outside(const loop_index *a, size extent)
+{
+    size least, most;
+    return find_bounds(a, &least, &most) &&
+           (size_at_most(most, size_of(-1)) || size_at_most(extent, least));
+}
+
 /* a = unit * quotient + rest, term by term. */
 typedef struct {
     const loop_index *quotient, *rest;

@@ -12,7 +12,8 @@ const loop_index *index_add(loop *in, const loop_index *a, const loop_index *b, 
 const loop_index *index_divide(loop *in, const loop_index *a, size divisor);
 const loop_index *index_modulo(loop *in, const loop_index *a, size modulus);
 
-bool index_is_within(const loop_index *a, size extent); /* whether 0 <= a < extent can be shown */
+bool index_is_within(const loop_index *a, size extent);  /* whether 0 <= a < extent can be shown */
+bool index_is_outside(const loop_index *a, size extent); /* and whether it never holds */
 
 /* `a`, for use under a mask that holds it in [0, extent). */
 const loop_index *index_assume(loop *in, const loop_index *a, size extent);

@@ -54,7 +54,7 @@ typedef enum {
     VALUE_CHECK,   /* in[0] against extent, where the mask in[1] is true; reports to `parameter` */
     VALUE_REDUCE,  /* in[0] over the columns */
     VALUE_PRODUCT, /* in an epilogue, the sum that its matmul made for `at` */
-    VALUE_STAGED, /* in a rider, column `at` of the product's row; any value where in[0] is false */
+    VALUE_STAGED, /* in a rider, column `at` of the carrier's row; any value where in[0] is false */
 } value_kind;
 
 /* How a value differs between the neighbouring elements, or lanes, that are computed together. */
@@ -151,11 +151,11 @@ typedef struct {
 /* The loop of a group that starts with a product, over the rows of all its batches. */
 loop *build_epilogue(const plan *self, const group *members, const product_form *form);
 
-/* The loop of a rider, with its lanes. Its rows are the product's, and its segment is a stretch.
+/* The loop of a rider, with its lanes. Its rows are the carrier's, and its segment is a stretch.
  * Its columns are the first half of that, and each also does the work of the same column in the
  * second half, since a rotation's two results share all their operands. A reduction is over the
  * columns of one of the group's own rows. */
-loop *build_rider(const plan *self, const node *product, const rider *own, arena *memory);
+loop *build_rider(const plan *self, const rider *own, arena *memory);
 
 /* Whether a group's first member must reach its storage. */
 bool keeps_product(const plan *self, const group *members);

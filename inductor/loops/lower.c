@@ -140,6 +140,8 @@ static const loop_value *placed(lowering *self, const node *op, const loop_index
         return otherwise;
     const loop_index *shifted =
         index_add(in, coordinate(in, at, op->shape, axis), index_constant(in, start), size_of(-1));
+    if (index_is_outside(shifted, span))
+        return otherwise;
     const loop_value *inside = within(in, shifted, span);
     shifted = index_assume(in, shifted, span);
     inside = both(in, inside, within(in, index_modulo(in, shifted, size_of(stride)), size_of(1)));

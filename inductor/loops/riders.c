@@ -1,10 +1,11 @@
-/* Finds whether a group can ride on a product, and over which of its columns.
+/* Finds whether a group can ride on a carrier, and over which of its columns.
  *
- * The group is lowered over the product's rows. Where it reads the product then follows from its
+ * The group is lowered over the carrier's rows. Where it reads the carrier then follows from its
  * own stretch and column alone, so each place can simply be worked out. */
 #include "inductor/loops/lanes.h"
 
 enum { FEWEST_USES = 2 }; /* of each element of a table */
+enum { STRIP = 16 };      /* the rows that a warp takes together */
 
 typedef struct {
     int64_t stretch, column;
@@ -47,7 +48,7 @@ static bool may_hold(const loop_value *mask, position own)
            !evaluate(mask->at, own, &place) || (place >= 0 && place < size_most(mask->extent));
 }
 
-/* The first column of the product's stretch that one of the loop's reads; or -1 if it reads
+/* The first column of the carrier's stretch that one of the loop's reads; or -1 if it reads
  * several, or none. */
 static int64_t stretch_read_by(const loop *body, int64_t stretch, int reach)
 {
@@ -65,8 +66,13 @@ static int64_t stretch_read_by(const loop *body, int64_t stretch, int reach)
     return start;
 }
 
-/* A rider has few warps to wait for memory with, so it may read only tables, which a cache holds,
- * and move only whole runs. */
+static bool may_be_heavy(const rider *own)
+{
+    return provider_of(maker_of(own->carrier))->takes_heavy_riders;
+}
+
+/* A rider has few warps to wait for memory with, so it may move only whole runs. Unless it may be
+ * heavy, it reads only tables, which a cache holds. */
 static bool moves_little(const loop *body, const rider *own)
 {
     const double elements = (double)size_most(own->group->space.elements);
@@ -80,11 +86,14 @@ static bool moves_little(const loop *body, const rider *own)
             continue;
         const loop_parameter *table = &body->parameters.items[value->parameter];
         if (!is_wide_load(body, value) ||
-            FEWEST_USES * table->bytes > elements * (double)dtype_bytes(table->dtype))
+            (!may_be_heavy(own) &&
+             FEWEST_USES * table->bytes > elements * (double)dtype_bytes(table->dtype)))
             return false;
     }
     FOR_EACH (store, body->stores)
         if (loop_is_aliased(body, store->parameter) ||
+            (store->kind == STORE_PARTIAL &&
+             (store->member->op != OP_SUM || store->member->dtype != REEL_F32)) ||
             (store->kind == STORE_ELEMENT &&
              !is_wide_access(body, store->parameter, store->at, NULL)))
             return false;
@@ -110,21 +119,35 @@ static bool rows_fit(const domain *space, int reach)
             space->width.constant >= RIDER_LANES && reach % space->width.constant == 0);
 }
 
-bool place_rider(const plan *self, const node *product, int longest_reach, rider *own)
+/* Each multiprocessor clears a block's totals, and adds whole strips to them as they come. */
+static bool sums_fit(const plan *self, const rider *own)
 {
-    const size *sizes = product->shape->sizes;
+    const domain *space = &own->group->space;
+    const shape *extents = own->carrier->shape;
+    return !space->sums_columns ||
+           (may_be_heavy(own) && !self->options->deterministic && space->segments == 1 &&
+            size_least(space->rows) > 0 && space->blocks >= self->options->target.processors &&
+            size_divides(size_of(STRIP), extents->sizes[extents->rank - 2], NULL) &&
+            size_divides(space->width, size_of(own->columns), NULL));
+}
+
+bool place_rider(const plan *self, int longest_reach, rider *own)
+{
+    const size width = carrier_width(own->carrier);
     size columns;
-    if (!size_is_constant(sizes[1]) ||
-        !size_divides(sizes[0], own->group->space.elements, &columns) ||
-        !size_is_constant(columns) || columns.constant < 1 || columns.constant > sizes[1].constant)
+    if (!size_is_constant(width) ||
+        !size_divides(carrier_rows(own->carrier), own->group->space.elements, &columns) ||
+        !size_is_constant(columns) || columns.constant < 1 || columns.constant > width.constant)
         return false;
     own->columns = columns.constant;
+    if (!sums_fit(self, own) || (may_be_heavy(own) && own->columns < width.constant))
+        return false;
     for (own->reach = SHORT_REACH; own->reach <= longest_reach; own->reach *= 2) {
         if (own->columns % own->reach || !rows_fit(&own->group->space, own->reach))
             continue;
         arena *scratch = arena_child(self->memory);
-        const loop *body = build_rider(self, product, own, scratch);
-        const bool placed = moves_little(body, own) && find_window(body, sizes[1].constant, own);
+        const loop *body = build_rider(self, own, scratch);
+        const bool placed = moves_little(body, own) && find_window(body, width.constant, own);
         arena_release(scratch);
         if (placed)
             return true;

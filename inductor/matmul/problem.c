@@ -107,7 +107,7 @@ static void survey_riders(const site *at, matmul_problem *problem)
 {
     const group *carrier = at->epilogue->group;
     FOR_EACH (each, carrier->riders) {
-        const loop *body = build_rider(at->epilogue->plan, at->op, each, at->memory);
+        const loop *body = build_rider(at->epilogue->plan, each, at->memory);
         int ops = body->stores.count;
         FOR_EACH (value, body->values)
             ops += instructions_for(*value);

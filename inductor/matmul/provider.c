@@ -79,10 +79,12 @@ static bool sums_operands(const target *on, const node *op)
 /* Only the Hopper template can, so it must suit the product: which needs enough tiles, since k is
  * not split, and enough depth to hide the riders behind. A long reach takes a narrower tile,
  * which costs a deep product more than the pass that it spares. */
-static int rider_reach(const inductor_options *options, const node *op, const view *inputs)
+static int rider_reach(site *at, int result)
 {
+    (void)result;
     enum { SHALLOWEST = 512, SHALLOWEST_WIDE = 2048, SMALLEST_TILE = 64 * 64 };
-    const target *on = &options->target;
+    const target *on = &at->options->target;
+    const node *op = at->op;
     if (op->op != OP_MATMUL || op->shape->rank != 2 || has_addend(op) ||
         !dtype_is_half(op->dtype) || op->in[0]->dtype != op->dtype ||
         !matmul_hopper_runs(on, op->dtype) || node_elements(op) >= INT32_MAX ||
@@ -90,7 +92,7 @@ static int rider_reach(const inductor_options *options, const node *op, const vi
         size_least(node_width(op->in[0])) < SHALLOWEST || node_elements(op->in[0]) >= INT32_MAX)
         return 0;
     for (int i = 0; i < op->in_count; i++)
-        if (!matmul_is_mappable(&inputs[i]))
+        if (!matmul_is_mappable(&at->inputs[i]))
             return 0;
     return size_most(node_width(op->in[0])) < SHALLOWEST_WIDE ? LONG_REACH : SHORT_REACH;
 }

@@ -214,10 +214,8 @@ void pass_partials(writer *code, const matmul_problem *problem, const view *part
 void pass_riders(product_writer *self, const site *member)
 {
     site *at = self->code.at;
-    for (int i = 0; i < epilogue_riders(member->epilogue); i++) {
-        site_pass_dims(at, &self->code.passed);
-        pass_loop_parameters(at, &self->code.passed, rider_loop(member, i));
-    }
+    for (int i = 0; i < epilogue_riders(member->epilogue); i++)
+        pass_rider(at, &self->code.passed, rider_loop(member, i));
     for (int i = 0; !epilogue_riders(member->epilogue) && i < self->rider_words; i++)
         site_pass_size(at, &self->code.passed, size_of(0));
 }

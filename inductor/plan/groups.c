@@ -107,6 +107,31 @@ bool is_needed_outside(const plan *self, const node *member)
     return its->shares_storage;
 }
 
+site site_of_group(const plan *self, const group *fused)
+{
+    const node *op = fused->members.items[0];
+    view *inputs = NEW_ARRAY(self->memory, view, op->in_count);
+    for (int i = 0; i < op->in_count; i++) {
+        inputs[i] = *self->values[view_base(op->in[i])->id].storage;
+        view_from_base(&inputs[i], op->in[i]);
+    }
+    view *results = NEW_ARRAY(self->memory, view, node_result_count(op));
+    for (int number = 0; number < node_result_count(op); number++) {
+        tensor_type type = node_result_type(op, number);
+        results[number] = view_dense(NULL, type.dtype, &type.shape);
+    }
+    FOR_EACH (member, fused->members)
+        if (!node_is_tuple(*member) && maker_of(*member) == op)
+            results[*member == op ? 0 : (*member)->is.number] =
+                *self->values[(*member)->id].storage;
+    return (site){.memory = self->memory,
+                  .options = self->options,
+                  .phase = fused->phase,
+                  .op = op,
+                  .inputs = inputs,
+                  .results = results};
+}
+
 void drop_empty_groups(plan *self)
 {
     int kept = 0;

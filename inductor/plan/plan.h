@@ -35,11 +35,12 @@ typedef struct {
     reading how;
 } dependency;
 
-/* A group that runs on a product's tiles, where each of its elements may read any within the same
- * aligned stretch of `reach` columns. */
+/* A group that runs on the tiles of its carrier, a product or a gradient of attention. Each of its
+ * elements may read any within the same aligned stretch of `reach` columns. */
 typedef struct {
     const struct group *group;
-    column_window window; /* of the product */
+    const node *carrier;
+    column_window window; /* of the carrier */
     int64_t columns;      /* that it covers in all */
     int reach;
 } rider;
@@ -119,8 +120,25 @@ void keep_products_cached(plan *self);
 void merge_groups(plan *self, group *kept, group *gone, const domain *space);
 void drop_empty_groups(plan *self);
 
-/* Completes a rider of which only the group is given. False if that cannot ride on the product. */
-bool place_rider(const plan *self, const node *product, int longest_reach, rider *own);
+/* Of an opaque op, with its operands and results as they lie. It has no assembly. */
+site site_of_group(const plan *self, const group *fused);
+
+/* Completes a rider of which the group and the carrier are given. False if it cannot ride there. */
+bool place_rider(const plan *self, int longest_reach, rider *own);
+
+/* To its riders, a carrier is a matrix. That of attention has a row for each position, in which the
+ * heads lie side by side. */
+static inline size carrier_rows(const node *carrier)
+{
+    const size *sizes = carrier->shape->sizes;
+    return carrier->shape->rank == 2 ? sizes[0] : size_mul(sizes[0], sizes[2]);
+}
+
+static inline size carrier_width(const node *carrier)
+{
+    const size *sizes = carrier->shape->sizes;
+    return carrier->shape->rank == 2 ? sizes[1] : size_mul(sizes[1], sizes[3]);
+}
 
 /* The window that consists of `count` rising stretches of `length` columns, if there is one. */
 bool fit_window(const int64_t *starts, int64_t count, int64_t length, int64_t width,

@@ -1,5 +1,6 @@
-/* Gives a product its riders: the groups that combine nearby columns of its rows, as a rotary
- * embedding or a head's norm does, and that may cover only some columns of a packed product.
+/* Gives products and attention's gradients their riders: the groups that combine nearby columns of
+ * their rows, as a rotary embedding or a head's norm does. A rider may cover only some columns of a
+ * packed product.
  *
  * A rider keeps its own group and its own loop. Of an epilogue's values it reads none: it computes
  * them again from the product. */
@@ -7,7 +8,7 @@
 
 #include <stdlib.h>
 
-enum { MOST_RIDERS = 4, MOST_RIDER_OPS = 64 };
+enum { MOST_RIDERS = 4, MOST_RIDER_OPS = 64, MOST_HEAVY_RIDER_OPS = 128 };
 
 bool fit_window(const int64_t *starts, int64_t count, int64_t length, int64_t width,
                 column_window *window)
@@ -24,17 +25,15 @@ bool fit_window(const int64_t *starts, int64_t count, int64_t length, int64_t wi
     return window->first + window->count <= window->period;
 }
 
-static int longest_reach(const plan *self, const node *op)
+static int longest_reach(const plan *self, const node *carrier)
 {
+    const node *op = maker_of(carrier);
+    const value_plan *its = &self->values[carrier->id];
     const provider *by = is_opaque(op) ? provider_of(op) : NULL;
-    if (!by || !by->rider_reach || self->values[op->id].overwriter)
+    if (!by || !by->rider_reach || node_is_tuple(carrier) || its->overwriter)
         return 0;
-    view *inputs = NEW_ARRAY(self->memory, view, op->in_count);
-    for (int i = 0; i < op->in_count; i++) {
-        inputs[i] = *self->values[view_base(op->in[i])->id].storage;
-        view_from_base(&inputs[i], op->in[i]);
-    }
-    return by->rider_reach(self->options, op, inputs);
+    site at = site_of_group(self, its->group);
+    return by->rider_reach(&at, op == carrier ? 0 : carrier->is.number);
 }
 
 static bool is_member(const group *fused, const node *value)
@@ -56,35 +55,51 @@ static bool can_repeat_epilogue(const plan *self, const group *product)
     return true;
 }
 
-static bool only_reads_elements(const plan *self, const group *product, const group *reader)
+/* The carrier itself, or its epilogue. */
+static bool is_on_tiles(const plan *self, const node *carrier, const node *value)
+{
+    return value == carrier || (is_member(self->values[carrier->id].group, value) &&
+                                is_generated(self, value) && node_class(value) != CLASS_REDUCTION);
+}
+
+static bool only_reads_tiles(const plan *self, const node *carrier, const group *reader)
 {
     FOR_EACH (each, reader->inputs) {
         const dependency *edge = *each;
-        if (self->values[edge->before->id].group == product &&
-            (edge->how.from != edge->before || !is_member(product, edge->before) ||
-             node_class(edge->before) == CLASS_REDUCTION))
+        if (self->values[edge->before->id].group == self->values[carrier->id].group &&
+            (edge->how.from != edge->before || !is_on_tiles(self, carrier, edge->before)))
             return false;
     }
     return true;
 }
 
-static void try_rider(plan *self, ordering *order, group *product, int reach, group *reader)
+static bool has_room(const plan *self, const node *carrier, const group *reader)
 {
-    if (!reader->generated || reader->transposes || reader->space.sums_columns ||
-        reader->phase != product->phase || product->ops + reader->ops > MOST_RIDER_OPS ||
-        product->riders.count == MOST_RIDERS || !only_reads_elements(self, product, reader))
+    const group *maker = self->values[carrier->id].group;
+    if (!provider_of(maker_of(carrier))->takes_heavy_riders)
+        return maker->riders.count < MOST_RIDERS && maker->ops + reader->ops <= MOST_RIDER_OPS;
+    FOR_EACH (each, maker->riders)
+        if (each->carrier == carrier)
+            return false;
+    return reader->ops <= MOST_HEAVY_RIDER_OPS;
+}
+
+static void try_rider(plan *self, ordering *order, const node *carrier, int reach, group *reader)
+{
+    group *maker = self->values[carrier->id].group;
+    if (!reader->generated || reader->transposes || reader->phase != maker->phase ||
+        !has_room(self, carrier, reader) || !only_reads_tiles(self, carrier, reader))
         return;
     qsort((void *)reader->members.items, (size_t)reader->members.count, sizeof(node *),
           node_compare_ids);
-    rider own = {.group = arena_copy(self->memory, reader, sizeof *reader)};
-    if (!place_rider(self, product->members.items[0], reach, &own) ||
-        make_adjacent(order, product, reader) != MADE_ADJACENT)
+    rider own = {.group = arena_copy(self->memory, reader, sizeof *reader), .carrier = carrier};
+    if (!place_rider(self, reach, &own) || make_adjacent(order, maker, reader) != MADE_ADJACENT)
         return;
-    const int members = product->members.count;
+    const int members = maker->members.count;
     reader->ops = reader->reductions = 0;
-    merge_groups(self, product, reader, &product->space);
-    product->members.count = members;
-    LIST_PUSH(self->memory, product->riders, own);
+    merge_groups(self, maker, reader, &maker->space);
+    maker->members.count = members;
+    LIST_PUSH(self->memory, maker->riders, own);
 }
 
 /* Marks the boxes that a view reaches in rows of `width`. False if it runs over their ends. */
@@ -151,12 +166,13 @@ column_window kept_columns(const plan *self, const group *product)
 void attach_riders(plan *self, ordering *order)
 {
     FOR_EACH (at, self->graph->nodes) {
-        group *product = self->values[(*at)->id].group;
+        const group *maker = self->values[(*at)->id].group;
         const int reach = longest_reach(self, *at);
-        if (!reach || !can_repeat_epilogue(self, product))
+        if (!reach || !can_repeat_epilogue(self, maker))
             continue;
-        for (int i = 0; i < product->members.count; i++)
-            FOR_EACH (reader, self->values[product->members.items[i]->id].readers)
-                try_rider(self, order, product, reach, self->values[(*reader)->id].group);
+        for (int i = 0; i < maker->members.count; i++)
+            FOR_EACH (reader, self->values[maker->members.items[i]->id].readers)
+                if (is_on_tiles(self, *at, maker->members.items[i]))
+                    try_rider(self, order, *at, reach, self->values[(*reader)->id].group);
     }
 }

@@ -74,6 +74,18 @@ struct tensor {
  */
 enum statistic { SHIFT, DELTA, STATISTICS };
 
+struct no_rider {
+    template <typename... Ignored>
+    METHOD void prefetch(const Ignored &...) const
+    {
+    }
+
+    template <typename... Ignored>
+    METHOD void run(const Ignored &...) const
+    {
+    }
+};
+
 template <typename Element, typename Real>
 struct problem {
     using element = Element;
@@ -91,6 +103,7 @@ struct problem {
     Real scale, keep_rate, keep_scale; /* the last is the inverse of the second, or 0 */
     u32 drop_threshold;
     u64 seed;
+    no_rider dq_rider, dk_rider, dv_rider; /* which a Job may hide; see attention_riders.cuh */
 };
 
 /* An index that a callback found out of range, kept in registers until the kernel ends. */

@@ -535,6 +535,7 @@ struct query_gradient : backward<Job, false> {
     template <typename Tiles>
     METHOD query_gradient(const Job &job, const work &item, const Tiles &tiles) : rows(job, item)
     {
+        job.dq_rider.prefetch(*this);
         tiles.measure_rows(job, item, own);
         const int half = threadIdx.x % 2, which = threadIdx.x / 2 % 2;
         const real value = half ? own[1][0] : own[0][0], other = half ? own[1][1] : own[0][1];
@@ -566,6 +567,7 @@ struct query_gradient : backward<Job, false> {
     METHOD void finish(const Tiles &tiles)
     {
         this->store(tiles, job.dq, job.key_size, dq, {gradient_scale(job), gradient_scale(job)});
+        job.dq_rider.run(*this, tiles, dq, gradient_scale(job));
     }
 };
 
@@ -581,6 +583,8 @@ struct key_gradient : backward<Job, true> {
     template <typename Tiles>
     METHOD key_gradient(const Job &job, const work &item, const Tiles &) : rows(job, item)
     {
+        job.dk_rider.prefetch(*this);
+        job.dv_rider.prefetch(*this);
         if (job.heads == job.key_heads)
             this->draw_words(item.head);
     }
@@ -612,6 +616,8 @@ struct key_gradient : backward<Job, true> {
     {
         this->store(tiles, job.dk, job.key_size, dk, {gradient_scale(job), gradient_scale(job)});
         this->store(tiles, job.dv, job.value_size, dv, {job.keep_scale, job.keep_scale});
+        job.dv_rider.run(*this, tiles, dv, job.keep_scale);
+        job.dk_rider.run(*this, tiles, dk, gradient_scale(job));
     }
 };
 
