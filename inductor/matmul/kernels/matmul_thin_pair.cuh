@@ -55,6 +55,11 @@ struct thin_pair {
     const thin_problem &own = problems[blockIdx.x / parts / Config::slabs];
     const int steps = divide_up(divide_up(own.down.m, box) - part, parts);
 
+    __device__ int column_of(int step) const
+    {
+        return (step * parts + part) * box;
+    }
+
     __device__ unsigned boxes(int step) const
     {
         return base + bands * thin_bytes + step % stages * stage_bytes;
@@ -73,7 +78,7 @@ struct thin_pair {
 
     __device__ void fill(int step) const
     {
-        const int column = (step * parts + part) * box;
+        const int column = column_of(step);
 #pragma unroll
         for (int band = 0; band < bands; band++) {
             const unsigned arrival = loaded(step, band), row = (slab * bands + band) * box;
@@ -132,6 +137,11 @@ struct thin_pair {
             ptx::fence_mbarrier_init();
         }
         wait_for_producers();
+        if (slab * bands * box >= own.across.m) { // there are slabs for the most rows
+            for (int step = 0; step < steps; step++)
+                own.down.store({}, slab, column_of(step));
+            return;
+        }
 #pragma unroll 1
         for (int step = 0; feeds && step < min(steps, stages); step++)
             fill(step);
@@ -145,7 +155,7 @@ struct thin_pair {
             if (feeds && step + stages < steps)
                 fill(step + stages);
             __syncwarp();
-            own.down.store(down, slab, (step * parts + part) * box);
+            own.down.store(down, slab, column_of(step));
         }
         ptx::launch_dependents();
 #pragma unroll

@@ -502,7 +502,6 @@ static void test_a_call_to_the_library_counts_each_byte_once(void **state)
     reel_close(ctx);
 }
 
-/* A residual branch and the norm that reads it. */
 static void test_odd_widths_take_the_fast_ways_on_sm_90(void **state)
 {
     (void)state;
@@ -543,6 +542,7 @@ static void test_a_transposed_operand_gets_its_gradient_in_order(void **state)
     reel_close(ctx);
 }
 
+/* A residual branch and the norm that reads it. */
 static const program *plan_branch(reel_context *ctx, int64_t rows)
 {
     reel_tape *tape = reel_tape_new(ctx);
