@@ -97,13 +97,15 @@ static int width_within(const matmul_problem *problem, int most)
 }
 
 /* Rows of odd length are taken four columns at a time, which is one access even in f32. The
- * generated code guards the lanes that reach past the end. */
+ * generated code guards the lanes that reach past the end. With patches, it would be the groups of
+ * channels that are odd, and those start anywhere in a row. */
 static int epilogue_width(const matmul_problem *problem, const matmul_way *way, int most)
 {
     enum { RAGGED_WIDTH = 4 };
     const int width = width_within(problem, most);
     const bool may_be_ragged = way->method == &matmul_hopper && way->splits == 1 &&
-                               problem->fused && !problem->scales && size_is_constant(problem->n);
+                               problem->fused && !problem->scales && size_is_constant(problem->n) &&
+                               !matmul_has_patches(problem);
     return may_be_ragged && width == 1 && most >= RAGGED_WIDTH ? RAGGED_WIDTH : width;
 }
 

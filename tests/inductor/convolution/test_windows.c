@@ -104,10 +104,22 @@ static void taps_of_a_weights_gradient_share_their_loads(void **state)
     check_agreement(record_narrow_weights, (agreement){.dtype = REEL_F16, .tolerance = 1e-3});
 }
 
-/* In the first a tile covers whole groups, and the last tile is short. In the second groups
+/* The weight is made of two factors, so that its gradient has an epilogue. */
+static void convolve_in_odd_groups(recording *on)
+{
+    reel_tensor *factor = some_reals(on, on->dtype, REEL_SHAPE(40, 8));
+    reel_tensor *weight = reel_matmul(factor, some_reals(on, on->dtype, REEL_SHAPE(8, 5)));
+    weight = reel_reshape(reel_mul_scalar(weight, 0.5), REEL_SHAPE(40, 5, 1, 1));
+    reel_tensor *y = reel_conv(some_reals(on, on->dtype, REEL_SHAPE(2, 40, 6, 5)), weight,
+                               &(reel_conv_options){.groups = 8});
+    expect_result(on, reel_grad_with(y, some_reals(on, on->dtype, reel_shape_of(y)), factor));
+}
+
+/* In the second a tile covers whole groups, and the last tile is short. In the third groups
  * straddle the tiles, and make more channels than they read. */
 static void record_groups(recording *on)
 {
+    convolve_in_odd_groups(on);
     convolve_plainly(on, REEL_SHAPE(test_on_gpu() ? 90 : 2, 80, 17, 21), REEL_SHAPE(80, 4, 3, 3),
                      test_on_gpu() ? 2 : 1, (reel_conv_options){.padding = {1, 1}, .groups = 20});
     convolve_by(on, reel_conv, REEL_SHAPE(2, 72, 6, 5), REEL_SHAPE(120, 12, 3, 2),
