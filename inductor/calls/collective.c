@@ -1,8 +1,9 @@
 /* The collectives: calls that go to the device's peers, over dense operands. */
 #include "inductor/launch/provider.h"
 
-static int overwrites_input(const node *op)
+static int overwrites_input(const inductor_options *options, const node *op)
 {
+    (void)options;
     return op->op == OP_ALL_REDUCE || op->op == OP_BROADCAST ? 0 : -1;
 }
 

@@ -24,8 +24,9 @@ static void lower_overlay(site *at)
     (void)at;
 }
 
-static int overwrites_base(const node *op)
+static int overwrites_base(const inductor_options *options, const node *op)
 {
+    (void)options;
     (void)op;
     return 0;
 }

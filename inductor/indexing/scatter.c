@@ -1,4 +1,4 @@
-/* OP_SCATTER and OP_SCATTER_ADD, in place on the base.
+/* OP_SCATTER and OP_SCATTER_ADD, usually in place on the base.
  *
  * The source is seen as lines x entries x columns. Entries lie along the op's axis; columns are the
  * last axes along which the index does not change, as an embedding's features are; lines are the
@@ -111,29 +111,32 @@ static int64_t atomic_run(const scattering *job)
     return smaller(larger(turns / TOLERATED_TURNS, 1), LONGEST_RUN);
 }
 
-enum { LINE_SUM_BYTES = 40 * 1024, MOST_LINES_EACH = 16, MOST_MEETING = 16, LINE_RUN = 4 };
+enum { LINE_SUM_BYTES = 40 * 1024, MOST_LINES_EACH = 16, MOST_MEETING = 16 };
+enum { LINE_RUN = 8, HELD_RUNS = 4 };
 
 /* Twice an odd number. Neighbouring lines then use different banks, whether they name the same
  * place or, as relative positions do, the next one. */
-static int64_t line_pitch(const scattering *job)
+static int64_t line_pitch(const node *op)
 {
-    const int64_t length = size_most(job->base->shape.sizes[job->axis]);
+    const int64_t length = size_most(op->shape->sizes[op->is.axis]);
     return ((length + (length / 32) + 1) / 4 * 4) + 2;
 }
 
-/* How many lines a block should sum in shared memory, or 0. That rewrites whole lines, so it needs
- * entries for much of each, though not so many that they queue, and lines for the whole GPU. */
-static int64_t lines_in_shared_memory(const scattering *job)
+/* How many lines a block should sum in shared memory if they have one column, or 0. That rewrites
+ * whole lines, so it needs entries for much of each, though not so many that they queue, and lines
+ * for the whole GPU. */
+static int64_t lines_in_shared_memory(const inductor_options *options, const node *op)
 {
-    reel_dtype dtype = job->base->dtype;
-    if (!job->adds || job->at->options->deterministic || !size_is(job->columns, 1) ||
-        !(dtype == REEL_F32 || dtype_is_narrow(dtype)) || size_most(job->entries) <= FEW_ENTRIES ||
-        size_most(job->entries) > MOST_MEETING * line_pitch(job) ||
-        4 * size_most(job->entries) < line_pitch(job))
+    const shape *extents = op->in[1]->shape;
+    const int64_t entries = size_most(extents->sizes[op->is.axis]), pitch = line_pitch(op);
+    if (!options->target.cuda || op->op != OP_SCATTER_ADD || options->deterministic ||
+        !(op->dtype == REEL_F32 || dtype_is_narrow(op->dtype)) || entries <= FEW_ENTRIES ||
+        entries > MOST_MEETING * pitch || 4 * entries < pitch)
         return 0;
+    const int64_t all = size_most(axes_product(extents, axes_except(extents, op->is.axis)));
     int64_t lines = MOST_LINES_EACH;
-    while (lines * line_pitch(job) * (int64_t)sizeof(float) > LINE_SUM_BYTES ||
-           lines * job->at->options->target.processors > size_most(job->lines))
+    while (lines * pitch * (int64_t)sizeof(float) > LINE_SUM_BYTES ||
+           lines * options->target.processors > all)
         lines /= 2;
     return lines;
 }
@@ -145,28 +148,46 @@ static bool has_wide_runs(const scattering *job, const view *tensor)
            view_is_aligned(tensor, job->axis, bytes);
 }
 
+/* Whether the source is a transposed matrix, of which a thread can load its lines together. */
+static bool has_wide_turns(const scattering *job, int64_t lines_each)
+{
+    const view *source = job->source;
+    const int across = job->axis - 1, bytes = HELD_RUNS * (int)dtype_bytes(source->dtype);
+    return across >= 0 && job->axis == source->shape.rank - 1 && lines_each >= HELD_RUNS &&
+           size_divides(size_of(HELD_RUNS), source->shape.sizes[across], NULL) &&
+           view_is_aligned(source, across, bytes);
+}
+
 static launch *sum_lines(const scattering *job, int64_t lines_each)
 {
+    const view *old = &job->at->inputs[0];
+    const int64_t pitch = line_pitch(job->at->op);
     writer scatter = begin_scatter(job);
+    define_offset(&scatter, "OLD_LINE", old, job->line_axes);
+    define_size(&scatter, "OLD_STEP", old->strides[job->axis]);
+    pass_pointer(&scatter, "old", old, false);
+    define_number(&scatter.head, "HELD", HELD_RUNS);
     define_size(&scatter, "LENGTH", job->base->shape.sizes[job->axis]);
-    define_number(&scatter.head, "PITCH", line_pitch(job));
+    define_number(&scatter.head, "PITCH", pitch);
     define_number(&scatter.head, "LINES_EACH", lines_each);
     define_number(&scatter.head, "RUN", LINE_RUN);
+    define_number(&scatter.head, "OLD_IS_WIDE", has_wide_runs(job, old));
     define_number(&scatter.head, "BASE_IS_WIDE", has_wide_runs(job, job->base));
     define_number(&scatter.head, "INDEX_IS_WIDE", has_wide_runs(job, job->index));
     define_number(&scatter.head, "SOURCE_IS_WIDE", has_wide_runs(job, job->source));
+    define_number(&scatter.head, "SOURCE_IS_TURNED", has_wide_turns(job, lines_each));
     define_number(&scatter.head, "THREADS", THREADS);
     kernel code = {.name = "scatter_lines",
                    .threads = THREADS,
-                   .shared_bytes = (size_t)(lines_each * line_pitch(job)) * sizeof(float)};
+                   .shared_bytes = (size_t)(lines_each * pitch) * sizeof(float)};
     return writer_launch_template(&scatter, "scatter_lines.cuh", code,
                                   size_ceil_div(job->lines, size_of(lines_each)));
 }
 
 static launch *scatter_on_gpu(const scattering *job)
 {
-    const int64_t lines_each = lines_in_shared_memory(job);
-    if (lines_each)
+    const int64_t lines_each = lines_in_shared_memory(job->at->options, job->at->op);
+    if (lines_each && size_is(job->columns, 1))
         return sum_lines(job, lines_each);
     reel_dtype dtype = job->base->dtype;
     bool exact = dtype == REEL_I32 || dtype == REEL_I64;
@@ -198,6 +219,16 @@ static bool is_uniform(const view *index, int axis)
     return size_is(index->strides[axis], 0) || size_is(index->shape.sizes[axis], 1);
 }
 
+/* A base that repeats is never written out for a kernel that rewrites whole lines anyway. */
+static int overwrites_base(const inductor_options *options, const node *op)
+{
+    const bool repeats = op->in[0]->op == OP_EXPAND || op->in[0]->op == OP_CONSTANT;
+    const bool rewrites = op->is.axis == op->shape->rank - 1 &&
+                          lines_in_shared_memory(options, op) &&
+                          size_most(op->shape->sizes[op->is.axis]) > 0;
+    return repeats && rewrites ? -1 : 0;
+}
+
 static void lower_scatter(site *at)
 {
     scattering job = {.at = at,
@@ -218,16 +249,19 @@ static void lower_scatter(site *at)
     job.columns = axes_product(extents, job.column_axes);
 
     launch *made = at->options->target.cuda ? scatter_on_gpu(&job) : scatter_on_cpu(&job);
-    made->bytes = view_bytes(job.index) + (job.adds ? 3 : 2) * view_bytes(job.source);
+    const bool reads_base = job.adds && overwrites_base(at->options, at->op) == 0;
+    made->bytes = view_bytes(job.index) + (reads_base ? 3 : 2) * view_bytes(job.source);
 }
 
-static int overwrites_base(const node *op)
+/* A result that may lie as it likes keeps its lines together. */
+static bool writes_layout(const inductor_options *options, const node *op, int result,
+                          const view *layout)
 {
-    (void)op;
-    return 0;
+    (void)result;
+    return overwrites_base(options, op) == 0 || size_is(layout->strides[op->is.axis], 1);
 }
 
 const provider provider_scatter = {.reads = takes_any_layout,
-                                   .writes = takes_any_layout,
+                                   .writes = writes_layout,
                                    .overwrites = overwrites_base,
                                    .lower = lower_scatter};

@@ -53,7 +53,7 @@ typedef struct {
     bool (*writes)(const inductor_options *options, const node *op, int result, const view *layout);
     /* The input that result 0 overwrites, or -1; NULL means none. The scheduler passes the same
      * view for both, and copies the input first if anything else still needs it. */
-    int (*overwrites)(const node *op);
+    int (*overwrites)(const inductor_options *options, const node *op);
     void (*lower)(site *at);
     /* Whether pointwise work on the result should become part of the site. NULL means never. */
     bool (*takes_epilogue)(const inductor_options *options, const node *op);

@@ -35,8 +35,9 @@ static bool reads_layout(const inductor_options *options, const node *op, int in
     return matmul_vendor_takes(layout) && (op->in_count < 4 || matmul_is_mappable(layout));
 }
 
-static int overwritten_addend(const node *op)
+static int overwritten_addend(const inductor_options *options, const node *op)
 {
+    (void)options;
     return has_addend(op) ? 2 : -1;
 }
 

@@ -40,11 +40,12 @@ static int last_reader(const placing *work, const node *op)
     return its->readers.count ? its->readers.items[its->readers.count - 1]->id : -1;
 }
 
-static int overwritten_input(const node *op)
+static int overwritten_input(const placing *work, const node *op)
 {
     if (op->op == OP_PEAK)
         return 1;
-    return is_opaque(op) && provider_of(op)->overwrites ? provider_of(op)->overwrites(op) : -1;
+    const provider *by = is_opaque(op) ? provider_of(op) : NULL;
+    return by && by->overwrites ? by->overwrites(work->plan->options, op) : -1;
 }
 
 static bool op_reads(const placing *work, const node *op, int input, const view *layout)
@@ -71,7 +72,7 @@ static bool readers_take(const placing *work, const node *value, const view *lay
     FOR_EACH (reader, facts(work, value)->readers) {
         for (int i = 0; is_opaque(*reader) && i < (*reader)->in_count; i++) {
             view seen = *layout;
-            if (view_base((*reader)->in[i]) != value || i == overwritten_input(*reader))
+            if (view_base((*reader)->in[i]) != value || i == overwritten_input(work, *reader))
                 continue;
             if (!view_from_base(&seen, (*reader)->in[i]) || !op_reads(work, *reader, i, &seen))
                 return false;
@@ -133,7 +134,7 @@ static void give_temporary(placing *work, const node *value)
 {
     plan *self = work->plan;
     view layout;
-    bool free_to_choose = overwritten_input(value) < 0;
+    bool free_to_choose = overwritten_input(work, value) < 0;
     bool permuted =
         free_to_choose &&
         (permuted_layout(work, value, &layout) || column_layout(work, value, &layout)) &&
@@ -162,7 +163,7 @@ static bool hand_down(placing *work, const node *through, view place, const node
     if (overwriter && last_reader(work, value) > overwriter->id)
         return false;
     for (int i = 0; overwriter && i < overwriter->in_count; i++)
-        if (view_base(overwriter->in[i]) == value && i != overwritten_input(overwriter))
+        if (view_base(overwriter->in[i]) == value && i != overwritten_input(work, overwriter))
             return false;
     *its->storage = place;
     its->shares_storage = true;
@@ -288,7 +289,7 @@ static void place_value(placing *work, const node *value)
     value_plan *its = facts(work, value);
     if (!its->storage->buffer)
         give_temporary(work, value);
-    int overwritten = overwritten_input(value);
+    int overwritten = overwritten_input(work, value);
     if (value->op == OP_OVERLAY)
         place_overlay(work, value);
     else if (overwritten >= 0)
@@ -303,7 +304,7 @@ static void check_operands(placing *work, const node *op)
 {
     for (int i = 0; i < op->in_count; i++) {
         view seen = *facts(work, view_base(op->in[i]))->storage;
-        if (i != overwritten_input(op) &&
+        if (i != overwritten_input(work, op) &&
             !(view_from_base(&seen, op->in[i]) && op_reads(work, op, i, &seen)))
             copy_input(work, op, i);
     }
@@ -437,14 +438,15 @@ static phase first_shared_phase(const placing *work, const node *op, int input)
 /* What is repeated is copied once. A tensor that arrived in parts is put together in its own order,
  * and so is a matrix that a transposition would take out of memory order, or that has been copied
  * already. Most ops read these views as well, and any other asks for a second copy. */
-static node *copy_operand(node *x, const node *reader, int input, phase earliest, map *copies)
+static node *copy_operand(const placing *work, node *x, const node *reader, int input, map *copies)
 {
+    const phase earliest = first_shared_phase(work, reader, input);
     if (x->op == OP_EXPAND && !view_has_strides(x->in[0]))
         return node_expand(copy_beside(x->in[0], reader), x->shape);
     if (x->op == OP_PERMUTE && gathers_weight(view_base(x)))
         return node_permute(copy_beside(x->in[0], reader), x->is.order);
-    if (!takes_matrices(reader) || input == overwritten_input(reader) || dtype_is_fp8(x->dtype) ||
-        gathers_weight(view_base(x)))
+    if (!takes_matrices(reader) || input == overwritten_input(work, reader) ||
+        dtype_is_fp8(x->dtype) || gathers_weight(view_base(x)))
         return copy_beside(x, reader);
     if (x->op == OP_PERMUTE && x->in[0]->op == OP_RESHAPE && !is_copy(view_base(x)) &&
         ((view_step(x->in[0]) == 1 && view_step(x) != 1) ||
@@ -481,8 +483,7 @@ static graph *with_copies(const placing *work)
         const bool *copied = work->copied_inputs[(*at)->id];
         for (int i = 0; copied && i < (*at)->in_count; i++)
             if (copied[i])
-                inputs[i] =
-                    copy_operand(inputs[i], *at, i, first_shared_phase(work, *at, i), &copies);
+                inputs[i] = copy_operand(work, inputs[i], *at, i, &copies);
         now[(*at)->id] = graph_copy(into, *at, inputs);
         if (work->copied_sources[(*at)->id])
             now[(*at)->id] = copy_beside(now[(*at)->id], *at);
