@@ -244,7 +244,9 @@ static bool check_indexing(const node *op)
     const shape *base = op->in[0]->shape;
     const shape *index = op->in[1]->shape;
     int axis = op->is.axis;
-    if (!check_axis(op, axis, base->rank) || !check_index(op, op->in[1]))
+    /* The code generator narrows tables of indices. */
+    if (!check_axis(op, axis, base->rank) ||
+        (op->in[1]->dtype != REEL_I32 && !check_index(op, op->in[1])))
         return false;
     if (!equal_but_for(base, index, axis))
         return op_fail(op, "the index may differ from the base only on axis %d", axis);

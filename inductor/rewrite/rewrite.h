@@ -53,6 +53,10 @@ const graph *recompute_beside_operands(const graph *old);
  * The result starts with its sources, each once, and has no long chain of views. */
 graph *choose_layouts(const graph *old, const inductor_options *options);
 
+/* For a GPU: operands that are read many times get a form that is cheap to read, and a cast moves
+ * into the parts of a cat. */
+const graph *refit_operands(const graph *old, const inductor_options *options);
+
 /* Those matrix units want operands that are contiguous along k. Any other that the product cannot
  * turn by itself gets a copy that is stored by columns. So does a transposed 8-bit result. */
 const graph *transpose_scaled_operands(const graph *old, const inductor_options *options);

@@ -44,6 +44,8 @@ static const graph *prepare(passage *self, const graph *shaped, const inductor_o
     if (!options.eager && !options.separate_phases)
         shaped = after(self, "recompute-beside", recompute_beside_operands(shaped));
     shaped = after(self, "choose-layouts", choose_layouts(shaped, &options));
+    if (options.target.cuda && !options.eager)
+        shaped = after(self, "refit-operands", refit_operands(shaped, &options));
     if (options.fp8)
         shaped = after(self, "transpose-operands", transpose_scaled_operands(shaped, &options));
     if (!options.eager)

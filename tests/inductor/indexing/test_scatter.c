@@ -56,9 +56,9 @@ static void record_lines(recording *on)
     expect_result(on, reel_scatter_add(reel_zeros(on->tape, REEL_BF16, REEL_SHAPE(LENGTH, LINES)),
                                        0, reel_transpose(index, 0, 1), whole));
     /* Whole runs, which move in one access. */
-    expect_result(on, reel_scatter_add(some_reals(on, REEL_F32, REEL_SHAPE(LINES, 36)), 1,
-                                       some_indices(on, 36, REEL_SHAPE(LINES, 20)),
-                                       some_reals(on, REEL_F32, REEL_SHAPE(LINES, 20))));
+    expect_result(on, reel_scatter_add(some_reals(on, REEL_F32, REEL_SHAPE(LINES, 40)), 1,
+                                       some_indices(on, 40, REEL_SHAPE(LINES, 24)),
+                                       some_reals(on, REEL_F32, REEL_SHAPE(LINES, 24))));
 }
 
 static void short_lines_are_summed(void **state)
@@ -66,6 +66,35 @@ static void short_lines_are_summed(void **state)
     (void)state;
     check_agreement(record_lines,
                     (agreement){.tolerance = 1e-5, AT_SIZES(23, 8, 0), .each_element = true});
+}
+
+/* Relative positions in buckets, shared by a batch: alone, in threes, and long runs at the ends. */
+static void record_buckets(recording *on)
+{
+    enum { BATCH = 16, LINES = 36, LENGTH = 24 };
+    const int64_t entries = dim_n(on, 64);
+    reel_tensor *distance = reel_cast(
+        reel_sub(reel_unsqueeze(reel_arange(on->tape, LINES), 1), reel_arange(on->tape, entries)),
+        REEL_F32);
+    distance = reel_maximum(distance, reel_floor(reel_div_scalar(distance, 3)));
+    reel_tensor *falling = reel_clamp(reel_add_scalar(distance, 12), 0, LENGTH - 1);
+    reel_tensor *rising = reel_add_scalar(reel_neg(falling), LENGTH - 1);
+    const reel_shape all = REEL_SHAPE(BATCH, LINES, entries);
+    falling = reel_expand(reel_cast(falling, REEL_I64), all);
+    rising = reel_expand(reel_cast(rising, REEL_I64), all);
+    reel_tensor *turned = some_reals(on, REEL_F32, REEL_SHAPE(BATCH, entries, LINES));
+    reel_tensor *ones = reel_full(on->tape, REEL_F32, REEL_SHAPE(BATCH, LINES, LENGTH), 1);
+    reel_tensor *sums = reel_scatter_add(ones, 2, falling, reel_transpose(turned, 1, 2));
+    expect_result(on, reel_scatter_add(sums, 2, rising, reel_gather(sums, 2, falling)));
+}
+
+static void ordered_lines_are_summed(void **state)
+{
+    (void)state;
+    check_agreement(record_buckets,
+                    (agreement){.tolerance = 1e-4, AT_SIZES(64, 43), .each_element = true});
+    check_agreement(record_buckets,
+                    (agreement){.tolerance = 1e-5, AT_SIZES(43), .options.deterministic = true});
 }
 
 static void record_elements(recording *on)
@@ -108,7 +137,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(rows_are_added),         cmocka_unit_test(halves_round_once),
         cmocka_unit_test(short_lines_are_summed), cmocka_unit_test(a_repeated_index_is_copied_once),
-        cmocka_unit_test(the_last_write_stays),
+        cmocka_unit_test(the_last_write_stays),   cmocka_unit_test(ordered_lines_are_summed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -144,12 +144,20 @@ static reel_tensor *shuffled_pixels(reel_tape *tape)
     return reel_grad_with(reel_relu(y), upstream, bias);
 }
 
+/* Its patches are written out. */
+static reel_tensor *convolved_signal(reel_tape *tape)
+{
+    return reel_conv(given(tape, "x", REEL_SHAPE(32, 80, 3000)),
+                     learned(tape, "weight", REEL_BF16, REEL_SHAPE(384, 80, 3)),
+                     &(reel_conv_options){.padding = {1}});
+}
+
 static void views_leave_no_access_scattered(void **state)
 {
     (void)state;
     recorder *const kinds[] = {odd_transposition, photos_both_ways, filters_both_ways,
                                token_mixing,      merged_windows,   relative_positions,
-                               upsampled_loss,    shuffled_pixels};
+                               upsampled_loss,    shuffled_pixels,  convolved_signal};
     for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++)
         if (plan(kinds[i]).flagged)
             fail_msg("kind %zu is not coalesced", i);
@@ -361,6 +369,22 @@ static void putting_the_length_first_costs_no_copy(void **state)
     assert_true(plan(length_first_attention).bytes <= plan(batch_first_attention).bytes);
 }
 
+enum { SCORES = 48 * 512 * 512 };
+
+static reel_tensor *gradient_by_position(reel_tape *tape)
+{
+    const reel_shape shape = REEL_SHAPE(48, 512, 512);
+    reel_tensor *index = reel_input(tape, "index", REEL_I64, REEL_SHAPE(512, 512));
+    return reel_scatter_add(reel_zeros(tape, REEL_BF16, shape), 2, reel_expand(index, shape),
+                            given(tape, "upstream", shape));
+}
+
+static void summed_lines_are_not_filled_first(void **state)
+{
+    (void)state;
+    assert_true(plan(gradient_by_position).bytes < 1.1 * 4 * SCORES);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -372,6 +396,7 @@ int main(void)
         cmocka_unit_test(a_value_is_stored_before_it_is_widened),
         cmocka_unit_test(backward_keeps_the_copy_that_forward_made),
         cmocka_unit_test(a_gradient_lies_as_its_mask_does),
+        cmocka_unit_test(summed_lines_are_not_filled_first),
         cmocka_unit_test(putting_the_length_first_costs_no_copy),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
