@@ -198,7 +198,9 @@ reel_tensor *reel_interpolate(reel_tensor *x, reel_shape sizes,
     const bool keeps_same_size =
         chosen.mode == REEL_NEAREST || chosen.mode == REEL_LINEAR || chosen.antialias;
     reel_tensor *y = tensor_is_real(x) ? tensor_widen(x) : x;
-    for (int i = outputs.rank - 1, axis = tensor_rank(x) - 1; y && i >= 0; i--, axis--) {
+    /* The innermost axis comes last. With channels last, neighbouring pixels of the result then
+     * read the same inputs, which a GPU's block finds in its own cache. */
+    for (int i = 0, axis = tensor_rank(x) - outputs.rank; y && i < outputs.rank; i++, axis++) {
         sampling along = sampling_of(y, axis, outputs.sizes[i], chosen.scale[i], &chosen);
         if (size_equal(along.inputs, along.outputs) && (along.pitch == 1 || keeps_same_size))
             continue;
