@@ -248,9 +248,48 @@ static geometry geometry_of(const node *op, const target *on)
     return g;
 }
 
+/* An image with so few channels comes from outside, with its channels first. Its tiles then keep
+ * that order, in which they are a view of it, with runs as long as their rows. */
+static bool keeps_channels_first(const geometry *g, const node *op)
+{
+    return op->op != OP_CONVOLUTION_TO_INPUT && g->is->groups == 1 && windows_tile(g) &&
+           size_equal(pixels_of(g, &g->padded), pixels_of(g, &g->image)) && !has_one_tap(g) &&
+           size_most(g->image.sizes[CHANNEL_AXIS]) < ALIGNED_ELEMENTS;
+}
+
+/* [1, image x output pixel, channel x tap] */
+static node *tiles_of(const geometry *g, node *image)
+{
+    shape split = {2 + 2 * g->axes, {g->image.sizes[BATCH_AXIS], g->image.sizes[CHANNEL_AXIS]}};
+    int8_t order[REEL_MAX_RANK] = {BATCH_AXIS};
+    order[1 + g->axes] = CHANNEL_AXIS;
+    for (int i = 0; i < g->axes; i++) {
+        split.sizes[2 + 2 * i] = g->output.sizes[FIRST_SPATIAL_AXIS + i];
+        split.sizes[3 + 2 * i] = g->weight.sizes[FIRST_SPATIAL_AXIS + i];
+        order[1 + i] = (int8_t)(2 + 2 * i);
+        order[2 + g->axes + i] = (int8_t)(3 + 2 * i);
+    }
+    node *tiles = node_permute(node_reshape(image, &split), order);
+    return deepened(g, reshape(tiles, 3, (size[]){g->groups, output_pixels(g), patch_length(g)}));
+}
+
+static node *as_product_of_tiles(const geometry *g, const node *op, node *const *in)
+{
+    if (op->op == OP_CONVOLUTION) {
+        node *filters = reshape(in[1], 3, (size[]){g->groups, g->weight.sizes[0], patch_length(g)});
+        filters = node_transpose(deepened(g, filters), 1, 2);
+        return join_groups(g, node_matmul_as(tiles_of(g, in[0]), filters, op->dtype), &g->output);
+    }
+    node *left = node_transpose(rows_of_output(g, in[0]), 1, 2);
+    node *filters = node_matmul_as(left, tiles_of(g, in[1]), op->dtype);
+    return node_reshape(node_slice(filters, 2, size_of(0), patch_length(g), 1), &g->weight);
+}
+
 static node *as_matmul(const node *op, node *const *in, const void *on)
 {
     const geometry g = geometry_of(op, on);
+    if (keeps_channels_first(&g, op))
+        return as_product_of_tiles(&g, op, in);
     node *left = op->op == OP_CONVOLUTION ? patches_of(&g, in[0]) : rows_of_output(&g, in[0]);
     if (op->op == OP_CONVOLUTION) {
         node *filters = node_transpose(deepened(&g, filters_of(&g, in[1])), 1, 2);

@@ -32,6 +32,7 @@ static void record_shallow(recording *on)
     convolve_with(on, REEL_SHAPE(24, 16, 1, 1), &(reel_conv2d_options){.groups = 1});
     convolve_with(on, REEL_SHAPE(8, 5, 1, 1), &(reel_conv2d_options){{2, 3}, {0, 1}, .groups = 1});
     convolve_with(on, REEL_SHAPE(6, 2, 1, 1), &(reel_conv2d_options){{2, 2}, .groups = 3});
+    convolve_with(on, REEL_SHAPE(8, 3, 3, 2), &(reel_conv2d_options){{3, 2}, .groups = 1});
     convolve_with(on, REEL_SHAPE(32, 3, 3, 3),
                   &(reel_conv2d_options){.padding = {1, 1}, .groups = 1});
 }
