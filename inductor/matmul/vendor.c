@@ -25,6 +25,26 @@ bool matmul_vendor_takes(const view *layout)
     return stored_along(layout, columns, rows) || stored_along(layout, rows, columns);
 }
 
+/* A call takes one axis of batches, along which all three matrices must advance evenly. */
+static double calls_of(const matmul_offers *offers)
+{
+    const matmul_problem *problem = offers->problem;
+    const view *matrices[] = {problem->a.whole, problem->b.whole, problem->result.whole};
+    const shape *extents = &problem->result.whole->shape;
+    size together = size_of(1);
+    for (int axis = extents->rank - 3, inner = -1; axis >= 0; axis--) {
+        if (size_is(extents->sizes[axis], 1))
+            continue;
+        inner = inner < 0 ? axis : inner;
+        for (int i = 0; i < COUNT_OF(matrices); i++)
+            if (!size_equal(matrices[i]->strides[axis],
+                            size_mul(matrices[i]->strides[inner], together)))
+                return (double)size_most(shape_product(extents, 0, axis + 1));
+        together = size_mul(together, extents->sizes[axis]);
+    }
+    return 1;
+}
+
 /* The library spreads any shape evenly over the card, but is slow on unaligned ones, and leaves
  * the epilogue a pass of its own. */
 static double expected_time(const matmul_offers *offers)
@@ -43,6 +63,7 @@ static double expected_time(const matmul_offers *offers)
             : costs->vendor.unaligned_start_time +
                   fmax(arithmetic * costs->vendor.unaligned_flop_slowdown,
                        traffic * costs->vendor.unaligned_byte_slowdown);
+    time += (calls_of(offers) - 1) * costs->vendor.start_time;
     return problem->count * time + (problem->fused ? matmul_separate_epilogue_time(offers) : 0);
 }
 
