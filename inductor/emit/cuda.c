@@ -231,6 +231,27 @@ static bool ends_pass(const loop_value *value, int pass)
     return value->kind == VALUE_REDUCE && value->pass == pass + 1;
 }
 
+/* No load can move up past the barriers of a turned one. So the others that are `needed` are asked
+ * for first, as far as they can be. */
+static void define_loads_before_turns(emitter *self, const bool *needed)
+{
+    const loop *body = self->to.body;
+    bool *early = NEW_ARRAY(self->to.memory, bool, body->values.count), turns = false;
+    FOR_EACH (each, body->values) {
+        const loop_value *value = *each;
+        if (!needed[value->id] || value->kind != VALUE_LOAD)
+            continue;
+        turns |= value->turned;
+        early[value->id] =
+            is_wide_load(body, value) && body->parameters.items[value->parameter].bytes >=
+                                             (double)size_most(size_mul(body->rows, body->columns));
+    }
+    loop_mark_operands(body, early, NULL);
+    FOR_EACH (value, body->values)
+        if (turns && early[(*value)->id] && !self->defined[(*value)->id])
+            define(self, *value);
+}
+
 /* Held rows load all that they ever need at once, so that the loads overlap. */
 static void define_element_values(emitter *self, int pass)
 {
@@ -242,6 +263,7 @@ static void define_element_values(emitter *self, int pass)
             needed[(*value)->id] |= self->to.live[(*value)->id];
     if (!self->grid.streams)
         loop_mark_operands(body, needed, NULL);
+    define_loads_before_turns(self, needed);
     FOR_EACH (value, body->values)
         if (needed[(*value)->id] && is_chunked(self, *value) &&
             (self->grid.streams || !self->defined[(*value)->id]))
@@ -256,6 +278,7 @@ static void define_loads(emitter *self)
     FOR_EACH (value, body->values)
         needed[(*value)->id] = (*value)->kind == VALUE_LOAD && self->to.live[(*value)->id];
     loop_mark_operands(body, needed, NULL);
+    define_loads_before_turns(self, needed);
     FOR_EACH (value, body->values)
         if (needed[(*value)->id] && !self->defined[(*value)->id])
             define(self, *value);

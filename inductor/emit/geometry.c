@@ -251,6 +251,40 @@ static void change_load(geometry *made, const loop *body, thread_load load)
     }
 }
 
+/* Whether each element has an index of its own, or rows take several taps of a tensor that others
+ * read too. Picking each row once, as from an embedding, only streams. */
+static bool picks_again_and_again(const loop *body, bool reduces)
+{
+    const double elements = (double)size_most(size_mul(body->rows, body->columns));
+    int previous = -1;
+    FOR_EACH (each, body->values) {
+        const loop_value *load = *each;
+        for (int i = 0; load->kind == VALUE_LOAD && load->by_column && i < load->at->count; i++) {
+            const loop_value *atom = load->at->terms[i].atom;
+            const loop_parameter *from = &body->parameters.items[load->parameter];
+            if (atom->kind != VALUE_OFFSET)
+                continue;
+            const bool repeats =
+                !reduces || from->bytes < elements * (double)dtype_bytes(from->dtype);
+            if (atom->by_column || (load->parameter == previous && repeats))
+                return true;
+            previous = load->parameter;
+        }
+    }
+    return false;
+}
+
+/* Loads that wait for their indices are hidden only by other warps, and by each other. Told
+ * nothing, the compiler takes either too many registers for the first or too few for the second. */
+static bool waits_for_indices(const geometry *made, const loop *body, const target *on)
+{
+    enum { MOST_ELEMENTS = 20 }; /* of a thread, for a quarter of the registers to be enough */
+    const bool holds_row = size_most(body->rows) > 1 && made->chunks > 1 && !made->holds_columns &&
+                           !made->streams && !body->lanes_on_rows && !body->partial_blocks;
+    return holds_row && made->chunks * body->lanes <= MOST_ELEMENTS && made->threads == THREADS &&
+           fills_device(body, on) && picks_again_and_again(body, made->reduces);
+}
+
 geometry choose_geometry(loop *body, const target *on, thread_load load)
 {
     const size side = size_of(TRANSPOSED_TILE);
@@ -284,6 +318,8 @@ geometry choose_geometry(loop *body, const target *on, thread_load load)
         made.down = (int)larger(made.down, THREADS / made.across);
         made.threads = made.across * made.down;
     }
+    if (waits_for_indices(&made, body, on))
+        made.resident = 4;
     if (!made.reduces)
         made.tiles = size_ceil_div(body->columns, size_of(tile_columns(&made, body)));
     made.row_blocks = body->partial_blocks

@@ -331,11 +331,15 @@ static loop *build_with_width(const plan *planned, arena *memory, const group *m
     return build_over(planned, memory, members, &space, product);
 }
 
+/* A pad's index holds the atom inside another. */
 static bool steps_by_one(const loop_index *at, const loop_value *atom)
 {
-    for (int i = 0; i < at->count; i++)
-        if (at->terms[i].atom == atom)
+    for (int i = 0; i < at->count; i++) {
+        const loop_value *own = at->terms[i].atom;
+        const bool shifts = own->kind == VALUE_DIGIT && !own->wraps && size_is(own->divisor, 1);
+        if (own == atom || (shifts && steps_by_one(own->at, atom)))
             return size_is(at->terms[i].factor, 1);
+    }
     return false;
 }
 
@@ -350,6 +354,22 @@ static bool is_contiguous_digit(const loop *flat, const loop_value *digit)
     FOR_EACH (store, flat->stores)
         found |= steps_by_one(store->at, digit);
     return found;
+}
+
+/* Tiles stay within a sample if a thread can then keep that sample's operands for all its rows. */
+static loop *build_to_turn(const plan *self, arena *memory, const group *members, size rows,
+                           const loop_value *digit)
+{
+    enum { TALLEST_TILE = 2 * TURNED_ROWS };
+    domain space = {.rows = rows, .width = digit->divisor, .step = size_of(1)};
+    loop *whole = build_over(self, memory, members, &space, NULL);
+    size samples;
+    if (!size_divides(size_of(TALLEST_TILE), digit->extent, NULL) ||
+        !size_divides(digit->extent, rows, &samples) || !size_is_constant(samples))
+        return whole;
+    space.segments = samples.constant;
+    loop *by_sample = build_over(self, memory, members, &space, NULL);
+    return count_column_loads(by_sample) > count_column_loads(whole) ? by_sample : whole;
 }
 
 /* Pointwise work whose tensors lie in different orders takes as its rows a digit of the position
@@ -367,7 +387,7 @@ static loop *turned_if_better(const plan *self, const group *members, const loop
         if (!is_contiguous_digit(flat, digit) ||
             !size_divides(digit->divisor, flat->columns, &rows))
             continue;
-        loop *made = build_with_width(self, best->memory, members, rows, digit->divisor, NULL);
+        loop *made = build_to_turn(self, best->memory, members, rows, digit);
         made->turned_rows =
             (int)(size_most(digit->extent) <= FEW_ROWS ? size_most(digit->extent) : TURNED_ROWS);
         choose_lanes(made, &self->options->target);

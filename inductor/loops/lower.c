@@ -309,6 +309,16 @@ static bool inverse_serves(const plan *in, const node *division, const loop_valu
     return alike;
 }
 
+/* A softmax's row needs only one division. Its exponentials are rougher than a second rounding, and
+ * their sum is never so small that it has no inverse. */
+static bool divides_by_exponentials(const node *op)
+{
+    if (op->op != OP_DIV || op->dtype != REEL_F32 || op->in[0]->op != OP_EXP)
+        return false;
+    const node *sum = view_base(op->in[1]);
+    return sum->op == OP_SUM && view_base(sum->in[0])->op == OP_EXP;
+}
+
 static const loop_value *lower_pointwise(lowering *self, const node *op, const loop_index *at,
                                          const loop_value *mask)
 {
@@ -334,6 +344,11 @@ static const loop_value *lower_pointwise(lowering *self, const node *op, const l
     }
     if (op->op == OP_TANH && op->dtype == REEL_F16 && self->plan->options->target.cuda)
         return tanh_for_f16(in, operands[0]);
+    if (self->plan->options->target.cuda && divides_by_exponentials(op)) {
+        const loop_value *one = constant(in, REEL_F32, (scalar){.real = 1});
+        return apply(in, OP_MUL, REEL_F32, operands[0],
+                     apply(in, OP_DIV, REEL_F32, one, operands[1], NULL), NULL);
+    }
     if (op->dtype == REEL_F32 && may_be_rough(self->plan, op))
         return typed(in, (loop_value){.kind = VALUE_ROUGH, .op = op->op, .in = {operands[0]}},
                      REEL_F32);

@@ -202,6 +202,8 @@ static int cost_of(const node *op)
     op_cost cost = op_table[op->op].cost;
     if (cost == COST_DIVISION || cost == COST_SLOW || cost == COST_RANDOM)
         return MOST_BROADCAST_OPS + 1;
+    if (op->op == OP_MUL && op->dtype == REEL_I64 && op->in[1]->op != OP_CONSTANT)
+        return 3; /* of halves */
     return op->op == OP_CHECK ? 2 : cost != COST_FREE;
 }
 

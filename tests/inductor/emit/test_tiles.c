@@ -79,6 +79,28 @@ static void test_large_transposition(void **state)
     check_agreement(record_large_transposition, in_f32);
 }
 
+/* Operands that get a form of their own: across a broadcast, under a gather of rows, and in a cat.
+ * The last tile stays within a sample. */
+static void record_refitted_operands(recording *on)
+{
+    reel_tensor *x = some_reals(on, REEL_F32, REEL_SHAPE(2, 520, 128));
+    reel_tensor *turned = reel_transpose(x, 1, 2);
+    reel_tensor *scales = some_reals(on, REEL_F32, REEL_SHAPE(16, 2, 128, 520));
+    expect_result(on, reel_sum(reel_mul(scales, turned), 3));
+    expect_result(on, reel_index_select(turned, 1, some_indices(on, 128, REEL_SHAPE(256))));
+    reel_tensor *halves = some_reals(on, REEL_BF16, REEL_SHAPE(9, 8));
+    reel_tensor *rest = some_reals(on, REEL_F32, REEL_SHAPE(9, 5));
+    reel_tensor *parts[] = {rest, reel_cast(halves, REEL_F32), reel_neg(rest)};
+    expect_result(on, reel_cast(reel_cat(parts, 3, 1), REEL_BF16));
+    expect_result(on, reel_sub(turned, some_reals(on, REEL_F32, REEL_SHAPE(2, 1, 520))));
+}
+
+static void test_refitted_operands(void **state)
+{
+    (void)state;
+    check_agreement(record_refitted_operands, in_f32);
+}
+
 /* The loss's gradient is computed again for each of the taps that read it. */
 static void record_resampled_loss(recording *on)
 {
@@ -116,6 +138,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_channels),
         cmocka_unit_test(test_modulated_rows),
         cmocka_unit_test(test_large_transposition),
+        cmocka_unit_test(test_refitted_operands),
         cmocka_unit_test(test_resampled_loss),
         cmocka_unit_test(test_slices),
     };
