@@ -230,6 +230,20 @@ struct convolution : walker<Config> {
             }
     }
 
+    // Asks L2 for the epilogue's operands. Each lane takes one of the group's pixels.
+    __device__ void prefetch_group(const Epilogue &epilogue, const place &at, int group) const
+    {
+        constexpr int pixels = down::spread * output_columns;
+        EACH (turn, (pixels + Config::lanes - 1) / Config::lanes) {
+            const unsigned number = (turn * Config::lanes + this->lane) % pixels;
+            const unsigned y = group * down::spread + number / output_columns;
+            const unsigned x = at.strip * output_columns + number % output_columns;
+            if (y < down::outputs && x < across::outputs)
+                epilogue.prefetch(0, (at.image * down::outputs + y) * across::outputs + x,
+                                  this->channel);
+        }
+    }
+
     template <typename Meanwhile>
     __device__ void finish_group(open_sums &sums, column_totals &totals, const Epilogue &epilogue,
                                  const place &at, int group, Meanwhile meanwhile) const
@@ -239,6 +253,7 @@ struct convolution : walker<Config> {
         each_output(at, group, [&](int y, int x, int pixel, bool) {
             operands[y][x] = epilogue.load_ahead(0, pixel, channel);
         });
+        prefetch_group(epilogue, at, group + 1);
         meanwhile();
         each_output(at, group, [&](int y, int x, int pixel, bool) {
             epilogue.load_cached(0, pixel, channel, operands[y][x]);

@@ -299,6 +299,10 @@ struct plane_convolution : plane_walker<Config> {
             each_output(at, [&](int i, u32, int pixel, bool) {
                 operands[i] = epilogue.load_ahead(0, pixel, channel);
             });
+            if (this->corner_at(turn + 1).image < count)
+                each_output(this->corner_at(turn + 1), [&](int, u32, int pixel, bool) {
+                    epilogue.prefetch(0, pixel, channel);
+                });
             multiply(factors, turn);
             next.store(this->inputs_at(turn + 1));
             this->fetch_inputs(next, images, count, turn + 2);
