@@ -328,13 +328,56 @@ static bool is_better_as_matmul(const node *op, const target *on)
     return size_at_most(g.depth, g.output.sizes[CHANNEL_AXIS]) && !is_stem(op, on);
 }
 
+/* The shape of an operand, or with -1 of the result, with its channels and filters aligned. */
+static const shape *aligned_shape(const node *op, int operand)
+{
+    shape made = *(operand < 0 ? op : op->in[operand])->shape;
+    const bool is_weight = operand == (op->op == OP_CONVOLUTION_TO_WEIGHT ? -1 : 1);
+    const size unit = size_of(ALIGNED_ELEMENTS);
+    for (int axis = is_weight ? 0 : CHANNEL_AXIS; axis <= CHANNEL_AXIS; axis++)
+        made.sizes[axis] = size_mul(size_ceil_div(made.sizes[axis], unit), unit);
+    return graph_shape(op->graph, made);
+}
+
+static node aligned_op(const node *op, node **in)
+{
+    return (node){.op = op->op,
+                  .dtype = op->dtype,
+                  .shape = aligned_shape(op, -1),
+                  .in = in,
+                  .in_count = 2,
+                  .is = op->is};
+}
+
+/* cuDNN is slow on odd numbers of channels, except for an image's gradient without strides. */
+static bool gains_by_aligning(const node *op, const target *on)
+{
+    node first = {.dtype = op->in[0]->dtype, .shape = aligned_shape(op, 0)},
+         second = {.shape = aligned_shape(op, 1)};
+    const node aligned = aligned_op(op, (node *[]){&first, &second});
+    return op->is.convolution->groups == 1 && convolution_is_implicit(&aligned, on) &&
+           (op->op != OP_CONVOLUTION_TO_INPUT || convolution_has_combs(&aligned));
+}
+
+static node *with_channels_of(node *x, const shape *to)
+{
+    return resized(resized(x, 0, 0, to->sizes[0]), CHANNEL_AXIS, 0, to->sizes[CHANNEL_AXIS]);
+}
+
+static node *with_channels_aligned(const node *op, node *const *in)
+{
+    node *operands[] = {with_channels_of(in[0], aligned_shape(op, 0)),
+                        with_channels_of(in[1], aligned_shape(op, 1))};
+    return with_channels_of(node_make(in[0]->graph, aligned_op(op, operands)), op->shape);
+}
+
 /* We know of no engine of cuDNN's for f64 volumes with their channels last. */
 static bool runs_in_cudnn(const node *op, const target *on)
 {
     return on->has_cudnn && (op->dtype != REEL_F64 || op->shape->rank == FIRST_SPATIAL_AXIS + 2);
 }
 
-typedef enum { AS_IT_IS, AS_TAPS, AS_STRETCHES, AS_FOLDED, AS_MATMUL } form;
+typedef enum { AS_IT_IS, AS_TAPS, AS_STRETCHES, AS_FOLDED, AS_ALIGNED, AS_MATMUL } form;
 
 static form form_of(const node *op, const target *on)
 {
@@ -353,6 +396,8 @@ static form form_of(const node *op, const target *on)
     }
     if (is_stem(op, on))
         return AS_FOLDED;
+    if (!on_template && gains_by_aligning(op, on))
+        return AS_ALIGNED;
     return on_template || runs_in_cudnn(op, on) ? AS_IT_IS : AS_MATMUL;
 }
 
@@ -370,6 +415,8 @@ static node *expanded(const node *op, node *const *in, const void *on)
         return as_product_of_stretches(op, in);
     case AS_FOLDED:
         return with_rows_folded(op, in);
+    case AS_ALIGNED:
+        return with_channels_aligned(op, in);
     default:
         return as_matmul(op, in, on);
     }

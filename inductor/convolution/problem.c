@@ -14,6 +14,8 @@
 #include <stdlib.h>
 
 enum { ALIGNED_ELEMENTS = 8, LARGEST_EXTENT = 1 << 30 };
+/* TMA fills the rest of a box with zeros. With fewer channels than these, cuDNN is faster. */
+enum { FEWEST_CHANNELS = 48, FEWEST_WEIGHT_CHANNELS = 32 };
 enum { LONGEST_RANGE = 2 * BOX_CHANNELS, MOST_WIDENING = 16 }; /* of a grouped convolution */
 
 /* An axis with a stride in the gradient of the image. Each comb needs a tap. */
@@ -79,14 +81,16 @@ static bool describe_runs(const node *op, const convolution_shapes *shapes, matm
     const size channels = size_of(out->channels), unit = size_of(ALIGNED_ELEMENTS);
     const size run = size_mul(shapes->weight.sizes[axis], channels);
     const size places = shapes->output.sizes[axis];
+    if (op->op == OP_CONVOLUTION_TO_INPUT || is->padding[i] != 0 || is->dilation[i] != 1 ||
+        !size_is_constant(run) || !size_is_constant(places) ||
+        !size_divides(size_of(BOX_CHANNELS), run, NULL) ||
+        !size_divides(unit, size_mul(size_of(is->stride[i]), channels), NULL) ||
+        !size_divides(unit, size_mul(shapes->image.sizes[axis], channels), NULL))
+        return false;
     out->channels = out->groups.read = (int)run.constant;
     out->places[i] = (int)places.constant;
     out->taps[i] = out->dilation[i] = out->walk.stride[i] = 1;
-    return op->op != OP_CONVOLUTION_TO_INPUT && is->padding[i] == 0 && is->dilation[i] == 1 &&
-           size_is_constant(run) && size_is_constant(places) &&
-           size_divides(size_of(BOX_CHANNELS), run, NULL) &&
-           size_divides(unit, size_mul(size_of(is->stride[i]), channels), NULL) &&
-           size_divides(unit, size_mul(shapes->image.sizes[axis], channels), NULL);
+    return true;
 }
 
 /* The channels that a tile reads of each pixel; see matmul_channel_groups.cuh. 0 if they would be
@@ -129,8 +133,14 @@ static bool describe_patches(const node *op, matmul_patches *out)
     for (int i = 0; i < out->axes - 1; i++)
         if (!describe_axis(op, &shapes, i, out))
             return false;
-    return out->channels % BOX_CHANNELS ? describe_runs(op, &shapes, out)
-                                        : describe_axis(op, &shapes, out->axes - 1, out);
+    if (out->channels % BOX_CHANNELS && describe_runs(op, &shapes, out))
+        return true;
+    const int fewest =
+        op->op == OP_CONVOLUTION_TO_WEIGHT ? FEWEST_WEIGHT_CHANNELS : FEWEST_CHANNELS;
+    if (out->channels % ALIGNED_ELEMENTS || out->channels < fewest)
+        return false;
+    out->channels = (int)round_up(out->channels, BOX_CHANNELS);
+    return describe_axis(op, &shapes, out->axes - 1, out);
 }
 
 bool convolution_is_implicit(const node *op, const target *on)
@@ -227,7 +237,7 @@ matmul_problem convolution_describe(const site *at)
                                      matrix_over(at, second, pixels, depth),
                                      matrix_over(at, result, width, depth));
         take_patches(&made.b, at, second, patches);
-        made.result.mappable &= !grouped;
+        made.result.mappable &= !matmul_is_narrowed(&made);
         return made;
     }
     const view *weight = at->op->op == OP_CONVOLUTION || grouped

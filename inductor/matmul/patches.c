@@ -60,9 +60,7 @@ int sliding_pixels(const matmul_problem *problem, const matmul_way *way)
 int overlapping_pixels(const matmul_problem *problem, const matmul_way *way)
 {
     const matmul_patches *patches = problem->b.patches;
-    if (!patches || patches->channels != BOX ||
-        (patches->groups.count == 1 && !size_divides(size_of(BOX), problem->m, NULL)) ||
-        problem->shares_processors)
+    if (!patches || patches->channels != BOX || problem->shares_processors)
         return 0;
     const int across = patches->axes - 1, gap = gap_between_lines(patches);
     const bool suits = patches->walk.stride[across] == 1 && patches->taps[across] > 1 &&
@@ -165,7 +163,7 @@ const char *epilogue_for_patches(const matmul_problem *problem, arena *memory)
 {
     if (matmul_has_combs(problem))
         return "matmul::moved_epilogue<matmul::combing<$_config>, $_epilogue>";
-    if (!matmul_has_channel_groups(&problem->b))
+    if (!matmul_is_narrowed(problem))
         return "$_epilogue";
     return arena_printf(memory, "matmul::moved_epilogue<matmul::narrowing<%s, %d>, $_epilogue>",
                         print_channel_groups(memory, problem->b.patches->groups),

@@ -101,6 +101,12 @@ static inline bool matmul_has_channel_groups(const matmul_matrix *operand)
     return operand->patches && operand->patches->groups.count > 1;
 }
 
+/* Whether it is a weight's gradient with more columns than the weight has. */
+static inline bool matmul_is_narrowed(const matmul_problem *problem)
+{
+    return problem->b.patches && problem->b.patches->channels != problem->b.patches->groups.read;
+}
+
 static inline bool matmul_has_combs(const matmul_problem *problem)
 {
     return problem->a.patches && problem->a.patches->comb_count > 1;

@@ -87,10 +87,9 @@ void offer_splits(matmul_offers *offers, matmul_way way,
 
 static int width_within(const matmul_problem *problem, int most)
 {
-    const size columns = matmul_has_channel_groups(&problem->b)
-                             ? size_of(problem->b.patches->groups.read)
-                         : problem->swapped ? problem->m
-                                            : problem->n;
+    const size columns = matmul_is_narrowed(problem) ? size_of(problem->b.patches->groups.read)
+                         : problem->swapped          ? problem->m
+                                                     : problem->n;
     while (!size_divides(size_of(most), columns, NULL))
         most /= 2;
     return most;
@@ -271,7 +270,7 @@ static size write_combining(writer *code, const split_product *split, int number
 
 void launch_combining(const split_product *splits, int count)
 {
-    const bool narrows = matmul_has_channel_groups(&splits->problem->b);
+    const bool narrows = matmul_is_narrowed(splits->problem);
     writer code = writer_begin(splits->at, narrows ? "matmul_channel_groups.cuh" : "matmul.cuh");
     text_line(&code.body, "const i64 *dims = a->problems0->epilogue.dims;");
     text_line(&code.body, "int block = blockIdx.x;");

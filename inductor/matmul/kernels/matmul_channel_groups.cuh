@@ -26,7 +26,7 @@ struct channel_groups {
     // more.
     __device__ static unsigned within_group(unsigned channel, unsigned place)
     {
-        return first_read(channel) + place - channel / Made * Read;
+        return Count == 1 ? place : first_read(channel) + place - channel / Made * Read;
     }
 };
 
@@ -51,7 +51,7 @@ __device__ __forceinline__ void widen_weight(const T *weight, T *wide)
     *reinterpret_cast<vec<T, 8> *>(wide + first) = places;
 }
 
-// For a moved_epilogue over the weight's gradient.
+// For a moved_epilogue over the weight's gradient, also where one group ends inside a box.
 template <typename Groups, unsigned Range>
 struct narrowing {
     __device__ static cell find(int, unsigned filter, unsigned column)

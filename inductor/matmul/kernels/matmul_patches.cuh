@@ -4,7 +4,7 @@
 //
 // For each spatial axis, a window has its Places, its Taps, the First place's corner, and its
 // Stride and Dilation. Channels, a multiple of 64, is how many of a pixel's a tile reads, and
-// Groups says which; see matmul_channel_groups.cuh.
+// Groups says which; see matmul_channel_groups.cuh. Any that the images lack arrive as zeros.
 #ifndef REEL_MATMUL_PATCHES_CUH
 #define REEL_MATMUL_PATCHES_CUH
 
@@ -36,7 +36,7 @@ struct patches;
 
 template <unsigned Channels, typename Groups, typename Down, typename Across>
 struct patches<Channels, Groups, Down, Across> {
-    static constexpr unsigned channels = Channels;
+    static constexpr unsigned channels = Channels, all_read = Groups::all_read;
 
     // The first axis, and the rows for each of its places.
     using first = Down;
@@ -50,7 +50,7 @@ struct patches<Channels, Groups, Down, Across> {
         const unsigned line = row / Across::places, tap = column / channels;
         const unsigned channel = Groups::first_read(made) + column % channels;
         ptx::tma_load_pixels(target, map, barrier,
-                             tap < Down::taps * Across::taps ? channel : Groups::all_read,
+                             tap < Down::taps * Across::taps ? channel : all_read,
                              Across::corner(row), Down::corner(line), line / Down::places,
                              Across::offset(tap), Down::offset(tap / Across::taps));
     }
@@ -58,7 +58,7 @@ struct patches<Channels, Groups, Down, Across> {
 
 template <unsigned Channels, typename Groups, typename Deep, typename Down, typename Across>
 struct patches<Channels, Groups, Deep, Down, Across> {
-    static constexpr unsigned channels = Channels;
+    static constexpr unsigned channels = Channels, all_read = Groups::all_read;
 
     using first = Deep;
     static constexpr unsigned slice = Down::places * Across::places;
@@ -69,7 +69,7 @@ struct patches<Channels, Groups, Deep, Down, Across> {
         const unsigned line = row / Across::places, plane = line / Down::places;
         const unsigned tap = column / channels, layer = tap / (Down::taps * Across::taps);
         const unsigned channel = Groups::first_read(made) + column % channels;
-        ptx::tma_load_voxels(target, map, barrier, layer < Deep::taps ? channel : Groups::all_read,
+        ptx::tma_load_voxels(target, map, barrier, layer < Deep::taps ? channel : all_read,
                              Across::corner(row), Down::corner(line), Deep::corner(plane),
                              plane / Deep::places, Across::offset(tap),
                              Down::offset(tap / Across::taps), Deep::offset(layer));

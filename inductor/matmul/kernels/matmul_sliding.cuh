@@ -90,10 +90,12 @@ struct sliding_loop : wgmma_loop<Config, Problem> {
         constexpr bool turned = Config::b_transposed;
         const auto weights = ptx::wgmma_descriptor(stage + a_bytes, box_bytes, 1024);
         const auto pixels = ptx::wgmma_descriptor(stage, box_bytes, 1024);
+        // Steps of 16 channels, past which a box has only zeros.
+        constexpr int all = Config::patches::all_read, depth = all < box ? (all + 15) / 16 : 4;
         ptx::wgmma_fence();
 #pragma unroll
-        for (int part = 0; part < 4 * across::taps; part++) {
-            const int tap = part / 4, k = part % 4;
+        for (int part = 0; part < depth * across::taps; part++) {
+            const int tap = part / depth, k = part % depth;
             const auto left = weights + tap * (tap_bytes / 16) + k * (turned ? 128 : 2);
             const auto right = pixels + across::offset(tap) * 8 + k * 2;
             ptx::wgmma_ss<element, turned, false>(sums.first, left, right, accumulate || part > 0);

@@ -132,6 +132,22 @@ static void tiles_read_the_channels_of_their_own_groups(void **state)
     check_agreement(record_groups, (agreement){.dtype = REEL_F16, .tolerance = 1e-3});
 }
 
+/* Channels end inside a box, and the filters are not even aligned. */
+static void record_few_channels(recording *on)
+{
+    convolve_by(on, reel_conv, REEL_SHAPE(test_on_gpu() ? 90 : 2, 48, 17, 21),
+                REEL_SHAPE(3, 48, 3, 3), (reel_conv_options){.padding = {1, 1}});
+    if (test_on_gpu())
+        convolve_by(on, reel_conv_transpose, REEL_SHAPE(5, 100, 7, 9), REEL_SHAPE(100, 43, 4, 3),
+                    (reel_conv_options){.stride = {2, 2}, .padding = {1, 0}});
+}
+
+static void channels_are_padded_with_zeros(void **state)
+{
+    (void)state;
+    check_agreement(record_few_channels, (agreement){.dtype = REEL_F16, .tolerance = 1e-3});
+}
+
 static void record_wide_windows(recording *on)
 {
     convolve_by(on, reel_conv, REEL_SHAPE(dim_n(on, 2), 36, 90), REEL_SHAPE(32, 18, 64),
@@ -159,6 +175,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(strided_gradients_go_comb_by_comb),
         cmocka_unit_test(taps_of_a_weights_gradient_share_their_loads),
         cmocka_unit_test(tiles_read_the_channels_of_their_own_groups),
+        cmocka_unit_test(channels_are_padded_with_zeros),
         cmocka_unit_test(long_kernels_and_separate_windows_convolve),
     };
     if (argc > 1)
