@@ -3,7 +3,8 @@
 #include "inductor/emit/scalar.h"
 #include "inductor/matmul/template.h"
 
-enum { WARPS = 4, COLUMNS = 32, STEP = 32, DEEPEST = 64, ALIGNED_ELEMENTS = 8 };
+enum { WARPS = 4, COLUMNS = 32, STEP = 32, ALIGNED_ELEMENTS = 8 };
+enum { DEEPEST = 56 };     /* the Hopper template keeps up once k fills its boxes */
 enum { FEW_OPERANDS = 2 }; /* tensors that an epilogue reads */
 enum { FEWEST_TURNS = 2 }; /* of a warp, which first has to load its part of b */
 
@@ -40,14 +41,13 @@ static bool runs(const matmul_problem *problem)
            problem->k.constant <= DEEPEST;
 }
 
-/* The Hopper template keeps up where k fills its boxes, unless its epilogue is short of registers.
- * Its estimates leave out the memory, so this way is offered as a little faster than its best. */
+/* The other templates' estimates leave out the memory, which is all that such a product waits for.
+ * So this way is offered as a little faster than their best. */
 static void offer(matmul_offers *offers)
 {
     const matmul_problem *problem = offers->problem;
     if (!runs(problem) || !offers->ranked_count || !offers->costs.fitted ||
-        problem->shares_processors ||
-        (offers->k == DEEPEST && problem->epilogue_reads <= FEW_OPERANDS))
+        problem->shares_processors)
         return;
     const int64_t rows_a_turn = crews_of(problem, offers->on) * WARPS * TALLEST_BAND;
     if (rows_a_turn > 0 && size_most(problem->m) >= FEWEST_TURNS * rows_a_turn)
