@@ -46,11 +46,11 @@ typedef struct {
 } matmul_groups;
 
 typedef struct {
-    int count; /* of products like this one that share the launch */
+    int count;       /* of products like this one that share the launch */
+    int later_count; /* of terms after the first */
     size batches, m, n, k;
     matmul_matrix a, b, result;
     const matmul_term *later;
-    int later_count;
     matmul_groups groups;
     const view *scales; /* the two of a product of 8-bit reals, or NULL */
     int promoted_terms; /* after so many, its sums are promoted; or 0. See matmul_scaled.cuh */

@@ -13,7 +13,7 @@ static bool is_thin(const node *product)
 {
     const size n = product->shape->sizes[1];
     return product->op == OP_MATMUL && product->in_count < 4 && product->shape->rank == 2 &&
-           size_is_constant(n) && n.constant <= THIN && n.constant % 2 == 0;
+           size_is_constant(n) && n.constant > 0 && n.constant <= THIN && n.constant % 2 == 0;
 }
 
 bool matmul_may_pair(const target *on, const node *first, const node *second)
@@ -38,6 +38,7 @@ bool matmul_is_thin_pair(const site *across, const site *down)
         return false;
     const matmul_problem first = matmul_describe(across), second = matmul_describe(down);
     return can_split(&first) && can_split(&second) && !first.a.transposed && second.a.transposed &&
+           first.a.whole->buffer == second.a.whole->buffer &&
            size_equal(first.a.whole->offset, second.a.whole->offset) &&
            size_equal(first.a.stride, second.a.stride) && size_is_constant(first.k) &&
            size_most(first.m) <= (int64_t)SLAB * MOST_SLABS;
@@ -88,7 +89,7 @@ void launch_thin_pairs(site *across, site *down)
         }
     }
     const kernel made = {.name = "matmul_thin_pair",
-                         .threads = WARPGROUP,
+                         .threads = 2 * WARPGROUP,
                          .shared_bytes = shared_bytes,
                          .family = "thin_pair"};
     writer_launch(&code, made, size_of((int64_t)count * slabs * parts))->flops =

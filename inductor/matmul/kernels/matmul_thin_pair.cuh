@@ -1,8 +1,8 @@
 // Two thin products from one pass over a large matrix x: x b, and x^T c. An adapter's two gradients
 // are such a pair, and each alone does little but wait for x.
 //
-// A block is one warpgroup. It takes a slab of x's rows, and every `parts`th box of its columns.
-// Both products are thus split along their k, and leave their sums for `combine`.
+// A block takes a slab of x's rows, and every `parts`th box of its columns, with a warpgroup for
+// each product. Both are thus split along their k, and leave their sums for `combine`.
 //
 // Config has the type `element`, and these constants:
 //     slabs, parts                of each x
@@ -25,7 +25,7 @@ struct thin_partials {
     {
 #pragma unroll
         for (int i = 0; i < 4; i++) {
-            const int row = top + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4 + i % 2 * 8;
+            const int row = top + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4 + i % 2 * 8;
             const int column = i / 2 * 8 + threadIdx.x % 4 * 2;
             const float both[] = {sums[2 * i], sums[2 * i + 1]};
             if (row < m && column < n)
@@ -103,25 +103,44 @@ struct thin_pair {
             accumulate || k > 0);
     }
 
-    __device__ void take_step(float (&across)[bands][8], float (&down)[8], int step) const
+    template <bool Down>
+    __device__ void take_steps(bool feeds) const
     {
+        float sums[Down ? 1 : bands][8] = {};
+#pragma unroll 1
+        for (int step = 0; step < steps; step++) {
 #pragma unroll
-        for (int band = 0; band < bands; band++) {
-            const unsigned x = boxes(step) + band * box_bytes, b = boxes(step) + bands * box_bytes;
-            ptx::mbarrier_wait(loaded(step, band), step / stages & 1);
-            ptx::wgmma_fence();
+            for (int band = 0; band < bands; band++) {
+                const unsigned x = boxes(step) + band * box_bytes;
+                ptx::mbarrier_wait(loaded(step, band), step / stages & 1);
+                ptx::wgmma_fence();
 #pragma unroll
-            for (int k = 0; k < 4; k++) {
-                multiply<false, Config::b_transposed>(across[band], x, b, k, true);
-                multiply<true, Config::c_transposed>(down, x, base + band * thin_bytes, k, band);
+                for (int k = 0; k < 4; k++)
+                    if constexpr (Down)
+                        multiply<true, Config::c_transposed>(sums[0], x, base + band * thin_bytes,
+                                                             k, band);
+                    else
+                        multiply<false, Config::b_transposed>(
+                            sums[band], x, boxes(step) + bands * box_bytes, k, true);
+                ptx::wgmma_commit();
             }
-            ptx::wgmma_commit();
-        }
-        ptx::wgmma_wait<0>();
-        ptx::pin_registers(down);
+            ptx::wgmma_wait<0>();
 #pragma unroll
-        for (int band = 0; band < bands; band++)
-            ptx::pin_registers(across[band]);
+            for (auto &each : sums)
+                ptx::pin_registers(each);
+            if (step + stages < steps) {
+                ptx::barrier_sync(1, 256);
+                if (feeds)
+                    fill(step + stages);
+                __syncwarp();
+            }
+            if constexpr (Down)
+                own.down.store(sums[0], slab, column_of(step));
+        }
+        ptx::launch_dependents();
+#pragma unroll
+        for (int band = 0; !Down && band < bands; band++)
+            own.across.store(sums[band], part, (slab * bands + band) * box);
     }
 
     __device__ void run() const
@@ -147,20 +166,10 @@ struct thin_pair {
             fill(step);
         __syncthreads();
 
-        float across[bands][8] = {}, down[8] = {};
-#pragma unroll 1
-        for (int step = 0; step < steps; step++) {
-            take_step(across, down, step);
-            __syncthreads();
-            if (feeds && step + stages < steps)
-                fill(step + stages);
-            __syncwarp();
-            own.down.store(down, slab, column_of(step));
-        }
-        ptx::launch_dependents();
-#pragma unroll
-        for (int band = 0; band < bands; band++)
-            own.across.store(across[band], part, (slab * bands + band) * box);
+        if (__shfl_sync(~0U, threadIdx.x / 128, 0))
+            take_steps<true>(false);
+        else
+            take_steps<false>(feeds);
     }
 };
 
