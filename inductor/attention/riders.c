@@ -3,8 +3,9 @@
 
 #include "inductor/emit/epilogue.h"
 
-/* One warp must make whole rows of the gradient, and only once. Short heads are left out, since
- * there the choice of a kernel depends on the survey of the mask. */
+/* One warp must make whole rows of the gradient, and only once. Where the queries' gradient is
+ * summed, it needs a pass anyway, beside which the keys' costs no more than a rider would. Short
+ * heads are left out, since there the choice of a kernel depends on the survey of the mask. */
 int attention_rider_reach(site *at, int result)
 {
     const node *op = at->op;
@@ -18,11 +19,12 @@ int attention_rider_reach(site *at, int result)
         return 0;
     const attention_problem problem = attention_problem_at(at);
     attention_pass pass = attention_backward_pass(&problem);
-    if (pass == PASS_QUERY_GRADIENT && result != Q)
+    if (pass == PASS_SUMMED_GRADIENTS || (pass == PASS_ALL_GRADIENTS && result != Q))
+        return 0;
+    if (result != Q)
         pass = PASS_KEY_GRADIENT;
     const attention_tiling tiling = attention_tile(&problem, pass);
-    const bool is_whole = tiling.slices == 1 && tiling.parts == 1;
-    return tiling.hopper && is_whole && holds_keys(pass) == (result != Q) ? (int)head.constant : 0;
+    return tiling.hopper && tiling.slices == 1 && tiling.parts == 1 ? (int)head.constant : 0;
 }
 
 bool attention_riders_sum_columns(const site *at)

@@ -35,10 +35,8 @@ template <typename Rider, int Stretches>
 struct riding {
     static constexpr int reach = Rider::reach, across = reach / 16, down = 32 / across;
     static constexpr int calls = 16 / down;
-    /* So many calls have their operands on the way together. Narrow heads come with more warps. */
-    static constexpr int free_registers = reach == 64 ? 96 : 128;
-    static constexpr int fitting = free_registers * 4 / sizeof(typename Rider::operands);
-    static constexpr int together = fitting < 1 ? 1 : fitting < calls ? fitting : calls;
+    /* So many calls have their operands on the way. More would hold up the other warps' first. */
+    static constexpr int together = sizeof(typename Rider::operands) <= 48 * sizeof(u32) ? 2 : 1;
 
     const Rider &rider;
 
