@@ -219,6 +219,42 @@ bool callback_loads_by_key(const graph *body)
     return false;
 }
 
+typedef enum { EVEN, KEY_PLUS_EVEN, SAME_FOR_ALL_KEYS, IRREGULAR } index_form;
+
+/* `known` has the forms of the earlier nodes, by id. */
+static index_form form_of(const node *op, const index_form *known)
+{
+    if (op->op == OP_ARGUMENT)
+        return op->is.number == ARGUMENT_KEY     ? KEY_PLUS_EVEN
+               : op->is.number == ARGUMENT_SCORE ? IRREGULAR
+                                                 : SAME_FOR_ALL_KEYS;
+    if (op->op == OP_CONSTANT && !dtype_is_real(op->dtype))
+        return op->is.constant.value.integer % 2 ? SAME_FOR_ALL_KEYS : EVEN;
+    if (node_class(op) == CLASS_VIEW)
+        return known[op->in[0]->id];
+    int counts[IRREGULAR + 1] = {0};
+    for (int i = 0; i < op->in_count; i++)
+        counts[known[op->in[i]->id]]++;
+    if (op->op == OP_ADD && counts[EVEN])
+        return known[op->in[known[op->in[0]->id] == EVEN]->id];
+    if (counts[KEY_PLUS_EVEN] || counts[IRREGULAR])
+        return IRREGULAR;
+    return op->op == OP_MUL && counts[EVEN] ? EVEN : SAME_FOR_ALL_KEYS;
+}
+
+bool callback_loads_in_pairs(const graph *body, int capture)
+{
+    index_form *known = NEW_ARRAY(body->memory, index_form, body->nodes.count);
+    FOR_EACH (each, body->nodes) {
+        const node *op = *each;
+        known[op->id] = form_of(op, known);
+        if (op->op == OP_GATHER && known[op->in[1]->id] != KEY_PLUS_EVEN &&
+            callback_value_reads(op->in[0], ARGUMENT_FIRST_CAPTURE + capture))
+            return false;
+    }
+    return true;
+}
+
 bool callback_is_soft_cap(const graph *body)
 {
     const node *result = body->outputs.items[0].value;

@@ -16,6 +16,8 @@ callback callback_prepare(const graph *recorded, const node *attention);
 bool callback_reads(const graph *body, int argument);
 bool callback_value_reads(const node *value, int argument);
 bool callback_loads_by_key(const graph *body); /* at an index that depends on the key */
+/* Whether every load from this capture is at the key plus an even index. */
+bool callback_loads_in_pairs(const graph *body, int capture);
 
 /* Whether its one tanh comes last, but for a small factor. Then only tanh's absolute error counts.
  */

@@ -113,17 +113,32 @@ static int learned_bits(const attention_problem *problem)
     return 60 - (int)ceil(log2(scores + 1));
 }
 
+/* The expression by which the callback indexes a capture. */
+static const char *capture_in(job_writer *out, const callback *code, int index)
+{
+    const view *tensor = &out->problem->captures[index];
+    if (!out->captures[index])
+        out->captures[index] = typed_pointer(out, tensor, false);
+    const size_t bytes = dtype_bytes(tensor->dtype);
+    const bool in_pairs = code == &out->problem->score && (bytes == 2 || bytes == 4) &&
+                          size_divides(size_of(2), tensor->offset, NULL) &&
+                          callback_loads_in_pairs(code->body, index);
+    return arena_printf(out->code.at->memory, in_pairs ? "attention::in_pairs(%s, at)" : "%s",
+                        out->captures[index]);
+}
+
 /* Opens a member function that computes the callback, and returns its outputs' expressions. */
 static const char **begin_slot(job_writer *out, const char *signature, const callback *code)
 {
     static const char *const scalars[] = {"value",    "at.batch", "at.head",
                                           "at.query", "at.key",   "gradient"};
-    for (int i = 0; i < out->problem->capture_count; i++)
-        if (!out->captures[i])
-            out->captures[i] = typed_pointer(out, &out->problem->captures[i], false);
+    const int count = out->problem->capture_count;
+    const char **captures = NEW_ARRAY(out->code.at->memory, const char *, count);
+    for (int i = 0; i < count; i++)
+        captures[i] = capture_in(out, code, i);
     text_line(&out->code.functions, "%s const {", signature);
     text_line(&out->code.functions, "const i64 *const dims = in.dims;");
-    return slot_emit(code->body, scalars, out->captures, NULL, &out->code.functions);
+    return slot_emit(code->body, scalars, captures, NULL, &out->code.functions);
 }
 
 /* Only a position that `counts` may fail a check: the callbacks also run on hidden ones. */

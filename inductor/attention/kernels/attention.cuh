@@ -128,6 +128,7 @@ struct fault {
 
 struct position {
     int batch, head, query, key;
+    int parity = -1; /* of the key, where this thread also has the other key of the pair */
 };
 
 /* What a rectangle of scores holds. Two rectangles' sights combine by OR. */

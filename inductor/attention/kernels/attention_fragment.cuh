@@ -39,6 +39,33 @@ INLINE T of_column(const T *columns, int i)
     return pair[i % 2];
 }
 
+/* A tensor that the score callback reads at the key plus an even index. One load then serves both
+ * keys of a pair, which halves the lines that L1 has to look up. */
+template <typename T>
+struct in_pairs {
+    const T *data;
+    int parity;
+
+    METHOD in_pairs(const T *data, position at) : data(data), parity(at.parity)
+    {
+    }
+
+    template <typename Index>
+    METHOD T operator[](Index index) const
+    {
+        if (parity < 0)
+            return data[index];
+        const T *pair = data + (index - parity);
+        /* The compiler would split a load whose halves were taken by plain shifts. */
+        u32 word;
+        if constexpr (sizeof(T) == 4)
+            word = parity ? __double2hiint(*(const f64 *)pair) : __double2loint(*(const f64 *)pair);
+        else
+            word = __byte_perm(*(const u32 *)pair, 0, parity ? 0x32 : 0x10);
+        return *(const T *)&word;
+    }
+};
+
 INLINE f32 widen(bf16 x)
 {
     return from_bf16(x);

@@ -6,7 +6,7 @@
 #ifndef REEL_ATTENTION_LEARNED_CUH
 #define REEL_ATTENTION_LEARNED_CUH
 
-#include "attention.cuh"
+#include "attention_fragment.cuh"
 
 namespace attention
 {
@@ -80,6 +80,30 @@ INLINE bool add_neighbours(Sum to, const share<Real> &first, const share<Real> &
     }
 #endif
     return false;
+}
+
+/* The compiler gives each conditional atomic a branch of its own, so here one test covers all the
+ * shares of a row. */
+template <typename Sum, typename Real, int Count, int Learned>
+INLINE bool add_by_rows(Sum to, const share<Real> (&shares)[Count][Learned], int n)
+{
+    constexpr bool is_plain = sizeof(Sum) == sizeof(Real *);
+    if constexpr (is_plain) {
+        UNROLL
+        for (int half = 0; half < 2; half++) {
+            bool adds = false;
+            UNROLL
+            for (int i = 0; i < Count; i++)
+                adds |= half_of(i) == half && shares[i][n].addend != 0;
+            if (!adds)
+                continue;
+            UNROLL
+            for (int i = 0; i < Count; i++)
+                if (half_of(i) == half)
+                    atomicAdd(to + shares[i][n].index, shares[i][n].addend);
+        }
+    }
+    return is_plain;
 }
 
 template <typename Real>

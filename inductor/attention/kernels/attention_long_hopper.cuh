@@ -272,7 +272,7 @@ struct summing_keys : key_gradient<Job> {
         terms.announce_factors();
         if (was_behind)
             terms.hand_over(term, item.batch);
-        this->template learn<true>();
+        this->template learn<true>(in);
     }
 
     METHOD void skip(const tiles_type &tiles, term_maker<Job> &terms) const

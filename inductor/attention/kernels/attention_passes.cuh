@@ -150,10 +150,13 @@ struct row_pair {
     {
         const int index = min(row(half_of(i)), shape::rows(job) - 1);
         int column = origin + offset_of(i);
-        if (Masked && !Job::whole_tiles)
+        constexpr bool may_pass_end = Masked && !Job::whole_tiles;
+        if (may_pass_end)
             column = min(column, shape::columns(job) - 1);
         __builtin_assume(index >= 0 && column >= 0);
-        return shape::position_at(item.batch, RowsAreKeys ? in.head : item.head, index, column);
+        if (RowsAreKeys)
+            return {item.batch, in.head, column, index};
+        return {item.batch, item.head, index, column, may_pass_end ? -1 : i % 2};
     }
 
     /* Without branches, so that a callback's loads are shared between the scores. */
@@ -505,11 +508,14 @@ struct backward : row_pair<Job, RowsAreKeys> {
 
     /* Comes after the tile's other work, since no load could be moved ahead of its atomics. */
     template <bool Last>
-    METHOD void learn() const
+    METHOD void learn(const tile &in) const
     {
         if constexpr (Job::learned_count > 0) {
             UNROLL
             for (int n = 0; n < Job::learned_count; n++) {
+                /* Hidden scores may all point to one element, and must not queue up there. */
+                if (RowsAreKeys && !this->is_masked(in) && add_by_rows(job.learned(n), shares, n))
+                    continue;
                 UNROLL
                 for (int i = 0; i < count; i += 2)
                     if (RowsAreKeys || !Last ||
@@ -554,7 +560,7 @@ struct query_gradient : backward<Job, false> {
         tiles.hold(gradients);
         tiles.hand_over();
         tiles.template accumulate<0>(dq, gradients);
-        this->template learn<false>();
+        this->template learn<false>(in);
     }
 
     template <typename Tiles>
@@ -602,7 +608,7 @@ struct key_gradient : backward<Job, true> {
         tiles.template accumulate<1>(dv, weights);
         auto gradients = tiles.weights(ds);
         tiles.template accumulate<0>(dk, gradients);
-        this->template learn<true>();
+        this->template learn<true>(in);
     }
 
     template <typename Tiles>

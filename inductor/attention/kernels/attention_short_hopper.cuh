@@ -51,7 +51,7 @@ struct collected_rows : query_gradient<Job> {
         ptx::fence_proxy_async();
         handed.fill();
         handed.advance();
-        this->template learn<true>();
+        this->template learn<true>(in);
         this->settle(tiles);
     }
 };

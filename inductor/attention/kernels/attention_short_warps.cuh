@@ -46,7 +46,7 @@ struct all_gradients : query_gradient<Job> {
             for (int i = 0; i < count; i++)
                 sums[i] += this->shares[i][0].addend;
         } else {
-            this->template learn<true>();
+            this->template learn<true>(in);
         }
     }
 

@@ -14,7 +14,7 @@ static const char *const input_names[] = {"q", "k", "v", "upstream", "table"};
 static const char *const output_names[] = {"output", "dq", "dk", "dv", "dtable"};
 
 typedef struct {
-    reel_tensor *documents, *table;
+    reel_tensor *documents, *table, *by_key;
 } tables;
 
 static reel_tensor *number(const reel_position *at, int value)
@@ -62,6 +62,14 @@ static reel_tensor *learned_bias(reel_tensor *score, const reel_position *at, vo
     return reel_add(score, reel_index(((const tables *)user)->table, place, 2));
 }
 
+static reel_tensor *full_bias(reel_tensor *score, const reel_position *at, void *user)
+{
+    const tables *read = user;
+    reel_tensor *own = reel_index(read->table, (reel_tensor *[]){at->query, at->key}, 2);
+    reel_tensor *shared = reel_index(read->by_key, &at->key, 1);
+    return reel_add(reel_add(score, own), reel_cast_like(shared, score));
+}
+
 static reel_tensor *lowered(reel_tensor *score, const reel_position *at, void *user)
 {
     (void)user;
@@ -80,8 +88,14 @@ static const reel_attention_options rules[] = {
     [RULE_CAPPED_CAUSAL] = {.causal = true, .score = soft_cap},
     [RULE_CAPPED_DOCUMENTS] = {.visible = documents, .score = soft_cap},
     [RULE_LEARNED_BIAS] = {.causal = true, .score = learned_bias},
+    [RULE_FULL_BIAS] = {.score = full_bias},
     [RULE_LOWERED] = {.score = lowered},
 };
+
+static bool learns(attention_rule rule)
+{
+    return rule == RULE_LEARNED_BIAS || rule == RULE_FULL_BIAS;
+}
 
 static int either(int given, int otherwise)
 {
@@ -121,7 +135,8 @@ reel_tape *record_attention_case(reel_context *ctx, const attention_case *given,
                            REEL_SHAPE(setup.batch, setup.key_heads, keys, setup.size),
                            REEL_SHAPE(setup.batch, setup.key_heads, keys, setup.value_size),
                            REEL_SHAPE(setup.batch, setup.heads, queries, setup.value_size),
-                           REEL_SHAPE(setup.heads, setup.queries)};
+                           setup.rule == RULE_FULL_BIAS ? REEL_SHAPE(queries, keys)
+                                                        : REEL_SHAPE(setup.heads, setup.queries)};
     reel_tensor *inputs[5], *operands[4];
     for (int i = 0; i < 5; i++)
         inputs[i] = reel_input(tape, input_names[i], REEL_F32, shapes[i]);
@@ -129,10 +144,13 @@ reel_tape *record_attention_case(reel_context *ctx, const attention_case *given,
         operands[i] = reel_cast(reel_cast(inputs[i], setup.dtype), computed);
     if (setup.packed)
         pack(operands, &setup);
-    tables read = {reel_input(tape, "documents", REEL_I64,
-                              REEL_SHAPE(setup.batch,
-                                         setup.queries > setup.keys ? setup.queries : setup.keys)),
-                   inputs[4]};
+    tables read = {
+        reel_input(
+            tape, "documents", REEL_I64,
+            REEL_SHAPE(setup.batch, setup.queries > setup.keys ? setup.queries : setup.keys)),
+        inputs[4],
+        reel_cast(reel_cast(reel_remainder(reel_arange(tape, keys), reel_int(tape, 3)), REEL_F32),
+                  computed)};
     reel_attention_options options = rules[setup.rule];
     options.user = &read;
     options.dropout = setup.dropout;
@@ -143,7 +161,7 @@ reel_tape *record_attention_case(reel_context *ctx, const attention_case *given,
     reel_output(reel_cast(output, REEL_F32), output_names[0]);
     for (int i = 0; i < 3; i++)
         reel_output(reel_cast(reel_grad(loss, operands[i]), REEL_F32), output_names[1 + i]);
-    if (setup.rule == RULE_LEARNED_BIAS)
+    if (learns(setup.rule))
         reel_output(reel_grad(loss, read.table), output_names[4]);
     return tape;
 }
@@ -223,7 +241,7 @@ static void compare(const attention_case *setup, int length, const char *name, c
 
 static void check_run(const attention_case *setup, reel_step *step, reel_step *exact, int length)
 {
-    int outputs = setup->rule == RULE_LEARNED_BIAS ? 5 : 4;
+    int outputs = learns(setup->rule) ? 5 : 4;
     float *first[5];
     size_t count;
     for (int i = 0; i < outputs; i++) {

@@ -14,6 +14,7 @@ typedef enum {
     RULE_CAPPED_CAUSAL,
     RULE_CAPPED_DOCUMENTS,
     RULE_LEARNED_BIAS, /* by distance, which is in range only where the causal mask shows it */
+    RULE_FULL_BIAS,    /* learned, for every score; and for every key in the case's dtype */
     RULE_LOWERED,      /* every score of some queries is -1e9, and still has a gradient */
 } attention_rule;
 

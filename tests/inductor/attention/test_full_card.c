@@ -108,6 +108,20 @@ static void few_keys_add_to_the_same_queries(void **state)
                                    .kernel = "summed_gradients"});
 }
 
+/* Whole tiles load the bias in pairs, and add its gradient by rows; the last tiles do neither. */
+static void a_bias_for_every_score_is_learned(void **state)
+{
+    (void)state;
+    check_filling((attention_case){.rule = RULE_FULL_BIAS,
+                                   .heads = 2,
+                                   .key_heads = 1,
+                                   .queries = 90,
+                                   .keys = 150,
+                                   .size = 16,
+                                   .any_order = true,
+                                   .kernel = "summed_gradients"});
+}
+
 /* With whole tiles and three groups, the last block of queries starts at row -64. CUDA 13.0 has
  * widened such a row without its sign, and read far out of bounds. */
 static void a_block_starts_before_the_first_query(void **state)
@@ -133,6 +147,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(blocks_share_few_keys),
         cmocka_unit_test(keys_add_to_the_same_queries),
         cmocka_unit_test(few_keys_add_to_the_same_queries),
+        cmocka_unit_test(a_bias_for_every_score_is_learned),
         cmocka_unit_test(a_block_starts_before_the_first_query),
     };
     if (argc > 1)

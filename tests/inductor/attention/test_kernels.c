@@ -125,6 +125,17 @@ static void shared_keys_take_one_visit_sooner(void **state)
     assert_int_equal(launches_with(plan(*state, "sm_90", setup), "run_long_hopper"), 1);
 }
 
+static void only_aligned_neighbours_are_loaded_together(void **state)
+{
+    attention_case setup = {.rule = RULE_FULL_BIAS, .dtype = REEL_BF16, .queries = 90, .size = 16};
+    assert_int_equal(launches_with(plan(*state, "sm_90", setup), "in_pairs(((f32"), 2);
+    setup.keys = 91;
+    assert_int_equal(launches_with(plan(*state, "sm_90", setup), "in_pairs(((f32"), 0);
+    assert_int_equal(launches_with(plan(*state, "sm_90", setup), "in_pairs(((bf16"), 2);
+    setup.rule = RULE_LEARNED_BIAS;
+    assert_int_equal(launches_with(plan(*state, "sm_90", setup), "in_pairs("), 0);
+}
+
 static void cudnn_serves_other_cards_unless_told_otherwise(void **state)
 {
     attention_case setup = {.rule = RULE_CAUSAL, .dtype = REEL_BF16, .queries = 1024, .size = 64};
@@ -269,6 +280,7 @@ int main(void)
         cmocka_unit_test(wgmma_serves_grouped_heads_of_short_and_odd_lengths),
         cmocka_unit_test(one_visit_takes_no_more_memory),
         cmocka_unit_test(shared_keys_take_one_visit_sooner),
+        cmocka_unit_test(only_aligned_neighbours_are_loaded_together),
         cmocka_unit_test(cudnn_serves_other_cards_unless_told_otherwise),
         cmocka_unit_test(cudnn_gets_no_backward_over_a_ragged_tile_of_keys),
         cmocka_unit_test(memory_is_linear_in_the_length),
