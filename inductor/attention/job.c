@@ -264,6 +264,7 @@ static void write_tiling(job_writer *out, const attention_tiling *tiling, attent
     define_number(members, "key_depth", tiling->key_depth);
     define_number(members, "value_depth", tiling->value_depth);
     define_flag(members, "early_start", tiling->early_start);
+    define_flag(members, "looks_ahead", tiling->looks_ahead);
     define_flag(members, "chained", tiling->chained);
     define_flag(members, "holds_sums", tiling->holds_sums);
     define_flag(members, "measures_scores", tiling->measures_scores);

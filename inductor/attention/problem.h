@@ -51,7 +51,7 @@ static inline bool holds_keys(attention_pass pass)
 /* The constants of the templates' `Job`. */
 typedef struct {
     bool hopper, tensor_cores, aligned, lazy_peaks, holds_output, early_start, holds_sums, chained,
-        overlaps, measures_scores;
+        overlaps, measures_scores, looks_ahead;
     int groups, group_rows, columns, stages, slots, in_registers, term_places;
     int key_width, value_width, key_depth, value_depth;
     int parts, slices, key_slice, value_slice;

@@ -172,6 +172,7 @@ static attention_tiling tile_for_hopper(const attention_problem *problem, attent
         tiling.in_registers = is_middling && !tiling.overlaps;
     } else {
         tiling.in_registers = width <= (pass == PASS_QUERY_GRADIENT ? 128 : 64) ? 2 : 0;
+        tiling.looks_ahead = width <= 64;
     }
     /* Rows that stay in shared memory need a second place, for the next work's. */
     tiling.slots = pass == PASS_FORWARD && !tiling.in_registers && width <= 128 ? 2 : 1;

@@ -206,8 +206,8 @@ inline int __ffsll(unsigned long long x) { return __builtin_ffsll(static_cast<lo
 inline int __clz(unsigned x) { return x ? __builtin_clz(x) : 32; }
 inline int __clzll(unsigned long long x) { return x ? __builtin_clzll(x) : 64; }
 inline unsigned __umulhi(unsigned a, unsigned b) { return uint64_t{a} * b >> 32; }
-inline int __double2loint(double x) { return __builtin_bit_cast(unsigned long long, x); }
-inline int __double2hiint(double x) { return __builtin_bit_cast(unsigned long long, x) >> 32; }
+inline int __double2loint(double x) { return emulator::bits_as<long long>(x); }
+inline int __double2hiint(double x) { return emulator::bits_as<long long>(x) >> 32; }
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned picks)
 {
     unsigned result = 0;

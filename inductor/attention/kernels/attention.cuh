@@ -43,6 +43,7 @@
  *     key_depth, value_depth              also for it: the head sizes in whole steps of 16
  *     overlaps                            see attention_overlapped_hopper.cuh
  *     early_start                         and the next work sets out before its rows have a place
+ *     looks_ahead                         and a tile is awaited early in the one before
  *     holds_output                        and the output is among the resident operands */
 #ifndef REEL_ATTENTION_CUH
 #define REEL_ATTENTION_CUH

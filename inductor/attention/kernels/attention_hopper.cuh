@@ -351,15 +351,21 @@ template <typename Pass, typename Job>
 struct hopper_tiles {
     using element = typename Job::element;
     using layout = hopper_memory<Pass, Job>;
-    static constexpr int count = Job::columns / 2;
+    static constexpr int count = Job::columns / 2, pieces = Job::columns / 16;
 
     struct packed {
         u32 at[Job::columns / 16][4];
+    };
+    struct piece {
+        u32 at[4];
+        int index;
     };
 
     const layout &memory;
     turn<Job::slots> slot = {memory.work_ring};
     turn<Job::stages> stage = {memory.tile_ring};
+    turn<Job::stages> next_stage = stage; /* with Job::looks_ahead, and what it holds */
+    tile next_tile;
     int group;
     u32 resident, streamed;
     int slice;
@@ -480,20 +486,47 @@ struct hopper_tiles {
             ptx::pin_registers(weights.at[k / 16]);
     }
 
+    METHOD piece piece_of(const f32 (&s)[count], int index) const
+    {
+        piece made = {{}, index};
+        UNROLL
+        for (int i = 0; i < 4; i++)
+            made.at[i] = pack<element>(s[8 * index + 2 * i], s[8 * index + 2 * i + 1]);
+        ptx::pin_registers(made.at);
+        return made;
+    }
+
+    /* For the 16 columns of the tile from column k on. */
     template <int Operand, int Count>
-    METHOD void accumulate(f32 (&sum)[Count], packed &weights) const
+    METHOD void add_product(f32 (&sum)[Count], const u32 (&weights)[4], int k) const
     {
         const u32 first = streamed + slice * (2 * Count / BOX) * Job::columns * ROW_BYTES;
         const u64 right = ptx::wgmma_descriptor(first, Job::columns * ROW_BYTES, ATOM_BYTES);
+        const int offset = layout::offset(Operand, Job::columns) + k * ROW_BYTES;
+        ptx::wgmma_rs<element, true>(sum, weights, right + offset / 16, true);
+    }
+
+    template <int Operand, int Count>
+    METHOD void accumulate(f32 (&sum)[Count], packed &weights) const
+    {
         ptx::pin_registers(sum);
         hold(weights);
         ptx::wgmma_fence();
         UNROLL
         for (int k = 0; k < Job::columns; k += 16)
-            ptx::wgmma_rs<element, true>(
-                sum, weights.at[k / 16],
-                right + (layout::offset(Operand, Job::columns) + k * ROW_BYTES) / 16, true);
+            add_product<Operand>(sum, weights.at[k / 16], k);
         ptx::wgmma_commit();
+    }
+
+    /* One fence serves both products of a piece, and all pieces make one group. */
+    template <int Operand, int Count>
+    METHOD void accumulate(f32 (&sum)[Count], const piece &weights) const
+    {
+        if (Operand == 1 || !Pass::rows_are_keys)
+            ptx::wgmma_fence();
+        add_product<Operand>(sum, weights.at, 16 * weights.index);
+        if (Operand == 0 && weights.index == pieces - 1)
+            ptx::wgmma_commit();
     }
 
     template <int Pending, typename... Results>
@@ -514,7 +547,34 @@ struct hopper_tiles {
     METHOD tile look()
     {
         stage.await_full();
-        tile in = memory.tiles[stage.slot].in;
+        return open(memory.tiles[stage.slot].in);
+    }
+
+    /* The last products of a narrow head's tile are too short to hide this. */
+    METHOD void look_ahead()
+    {
+        if constexpr (Job::looks_ahead) {
+            next_stage = stage;
+            next_stage.advance();
+            if (!is_last)
+                next_stage.await_full();
+            next_tile = memory.tiles[next_stage.slot].in; /* unused after the last */
+        }
+    }
+
+    /* Leaves `in` alone after a work's last tile. */
+    METHOD void move_on(tile &in)
+    {
+        if constexpr (Job::looks_ahead)
+            stage = next_stage;
+        else
+            stage.advance();
+        if (!is_last)
+            in = Job::looks_ahead ? open(next_tile) : look();
+    }
+
+    METHOD tile open(tile in)
+    {
         never = in.sights & NEVER_SET;
         is_last = !(in.sights & MORE_TILES);
         in.sights >>= 2 * group;
@@ -547,7 +607,7 @@ INLINE void add_over_rows(f32 (&sum)[Count], u32 factors, u32 rows, bool keeps_s
                                            right + k * ROW_BYTES / 16, keeps_sum || k > 0);
 }
 
-/* The next tile is looked up while the last products of this one run. */
+/* The next tile is looked up while products of this one run. */
 template <typename Pass, typename Tiles, typename Step, typename Skip>
 INLINE void walk_tiles(Pass &pass, Tiles &tiles, Step step, Skip skip)
 {
@@ -555,18 +615,14 @@ INLINE void walk_tiles(Pass &pass, Tiles &tiles, Step step, Skip skip)
     for (bool more = true; more;) {
         const auto current = tiles.stage;
         more = !tiles.is_last;
-        const auto move_on = [&] {
-            tiles.stage.advance();
-            if (more)
-                in = tiles.look();
-        };
         if (in.sights & SOME_SHOWN) {
             step(in);
-            move_on();
+            tiles.move_on(in);
             pass.settle(tiles);
         } else {
+            tiles.look_ahead();
             skip();
-            move_on();
+            tiles.move_on(in);
         }
         current.release();
     }

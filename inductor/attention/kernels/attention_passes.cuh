@@ -13,6 +13,9 @@
  *
  *     multiply<n>(s)              s = resident n times the transpose of streamed n
  *     accumulate<n>(sum, w)       sum += w times this slice of streamed n; w comes from weights(s)
+ *                                         or, for one of Tiles::pieces runs of columns, from
+ *                                         piece_of(s, index); operand 1 then comes before 0
+ *     look_ahead()                        comes while the multiplications run
  *     hand_over()                 comes between a tile's multiplications and its accumulations
  *     wait<pending>(results...)   for all but the last `pending` products
  *     store(to, sums, factors)    writes the sums, times a factor for each of the thread's rows
@@ -412,14 +415,19 @@ struct backward : row_pair<Job, RowsAreKeys> {
     }
 
     /* Leaves in `p` the weights after dropout, and in `ds` the gradients of the products. Both
-     * lack a factor: job.keep_scale, and gradient_scale. */
-    template <typename Tiles>
-    METHOD void differentiate(Tiles &tiles, const tile &in, real (&p)[count], real (&ds)[count])
+     * lack a factor: job.keep_scale, and gradient_scale. `use` gets the index of each piece once
+     * that is ready, so that its products run while the next is computed. */
+    template <int Pieces, typename Tiles, typename Use>
+    METHOD void differentiate(Tiles &tiles, const tile &in, real (&p)[count], real (&ds)[count],
+                              Use use)
     {
+        constexpr bool at_once = Job::has_score || Job::corrects;
+        constexpr int run = at_once ? count : count / Pieces;
         tiles.template multiply<0>(p);
         tiles.template multiply<1>(ds);
         this->enter(in);
         const bool corrects = needs_correction(tiles);
+        tiles.look_ahead();
         if constexpr (Job::has_score) {
             tiles.template wait<0>(p, ds);
             if (corrects)
@@ -432,18 +440,32 @@ struct backward : row_pair<Job, RowsAreKeys> {
             tiles.template wait<1>(p);
             this->apply_rules(in, p);
             UNROLL
-            for (int i = 0; i < count; i++)
+            for (int i = 0; i < run; i++)
                 p[i] = this->weight(p[i], statistic_at(tiles, SHIFT, i));
             tiles.template wait<0>(ds);
             if (corrects)
                 correct(tiles, in, ds);
             measure_scores(tiles, p, ds);
             UNROLL
-            for (int i = 0; i < count; i++)
+            for (int i = 0; i < count; i++) {
+                if (i + run < count)
+                    p[i + run] = this->weight(p[i + run], statistic_at(tiles, SHIFT, i + run));
                 through_softmax(tiles, i, p[i], ds[i]);
+                if (!at_once && i % run == run - 1)
+                    use(i / run);
+            }
         }
         if (corrects)
             correct(tiles, in, p);
+        UNROLL
+        for (int piece = 0; at_once && piece < Pieces; piece++)
+            use(piece);
+    }
+
+    template <typename Tiles>
+    METHOD void differentiate(Tiles &tiles, const tile &in, real (&p)[count], real (&ds)[count])
+    {
+        differentiate<1>(tiles, in, p, ds, [](int) {});
     }
 
     /* DELTA is also the weighted mean of the gradients of a query's weights, which spares waiting
@@ -555,11 +577,12 @@ struct query_gradient : backward<Job, false> {
     METHOD void step(Tiles &tiles, const tile &in)
     {
         real p[count], ds[count];
-        this->differentiate(tiles, in, p, ds);
-        auto gradients = tiles.weights(ds);
-        tiles.hold(gradients);
-        tiles.hand_over();
-        tiles.template accumulate<0>(dq, gradients);
+        this->template differentiate<Tiles::pieces>(tiles, in, p, ds, [&](int piece) {
+            const auto gradients = tiles.piece_of(ds, piece);
+            if (piece == 0)
+                tiles.hand_over();
+            tiles.template accumulate<0>(dq, gradients);
+        });
         this->template learn<false>(in);
     }
 
@@ -601,13 +624,13 @@ struct key_gradient : backward<Job, true> {
         real p[count], ds[count];
         if (job.heads != job.key_heads)
             this->draw_words(in.head);
-        this->differentiate(tiles, in, p, ds);
-        auto weights = tiles.weights(p);
-        tiles.hold(weights);
-        tiles.hand_over();
-        tiles.template accumulate<1>(dv, weights);
-        auto gradients = tiles.weights(ds);
-        tiles.template accumulate<0>(dk, gradients);
+        this->template differentiate<Tiles::pieces>(tiles, in, p, ds, [&](int piece) {
+            const auto weights = tiles.piece_of(p, piece), gradients = tiles.piece_of(ds, piece);
+            if (piece == 0)
+                tiles.hand_over();
+            tiles.template accumulate<1>(dv, weights);
+            tiles.template accumulate<0>(dk, gradients);
+        });
         this->template learn<true>(in);
     }
 

@@ -98,7 +98,7 @@ template <typename Job>
 struct warp_tiles {
     using element = typename Job::element;
     using real = typename Job::real;
-    static constexpr int count = Job::columns / 2;
+    static constexpr int count = Job::columns / 2, pieces = 1;
 
     const warp_memory<Job> &memory;
     const int slice;
@@ -138,6 +138,11 @@ struct warp_tiles {
         return (const real *)s;
     }
 
+    METHOD auto piece_of(const real (&s)[count], int) const
+    {
+        return weights(s);
+    }
+
     template <int Operand, int Count>
     METHOD void accumulate(real (&sum)[Count], const real *weights) const
     {
@@ -149,6 +154,10 @@ struct warp_tiles {
     }
 
     INLINE void hold(const real *)
+    {
+    }
+
+    INLINE void look_ahead()
     {
     }
 
