@@ -9,7 +9,7 @@
 #include <math.h>
 
 #define MOST_PRICE 4096.0
-/* The dearest price need not take the least memory, but if it is so far off, no other will fit. */
+/* Neighbouring cuts can differ so much by the luck of their plans. */
 #define MOST_EXCESS 1.25
 enum { PRICE_STEP = 4, HALVINGS = 7, CHUNKS_IN_BUDGET = 12, MOST_HASTE = 4096 };
 
@@ -68,10 +68,26 @@ static bool fits(search *state, candidate trial)
     return true;
 }
 
+/* Memory falls with the price until the recomputed chains, each held all at once, outweigh what is
+ * saved. So this goes down from the dearest price, through that valley and no further. */
+static bool comes_near(search *state, candidate start)
+{
+    double least = INFINITY;
+    for (double price = MOST_PRICE; price >= LEAST_PRICE;) {
+        const double bytes = (double)try_price(state, start, price).use->bytes;
+        if (bytes <= MOST_EXCESS * (double)state->budget->bytes)
+            return true;
+        if (bytes > MOST_EXCESS * least)
+            break;
+        least = fmin(least, bytes);
+        price /= PRICE_STEP;
+    }
+    return false;
+}
+
 static void search_prices(search *state, candidate start)
 {
-    if ((double)try_price(state, start, MOST_PRICE).use->bytes >
-        MOST_EXCESS * (double)state->budget->bytes)
+    if (!comes_near(state, start))
         return;
     double high = LEAST_PRICE;
     for (candidate trial; !fits(state, trial = try_price(state, start, high));) {

@@ -59,6 +59,20 @@ static void a_plain_deep_stack_is_checkpointed_in_segments(void **state)
     assert_ok(line->ctx);
 }
 
+/* Recomputing everything holds several wide layers at once, which takes twice this budget. */
+static void a_budget_that_only_a_middling_price_meets_is_met(void **state)
+{
+    pipeline *line = *state;
+    reel_tensor *x = reel_input(line->tape, "x", REEL_F32, REEL_SHAPE(8192, 256));
+    for (int layer = 0; layer < 8; layer++)
+        x = reel_nn_linear(reel_gelu(reel_nn_linear(x, "in", 2048, NULL)), "out", 256, NULL);
+    reel_minimize(reel_mean_all(reel_square(x)), reel_sgd(reel_scalar(line->tape, 0.1), NULL),
+                  NULL);
+    reel_step_info found = plan(line->tape, 152 * MIB);
+    assert_ok(line->ctx);
+    assert_in_range(found.temporary_bytes, 1, 152 * MIB);
+}
+
 typedef struct {
     const graph *joint;
     chunked_graph chunked;
@@ -181,6 +195,7 @@ int main(void)
         pipeline_test(a_tighter_budget_costs_more_work_until_it_is_refused),
         pipeline_test(the_smallest_chunks_do_not_wait_for_each_other),
         pipeline_test(a_plain_deep_stack_is_checkpointed_in_segments),
+        pipeline_test(a_budget_that_only_a_middling_price_meets_is_met),
         pipeline_test(chunks_of_a_mean_loss_run_both_directions_at_once),
         pipeline_test(chunks_follow_a_run_time_batch),
         pipeline_test(chunks_are_recomputed_where_backward_needs_the_whole_loss),
