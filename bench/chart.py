@@ -24,8 +24,9 @@ Ratios = dict[str, float]
 
 
 def read_timings(path: str) -> list[Result]:
-    lines = Path(path).read_text().splitlines()
-    return [each for each in map(json.loads, filter(str.strip, lines)) if "step_ms" in each]
+    """Held-out models are no part of the zoo's mean."""
+    results = map(json.loads, filter(str.strip, Path(path).read_text().splitlines()))
+    return [each for each in results if "step_ms" in each and not each.get("held_out")]
 
 
 def ratios_of(timings: list[Result]) -> Ratios:

@@ -66,7 +66,8 @@ def run_model(name: str, args: argparse.Namespace, folder: str) -> dict[str, Res
         results[result["kind"]] = result
         print(f"{name}: {summary(result)}", file=sys.stderr, flush=True)
         if args.log:
-            print(json.dumps(result) + "\n", end="", file=args.log, flush=True)
+            line = json.dumps(result | {"held_out": name in HELD_OUT})
+            print(line + "\n", end="", file=args.log, flush=True)
 
     order = {key: getattr(args, key) for key in ("device", "steps")} | {
         "name": name,
