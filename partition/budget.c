@@ -11,6 +11,8 @@
 #define MOST_PRICE 4096.0
 /* Neighbouring cuts can differ so much by the luck of their plans. */
 #define MOST_EXCESS 1.25
+/* A cut that recomputes more than this share of a dearer one's work takes about as much memory. */
+#define ALIKE_WORK 0.9
 enum { PRICE_STEP = 4, HALVINGS = 7, CHUNKS_IN_BUDGET = 12, MOST_HASTE = 4096 };
 
 typedef struct {
@@ -39,12 +41,17 @@ static uint64_t hash_structure(const graph *cut, uint64_t hash)
     return hash;
 }
 
-static candidate try_price(search *state, candidate trial, double price)
+/* The cut is in the scratch arena. */
+static const graph *cut_at(search *state, candidate *trial, double price)
 {
-    trial.policy.price = price;
-    graph borrowed = *trial.joint;
-    borrowed.memory = state->scratch;
-    const graph *cut = partition_by(&borrowed, &trial.policy, &trial.extra);
+    trial->policy.price = price;
+    graph *borrowed = arena_copy(state->scratch, trial->joint, sizeof(graph));
+    borrowed->memory = state->scratch;
+    return partition_by(borrowed, &trial->policy, &trial->extra);
+}
+
+static candidate measured(search *state, candidate trial, const graph *cut)
+{
     uint64_t hash = hash_structure(cut, (uintptr_t)trial.joint + ((uint64_t)state->haste << 48));
     trial.use = map_find(&state->measured, &hash, sizeof hash);
     if (!trial.use) {
@@ -56,6 +63,12 @@ static candidate try_price(search *state, candidate trial, double price)
     if (!state->smallest.joint || trial.use->bytes < state->smallest.use->bytes)
         state->smallest = trial;
     return trial;
+}
+
+static candidate try_price(search *state, candidate trial, double price)
+{
+    const graph *cut = cut_at(state, &trial, price);
+    return measured(state, trial, cut);
 }
 
 /* Keeps the trial if it is the fastest so far that fits. */
@@ -72,15 +85,21 @@ static bool fits(search *state, candidate trial)
  * saved. So this goes down from the dearest price, through that valley and no further. */
 static bool comes_near(search *state, candidate start)
 {
-    double least = INFINITY;
-    for (double price = MOST_PRICE; price >= LEAST_PRICE;) {
-        const double bytes = (double)try_price(state, start, price).use->bytes;
+    double least = INFINITY, last_extra = INFINITY;
+    for (int64_t ratio = 1; MOST_PRICE / (double)ratio >= LEAST_PRICE; ratio *= PRICE_STEP) {
+        candidate trial = start;
+        const graph *cut = cut_at(state, &trial, MOST_PRICE / (double)ratio);
+        if (trial.extra > ALIKE_WORK * last_extra) {
+            arena_release(state->scratch);
+            continue;
+        }
+        const double bytes = (double)measured(state, trial, cut).use->bytes;
         if (bytes <= MOST_EXCESS * (double)state->budget->bytes)
             return true;
         if (bytes > MOST_EXCESS * least)
             break;
         least = fmin(least, bytes);
-        price /= PRICE_STEP;
+        last_extra = trial.extra;
     }
     return false;
 }
