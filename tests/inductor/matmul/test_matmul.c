@@ -366,11 +366,17 @@ static void test_run_time_sizes(void **state)
 static void test_sums(void **state)
 {
     (void)state;
-    agreement how = {.dtype = REEL_BF16, .tolerance = 8e-3};
-    check_agreement(record_sums, how);
-    how.options.mode = REEL_MAX_AUTOTUNE;
-    if (test_on_gpu())
-        check_agreement(record_sums, how);
+    check_agreement(record_sums, (agreement){.dtype = REEL_BF16, .tolerance = 8e-3});
+}
+
+/* A case of its own, since the interpreter takes a minute for each at a GPU's sizes. */
+static void test_tuned_sums(void **state)
+{
+    (void)state;
+    skip_without_gpu();
+    check_agreement(
+        record_sums,
+        (agreement){.dtype = REEL_BF16, .tolerance = 8e-3, .options.mode = REEL_MAX_AUTOTUNE});
 }
 
 static void test_equal_layers(void **state)
@@ -724,6 +730,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_thin),
         cmocka_unit_test(test_thin_pairs),
         cmocka_unit_test(test_sums),
+        cmocka_unit_test(test_tuned_sums),
         cmocka_unit_test(test_wide),
         cmocka_unit_test(test_f16),
         cmocka_unit_test(test_run_time_sizes),
