@@ -5,6 +5,7 @@
 #define REEL_PRELUDE_CUH
 
 #define INLINE static __device__ __forceinline__
+#define EACH(index, count) _Pragma("unroll") for (int index = 0; index < (count); index++)
 
 #include "common.h"
 
@@ -82,6 +83,11 @@ INLINE i32 saturate_i32(f32 x)
 INLINE i32 saturate_i32(f64 x)
 {
     return saturate(i32, 0x7fffffff, x);
+}
+
+INLINE int lane_index()
+{
+    return threadIdx.x % 32;
 }
 
 /* N neighbouring elements, moved in accesses of up to 16 bytes. */

@@ -37,10 +37,9 @@ static bool is_carry(const printing *self, const node *op)
 /* The head of a statement for each of the thread's elements. */
 static const char *each_element(const printing *self, const node *op)
 {
-    return is_single(op)
-               ? ""
-               : arena_printf(self->memory, "EACH_BELOW(piece, %d) EACH_BELOW(lane, LANES) ",
-                              pieces_of(self, op));
+    return is_single(op) ? ""
+                         : arena_printf(self->memory, "EACH(piece, %d) EACH(lane, LANES) ",
+                                        pieces_of(self, op));
 }
 
 static void open_function(const printing *self, const char *name, const char *parameters)
@@ -85,9 +84,9 @@ static void print_load(const printing *self, const node *op)
         text_line(out, "v.t%d = %s;", op->id, code_for_widening(self->memory, from, op->dtype));
         return;
     }
-    text_line(out, "EACH_BELOW(piece, %d) {", pieces_of(self, op));
+    text_line(out, "EACH(piece, %d) {", pieces_of(self, op));
     text_line(out, "const auto stored = fetch%s);", from);
-    text_line(out, "EACH_BELOW(lane, LANES) %s = %s;", self->names[op->id],
+    text_line(out, "EACH(lane, LANES) %s = %s;", self->names[op->id],
               code_for_widening(self->memory, "stored.at[lane]", op->dtype));
     text_line(out, "}");
 }
@@ -107,9 +106,9 @@ static void print_store(const printing *self, int number, const node *op)
         text_line(out, "if (at.owns && at.column == 0%s) %s = %s;", once, to, element);
         return;
     }
-    text_line(out, "if (at.owns%s) EACH_BELOW(piece, %d) {", once, pieces_of(self, op));
+    text_line(out, "if (at.owns%s) EACH(piece, %d) {", once, pieces_of(self, op));
     text_line(out, "vec<%s, LANES> stored;", stored_type(op->dtype));
-    text_line(out, "EACH_BELOW(lane, LANES) stored.at[lane] = %s;", element);
+    text_line(out, "EACH(lane, LANES) stored.at[lane] = %s;", element);
     text_line(out, "put%s, stored);", to);
     text_line(out, "}");
 }
@@ -332,8 +331,7 @@ void print_cell(writer *code, const cell *body, int lanes)
 
     open_function(&self, "start", ", f32 (&operand)[DEPTH / WIDTH][LANES]");
     print_stage(&self, STAGE_START);
-    text_line(out,
-              "EACH_BELOW(piece, DEPTH / WIDTH) EACH_BELOW(lane, LANES) operand[piece][lane] = %s;",
+    text_line(out, "EACH(piece, DEPTH / WIDTH) EACH(lane, LANES) operand[piece][lane] = %s;",
               self.names[body->product->in[0]->id]);
     text_line(out, "}");
 

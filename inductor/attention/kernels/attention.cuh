@@ -150,11 +150,6 @@ INLINE int ceil_div(int a, int b)
     return (a + b - 1) / b;
 }
 
-INLINE int lane_index()
-{
-    return threadIdx.x % 32;
-}
-
 /* A block's share of a pass. Heads too wide for the registers are computed in slices, and
  * each of Job::parts takes only some of the tiles. */
 struct work {

@@ -67,12 +67,25 @@ INLINE void add_share(Real *to, const share<Real> &part)
         atomicAdd(to + part.index, part.addend);
 }
 
+/* The next two add several shares for the price of one, or return false. Exact sums cannot. */
+template <typename... Ignored>
+INLINE bool add_neighbours(exact_sum, const Ignored &...)
+{
+    return false;
+}
+
+template <typename... Ignored>
+INLINE bool add_by_rows(exact_sum, const Ignored &...)
+{
+    return false;
+}
+
 /* Adds two shares at once where they lie side by side and the card can. */
-template <typename Sum, typename Real>
-INLINE bool add_neighbours(Sum to, const share<Real> &first, const share<Real> &second)
+template <typename Real>
+INLINE bool add_neighbours(Real *to, const share<Real> &first, const share<Real> &second)
 {
 #if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1201
-    if constexpr (sizeof(Real) == 4 && sizeof(Sum) == sizeof(Real *)) {
+    if constexpr (sizeof(Real) == 4) {
         if (second.index == first.index + 1 && (u64)(to + first.index) % 8 == 0) {
             atomicAdd((float2 *)(to + first.index), float2{first.addend, second.addend});
             return true;
@@ -84,26 +97,23 @@ INLINE bool add_neighbours(Sum to, const share<Real> &first, const share<Real> &
 
 /* The compiler gives each conditional atomic a branch of its own, so here one test covers all the
  * shares of a row. */
-template <typename Sum, typename Real, int Count, int Learned>
-INLINE bool add_by_rows(Sum to, const share<Real> (&shares)[Count][Learned], int n)
+template <typename Real, int Count, int Learned>
+INLINE bool add_by_rows(Real *to, const share<Real> (&shares)[Count][Learned], int n)
 {
-    constexpr bool is_plain = sizeof(Sum) == sizeof(Real *);
-    if constexpr (is_plain) {
+    UNROLL
+    for (int half = 0; half < 2; half++) {
+        bool adds = false;
         UNROLL
-        for (int half = 0; half < 2; half++) {
-            bool adds = false;
-            UNROLL
-            for (int i = 0; i < Count; i++)
-                adds |= half_of(i) == half && shares[i][n].addend != 0;
-            if (!adds)
-                continue;
-            UNROLL
-            for (int i = 0; i < Count; i++)
-                if (half_of(i) == half)
-                    atomicAdd(to + shares[i][n].index, shares[i][n].addend);
-        }
+        for (int i = 0; i < Count; i++)
+            adds |= half_of(i) == half && shares[i][n].addend != 0;
+        if (!adds)
+            continue;
+        UNROLL
+        for (int i = 0; i < Count; i++)
+            if (half_of(i) == half)
+                atomicAdd(to + shares[i][n].index, shares[i][n].addend);
     }
-    return is_plain;
+    return true;
 }
 
 template <typename Real>

@@ -26,11 +26,6 @@ __device__ __forceinline__ unsigned warp_number()
     return threadIdx.x / 32;
 }
 
-__device__ __forceinline__ unsigned lane_number()
-{
-    return threadIdx.x % 32;
-}
-
 // In the order that a transposing stmatrix gives them.
 __device__ __forceinline__ int channel_of_plane(unsigned plane)
 {
@@ -59,7 +54,7 @@ struct planes {
 
     __device__ static int column()
     {
-        return warp_number() % Runs * 8 + lane_number() / 4;
+        return warp_number() % Runs * 8 + lane_index() / 4;
     }
 
     // Calls visit(turn, the offset of the lane's plane) for each of the warp's runs.
@@ -68,15 +63,15 @@ struct planes {
     {
         EACH (turn, turns)
             if (top() + turn < Rows)
-                visit(turn, offset(lane_number(), top() + turn % 2, warp_number() % Runs) +
-                                turn / 2 * 16);
+                visit(turn,
+                      offset(lane_index(), top() + turn % 2, warp_number() % Runs) + turn / 2 * 16);
     }
 
     // The lane's address for ldmatrix to load 16 rows of two runs from the warp's first plane.
     template <bool Transpose>
     __device__ static u32 in_square()
     {
-        const unsigned lane = lane_number(), second = lane / 8 % 2, later = lane / 16;
+        const unsigned lane = lane_index(), second = lane / 8 % 2, later = lane / 16;
         return offset(2 * warp_number(), lane % 8 * 2 + (Transpose ? later : second),
                       Transpose ? second : later);
     }
@@ -84,7 +79,7 @@ struct planes {
     // Likewise for 16 rows of one run, in both of its planes.
     __device__ static u32 in_run(int run)
     {
-        const unsigned lane = lane_number();
+        const unsigned lane = lane_index();
         return offset(2 * warp_number() + lane / 16, lane % 8 * 2 + lane / 8 % 2, run);
     }
 };
@@ -136,8 +131,8 @@ struct plane_walker : Config {
     const int part = blockIdx.x / chunks, parts = gridDim.x / chunks;
     const int first_channel = blockIdx.x % chunks * plane_count;
     const bool has_channels =
-        channels % plane_count == 0 || first_channel + lane_number() % 4 * 8 < channels;
-    const int channel = first_channel + (has_channels ? lane_number() % 4 * 8 : 0);
+        channels % plane_count == 0 || first_channel + lane_index() % 4 * 8 < channels;
+    const int channel = first_channel + (has_channels ? lane_index() % 4 * 8 : 0);
 
     struct corner {
         int image, top, left;
@@ -211,7 +206,7 @@ struct plane_convolution : plane_walker<Config> {
     // The element of the banded matrix between an input's column and the lane's output.
     __device__ static u32 banded(const element *own, int y, int input)
     {
-        const int x = input - lane_number() / 4, tap = y * across::taps + x;
+        const int x = input - lane_index() / 4, tap = y * across::taps + x;
         return unsigned(x) < across::taps ? own[Config::reversed ? taps - 1 - tap : tap].bits : 0;
     }
 
@@ -222,7 +217,7 @@ struct plane_convolution : plane_walker<Config> {
             const element *own = weights + min(channel, Config::channels - 1) * taps;
             EACH (y, down::taps)
                 EACH (side, 2) {
-                    const int input = 8 * side + lane_number() % 4 * 2;
+                    const int input = 8 * side + lane_index() % 4 * 2;
                     into[plane][y][side] = banded(own, y, input) | banded(own, y, input + 1) << 16;
                 }
         }
@@ -266,9 +261,9 @@ struct plane_convolution : plane_walker<Config> {
         f32 *shares = reinterpret_cast<f32 *>(base::memory());
         combine_in_warp<4, 32>(all, [](f32 a, f32 b) { return a + b; });
         __syncthreads();
-        if (lane_number() < 4)
+        if (lane_index() < 4)
             EACH (i, 8 * Totals)
-                shares[(4 * warp_number() + lane_number()) * 8 * Totals + i] = all[i];
+                shares[(4 * warp_number() + lane_index()) * 8 * Totals + i] = all[i];
         __syncthreads();
         for (int i = threadIdx.x; i < plane_count * Totals; i += blockDim.x) {
             f32 total = 0;
@@ -346,9 +341,9 @@ struct plane_weight_gradient : plane_walker<Config> {
             const int channel = this->first_channel + channel_of_plane(2 * warp_number() + plane);
             EACH (y, down::taps)
                 EACH (i, 4)
-                    own[(2 * y + i / 2) * 64 + 2 * lane_number() + i % 2] = sums[plane][y][i];
+                    own[(2 * y + i / 2) * 64 + 2 * lane_index() + i % 2] = sums[plane][y][i];
             __syncwarp();
-            for (int tap = lane_number(); tap < taps && channel < Config::channels; tap += 32) {
+            for (int tap = lane_index(); tap < taps && channel < Config::channels; tap += 32) {
                 f32 total = 0;
                 EACH (x, 8)
                     total += own[(tap / across::taps * 16 + tap % across::taps + x) * 8 + x];

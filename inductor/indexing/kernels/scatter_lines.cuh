@@ -101,16 +101,13 @@ struct entries {
     }
 };
 
-#define EACH_HELD _Pragma("unroll") for (int h = 0; h < HELD; h++)
-
 // A thread's runs are then the same ones of neighbouring lines.
 INLINE void load_turned_terms(const arguments *a, i64 line, entries (&held)[HELD])
 {
     const auto *across =
         reinterpret_cast<const vec<element_stored, HELD> *>(a->source + SOURCE_LINE(line));
     const auto block = load_run<false>(across, SOURCE_STEP / HELD, held[0].from.start, ENTRIES);
-    EACH_HELD
-    {
+    EACH (h, HELD) {
 #pragma unroll
         for (int i = 0; i < RUN; i++)
             held[h].terms.at[i] = block.at[i].at[h];
@@ -121,8 +118,7 @@ INLINE void load_turned_terms(const arguments *a, i64 line, entries (&held)[HELD
 INLINE void sum_entries(const arguments *a, f32 *sums, i64 first, u32 lines, u32 done)
 {
     entries held[HELD];
-    EACH_HELD
-    {
+    EACH (h, HELD) {
         const u32 own = SOURCE_IS_TURNED ? threadIdx.x * HELD + h : h * THREADS + threadIdx.x;
         held[h].a = a;
         held[h].from = run_numbered(done + own, ENTRIES, SOURCE_STEP == 1);
@@ -133,8 +129,7 @@ INLINE void sum_entries(const arguments *a, f32 *sums, i64 first, u32 lines, u32
     if (SOURCE_IS_TURNED && held[0].exist)
         load_turned_terms(a, first + held[0].from.line, held);
     bool rise = false, fall = false;
-    EACH_HELD
-    {
+    EACH (h, HELD) {
 #pragma unroll
         for (int i = 0; i < RUN; i++) {
             rise |= held[h].exist && held[h].places[i + 1] > held[h].places[i];
@@ -144,8 +139,7 @@ INLINE void sum_entries(const arguments *a, f32 *sums, i64 first, u32 lines, u32
     const bool sees_all = LINES_EACH * runs_in(ENTRIES) <= HELD * THREADS;
     const bool in_order = (!__syncthreads_or(rise) || !__syncthreads_or(fall)) && sees_all;
     f32 rest[HELD];
-    EACH_HELD
-    {
+    EACH (h, HELD) {
         f32 *line = sums + held[h].from.line * PITCH;
         if (held[h].exist && in_order)
             rest[h] = held[h].add_up([&](u32 place, f32 sum) { sum_at(line, place) = sum; });
@@ -154,8 +148,7 @@ INLINE void sum_entries(const arguments *a, f32 *sums, i64 first, u32 lines, u32
                 held[h].add_up([&](u32 place, f32 sum) { atomicAdd(&sum_at(line, place), sum); });
     }
     __syncthreads();
-    EACH_HELD
-    {
+    EACH (h, HELD) {
         const entries &own = held[h];
         if (own.exist && own.places[RUN - 1] == own.places[RUN] && !own.is_last())
             atomicAdd(&sum_at(sums + own.from.line * PITCH, own.places[RUN]), rest[h]);

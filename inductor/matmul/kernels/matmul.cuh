@@ -23,8 +23,6 @@
 #include "loops.cuh"
 #include "ptx.cuh"
 
-#define EACH(index, count) _Pragma("unroll") for (int index = 0; index < (count); index++)
-
 namespace matmul
 {
 

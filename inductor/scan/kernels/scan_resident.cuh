@@ -108,7 +108,7 @@ INLINE void load_tile(const group_block &self)
         const operand_stored *first =
             a->matrix + (top + k) * DEPTH_STRIDE + (left + column) * COLUMN_STRIDE;
         vec<operand_stored, 8> run = {};
-        EACH_BELOW (j, RUNS_ALIGNED ? 1 : 8) {
+        EACH (j, RUNS_ALIGNED ? 1 : 8) {
             if (top + k + j * RUNS_DOWN >= DEPTH || left + column + j * !RUNS_DOWN >= COLUMNS)
                 continue;
             if (RUNS_ALIGNED)
@@ -118,7 +118,7 @@ INLINE void load_tile(const group_block &self)
         }
         if (RUNS_DOWN)
             put<true, 8>(place_in_tile(self.shared, k, column), 0, 1, run);
-        EACH_BELOW (j, RUNS_DOWN ? 0 : 8)
+        EACH (j, RUNS_DOWN ? 0 : 8)
             *place_in_tile(self.shared, k, column + j) = run.at[j];
     }
     if (threadIdx.x < CHUNKS)
@@ -136,7 +136,7 @@ INLINE void request_operands(const group_block &self, u32 done)
     }
     ptx::fence_proxy_async_global();
     if (ptx::elect_one()) {
-        EACH_BELOW (chunk, CHUNKS) {
+        EACH (chunk, CHUNKS) {
             const u32 barrier = base + barriers_at + 8 * chunk;
             ptx::mbarrier_arrive_expect(barrier, GROUP_ROWS * line_bytes);
             ptx::bulk_load(base + operands_at + chunk * operand_bytes,
@@ -153,13 +153,13 @@ INLINE void multiply(const group_block &self, u32 done, accumulators &sums)
 {
     const u32 base = ptx::shared_address(self.shared);
     const auto first = ptx::wgmma_descriptor(base, 16, 1024);
-    EACH_BELOW (chunk, CHUNKS) {
+    EACH (chunk, CHUNKS) {
         const auto left = first + chunk * BANDS * band_bytes / 16;
         const auto right = first + (operands_at + chunk * operand_bytes) / 16;
         ptx::mbarrier_wait(base + barriers_at + 8 * chunk, done % 2);
         ptx::wgmma_fence();
-        EACH_BELOW (k, chunk_depth / 16)
-            EACH_BELOW (band, BANDS)
+        EACH (k, chunk_depth / 16)
+            EACH (band, BANDS)
                 ptx::wgmma_ss<operand_stored, false, false>(
                     sums[band], left + band * (band_bytes / 16) + 2 * k, right + 2 * k, chunk || k);
         ptx::wgmma_commit();
@@ -176,10 +176,10 @@ INLINE u32 mark_of(u32 done)
 INLINE void send_sums(const group_block &self, u32 done, const accumulators &sums)
 {
     const int column = self.member / parts * tile_columns + threadIdx.x / 4 * 2 * BANDS;
-    EACH_BELOW (i, instruction_rows / 4) {
+    EACH (i, instruction_rows / 4) {
         const int row = i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2;
         u32 words[2 * BANDS];
-        EACH_BELOW (j, 2 * BANDS)
+        EACH (j, 2 * BANDS)
             words[j] =
                 (__float_as_uint(sums[j / 2][i / 2 * 4 + j % 2 * 2 + i % 2]) & ~1U) | mark_of(done);
         if (row < self.rows())
@@ -211,8 +211,8 @@ INLINE void clear_row(const group_block &self, const place &at)
 {
     const int row = self.member / SHARES;
     for (int part = 0; at.owns && part < parts; part++)
-        EACH_BELOW (piece, COLUMNS / WIDTH)
-            EACH_BELOW (lane, LANES)
+        EACH (piece, COLUMNS / WIDTH)
+            EACH (lane, LANES)
                 self.sums(row, part)[piece * WIDTH + at.column + lane] = 0;
     for (int k = DEPTH + at.thread; DEPTH % tile_depth && k < parts * tile_depth; k += ROW_THREADS)
         for (u32 parity = 0; parity < 2; parity++)
@@ -222,10 +222,10 @@ INLINE void clear_row(const group_block &self, const place &at)
 INLINE void send_operand(const group_block &self, const place &at, u32 done,
                          const f32 (&operand)[DEPTH / WIDTH][LANES])
 {
-    EACH_BELOW (piece, DEPTH / WIDTH) {
+    EACH (piece, DEPTH / WIDTH) {
         const u32 k = piece * WIDTH + at.column;
         vec<operand_stored, LANES> stored;
-        EACH_BELOW (lane, LANES)
+        EACH (lane, LANES)
             stored.at[lane] = operand_store(operand[piece][lane]);
         if (at.owns)
             put<true, LANES>(self.operand_chunk(done, k / chunk_depth),
@@ -246,21 +246,21 @@ INLINE void receive_product(const group_block &self, const place &at, u32 done,
         ptx::barrier_sync(SUMS_BARRIER, multipliers + ROW_THREADS);
     u32 words[COLUMNS / WIDTH][parts][LANES], stale;
     do {
-        EACH_BELOW (piece, COLUMNS / WIDTH)
-            EACH_BELOW (part, parts)
+        EACH (piece, COLUMNS / WIDTH)
+            EACH (part, parts)
                 ptx::load_relaxed(words[piece][part], self.sums(self.member / SHARES, part) +
                                                           piece * WIDTH + at.column);
         stale = 0;
-        EACH_BELOW (piece, COLUMNS / WIDTH)
-            EACH_BELOW (lane, LANES)
-                EACH_BELOW (part, parts) {
+        EACH (piece, COLUMNS / WIDTH)
+            EACH (lane, LANES)
+                EACH (part, parts) {
                     words[piece][part][lane] ^= mark_of(done);
                     stale |= words[piece][part][lane];
                 }
     } while (stale & 1);
     __syncwarp();
-    EACH_BELOW (piece, COLUMNS / WIDTH)
-        EACH_BELOW (lane, LANES) {
+    EACH (piece, COLUMNS / WIDTH)
+        EACH (lane, LANES) {
             product[piece][lane] = __uint_as_float(words[piece][0][lane]);
 #pragma unroll
             for (int part = 1; part < parts; part++)

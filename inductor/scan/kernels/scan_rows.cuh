@@ -5,8 +5,6 @@
 #include "prelude.cuh"
 #include "ptx_hopper.cuh"
 
-#define EACH_BELOW(index, count) _Pragma("unroll") for (int index = 0; index < (count); index++)
-
 enum { ROW_BARRIER = 1, PRODUCT_BARRIER, SUMS_BARRIER };
 
 typedef f32 warp_values[16];
@@ -24,7 +22,7 @@ INLINE vec<T, Count> fetch(const T *line, int first, i64 stride)
     if constexpr (Aligned)
         return *reinterpret_cast<const vec<T, Count> *>(line + first);
     vec<T, Count> elements;
-    EACH_BELOW (i, Count)
+    EACH (i, Count)
         elements.at[i] = line[(first + i) * stride];
     return elements;
 }
@@ -35,7 +33,7 @@ INLINE void put(T *line, int first, i64 stride, const vec<T, Count> &elements)
     if constexpr (Aligned) {
         *reinterpret_cast<vec<T, Count> *>(line + first) = elements;
     } else {
-        EACH_BELOW (i, Count)
+        EACH (i, Count)
             line[(first + i) * stride] = elements.at[i];
     }
 }
@@ -75,7 +73,7 @@ INLINE void pin(f32 &value)
 template <int Pieces, int Lanes>
 INLINE void pin(f32 (&value)[Pieces][Lanes])
 {
-    EACH_BELOW (piece, Pieces)
+    EACH (piece, Pieces)
         ptx::pin_registers(value[piece]);
 }
 
