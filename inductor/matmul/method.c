@@ -42,6 +42,12 @@ double matmul_separate_epilogue_time(const matmul_offers *offers)
     return offers->costs.vendor.epilogue_time + bytes / offers->costs.memory_byte_rate;
 }
 
+static bool ranks_before(const matmul_way *way, const matmul_way *other)
+{
+    return !other->method->is_preferred &&
+           (way->method->is_preferred || way->microseconds < other->microseconds);
+}
+
 void matmul_offer(matmul_offers *offers, matmul_way way)
 {
     if (leaves_epilogue(offers->problem, &way))
@@ -58,7 +64,7 @@ void matmul_offer(matmul_offers *offers, matmul_way way)
         return;
     }
     int at = offers->ranked_count++;
-    for (; at > 0 && offers->ranked[at - 1].microseconds > way.microseconds; at--)
+    for (; at > 0 && ranks_before(&way, &offers->ranked[at - 1]); at--)
         offers->ranked[at] = offers->ranked[at - 1];
     offers->ranked[at] = way;
 }
@@ -66,11 +72,10 @@ void matmul_offer(matmul_offers *offers, matmul_way way)
 /* The templates write a transposed result slowly, which their times leave out. */
 static bool beats_reference(const matmul_offers *offers)
 {
-    const double reference =
-        offers->reference_count ? offers->references[0].microseconds : INFINITY;
-    return isinf(reference) || offers->problem->count > 1 ||
+    const matmul_way *reference = offers->references;
+    return !offers->reference_count || isinf(reference->microseconds) || offers->problem->count > 1 ||
            (offers->costs.fitted && !offers->problem->result.transposed &&
-            offers->ranked[0].microseconds < reference);
+            ranks_before(offers->ranked, reference));
 }
 
 /* Keeps the ways whose results can be compared with the first's. */

@@ -42,6 +42,7 @@ typedef struct matmul_method {
     bool scales;     /* and one with scales */
     bool carries;    /* and one with riders, unless k is split */
     bool takes_totals; /* of its operands; and in its epilogue, unless k is split */
+    bool is_preferred; /* it offers itself only where it beats the others, whatever they expect */
     bool is_reference; /* plain enough that the others are checked against it */
 } matmul_method;
 

@@ -41,12 +41,18 @@ static bool runs(const matmul_problem *problem)
            problem->k.constant <= DEEPEST;
 }
 
-/* The other templates' estimates leave out the memory, which is all that such a product waits for.
- * So this way is offered as a little faster than their best. */
+/* Such a product only waits for memory. */
+static double expected_time(const matmul_offers *offers)
+{
+    const int tensors = offers->problem->epilogue_reads + offers->problem->epilogue_writes;
+    const double bytes = 2 * offers->m * (offers->k + tensors * offers->n);
+    return offers->costs.launch_time + bytes / offers->costs.memory_byte_rate;
+}
+
 static void offer(matmul_offers *offers)
 {
     const matmul_problem *problem = offers->problem;
-    if (!runs(problem) || !offers->ranked_count || !offers->costs.fitted ||
+    if (!runs(problem) || !suits_matrix_units(offers) || !offers->costs.fitted ||
         problem->shares_processors)
         return;
     const int64_t rows_a_turn = crews_of(problem, offers->on) * WARPS * TALLEST_BAND;
@@ -54,7 +60,7 @@ static void offer(matmul_offers *offers)
         matmul_offer(offers, (matmul_way){&matmul_shallow, problem->band, COLUMNS,
                                           (int)round_up(problem->k.constant, STEP), .splits = 1,
                                           .cluster = 1,
-                                          .microseconds = 0.9 * offers->ranked[0].microseconds});
+                                          .microseconds = expected_time(offers)});
 }
 
 static void launch_shallow(site *at, const matmul_problem *problem, const matmul_way *way)
@@ -83,4 +89,4 @@ static void launch_shallow(site *at, const matmul_problem *problem, const matmul
 }
 
 const matmul_method matmul_shallow = {"shallow", offer, shared_bytes, launch_shallow,
-                                      .takes_totals = true};
+                                      .takes_totals = true, .is_preferred = true};
