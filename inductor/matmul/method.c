@@ -73,7 +73,8 @@ void matmul_offer(matmul_offers *offers, matmul_way way)
 static bool beats_reference(const matmul_offers *offers)
 {
     const matmul_way *reference = offers->references;
-    return !offers->reference_count || isinf(reference->microseconds) || offers->problem->count > 1 ||
+    return !offers->reference_count || isinf(reference->microseconds) ||
+           offers->problem->count > 1 ||
            (offers->costs.fitted && !offers->problem->result.transposed &&
             ranks_before(offers->ranked, reference));
 }

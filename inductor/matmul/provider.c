@@ -138,6 +138,7 @@ static const char *lower_way_numbered(site *at, const void *ways, int number)
 /* One product of a bundle. */
 typedef struct {
     site at;
+    matmul_problem problem;
     const char *form;   /* equal for those that one kernel's code serves */
     const char *riders; /* likewise, but one without any can join the others */
     int room;           /* for them in a launch */
@@ -176,7 +177,7 @@ static bundled survey_member(const site *at, int number)
     const loop *body = emit_epilogue(&one, &(product_form){0}, 1, &form);
     const int words = site_dim_words(at) + body->parameters.count + emit_riders(&one, &riders);
     const int room = matmul_hopper_room(&its, words);
-    return (bundled){one, text_string(&form), text_string(&riders),
+    return (bundled){one, its, text_string(&form), text_string(&riders),
                      its.a.mappable && its.b.mappable && room ? room : 1};
 }
 
@@ -198,14 +199,16 @@ static site bundle_of(const site *members, int count)
 }
 
 /* The rules leave memory out, and with it the wait for a launch's first tiles. */
-static double time_of_launch(const site *first, matmul_problem problem, int count)
+static double time_of_launch(const bundled *first, int count)
 {
-    const card_costs costs = costs_of_card(&first->options->target);
+    const target *on = &first->at.options->target;
+    const card_costs costs = costs_of_card(on);
+    matmul_problem problem = first->problem;
     const double bytes = view_bytes(problem.a.whole) + view_bytes(problem.b.whole);
     matmul_way ways[MOST_WAYS];
     int reference;
     problem.count = count;
-    matmul_ways(&problem, &first->options->target, ways, &reference);
+    matmul_ways(&problem, on, ways, &reference);
     return costs.least_bundled_time +
            fmax(ways[0].microseconds, count * bytes / costs.memory_byte_rate);
 }
@@ -217,11 +220,10 @@ static int *choose_shares(const bundled *first, int count)
 {
     const double alone_slowdown = 1.1, least_gain = 1.02;
     arena *memory = first->at.memory;
-    const matmul_problem problem = matmul_describe(&first->at);
     double *one = NEW_ARRAY(memory, double, count + 1), *all = NEW_ARRAY(memory, double, count + 1);
     int *shares = NEW_ARRAY(memory, int, count + 1);
     for (int left = 1; left <= count; left++) {
-        one[left] = left > first->room ? INFINITY : time_of_launch(&first->at, problem, left);
+        one[left] = left > first->room ? INFINITY : time_of_launch(first, left);
         one[left] *= left == 1 ? alone_slowdown : 1;
         shares[left] = left <= first->room ? left : 1;
         all[left] = one[left];
@@ -256,6 +258,12 @@ static int lower_first_of(bundled *left, int count)
     return kept;
 }
 
+static bool is_thin_pair(const bundled *across, const bundled *down)
+{
+    return matmul_may_pair(&across->at.options->target, across->at.op, down->at.op) &&
+           matmul_lie_as_pair(&across->problem, &down->problem);
+}
+
 /* Lowers the first thin pair along with those like it, and returns how many products are left. */
 static int lower_first_pairs(bundled *left, int count)
 {
@@ -266,7 +274,7 @@ static int lower_first_pairs(bundled *left, int count)
     int pairs = 0, kept = 0;
     for (int i = 0; i < count; i++) {
         for (int j = 0; j < count && !taken[i]; j++) {
-            if (taken[j] || !matmul_is_thin_pair(&left[i].at, &left[j].at))
+            if (taken[j] || !is_thin_pair(&left[i], &left[j]))
                 continue;
             const char *both = arena_printf(memory, "%s%s", left[i].form, left[j].form);
             forms = forms ? forms : both;

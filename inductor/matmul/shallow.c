@@ -59,8 +59,7 @@ static void offer(matmul_offers *offers)
     if (rows_a_turn > 0 && size_most(problem->m) >= FEWEST_TURNS * rows_a_turn)
         matmul_offer(offers, (matmul_way){&matmul_shallow, problem->band, COLUMNS,
                                           (int)round_up(problem->k.constant, STEP), .splits = 1,
-                                          .cluster = 1,
-                                          .microseconds = expected_time(offers)});
+                                          .cluster = 1, .microseconds = expected_time(offers)});
 }
 
 static void launch_shallow(site *at, const matmul_problem *problem, const matmul_way *way)
@@ -88,5 +87,5 @@ static void launch_shallow(site *at, const matmul_problem *problem, const matmul
         size_of(crews_of(problem, &at->options->target) * divide_up(problem->n.constant, COLUMNS)));
 }
 
-const matmul_method matmul_shallow = {"shallow", offer, shared_bytes, launch_shallow,
-                                      .takes_totals = true, .is_preferred = true};
+const matmul_method matmul_shallow = {
+    "shallow", offer, shared_bytes, launch_shallow, .takes_totals = true, .is_preferred = true};

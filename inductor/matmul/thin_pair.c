@@ -32,16 +32,13 @@ static bool can_split(const matmul_problem *problem)
            !matmul_has_device_dims(problem);
 }
 
-bool matmul_is_thin_pair(const site *across, const site *down)
+bool matmul_lie_as_pair(const matmul_problem *across, const matmul_problem *down)
 {
-    if (!matmul_may_pair(&across->options->target, across->op, down->op))
-        return false;
-    const matmul_problem first = matmul_describe(across), second = matmul_describe(down);
-    return can_split(&first) && can_split(&second) && !first.a.transposed && second.a.transposed &&
-           first.a.whole->buffer == second.a.whole->buffer &&
-           size_equal(first.a.whole->offset, second.a.whole->offset) &&
-           size_equal(first.a.stride, second.a.stride) && size_is_constant(first.k) &&
-           size_most(first.m) <= (int64_t)SLAB * MOST_SLABS;
+    const matmul_matrix *x = &across->a, *y = &down->a;
+    return can_split(across) && can_split(down) && !x->transposed && y->transposed &&
+           x->whole->buffer == y->whole->buffer && size_equal(x->whole->offset, y->whole->offset) &&
+           size_equal(x->stride, y->stride) && size_is_constant(across->k) &&
+           size_most(across->m) <= (int64_t)SLAB * MOST_SLABS;
 }
 
 /* As many as fill the card, and no more than take the same number of steps. */
