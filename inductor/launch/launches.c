@@ -11,10 +11,10 @@ enum { FEWEST_TIMED_ELEMENTS = 1 << 16 };
 typedef struct {
     plan *plan;
     assembly assembly;
-    int *readers_left; /* by buffer id: the groups that have yet to read it */
+    int *readers_left; /* by buffer id: the loops and ops that have yet to read it */
     map sources;       /* of parts, which are often alike */
     arena *first_loop, *later_loop;
-    int *counted_in; /* by buffer id: the last call of count_reads that met it */
+    int *counted_in; /* by buffer id: the last call of count_reader that met it */
     int calls;
     map loop_forms;
 } launching;
@@ -27,11 +27,14 @@ static site site_for(launching *work, const group *fused)
                   .phase = fused->phase};
 }
 
-static void count_reads_by(launching *work, const group *part, const group *fused, int change)
+/* Adds `change` once for each buffer that these values read from outside the group. */
+static void count_reader(launching *work, const node *const *members, int count, const group *fused,
+                         int change)
 {
     const value_plan *values = work->plan->values;
-    FOR_EACH (member, part->members) {
-        FOR_EACH (read, values[(*member)->id].reads) {
+    work->calls++;
+    for (int i = 0; i < count; i++) {
+        FOR_EACH (read, values[members[i]->id].reads) {
             int id = values[read->from->id].storage->buffer->id;
             if (values[read->from->id].group != fused && work->counted_in[id] != work->calls) {
                 work->readers_left[id] += change;
@@ -41,37 +44,18 @@ static void count_reads_by(launching *work, const group *part, const group *fuse
     }
 }
 
-/* Adds `change` once for each buffer that the group reads from outside. */
-static void count_reads(launching *work, const group *fused, int change)
+/* An opaque op, its epilogue and each rider count apart, since they do not read in step. */
+static void count_reads(launching *work, const group *part, const group *fused, int change)
 {
-    work->calls++;
-    count_reads_by(work, fused, fused, change);
-    FOR_EACH (each, fused->riders)
-        count_reads_by(work, each->group, fused, change);
-}
-
-static site site_of_op(launching *work, const group *fused)
-{
-    const plan *self = work->plan;
-    const node *op = fused->members.items[0];
-    site at = site_of_group(self, fused);
-    at.assembly = &work->assembly;
-    at.origin = arena_printf(self->memory, "%s%s%s", op->scope, *op->scope ? ": " : "",
-                             op_table[op->op].name);
-    at.epilogue = arena_copy(self->memory, &(epilogue){self, fused}, sizeof(epilogue));
-    return at;
-}
-
-static void launch_opaque(launching *work, const group *fused)
-{
-    arena *memory = work->plan->memory;
-    int count = fused->parts.count ? fused->parts.count : 1;
-    site *sites = NEW_ARRAY(memory, site, count);
-    for (int i = 0; i < count; i++)
-        sites[i] = site_of_op(work, fused->parts.count ? fused->parts.items[i] : fused);
-    sites->others = sites + 1;
-    sites->other_count = count - 1;
-    provider_of(sites->op)->lower(sites);
+    FOR_EACH (each, part->parts)
+        count_reads(work, *each, fused, change);
+    if (part->parts.count)
+        return;
+    const int ops = !part->generated;
+    count_reader(work, part->members.items, ops, fused, change);
+    count_reader(work, part->members.items + ops, part->members.count - ops, fused, change);
+    FOR_EACH (each, part->riders)
+        count_reads(work, each->group, fused, change);
 }
 
 /* A result that moves into a dying buffer brings its readers along. */
@@ -85,6 +69,33 @@ static void reuse_buffers(launching *work, loop *body)
         if (before[i] != body->parameters.items[i].buffer)
             work->readers_left[body->parameters.items[i].buffer->id] +=
                 work->readers_left[before[i]->id];
+}
+
+static site site_of_op(launching *work, const group *fused)
+{
+    const plan *self = work->plan;
+    const node *op = fused->members.items[0];
+    const epilogue after = {self, fused};
+    if (takes_matrices(op) && epilogue_is_fused(&after))
+        reuse_buffers(work, build_epilogue(self, fused, &(product_form){.written = true}));
+    site at = site_of_group(self, fused);
+    at.assembly = &work->assembly;
+    at.origin = arena_printf(self->memory, "%s%s%s", op->scope, *op->scope ? ": " : "",
+                             op_table[op->op].name);
+    at.epilogue = arena_copy(self->memory, &after, sizeof after);
+    return at;
+}
+
+static void launch_opaque(launching *work, const group *fused)
+{
+    arena *memory = work->plan->memory;
+    int count = fused->parts.count ? fused->parts.count : 1;
+    site *sites = NEW_ARRAY(memory, site, count);
+    for (int i = 0; i < count; i++)
+        sites[i] = site_of_op(work, fused->parts.count ? fused->parts.items[i] : fused);
+    sites->others = sites + 1;
+    sites->other_count = count - 1;
+    provider_of(sites->op)->lower(sites);
 }
 
 typedef struct {
@@ -218,7 +229,7 @@ void make_launches(plan *self)
                       .readers_left = NEW_ARRAY(self->memory, int, made->buffers.count),
                       .counted_in = NEW_ARRAY(self->memory, int, made->buffers.count)};
     FOR_EACH (each, self->groups)
-        count_reads(&work, *each, 1);
+        count_reads(&work, *each, *each, 1);
     FOR_EACH (each, self->waves) {
         const group *first = each->groups.items[0];
         int first_launch = made->launches.count;
@@ -227,7 +238,7 @@ void make_launches(plan *self)
         else if (is_opaque(first->members.items[0]))
             launch_opaque(&work, first);
         FOR_EACH (finished, each->groups) {
-            count_reads(&work, *finished, -1);
+            count_reads(&work, *finished, *finished, -1);
             if (self->options->inspected)
                 note_all_completed(&work, *finished, first_launch);
         }

@@ -161,7 +161,7 @@ loop *build_rider(const plan *self, const rider *own, arena *memory);
 bool keeps_product(const plan *self, const group *members);
 
 /* Lets results overwrite the temporaries that this kernel is the last to read.
- * `readers_left[buffer id]` counts the groups that have yet to finish with each. */
+ * `readers_left[buffer id]` counts the loops and ops that have yet to finish with each. */
 void reuse_dying_buffers(plan *self, loop *body, const int *readers_left);
 
 /* Once a few loops in `seen` have differed from this one only in their literals, as the steps of an

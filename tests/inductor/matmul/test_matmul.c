@@ -65,6 +65,17 @@ static void record_neighbours(recording *on)
         on, reel_linear(reel_cat(parts, COUNT_OF(parts), 1), parameter(on, REEL_SHAPE(8, 112))));
 }
 
+/* The first epilogue writes over its operand. The second must not, since its product reads that. */
+static void record_overwritten(recording *on)
+{
+    const int64_t m = test_on_gpu() ? 3000 : 128, n = 512;
+    reel_tensor *gate = reel_cumsum(matrix_stored(on, m, n, false), 1);
+    reel_tensor *x = reel_mul(
+        reel_linear(matrix_stored(on, m, 16, false), matrix_stored(on, n, 16, false)), gate);
+    x = reel_mul(reel_linear(x, matrix_stored(on, n, n, false)), x);
+    expect_result(on, reel_cumsum(x, 1));
+}
+
 static void record_batches(recording *on)
 {
     reel_tensor *x = parameter(on, REEL_SHAPE(2, 70, 3, 24));
@@ -210,6 +221,7 @@ IN_BF16(tiles)
 IN_BF16(gelu)
 IN_BF16(epilogues)
 IN_BF16(neighbours)
+IN_BF16(overwritten)
 IN_BF16(batches)
 IN_BF16(siblings)
 IN_BF16(gated)
@@ -365,6 +377,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_gelu),
         cmocka_unit_test(test_epilogues),
         cmocka_unit_test(test_neighbours),
+        cmocka_unit_test(test_overwritten),
         cmocka_unit_test(test_batches),
         cmocka_unit_test(test_siblings),
         cmocka_unit_test(test_gated),

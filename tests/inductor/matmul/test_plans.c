@@ -55,6 +55,19 @@ static void test_a_call_to_the_library_counts_each_byte_once(void **state)
     reel_close(ctx);
 }
 
+static void test_a_gradient_takes_the_place_of_the_slope(void **state)
+{
+    (void)state;
+    reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
+    const size_t hidden_bytes = (size_t)2 * 8192 * 2048;
+    const program *planned = plan_layer(ctx, "sm_90");
+    int hidden = 0;
+    FOR_EACH (each, planned->buffers)
+        hidden += (*each)->kind == BUFFER_TEMPORARY && (*each)->bytes == hidden_bytes;
+    assert_int_equal(hidden, 2); /* GELU's result, and its slope */
+    reel_close(ctx);
+}
+
 static void test_odd_widths_take_the_fast_ways_on_sm_90(void **state)
 {
     (void)state;
@@ -263,6 +276,7 @@ static void test_muon_takes_its_matrices_in_rounds_on_sm_90(void **state)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_a_gradient_takes_the_place_of_the_slope),
         cmocka_unit_test(test_odd_widths_take_the_fast_ways_on_sm_90),
         cmocka_unit_test(test_a_transposed_operand_gets_its_gradient_in_order),
         cmocka_unit_test(test_a_call_to_the_library_counts_each_byte_once),
