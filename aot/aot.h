@@ -16,7 +16,8 @@ graph *aot_fold_micro_steps(const graph *tape, const cycle_place *places);
  * again and resolves OP_CAST_LIKE, which is all that it does for REEL_F32. */
 graph *aot_autocast(const graph *tape, reel_dtype precision);
 
-/* s (a @ b) becomes (s a) @ b, where a is much the smaller. Gives `tape` itself if none is. */
+/* s (a @ b) becomes (s a) @ b, where a is much the smaller; and s gather(a @ b) becomes
+ * gather(a @ (s b)), where b is. Gives `tape` itself if none is. */
 const graph *aot_scale_thin_operands(const graph *tape);
 
 /* (a @ b)[rows] becomes a[rows] @ b, where a is much the smaller. Likewise. */

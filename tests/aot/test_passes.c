@@ -233,6 +233,25 @@ static void a_very_deep_tape_needs_no_deep_stack(void **state)
     assert_close(result_named(&results, "dx").values[0] / slope, 1, 1e-9);
 }
 
+/* Scores of relative positions, whose gradient would otherwise be stored once more, divided. */
+static void a_divisor_of_gathered_scores_moves_into_their_table(void **state)
+{
+    pipeline *line = *state;
+    reel_tensor *queries = reel_input(line->tape, "queries", REEL_BF16, REEL_SHAPE(3, 8, 2));
+    reel_tensor *table = reel_input(line->tape, "table", REEL_BF16, REEL_SHAPE(1, 8, 2));
+    reel_tensor *places = reel_input(line->tape, "places", REEL_I64, REEL_SHAPE(3, 8, 8));
+    reel_tensor *products =
+        reel_matmul(queries, reel_transpose(reel_expand(table, REEL_SHAPE(3, 8, 2)), 1, 2));
+    reel_tensor *scores = reel_transpose(reel_gather(products, 2, places), 1, 2);
+    reel_output(reel_div_scalar(scores, 4), "scores");
+    const graph *written = pipeline_graph(line, REEL_BF16, DIFFERENTIATED);
+    const graph *moved = aot_scale_thin_operands(written);
+    assert_int_equal(count_ops(moved, OP_DIV), 1);
+    FOR_EACH (item, moved->nodes)
+        assert_true((*item)->op != OP_DIV || node_elements(*item) == 16);
+    assert_same_results(line, moved, written, 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -247,6 +266,7 @@ int main(void)
         pipeline_test(phases_follow_what_the_work_is_for),
         pipeline_test(simplify_merges_folds_and_keeps_what_is_not_exact),
         pipeline_test(a_kernel_without_a_derivative_is_named),
+        pipeline_test(a_divisor_of_gathered_scores_moves_into_their_table),
         pipeline_test(a_very_deep_tape_needs_no_deep_stack),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
