@@ -15,8 +15,8 @@ enum { MOST_TABLE_BYTES = 8 * 1025 };   /* since the time to fill it grows with 
 /* In instructions of an epilogue for each element: what a team can take, what is light, and what
  * the shuffles and barriers of totals are worth. */
 enum { TEAM_EPILOGUE_OPS = 24, LIGHT_EPILOGUE_OPS = 48, TOTALLING_OPS = 10 };
-/* The steps along k that one warpgroup takes for an instruction; and for a tensor, if it has more
- * than two, since it then waits for memory. */
+/* The steps along k that one warpgroup takes for an instruction; and for a tensor, if it waits for
+ * memory. */
 static const double steps_an_op = 0.4, steps_a_tensor = 6;
 /* The most epilogue_share that a team hides, if it waits for memory four times in each tile. */
 static const double sliding_team_share = 0.5;
@@ -37,12 +37,19 @@ static size_t shared_bytes(const matmul_problem *problem, const matmul_way *way)
            table_bytes(problem);
 }
 
+/* Two stores leave without a wait. The rules for convolutions leave a lone load out. */
+static bool epilogue_waits(const matmul_problem *problem)
+{
+    return problem->epilogue_reads + problem->epilogue_writes > 2 ||
+           (problem->epilogue_reads && !matmul_has_patches(problem));
+}
+
 /* One warpgroup's time for a tile's epilogue, over that of the tensor cores for its k. */
 static double epilogue_share(const matmul_problem *problem)
 {
     const int tensors = problem->epilogue_reads + problem->epilogue_writes;
     const int ops = problem->epilogue_ops + (problem->band > 1 ? TOTALLING_OPS : 0);
-    return fmax(ops * steps_an_op, tensors > 2 ? tensors * steps_a_tensor : 0) *
+    return fmax(ops * steps_an_op, epilogue_waits(problem) ? tensors * steps_a_tensor : 0) *
            box_depth(problem->a.whole) / fmax(matmul_depth(problem), 1);
 }
 
