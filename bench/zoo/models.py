@@ -507,13 +507,11 @@ def deepfm(small: bool) -> Task:
 
 
 @held_out
-def regnet(small: bool) -> Task:
-    from torchvision.models.regnet import BlockParams, RegNet, regnet_y_3_2gf
+def dla(small: bool) -> Task:
+    import timm
 
-    if not small:
-        return photos(regnet_y_3_2gf(), small, 128)
-    stages = BlockParams([1, 2], [16, 32], [8, 8], [1.0, 1.0], [2, 2], se_ratio=0.25)
-    return photos(RegNet(stages), small, 128)
+    reduced = {"levels": (1, 1, 1, 2, 1, 1), "channels": (8, 8, 16, 16, 24, 32)} if small else {}
+    return photos(timm.create_model("dla34", **reduced), small, 128)
 
 
 @held_out
