@@ -43,6 +43,10 @@ graph *aot_differentiate(const graph *tape);
  * writes that change nothing. */
 graph *aot_simplify(const graph *joint);
 
+/* A statistic of a cat whose parts are in other such cats too is made of its parts' own. Gives
+ * `joint` itself if there is none, and otherwise a simplified graph. */
+const graph *aot_share_statistics(const graph *joint);
+
 /* Takes out of each scan's body the work that can be done for all steps at once. */
 const graph *aot_move_scan_work(const graph *joint);
 

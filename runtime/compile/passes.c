@@ -102,6 +102,8 @@ static const graph *differentiated(passage *self, const graph *tape, const cycle
         joint = after(self, "stretch-scans", aot_stretch_scans(joint));
     joint = after(self, "differentiate", aot_differentiate(joint));
     joint = after(self, "simplify", aot_simplify(joint));
+    if (optimise)
+        joint = after(self, "share-statistics", aot_share_statistics(joint));
     if (optimise && graph_has_op(joint, OP_SCAN))
         joint = after(self, "move-scan-work", aot_move_scan_work(joint));
     if (optimise)

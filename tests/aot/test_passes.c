@@ -203,6 +203,35 @@ static void simplify_merges_folds_and_keeps_what_is_not_exact(void **state)
     assert_int_equal(output_named(joint, "unrounded")->op, OP_INPUT);
 }
 
+static int64_t summed_elements(const graph *subject)
+{
+    int64_t elements = 0;
+    FOR_EACH (item, subject->nodes)
+        elements += (*item)->op == OP_SUM ? node_elements((*item)->in[0]) : 0;
+    return elements;
+}
+
+/* Each layer normalises all the earlier results, joined at once or one by one. */
+static void statistics_of_cats_are_taken_once_for_each_part(void **state)
+{
+    enum { LAYERS = 5, ELEMENTS = 4 * 3 * 50 };
+    pipeline *line = *state;
+    reel_tensor *parts[LAYERS + 1], *joined = NULL;
+    for (int i = 0; i <= LAYERS; i++) {
+        const char name[] = {(char)('a' + i), 0};
+        parts[i] = reel_input(line->tape, name, REEL_F32, REEL_SHAPE(4, 3, 50));
+        joined =
+            i % 2 ? reel_cat((reel_tensor *[]){joined, parts[i]}, 2, 1) : reel_cat(parts, i + 1, 1);
+        if (i > 0)
+            reel_output(reel_batch_norm(joined, NULL), (char[]){'y', name[0], 0});
+    }
+    const graph *plain = pipeline_graph(line, REEL_F32, SIMPLIFIED);
+    const graph *shared = aot_share_statistics(plain);
+    assert_same_results(line, shared, plain, 1e-6);
+    assert_true(summed_elements(shared) < 2.1 * (LAYERS + 1) * ELEMENTS);
+    assert_true(summed_elements(plain) > 3 * summed_elements(shared));
+}
+
 static void a_kernel_without_a_derivative_is_named(void **state)
 {
     pipeline *line = *state;
@@ -265,6 +294,7 @@ int main(void)
         pipeline_test(gradients_are_accumulated_where_they_are_made),
         pipeline_test(phases_follow_what_the_work_is_for),
         pipeline_test(simplify_merges_folds_and_keeps_what_is_not_exact),
+        pipeline_test(statistics_of_cats_are_taken_once_for_each_part),
         pipeline_test(a_kernel_without_a_derivative_is_named),
         pipeline_test(a_divisor_of_gathered_scores_moves_into_their_table),
         pipeline_test(a_very_deep_tape_needs_no_deep_stack),
