@@ -48,6 +48,10 @@ const graph *widen_scaled_products(const graph *old, const target *on);
  * mask beside the input of the norm before it. */
 const graph *recompute_beside_operands(const graph *old);
 
+/* For a GPU: a sum of backward that waits for another only through a term in which it is linear, as
+ * a norm's does before squeeze-and-excitation, is split into sums that do not wait. */
+const graph *start_sums_early(const graph *old);
+
 /* Pushes permutations past pointwise ops and reductions, so that every kernel can run through its
  * elements in the order in which they lie in memory, and gives convolutions channels-last operands.
  * The result starts with its sources, each once, and has no long chain of views. */

@@ -43,6 +43,8 @@ static const graph *prepare(passage *self, const graph *shaped, const inductor_o
     /* Between phases, a caller may write any variable that the cut leaves out of backward. */
     if (!options.eager && !options.separate_phases)
         shaped = after(self, "recompute-beside", recompute_beside_operands(shaped));
+    if (options.target.cuda && !options.eager)
+        shaped = after(self, "start-sums-early", start_sums_early(shaped));
     shaped = after(self, "choose-layouts", choose_layouts(shaped, &options));
     if (options.target.cuda && !options.eager)
         shaped = after(self, "refit-operands", refit_operands(shaped, &options));

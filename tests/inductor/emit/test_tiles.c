@@ -116,6 +116,23 @@ static void test_resampled_loss(void **state)
     check_agreement(record_resampled_loss, in_f32);
 }
 
+/* The norm's sums start before the gate's gradient is known. */
+static void record_excitation(recording *on)
+{
+    reel_tensor *x = reel_transpose(parameter(on, REEL_SHAPE(3, 140, 8)), 1, 2);
+    const reel_batch_norm_options norm = {.weight = parameter(on, REEL_SHAPE(8)),
+                                          .bias = parameter(on, REEL_SHAPE(8))};
+    x = reel_silu(reel_relu(reel_batch_norm(x, &norm)));
+    expect_same(on,
+                reel_transpose(reel_mul(x, reel_sin(reel_mul_scalar(reel_mean(x, 2), 30))), 1, 2));
+}
+
+static void test_excitation(void **state)
+{
+    (void)state;
+    check_agreement(record_excitation, in_f32);
+}
+
 /* Parts of one launch, two of them alike, whose blocks alternate. */
 static void record_slices(recording *on)
 {
@@ -140,6 +157,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_large_transposition),
         cmocka_unit_test(test_refitted_operands),
         cmocka_unit_test(test_resampled_loss),
+        cmocka_unit_test(test_excitation),
         cmocka_unit_test(test_slices),
     };
     if (argc > 1)

@@ -216,6 +216,24 @@ static void norms_of_images_take_two_passes_each_way(void **state)
     }
 }
 
+static reel_tensor *excited(reel_tensor *x)
+{
+    x = reel_silu(x);
+    return reel_mul(x, reel_sigmoid(reel_mean_over(x, REEL_AXES(2, 3))));
+}
+
+static reel_tensor *batch_norm_and_excitation(reel_tape *tape)
+{
+    return through_norm(tape, false, excited);
+}
+
+/* A pass of their own for the norm's sums would read two images more. */
+static void excitation_adds_no_pass_to_backward(void **state)
+{
+    (void)state;
+    assert_true(plan(batch_norm_and_excitation).bytes < 9.5 * IMAGE_BYTES);
+}
+
 static reel_tensor *modulated_norm(reel_tape *tape)
 {
     const reel_shape shape = REEL_SHAPE(SAMPLES, SIDE * SIDE, CHANNELS);
@@ -391,6 +409,7 @@ int main(void)
         cmocka_unit_test(only_a_large_scattered_access_is_flagged),
         cmocka_unit_test(views_leave_no_access_scattered),
         cmocka_unit_test(norms_of_images_take_two_passes_each_way),
+        cmocka_unit_test(excitation_adds_no_pass_to_backward),
         cmocka_unit_test(sums_for_each_sample_ride_along_with_the_rows),
         cmocka_unit_test(gradients_of_scalars_need_no_pass_of_their_own),
         cmocka_unit_test(a_value_is_stored_before_it_is_widened),
