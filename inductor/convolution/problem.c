@@ -16,7 +16,8 @@
 enum { ALIGNED_ELEMENTS = 8, LARGEST_EXTENT = 1 << 30 };
 /* TMA fills the rest of a box with zeros. With fewer channels than these, cuDNN is faster. */
 enum { FEWEST_CHANNELS = 48, FEWEST_WEIGHT_CHANNELS = 32 };
-enum { LONGEST_RANGE = 2 * BOX_CHANNELS, MOST_WIDENING = 16 }; /* of a grouped convolution */
+/* Of a grouped convolution. */
+enum { LONGEST_RANGE = 2 * BOX_CHANNELS, MOST_WIDENING = 16, SHORTEST_STEP = 40 };
 
 /* An axis with a stride in the gradient of the image. Each comb needs a tap. */
 static bool describe_combs(const node *op, const convolution_shapes *shapes, int i,
@@ -87,27 +88,39 @@ static bool describe_runs(const node *op, const convolution_shapes *shapes, matm
         !size_divides(unit, size_mul(size_of(is->stride[i]), channels), NULL) ||
         !size_divides(unit, size_mul(shapes->image.sizes[axis], channels), NULL))
         return false;
-    out->channels = out->groups.read = (int)run.constant;
+    out->channels = out->groups.read = out->groups.range = (int)run.constant;
     out->places[i] = (int)places.constant;
     out->taps[i] = out->dilation[i] = out->walk.stride[i] = 1;
     return true;
 }
 
-/* The channels that a tile reads of each pixel; see matmul_channel_groups.cuh. 0 if they would be
- * mostly those of other groups. */
 static int range_of(channel_groups groups)
 {
     const int64_t all = (int64_t)groups.count * groups.made;
     int64_t longest = 0;
-    for (int64_t tile = 0; tile < all; tile += BOX_CHANNELS) {
+    for (int64_t tile = 0; tile < all; tile += groups.step) {
         const int64_t first = tile / groups.made * groups.read;
-        const int64_t end = divide_up(smaller(tile + BOX_CHANNELS, all), groups.made) * groups.read;
+        const int64_t end = divide_up(smaller(tile + groups.step, all), groups.made) * groups.read;
         longest = larger(longest, end - first + first % ALIGNED_ELEMENTS);
     }
-    const int64_t range = round_up(longest, BOX_CHANNELS);
-    const bool suits = range <= smaller(LONGEST_RANGE, (int64_t)MOST_WIDENING * groups.read) &&
-                       groups.count * groups.read % ALIGNED_ELEMENTS == 0;
-    return suits ? (int)range : 0;
+    return (int)longest;
+}
+
+/* Chooses the step with which all tiles together read the fewest boxes of a pixel; see
+ * matmul_channel_groups.cuh. False if those would hold mostly the channels of other groups. */
+static bool fit_tiles_to_groups(channel_groups *groups)
+{
+    const int64_t longest = smaller(LONGEST_RANGE, (int64_t)MOST_WIDENING * groups->read);
+    int64_t fewest = INT64_MAX;
+    for (channel_groups tried = *groups; tried.step >= SHORTEST_STEP;
+         tried.step -= ALIGNED_ELEMENTS) {
+        tried.range = range_of(tried);
+        const int64_t read = round_up(tried.range, BOX_CHANNELS);
+        const int64_t all = read * divide_up((int64_t)tried.count * tried.made, tried.step);
+        if (read <= longest && all < fewest)
+            *groups = tried, fewest = all;
+    }
+    return fewest < INT64_MAX && groups->count * groups->read % ALIGNED_ELEMENTS == 0;
 }
 
 static bool describe_patches(const node *op, matmul_patches *out)
@@ -122,14 +135,15 @@ static bool describe_patches(const node *op, matmul_patches *out)
         (count > 1 && (!size_is_constant(made) ||
                        size_most(shape_elements(&shapes.weight)) > LARGEST_EXTENT / MOST_WIDENING)))
         return false;
-    const channel_groups groups = {count, count > 1 ? (int)made.constant / count : 1,
-                                   (int)read.constant / count};
+    channel_groups groups = {count, count > 1 ? (int)made.constant / count : 1,
+                             (int)read.constant / count, BOX_CHANNELS, (int)read.constant};
+    if (read.constant == 0 || (count > 1 && !fit_tiles_to_groups(&groups)))
+        return false;
     *out = (matmul_patches){.axes = op->shape->rank - FIRST_SPATIAL_AXIS,
-                            .channels = count > 1 ? range_of(groups) : groups.read,
+                            .channels =
+                                count > 1 ? (int)round_up(groups.range, BOX_CHANNELS) : groups.read,
                             .groups = groups,
                             .comb_count = 1};
-    if (out->channels == 0)
-        return false;
     for (int i = 0; i < out->axes - 1; i++)
         if (!describe_axis(op, &shapes, i, out))
             return false;
@@ -146,6 +160,23 @@ static bool describe_patches(const node *op, matmul_patches *out)
 bool convolution_is_implicit(const node *op, const target *on)
 {
     return matmul_hopper_runs(on, op->in[0]->dtype) && describe_patches(op, &(matmul_patches){0});
+}
+
+bool convolution_sums_bands(const node *op, size band)
+{
+    matmul_patches patches;
+    return op->op != OP_CONVOLUTION_TO_WEIGHT && describe_patches(op, &patches) &&
+           patches.comb_count == 1 && (patches.groups.step == BOX_CHANNELS || !size_is(band, 1));
+}
+
+/* Where a row of taps has become one pixel, as in a stem, only the taps down a column are left to
+ * share their loads. The output's pixels then lie apart, which is slow unless each fills a box. */
+static bool turn_to_columns(const node *op, matmul_patches *patches)
+{
+    const shape weight = convolution_shapes_of(op).weight;
+    const bool has_runs = !size_is(weight.sizes[weight.rank - 1], patches->taps[patches->axes - 1]);
+    return has_runs && size_least(weight.sizes[0]) >= BOX_CHANNELS &&
+           turn_patches(patches, op->op == OP_CONVOLUTION_TO_WEIGHT);
 }
 
 bool convolution_has_combs(const node *op)
@@ -170,7 +201,7 @@ int64_t convolution_summing_blocks(const target *on, const node *op)
         !describe_patches(op, &patches))
         return 0;
     const size rows = count_places(op, &patches);
-    if (patches.comb_count == 1)
+    if (patches.comb_count == 1 && !turn_to_columns(op, &patches))
         return matmul_uneven_bands(rows);
     return size_is_constant(rows) ? patches.comb_count * divide_up(rows.constant, TALLEST_BAND) : 0;
 }
@@ -205,6 +236,14 @@ static void take_patches(matmul_matrix *operand, const site *at, const view *ima
     operand->patches = patches;
 }
 
+static void walk_columns(matmul_matrix *operand, const node *op, matmul_patches *patches)
+{
+    static const int8_t planes[REEL_MAX_RANK] = {0, 2, 1, 3},
+                        volumes[REEL_MAX_RANK] = {0, 1, 3, 2, 4};
+    if (turn_to_columns(op, patches))
+        view_permute(&operand->stacked, patches->axes == 2 ? planes : volumes);
+}
+
 /* The weight as [tap, filter, channel]. */
 static void stack_taps(matmul_matrix *operand, const view *weight, size taps)
 {
@@ -237,7 +276,9 @@ matmul_problem convolution_describe(const site *at)
                                      matrix_over(at, second, pixels, depth),
                                      matrix_over(at, result, width, depth));
         take_patches(&made.b, at, second, patches);
-        made.result.mappable &= !matmul_is_narrowed(&made);
+        if (!made.shares_processors)
+            walk_columns(&made.b, at->op, patches);
+        made.result.mappable &= !matmul_is_narrowed(&made) && !tiles_overlap(&made);
         return made;
     }
     const view *weight = at->op->op == OP_CONVOLUTION || grouped
@@ -246,6 +287,10 @@ matmul_problem convolution_describe(const site *at)
     made = matmul_describe_views(at, matrix_over(at, first, pixels, depth), weight,
                                  matrix_over(at, result, pixels, width));
     take_patches(&made.a, at, first, patches);
+    /* Sums over bands need the rows in their order, unless all bands are added up. */
+    if (!made.shares_processors && (!made.totals || made.partial_totals))
+        walk_columns(&made.a, at->op, patches);
+    made.result.mappable &= !patches->by_columns && !tiles_overlap(&made);
     stack_taps(&made.b, grouped ? matrix_over(at, second, width, depth) : second, taps);
     if (patches->comb_count > 1) { /* whose rows lie apart, and whose depth is the mean */
         made.batches = size_of(patches->comb_count);

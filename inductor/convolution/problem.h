@@ -10,6 +10,8 @@ bool convolution_is_implicit(const node *op, const target *on);
 
 bool convolution_has_combs(const node *op); /* see matmul_combs.cuh */
 
+bool convolution_sums_bands(const node *op, size band); /* as a provider, of an implicit one */
+
 /* As a provider's summing_blocks, or 0 if it is not implicit. */
 int64_t convolution_summing_blocks(const target *on, const node *op);
 

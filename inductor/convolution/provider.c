@@ -64,9 +64,7 @@ static bool takes_epilogue(const inductor_options *options, const node *op)
 
 static bool sums_bands(const target *on, const node *op, size band)
 {
-    (void)band;
-    return convolution_is_implicit(op, on) && op->op != OP_CONVOLUTION_TO_WEIGHT &&
-           !convolution_has_combs(op);
+    return convolution_is_implicit(op, on) && convolution_sums_bands(op, band);
 }
 
 static int64_t partial_blocks(const target *on, const node *op)

@@ -111,13 +111,13 @@ static crew choose_crew(const matmul_offers *offers, const matmul_way *way)
     return epilogue_dominates(offers) && fits_registers ? TWO_HELPERS : ONE_HELPER;
 }
 
-/* `slowdown` is against the first, with the card full. The last is only for results no wider,
- * unless it slides, and then it is as fast as the first. */
+/* `slowdown` is against the first, with the card full. Where taps share their loads, any is as
+ * fast as the first. The tallest is only for results no wider, unless it slides. */
 static const struct {
     int m, n;
     double slowdown;
-} tiles[] = {{128, 192, 1},   {128, 256, 1}, {192, 192, 0.985}, {128, 128, 1.06},
-             {64, 128, 1.35}, {64, 64, 1.7}, {64, 192, 1.3},    {256, 64, 1.25}};
+} tiles[] = {{128, 192, 1}, {128, 256, 1},  {192, 192, 0.985}, {128, 128, 1.06}, {64, 128, 1.35},
+             {64, 64, 1.7}, {64, 192, 1.3}, {256, 64, 1.25},   {64, 256, 1.3}};
 
 /* A thin product only waits for memory, so it wants all the loads in flight that it can have. */
 static int most_stages(const matmul_offers *offers, const matmul_way *way)
@@ -150,7 +150,7 @@ static void estimate(matmul_offers *offers, matmul_way way)
     if (offers->problem->riders &&
         (way.splits > 1 || way.triangle || way.tile_n % offers->problem->reach))
         return;
-    /* Three taps of 64 channels, for the weight's gradient of a narrow convolution. */
+    /* A row of taps of 64 channels, for the weight's gradient of a narrow convolution. */
     if (way.tile_m == BOX && way.tile_n > 2 * BOX &&
         (!offers->problem->b.patches ||
          (offers->m > BOX && !matmul_has_channel_groups(&offers->problem->b))))
@@ -165,7 +165,8 @@ static void estimate(matmul_offers *offers, matmul_way way)
         !matmul_has_channel_groups(&offers->problem->a))
         return;
     const card_costs *costs = &offers->costs;
-    const double slowdown = slides ? 1 : tiles[way.setting].slowdown,
+    const bool shares_loads = slides || overlapping_pixels(offers->problem, &way);
+    const double slowdown = shares_loads ? 1 : tiles[way.setting].slowdown,
                  area = way.tile_m * way.tile_n;
     const double waves = waves_of(offers, &way), steps = steps_of(offers, &way);
     way.setting = choose_crew(offers, &way);

@@ -20,6 +20,10 @@ void hopper_pass_map(writer *code, const matmul_matrix *matrix, int span, bool w
         map.form = (map_form){.box = {1, BOX, span}, .swizzle_bytes = 2 * span};
     if (matrix->patches)
         map.form = (map_form){{span, BOX}, SWIZZLE, true, matrix->patches->walk};
+    if (matrix->filled_rows)
+        map.form.box[1] = matrix->filled_rows;
+    if (matrix->filled_columns)
+        map.form.box[matrix->patches ? 1 : 2] = matrix->filled_columns;
     site_pass_tensor_map(code->at, &code->passed, &map, writes);
     code->passed.bytes += matrix->patches ? matrix->patches->bytes : view_bytes(matrix->whole);
 }
@@ -65,7 +69,8 @@ static void configure_terms(const matmul_problem *problem, text *out)
 
 static bool is_tiled_by(const matmul_problem *problem, int64_t rows, int64_t columns)
 {
-    return !matmul_has_ragged_rows(problem) && size_divides(size_of(rows), problem->m, NULL) &&
+    return !matmul_has_ragged_rows(problem) && !tiles_overlap(problem) &&
+           size_divides(size_of(rows), problem->m, NULL) &&
            size_divides(size_of(columns), problem->n, NULL);
 }
 

@@ -5,9 +5,31 @@
 
 #include <stdlib.h>
 
-enum { SLIDING_TILE_M = 256, MOST_SLIDING_GAPS = 16, MOST_SLIDING_TAPS = 3, SWIZZLED_ROWS = 8 };
+enum { SLIDING_TILE_M = 256, SWIZZLED_ROWS = 8, INSTRUCTION_DEPTH = 16 };
+enum { MOST_SHARING_TAPS = 4, FEWEST_TURNED_TAPS = 3 };
+/* The most padding in a tile that slides. With groups there is no wider tile to take instead. */
+enum { MOST_SLIDING_GAPS = 16, MOST_GROUPED_GAPS = 24 };
 enum { LEAST_SKIPPED_SHARE = 16 };        /* one in so many tiles */
 enum { BOX = 64, MOST_PADDED_SHARE = 8 }; /* of the pixels in a line that is padded */
+
+/* The channels in each box, where the fewest boxes hold equal shares of the range. Zeros past the
+ * last channel would cost TMA and wgmma as much as channels do. */
+static int filled_channels(channel_groups groups)
+{
+    return (int)round_up(divide_up(groups.range, divide_up(groups.range, BOX)), INSTRUCTION_DEPTH);
+}
+
+static int filled_in_b(const matmul_problem *problem)
+{
+    const matmul_patches *patches = problem->a.patches ? problem->a.patches : problem->b.patches;
+    return patches ? filled_channels(patches->groups) : BOX;
+}
+
+/* In the weight's gradient, a has the filters that the tile keeps. */
+static int filled_in_a(const matmul_problem *problem)
+{
+    return problem->a.patches ? filled_in_b(problem) : matmul_tile_step(&problem->b, BOX);
+}
 
 static int reach_across(const matmul_patches *patches)
 {
@@ -43,37 +65,85 @@ static int gaps_in_tile(const matmul_patches *patches)
     return (int)lines * gap_between_lines(patches);
 }
 
+static bool taps_share_pixels(const matmul_patches *patches)
+{
+    const int across = patches->axes - 1;
+    return patches->walk.stride[across] == 1 && patches->taps[across] > 1 &&
+           patches->taps[across] <= MOST_SHARING_TAPS;
+}
+
+static bool patches_slide(const matmul_patches *patches)
+{
+    return taps_share_pixels(patches) && reach_across(patches) <= BOX &&
+           gaps_in_tile(patches) <=
+               (patches->groups.count > 1 ? MOST_GROUPED_GAPS : MOST_SLIDING_GAPS);
+}
+
+/* Several boxes to a tap put the columns in another order, which only narrowing undoes. */
+static bool patches_overlap(const matmul_patches *patches)
+{
+    return taps_share_pixels(patches) &&
+           (patches->channels == BOX || patches->channels != patches->groups.read) &&
+           reach_across(patches) <= SWIZZLED_ROWS &&
+           gap_between_lines(patches) * MOST_PADDED_SHARE <= patches->places[patches->axes - 1];
+}
+
+bool turn_patches(matmul_patches *patches, bool to_weight)
+{
+    const int across = patches->axes - 1, down = across - 1;
+    matmul_patches turned = *patches;
+    int *fields[] = {turned.walk.first, turned.walk.last, turned.walk.stride,
+                     turned.places,     turned.taps,      turned.dilation};
+    for (int i = 0; i < COUNT_OF(fields); i++) {
+        const int before = fields[i][across];
+        fields[i][across] = fields[i][down];
+        fields[i][down] = before;
+    }
+    turned.by_columns = turned.taps[across] >= FEWEST_TURNED_TAPS &&
+                        (to_weight ? patches_overlap(&turned) : patches_slide(&turned));
+    if (turned.by_columns)
+        *patches = turned;
+    return turned.by_columns;
+}
+
 int sliding_pixels(const matmul_problem *problem, const matmul_way *way)
 {
     const matmul_patches *patches = problem->a.patches;
     if (!patches || way->tile_m != SLIDING_TILE_M || way->splits > 1 || !problem->rounds ||
-        problem->shares_processors || matmul_has_combs(problem))
+        problem->shares_processors || matmul_has_combs(problem) || !patches_slide(patches))
         return 0;
-    const int across = patches->axes - 1, gaps = gaps_in_tile(patches);
-    if (patches->walk.stride[across] != 1 || patches->taps[across] == 1 ||
-        patches->taps[across] > MOST_SLIDING_TAPS || gaps > MOST_SLIDING_GAPS ||
-        reach_across(patches) > BOX)
-        return 0;
-    return (int)round_up(way->tile_m + gaps + reach_across(patches), SWIZZLED_ROWS);
+    return (int)round_up(way->tile_m + gaps_in_tile(patches) + reach_across(patches),
+                         SWIZZLED_ROWS);
 }
 
 int overlapping_pixels(const matmul_problem *problem, const matmul_way *way)
 {
     const matmul_patches *patches = problem->b.patches;
-    if (!patches || patches->channels != BOX || problem->shares_processors)
-        return 0;
-    const int across = patches->axes - 1, gap = gap_between_lines(patches);
-    const bool suits = patches->walk.stride[across] == 1 && patches->taps[across] > 1 &&
-                       way->tile_n == patches->taps[across] * BOX &&
-                       reach_across(patches) <= SWIZZLED_ROWS &&
-                       gap * MOST_PADDED_SHARE <= patches->places[across];
+    const bool suits = patches && !problem->shares_processors && patches_overlap(patches) &&
+                       way->tile_n == patches->taps[patches->axes - 1] * BOX;
     return suits ? BOX + SWIZZLED_ROWS : 0;
+}
+
+/* Whether b's patches lie in an order that only matmul_overlapping.cuh follows. */
+static bool must_overlap(const matmul_problem *problem)
+{
+    const matmul_patches *patches = problem->b.patches;
+    return patches && !problem->shares_processors && patches_overlap(patches) &&
+           (patches->by_columns || patches->channels > BOX);
 }
 
 bool tile_suits_patches(const matmul_problem *problem, const matmul_way *way)
 {
+    const bool holds_four_taps = way->tile_m == BOX && way->tile_n == 4 * BOX;
+    if ((must_overlap(problem) || holds_four_taps) && !overlapping_pixels(problem, way))
+        return false;
     return (!matmul_has_channel_groups(&problem->a) || way->tile_n == BOX) &&
            (!matmul_has_channel_groups(&problem->b) || way->tile_m == BOX);
+}
+
+bool tiles_overlap(const matmul_problem *problem)
+{
+    return matmul_tile_step(&problem->a, BOX) < BOX || matmul_tile_step(&problem->b, BOX) < BOX;
 }
 
 bool patches_vary_in_depth(const matmul_problem *problem, const matmul_way *way)
@@ -101,19 +171,22 @@ static const matmul_patches *padded_lines(const matmul_patches *patches, int gap
     return lines;
 }
 
-/* The output's gradient as images of one line, whose walk goes on through the gap. */
+/* The output's gradient as planes, whose walk goes on through the gap after each line. */
 static void walk_lines(matmul_matrix *gradient, const matmul_patches *patches, arena *memory)
 {
-    view *lines = &gradient->stacked;
-    const size pixels = lines->shape.sizes[1], filters = lines->shape.sizes[2];
+    view *planes = &gradient->stacked;
+    const size pixels = planes->shape.sizes[1], filters = planes->shape.sizes[2];
+    const size lines = size_of(patches->places[patches->axes - 2]);
     const size places = size_of(patches->places[patches->axes - 1]);
+    const size plane = size_mul(lines, places), stride = gradient->stride;
     const matmul_patches walked = {
         .walk = {.last = {0, gap_between_lines(patches)}, .stride = {1, 1}},
-        .bytes = view_bytes(lines)};
-    lines->shape = (shape){4, {size_floor_div(pixels, places), size_of(1), places, filters}};
-    lines->strides[0] = lines->strides[1] = size_mul(places, gradient->stride);
-    lines->strides[2] = gradient->stride;
-    lines->strides[3] = size_of(1);
+        .bytes = view_bytes(planes)};
+    planes->shape = (shape){4, {size_floor_div(pixels, plane), lines, places, filters}};
+    planes->strides[0] = size_mul(plane, stride);
+    planes->strides[1] = patches->by_columns ? stride : size_mul(places, stride);
+    planes->strides[2] = patches->by_columns ? size_mul(lines, stride) : stride;
+    planes->strides[3] = size_of(1);
     gradient->patches = arena_copy(memory, &walked, sizeof walked);
 }
 
@@ -121,6 +194,13 @@ void fit_loads_to_patches(const matmul_problem *problem, const matmul_way *way, 
                           operand_load *b, arena *memory)
 {
     const matmul_patches *left = problem->a.patches, *right = problem->b.patches;
+    if (!left && !right)
+        return;
+    a->matrix.filled_columns = filled_in_a(problem);
+    if (left && b->matrix.transposed)
+        b->matrix.filled_rows = filled_in_b(problem);
+    else
+        b->matrix.filled_columns = filled_in_b(problem);
     if (sliding_pixels(problem, way)) {
         a->matrix.patches = padded_lines(left, gap_between_lines(left), memory);
         a->span = sliding_pixels(problem, way);
@@ -155,19 +235,24 @@ static const char *window_type(const matmul_patches *patches, int axis, arena *m
 
 const char *print_channel_groups(arena *memory, channel_groups groups)
 {
-    return arena_printf(memory, "matmul::channel_groups<%d, %d, %d>", groups.count, groups.made,
-                        groups.read);
+    return arena_printf(memory, "matmul::channel_groups<%d, %d, %d, %d, %d>", groups.count,
+                        groups.made, groups.read, groups.step, filled_channels(groups));
 }
 
 const char *epilogue_for_patches(const matmul_problem *problem, arena *memory)
 {
     if (matmul_has_combs(problem))
         return "matmul::moved_epilogue<matmul::combing<$_config>, $_epilogue>";
+    const matmul_patches *left = problem->a.patches, *right = problem->b.patches;
+    if (left && left->by_columns)
+        return arena_printf(memory,
+                            "matmul::moved_epilogue<matmul::by_columns<%d, %d>, $_epilogue>",
+                            left->places[left->axes - 1], left->places[left->axes - 2]);
     if (!matmul_is_narrowed(problem))
         return "$_epilogue";
-    return arena_printf(memory, "matmul::moved_epilogue<matmul::narrowing<%s, %d>, $_epilogue>",
-                        print_channel_groups(memory, problem->b.patches->groups),
-                        problem->b.patches->channels);
+    return arena_printf(memory, "matmul::moved_epilogue<matmul::narrowing<%s, %d, %d>, $_epilogue>",
+                        print_channel_groups(memory, right->groups), right->channels / BOX,
+                        must_overlap(problem) ? right->taps[right->axes - 1] : 1);
 }
 
 void configure_patches(const matmul_problem *problem, const matmul_way *way, text *out)
@@ -175,6 +260,10 @@ void configure_patches(const matmul_problem *problem, const matmul_way *way, tex
     const matmul_patches *all = problem->a.patches ? problem->a.patches : problem->b.patches;
     define_flag(out, "a_is_patches", problem->a.patches != NULL);
     define_flag(out, "b_is_patches", problem->b.patches != NULL);
+    define_number(out, "a_filled", filled_in_a(problem));
+    define_number(out, "b_filled", filled_in_b(problem));
+    define_number(out, "step_m", matmul_tile_step(&problem->b, way->tile_m));
+    define_number(out, "step_n", matmul_tile_step(&problem->a, way->tile_n));
     if (!all)
         return;
     const int sliding = sliding_pixels(problem, way),
@@ -187,6 +276,7 @@ void configure_patches(const matmul_problem *problem, const matmul_way *way, tex
         text_line(out, "typedef %s across;", window_type(all, all->axes - 1, out->memory));
         all = padded_lines(all, gap_between_lines(all), out->memory);
         define_number(out, "pitch", all->places[all->axes - 1]);
+        define_number(out, "lines", all->places[all->axes - 2]);
     } else if (skips_taps(problem, way)) {
         const matmul_matrix *images = problem->a.patches ? &problem->a : &problem->b;
         define_number(out, "first_extent", size_most(images->stacked.shape.sizes[1]));

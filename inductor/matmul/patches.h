@@ -13,6 +13,13 @@ const char *epilogue_for_patches(const matmul_problem *problem, arena *memory);
 /* Whether a tile of this shape can read them. True if there are no patches. */
 bool tile_suits_patches(const matmul_problem *problem, const matmul_way *way);
 
+/* Whether a tile keeps only a part of its channels, and leaves the others to the next. */
+bool tiles_overlap(const matmul_problem *problem);
+
+/* Makes their walk go down the columns, if enough taps would then share their loads. They are b if
+ * they are for the weight's gradient. */
+bool turn_patches(matmul_patches *patches, bool to_weight);
+
 /* The name of the template's variety, or NULL for the plain one. */
 const char *variety_for_patches(const matmul_problem *problem, const matmul_way *way);
 

@@ -6,6 +6,7 @@
 /* See matmul_channel_groups.cuh. */
 typedef struct {
     int count, made, read;
+    int step, range; /* the channels that a tile makes, and the most that one needs to read */
 } channel_groups;
 
 /* See matmul_patches.cuh. Each array has an entry for each spatial axis. */
@@ -17,7 +18,8 @@ typedef struct {
     /* For matmul_combs.cuh, if there is more than one comb: the convolution's strides and
      * paddings, and the sizes of the image that it makes. */
     int comb_count, combs[MOST_WALK_AXES], padding[MOST_WALK_AXES], extents[MOST_WALK_AXES];
-    double bytes; /* of the images */
+    bool by_columns; /* the last two axes have changed places, here and in the images' view */
+    double bytes;    /* of the images */
 } matmul_patches;
 
 typedef struct {
@@ -31,6 +33,7 @@ typedef struct {
     const matmul_patches
         *patches;      /* if it is made of those of `stacked`, which then holds images */
     const view *picks; /* if they say which rows of `whole`, as it lies in memory, it is made of */
+    int filled_rows, filled_columns; /* of each box as it lies in memory, or 0 for all */
 } matmul_matrix;
 
 /* A further product that is added to the first. Its k is a constant. */
@@ -99,6 +102,12 @@ static inline bool matmul_has_patches(const matmul_problem *problem)
 static inline bool matmul_has_channel_groups(const matmul_matrix *operand)
 {
     return operand->patches && operand->patches->groups.count > 1;
+}
+
+/* How far the tiles lie apart along the other operand's m or n, if they are `tile` long. */
+static inline int matmul_tile_step(const matmul_matrix *operand, int tile)
+{
+    return matmul_has_channel_groups(operand) ? operand->patches->groups.step : tile;
 }
 
 /* Whether it is a weight's gradient with more columns than the weight has. */

@@ -27,10 +27,12 @@ bool suits_matrix_units(const matmul_offers *offers)
 size tile_count(const matmul_problem *problem, const matmul_way *way)
 {
     int64_t cluster = way->cluster;
-    const size rows = matmul_row_tiles(problem, way->tile_m * cluster);
+    const size rows =
+        matmul_row_tiles(problem, matmul_tile_step(&problem->b, way->tile_m) * cluster);
+    const size step = size_of(matmul_tile_step(&problem->a, way->tile_n));
     const size each = way->triangle
                           ? size_floor_div(size_mul(rows, size_add(rows, size_of(1))), size_of(2))
-                          : size_mul(rows, size_ceil_div(problem->n, size_of(way->tile_n)));
+                          : size_mul(rows, size_ceil_div(problem->n, step));
     return size_mul(size_mul(each, problem->batches),
                     size_of(cluster * way->splits * problem->count));
 }

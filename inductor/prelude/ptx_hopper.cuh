@@ -427,7 +427,7 @@ template <typename T, bool TransposeA, bool TransposeB, typename B = T, int Coun
 __device__ __forceinline__ void wgmma_ss(float (&d)[Count], unsigned long long a,
                                          unsigned long long b, bool accumulate)
 {
-    static_assert(Count == 8 || Count == 16 || (Count >= 32 && Count <= 64 && Count % 8 == 0) ||
+    static_assert(Count == 8 || Count == 16 || (Count >= 32 && Count <= 72 && Count % 8 == 0) ||
                   Count == 68 || Count == 96 || Count == 128);
     static_assert(sizeof(T) == 2 || !(TransposeA || TransposeB || (is_e5m2<T> && is_e5m2<B>)));
     PTX_SS(16, 8, 9, 10, 11, 12);
@@ -438,6 +438,7 @@ __device__ __forceinline__ void wgmma_ss(float (&d)[Count], unsigned long long a
     PTX_SS(112, 56, 57, 58, 59, 60);
     PTX_SS(128, 64, 65, 66, 67, 68);
     PTX_SS(136, 68, 69, 70, 71, 72);
+    PTX_SS(144, 72, 73, 74, 75, 76);
     PTX_SS(192, 96, 97, 98, 99, 100);
     PTX_SS(256, 128, 129, 130, 131, 132);
 }

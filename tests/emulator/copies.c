@@ -104,8 +104,8 @@ const char *emulator_check_tensor_map(const emulator_tensor_map *map)
             return "a tensor map's strides must be multiples of 16 bytes, below 2^40";
     }
     int row_bytes = map->box[0] * element_bytes(map);
-    if (row_bytes % 16 || (map->swizzle_bytes && row_bytes != map->swizzle_bytes))
-        return "a box's rows must be multiples of 16 bytes, and as long as their swizzle";
+    if (row_bytes % 16 || (map->swizzle_bytes && row_bytes > map->swizzle_bytes))
+        return "a box's rows must be multiples of 16 bytes, and no longer than their swizzle";
     return NULL;
 }
 
@@ -126,6 +126,18 @@ static void check_walk(const emulator_transfer *transfer, const emulator_tensor_
             transfer->tap[i] >= 2 * margin)
             emulator_fail("a walk must start inside its bounds, with offsets below %d", 2 * margin);
     }
+}
+
+/* Rows that are shorter than their swizzle still lie that far apart in shared memory. */
+static unsigned row_pitch(const emulator_tensor_map *map)
+{
+    return (unsigned)(map->swizzle_bytes ? map->swizzle_bytes : map->box[0] * element_bytes(map));
+}
+
+static unsigned rows_of(const pending_transfer *job)
+{
+    const unsigned row_bytes = (unsigned)(job->map.box[0] * element_bytes(&job->map));
+    return row_bytes ? job->transfer.bytes / row_bytes : 0;
 }
 
 /* A copy without a map becomes one row of floats. */
@@ -153,7 +165,8 @@ static pending_transfer check_transfer(const emulator_transfer *transfer)
         for (int axis = 0; axis < transfer->rank; axis++)
             checked.transfer.bytes *= (unsigned)checked.map.box[axis];
     }
-    emulator_shared_pointer(transfer->tile, checked.transfer.bytes, transfer->rank ? 128 : 16);
+    emulator_shared_pointer(transfer->tile, (size_t)rows_of(&checked) * row_pitch(&checked.map),
+                            transfer->rank ? 128 : 16);
     return checked;
 }
 
@@ -193,12 +206,12 @@ static char *global_row(const pending_transfer *job, int row)
 static void move_box(const block *owner, const pending_transfer *job, bool loads)
 {
     size_t bytes = (size_t)element_bytes(&job->map);
-    unsigned address = job->transfer.tile, end = address + job->transfer.bytes;
     /* The card stores whole pieces of 16 bytes, even past the end of a row. */
     int64_t piece = loads ? 1 : 16 / (int64_t)bytes;
     int64_t width = ((int64_t)job->map.sizes[0] + piece - 1) / piece * piece;
-    for (int row = 0; address < end; row++) {
-        char *start = global_row(job, row);
+    for (unsigned row = 0; row < rows_of(job); row++) {
+        char *start = global_row(job, (int)row);
+        unsigned address = job->transfer.tile + row * row_pitch(&job->map);
         for (int i = 0; i < job->map.box[0]; i++, address += (unsigned)bytes) {
             char *shared = owner->shared + shared_swizzle(address, job->map.swizzle_bytes);
             int64_t column = (int64_t)job->transfer.corner[0] + i;
@@ -225,7 +238,7 @@ void emulator_tma_load(const emulator_transfer *transfer, unsigned barrier, unsi
             continue;
         block *to = block_of_cluster(rank);
         mbarrier_at(to, barrier);
-        memset(to->shared + transfer->tile, POISON, job.transfer.bytes);
+        memset(to->shared + transfer->tile, POISON, (size_t)rows_of(&job) * row_pitch(&job.map));
         backlog_push(&to->loads)->transfer = job;
     }
 }

@@ -180,6 +180,21 @@ struct moved_epilogue : private Epilogue {
     }
 };
 
+// For a moved_epilogue over planes of pixels, which the product takes column by column.
+template <unsigned Height, unsigned Width>
+struct by_columns {
+    __device__ static cell find(int, unsigned row, int column)
+    {
+        const unsigned within = row % (Height * Width);
+        return {int(row - within + within % Height * Width + within / Height), column, true};
+    }
+
+    __device__ static int band(int, int number)
+    {
+        return number;
+    }
+};
+
 // The epilogue of a split product, which leaves each split's sums for `combine`.
 template <int Width, int Dims>
 struct partial_sums {

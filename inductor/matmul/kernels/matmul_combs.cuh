@@ -106,11 +106,32 @@ struct combs_scheduler : dense_scheduler<Config> {
     static_assert(Config::cluster == 1 && Config::splits == 1 && !Config::stores_product);
     using combs = typename Config::combs;
     static constexpr int tap_steps = Config::patches::channels / Config::tile_k;
+    // With fewer, it matters more that the deepest tiles come first.
+    static constexpr unsigned fewest_mixed_turns = 16;
 
     template <typename Problem>
     __device__ static combs_scheduler make(const Problem *, const shape &size, unsigned char *)
     {
         return {{{}, size}};
+    }
+
+    // Neighbouring blocks take the same place of all combs. So the output's gradient is read once,
+    // and the image is written in whole lines. A block moves on by one comb at each turn, and its
+    // deep tiles hide the epilogues of its shallow ones.
+    __device__ bool find(unsigned turn, place &tile) const
+    {
+        const unsigned index = blockIdx.x + turn * gridDim.x, each = this->tiles_in_batch();
+        if (each * combs::count < fewest_mixed_turns * gridDim.x)
+            return this->locate(index, tile);
+        const unsigned within = index / combs::count, first = within * combs::count;
+        const unsigned block = first % gridDim.x, lap = first / gridDim.x;
+        const unsigned comb = (block + lap + index - first) % combs::count;
+        return within < each && this->locate(comb * each + within, tile);
+    }
+
+    __device__ bool claim(unsigned turn, place &tile) const
+    {
+        return find(turn, tile);
     }
 
     __device__ int steps_of(const place &tile) const

@@ -19,7 +19,9 @@
 //                                 has a batch for each tap, and such a b is transposed
 //     a_span, b_span              how far the operand's boxes reach along m or n: 64, or 16 or 32
 //                                 where it ends within that
+//     a_filled, b_filled          64, or with patches the channels that a box is loaded with
 //     tile_m, tile_n, tile_k      multiples of 64, and 128 bytes
+//     step_m, step_n              how far tiles lie apart; see matmul_channel_groups.cuh
 //     stages, shared_bytes        the length of the ring, and what the host allows for
 //     consumers, teams, helpers   warpgroups that share a tile; 1 or 2; warpgroups (one team only)
 //     holds                       see matmul_holding.cuh

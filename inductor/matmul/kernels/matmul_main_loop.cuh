@@ -83,7 +83,8 @@ struct wgmma_loop : Config {
     static constexpr int a_boxes = Config::tile_m / box, b_boxes = Config::tile_n / box;
     static constexpr int bands = a_boxes / consumers; // of 64 rows, for each consumer
     static constexpr int stage_bytes = (a_boxes + b_boxes) * box_bytes;
-    static constexpr int step_bytes = (a_boxes * Config::a_span + b_boxes * Config::b_span) * 128;
+    static constexpr int step_bytes = 2 * (a_boxes * Config::a_span * Config::a_filled +
+                                           b_boxes * Config::b_span * Config::b_filled);
     static constexpr int bytes = stages * stage_bytes, barrier_count = 2 * stages;
     static constexpr int summers = Config::summed_terms ? 3 : 0; // warps that read a's stages too
     // Where a tile may have no steps, zeroing its sums afterwards would spill them.
@@ -150,7 +151,8 @@ struct wgmma_loop : Config {
             constexpr unsigned channels = Config::patches::channels;
             Config::patches::load(a_target, a, arrival, tile.row, k, tile.column);
             load<b_boxes, cluster, Config::b_transposed>(b_target, b, arrival, tile.column,
-                                                         k % channels, k / channels);
+                                                         k % channels / box * Config::b_filled,
+                                                         k / channels);
             return;
         }
         load<a_boxes, 1, Config::a_transposed>(a_target, a, arrival, tile.row, k,
@@ -261,8 +263,9 @@ struct wgmma_loop : Config {
     __device__ void multiply(accumulators &sums, ring_slot<stages> &slot, int steps, int team,
                              int member, terms<Terms...>, Interlude interlude = {}) const
     {
+        constexpr int depth = Config::a_is_patches ? Config::a_filled : box;
         using first =
-            term<box, Config::a_transposed, Config::b_transposed, Config::a_span, Config::b_span>;
+            term<depth, Config::a_transposed, Config::b_transposed, Config::a_span, Config::b_span>;
         int previous = 0;
         multiply_term<first, true>(sums, slot, steps, member, previous, interlude);
         (multiply_term<Terms, false>(sums, slot, Terms::steps, member, previous), ...);

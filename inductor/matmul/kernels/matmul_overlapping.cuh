@@ -1,5 +1,5 @@
-// A main loop for matmul_hopper.cuh that makes the weight's gradient of a convolution over 64
-// channels. There b is made of patches, k counts pixels, and a tile's columns are one row of taps.
+// A main loop for matmul_hopper.cuh that makes the weight's gradient of a narrow convolution. There
+// b is made of patches, k counts pixels, and a tile's columns are one box of each tap in a row.
 //
 // Such a product is bound by loading b, whose boxes hold the same pixels, each a tap further on.
 // Here they are loaded once, and wgmma reads them as boxes that overlap. For that, k also counts
@@ -7,7 +7,7 @@
 //
 // Config is as for dense_scheduler, with no cluster. Its `patches` walk the padded lines, with one
 // tap across; `across` is the true window, whose stride is 1, and `stage_pixels` are the rows of
-// b's box. a is mapped as images of one line each, whose walk has `pitch` places.
+// b's box. a is mapped as images of so many `lines`, and its walk has `pitch` places in each.
 #ifndef REEL_MATMUL_OVERLAPPING_CUH
 #define REEL_MATMUL_OVERLAPPING_CUH
 
@@ -39,18 +39,20 @@ struct overlapping_loop : wgmma_loop<Config, Problem> {
     static constexpr int stage_bytes = a_bytes + Config::stage_pixels * 128;
     static constexpr int bytes = Config::stages * stage_bytes;
 
-    static_assert(Config::cluster == 1 && Config::patches::channels == box &&
-                  Config::tile_n == across::taps * box);
+    static_assert(Config::cluster == 1 && Config::tile_n == across::taps * box);
 
     __device__ void fill(const slot &next, const place &tile, unsigned k) const
     {
         const Problem &given = this->problems[tile.problem];
         const unsigned target = base + next.stage * stage_bytes, arrival = this->loaded(next.stage);
-        this->claim(next, stage_bytes);
+        const unsigned line = k / Config::pitch;
+        this->claim(next, 2 * (Config::tile_m * Config::a_filled +
+                               Config::stage_pixels * Config::b_filled));
 #pragma unroll
         for (int i = 0; i < a_boxes; i++)
             ptx::tma_load_pixels(target + i * box_bytes, &given.a, arrival, tile.row + i * box,
-                                 k % Config::pitch, 0, k / Config::pitch, 0, 0);
+                                 k % Config::pitch, line % Config::lines, line / Config::lines, 0,
+                                 0);
         Config::patches::load(target + a_bytes, &given.b, arrival, k, tile.column / across::taps,
                               tile.row);
     }

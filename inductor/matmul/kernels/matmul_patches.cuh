@@ -3,8 +3,9 @@
 // it lie the channels of one tap after another.
 //
 // For each spatial axis, a window has its Places, its Taps, the First place's corner, and its
-// Stride and Dilation. Channels, a multiple of 64, is how many of a pixel's a tile reads, and
-// Groups says which; see matmul_channel_groups.cuh. Any that the images lack arrive as zeros.
+// Stride and Dilation. Channels, a multiple of 64, is the room in the boxes of one tap, and Groups
+// says which of a pixel's they get; see matmul_channel_groups.cuh. Any that the images lack arrive
+// as zeros. A box that is not filled keeps its rows 128 bytes apart, and their ends as they were.
 #ifndef REEL_MATMUL_PATCHES_CUH
 #define REEL_MATMUL_PATCHES_CUH
 
@@ -48,7 +49,7 @@ struct patches<Channels, Groups, Down, Across> {
                                 unsigned column, unsigned made)
     {
         const unsigned line = row / Across::places, tap = column / channels;
-        const unsigned channel = Groups::first_read(made) + column % channels;
+        const unsigned channel = Groups::first_read(made) + Groups::start_of_box(column % channels);
         ptx::tma_load_pixels(target, map, barrier,
                              tap < Down::taps * Across::taps ? channel : all_read,
                              Across::corner(row), Down::corner(line), line / Down::places,
@@ -68,7 +69,7 @@ struct patches<Channels, Groups, Deep, Down, Across> {
     {
         const unsigned line = row / Across::places, plane = line / Down::places;
         const unsigned tap = column / channels, layer = tap / (Down::taps * Across::taps);
-        const unsigned channel = Groups::first_read(made) + column % channels;
+        const unsigned channel = Groups::first_read(made) + Groups::start_of_box(column % channels);
         ptx::tma_load_voxels(target, map, barrier, layer < Deep::taps ? channel : all_read,
                              Across::corner(row), Down::corner(line), Deep::corner(plane),
                              plane / Deep::places, Across::offset(tap),

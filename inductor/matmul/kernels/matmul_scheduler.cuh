@@ -1,7 +1,7 @@
 // The scheduler of matmul_hopper.cuh: which tile a block takes at each turn, and how deep it is.
 //
-// Of Config it uses tile_m, tile_n, tile_k, splits, cluster, group, retraces, symmetric and
-// problems.
+// Of Config it uses tile_m, tile_n, tile_k, step_m, step_n, splits, cluster, group, retraces,
+// symmetric and problems.
 #ifndef REEL_MATMUL_SCHEDULER_CUH
 #define REEL_MATMUL_SCHEDULER_CUH
 
@@ -13,6 +13,7 @@ namespace matmul
 template <typename Config>
 struct dense_scheduler : Config {
     using Config::cluster, Config::splits, Config::tile_k, Config::tile_m, Config::tile_n;
+    using Config::step_m, Config::step_n;
 
     static constexpr int feeders = 1, arrivals = 1; // threads that fill a stage, and their signals
     static constexpr int bytes = 0;                 // of shared memory, after the barriers
@@ -48,8 +49,8 @@ struct dense_scheduler : Config {
 
     __device__ unsigned tiles_in_batch() const
     {
-        const unsigned rows = divide_up(size.m, tile_m * cluster);
-        return Config::symmetric ? rows * (rows + 1) / 2 : rows * divide_up(size.n, tile_n);
+        const unsigned rows = divide_up(size.m, step_m * cluster);
+        return Config::symmetric ? rows * (rows + 1) / 2 : rows * divide_up(size.n, step_n);
     }
 
     __device__ unsigned tile_count() const
@@ -70,8 +71,8 @@ struct dense_scheduler : Config {
     __device__ bool locate(unsigned index, place &tile) const
     {
         constexpr unsigned group = Config::group;
-        const unsigned rows = divide_up(size.m, tile_m * cluster),
-                       columns = divide_up(size.n, tile_n);
+        const unsigned rows = divide_up(size.m, step_m * cluster),
+                       columns = divide_up(size.n, step_n);
         const unsigned each = tiles_in_batch() * size.batches * splits;
         if (index >= each * Config::problems)
             return false;
@@ -86,8 +87,8 @@ struct dense_scheduler : Config {
         const unsigned top = index / (group * columns) * group;
         const unsigned height = rows % group == 0 ? group : min(rows - top, group);
         index -= top * columns;
-        tile.row = ((top + index % height) * cluster + rank) * tile_m;
-        tile.column = index / height * tile_n;
+        tile.row = ((top + index % height) * cluster + rank) * step_m;
+        tile.column = index / height * step_n;
         return true;
     }
 
@@ -105,9 +106,10 @@ struct dense_scheduler : Config {
     }
 
     // Nothing of the tile past these sizes may be written.
-    __device__ shape bounds(const place &) const
+    __device__ shape bounds(const place &tile) const
     {
-        return size;
+        return {size.batches, step_m < tile_m ? min(size.m, tile.row + step_m) : size.m,
+                step_n < tile_n ? min(size.n, tile.column + step_n) : size.n, size.k};
     }
 
     template <typename Ring, typename Slot>

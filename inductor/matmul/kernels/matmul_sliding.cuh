@@ -8,7 +8,7 @@
 //
 // Config is as for dense_scheduler, with tiles of 256 x 64, one consumer, no cluster and no splits.
 // Its `patches` walk the padded lines, with one tap across and `pitch` places; `across` is the true
-// window, whose stride is 1. A tile spans `padded_pixels` of them at most, which is 264 or 272, and
+// window, whose stride is 1. A tile spans `padded_pixels` of them at most, from 264 to 280, and
 // `stage_pixels` are the rows of the map's box.
 #ifndef REEL_MATMUL_SLIDING_CUH
 #define REEL_MATMUL_SLIDING_CUH
@@ -74,13 +74,13 @@ struct sliding_loop : wgmma_loop<Config, Problem> {
         const Problem &given = this->problems[tile.problem];
         const unsigned target = base + next.stage * stage_bytes, arrival = this->loaded(next.stage);
         ptx::mbarrier_wait(this->consumed(next.stage), next.parity ^ 1);
-        ptx::mbarrier_arrive_expect(arrival, stage_bytes);
+        ptx::mbarrier_arrive_expect(arrival, stage_bytes / box * Config::a_filled);
         Config::patches::load(target, &given.a, arrival, padded(tile.row), k, tile.column);
 #pragma unroll
         for (int tap = 0; tap < across::taps; tap++)
             this->template load<b_boxes, 1, Config::b_transposed>(
-                target + a_bytes + tap * tap_bytes, &given.b, arrival, tile.column, k % channels,
-                k / channels * across::taps + tap);
+                target + a_bytes + tap * tap_bytes, &given.b, arrival, tile.column,
+                k % channels / box * Config::b_filled, k / channels * across::taps + tap);
     }
 
     // The swizzle is a function of the address alone, so an operand may start at any row.
@@ -90,8 +90,7 @@ struct sliding_loop : wgmma_loop<Config, Problem> {
         constexpr bool turned = Config::b_transposed;
         const auto weights = ptx::wgmma_descriptor(stage + a_bytes, box_bytes, 1024);
         const auto pixels = ptx::wgmma_descriptor(stage, box_bytes, 1024);
-        // Steps of 16 channels, past which a box has only zeros.
-        constexpr int all = Config::patches::all_read, depth = all < box ? (all + 15) / 16 : 4;
+        constexpr int depth = Config::a_filled / 16;
         ptx::wgmma_fence();
 #pragma unroll
         for (int part = 0; part < depth * across::taps; part++) {

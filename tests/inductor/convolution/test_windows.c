@@ -38,6 +38,23 @@ static void derive_image(recording *on, reel_shape image, reel_shape weight,
         expect_result(on, reel_grad_with(y, upstream, operands[i]));
 }
 
+/* Columns this long are walked in place of the rows, with the sums of a norm in the epilogue. */
+static void record_tall_stems(recording *on)
+{
+    reel_tensor *weight = some_reals(on, on->dtype, REEL_SHAPE(64, 3, 2, 7, 3));
+    reel_tensor *x = some_reals(on, on->dtype, REEL_SHAPE(test_on_gpu() ? 90 : 1, 3, 1, 106, 9));
+    reel_tensor *y = reel_conv(x, weight, &(reel_conv_options){{1, 2, 2}, {1, 3, 1}, .groups = 1});
+    expect_gradients(on, y, &weight, 1);
+    y = reel_reshape(reel_permute(y, REEL_AXES(0, 2, 3, 4, 1)), REEL_SHAPE(-1, 64));
+    expect_result(on, reel_sum(reel_cast(y, REEL_F32), 0));
+}
+
+static void tall_stems_share_loads_down_their_columns(void **state)
+{
+    (void)state;
+    check_agreement(record_tall_stems, (agreement){.dtype = REEL_F16, .tolerance = 1e-3});
+}
+
 /* A real card gets enough tiles for several turns of every block. */
 static void convolve_many(recording *on, reel_shape weight, const reel_conv2d_options *options)
 {
@@ -69,7 +86,7 @@ static void taps_are_skipped_or_share_their_loads(void **state)
 /* The strides divide neither axis of the first, and its last column lies under no window. */
 static void record_strided(recording *on)
 {
-    derive_image(on, REEL_SHAPE(test_on_gpu() ? 200 : 23, 15, 17, 8), REEL_SHAPE(64, 8, 3, 4),
+    derive_image(on, REEL_SHAPE(test_on_gpu() ? 2000 : 23, 15, 17, 8), REEL_SHAPE(64, 8, 3, 4),
                  (reel_conv_options){.stride = {2, 3}, .padding = {1, 0}});
     if (!test_on_gpu())
         return;
@@ -115,13 +132,18 @@ static void convolve_in_odd_groups(recording *on)
     expect_result(on, reel_grad_with(y, some_reals(on, on->dtype, reel_shape_of(y)), factor));
 }
 
-/* In the second a tile covers whole groups, and the last tile is short. In the third groups
- * straddle the tiles, and make more channels than they read. */
+/* In the second a tile covers whole groups, and the last tile is short. In the next two, tiles
+ * lie 48 channels apart. In the last, groups make more channels than they read. */
 static void record_groups(recording *on)
 {
     convolve_in_odd_groups(on);
     convolve_plainly(on, REEL_SHAPE(test_on_gpu() ? 90 : 2, 80, 17, 21), REEL_SHAPE(80, 4, 3, 3),
                      test_on_gpu() ? 2 : 1, (reel_conv_options){.padding = {1, 1}, .groups = 20});
+    if (test_on_gpu())
+        derive_image(on, REEL_SHAPE(64, 14, 14, 120), REEL_SHAPE(120, 24, 3, 3),
+                     (reel_conv_options){.padding = {1, 1}, .groups = 5});
+    convolve_plainly(on, REEL_SHAPE(test_on_gpu() ? 128 : 2, 72, 14, 14), REEL_SHAPE(72, 24, 1, 3),
+                     1, (reel_conv_options){.padding = {0, 1}, .groups = 3});
     convolve_by(on, reel_conv, REEL_SHAPE(2, 72, 6, 5), REEL_SHAPE(120, 12, 3, 2),
                 (reel_conv_options){.stride = {2, 1}, .padding = {1, 0}, .groups = 6});
 }
@@ -132,11 +154,14 @@ static void tiles_read_the_channels_of_their_own_groups(void **state)
     check_agreement(record_groups, (agreement){.dtype = REEL_F16, .tolerance = 1e-3});
 }
 
-/* Channels end inside a box, and the filters are not even aligned. */
+/* Channels end inside a box, and the filters are not even aligned. The second's are shared out to
+ * two boxes. */
 static void record_few_channels(recording *on)
 {
     convolve_by(on, reel_conv, REEL_SHAPE(test_on_gpu() ? 90 : 2, 48, 17, 21),
                 REEL_SHAPE(3, 48, 3, 3), (reel_conv_options){.padding = {1, 1}});
+    convolve_by(on, reel_conv, REEL_SHAPE(test_on_gpu() ? 200 : 1, 72, 3, 19),
+                REEL_SHAPE(88, 72, 2, 3), (reel_conv_options){.padding = {1, 1}});
     if (test_on_gpu())
         convolve_by(on, reel_conv_transpose, REEL_SHAPE(5, 100, 7, 9), REEL_SHAPE(100, 43, 4, 3),
                     (reel_conv_options){.stride = {2, 2}, .padding = {1, 0}});
@@ -171,6 +196,7 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(stems_and_deep_volumes_convolve_in_16_bits),
+        cmocka_unit_test(tall_stems_share_loads_down_their_columns),
         cmocka_unit_test(taps_are_skipped_or_share_their_loads),
         cmocka_unit_test(strided_gradients_go_comb_by_comb),
         cmocka_unit_test(taps_of_a_weights_gradient_share_their_loads),
