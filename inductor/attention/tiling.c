@@ -124,14 +124,16 @@ static int wide_columns(const attention_problem *problem)
     return (int)round_up(divide_up(keys, divide_up(keys, 2 * (int64_t)CELL)), 16);
 }
 
-/* With many short heads, four groups take one whole and read its keys once. That leaves too few
- * registers for a callback, or for more than a cell of columns. */
+/* Four groups take a short head whole and read its keys once, unless half heads would fill the card
+ * more evenly. That leaves too few registers for a callback, or for more than a cell of columns. */
 static bool takes_whole_heads(const attention_problem *problem)
 {
+    const int64_t processors = problem->at->options->target.processors;
+    const int64_t rounds = divide_up(all_heads(problem), processors);
     return widest_head(problem) <= CELL && !problem->score.body && !problem->visible.body &&
            divide_up(size_most(problem->queries), CELL) == 4 &&
            size_most(problem->keys) <= 4 * (int64_t)CELL &&
-           all_heads(problem) >= (int64_t)EVEN_ROUNDS * problem->at->options->target.processors;
+           (rounds > EVEN_ROUNDS || 2 * rounds == divide_up(2 * all_heads(problem), processors));
 }
 
 static attention_tiling tile_for_hopper(const attention_problem *problem, attention_pass pass)

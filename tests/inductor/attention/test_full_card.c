@@ -73,6 +73,8 @@ static void four_groups_take_a_whole_head(void **state)
 {
     (void)state;
     check_filling((attention_case){.batch = 4, .heads = 4, .queries = 197, .keys = 70, .size = 8});
+    check_filling((attention_case){
+        .rule = RULE_CAUSAL, .heads = 3, .queries = 256, .size = 8, .dropout = 0.25});
 }
 
 static void blocks_share_few_keys(void **state)

@@ -125,6 +125,14 @@ static void shared_keys_take_one_visit_sooner(void **state)
     assert_int_equal(launches_with(plan(*state, "sm_90", setup), "run_long_hopper"), 1);
 }
 
+static void short_heads_are_taken_whole_where_they_fill_the_card(void **state)
+{
+    attention_case setup = {.dtype = REEL_BF16, .heads = 384, .queries = 256, .size = 64};
+    assert_int_equal(launches_with(plan(*state, "sm_90", setup), "consumers = 4"), 1);
+    setup.heads = 192;
+    assert_int_equal(launches_with(plan(*state, "sm_90", setup), "consumers = 4"), 0);
+}
+
 static void only_aligned_neighbours_are_loaded_together(void **state)
 {
     attention_case setup = {.rule = RULE_FULL_BIAS, .dtype = REEL_BF16, .queries = 90, .size = 16};
@@ -280,6 +288,7 @@ int main(void)
         cmocka_unit_test(wgmma_serves_grouped_heads_of_short_and_odd_lengths),
         cmocka_unit_test(one_visit_takes_no_more_memory),
         cmocka_unit_test(shared_keys_take_one_visit_sooner),
+        cmocka_unit_test(short_heads_are_taken_whole_where_they_fill_the_card),
         cmocka_unit_test(only_aligned_neighbours_are_loaded_together),
         cmocka_unit_test(cudnn_serves_other_cards_unless_told_otherwise),
         cmocka_unit_test(cudnn_gets_no_backward_over_a_ragged_tile_of_keys),
