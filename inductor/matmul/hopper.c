@@ -139,6 +139,13 @@ static bool pairs_overhang(const matmul_offers *offers, const matmul_way *way)
            divide_up((int64_t)offers->n, BOX) % (way->tile_n / BOX);
 }
 
+/* Its tensor cores then lose nothing by a narrower tile, whose last epilogue ends sooner. */
+static bool waits_for_helpers(const matmul_offers *offers, const matmul_way *way)
+{
+    return way->setting == TWO_HELPERS && way->tile_m == 2 * BOX && epilogue_dominates(offers) &&
+           !matmul_has_patches(offers->problem);
+}
+
 /* The way arrives with its row of `tiles` as the setting. */
 static void estimate(matmul_offers *offers, matmul_way way)
 {
@@ -166,10 +173,12 @@ static void estimate(matmul_offers *offers, matmul_way way)
         return;
     const card_costs *costs = &offers->costs;
     const bool shares_loads = slides || overlapping_pixels(offers->problem, &way);
-    const double slowdown = shares_loads ? 1 : tiles[way.setting].slowdown,
-                 area = way.tile_m * way.tile_n;
+    const double area = way.tile_m * way.tile_n;
     const double waves = waves_of(offers, &way), steps = steps_of(offers, &way);
+    const int row = way.setting;
     way.setting = choose_crew(offers, &way);
+    const double slowdown =
+        shares_loads || waits_for_helpers(offers, &way) ? 1 : tiles[row].slowdown;
     way.stages = (int)fmax(2, fmin(steps * waves, most_stages(offers, &way)));
     way.microseconds = costs->launch_time + combining_time(offers, &way);
     double each = steps * area * 2 * BOX / costs->processor_flop_rate *
