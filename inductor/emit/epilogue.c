@@ -378,8 +378,9 @@ static void emit_apply(emitter *self, size m)
         if (has_ragged_end(body))
             text_line(&to->out, "if (column + LANES > %s) { %s } else",
                       print_size(to, body->columns), singly);
-        text_line(&to->out, "store_wide(p%d + (%s), lanes%d);", store->parameter,
-                  print_index(to, store->at), i);
+        text_line(&to->out, "store_%s(p%d + (%s), lanes%d);",
+                  body->parameters.items[store->parameter].passing ? "passing" : "wide",
+                  store->parameter, print_index(to, store->at), i);
     }
     emit_peaks(to);
     text_line(&to->out, "}");

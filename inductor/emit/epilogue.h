@@ -30,6 +30,11 @@ static inline bool epilogue_caches_product(const epilogue *fused)
     return fused->plan->values[fused->group->members.items[0]->id].cached;
 }
 
+static inline bool epilogue_descends(const epilogue *fused)
+{
+    return fused->plan->values[fused->group->members.items[0]->id].descends;
+}
+
 /* Where the band sums of a term's left operand go, or NULL if it has none. */
 static inline const view *epilogue_operand_sums(const epilogue *fused, int term)
 {

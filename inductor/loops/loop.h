@@ -97,7 +97,7 @@ typedef struct {
     int64_t number; /* for memory, the offset in elements */
     const node *check;
     bool written;
-    bool passing;   /* it should not push the group's fresh product out of L2 */
+    bool passing;   /* it should not push the group's fresh value out of L2 */
     bool scattered; /* it is large, and a warp uses little of the memory that it fetches there */
     bool turned;    /* a GPU's block stores to it column by column */
     double bytes;   /* that move through it */

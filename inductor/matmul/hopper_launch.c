@@ -92,6 +92,7 @@ static void configure(product_writer *self, bool by_tma)
     define_number(out, "helpers", roles_of(way).helpers);
     define_flag(out, "holds", way->setting == CONSUMERS_HOLDING);
     define_flag(out, "retraces", retraces(&at->options->target, problem, way));
+    define_flag(out, "descends", epilogue_descends(at->epilogue));
     define_number(out, "cluster", way->cluster);
     define_number(out, "group", rows_in_group(&at->options->target, problem, way));
     define_number(out, "problems", problem->count);

@@ -60,7 +60,7 @@ typedef struct group {
     LIST(const dependency *) inputs, outputs;
     int position; /* in an order that respects all dependencies */
     int ops, reductions, large_reads;
-    const node *fresh; /* the product that L2 keeps for it, if any */
+    const node *fresh; /* what L2 should keep for it, or for the group after it */
     int visit;         /* scratch for searches */
 } group;
 
@@ -80,6 +80,7 @@ typedef struct {
     const node *overwriter; /* the value that takes over its storage */
     const node *covered;    /* the one whose storage it may take over, without reading it */
     bool cached;            /* it is the next group's `fresh` */
+    bool descends;          /* a product that makes its last rows first */
     group *group;
 } value_plan;
 

@@ -181,6 +181,14 @@ __device__ __forceinline__ void load_evicting(unsigned (&words)[Count], const vo
                      : "memory");
 }
 
+// The same for a store of four words.
+__device__ __forceinline__ void store_evicting(void *to, const unsigned (&words)[4])
+{
+    asm volatile("st.global.cs.v4.u32 [%0], {%1, %2, %3, %4};"
+                 :
+                 : "l"(to), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
+}
+
 // Lets the next kernel's blocks start, and wait for this one, once every block has said so.
 __device__ __forceinline__ void launch_dependents()
 {

@@ -49,6 +49,8 @@ inline void launch_dependents() {}
 inline void prefetch_l2(const void *) {}
 template <int Count> void load_evicting(unsigned (&words)[Count], const void *from)
 { memcpy(words, __builtin_assume_aligned(from, 4 * Count), sizeof words); }
+inline void store_evicting(void *to, const unsigned (&words)[4])
+{ memcpy(__builtin_assume_aligned(to, 16), words, sizeof words); }
 
 inline void barrier_sync(int barrier, int threads) { emulator_barrier(barrier, threads, true, false); }
 inline void barrier_arrive(int barrier, int threads) { emulator_barrier(barrier, threads, false, false); }

@@ -142,6 +142,21 @@ INLINE void store_wide(T *to, const Computed (&values)[N])
     store_wide(to, elements);
 }
 
+/* The same, for elements that should not push others out of L2. */
+template <int N, typename T, typename Computed>
+INLINE void store_passing(T *to, const Computed (&values)[N])
+{
+    packed<T, N> elements;
+    elements.fill(values);
+    if constexpr (sizeof elements == 16) {
+        u32 words[4];
+        memcpy(words, &elements, sizeof words);
+        ptx::store_evicting(to, words);
+    } else {
+        store_wide(to, elements);
+    }
+}
+
 template <int FIRST, int END, typename T, int N, typename Combine>
 INLINE void combine_in_warp(T (&values)[N], Combine combine)
 {

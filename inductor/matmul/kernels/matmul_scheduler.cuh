@@ -1,7 +1,7 @@
 // The scheduler of matmul_hopper.cuh: which tile a block takes at each turn, and how deep it is.
 //
 // Of Config it uses tile_m, tile_n, tile_k, step_m, step_n, splits, cluster, group, retraces,
-// symmetric and problems.
+// descends, symmetric and problems.
 #ifndef REEL_MATMUL_SCHEDULER_CUH
 #define REEL_MATMUL_SCHEDULER_CUH
 
@@ -76,6 +76,8 @@ struct dense_scheduler : Config {
         const unsigned each = tiles_in_batch() * size.batches * splits;
         if (index >= each * Config::problems)
             return false;
+        if constexpr (Config::descends)
+            index = each * Config::problems - 1 - index;
         tile.problem = Config::problems == 1 ? 0 : index / each;
         index -= tile.problem * each;
         tile.batch = size.batches * splits == 1 ? 0 : index / tiles_in_batch();

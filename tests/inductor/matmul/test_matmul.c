@@ -34,8 +34,17 @@ static void record_tiles(recording *on)
     }
 }
 
+static void shrink_cache(recording *on, size_t bytes)
+{
+    target *card = &tape_context(on->tape)->device->target;
+    if (card->cuda)
+        card->cache_bytes = bytes;
+}
+
+/* The hidden layer outgrows the cache, so its reader starts with the last rows. */
 static void record_gelu(recording *on)
 {
+    shrink_cache(on, 1 << 19);
     reel_tensor *hidden =
         reel_gelu(reel_add(product(on, 520, 384, 64), parameter(on, REEL_SHAPE(384))));
     expect_same(on, reel_linear(hidden, parameter(on, REEL_SHAPE(64, 384))));
@@ -160,9 +169,7 @@ static void record_deep_siblings(recording *on)
 static void record_wide(recording *on)
 {
     use_few_processors(on);
-    target *card = &tape_context(on->tape)->device->target;
-    if (card->cuda)
-        card->cache_bytes = 1 << 20;
+    shrink_cache(on, 1 << 20);
     record_wide_over(on, 504, 712);
     if (test_on_gpu()) /* deep enough for teams to take an epilogue that reads */
         expect_result(on, reel_mul(reel_linear(matrix_stored(on, 1000, 2056, false),

@@ -133,6 +133,16 @@ static void test_a_product_stays_in_the_cache_only_if_it_fits(void **state)
     reel_close(ctx);
 }
 
+static void test_a_wide_layer_is_read_from_its_last_rows(void **state)
+{
+    (void)state;
+    reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
+    const program *planned = plan_layer(ctx, "sm_90");
+    assert_int_equal(count_kernels_with(planned, "matmul", "descends = 1"), 1);
+    assert_int_equal(count_kernels_with(planned, "matmul", "store_passing"), 1);
+    reel_close(ctx);
+}
+
 static const program *plan_recording(reel_context *ctx, recording *on,
                                      void (*record)(recording *on, int64_t rows, int64_t width),
                                      int64_t rows)
@@ -281,6 +291,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_a_transposed_operand_gets_its_gradient_in_order),
         cmocka_unit_test(test_a_call_to_the_library_counts_each_byte_once),
         cmocka_unit_test(test_gelu_needs_no_kernel_of_its_own_on_sm_90),
+        cmocka_unit_test(test_a_wide_layer_is_read_from_its_last_rows),
         cmocka_unit_test(test_a_product_stays_in_the_cache_only_if_it_fits),
         cmocka_unit_test(test_equal_weight_gradients_share_a_launch_on_sm_90),
         cmocka_unit_test(test_layers_on_one_input_share_a_launch_on_sm_90),
