@@ -13,8 +13,8 @@
 
 #include <stdlib.h>
 
-enum { ALIGNED_ELEMENTS = 8, LARGEST_EXTENT = 1 << 30 };
-/* TMA fills the rest of a box with zeros. With fewer channels than these, cuDNN is faster. */
+enum { ALIGNED_ELEMENTS = 8, SECTOR_ELEMENTS = 16, LARGEST_EXTENT = 1 << 30 };
+/* With fewer channels than these, cuDNN is as fast or faster. */
 enum { FEWEST_CHANNELS = 48, FEWEST_WEIGHT_CHANNELS = 32 };
 /* Of a grouped convolution. */
 enum { LONGEST_RANGE = 2 * BOX_CHANNELS, MOST_WIDENING = 16, SHORTEST_STEP = 40 };
@@ -135,7 +135,7 @@ static bool describe_patches(const node *op, matmul_patches *out)
         (count > 1 && (!size_is_constant(made) ||
                        size_most(shape_elements(&shapes.weight)) > LARGEST_EXTENT / MOST_WIDENING)))
         return false;
-    channel_groups groups = {count, count > 1 ? (int)made.constant / count : 1,
+    channel_groups groups = {count, size_is_constant(made) ? (int)made.constant / count : 1,
                              (int)read.constant / count, BOX_CHANNELS, (int)read.constant};
     if (read.constant == 0 || (count > 1 && !fit_tiles_to_groups(&groups)))
         return false;
@@ -256,6 +256,20 @@ static void stack_taps(matmul_matrix *operand, const view *weight, size taps)
     view_permute(&operand->stacked, (const int8_t[REEL_MAX_RANK]){1, 0, 2});
 }
 
+/* TMA is slow on rows that start inside a sector of memory, and every tile loads the weight. So
+ * such a weight is widened too, if that costs less than a pass over the image. */
+bool convolution_widens_weight(const node *op, const matmul_patches *patches)
+{
+    const convolution_shapes shapes = convolution_shapes_of(op);
+    const size weights = shape_elements(&shapes.weight);
+    const channel_groups *groups = &patches->groups;
+    const int row = op->op == OP_CONVOLUTION ? groups->read : groups->made;
+    const int64_t most =
+        smaller(size_most(shape_elements(&shapes.image)), LARGEST_EXTENT / MOST_WIDENING);
+    return groups->count > 1 ||
+           (row % SECTOR_ELEMENTS && size_is_constant(weights) && weights.constant <= most);
+}
+
 matmul_problem convolution_describe(const site *at)
 {
     matmul_patches *patches = NEW(at->memory, matmul_patches);
@@ -265,7 +279,6 @@ matmul_problem convolution_describe(const site *at)
     for (int i = 0; i < patches->axes; i++)
         taps = size_mul(taps, size_of(patches->taps[i]));
     const size depth = size_mul(taps, size_of(patches->channels));
-    const bool grouped = patches->groups.count > 1;
     const bool to_weight = at->op->op == OP_CONVOLUTION_TO_WEIGHT;
     const shape *places = to_weight ? &first->shape : &result->shape;
     const size pixels = shape_product(places, 0, places->rank - 1);
@@ -281,7 +294,8 @@ matmul_problem convolution_describe(const site *at)
         made.result.mappable &= !matmul_is_narrowed(&made) && !tiles_overlap(&made);
         return made;
     }
-    const view *weight = at->op->op == OP_CONVOLUTION || grouped
+    const bool widens = convolution_widens_weight(at->op, patches);
+    const view *weight = at->op->op == OP_CONVOLUTION || widens
                              ? transposed(matrix_over(at, second, width, depth))
                              : matrix_over(at, second, depth, width);
     made = matmul_describe_views(at, matrix_over(at, first, pixels, depth), weight,
@@ -291,7 +305,9 @@ matmul_problem convolution_describe(const site *at)
     if (!made.shares_processors && (!made.totals || made.partial_totals))
         walk_columns(&made.a, at->op, patches);
     made.result.mappable &= !patches->by_columns && !tiles_overlap(&made);
-    stack_taps(&made.b, grouped ? matrix_over(at, second, width, depth) : second, taps);
+    const int step = patches->groups.step;
+    const size rows = size_of(round_up(size_most(width), step) - step + BOX_CHANNELS);
+    stack_taps(&made.b, widens ? matrix_over(at, second, rows, depth) : second, taps);
     if (patches->comb_count > 1) { /* whose rows lie apart, and whose depth is the mean */
         made.batches = size_of(patches->comb_count);
         made.m = count_places(at->op, patches);
@@ -310,9 +326,10 @@ view convolution_widen_weight(site *at, const matmul_problem *problem)
     writer code = writer_begin(at, "matmul_channel_groups.cuh");
     pass_pointer(&code, "weight", weight, false);
     pass_pointer(&code, "wide", &wide, true);
-    text_line(&code.body, "matmul::widen_weight<%s, %d, %d, %d>(a->weight, a->wide);",
+    text_line(&code.body, "matmul::widen_weight<%s, %d, %d, %d, %d>(a->weight, a->wide);",
               print_channel_groups(at->memory, patches->groups), patches->channels,
-              (int)wide.shape.sizes[0].constant, at->op->op == OP_CONVOLUTION_TO_INPUT);
+              (int)wide.shape.sizes[0].constant, (int)wide.shape.sizes[1].constant,
+              at->op->op == OP_CONVOLUTION_TO_INPUT);
     writer_launch(
         &code, (kernel){.name = "widen_weight", .threads = THREADS},
         size_ceil_div(shape_elements(&wide.shape), size_of((int64_t)THREADS * ALIGNED_ELEMENTS)));

@@ -15,7 +15,10 @@ bool convolution_sums_bands(const node *op, size band); /* as a provider, of an 
 /* As a provider's summing_blocks, or 0 if it is not implicit. */
 int64_t convolution_summing_blocks(const target *on, const node *op);
 
-/* Of an implicit one. Where a is made of grouped patches, b is the weight as if it were widened. */
+/* Whether an implicit one, whose a is made of these patches, reads a widened copy of its weight. */
+bool convolution_widens_weight(const node *op, const matmul_patches *patches);
+
+/* Of an implicit one. If its weight is to be widened, b is as if it had been. */
 matmul_problem convolution_describe(const site *at);
 
 /* Appends the kernel that widens it; see matmul_channel_groups.cuh. */

@@ -31,7 +31,7 @@ static void call_engine(site *at, int engine)
 
 static const char *launch_template(site *at, const matmul_problem *problem, const matmul_way *way)
 {
-    if (!matmul_has_channel_groups(&problem->a))
+    if (!problem->a.patches || !convolution_widens_weight(at->op, problem->a.patches))
         return matmul_launch(at, problem, way);
     site widened = *at;
     widened.inputs = (view[]){at->inputs[0], convolution_widen_weight(at, problem)};

@@ -38,20 +38,22 @@ struct channel_groups {
     }
 };
 
-// From [filter, tap, channel] to [made channel, tap, place in the range]. A thread writes 8 places.
-template <typename Groups, unsigned Range, unsigned Taps, bool ToImage, typename T>
+// From [filter, tap, channel] to [made channel, tap, place in the range], with Rows that
+// fill the last tile. A thread writes 8 places.
+template <typename Groups, unsigned Range, unsigned Taps, unsigned Rows, bool ToImage, typename T>
 __device__ __forceinline__ void widen_weight(const T *weight, T *wide)
 {
     const unsigned first = (blockIdx.x * blockDim.x + threadIdx.x) * 8;
     const unsigned made = first / (Taps * Range), tap = first / Range % Taps;
-    if (made / Groups::made * Groups::read >= Groups::all_read)
+    const bool exists = made / Groups::made * Groups::read < Groups::all_read;
+    if (made >= Rows)
         return;
     vec<T, 8> places = {};
 #pragma unroll
     for (int i = 0; i < 8; i++) {
         const unsigned own = Groups::within_group(made, first % Range + i);
         const unsigned filter = ToImage ? made / Groups::made * Groups::read + own : made;
-        if (own < Groups::read)
+        if (exists && own < Groups::read)
             places.at[i] = ToImage
                                ? weight[(filter * Taps + tap) * Groups::made + made % Groups::made]
                                : weight[(filter * Taps + tap) * Groups::read + own];
