@@ -26,12 +26,24 @@ static bool rearranges(const node *op)
     return op->op == OP_RESHAPE || op->op == OP_PERMUTE;
 }
 
+static bool views_table(const node *op)
+{
+    return rearranges(op) || op->op == OP_EXPAND;
+}
+
+/* The table's views are replaced, so none may have another use, which could ask for its gradient.
+ */
 static bool gathers_from_thin_product(const node *value, const int *uses)
 {
     while (rearranges(value) && uses[value->id] == 1)
         value = value->in[0];
-    return value->op == OP_GATHER && uses[value->id] == 1 &&
-           has_thin_operand(value->in[0], 1, value, uses);
+    if (value->op != OP_GATHER || uses[value->id] != 1 ||
+        !has_thin_operand(value->in[0], 1, value, uses))
+        return false;
+    const node *table = without_reshapes(value->in[0])->in[1];
+    while (views_table(table) && uses[table->id] == 1)
+        table = table->in[0];
+    return !views_table(table);
 }
 
 /* The number of the operand that the other, a scalar, can be moved into, or -1. */
@@ -54,7 +66,7 @@ static bool scales_thin_product(const node *op, const void *uses)
 /* A table that is repeated for a batch is scaled before that. */
 static node *scale_table(node *table, op_kind scaling, node *scalar)
 {
-    if (!rearranges(table) && table->op != OP_EXPAND)
+    if (!views_table(table))
         return node_binary(scaling, table, scalar);
     node *scaled = scale_table(table->in[0], scaling, scalar);
     return graph_copy(table->graph, table, &scaled);

@@ -281,6 +281,20 @@ static void a_divisor_of_gathered_scores_moves_into_their_table(void **state)
     assert_same_results(line, moved, written, 0);
 }
 
+static void a_view_of_a_gathered_table_keeps_its_gradient(void **state)
+{
+    pipeline *line = *state;
+    reel_tensor *queries = reel_input(line->tape, "queries", REEL_BF16, REEL_SHAPE(8, 2));
+    reel_tensor *table = reel_input(line->tape, "table", REEL_BF16, REEL_SHAPE(8, 2));
+    reel_tensor *places = reel_input(line->tape, "places", REEL_I64, REEL_SHAPE(8, 8));
+    reel_tensor *turned = reel_transpose(table, 0, 1);
+    reel_tensor *scores = reel_div_scalar(reel_gather(reel_matmul(queries, turned), 1, places), 4);
+    reel_output(reel_grad(reel_sum_all(scores), turned), "gradient");
+    const graph *written = tape_finish(line->tape, &line->memory);
+    assert_same_results(line, aot_differentiate(aot_scale_thin_operands(written)),
+                        aot_differentiate(written), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -297,6 +311,7 @@ int main(void)
         pipeline_test(statistics_of_cats_are_taken_once_for_each_part),
         pipeline_test(a_kernel_without_a_derivative_is_named),
         pipeline_test(a_divisor_of_gathered_scores_moves_into_their_table),
+        pipeline_test(a_view_of_a_gathered_table_keeps_its_gradient),
         pipeline_test(a_very_deep_tape_needs_no_deep_stack),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
