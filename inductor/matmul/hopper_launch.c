@@ -67,6 +67,11 @@ static void configure_terms(const matmul_problem *problem, text *out)
     text_line(out, "typedef matmul::terms<%s> later;", text_string(&listed));
 }
 
+static int period_of(const matmul_matrix *operand)
+{
+    return size_is(operand->stacked.shape.sizes[0], 1) ? 1 : operand->period;
+}
+
 static bool is_tiled_by(const matmul_problem *problem, int64_t rows, int64_t columns)
 {
     return !matmul_has_ragged_rows(problem) && !tiles_overlap(problem) &&
@@ -96,8 +101,8 @@ static void configure(product_writer *self, bool by_tma)
     define_number(out, "cluster", way->cluster);
     define_number(out, "group", rows_in_group(&at->options->target, problem, way));
     define_number(out, "problems", problem->count);
-    define_flag(out, "a_batched", !size_is(problem->a.stacked.shape.sizes[0], 1));
-    define_flag(out, "b_batched", !size_is(problem->b.stacked.shape.sizes[0], 1));
+    define_number(out, "a_period", period_of(&problem->a));
+    define_number(out, "b_period", period_of(&problem->b));
     define_flag(out, "rounds", is_staged(problem, way));
     define_flag(out, "stores_product", by_tma);
     define_flag(out, "keeps_product", epilogue_caches_product(at->epilogue));

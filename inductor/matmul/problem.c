@@ -3,19 +3,29 @@
 
 #include "inductor/emit/epilogue.h"
 
-/* TMA takes one batch axis, whose stride is not 0. */
+/* TMA takes one batch axis, whose stride is not 0. So leading axes along which the matrices repeat
+ * are left to the kernel. */
 static bool stack_batches(matmul_matrix *matrix, size rows, size columns)
 {
     view batches = *matrix->whole;
     batches.shape.rank -= 2;
-    bool shared = true;
-    for (int axis = 0; axis < batches.shape.rank; axis++)
-        shared &= size_is(batches.strides[axis], 0) || size_is(batches.shape.sizes[axis], 1);
+    bool repeats = false;
+    for (int axis = 0; axis < batches.shape.rank; axis++) {
+        if (size_is(batches.shape.sizes[axis], 1))
+            continue;
+        if (!size_is(batches.strides[axis], 0))
+            break;
+        batches.shape.sizes[axis] = size_of(1);
+        repeats = true;
+    }
     const shape flat = {1, {shape_elements(&batches.shape)}};
-    if (!shared && !view_reshape(&batches, &flat))
+    const bool shared = size_is(flat.sizes[0], 1);
+    if (!shared &&
+        (!view_reshape(&batches, &flat) || (repeats && !size_is_constant(flat.sizes[0]))))
         return false;
+    matrix->period = repeats ? (int)flat.sizes[0].constant : 0;
     matrix->stacked = *matrix->whole;
-    matrix->stacked.shape = (shape){3, {shared ? size_of(1) : flat.sizes[0], rows, columns}};
+    matrix->stacked.shape = (shape){3, {flat.sizes[0], rows, columns}};
     matrix->stacked.strides[0] = shared ? size_mul(rows, matrix->stride) : batches.strides[0];
     matrix->stacked.strides[1] = matrix->stride;
     matrix->stacked.strides[2] = size_of(1);

@@ -30,6 +30,7 @@ typedef struct {
     bool whole_rows; /* and ends at one */
     bool mappable;   /* `stacked` describes it to TMA, as [batches or 1, rows, contiguous axis] */
     view stacked;
+    int period; /* the batches of `stacked`, if the product goes through them repeatedly */
     const matmul_patches
         *patches;      /* if it is made of those of `stacked`, which then holds images */
     const view *picks; /* if they say which rows of `whole`, as it lies in memory, it is made of */

@@ -437,7 +437,8 @@ static phase first_shared_phase(const placing *work, const node *op, int input)
 
 /* What is repeated is copied once. A tensor that arrived in parts is put together in its own order,
  * and so is a matrix that a transposition would take out of memory order, or that has been copied
- * already. Most ops read these views as well, and any other asks for a second copy. */
+ * already, or whose merged axes are split again. Most ops read these views as well, and any other
+ * asks for a second copy. */
 static node *copy_operand(const placing *work, node *x, const node *reader, int input, map *copies)
 {
     const phase earliest = first_shared_phase(work, reader, input);
@@ -448,6 +449,8 @@ static node *copy_operand(const placing *work, node *x, const node *reader, int 
     if (!takes_matrices(reader) || input == overwritten_input(work, reader) ||
         dtype_is_fp8(x->dtype) || gathers_weight(view_base(x)))
         return copy_beside(x, reader);
+    if (x->op == OP_RESHAPE && x->in[0]->op == OP_RESHAPE && !view_has_strides(x->in[0]))
+        return node_reshape(shared_copy(x->in[0], reader, earliest, copies), x->shape);
     if (x->op == OP_PERMUTE && x->in[0]->op == OP_RESHAPE && !is_copy(view_base(x)) &&
         ((view_step(x->in[0]) == 1 && view_step(x) != 1) ||
          find_copy(x->in[0], reader, earliest, copies)))

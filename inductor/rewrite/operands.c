@@ -8,7 +8,7 @@ enum { MANY_READS = 16 };                /* of each element, from which a launch
 enum { LEAST_RUN = 16 };                 /* of elements, which a copy lets a thread load together */
 enum { LEAST_COPIED_BYTES = 512 << 10 }; /* below which a kernel does not turn a tensor either */
 
-typedef enum { AS_IT_IS, COPIED, NARROWED, ONE_ELEMENT, CAST_IN_PARTS } form;
+typedef enum { AS_IT_IS, COPIED, NARROWED, ONE_ELEMENT, CAST_IN_PARTS, UNMERGED } form;
 
 typedef struct {
     const inductor_options *options;
@@ -56,11 +56,41 @@ static bool narrows_many_parts(const refitting *work, const node *cast)
            cat->dtype == REEL_F32 && dtype_is_half(cast->dtype);
 }
 
+static bool has_aligned_matrices(const node *stack)
+{
+    view layout;
+    return view_over_dense_base(&layout, stack) && (view_is_aligned(&layout, 2, ROW_ALIGNMENT) ||
+                                                    view_is_aligned(&layout, 3, ROW_ALIGNMENT));
+}
+
+/* A table for each head may be repeated for a batch, and the two axes then merged, which no strides
+ * express. This is the table before that merging, or NULL. */
+static node *repeated_table(const node *operand)
+{
+    if (operand->op == OP_PERMUTE && operand->is.order[0] == 0)
+        operand = operand->in[0];
+    if (operand->op != OP_RESHAPE || operand->shape->rank != 3 || view_has_strides(operand))
+        return NULL;
+    node *table = operand->in[0];
+    if (table->op != OP_EXPAND || table->shape->rank != 4)
+        return NULL;
+    const size *sizes = table->shape->sizes, *merged = operand->shape->sizes;
+    const shape once = {4, {size_of(1), sizes[1], sizes[2], sizes[3]}};
+    const bool merges_batches = size_equal(sizes[2], merged[1]) && size_equal(sizes[3], merged[2]);
+    return merges_batches && shape_equal(table->in[0]->shape, &once) &&
+                   size_is_constant(sizes[1]) && has_aligned_matrices(table)
+               ? table
+               : NULL;
+}
+
 static form form_of(const refitting *work, const node *op, int input)
 {
     const node *operand = op->in[input];
     if (input == 1 && (op->op == OP_GATHER || op->op == OP_SCATTER_ADD))
         return reads_index_table(op) ? NARROWED : AS_IT_IS;
+    if (is_lone_matmul(op) && work->options->target.has_wgmma && dtype_is_half(operand->dtype) &&
+        repeated_table(operand))
+        return UNMERGED;
     if (op->op == OP_GATHER)
         return repeats_strided_rows(op) ? COPIED : AS_IT_IS;
     if (op->op == OP_SCATTER_ADD && input == 0 && operand->op == OP_CONSTANT)
@@ -97,6 +127,19 @@ static node *cast_in_parts(const node *cat, reel_dtype dtype)
     return node_cat(parts, cat->in_count, cat->is.axis);
 }
 
+/* The Hopper template then reads the table as it lies. */
+static node *unmerged_product(const node *old, node **inputs, int repeated)
+{
+    const node *merged = inputs[repeated], *other = inputs[1 - repeated];
+    node *table = repeated_table(merged);
+    const size *batch = table->shape->sizes, *own = other->shape->sizes;
+    const bool turned = merged->op == OP_PERMUTE && merged->is.order[1] == 2;
+    inputs[repeated] = turned ? node_transpose(table, 2, 3) : table;
+    inputs[1 - repeated] =
+        node_reshape(inputs[1 - repeated], &(shape){4, {batch[0], batch[1], own[1], own[2]}});
+    return node_reshape(node_matmul_as(inputs[0], inputs[1], old->dtype), old->shape);
+}
+
 static node *refitted(refitting *work, graph *into, const node *old, node **inputs)
 {
     graph_stamp_like(into, old);
@@ -104,6 +147,8 @@ static node *refitted(refitting *work, graph *into, const node *old, node **inpu
         const form wanted = form_of(work, old, i);
         if (wanted == CAST_IN_PARTS)
             return cast_in_parts(inputs[i], old->dtype);
+        if (wanted == UNMERGED)
+            return unmerged_product(old, inputs, i);
         inputs[i] = wanted == COPIED        ? copy_of(inputs[i])
                     : wanted == NARROWED    ? narrowed(work, old->in[i], inputs[i])
                     : wanted == ONE_ELEMENT ? one_element(inputs[i])

@@ -35,6 +35,14 @@ __device__ __forceinline__ unsigned divide_up(unsigned count, unsigned divisor)
     return (count + divisor - 1) / divisor;
 }
 
+template <unsigned Period>
+__device__ __forceinline__ int within_period(unsigned batch)
+{
+    if constexpr (Period > 0)
+        return batch % Period;
+    return batch;
+}
+
 // One batch of an operand: `stride` elements separate its rows in memory.
 struct matrix {
     const void *data;

@@ -36,7 +36,7 @@ struct head_start_scheduler : dense_scheduler<Config> {
             ring.template load<Ring::b_boxes, 1, Config::b_transposed>(
                 ring.base + step * Ring::stage_bytes + Ring::a_boxes * box_bytes, &ring.problems->b,
                 ring.loaded(step), tile.column, k_of(tile, step),
-                Config::b_batched ? tile.batch / Config::splits : 0);
+                within_period<Config::b_period>(tile.batch / Config::splits));
         }
     }
 
@@ -51,7 +51,7 @@ struct head_start_scheduler : dense_scheduler<Config> {
                 ring.template load<Ring::a_boxes, 1, Config::a_transposed>(
                     ring.base + step * Ring::stage_bytes, &ring.problems->a, ring.loaded(step),
                     tile.row, k_of(tile, step),
-                    Config::a_batched ? tile.batch / Config::splits : 0);
+                    within_period<Config::a_period>(tile.batch / Config::splits));
         }
     }
 };

@@ -14,7 +14,7 @@
 //     promoted_terms              their sums are promoted after every so many terms, unless 0
 //     swapped                     they have changed places, so the epilogue takes the transpose
 //     a_transposed, b_transposed  the operand is contiguous along m or n instead of k
-//     a_batched, b_batched        false if all batches share the operand
+//     a_period, b_period          after how many batches the operand repeats, or 0
 //     a_is_patches, b_is_patches  the operand is the type `patches`. Such an a comes with a b that
 //                                 has a batch for each tap, and such a b is transposed
 //     a_span, b_span              how far the operand's boxes reach along m or n: 64, or 16 or 32

@@ -156,7 +156,7 @@ struct wgmma_loop : Config {
             return;
         }
         load<a_boxes, 1, Config::a_transposed>(a_target, a, arrival, tile.row, k,
-                                               Config::a_batched ? batch : 0);
+                                               within_period<Config::a_period>(batch));
         if constexpr (Config::b_is_patches) {
 #pragma unroll
             for (int i = 0; i < b_boxes; i++)
@@ -164,7 +164,7 @@ struct wgmma_loop : Config {
                                       tile.column + i * box, tile.row);
         } else {
             load<b_boxes, cluster, Config::b_transposed>(b_target, b, arrival, tile.column, k,
-                                                         Config::b_batched ? batch : 0);
+                                                         within_period<Config::b_period>(batch));
         }
     }
 

@@ -173,7 +173,7 @@ struct ragged_scheduler : Config {
         if constexpr (!b_gathered)
             ring.template load<b_boxes, 1, Config::b_transposed>(
                 b, &given->b, arrival, tile.column, within,
-                ragged_k ? window : Config::b_batched * tile.group);
+                ragged_k ? window : within_period<Config::b_period>(tile.group));
     }
 
     // `gather` gets a stage's address, the step and its k.

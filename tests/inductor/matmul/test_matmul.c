@@ -94,6 +94,17 @@ static void record_batches(recording *on)
         on, reel_matmul(parameter(on, REEL_SHAPE(136, 64)), parameter(on, REEL_SHAPE(3, 64, 72))));
 }
 
+/* A table for each head, which a batch shares by broadcasting, or by repeating it. */
+static void record_tables(recording *on)
+{
+    const int64_t batch = test_on_gpu() ? 40 : 2;
+    reel_tensor *x = some_reals(on, on->dtype, REEL_SHAPE(batch, 3, 136, 64));
+    reel_tensor *table = some_reals(on, on->dtype, REEL_SHAPE(1, 3, 72, 64));
+    reel_tensor *repeated = reel_flatten(reel_expand(table, REEL_SHAPE(batch, 3, 72, 64)), 0, 1);
+    expect_result(on, reel_matmul(reel_flatten(x, 0, 1), reel_transpose(repeated, 1, 2)));
+    expect_result(on, reel_matmul(table, reel_transpose(x, 2, 3)));
+}
+
 static void record_run_time_sizes(recording *on)
 {
     reel_tensor *x =
@@ -230,6 +241,7 @@ IN_BF16(epilogues)
 IN_BF16(neighbours)
 IN_BF16(overwritten)
 IN_BF16(batches)
+IN_BF16(tables)
 IN_BF16(siblings)
 IN_BF16(gated)
 
@@ -386,6 +398,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_neighbours),
         cmocka_unit_test(test_overwritten),
         cmocka_unit_test(test_batches),
+        cmocka_unit_test(test_tables),
         cmocka_unit_test(test_siblings),
         cmocka_unit_test(test_gated),
         cmocka_unit_test(test_symmetric),

@@ -68,6 +68,27 @@ static void test_a_gradient_takes_the_place_of_the_slope(void **state)
     reel_close(ctx);
 }
 
+/* Both products read the same copy of the queries, whose heads lie apart. */
+static void test_a_table_that_is_repeated_for_a_batch_is_not_copied(void **state)
+{
+    (void)state;
+    reel_context *ctx = reel_open(&(reel_options){.device = "cpu"});
+    reel_tape *tape = reel_tape_new(ctx);
+    reel_tensor *queries = reel_input(tape, "queries", REEL_BF16, REEL_SHAPE(16, 512, 12, 64));
+    reel_tensor *table = reel_input(tape, "table", REEL_BF16, REEL_SHAPE(1, 12, 64, 256));
+    queries = reel_flatten(reel_transpose(queries, 1, 2), 0, 1);
+    table = reel_flatten(reel_expand(table, REEL_SHAPE(16, 12, 64, 256)), 0, 1);
+    reel_tensor *keys = reel_input(tape, "keys", REEL_BF16, REEL_SHAPE(192, 64, 512));
+    reel_output(reel_matmul(queries, keys), "scores");
+    reel_output(reel_matmul(queries, table), "relative");
+    reel_step *step = reel_compile(tape, &(reel_compile_options){.target = "sm_90"});
+    assert_ok(ctx);
+    const program *planned = step->compiled.variants.items[0]->program;
+    assert_int_equal(planned->temporary_bytes, 2 * 16 * 512 * 12 * 64);
+    assert_int_equal(count_kernels_with(planned, "matmul_wgmma", "b_period = 12;"), 1);
+    reel_close(ctx);
+}
+
 static void test_odd_widths_take_the_fast_ways_on_sm_90(void **state)
 {
     (void)state;
@@ -287,6 +308,7 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_gradient_takes_the_place_of_the_slope),
+        cmocka_unit_test(test_a_table_that_is_repeated_for_a_batch_is_not_copied),
         cmocka_unit_test(test_odd_widths_take_the_fast_ways_on_sm_90),
         cmocka_unit_test(test_a_transposed_operand_gets_its_gradient_in_order),
         cmocka_unit_test(test_a_call_to_the_library_counts_each_byte_once),
