@@ -186,7 +186,8 @@ __device__ __forceinline__ void store_evicting(void *to, const unsigned (&words)
 {
     asm volatile("st.global.cs.v4.u32 [%0], {%1, %2, %3, %4};"
                  :
-                 : "l"(to), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
+                 : "l"(to), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+                 : "memory");
 }
 
 // Lets the next kernel's blocks start, and wait for this one, once every block has said so.
