@@ -37,7 +37,8 @@ static size_t shared_bytes(const matmul_problem *problem, const matmul_way *way)
            table_bytes(problem);
 }
 
-/* Two stores leave without a wait. The rules for convolutions leave a lone load out. */
+/* Whether it waits for memory. It waits for any load, but for stores only if they are many. The
+ * crews of convolutions were fitted with one load counted as free. */
 static bool epilogue_waits(const matmul_problem *problem)
 {
     return problem->epilogue_reads + problem->epilogue_writes > 2 ||

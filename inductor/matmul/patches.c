@@ -124,7 +124,7 @@ int overlapping_pixels(const matmul_problem *problem, const matmul_way *way)
     return suits ? BOX + SWIZZLED_ROWS : 0;
 }
 
-/* Whether b's patches lie in an order that only matmul_overlapping.cuh follows. */
+/* Whether the columns are to be made in an order that only matmul_overlapping.cuh can follow. */
 static bool must_overlap(const matmul_problem *problem)
 {
     const matmul_patches *patches = problem->b.patches;

@@ -60,7 +60,7 @@ typedef struct group {
     LIST(const dependency *) inputs, outputs;
     int position; /* in an order that respects all dependencies */
     int ops, reductions, large_reads;
-    const node *fresh; /* what L2 should keep for it, or for the group after it */
+    const node *fresh; /* of all that it reads and writes, what L2 should keep longest */
     int visit;         /* scratch for searches */
 } group;
 

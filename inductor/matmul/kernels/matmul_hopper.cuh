@@ -28,8 +28,9 @@
 //     cluster                     blocks, one above the other, that share their loads of b
 //     group                       rows of clusters that are walked column by column
 //     retraces                    every other turn goes backwards along k
-//     descends                    the list is taken from its end, where L2 has the rows of a
-//     symmetric                   tiles are square, and those above the diagonal are not computed
+//     descends                    the last tiles come first, since L2 still has their operand's
+//     rows symmetric                   tiles are square, and those above the diagonal are not
+//     computed
 //                                 but mirrored, by one team of consumers without helpers
 //     splits                      parts that k is dealt out to
 //     rounds                      the product has the type `element`
